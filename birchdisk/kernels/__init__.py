@@ -1,8 +1,8 @@
 """All Numba code, behind one handle.
 
 Write `from birchdisk import kernels` anywhere: that loads nothing. The first use of a module, as
-in `kernels.route.refresh_keys(...)`, compiles what the cache lacks and imports Numba. From then on
-the module is an ordinary attribute.
+in `kernels.route.refresh_keys(...)`, compiles what the cache lacks. From then on the module is
+an ordinary attribute.
 """
 
 import importlib
@@ -41,4 +41,5 @@ def load(n_compilers: int = 1, announce: Callable[[], None] = lambda: None) -> i
     peak_bytes = cache.ensure_compiled(n_compilers, announce)
     for name in cache.MODULES:
         importlib.import_module(f"{__name__}.{name}")
+    importlib.import_module("numba")  # only for the version in the report
     return peak_bytes

@@ -3,9 +3,9 @@
 from typing import NamedTuple
 
 import numpy as np
-from numba import types
 
 from birchdisk.data.arrays import Floats, Ids, Rows
+from birchdisk.kernels import types
 from birchdisk.kernels.features import D4, SCATTER, WEIGHT, clear, copy, extent_sq
 from birchdisk.kernels.jit import FLOATS, IDS, READ_FLOATS, ROW_TYPES, TABLE, inlined, kernel
 from birchdisk.kernels.nodes import NODES, Nodes, add_upward

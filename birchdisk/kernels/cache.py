@@ -9,6 +9,7 @@ import hashlib
 import importlib.machinery
 import importlib.util
 import os
+import pickle
 import threading
 from collections.abc import Callable, Sequence
 from contextlib import suppress
@@ -65,6 +66,15 @@ def folder() -> Path:
 def machine_code(module: str) -> bytes:
     ensure_compiled(modules=[module])
     return _machine_code[module]
+
+
+def object_file(module: str, symbol: str) -> bytes:
+    return pickle.loads(machine_code(module))["objects"][symbol]
+
+
+def numba_version() -> str:
+    """The version that compiled the kernels."""
+    return pickle.loads(machine_code(MODULES[-1]))["numba"]
 
 
 def ensure_compiled(

@@ -24,7 +24,7 @@ sys.path.insert(0, sys.argv[1])
 sys.modules["scipy"] = None
 from birchdisk import kernels
 del kernels.__getattr__  # a compiler must not start compilers
-from birchdisk.kernels.jit import compile_module
+from birchdisk.kernels.codegen import compile_module
 from birchdisk.system.memory import peak_resident_bytes
 code = compile_module(sys.argv[2]).hex()
 print("", code, peak_resident_bytes())

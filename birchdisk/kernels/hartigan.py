@@ -9,9 +9,9 @@ import math
 from typing import NamedTuple
 
 import numpy as np
-from numba import types
 
 from birchdisk.data.arrays import Floats, Ids, Rows, Singles
+from birchdisk.kernels import types
 from birchdisk.kernels.features import SCATTER, WEIGHT, squared_distance
 from birchdisk.kernels.jit import BOOL, FLOAT, FLOATS, IDS, ROW_TYPES, TABLE, inlined, kernel
 

@@ -3,11 +3,12 @@
 from typing import Any, NamedTuple
 
 import numpy as np
-from numba import types
 
 from birchdisk.data.arrays import Floats, Ids, Indices, Rows, Singles
+from birchdisk.kernels import types
 from birchdisk.kernels.features import squared_distance
 from birchdisk.kernels.jit import (
+    COMPILING,
     FLOAT,
     FLOATS,
     IDS,
@@ -18,8 +19,18 @@ from birchdisk.kernels.jit import (
     kernel,
     subroutine,
 )
-from birchdisk.kernels.lanes import any_less, load, multiply_add, splat, store, where_less, zeros
 from birchdisk.kernels.target import instruction_set
+
+if COMPILING:
+    from birchdisk.kernels.lanes import (
+        any_less,
+        load,
+        multiply_add,
+        splat,
+        store,
+        where_less,
+        zeros,
+    )
 
 # A panel of rows against a tile of centers takes eight vector registers.
 PANEL = 32 if instruction_set() == "x86-64-v4" else 16

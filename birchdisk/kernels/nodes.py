@@ -7,9 +7,9 @@ when free); node `n` has the id `capacity + n` (no children when free).
 from typing import NamedTuple
 
 import numpy as np
-from numba import from_dtype, types
 
 from birchdisk.data.arrays import Flags, Floats, Ids
+from birchdisk.kernels import types
 from birchdisk.kernels.features import clear, merge, separation
 from birchdisk.kernels.jit import FLAGS, FLOATS, IDS, TABLE, inlined, subroutine
 
@@ -44,7 +44,7 @@ class Nodes(NamedTuple):
 
 
 NODES = types.NamedTuple(
-    (TABLE, IDS, FLAGS, types.int32[:, ::1], IDS, IDS, FLOATS, from_dtype(STATE)[::1]), Nodes
+    (TABLE, IDS, FLAGS, types.int32[:, ::1], IDS, IDS, FLOATS, types.Scalar(STATE)[::1]), Nodes
 )
 
 

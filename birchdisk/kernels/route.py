@@ -6,23 +6,34 @@ These keys only choose a row's entry. Whether the row fits there is decided in f
 from typing import Any, NamedTuple
 
 import numpy as np
-from numba import types
 
 from birchdisk.data.arrays import Floats, Ids, Rows, Singles
+from birchdisk.kernels import types
 from birchdisk.kernels.features import D1, D2, D3, D4, SCATTER, WEIGHT
-from birchdisk.kernels.jit import FLOAT, FLOATS, IDS, ROW_TYPES, inlined, kernel, subroutine
-from birchdisk.kernels.lanes import (
-    absolute,
-    add,
-    count_of,
-    load,
-    multiply_add,
-    splat,
-    subtract,
-    tagged_minimum,
-    zeros,
+from birchdisk.kernels.jit import (
+    COMPILING,
+    FLOAT,
+    FLOATS,
+    IDS,
+    ROW_TYPES,
+    inlined,
+    kernel,
+    subroutine,
 )
 from birchdisk.kernels.nodes import NODES, Nodes
+
+if COMPILING:
+    from birchdisk.kernels.lanes import (
+        absolute,
+        add,
+        count_of,
+        load,
+        multiply_add,
+        splat,
+        subtract,
+        tagged_minimum,
+        zeros,
+    )
 
 LANES, _HALF_LANES = 32, 16
 # Scaled coordinates stay below this, so that sums of their squares are finite in float32.

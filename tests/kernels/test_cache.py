@@ -96,7 +96,7 @@ def test_a_damaged_file_is_replaced_and_never_used(damage, cached, compiled):
 
 def test_concurrent_runs_repair_a_file_without_compiling_in_their_own_process(cached):
     flip_a_bit(cache.folder() / "linkage.bin")
-    code = JOIN + "import sys; print('numba.np.arraymath' in sys.modules)"  # the compiler loads it
+    code = JOIN + "import sys; print('numba' in sys.modules)"
     with ThreadPoolExecutor() as pool:
         assert list(pool.map(python, [code] * 2)) == ["9.0\nFalse"] * 2
     assert cache.read("linkage") and len(list(cache.folder().iterdir())) == len(cache.MODULES)
@@ -182,12 +182,12 @@ def test_kernels_run_where_no_cache_folder_is_writable(tmp_path):
     assert not list((tmp_path / "temporary").iterdir())
 
 
-def test_numba_loads_with_the_first_kernel_and_no_sooner():
+def test_llvm_loads_with_the_first_kernel_and_no_sooner():
     code = """
-import sys, birchdisk.commands.cluster, birchdisk.commands.update
-print("numba" in sys.modules)
-birchdisk.kernels.linkage.join
-print("numba" in sys.modules)
+import sys, numpy, birchdisk.commands.cluster, birchdisk.commands.update
+print("llvmlite" in sys.modules)
+birchdisk.kernels.linkage.join(numpy.ones((2, 3)), 0, 1)
+print("llvmlite" in sys.modules)
 """
     assert python(code).split() == ["False", "True"]
 
