@@ -47,7 +47,7 @@ def cluster(
     weight: str | None = None,
     scale: Literal['auto', 'none', 'standard'] | None = None,
     log: str | Iterable[str] | None = None,
-    metric: Literal['euclidean', 'cosine'] | None = None,
+    metric: Literal['euclidean', 'cosine', 'haversine'] | None = None,
     missing: Literal['skip', 'mean', 'error'] | None = None,
     tree_memory: int | str | None = None,
     spill_limit: int | str | None = None,
@@ -95,7 +95,7 @@ def cluster(
         weight: row weights
         scale: standardize each feature, for one more scan; auto does unless they share a unit (default: auto)
         log: skewed columns to take on a logarithmic scale
-        metric: cosine normalizes rows and centers (default: euclidean)
+        metric: cosine normalizes rows and centers; haversine is km between latitudes and longitudes (default: euclidean)
         missing: null, NaN and infinite cells (default: skip, unless most rows)
         tree_memory: bytes for the CF tree alone (default: what k can use)
         spill_limit: disk allowance of the spill file (default: 64MiB)
@@ -143,7 +143,7 @@ def inspect(
     weight: str | None = None,
     scale: Literal['auto', 'none', 'standard'] | None = None,
     log: str | Iterable[str] | None = None,
-    metric: Literal['euclidean', 'cosine'] | None = None,
+    metric: Literal['euclidean', 'cosine', 'haversine'] | None = None,
     missing: Literal['skip', 'mean', 'error'] | None = None,
     tree_memory: int | str | None = None,
     spill_limit: int | str | None = None,
@@ -189,7 +189,7 @@ def inspect(
         weight: row weights
         scale: standardize each feature, for one more scan; auto does unless they share a unit (default: auto)
         log: skewed columns to take on a logarithmic scale
-        metric: cosine normalizes rows and centers (default: euclidean)
+        metric: cosine normalizes rows and centers; haversine is km between latitudes and longitudes (default: euclidean)
         missing: null, NaN and infinite cells (default: skip, unless most rows)
         tree_memory: bytes for the CF tree alone (default: what k can use)
         spill_limit: disk allowance of the spill file (default: 64MiB)
@@ -326,7 +326,7 @@ def sweep(
     weight: str | Sequence[str] | None = None,
     scale: Literal['auto', 'none', 'standard'] | Sequence[Literal['auto', 'none', 'standard']] | None = None,
     log: str | Iterable[str] | Sequence[str | Iterable[str]] | None = None,
-    metric: Literal['euclidean', 'cosine'] | Sequence[Literal['euclidean', 'cosine']] | None = None,
+    metric: Literal['euclidean', 'cosine', 'haversine'] | Sequence[Literal['euclidean', 'cosine', 'haversine']] | None = None,
     missing: Literal['skip', 'mean', 'error'] | Sequence[Literal['skip', 'mean', 'error']] | None = None,
     tree_memory: int | str | Sequence[int | str] | None = None,
     spill_limit: int | str | Sequence[int | str] | None = None,
@@ -376,7 +376,7 @@ def sweep(
         weight: row weights
         scale: standardize each feature, for one more scan; auto does unless they share a unit (default: auto)
         log: skewed columns to take on a logarithmic scale
-        metric: cosine normalizes rows and centers (default: euclidean)
+        metric: cosine normalizes rows and centers; haversine is km between latitudes and longitudes (default: euclidean)
         missing: null, NaN and infinite cells (default: skip, unless most rows)
         tree_memory: bytes for the CF tree alone (default: what k can use)
         spill_limit: disk allowance of the spill file (default: 64MiB)

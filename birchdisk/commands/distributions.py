@@ -6,6 +6,7 @@ import numpy as np
 
 from birchdisk.data.arrays import Indices
 from birchdisk.data.categories import OTHER
+from birchdisk.data.globe import middle_longitude, nearest_turn
 from birchdisk.data.profiles import ColumnProfile, Profiles
 from birchdisk.text import numeral
 
@@ -58,20 +59,25 @@ def _missing(column: ColumnProfile, at: int) -> float:
 
 def _number_panel(column: ColumnProfile, profiles: Profiles, listed: Indices) -> Panel:
     assert column.quantiles is not None
-    known = listed[np.isfinite(column.quantiles[listed, 0])]
+    placed = column.quantiles
+    if column.is_longitude:  # the boxes on either side of the date line are neighbors
+        middle = middle_longitude(column.means[listed, 0])
+        placed = placed + (nearest_turn(column.means, middle) - column.means)
+    known = listed[np.isfinite(placed[listed, 0])]
     large = known[profiles.sizes[known] >= _AXIS_SHARE * profiles.sizes[known].sum()]
-    low, high = (f(column.quantiles[large]) if len(large) else 0.0 for f in (np.min, np.max))
+    low, high = (f(placed[large]) if len(large) else 0.0 for f in (np.min, np.max))
     span = float(high - low)
     boxes = []
     for at in listed:
         quantiles, mean = column.quantiles[at], column.means[at, 0]
-        places = np.clip((quantiles - low) / span if span else 0.5 + quantiles - low, 0, 1)
+        places = np.clip((placed[at] - low) / span if span else 0.5 + placed[at] - low, 0, 1)
         median_text, mean_text = (
             numeral(value, span / 3, trimmed=True) if np.isfinite(value) else ""
             for value in (quantiles[2], mean)
         )
         drawn = places.tolist() if at in known else []
         boxes.append(Box(profiles.ids[at], _missing(column, at), median_text, mean_text, drawn))
+    low, high = (nearest_turn(end, 0) if column.is_longitude else end for end in (low, high))
     ends = numeral(low, span, trimmed=True), numeral(high, span, trimmed=True)
     return Panel(column.name, boxes, ends, [], [])
 

@@ -87,7 +87,7 @@ def _input_lines(targets: list[Location], options: dict[str, Any]) -> list[str]:
 
 def _model_lines(target: str) -> list[str]:
     model, root = load(target), locations.locate(target)
-    sizes, radii, centers = model.sizes, model.radii, model.centers
+    sizes, radii, centers = model.sizes, model.preparation.distances(model.radii), model.centers
     lines = [
         f"Model of {model.n_clusters:,} clusters, from {model.summary.n_rows:,} rows "
         f"in {len(model.seen):,} files; {len(model.summary.entries):,} leaf entries",
@@ -100,7 +100,7 @@ def _model_lines(target: str) -> list[str]:
         if report:
             lines = [closing_summary(report, target)]
             if PROFILES in report["files"]:
-                drawn = panels(read_profiles(target))
+                drawn = panels(read_profiles(target).with_longitude(model.preparation.longitude))
             clusters = read_clusters(target)
             sizes, radii, centers = clusters["size"], clusters["radius"], clusters["center"]
     shown = model.features[:_MOST_FEATURES]

@@ -24,6 +24,9 @@ def choice_lines(features: list[str], left_out: dict[str, str], kept: list[str])
 
 
 def preparation_lines(facts: PreparationFacts) -> dict[str, str]:
+    if names := facts.get("coordinates"):
+        columns = f"latitude {names['latitude']!r} and longitude {names['longitude']!r}"
+        return {"metric": f"haversine, in kilometers, by {columns}"}
     categories = [
         f"{column}: {name_list(values) + ', and any other' if values else 'no value is common'}"
         for column, values in facts["categories"].items()

@@ -11,6 +11,7 @@ from typing import Self
 import numpy as np
 
 from birchdisk.data.arrays import Floats, Indices
+from birchdisk.data.globe import nearest_turn
 
 _USUAL_ROWS = 2**15  # of all clusters together. Each replacement in the sample costs time.
 _MOST_CELLS = 2**19  # which take 4 MiB
@@ -57,12 +58,18 @@ class ClusterSample:
         self.keys = np.ascontiguousarray(keys[kept])
         self.slots[:] = np.arange(size)
 
-    def quantiles(self, column: int, levels: Sequence[float]) -> Floats:
-        """(k, len(levels)), exact for a cluster smaller than its sample; NaN if it has no value."""
+    def quantiles(
+        self, column: int, levels: Sequence[float], around: Floats | None = None
+    ) -> Floats:
+        """(k, len(levels)), exact for a cluster smaller than its sample; NaN if it has no value.
+
+        Longitudes are ordered `around` one of each cluster's own, which is a (k, 1) array.
+        """
         clusters = np.arange(len(self.keys))[:, None]
         # In the order of the keys, so that rounding does not depend on that of the slots.
         slots = clusters, self.slots[clusters, np.argsort(self.keys)[:, :-1]]
         values, weights, threshold = self.cells[..., column][slots], self.weights[slots], self.keys
+        values = values if around is None else nearest_turn(values, around)
         # A light row that got in stands for all those like it that did not.
         least = np.where(np.isfinite(threshold[:, :1]), 1 / threshold[:, :1], 0)
         weights = np.maximum(weights, least) / np.where(least > 0, least, 1)

@@ -9,9 +9,10 @@ import numpy as np
 
 from birchdisk.data.arrays import Flags, Floats, Indices, Rows
 from birchdisk.data.categories import Categories, category_features
+from birchdisk.data.globe import Globe, arcs, nearest_turn
 from birchdisk.data.report import PreparationFacts
 from birchdisk.data.source import Block
-from birchdisk.data.steps import STEPS, Logarithm, Standardization, Step, UnitLength
+from birchdisk.data.steps import Logarithm, Standardization, Step, UnitLength
 from birchdisk.errors import InputError
 from birchdisk.text import name_list
 
@@ -19,6 +20,9 @@ from birchdisk.text import name_list
 LARGEST_VALUE = 1e100
 LARGEST_WEIGHT = 1e30
 _CACHED_CELLS = 2**15  # float64 values that stay in the processor's cache
+_STEPS: dict[str, type] = {
+    kind.name: kind for kind in (Logarithm, Standardization, UnitLength, Globe)
+}
 
 
 class SkippedRows(NamedTuple):
@@ -72,6 +76,25 @@ class Preparation:
         return any(isinstance(step, UnitLength) for step in self.steps)
 
     @property
+    def globe(self) -> Globe | None:
+        """Under the haversine metric, its only step."""
+        return next((step for step in self.steps if isinstance(step, Globe)), None)
+
+    @property
+    def metric(self) -> str:
+        return "haversine" if self.globe else "cosine" if self.cosine else "euclidean"
+
+    @property
+    def width(self) -> int:
+        """Of a prepared row."""
+        return prepared_width(len(self.features), self.metric)
+
+    @property
+    def longitude(self) -> str | None:
+        """The feature whose values go around, under the haversine metric."""
+        return self.features[self.globe.longitude] if self.globe else None
+
+    @property
     def is_standardized(self) -> bool:
         return any(isinstance(step, Standardization) for step in self.steps)
 
@@ -99,14 +122,18 @@ class Preparation:
     def described(self) -> PreparationFacts:
         categories = {column: list(values) for column, values in self.categories.items()}
         standardized, log = self.is_standardized, self.logged_columns
-        return {"standardized": standardized, "log": log, "categories": categories}
+        facts = PreparationFacts(standardized=standardized, log=log, categories=categories)
+        if self.globe:
+            latitude, longitude = (self.features[at] for at in self.globe.coordinate_axes)
+            facts["coordinates"] = {"latitude": latitude, "longitude": longitude}
+        return facts
 
     def parts(self) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
         """Plain facts and arrays, for the model file."""
         facts = {
             "features": self.features,
             "missing": self.missing,
-            "metric": "cosine" if self.cosine else "euclidean",
+            "metric": self.metric,
             "steps": [step.name for step in self.steps],
             "categories": self.categories,
         }
@@ -115,7 +142,7 @@ class Preparation:
 
     @classmethod
     def from_parts(cls, facts: dict[str, Any], arrays: dict[str, np.ndarray]) -> Self:
-        kinds = (STEPS[name] for name in facts["steps"])
+        kinds = (_STEPS[name] for name in facts["steps"])
         steps = tuple(kind(*(arrays[part.name] for part in fields(kind))) for kind in kinds)
         categories = {column: tuple(values) for column, values in facts["categories"].items()}
         features = tuple(facts["features"])
@@ -136,7 +163,7 @@ class Preparation:
         if self.cosine and not (nonzero := rows.any(axis=1)).all():
             positions = np.flatnonzero(usable)[~nonzero]
             if self.missing == "error":
-                raise _missing_error(first_row + positions[0], "is a zero vector")
+                raise self._missing_error(first_row + positions[0], "is a zero vector")
             skip_counts[-2], usable[positions] = len(positions), False
             rows, weights = rows[nonzero], weights[nonzero] if len(weights) else weights
         skip_counts[-1] = len(usable) - len(rows)
@@ -148,6 +175,8 @@ class Preparation:
         rows, weights = block
         usable: Flags = np.ones(len(rows), np.bool_)
         skip_counts = SkippedRows.none(len(self.features)).counts
+        if self.globe:
+            self.globe.refuse_out_of_range(rows, first_row, self.features)
         if not _all_in_range(rows):
             present = np.isfinite(rows)
             if (huge := present & (np.abs(rows) > np.float64(LARGEST_VALUE))).any():
@@ -158,7 +187,8 @@ class Preparation:
                 )
             if self.missing == "error":
                 row, axis = np.argwhere(~present)[0]
-                raise _missing_error(first_row + row, f"has no value in {self._cell_name(axis)!r}")
+                what = f"has no value in {self._cell_name(axis)!r}"
+                raise self._missing_error(first_row + row, what)
             # A row with no cell at all, such as a null vector, has nothing to fill in from.
             filled = self.missing == "mean" and len(self.features) > 1
             if filled or self.missing != "mean":
@@ -172,10 +202,14 @@ class Preparation:
                     f"Give --weight a column of values from 0 to {LARGEST_WEIGHT:g}."
                 )
             if self.missing == "error" and not known.all():
-                raise _missing_error(first_row + int(np.argmin(known)), "has no weight")
+                raise self._missing_error(first_row + int(np.argmin(known)), "has no weight")
             usable &= known
             skip_counts[-3] = np.count_nonzero(~known)
         return rows, usable, skip_counts
+
+    def _missing_error(self, row: int, what: str) -> InputError:
+        rules = "skip" if self.globe else "skip or mean"
+        return InputError(f"Row {row:,} {what}. Correct the input, or use --missing {rules}.")
 
     def _cell_name(self, axis: int) -> str:
         return self.columns[axis] if self.in_category[axis] else self.features[axis]
@@ -195,6 +229,21 @@ class Preparation:
         for step in reversed(self.steps):
             points = step.invert(points)
         return points
+
+    def distances(self, lengths: Any) -> Any:
+        """Lengths in the prepared space, as users are given them: on the globe, as arcs."""
+        return arcs(lengths) if self.globe else lengths
+
+    def offsets(self, points: Floats, origins: Floats) -> Floats:
+        """From prepared origins to prepared points, along each feature, in prepared units."""
+        return self.globe.offsets(points, origins) if self.globe else points - origins
+
+    def differences(self, values: Floats, origins: Floats) -> Floats:
+        """`values - origins`, in the input's units. Longitudes go the short way around."""
+        found = values - origins
+        if self.globe:
+            found[..., self.globe.longitude] = nearest_turn(found[..., self.globe.longitude], 0)
+        return found
 
     def unit_sizes(self, point: Floats) -> Floats:
         """For each feature, the input's units in one prepared unit, near a prepared point."""
@@ -218,6 +267,8 @@ class Preparation:
         remedy = "Leave those columns out with --exclude, or fill them with --missing mean"
         if len(set(names)) == 1 < len(names) and not self.categories:  # a single vector
             remedy = "Fill in the vectors"
+        if self.globe:
+            remedy = "Fill in the coordinates"
         return f"{causes}. {remedy}"
 
     def refuse_if_mostly_missing(self, n_rows: int, skipped: SkippedRows, fitting: bool) -> None:
@@ -235,6 +286,10 @@ class Preparation:
         )
 
 
+def prepared_width(n_features: int, metric: str) -> int:
+    return 3 if metric == "haversine" else n_features
+
+
 def holds_singles(cosine: bool, n_features: int) -> bool:
     """Whether prepared rows are float32, whatever the input. It is ample for a wide unit vector."""
     return cosine and n_features >= 64
@@ -243,7 +298,3 @@ def holds_singles(cosine: bool, n_features: int) -> bool:
 def _all_in_range(rows: Rows) -> bool:
     """Whether every cell is within the limit. A NaN fails both comparisons."""
     return float(rows.min()) >= -LARGEST_VALUE and float(rows.max()) <= LARGEST_VALUE
-
-
-def _missing_error(row: int, what: str) -> InputError:
-    return InputError(f"Row {row:,} {what}. Correct the input, or use --missing skip or mean.")

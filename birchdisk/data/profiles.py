@@ -3,13 +3,15 @@
 import re
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Self
 
 import numpy as np
 
 from birchdisk.data.arrays import Floats, Indices
 from birchdisk.data.categories import OTHER, Categories, category_features
+from birchdisk.data.globe import nearest_turn
 from birchdisk.data.report import Segment, Trait
 
 QUANTILES = {"p05": 0.05, "p25": 0.25, "median": 0.5, "p75": 0.75, "p95": 0.95}
@@ -46,6 +48,10 @@ class ColumnProfile:
     missing: Floats | None = None  # (k,): the share of rows without a value
     quantiles: Floats | None = None  # (k, len(QUANTILES))
     values: tuple[str, ...] = ()  # a category's, and last OTHER
+    is_longitude: bool = False
+
+    def gaps(self, values: Floats, origin: Floats) -> Floats:
+        return nearest_turn(values - origin, 0) if self.is_longitude else values - origin
 
 
 @dataclass(frozen=True)
@@ -53,6 +59,11 @@ class Profiles:
     ids: Indices
     sizes: Floats  # rows or their weight, outliers included
     columns: Sequence[ColumnProfile]
+
+    def with_longitude(self, name: str | None) -> Self:
+        """Knowing that this column's values go around the globe."""
+        columns = [replace(c, is_longitude=True) if c.name == name else c for c in self.columns]
+        return replace(self, columns=columns)
 
     @cached_property
     def order(self) -> Indices:
@@ -62,12 +73,12 @@ class Profiles:
     @cached_property
     def overall(self) -> list[Floats]:
         """Each column's `means`, over all rows."""
-        return [self._average(column, column.means) for column in self.columns]
+        return list(map(self._overall, self.columns))
 
     def scores(self, clusters: Indices, spreads: dict[str, float]) -> list[Floats]:
         """For each column, the gaps between these clusters and all rows, in standard deviations."""
         return [
-            np.nan_to_num((column.means[clusters] - overall) / (deviation or np.inf))
+            np.nan_to_num(column.gaps(column.means[clusters], overall) / (deviation or np.inf))
             for column, overall, deviation in zip(
                 self.columns, self.overall, self.deviations(spreads), strict=True
             )
@@ -86,7 +97,7 @@ class Profiles:
                 found.append(0.5)  # that of an even split, the largest that a share can have
                 continue
             with np.errstate(over="ignore"):
-                squares = (column.means - overall) ** 2
+                squares = column.gaps(column.means, overall) ** 2
                 if column.quantiles is not None:
                     squares += (np.ptp(column.quantiles, axis=1)[:, None] / _NORMAL_WIDTH) ** 2
                 deviation = float(np.nan_to_num(self._average(column, squares)[0])) ** 0.5
@@ -130,6 +141,14 @@ class Profiles:
             }
             for cluster, strength, choice in zip(listed, strengths, choices, strict=True)
         ]
+
+    def _overall(self, column: ColumnProfile) -> Floats:
+        if not column.is_longitude:
+            return self._average(column, column.means)
+        sine, cosine = (
+            self._average(column, f(np.radians(column.means))) for f in (np.sin, np.cos)
+        )
+        return np.degrees(np.arctan2(sine, cosine))
 
     def _average(self, column: ColumnProfile, values: Floats) -> Floats:
         weights = self.sizes if column.missing is None else self.sizes * (1 - column.missing)

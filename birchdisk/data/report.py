@@ -28,6 +28,7 @@ class PreparationFacts(TypedDict):
     standardized: bool
     log: list[str]
     categories: dict[str, list[str]]
+    coordinates: NotRequired[dict[str, str]]  # the columns of the `latitude` and the `longitude`
 
 
 class Trait(TypedDict):

@@ -1,6 +1,7 @@
 """The steps from the input's units to the space that is clustered.
 
-Each applies itself, inverts itself and stores itself. None changes the number of features.
+Each applies itself, inverts itself and stores itself. `Globe`, in globe.py, is the only one that
+changes the width of a row.
 """
 
 import math
@@ -108,9 +109,6 @@ class UnitLength(Step):
 
     def invert(self, points: Floats) -> Floats:
         return unit_rows(points)
-
-
-STEPS: dict[str, type] = {kind.name: kind for kind in (Logarithm, Standardization, UnitLength)}
 
 
 def unit_rows(rows: Rows) -> Floats:

@@ -7,25 +7,25 @@ import numpy as np
 
 from birchdisk.data.arrays import Floats, Indices
 from birchdisk.data.cf_table import SCATTER, WEIGHT, CFTable
-from birchdisk.data.preparation import SkippedRows
+from birchdisk.data.preparation import Preparation, SkippedRows
 
 
 @dataclass
 class Tally:
     """Tallies of separate runs of rows add up."""
 
-    sums: Floats  # (2k, n_features + 2) offsets from each center: ordinary rows, then outliers
+    sums: Floats  # (2k, width + 2) offsets from each center: ordinary rows, then outliers
     counts: Indices  # (2k,) rows
     skip_counts: Indices  # by cause, as in `SkippedRows`
     n_weighted: Indices  # (1,) rows with a weight above 0
     audited: Indices  # (2,) rows checked by an exact search, and those that were labeled right
 
     @classmethod
-    def none(cls, k: int, n_features: int) -> Self:
+    def none(cls, k: int, preparation: Preparation) -> Self:
         return cls(
-            np.zeros((2 * k, n_features + 2)),
+            np.zeros((2 * k, preparation.width + 2)),
             np.zeros(2 * k, np.int64),
-            SkippedRows.none(n_features).counts,
+            SkippedRows.none(len(preparation.features)).counts,
             np.zeros(1, np.int64),
             np.zeros(2, np.int64),
         )

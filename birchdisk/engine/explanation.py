@@ -26,6 +26,7 @@ def write_explanation(
     profiles = Profiler(job.source, preparation).profiles(model, tally, gathered)
     write_profiles(folder / PROFILES, profiles)
     examples = list(evidence.examples.listed(profiles.sizes)) if evidence else []
+    examples = [e._replace(distance=float(preparation.distances(e.distance))) for e in examples]
     cache = evidence.kept if evidence else KeptCache()
     write_examples(folder / EXAMPLES, examples, model.ids, job.source, cache)
     # Under the cosine metric the entries are directions, and tell nothing of the input's units.

@@ -24,7 +24,7 @@ def with_inherited(
     if job.input_model:
         model = replace(model, baseline=job.input_model.baseline)
     if job.command == "update" and job.input_model:
-        new = new_entries or CFTable.none(len(model.features))
+        new = new_entries or CFTable.none(model.preparation.width)
         model, log.drift = new_rows_drift(new, model, job.input_model, threads)
         if not model.baseline:
             summary = job.input_model.summary

@@ -169,9 +169,10 @@ def inherit_settings(
                 f"The model was made {made}, and that cannot change. "
                 "Leave the option out, or start again with birchdisk cluster."
             )
+    settings = Settings(overlay(saved, given))
     if given.get("missing") == "mean" and model.preparation.mean is None:
         raise InputError("The model holds no means to fill in. Make it with --missing mean.")
-    return Settings(overlay(saved, given))
+    return settings
 
 
 def opening_bytes(settings: Settings) -> int:
@@ -209,6 +210,8 @@ def open_source(
     selection = selection._replace(describe=options.describe, optional=optional)
     if earlier := model or match:
         selection = selection._replace(categories=earlier.preparation.categories)
+    if options.metric == "haversine":  # text is then refused, as not numeric
+        selection = selection._replace(coordinates=True, categories={})
     try:
         if isinstance(inputs, PythonObject):
             return open_object(

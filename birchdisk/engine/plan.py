@@ -10,7 +10,7 @@ from birchdisk.algorithms.tree import KEPT_AT_LEAST
 from birchdisk.algorithms.tree_shape import LEAST_ENTRIES, Limit, TreeShape, max_unabsorbed
 from birchdisk.data.examples import MOST_CLUSTERS_WITH_EXAMPLES
 from birchdisk.data.paging import PAGED_FROM_BYTES
-from birchdisk.data.preparation import holds_singles
+from birchdisk.data.preparation import holds_singles, prepared_width
 from birchdisk.data.source import ReadingPlan, Source, block_rows
 from birchdisk.errors import BudgetError, InputError
 from birchdisk.options.declaration import MOST_SLOTS, InputOptions, TreeOptions
@@ -98,7 +98,7 @@ def outgrown(plan: Plan, settings: Settings, n_entries: int, growth: float) -> B
 
 def make_plan(source: Source, work: Workload, settings: Settings) -> Plan:
     """The largest useful tree that fits, or BudgetError with the budget that would do."""
-    if (width := len(source.features)) > MOST_FEATURES:
+    if (width := prepared_width(len(source.features), settings.input.metric)) > MOST_FEATURES:
         raise InputError(
             f"There are {width:,} features, and the limit is {MOST_FEATURES:,}. "
             "Choose some with --columns, or transpose the matrix if its rows are the features."
@@ -217,6 +217,7 @@ def _block_bytes(
 ) -> tuple[int, int]:
     """What each block that is read ahead holds, and the scratch for working on one."""
     n_steps = (options.scale == "standard") + (options.metric == "cosine")
+    n_steps += 2 * (options.metric == "haversine")  # its sines and cosines are temporaries
     n_steps += (options.missing == "mean") + 3 * bool(options.log)  # a logarithm has temporaries
     # A transformed block is float64. Any other may need a copy without its missing rows.
     copy_bytes = 8 if n_steps else itemsize * (options.missing != "error")

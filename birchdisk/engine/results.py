@@ -12,6 +12,7 @@ from birchdisk import __version__
 from birchdisk.algorithms import scores
 from birchdisk.data.cf_table import SCATTER, WEIGHT
 from birchdisk.data.examples import Example
+from birchdisk.data.globe import bound_on_surface
 from birchdisk.data.paging import pieces
 from birchdisk.data.report import DaskFacts, Report, Segment
 from birchdisk.data.tally import Tally
@@ -20,7 +21,7 @@ from birchdisk.model.drift import drift
 from birchdisk.model.model import Model
 from birchdisk.options.declaration import ClusteringOptions
 from birchdisk.options.settings import Settings
-from birchdisk.phases.cluster import clustered_features
+from birchdisk.phases.cluster import centers_and_radii, clustered_features
 from birchdisk.storage.outputs.names import REPORT
 from birchdisk.system.progress import Progress
 from birchdisk.system.threads import ThreadPool
@@ -55,8 +56,16 @@ def score(model: Model, tally: Tally, options: ClusteringOptions, threads: Threa
         clustered_features(model.summary, options, step), centers, threads
     )
     clusters = tally.clusters(centers, with_outliers=True)
-    sse = float(clusters.scatter.sum())
-    return sse, scores.quality(clusters, tally.n_clustered, silhouette)
+    quality, preparation = (
+        scores.quality(clusters, tally.n_clustered, silhouette),
+        model.preparation,
+    )
+    if not preparation.globe:
+        return float(clusters.scatter.sum()), quality
+    if diameter := quality["weighted_diameter"]:
+        quality["weighted_diameter"] = float(preparation.distances(diameter))
+    radii = preparation.distances(centers_and_radii(clusters, preparation)[1])
+    return float(clusters.weight @ radii**2), quality
 
 
 def cluster_columns(model: Model, tally: Tally, settings: Settings) -> dict[str, np.ndarray]:
@@ -64,16 +73,27 @@ def cluster_columns(model: Model, tally: Tally, settings: Settings) -> dict[str,
     weights: np.ndarray = np.array([clusters.weight, tally.sums[1::2, WEIGHT]])
     if settings.input.weight is None:
         weights = weights.round().astype(np.int64)
-    for _, means in pieces(clusters.mean):
-        means[:] = model.preparation.to_input_units(means)
+    preparation, centers, radii = model.preparation, clusters.mean, clusters.radius
+    if preparation.globe:
+        radii = centers_and_radii(clusters, preparation)[1]
+        centers = preparation.to_input_units(centers)
+    else:  # in place, as the centers may be many and wide
+        for _, means in pieces(centers):
+            means[:] = preparation.to_input_units(means)
     return {
         "cluster": model.ids,
         "size": weights[0],
         "outliers": weights[1],
-        "radius": clusters.radius,
-        "diameter": clusters.diameter,
-        "center": clusters.mean,
+        "radius": preparation.distances(radii),
+        "diameter": preparation.distances(clusters.diameter),
+        "center": centers,
     }
+
+
+def shown_threshold(threshold: float, settings: Settings) -> float:
+    """A tree's threshold, as `--threshold` would give it."""
+    on_globe = settings.input.metric == "haversine"
+    return bound_on_surface(threshold, settings.tree.criterion) if on_globe else threshold
 
 
 def build_report(
@@ -128,7 +148,7 @@ def build_report(
         "tree": {
             "entries": len(summary.entries),
             "height": history.height,
-            "threshold": math.sqrt(summary.threshold_sq),
+            "threshold": shown_threshold(math.sqrt(summary.threshold_sq), settings),
             "criterion": settings.tree.criterion,
             "rebuilds": history.rebuilds,
             "capacity": shape.capacity * log.built_tree,
@@ -149,7 +169,10 @@ def build_report(
         "dask": log.dask,
         "seconds": progress.seconds | {"total": progress.elapsed},
         "checkpoints": log.checkpoints,
-        "trace": history.trace,
+        "trace": [
+            step | {"threshold": shown_threshold(step["threshold"], settings)}
+            for step in history.trace
+        ],
         "k_choice": log.k_choice,
         "drift": drift(model, job.id_reference) | log.drift if job.id_reference else None,
         "segments": explained[0],

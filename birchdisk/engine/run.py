@@ -20,7 +20,7 @@ from birchdisk.engine.explanation import write_explanation
 from birchdisk.engine.inheritance import with_inherited, with_record
 from birchdisk.engine.job import Job, slow_labeling_notice
 from birchdisk.engine.plan import limit_of, outgrown
-from birchdisk.engine.results import RunLog, build_report, cluster_columns, score
+from birchdisk.engine.results import RunLog, build_report, cluster_columns, score, shown_threshold
 from birchdisk.engine.scaling import logged_features, unmeasured
 from birchdisk.engine.scanner import Scanner
 from birchdisk.errors import InputError, require
@@ -153,8 +153,9 @@ class Run:
         settings = self._settings
         rose = summary.threshold_sq > settings.tree.threshold**2 * (1 + 1e-9)
         if rose and limit_of(settings) and settings.clustering.max_diameter is None:
+            threshold = shown_threshold(math.sqrt(summary.threshold_sq), settings)
             self.log.notes.append(
-                f"The tree was full, so --threshold rose to {math.sqrt(summary.threshold_sq):.4g}. "
+                f"The tree was full, so --threshold rose to {threshold:.4g}. "
                 "Without --tree-memory, birchdisk cluster grows the tree instead."
             )
 

@@ -3,8 +3,10 @@
 import numpy as np
 
 from birchdisk.data.arrays import Flags
+from birchdisk.data.coordinates import coordinate_axes
+from birchdisk.data.globe import Globe
 from birchdisk.data.preparation import Preparation
-from birchdisk.data.steps import UnitLength
+from birchdisk.data.steps import Step, UnitLength
 from birchdisk.data.units import share_a_unit
 from birchdisk.errors import InputError, suggestion
 from birchdisk.model.model import Model
@@ -19,7 +21,7 @@ def with_settled_scale(settings: Settings, source: TableSource, match: Model | N
     if options.scale != "auto":
         return settings
     given = dict(settings.given)
-    if gives_a_length(settings) or options.metric == "cosine":
+    if gives_a_length(settings) or options.metric != "euclidean":
         standardize = False
     elif match:  # ids can only be kept for clusters of the same kind
         standardize = match.preparation.is_standardized
@@ -38,7 +40,9 @@ def gives_a_length(settings: Settings) -> bool:
 
 def unmeasured(settings: Settings, source: TableSource) -> Preparation:
     """The preparation, but for the steps that must be fitted to the rows."""
-    steps = (UnitLength(),) if settings.input.metric == "cosine" else ()
+    steps: tuple[Step, ...] = (UnitLength(),) if settings.input.metric == "cosine" else ()
+    if settings.input.metric == "haversine":
+        steps = (Globe(np.array(coordinate_axes(source.features))),)
     return Preparation(source.features, settings.input.missing, steps, source.categories)
 
 

@@ -194,6 +194,11 @@ class Birch(ClassNamePrefixFeaturesOutMixin, ClusterMixin, TransformerMixin, Bas
         return self
 
     def _settings(self) -> Settings:
+        if self.metric == "haversine":  # which in scikit-learn means radians, in and out
+            raise InputError(
+                "Birch has no haversine metric. Use birchdisk.cluster(X, metric='haversine'), "
+                "which takes degrees and gives kilometers."
+            )
         self._validate_params()
         slots = self.branching_factor or (SCIKIT_LEARN_SLOTS if self.threshold else None)
         slots, seed = slots and min(slots, MOST_SLOTS), self.random_state

@@ -22,10 +22,13 @@ def drift(model: Model, earlier: Model) -> dict[str, Any]:
     """What the two models tell alone. For an update, `new_rows_drift` adds to it."""
     old_centers = in_space_of(model, earlier, earlier.prepared_centers)
     kept, now, before = np.intersect1d(model.ids, earlier.ids, return_indices=True)
+    distances = model.preparation.distances
     clusters = [
         {
             "cluster": int(cluster),
-            "shift": float(np.linalg.norm(model.prepared_centers[new] - old_centers[old])),
+            "shift": float(
+                distances(np.linalg.norm(model.prepared_centers[new] - old_centers[old]))
+            ),
             "size_before": float(earlier.sizes[old]),
             "size": float(model.sizes[new]),
             "size_change": float(model.sizes[new] - earlier.sizes[old]),
@@ -94,7 +97,8 @@ def _shifts(model: Model, earlier: Model, now: Balls, n_rows: Floats) -> list[di
     _, new, old = np.intersect1d(model.ids, earlier.ids, return_indices=True)
     new, old = new[n_rows[new] >= FEW_ROWS], old[n_rows[new] >= FEW_ROWS]
     before, after = in_space_of(model, earlier, earlier.prepared_centers[old]), now.centers[new]
-    moves = np.abs(after - before) / np.maximum(now.radii[new], 1e-150)[:, None]
+    moves = np.abs(model.preparation.offsets(after, before))
+    moves /= np.maximum(now.radii[new], 1e-150)[:, None]
     ranks = moves - 2 / np.sqrt(n_rows[new] * moves.shape[1])[:, None]
     ranks[moves < 1e-9] = -np.inf
     largest = np.argsort(-ranks, axis=None, kind="stable")[:_MOST_SHIFTS]
@@ -106,11 +110,12 @@ def _shifts(model: Model, earlier: Model, now: Balls, n_rows: Floats) -> list[di
 
 
 def _changes(model: Model, before: Floats, after: Floats) -> list[dict[str, Any]]:
-    moves = np.abs(after - before)
+    moves = np.abs(model.preparation.offsets(after, before))
     largest = np.argsort(-moves, kind="stable")[:_MOST_SHIFTS]
     return [_change(model, before, after, at) for at in largest if 4 * moves[at] >= moves.max()]
 
 
 def _change(model: Model, before: Floats, after: Floats, axis: int) -> dict[str, Any]:
-    old, new = model.preparation.to_input_units(np.array([before, after]))[:, axis].tolist()
-    return {"feature": model.features[axis], "before": old, "after": new, "change": new - old}
+    old, new = model.preparation.to_input_units(np.array([before, after]))
+    values = {"before": old, "after": new, "change": model.preparation.differences(new, old)}
+    return {"feature": model.features[axis]} | {key: float(v[axis]) for key, v in values.items()}

@@ -115,14 +115,15 @@ class Gate:
     def _farthest(self, entries: CFTable, labels: Ids, far: Flags) -> dict[str, str]:
         """The features that make up most of the outliers' distance from their centers."""
         sample = sample_by_weight(entries, entries.weight * far)
-        offsets_sq = (entries.mean[sample] - self._clusters.centers[labels[sample]]) ** 2
+        points, centers = entries.mean[sample], self._clusters.centers[labels[sample]]
+        offsets_sq = self._model.preparation.offsets(points, centers) ** 2
         parts = (offsets_sq / np.maximum(offsets_sq.sum(axis=1), 1e-300)[:, None]).sum(axis=0)
         worst = [at for at in np.argsort(-parts, kind="stable") if 4 * parts[at] >= parts.max()]
         new, old = self._values(entries[sample]), self._values(self._model.summary.entries)
         # One wrong feature can send rows to a far cluster, from which the sound ones differ too.
         worst = [at for at in worst if _largest_gap(new[:, at], old[:, at]) > _BLUR_GAP] or worst
         unscaled = self._model.preparation.to_input_units
-        offsets = unscaled(entries.mean[sample]) - unscaled(self._clusters.centers[labels[sample]])
+        offsets = self._model.preparation.differences(unscaled(points), unscaled(centers))
         return {
             self._model.features[at]: _ranges(new[:, at], old[:, at])
             or f"is in its usual range, but on average {numeral(offset, trimmed=True)} from the "
@@ -156,7 +157,8 @@ class Gate:
         rescaled &= ~preparation.in_category
         low, high = np.quantile(new, (0.1, 0.9), axis=0)
         rescaled &= (np.median(np.abs(new), axis=0) > rounding) & (high - low > rounding)
-        if rescaled.any():
+        # Radians shrink both coordinates. One alone is small near the equator, or Greenwich.
+        if rescaled.all() if preparation.globe else rescaled.any():
             # A partition may simply hold only the clusters that have small values.
             drawn = np.bincount(labels, entries.weight, model.n_clusters)[self._labels]
             own = np.bincount(self._labels, held.weight)[self._labels]

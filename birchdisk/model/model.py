@@ -34,7 +34,7 @@ _SEEN_BYTES = 1000  # of a seen file, as Python objects
 class Model:
     preparation: Preparation
     summary: Summary
-    prepared_centers: Floats  # (k, n_features), in the prepared space
+    prepared_centers: Floats  # (k, preparation.width)
     ids: Ids  # (k,) the id of each center's cluster, ascending
     radii: Floats  # (k,)
     sizes: Floats  # (k,) weights
@@ -128,7 +128,8 @@ class Model:
                 prepared = self.preparation.apply(block, position)
                 found, distances_sq = index.ranked(prepared.rows, m, threads)
                 ids.append(prepared.padded(self.ids_of(found), -1))
-                distances.append(prepared.padded(np.sqrt(distances_sq), np.nan))
+                lengths = self.preparation.distances(np.sqrt(distances_sq))
+                distances.append(prepared.padded(lengths, np.nan))
                 position += len(block.rows)
         return np.concatenate(ids), np.concatenate(distances)
 
@@ -154,7 +155,7 @@ class Model:
 
     def without_summary(self) -> Self:
         """All that labeling needs, which is far less to send to a worker."""
-        nothing = CFTable.none(len(self.features))
+        nothing = CFTable.none(self.preparation.width)
         return replace(
             self,
             summary=Summary(nothing, nothing, 0.0, 0),

@@ -161,7 +161,9 @@ class InputOptions:
     )
     log: tuple[str, ...] = _fixed_option(NAMES, "skewed columns to take on a logarithmic scale", ())
     metric: str = _fixed_option(
-        one_of("euclidean", "cosine"), "cosine normalizes rows and centers", "euclidean"
+        one_of("euclidean", "cosine", "haversine"),
+        "cosine normalizes rows and centers; haversine is km between latitudes and longitudes",
+        "euclidean",
     )
     missing: str | None = _option(
         one_of("skip", "mean", "error"),

@@ -4,6 +4,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import fields
 from typing import Any, TypeVar
 
+from birchdisk.data.globe import bound_in_space
 from birchdisk.errors import InputError, suggestion
 from birchdisk.options.declaration import (
     OPTIONS,
@@ -22,7 +23,10 @@ _SYNONYMS = {"k": "n_clusters", "o": "output", "out": "output", "input": "inputs
 
 
 class Settings:
-    """Each group has every default filled in. `given` has only what the user or a model gave."""
+    """Each group has every default filled in, and its lengths in the prepared space.
+
+    `given` has only what the user or a model gave.
+    """
 
     def __init__(self, given: Mapping[str, Any]) -> None:
         """`given` comes from `parse_options`."""
@@ -34,6 +38,10 @@ class Settings:
             for name, option in OPTIONS.items()
             if option.derive and name not in given
         }
+        if values["metric"] == "haversine":
+            values["threshold"] = bound_in_space(values["threshold"], values["criterion"])
+            if diameter := values["max_diameter"]:
+                values["max_diameter"] = bound_in_space(diameter, "diameter")
         self.clustering = _group(ClusteringOptions, values)
         self.input = _group(InputOptions, values)
         self.tree, self.run = _group(TreeOptions, values), _group(RunOptions, values)
@@ -105,6 +113,14 @@ def _check_combination(given: Mapping[str, Any]) -> None:
             )
     if "max_diameter" in given and given.get("method") == "kmeans":
         raise InputError("--max-diameter agglomerates. Use --method ward or average with it.")
+    if given.get("metric") == "haversine":
+        for option, is_given, harm in (
+            ("--scale standard", given.get("scale") == "standard", "distort the distances"),
+            ("--log", given.get("log"), "distort the distances"),
+            ("--missing mean", given.get("missing") == "mean", "make up places"),
+        ):
+            if is_given:
+                raise InputError(f"With --metric haversine, {option} would {harm}. Leave it out.")
     if "scheduler" not in given:
         for name in given.keys() & {"workers", "partition_rows"}:
             raise InputError(f"{flag(name)} is for Dask. Add --scheduler local, or an address.")

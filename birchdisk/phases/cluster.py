@@ -153,6 +153,9 @@ def _clustered_tables(summary: Summary, options: ClusteringOptions) -> tuple[CFT
 
 def centers_and_radii(clusters: CFTable, preparation: Preparation) -> tuple[Floats, Floats]:
     """The centers to label by, and the root mean square distance of the rows from them."""
+    if globe := preparation.globe:  # a mean lies below the surface
+        centers = np.asarray(globe.apply(globe.invert(clusters.mean)), np.float64)
+        return centers, np.hypot(clusters.radius, np.linalg.norm(centers - clusters.mean, axis=1))
     if not preparation.cosine:
         return clusters.mean.copy(), clusters.radius
     lengths = np.sqrt(np.einsum("ij,ij->i", clusters.mean, clusters.mean))
@@ -228,7 +231,7 @@ def _quick_kmeans(k: int, seed: int, threads: ThreadPool) -> Callable[[CFTable],
 
 
 def model_clusters(model: Model, which: slice = slice(None)) -> CFTable:
-    """The inverse of `centers_and_radii`."""
+    """The inverse of `centers_and_radii`, for polishing, which places on the globe never get."""
     weight, spread = model.sizes[which], model.radii[which] ** 2
     clusters = CFTable.of(model.prepared_centers[which], weight, weight * spread)
     if model.preparation.cosine:

@@ -61,7 +61,7 @@ class LabelPass(Pass[Labeled]):
     def start(self, context: ScanContext) -> None:
         model, self._context = self._model, context
         self._index = model.index(len(context.rows), context.threads, self._approximate)
-        self._tally, self._draft = Tally.none(*model.prepared_centers.shape), dict[str, Any]()
+        self._tally, self._draft = Tally.none(model.n_clusters, model.preparation), dict[str, Any]()
 
     def add(self, block: Prepared, first_row: int) -> None:
         tally, model = self._tally, self._model
@@ -77,9 +77,10 @@ class LabelPass(Pass[Labeled]):
         if self.observe:
             self.observe(block, LabeledRows(best, distance_sq, flagged), first_row)
         if self._sink:
-            columns = [(model.ids_of(best), -1), (_roots(distance_sq), np.nan), (flagged, False)]
+            distances = self._distances(distance_sq)
+            columns = [(model.ids_of(best), -1), (distances, np.nan), (flagged, False)]
             if self._top:
-                columns += [(model.ids_of(nearest), -1), (_roots(nearest_sq), np.nan)]
+                columns += [(model.ids_of(nearest), -1), (self._distances(nearest_sq), np.nan)]
             writer, background = self._output
             background.add(writer.write, *(block.padded(*column) for column in columns))
 
@@ -140,10 +141,11 @@ class LabelPass(Pass[Labeled]):
         best, distance_sq = index.nearest(rows, threads)
         return best[:, None], distance_sq[:, None]
 
-
-def _roots(distances_sq: Floats) -> Singles:
-    with np.errstate(over="ignore"):
-        return np.sqrt(distances_sq, out=np.empty(distances_sq.shape, np.float32))
+    def _distances(self, distances_sq: Floats) -> Singles:
+        if self.preparation.globe:  # half the world away, an arc needs all the digits of its chord
+            return self.preparation.distances(np.sqrt(distances_sq)).astype(np.float32)
+        with np.errstate(over="ignore"):
+            return np.sqrt(distances_sq, out=np.empty(distances_sq.shape, np.float32))
 
 
 def refined(model: Model, tally: Tally, with_outliers: bool) -> Model:
@@ -160,7 +162,7 @@ def tally_of_summary(
 ) -> Tally:
     """The tally that labeling would give, as far as the model tells."""
     centers, summary = model.prepared_centers, model.summary
-    tally, index = Tally.none(*centers.shape), CenterIndex(centers)
+    tally, index = Tally.none(len(centers), model.preparation), CenterIndex(centers)
     for kind, features in enumerate((summary.entries, summary.outliers)):
         if model.polished and not kind:  # entries are a blurred picture of such clusters
             clusters = model_clusters(model)

@@ -130,17 +130,19 @@ class Profiler:
             own = own.round(12).clip(0, 1) if name in self._categories else own
             found[name] = own, None if missing is None else missing[:, at]
         quantiles = {}
+        longitude = model.preparation.longitude
         if gathered:
             sums, sample = gathered
             described = dict(self._described_means(sums, sizes))
             found |= {name: described[name] for name in self._described.order}
             for at, name in enumerate(self._sampled if sample.keys.size else ()):
-                quantiles[name] = sample.quantiles(at, list(QUANTILES.values()))
+                around = found[name][0] if name == longitude else None
+                quantiles[name] = sample.quantiles(at, list(QUANTILES.values()), around)
         columns = [
             ColumnProfile(name, *known, quantiles.get(name), values_of(name, self._categories))
             for name, known in found.items()
         ]
-        return Profiles(model.ids.astype(np.int64), sizes, columns)
+        return Profiles(model.ids.astype(np.int64), sizes, columns).with_longitude(longitude)
 
     def _described_means(
         self, sums: ColumnSums, sizes: Floats

@@ -69,7 +69,7 @@ class SummarizePass(Pass[Summarized]):
         return merged, self._skipped
 
     def _open(self, context: ScanContext) -> None:
-        self._skipped = SkippedRows.none(self._shape.n_features)
+        self._skipped = SkippedRows.none(len(self.preparation.features))
         self._summarizer: Summarizer = context.resources.enter_context(
             Summarizer(
                 self._shape, self._options, context.threads, self._spills, context.temp_folder

@@ -152,7 +152,7 @@ def test_a_projection_keeps_the_distances_and_radii_of_flat_data(tmp_path):
     plane = plane_of(findings)
     gaps = [np.linalg.norm(at - at[0], axis=1) for at in (plane.centers, findings.centers)]
     np.testing.assert_allclose(*gaps, rtol=1e-6)
-    np.testing.assert_allclose(plane.radii, findings.radii, rtol=0.02)
+    np.testing.assert_allclose(plane.radii.T, [findings.radii] * 2, rtol=0.02)
 
 
 def test_each_kind_of_run_has_the_sections_that_it_can_fill(tmp_path):

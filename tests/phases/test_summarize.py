@@ -118,7 +118,9 @@ def test_combined_summaries_hold_all_rows_within_one_tree():
     rows, shape = noisy(1), TreeShape(2, 100)
     parts = [summarize(part, shape) for part in np.array_split(rows, 7)]
     with ExitStack() as resources:
-        summary, _ = SummarizePass(Preparation(()), shape, Settings({}).tree, spills=True).merge(
+        summary, _ = SummarizePass(
+            Preparation(("x", "y")), shape, Settings({}).tree, spills=True
+        ).merge(
             [(part, SkippedRows.none(2)) for part in parts],
             ScanContext(range(0), ThreadPool(), None, resources),
         )

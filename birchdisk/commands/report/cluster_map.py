@@ -6,17 +6,21 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.patches import Ellipse
+from matplotlib.ticker import MultipleLocator
+from mpl_toolkits.axes_grid1.anchored_artists import AnchoredSizeBar
 
 from birchdisk.commands import drawing
 from birchdisk.commands.report.findings import MOST_LISTED, Findings
 from birchdisk.commands.report.projection import plane_of
 from birchdisk.data.arrays import Floats
-from birchdisk.text import count
+from birchdisk.data.globe import nearest_turn
+from birchdisk.text import count, numeral
 
 _MOST_CIRCLES, _MOST_DOTS = 3000, 30_000
 _MOST_NUDGED, _MOST_NAMED, _NAMED_AMONG_MANY = 20, 150, 25
 _TAIL = 0.01  # of the rows, on each side, that may be left out of view
 _MOST_ELONGATION = 12  # beyond which the axes get scales of their own
+_WIDE_DEGREES = 120
 _FONT_POINTS, _LETTER_WIDTH = 7.5, 0.62
 
 
@@ -35,13 +39,15 @@ def cluster_map(findings: Findings) -> Map:
 
 def _on_a_plane(findings: Findings) -> Map:
     plane, drawn = plane_of(findings), findings.order[:_MOST_CIRCLES]
-    radii = plane.radii[:, None] * plane.stretch
+    radii = plane.radii
     view = np.array(
         [
             _limits(findings, *axis)
             for axis in zip(plane.centers.T, radii.T, plane.entries.T, strict=True)
         ]
     )
+    if plane.bounds is not None:
+        view = view.clip(plane.bounds[:, :1], plane.bounds[:, 1:])
     width, height = np.ptp(view, axis=1) / plane.stretch
     same_scale = bool(1 / _MOST_ELONGATION < height / width < _MOST_ELONGATION)
     figure = Figure((10, np.clip(9.2 * height / width + 0.7, 4, 8.4) if same_scale else 6))
@@ -92,6 +98,8 @@ def _on_a_plane(findings: Findings) -> Map:
         axes.set_aspect(plane.stretch[0] / plane.stretch[1])
     for axis in (axes.xaxis, axes.yaxis):
         drawing.plain_numbers(axis)
+    if plane.bounds is not None:
+        _mark_as_globe(axes, width, plane.stretch[0])
 
     def in_view(points: Floats) -> np.ndarray:
         return np.all((view[:, 0] <= points) & (points <= view[:, 1]), axis=1)
@@ -100,6 +108,19 @@ def _on_a_plane(findings: Findings) -> Map:
     n_named = _label_clusters(axes, findings, plane.centers, radii[:, 1], drawn[inside[drawn]])
     n_crosses = int(in_view(plane.outliers).sum())
     return Map(figure, len(drawn), int((~inside).sum()), n_named, same_scale, n_crosses)
+
+
+def _mark_as_globe(axes: Axes, width_km: float, degrees_per_km: float) -> None:
+    """Longitudes that start again beyond the date line, and a scale bar."""
+    span = np.ptp(axes.get_xlim())
+    if span > _WIDE_DEGREES:
+        axes.xaxis.set_major_locator(MultipleLocator(30))  # which divides 360
+    axes.xaxis.set_major_formatter(lambda x, _: numeral(nearest_turn(x, 0), span, trimmed=True))
+    km = float(f"{width_km / 8:.1g}")
+    text = f"{numeral(km, trimmed=True)} km"
+    axes.add_artist(
+        AnchoredSizeBar(axes.transData, km * degrees_per_km, text, "lower left", frameon=False)
+    )
 
 
 def _on_a_line(findings: Findings) -> Map:

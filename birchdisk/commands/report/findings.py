@@ -63,7 +63,8 @@ class Findings:
             for axis, (name, owner) in enumerate(owners)
             if name not in known and owner not in known
         ]
-        return Profiles(self.model.ids.astype(int), stored.sizes if stored else self.sizes, columns)
+        ids, sizes = self.model.ids.astype(int), stored.sizes if stored else self.sizes
+        return Profiles(ids, sizes, columns).with_longitude(self.model.preparation.longitude)
 
     @cached_property
     def mean(self) -> Floats:
@@ -84,7 +85,7 @@ class Findings:
 
     def scaled(self, points: Floats) -> Floats:
         preparation = self.model.preparation.without_unit_length()
-        return np.reshape(preparation.to_space(np.atleast_2d(points)), points.shape)
+        return np.reshape(preparation.to_space(np.atleast_2d(points)), (*points.shape[:-1], -1))
 
     def unscaled(self, points: Floats) -> Floats:
         return self.model.preparation.without_unit_length().to_input_units(points)
@@ -112,7 +113,7 @@ def read_findings(out: Path, report: Report) -> Findings:
         stored = read_profiles(str(out)) if PROFILES in report["files"] else None
     sizes, radii = clusters["size"].astype(np.float64), clusters["radius"]
     if not sizes.any():  # such as an update that found nothing new
-        sizes, radii = model.sizes, model.radii
+        sizes, radii = model.sizes, model.preparation.distances(model.radii)
     order = np.argsort(-sizes, kind="stable")
 
     rank = {int(model.ids[position]): at for at, position in enumerate(order[:MOST_LISTED])}

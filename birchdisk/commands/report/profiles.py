@@ -57,10 +57,10 @@ class ProfileTables:
     @property
     def dominant(self) -> tuple[str, float] | None:
         """The feature, if any, whose scale lets it decide nearly alone; and its share."""
-        variance = self._findings.variance
-        if len(variance) < 3 or variance.max() <= _DOMINANT_SHARE * variance.sum():
+        variance, features = self._findings.variance, self._findings.model.features
+        if len(features) < 3 or variance.max() <= _DOMINANT_SHARE * variance.sum():
             return None
-        return self._findings.model.features[variance.argmax()], variance.max() / variance.sum()
+        return features[variance.argmax()], variance.max() / variance.sum()
 
     def overall(self) -> list[Cell]:
         return [self._cell(at, self._profiles.overall[at]) for at in self._shown]
@@ -107,7 +107,8 @@ class ProfileTables:
             self._profiles.columns[at].values,
             self._deviations[at],
         )
-        score = (means - self._profiles.overall[at])[place] / (deviation or np.inf)
+        gaps = self._profiles.columns[at].gaps(means, self._profiles.overall[at])
+        score = gaps[place] / (deviation or np.inf)
         text = (
             f"{values[place]} {means[place]:.0%}"
             if values
@@ -133,12 +134,14 @@ class ProfileTables:
         findings, model = self._findings, self._findings.model
         center = findings.centers[findings.position_of(cluster)]
         prepared = model.preparation.to_space(np.where(np.isnan(cells), center, cells)[None])[0]
-        point, offsets = findings.unscaled(prepared), prepared - findings.scaled(center)
+        point = findings.unscaled(prepared)
+        offsets = model.preparation.offsets(prepared, findings.scaled(center))
+        gaps = np.abs(model.preparation.differences(point, center))
         return [
             ShownTrait(
                 offsets[axis] > 0,
                 model.features[axis],
-                *(numeral(one[axis], abs(point - center)[axis], True) for one in (point, center)),
+                *(numeral(one[axis], gaps[axis], True) for one in (point, center)),
             )
             for axis in strongest(np.abs(offsets), least=0)
         ]

@@ -7,27 +7,33 @@ import numpy as np
 from birchdisk.commands.drawing import label
 from birchdisk.commands.report.findings import Findings
 from birchdisk.data.arrays import Floats
+from birchdisk.data.globe import KM_PER_DEGREE, Globe, middle_longitude, nearest_turn
 
 _TRIAL_DIRECTIONS, _ITERATIONS = 8, 12
+_TRUE_LATITUDES = -80, 80  # nearer a pole, a map that is true to scale would be a sliver
 
 
 class Plane(NamedTuple):
     entries: Floats  # (n, 2)
     outliers: Floats  # (n, 2)
     centers: Floats  # (k, 2)
-    radii: Floats  # (k,)
+    radii: Floats  # (k, 2) along each axis, in its units
     stretch: Floats  # (2,) units of each axis for a unit of radius
     titles: tuple[str, ...]
+    bounds: Floats | None = None  # (2, 2) the ends of each axis, if the plane is a map of the globe
 
 
 def plane_of(findings: Findings) -> Plane:
     """For two features, themselves, in the input's units. For more, the principal components."""
     entries, outliers = findings.entries, findings.model.summary.outliers
     names = findings.model.features
+    if globe := findings.model.preparation.globe:
+        return _map_of(findings, globe)
     if len(names) == 2 and not findings.model.preparation.logged_columns:
         flat, far = findings.unscaled(entries.mean), findings.unscaled(outliers.mean)
         titles = tuple(map(label, names))
-        return Plane(flat, far, findings.centers, findings.radii, findings.scale, titles)
+        radii = np.outer(findings.radii, findings.scale)
+        return Plane(flat, far, findings.centers, radii, findings.scale, titles)
 
     offsets = entries.mean - findings.mean
     directions = _principal_directions(offsets, entries.weight)
@@ -48,7 +54,26 @@ def plane_of(findings: Findings) -> Plane:
     shares = entries.weight @ flat**2 / (total or 1)
     titles = tuple(_title(i + 1, directions[:, i], shares[i], names) for i in range(2))
     far = (outliers.mean - findings.mean) @ directions
-    return Plane(flat, far, centers, radii, np.ones(2), titles)
+    return Plane(flat, far, centers, np.outer(radii, (1, 1)), np.ones(2), titles)
+
+
+def _map_of(findings: Findings, globe: Globe) -> Plane:
+    """Longitude against latitude (equirectangular), true to scale at the rows' middle latitude."""
+    entries, axes = findings.entries, [globe.longitude, globe.latitude]
+    flat, far = (globe.invert(t.mean)[:, axes] for t in (entries, findings.model.summary.outliers))
+    centers, middle = findings.centers[:, axes], middle_longitude(flat[:, 0], entries.weight)
+    for places in (flat, far, centers):
+        places[:, 0] = nearest_turn(places[:, 0], middle)
+
+    def degrees_per_km(latitudes: Floats) -> Floats:
+        widths = np.cos(np.radians(latitudes))
+        return np.stack([1 / widths, np.ones_like(widths)], axis=-1) / KM_PER_DEGREE
+
+    radii = np.minimum(findings.radii[:, None] * degrees_per_km(centers[:, 1]), 180)
+    stretch = degrees_per_km(np.average(flat[:, 1], weights=entries.weight).clip(*_TRUE_LATITUDES))
+    titles = tuple(label(findings.model.features[axis]) for axis in axes)
+    bounds = np.array([[middle - 180, middle + 180], [-90, 90]])
+    return Plane(flat, far, centers, radii, stretch, titles, bounds)
 
 
 def _principal_directions(offsets: Floats, weights: Floats) -> Floats:

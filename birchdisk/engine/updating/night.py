@@ -61,7 +61,7 @@ def plan_night(
     source = _open(found.new, files[-1:], model, settings, work_folder)
     new = _described(found, source, number)
     window, entries_apart = settings.clustering.window, _entries_apart(model, settings)
-    entry_bytes = 8 * (len(model.features) + 2)
+    entry_bytes = 8 * (model.preparation.width + 2)
     n_apart = _MOST_BYTES_APART // (entries_apart * entry_bytes) if entries_apart else 0
 
     def search(seen: Sequence[SeenFile]) -> ContentSearch:

@@ -8,6 +8,7 @@ from typing import NamedTuple
 import pyarrow as pa
 
 from birchdisk.data.categories import Categories
+from birchdisk.data.coordinates import default_coordinates
 from birchdisk.data.profiles import profiled_features
 from birchdisk.errors import InputError, suggestion
 from birchdisk.storage.inputs.columns.categories import common_values
@@ -46,6 +47,7 @@ class Selection(NamedTuple):
     model_features: tuple[str, ...] = ()  # they tell the width of a column that is all null
     describe: tuple[str, ...] = ()
     optional: tuple[str, ...] = ()  # those of `describe` that a model names; new rows may lack them
+    coordinates: bool = False  # whether the default features are a latitude and a longitude
 
 
 class ChosenColumns(NamedTuple):
@@ -68,7 +70,11 @@ def choose(parts: Sequence[Part], selection: Selection, memory_bytes: int) -> Ch
         table.require_known(name, bool(selection.model_features) and name in (named or ()))
 
     left_out = dict.fromkeys(selection.exclude, "excluded")
-    if named is None:
+    if named is None and selection.coordinates:
+        offered = [c for c in table.columns.values() if c.name not in (*left_out, *weight_name)]
+        numbers = [c.name for c in offered if c.kind == NUMBER and not is_identifier(c)]
+        names = default_coordinates(numbers, [column.name for column in offered])
+    elif named is None:
         left_out |= dict.fromkeys(weight_name, "weight")
         offered = [column for column in table.columns.values() if column.name not in left_out]
         names = default_features(offered, partial(table.peek, memory_bytes=memory_bytes))

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import pyarrow as pa
 
+from birchdisk.data.coordinates import coordinate_pairs
 from birchdisk.errors import InputError
 from birchdisk.storage.inputs.columns.choice import Selection
 from birchdisk.storage.inputs.columns.codes import is_named_like_a_code
@@ -43,8 +44,11 @@ class CsvPart(IpcPart):
 
     def refuse_unread_numbers(self, selection: Selection) -> None:
         """Stop if a column would be a feature or the weight, but for how a cell is written."""
+        named = selection.columns
+        if selection.coordinates and not named:
+            named = sum(coordinate_pairs([column.name for column in self.columns]), ())
         for column in self.columns if self._problems else ():
-            name, named = column.name, selection.columns
+            name = column.name
             is_quantity = not (is_identifier(column) or is_named_like_a_code(name))
             is_chosen = name in named if named else is_quantity
             is_wanted = name == selection.weight or (is_chosen and name not in selection.exclude)
