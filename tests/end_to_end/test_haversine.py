@@ -182,6 +182,7 @@ def test_the_latitude_is_first_unless_a_name_tells(features, axes):
             "a_lat,a_lon, --columns b_lat,b_lon",
         ),
         ({"x": 1, "y": 2}, {}, "no two columns are named so.*x, y"),
+        ({"point": [[1.0, 2.0]] * 2}, {}, "The numeric ones are: point"),
         ({"lat": 1, "lon": 2, "z": 3}, {"columns": "lat,lon,z"}, "two features, not 3"),
         ({"a_lat": 1, "b_lat": 2}, {"columns": "a_lat,b_lat"}, "both named as a latitude"),
         ({"lat": "12N", "lon": "3E"}, {}, "'lat' .* is not numeric"),

@@ -72,7 +72,7 @@ def choose(parts: Sequence[Part], selection: Selection, memory_bytes: int) -> Ch
     left_out = dict.fromkeys(selection.exclude, "excluded")
     if named is None and selection.coordinates:
         offered = [c for c in table.columns.values() if c.name not in (*left_out, *weight_name)]
-        numbers = [c.name for c in offered if c.kind == NUMBER and not is_identifier(c)]
+        numbers = [c.name for c in offered if c.kind in (NUMBER, VECTOR) and not is_identifier(c)]
         names = default_coordinates(numbers, [column.name for column in offered])
     elif named is None:
         left_out |= dict.fromkeys(weight_name, "weight")
