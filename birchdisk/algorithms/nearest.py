@@ -35,17 +35,13 @@ class CenterIndex:
         """`centers` may be kept, not copied. `order` lays them out in tiles, with -1 for a gap."""
         exact = np.require(centers, np.float64, ["C", "W"])
         k, n_features = exact.shape
-        # The origin is a median: one far center would shift a mean, and cost the rest precision.
-        sample = np.sort(exact[:: k // 16 + 1], axis=0)
-        origin = sample[len(sample) // 2].copy()
-        extent = max((exact.max(axis=0) - origin).max(), (origin - exact.min(axis=0)).max(), 1e-150)
         self._ranks = order is not None or (
             k >= _RANKS_FROM_CENTERS and n_features >= _RANKS_FROM_FEATURES
         )
         self._order = in_whole_tiles(np.arange(k)) if order is None else order
         tile = kernels.nearest.TILE
         tiles = np.empty((len(self._order) // tile, n_features + 1, tile), np.float32)
-        self.centers = kernels.nearest.Centers(exact, tiles, origin, _SCALED_EXTENT / float(extent))
+        self.centers = kernels.nearest.Centers(exact, tiles, *origin_and_scale(exact))
         kernels.nearest.fill_tiles(self.centers, self._order)
 
     def nearest(self, rows: Rows, threads: ThreadPool) -> tuple[Ids, Floats]:
@@ -169,6 +165,14 @@ class CenterIndex:
                 task(slice(start, min(start + step, share.stop)))
 
         threads.for_slices(run, n_rows, (k + 32) * (n_features + 4 * width))
+
+
+def origin_and_scale(centers: Floats) -> tuple[Floats, float]:
+    """The origin is a median: one far center would shift a mean, and cost the rest precision."""
+    sample = np.sort(centers[:: len(centers) // 16 + 1], axis=0)
+    origin = sample[len(sample) // 2].copy()
+    extent = max((centers.max(axis=0) - origin).max(), (origin - centers.min(axis=0)).max(), 1e-150)
+    return origin, _SCALED_EXTENT / float(extent)
 
 
 def in_whole_tiles(centers: Indices) -> Ids:

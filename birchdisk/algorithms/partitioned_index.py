@@ -13,6 +13,7 @@ from birchdisk.algorithms.grid_index import LEAST_GRID_ROWS, GridIndex
 from birchdisk.algorithms.inverted_index import InvertedIndex, pays_to_approximate
 from birchdisk.algorithms.kmeans import KMeans
 from birchdisk.algorithms.nearest import CenterIndex
+from birchdisk.algorithms.quantized_index import exact_index
 from birchdisk.data.arrays import Floats, Ids, Rows
 from birchdisk.data.cf_table import CFTable
 from birchdisk.system.threads import ThreadPool
@@ -34,7 +35,7 @@ def fastest_index(
         return GridIndex(centers, threads)
     if approximate and pays_to_approximate(k, n_features):
         return InvertedIndex(centers, threads)
-    return CenterIndex(centers)
+    return exact_index(centers)
 
 
 class PartitionedIndex(CenterIndex):

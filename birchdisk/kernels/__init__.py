@@ -23,6 +23,7 @@ if TYPE_CHECKING:
         nearest,
         nodes,
         profile,
+        quantized,
         rebuild,
         route,
         transpose,

@@ -24,6 +24,7 @@ MODULES = (
     "insert",
     "route",
     "nearest",
+    "quantized",
     "absorb",
     "rebuild",
     "kmeans",

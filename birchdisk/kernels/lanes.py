@@ -128,3 +128,29 @@ def any_less(_: Any, x: Any, y: Any) -> Any:
         return b.icmp_unsigned("!=", mask, mask.type(0))
 
     return types.boolean(x, y), build
+
+
+@intrinsic
+def multiply_add_pairs(_: Any, x: Any, y: Any, z: Any) -> Any:
+    """The bits of each lane are two int16 in `x` and `y`, and an int32 in `z` and the result."""
+
+    def build(context: Any, b: Any, signature: Any, args: Any) -> Any:
+        n = 2 * x.count
+        shorts, ints = ir.VectorType(ir.IntType(16), n), ir.VectorType(_I32, x.count)
+        products = b.mul(*(b.sext(b.bitcast(v, shorts), ir.VectorType(_I32, n)) for v in args[:2]))
+        # LLVM makes one instruction of this pattern: pmaddwd.
+        halves = (b.shuffle_vector(products, products, ints([*range(i, n, 2)])) for i in (0, 1))
+        return b.bitcast(b.add(b.add(*halves), b.bitcast(args[2], ints)), args[2].type)
+
+    return x(x, y, z), build
+
+
+@intrinsic
+def integers_times(_: Any, x: Any, y: Any) -> Any:
+    """The bits of each lane of `x` are an int32."""
+
+    def build(context: Any, b: Any, signature: Any, args: Any) -> Any:
+        integers = b.bitcast(args[0], ir.VectorType(_I32, x.count))
+        return b.fmul(b.sitofp(integers, args[1].type), args[1])
+
+    return x(x, y), build

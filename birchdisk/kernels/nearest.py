@@ -165,7 +165,7 @@ def nearest(
 
 
 @subroutine
-def _insert(lists: Singles, score: Any, center: int) -> None:
+def insert_sorted(lists: Singles, score: Any, center: int) -> None:
     """One step of an insertion sort in every lane. Scores and centers alternate in `lists`."""
     at, place = splat(score, center), (len(lists) - 2) * PANEL
     held, held_at = load(score, lists, place), load(score, lists, place + PANEL)
@@ -214,7 +214,7 @@ def shortlist(
             for index in range(first_tile, last_tile):
                 for offset, score in enumerate(_score_tile(tiles[index], panel)):
                     if any_less(score, load(like, in_lanes, worst_at)):
-                        _insert(in_lanes, score, index * TILE + offset)
+                        insert_sorted(in_lanes, score, index * TILE + offset)
             for lane in range(min(PANEL, end - first)):
                 held = lists[positions[first + lane]]
                 for place in range(len(held)):

@@ -1,0 +1,84 @@
+"""A quicker exact search among many centers of many features, by products in 16 bits."""
+
+import math
+
+import numpy as np
+
+from birchdisk import kernels
+from birchdisk.algorithms.nearest import RANKING_BYTES, CenterIndex, Nearest, origin_and_scale
+from birchdisk.data.arrays import Floats, Ids, Rows, aligned_zeros
+from birchdisk.kernels.target import instruction_set
+from birchdisk.system.threads import ONE_THREAD, ThreadPool
+
+# With fewer, rounding a row and ranking its scores cost more than the product saves.
+_LEAST_FEATURES, _LEAST_CENTERS, _LEAST_CELLS = 64, 64, 2**15
+# A center that 16 bits cannot rule out costs as much as about 16 that they can.
+_MOST_CLOSE_PAIRS, _N_PROBED = 0.02, 32
+
+
+def exact_index(centers: Floats) -> CenterIndex:
+    """The quicker of the two indexes that compare each row with every center."""
+    k, n_features = centers.shape
+    if (
+        (k >= _LEAST_CENTERS and n_features >= _LEAST_FEATURES and centers.size >= _LEAST_CELLS)
+        and 4 * k * kernels.nearest.PANEL <= RANKING_BYTES
+        and instruction_set() in ("x86-64-v3", "x86-64-v4")
+        and _are_distinct(centers)
+    ):
+        return QuantizedIndex(centers)
+    return CenterIndex(centers)
+
+
+def _are_distinct(centers: Floats) -> bool:
+    """Whether 16 bits tell most centers apart. They cannot in a tight group far from the rest."""
+    probed = centers[np.linspace(0, len(centers) - 1, _N_PROBED).astype(int)]
+    origin, scale = origin_and_scale(probed)
+    probed = (probed - origin) * scale
+    products = np.einsum("id,jd->ij", probed, probed)
+    lengths_sq = products.diagonal()
+    # Twice the kernel's bound on the rounding error.
+    blur = 8 * math.sqrt(centers.shape[1]) / kernels.quantized.LENGTH * lengths_sq
+    n_close = np.count_nonzero(lengths_sq[:, None] + lengths_sq - 2 * products <= blur) - _N_PROBED
+    return bool(n_close <= _MOST_CLOSE_PAIRS * _N_PROBED**2)
+
+
+class QuantizedIndex(CenterIndex):
+    """Labels and `ranked` are exact. The next nearest, and the rest of `top`, are to 16 bits."""
+
+    def __init__(self, centers: Floats) -> None:
+        exact = np.require(centers, np.float64, ["C", "W"])
+        (k, n_features), tile = exact.shape, kernels.nearest.TILE
+        step = kernels.quantized.PAIRS_PER_STEP
+        self._n_pairs = -(-n_features // (2 * step)) * step
+        tiles = np.zeros((-(-k // tile), self._n_pairs + 2, tile), np.float32)
+        self.centers = kernels.nearest.Centers(exact, tiles, *origin_and_scale(exact))
+        kernels.quantized.fill_tiles(self.centers, np.zeros(2 * self._n_pairs, np.int16))
+
+    def nearest(self, rows: Rows, threads: ThreadPool) -> tuple[Ids, Floats]:
+        best, _, distance_sq = self.assign(rows, threads)
+        return best, distance_sq
+
+    def assign(self, rows: Rows, threads: ThreadPool = ONE_THREAD) -> Nearest:
+        two, two_sq = self._rank(rows, 2, 1, threads)
+        return Nearest(two[:, 0].copy(), two[:, -1].copy(), two_sq[:, 0].copy())
+
+    def top(self, rows: Rows, m: int, threads: ThreadPool = ONE_THREAD) -> Ids:
+        return self._rank(rows, m, 1, threads)[0]
+
+    def ranked(self, rows: Rows, m: int, threads: ThreadPool) -> tuple[Ids, Floats]:
+        return self._rank(rows, m, m, threads)
+
+    def _rank(self, rows: Rows, m: int, n_exact: int, threads: ThreadPool) -> tuple[Ids, Floats]:
+        k, n_features = self.centers.exact.shape
+        m, n_exact = min(m, k), min(n_exact, k)
+        found, distances_sq = np.empty((len(rows), m), np.int32), np.empty((len(rows), m))
+        n_lines = self._n_pairs + len(self.centers.tiles) * kernels.nearest.TILE + 2 * m + 2
+
+        def rank(piece: slice) -> None:
+            shorts = np.zeros(2 * self._n_pairs, np.int16)
+            scratch = aligned_zeros((n_lines, kernels.nearest.PANEL))
+            results = found[piece], distances_sq[piece]
+            kernels.quantized.rank(self.centers, rows[piece], n_exact, shorts, scratch, *results)
+
+        threads.for_slices(rank, len(rows), (k + 32) * (n_features + 4 * m) // 2)
+        return found, distances_sq

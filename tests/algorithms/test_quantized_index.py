@@ -1,0 +1,68 @@
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from birchdisk.algorithms import quantized_index
+from birchdisk.algorithms.quantized_index import QuantizedIndex, exact_index
+from birchdisk.system.threads import ONE_THREAD, ThreadPool
+from tests.support.reference import pair_distances_sq
+
+
+@settings(max_examples=150)
+@given(
+    seed=st.integers(0, 1000),
+    width=st.sampled_from([1, 2, 7, 130]),
+    k=st.sampled_from([1, 2, 5, 67]),
+    offset=st.sampled_from([0, 1e4, 1e9]),
+    scale=st.sampled_from([1e-25, 1, 1e20]),
+    far_group=st.sampled_from([0, 30, 1e3, 1e12]),
+    dtype=st.sampled_from([np.float32, np.float64]),
+)
+def test_labels_and_rankings_are_those_of_float64_brute_force(
+    seed, width, k, offset, scale, far_group, dtype
+):
+    random = np.random.default_rng(seed)
+    centers = random.normal(size=(k, width))
+    centers[::3] += far_group
+    a, b = centers[random.integers(k, size=(2, 50))]
+    near_ties = (a + b) / 2 + 1e-6 * (a - b) * random.normal(size=(50, 1))
+    wild = random.normal(size=(3, width)) * [[1e4], [1e10], [1e17]]
+    on_an_axis = np.eye(width)[:2] * 50  # one integer then holds the whole length
+    rows = np.vstack([near_ties, a + random.normal(size=a.shape), wild, on_an_axis, centers])
+    rows, centers = ((rows + offset) * scale).astype(dtype), (centers + offset) * scale
+
+    index, gaps = QuantizedIndex(centers), pair_distances_sq(rows.astype(np.float64), centers)
+    least = np.sort(gaps)[:, :4]
+    found, found_sq = index.ranked(rows, 4, ONE_THREAD)
+    np.testing.assert_allclose(found_sq, least, rtol=1e-13)
+    np.testing.assert_allclose(np.take_along_axis(gaps, found, 1), least, rtol=1e-13)
+    np.testing.assert_allclose(index.nearest(rows, ONE_THREAD)[1], least[:, 0], rtol=1e-13)
+    top = index.top(rows, 4)
+    np.testing.assert_allclose(gaps[np.arange(len(rows)), top[:, 0]], least[:, 0], rtol=1e-13)
+    assert np.diff(np.sort(top)).all()
+
+
+def test_rounding_that_all_falls_one_way_changes_no_label():
+    # The row's 256 small values each round down by almost a half, which favors the wrong center.
+    row = np.array([[32760.0, *[0.49] * 256]])
+    centers = np.zeros((5, 257))
+    centers[:2, 0], centers[0, 1:], centers[1, 1:] = 32760, 1000.45, -1000
+    assert QuantizedIndex(centers).nearest(row, ONE_THREAD)[0] == [0]
+
+
+def test_candidates_are_nearly_exact_and_the_same_for_any_threads():
+    random = np.random.default_rng(0)
+    rows, centers = random.normal(size=(3001, 65)), random.normal(size=(203, 65))
+    with ThreadPool(3) as threads:
+        found = QuantizedIndex(centers).top(rows, 10, threads)
+    np.testing.assert_array_equal(found, QuantizedIndex(centers).top(rows, 10))
+    assert (found == pair_distances_sq(rows, centers).argsort()[:, :10]).mean() > 0.99
+
+
+@pytest.mark.parametrize(("far_group", "is_quantized"), [(0, True), (1e3, False)])
+def test_centers_that_16_bits_would_blur_get_float32(far_group, is_quantized, monkeypatch):
+    monkeypatch.setattr(quantized_index, "instruction_set", lambda: "x86-64-v3")
+    centers = np.random.default_rng(0).normal(size=(300, 128))
+    centers[::3] += far_group
+    assert isinstance(exact_index(centers), QuantizedIndex) == is_quantized
