@@ -9,7 +9,7 @@ import numpy as np
 
 from birchdisk.data.arrays import Floats, Ids, Rows, Singles
 from birchdisk.kernels import types
-from birchdisk.kernels.features import D1, D2, D3, D4, SCATTER, WEIGHT
+from birchdisk.kernels.features import D0, D1, D2, D3, D4, SCATTER, WEIGHT
 from birchdisk.kernels.jit import (
     COMPILING,
     FLOAT,
@@ -21,8 +21,10 @@ from birchdisk.kernels.jit import (
     subroutine,
 )
 from birchdisk.kernels.nodes import NODES, Nodes
+from birchdisk.kernels.target import instruction_set
 
 if COMPILING:
+    from birchdisk.kernels.intrinsics import tagged_lesser
     from birchdisk.kernels.lanes import (
         absolute,
         add,
@@ -35,7 +37,10 @@ if COMPILING:
         zeros,
     )
 
-LANES, _HALF_LANES = 32, 16
+LANES = 32
+_REGISTER_LANES = 16 if instruction_set() == "x86-64-v4" else 8
+_FAN_OUT_BITS = 4  # a level has about 16 times the nodes of the one above
+_LEAST_POINTS_PER_NODE = 3  # with fewer, most of the four places of a step would be empty
 # Scaled coordinates stay below this, so that sums of their squares are finite in float32.
 _FARTHEST = 1e16
 
@@ -48,6 +53,16 @@ class Keys(NamedTuple):
     scale: float
 
 
+class Run(NamedTuple):
+    """Scratch for the rows that descend together, with a linked list of those at each node."""
+
+    points: Singles  # (n, n_features) the rows, scaled
+    heads: Ids  # (n_nodes,) the first point of each list. All are -1 between calls.
+    links: Ids  # (n,) the next point; the last is its own next
+    reached: Ids  # (n,) the nodes that have points
+
+
+_RUN = types.NamedTuple((types.float32[:, ::1], IDS, IDS, IDS), Run)
 KEYS = types.NamedTuple((types.float32[:, :, :, ::1], FLOATS, FLOAT), Keys)
 
 
@@ -91,10 +106,8 @@ def refresh_keys(tree: Nodes, keys: Keys) -> None:
 
 
 @inlined
-def _squared_distances(
-    slots: Singles, start: int, point: Singles, n_features: int, zero: Any
-) -> Any:
-    """From the point to as many slots as `zero` has lanes."""
+def _squared_distances(slots: Singles, start: int, point: Singles) -> Any:
+    zero, n_features = zeros(LANES), len(point)
     step = subtract(load(zero, slots, start), splat(zero, point[0]))
     even, odd = multiply_add(step, step, zero), zero
     # Two sums, so that one multiplication need not wait for the last.
@@ -128,16 +141,43 @@ def _closest_lane(slots: Singles, start: int, distances_sq: Any, n_features: int
 
 
 @inlined
-def _step_down(
-    tree: Nodes, slots: Singles, points: Singles, ids: Ids, n_features: int, zero: Any
-) -> None:
-    """Move each point from its node to the closest child, if `zero` has a lane for each child."""
-    capacity, stride = tree.state[0].capacity, (n_features + 2) * LANES
+def _step_down(tree: Nodes, slots: Singles, points: Singles, ids: Ids) -> None:
+    """Move each point from its node to the closest child, if there is a lane for each child."""
+    capacity, n_features = tree.state[0].capacity, points.shape[1]
     for i in range(len(ids)):
         node = np.uint32(ids[i] - capacity)
-        distances_sq = _squared_distances(slots, node * stride, points[i], n_features, zero)
-        lane = _closest_lane(slots, node * stride, distances_sq, n_features) & (count_of(zero) - 1)
+        start = node * (n_features + 2) * LANES
+        distances_sq = _squared_distances(slots, start, points[i])
+        lane = _closest_lane(slots, start, distances_sq, n_features) & (LANES - 1)
         ids[i] = tree.children[node, lane]
+
+
+@inlined
+def _plus_squares(total: Any, slots: Singles, start: int, point: Singles, n_features: int) -> Any:
+    for axis in range(n_features):
+        step = subtract(splat(total, point[axis]), load(total, slots, start + axis * LANES))
+        total = multiply_add(step, step, total)
+    return total
+
+
+@inlined
+def _step_down_narrow(
+    tree: Nodes, slots: Singles, points: Singles, ids: Ids, n_features: int, zero: Any
+) -> None:
+    """As `_step_down`, for a constant `n_features`, and as many children as `zero` has lanes."""
+    capacity, has_factors = tree.state[0].capacity, tree.state[0].distance != D0
+    for i in range(len(ids)):
+        node = np.uint32(ids[i] - capacity)
+        start = node * (n_features + 2) * LANES
+        b = load(zero, slots, start + (n_features + 1) * LANES)
+        if has_factors:
+            a = load(zero, slots, start + n_features * LANES)
+            total = multiply_add(a, _plus_squares(zero, slots, start, points[i], n_features), b)
+        else:
+            total = _plus_squares(b, slots, start, points[i], n_features)
+        if count_of(zero) < LANES:  # so that ties fall as they do among all the lanes
+            total = tagged_lesser(splat(zero, np.inf), total, 0, LANES)
+        ids[i] = tree.children[node, tagged_minimum(total) & (LANES - 1)]
 
 
 @inlined
@@ -150,39 +190,119 @@ def _step_down_any(tree: Nodes, slots: Singles, points: Singles, ids: Ids) -> No
             if state.distance == D1:
                 distances_sq = _absolute_distances(slots, start, points[i])
             else:
-                distances_sq = _squared_distances(slots, start, points[i], n_features, zeros(LANES))
+                distances_sq = _squared_distances(slots, start, points[i])
             tagged = _closest_lane(slots, start, distances_sq, n_features)
             if tagged < least:
                 least, slot = tagged, group * LANES + (tagged & (LANES - 1))
         ids[i] = tree.children[node, slot]
 
 
+@inlined
+def _add_axis(sums: Any, coordinates: Any, four: Any, axis: int) -> Any:
+    a = subtract(coordinates, splat(coordinates, four[0][np.uint64(axis)]))
+    b = subtract(coordinates, splat(coordinates, four[1][np.uint64(axis)]))
+    c = subtract(coordinates, splat(coordinates, four[2][np.uint64(axis)]))
+    d = subtract(coordinates, splat(coordinates, four[3][np.uint64(axis)]))
+    return (
+        multiply_add(a, a, sums[0]),
+        multiply_add(b, b, sums[1]),
+        multiply_add(c, c, sums[2]),
+        multiply_add(d, d, sums[3]),
+    )
+
+
+@inlined
+def _closest_to_four(slots: Singles, start: int, n_children: int, four: Any) -> Any:
+    """As `_closest_lane` for four points in one node. They share each load of a key."""
+    zero, n_features = zeros(_REGISTER_LANES), len(four[0])
+    to_0 = to_1 = to_2 = to_3 = splat(zero, np.inf)
+    for register in range((n_children - 1) // _REGISTER_LANES + 1):
+        first = register * _REGISTER_LANES
+        at, even, odd = start + first, (zero, zero, zero, zero), (zero, zero, zero, zero)
+        for pair in range(n_features >> 1):
+            even = _add_axis(even, load(zero, slots, at), four, 2 * pair)
+            odd = _add_axis(odd, load(zero, slots, at + LANES), four, 2 * pair + 1)
+            at += 2 * LANES
+        if n_features & 1:
+            even = _add_axis(even, load(zero, slots, at), four, n_features - 1)
+            at += LANES
+        a, b = load(zero, slots, at), load(zero, slots, at + LANES)
+        to_0 = tagged_lesser(to_0, multiply_add(a, add(even[0], odd[0]), b), first, LANES)
+        to_1 = tagged_lesser(to_1, multiply_add(a, add(even[1], odd[1]), b), first, LANES)
+        to_2 = tagged_lesser(to_2, multiply_add(a, add(even[2], odd[2]), b), first, LANES)
+        to_3 = tagged_lesser(to_3, multiply_add(a, add(even[3], odd[3]), b), first, LANES)
+    return tagged_minimum(to_0), tagged_minimum(to_1), tagged_minimum(to_2), tagged_minimum(to_3)
+
+
+@inlined
+def _step_down_by_node(tree: Nodes, slots: Singles, run: Run, ids: Ids) -> None:
+    """As `_step_down`, a node at a time. Its keys stay in the cache, and empty slots are free."""
+    points, heads, links, reached = run
+    capacity, n_reached = tree.state[0].capacity, 0
+    for i in range(len(ids)):
+        node = np.uint32(ids[i] - capacity)
+        head = heads[node]
+        links[i], heads[node] = (i if head < 0 else head), i
+        reached[np.uint32(n_reached)] = node
+        n_reached += head < 0
+    for at in range(n_reached):
+        node = np.uint32(reached[at])
+        start, children = node * (points.shape[1] + 2) * LANES, tree.children[node]
+        a, heads[node] = np.uint32(heads[node]), -1
+        while True:
+            b = np.uint32(links[a])
+            c = np.uint32(links[b])
+            d = np.uint32(links[c])
+            four = points[a], points[b], points[c], points[d]
+            tagged = _closest_to_four(slots, start, tree.n_children[node], four)
+            ids[a], ids[b] = children[tagged[0] & (LANES - 1)], children[tagged[1] & (LANES - 1)]
+            ids[c], ids[d] = children[tagged[2] & (LANES - 1)], children[tagged[3] & (LANES - 1)]
+            a = np.uint32(links[d])
+            if a == d:
+                break
+
+
 @subroutine
-def _descend(tree: Nodes, slots: Singles, points: Singles, ids: Ids) -> None:
-    """A level at a time over all the points, so that their descents overlap in the processor."""
-    state, n_features = tree.state[0], points.shape[1]
+def _descend(tree: Nodes, slots: Singles, run: Run, ids: Ids) -> None:
+    """A level at a time over all the points, so that their descents overlap in the processor.
+
+    The ways of stepping down may round differently, so the choice ignores how many points came.
+    """
+    state, points = tree.state[0], run.points
     for i in range(len(ids)):
         ids[i] = state.capacity + state.root
     for level in range(state.height):
+        n_nodes = state.n_nodes >> min(_FAN_OUT_BITS * (state.height - 1 - level), 63)
         if slots.shape[1] > 1 or state.distance == D1:
             _step_down_any(tree, slots, points, ids)
         # With so few features, a loop over them would cost more than its body.
-        elif n_features == 2:
-            _step_down(tree, slots, points, ids, np.int64(2), zeros(LANES))
-        elif n_features == 3:
-            _step_down(tree, slots, points, ids, np.int64(3), zeros(LANES))
-        elif level == 0 and tree.n_children[state.root] <= _HALF_LANES:
-            _step_down(tree, slots, points, ids, n_features, zeros(_HALF_LANES))
+        elif points.shape[1] == 2 and not level and tree.n_children[state.root] <= _REGISTER_LANES:
+            _step_down_narrow(tree, slots, points, ids, np.int64(2), zeros(_REGISTER_LANES))
+        elif points.shape[1] == 2:
+            _step_down_narrow(tree, slots, points, ids, np.int64(2), zeros(LANES))
+        elif points.shape[1] == 3:
+            _step_down_narrow(tree, slots, points, ids, np.int64(3), zeros(LANES))
+        elif len(points) >= _LEAST_POINTS_PER_NODE * n_nodes:
+            _step_down_by_node(tree, slots, run, ids)
         else:
-            _step_down(tree, slots, points, ids, n_features, zeros(LANES))
+            _step_down(tree, slots, points, ids)
 
 
-@kernel(*[(NODES, KEYS, rows, types.float32[:, ::1], IDS) for rows in ROW_TYPES])
-def route(tree: Nodes, keys: Keys, rows: Rows, points: Singles, entries: Ids) -> None:
-    """The entry that each row descends to. `points` is scratch for a run of rows."""
+@inlined
+def _scale(keys: Keys, rows: Rows, points: Singles, n_features: int) -> None:
+    for i in range(len(rows)):
+        for axis in range(n_features):
+            points[i, axis] = _scaled(keys, rows[i, axis], axis)
+
+
+@kernel(*[(NODES, KEYS, rows, _RUN, IDS) for rows in ROW_TYPES])
+def route(tree: Nodes, keys: Keys, rows: Rows, run: Run, entries: Ids) -> None:
+    """The entry that each row descends to."""
+    points = run.points
     for first in range(0, len(rows), len(points)):
-        run = rows[first : first + len(points)]
-        for i in range(len(run)):
-            for axis in range(rows.shape[1]):
-                points[i, axis] = _scaled(keys, run[i, axis], axis)
-        _descend(tree, keys.slots, points, entries[first : first + len(run)])
+        end = first + len(points)
+        if rows.shape[1] == 2 and points.shape[1] == 2:  # then it is one flat loop
+            _scale(keys, rows[first:end], points, np.int64(2))
+        else:
+            _scale(keys, rows[first:end], points, rows.shape[1])
+        _descend(tree, keys.slots, run, entries[first:end])

@@ -7,7 +7,7 @@ from birchdisk.kernels import types
 from birchdisk.kernels.jit import COMPILING, INT, ROW_TYPES, TABLE, kernel
 
 if COMPILING:
-    from birchdisk.kernels.squares import transpose_square
+    from birchdisk.kernels.intrinsics import transpose_square
 
 _TILE = 8
 

@@ -1,4 +1,4 @@
-"""Transposing a small square of an array in vector registers, for `transpose`."""
+"""Vector operations that one kernel each needs. The general ones are in `lanes`."""
 
 from typing import Any
 
@@ -32,3 +32,24 @@ def transpose_square(
             b.store(values, line, align=4)
 
     return types.void(source, types.int64, target, types.int64, constant_side), build
+
+
+@intrinsic
+def tagged_lesser(_: Any, least: Any, x: Any, first: Any, n_places: Any) -> Any:
+    """In each lane the lesser of `least` and `x`, whose lowest bits become the place `first`.
+
+    `lanes.tagged_minimum` then adds the lane. `n_places` is a power of two, and `x` not negative.
+    """
+
+    def build(context: Any, b: Any, signature: Any, args: Any) -> Any:
+        ints = ir.VectorType(ir.IntType(32), x.count)
+
+        def splat(value: Any) -> Any:
+            one = b.insert_element(ints(None), b.trunc(value, ints.element), ints.element(0))
+            return b.shuffle_vector(one, one, ints(None))
+
+        held, bits = b.bitcast(args[0], ints), b.bitcast(args[1], ints)
+        tagged = b.or_(b.and_(bits, splat(b.neg(args[3]))), splat(args[2]))
+        return b.bitcast(b.select(b.icmp_unsigned("<", tagged, held), tagged, held), args[0].type)
+
+    return x(x, x, types.int64, types.int64), build
