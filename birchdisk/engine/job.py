@@ -12,7 +12,7 @@ from typing import Any
 
 from birchdisk import __version__
 from birchdisk.algorithms.inverted_index import pays_to_approximate
-from birchdisk.algorithms.partitioned_index import MOST_PARTITIONED_FEATURES
+from birchdisk.algorithms.kd_index import MOST_KD_FEATURES
 from birchdisk.engine.plan import LEAST_BYTES, Plan, Workload, make_plan, too_small, top_of
 from birchdisk.errors import ConversionBudgetError, InputError, OpeningBudgetError
 from birchdisk.model.model import Model, load
@@ -124,7 +124,7 @@ def slow_labeling_notice(job: Job) -> str | None:
         if job.input_model and job.command == "predict"
         else options.n_clusters
     )
-    if options.approximate or not isinstance(k, int) or n_features <= MOST_PARTITIONED_FEATURES:
+    if options.approximate or not isinstance(k, int) or n_features <= MOST_KD_FEATURES:
         return None
     minutes = options.refine * job.source.n_rows * k * (n_features + 8) / _PRODUCTS_PER_MINUTE
     if minutes < 2 or not pays_to_approximate(k, n_features):

@@ -18,6 +18,7 @@ if TYPE_CHECKING:
         features,
         hartigan,
         insert,
+        kd_tree,
         kmeans,
         linkage,
         nearest,

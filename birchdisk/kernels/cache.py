@@ -29,6 +29,7 @@ MODULES = (
     "rebuild",
     "kmeans",
     "hartigan",
+    "kd_tree",
     "density",
     "linkage",
     "profile",

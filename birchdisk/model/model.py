@@ -9,8 +9,8 @@ from typing import Any, Self, overload
 
 import numpy as np
 
+from birchdisk.algorithms.kd_index import fastest_index
 from birchdisk.algorithms.nearest import CenterIndex
-from birchdisk.algorithms.partitioned_index import fastest_index
 from birchdisk.data.arrays import Floats, Ids
 from birchdisk.data.cf_table import CFTable
 from birchdisk.data.paging import mapping_of

@@ -16,9 +16,9 @@ import numpy as np
 
 from birchdisk import kernels
 from birchdisk.algorithms.hartigan import Hartigan, relocate
+from birchdisk.algorithms.kd_index import fastest_index
 from birchdisk.algorithms.kmeans import pooled
 from birchdisk.algorithms.nearest import CenterIndex
-from birchdisk.algorithms.partitioned_index import fastest_index
 from birchdisk.data.arrays import Floats, Ids, Indices, Rows
 from birchdisk.data.cf_table import WEIGHT, CFTable, in_units
 from birchdisk.data.source import block_rows

@@ -1,0 +1,71 @@
+"""A quicker exact search among many centers of few features: a k-d tree, with lists of neighbors.
+
+A row descends to a leaf, and is compared with the centers nearest to that leaf. Only where the
+triangle inequality leaves room for a nearer one does the search backtrack.
+"""
+
+import numpy as np
+
+from birchdisk import kernels
+from birchdisk.algorithms.grid_index import LEAST_GRID_ROWS, GridIndex
+from birchdisk.algorithms.inverted_index import InvertedIndex, pays_to_approximate
+from birchdisk.algorithms.nearest import CenterIndex
+from birchdisk.algorithms.quantized_index import exact_index
+from birchdisk.data.arrays import Floats, Ids, Rows
+from birchdisk.system.threads import ThreadPool
+
+# It pays from so many centers, by the number of features, and from so many rows.
+_LEAST_CENTERS, _LEAST_ROWS = {1: 1024, 2: 1024, 3: 1024, 4: 2048, 5: 8192}, 65_536
+MOST_KD_FEATURES = 3  # with more, it spares only a part of the work
+_LEAF_SIZE, _N_GROUPS = 4, 4
+
+
+def fastest_index(
+    centers: Floats, n_rows: int, threads: ThreadPool, approximate: bool = False
+) -> CenterIndex:
+    """The index for about this many rows. It is exact unless `approximate`, and may be even so."""
+    k, n_features = centers.shape
+    if k >= _LEAST_CENTERS.get(n_features, np.inf) and n_rows >= _LEAST_ROWS:
+        return KDIndex(centers, threads)
+    if n_features == 2 and n_rows >= LEAST_GRID_ROWS:
+        return GridIndex(centers, threads)
+    if approximate and pays_to_approximate(k, n_features):
+        return InvertedIndex(centers, threads)
+    return exact_index(centers)
+
+
+class KDIndex(CenterIndex):
+    def __init__(self, centers: Floats, threads: ThreadPool) -> None:
+        super().__init__(centers)
+        centers, group = self.centers.exact, kernels.kd_tree.GROUP
+        depth = ((len(centers) - 1) // _LEAF_SIZE).bit_length()
+        # Some centers are repeated, so that every node of a level has as many.
+        n_slots = _LEAF_SIZE << depth
+        members = (np.arange(n_slots) * len(centers) // n_slots).astype(np.int32)[None]
+        axes, cuts = np.zeros(1 << depth, np.int32), np.zeros(1 << depth)
+        boxes = np.zeros((2 << depth, 2 * centers.shape[1]))
+        for level in range(depth + 1):
+            nodes, points = slice(1 << level, 2 << level), centers[members]
+            low, high = points.min(axis=1), points.max(axis=1)
+            boxes[nodes] = np.hstack([low, high])
+            if level < depth:
+                axes[nodes] = (high - low).argmax(axis=1)
+                values = centers[members, axes[nodes, None]]
+                order, half = np.argsort(values, kind="stable"), members.shape[1] // 2
+                cuts[nodes] = np.take_along_axis(values, order[:, half - 1 : half + 1], 1).mean(1)
+                members = np.take_along_axis(members, order, 1).reshape(-1, half)
+        pivots = (low + high) / 2
+        neighbors, distances_sq = self.ranked(pivots, _N_GROUPS * group + 1, threads)
+        pivots = np.hstack([pivots, np.sqrt(distances_sq[:, group::group]) * (1 - 1e-9)])
+        self._tree = kernels.kd_tree.Tree(
+            centers, axes, cuts, boxes, members, pivots, neighbors[:, :-1].copy()
+        )
+
+    def nearest(self, rows: Rows, threads: ThreadPool) -> tuple[Ids, Floats]:
+        best, distance_sq = np.empty(len(rows), np.int32), np.empty(len(rows))
+
+        def search(piece: slice) -> None:
+            kernels.kd_tree.nearest(self._tree, rows[piece], best[piece], distance_sq[piece])
+
+        threads.for_slices(search, len(rows), 1000)
+        return best, distance_sq
