@@ -31,7 +31,8 @@ def cluster(
     *,
     n_clusters: int | Literal['auto', 'leaves'] | None = None,
     k: int | Literal['auto', 'leaves'] | None = None,
-    method: Literal['kmeans', 'ward', 'average'] | None = None,
+    method: Literal['kmeans', 'ward', 'average', 'density'] | None = None,
+    min_cluster_size: float | None = None,
     max_diameter: float | None = None,
     outliers: Literal['exclude', 'include', 'off'] | None = None,
     refine: int | None = None,
@@ -79,7 +80,8 @@ def cluster(
     Keyword Args:
         n_clusters: number of clusters (default: auto)
         k: short for `n_clusters`
-        method: the global step (default: kmeans)
+        method: the global step; density finds clusters of any shape (default: kmeans)
+        min_cluster_size: for `method` density: rows, or a share if below 1 (default: 0.01)
         max_diameter: agglomerate until this diameter, in place of `k`
         outliers: whether outliers join the global step (default: exclude; off under a limit)
         refine: scans after the first; the last writes the labels (default: 1)
@@ -127,7 +129,8 @@ def inspect(
     *,
     n_clusters: int | Literal['auto', 'leaves'] | None = None,
     k: int | Literal['auto', 'leaves'] | None = None,
-    method: Literal['kmeans', 'ward', 'average'] | None = None,
+    method: Literal['kmeans', 'ward', 'average', 'density'] | None = None,
+    min_cluster_size: float | None = None,
     max_diameter: float | None = None,
     outliers: Literal['exclude', 'include', 'off'] | None = None,
     refine: int | None = None,
@@ -173,7 +176,8 @@ def inspect(
     Keyword Args:
         n_clusters: number of clusters (default: auto)
         k: short for `n_clusters`
-        method: the global step (default: kmeans)
+        method: the global step; density finds clusters of any shape (default: kmeans)
+        min_cluster_size: for `method` density: rows, or a share if below 1 (default: 0.01)
         max_diameter: agglomerate until this diameter, in place of `k`
         outliers: whether outliers join the global step (default: exclude; off under a limit)
         refine: scans after the first; the last writes the labels (default: 1)
@@ -270,7 +274,8 @@ def recluster(
     *,
     n_clusters: int | Literal['auto', 'leaves'] | None = None,
     k: int | Literal['auto', 'leaves'] | None = None,
-    method: Literal['kmeans', 'ward', 'average'] | None = None,
+    method: Literal['kmeans', 'ward', 'average', 'density'] | None = None,
+    min_cluster_size: float | None = None,
     max_diameter: float | None = None,
     outliers: Literal['exclude', 'include', 'off'] | None = None,
     seed: int | None = None,
@@ -289,7 +294,8 @@ def recluster(
     Keyword Args:
         n_clusters: number of clusters (default: auto)
         k: short for `n_clusters`
-        method: the global step (default: kmeans)
+        method: the global step; density finds clusters of any shape (default: kmeans)
+        min_cluster_size: for `method` density: rows, or a share if below 1 (default: 0.01)
         max_diameter: agglomerate until this diameter, in place of `k`
         outliers: whether outliers join the global step (default: exclude; off under a limit)
         seed: seed of the global step (default: 0)
@@ -310,7 +316,8 @@ def sweep(
     *,
     n_clusters: int | Literal['auto', 'leaves'] | Sequence[int | Literal['auto', 'leaves']] | None = None,
     k: int | Literal['auto', 'leaves'] | Sequence[int | Literal['auto', 'leaves']] | None = None,
-    method: Literal['kmeans', 'ward', 'average'] | Sequence[Literal['kmeans', 'ward', 'average']] | None = None,
+    method: Literal['kmeans', 'ward', 'average', 'density'] | Sequence[Literal['kmeans', 'ward', 'average', 'density']] | None = None,
+    min_cluster_size: float | Sequence[float] | None = None,
     max_diameter: float | Sequence[float] | None = None,
     outliers: Literal['exclude', 'include', 'off'] | Sequence[Literal['exclude', 'include', 'off']] | None = None,
     refine: int | Sequence[int] | None = None,
@@ -360,7 +367,8 @@ def sweep(
     Keyword Args:
         n_clusters: number of clusters (default: auto)
         k: short for `n_clusters`
-        method: the global step (default: kmeans)
+        method: the global step; density finds clusters of any shape (default: kmeans)
+        min_cluster_size: for `method` density: rows, or a share if below 1 (default: 0.01)
         max_diameter: agglomerate until this diameter, in place of `k`
         outliers: whether outliers join the global step (default: exclude; off under a limit)
         refine: scans after the first; the last writes the labels (default: 1)
@@ -408,7 +416,8 @@ def update(
     *,
     n_clusters: int | Literal['auto', 'leaves'] | None = None,
     k: int | Literal['auto', 'leaves'] | None = None,
-    method: Literal['kmeans', 'ward', 'average'] | None = None,
+    method: Literal['kmeans', 'ward', 'average', 'density'] | None = None,
+    min_cluster_size: float | None = None,
     max_diameter: float | None = None,
     outliers: Literal['exclude', 'include', 'off'] | None = None,
     refine: int | None = None,
@@ -452,7 +461,8 @@ def update(
     Keyword Args:
         n_clusters: number of clusters (default: auto)
         k: short for `n_clusters`
-        method: the global step (default: kmeans)
+        method: the global step; density finds clusters of any shape (default: kmeans)
+        min_cluster_size: for `method` density: rows, or a share if below 1 (default: 0.01)
         max_diameter: agglomerate until this diameter, in place of `k`
         outliers: whether outliers join the global step (default: exclude; off under a limit)
         refine: scans after the first; the last writes the labels (default: 1)

@@ -69,9 +69,9 @@ def davies_bouldin(clusters: CFTable) -> float:
     return float(np.mean(worst))
 
 
-def quality(clusters: CFTable, n_rows: int, silhouette: float) -> dict[str, float | None]:
-    """Empty clusters do not count."""
-    several = np.count_nonzero(clusters.weight) > 1
+def quality(clusters: CFTable, n_rows: int, silhouette: float | None) -> dict[str, float | None]:
+    """Empty clusters do not count. Without a silhouette they are not round, so no index applies."""
+    several = silhouette is not None and np.count_nonzero(clusters.weight) > 1
     sizes = clusters.weight / clusters.row_weight
     pairs = sizes * np.maximum(sizes - 1, 0)
     return {

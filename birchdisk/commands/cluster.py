@@ -58,5 +58,5 @@ def plan_cluster(
                 raise
     source = source or open_source(inputs, settings, work_folder, match=id_reference, say=say)
     settings = with_settled_scale(settings, source, id_reference)
-    work = Workload(n_to_summarize=source.n_rows, limit=limit_of(settings), remote=remote)
+    work = Workload(source.n_rows, source.n_rows, limit=limit_of(settings), remote=remote)
     return plan_job("cluster", settings, source, work, id_reference=id_reference)

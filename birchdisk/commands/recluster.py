@@ -53,5 +53,6 @@ def _plan(request: Request, model: Model, has_labels: bool) -> Job:
     id_reference = model if model.baseline or has_labels else None
     id_reference = load_within_budget(match, settings) if match else id_reference
     source = TableSource.of_no_files(model.features, model.settings["columns"])
-    work = Workload(n_to_cluster=model.summary.n_entries, remote=request.is_remote)
+    summary = model.summary
+    work = Workload(n_rows=summary.n_rows, n_to_cluster=summary.n_entries, remote=request.is_remote)
     return plan_job("recluster", settings, source, work, model, id_reference)

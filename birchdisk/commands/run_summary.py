@@ -84,7 +84,8 @@ def closing_summary(report: Report, output: str) -> str:
     estimated = "estimated " if is_estimate else ""
     lines = choice_lines(report["features"], report["left_out"], report["kept"]) | {
         **(preparation_lines(report["preparation"]) if "preparation" in report else {}),
-        "rows": f"{rows['clustered']:,} clustered, of which {rows['outliers']:,} are outliers; "
+        "rows": f"{rows['clustered']:,} clustered, of which {rows['outliers']:,} "
+        f"{'is an outlier' if rows['outliers'] == 1 else 'are outliers'}; "
         f"{rows['skipped']:,} skipped for missing values",
         "labels": (checked := report.get("approximate"))
         and checked["rows_checked"]
@@ -109,7 +110,8 @@ def closing_summary(report: Report, output: str) -> str:
         "wrote": f"{output}: {', '.join(report['files'])}",
     }
     chosen = ", chosen automatically," if report["k_choice"] else ""
-    heading = f"{report['n_clusters']:,} clusters{chosen} from {rows['total']:,} rows"
+    clusters = "1 cluster" if report["n_clusters"] == 1 else f"{report['n_clusters']:,} clusters"
+    heading = f"{clusters}{chosen} from {rows['total']:,} rows"
     notes = [f"Note: {note}" for note in report["notes"]]
     has_text = "text" in report["left_out"].values()
     if has_text and report["command"] == "cluster" and not settings.get("describe"):

@@ -96,7 +96,8 @@ def _fit(run: Run, model: Model, night: Night) -> Model:
             "The update would leave no row in the model. Check the input, --window and --decay."
         )
     run.note_threshold(summary)
-    updated = run.cluster(summary, preparation, model.prepared_centers, partial, new_rows.summary)
+    start = model.prepared_centers if model.is_round else None
+    updated = run.cluster(summary, preparation, start, partial, new_rows.summary)
     return replace(updated, outlier_rate=model.outlier_rate)
 
 

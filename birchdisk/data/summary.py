@@ -28,7 +28,7 @@ class Summary:
     threshold_sq: float
     n_rows: int  # with a weight above 0
     history: History = field(default_factory=History)
-    design_effect: float = 1.0  # of the weights, for merging a run's summaries; it is not stored
+    design_effect: float = 1.0  # of the weights: how many rows tell as much as one of even weight
 
     def __post_init__(self) -> None:
         for name in ("entries", "outliers"):

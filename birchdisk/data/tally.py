@@ -1,6 +1,6 @@
 """What labeling has seen: sums for each cluster."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
@@ -8,6 +8,7 @@ import numpy as np
 from birchdisk.data.arrays import Floats, Indices
 from birchdisk.data.cf_table import SCATTER, WEIGHT, CFTable
 from birchdisk.data.preparation import Preparation, SkippedRows
+from birchdisk.data.prototypes import Prototypes
 
 
 @dataclass
@@ -50,6 +51,19 @@ class Tally:
     @property
     def n_outliers(self) -> int:
         return int(self.counts[1::2].sum())
+
+    def pooled(self, prototypes: Prototypes, centers: Floats) -> Self:
+        """The tally of the clusters with these centers, from this one of their prototypes."""
+        shifts = (prototypes.points - centers[prototypes.owners]).repeat(2, axis=0)
+        moved, offsets, weights = self.sums.copy(), self.sums[:, :WEIGHT], self.sums[:, WEIGHT]
+        moved[:, :WEIGHT] += weights[:, None] * shifts
+        moved[:, SCATTER] += np.einsum("ij,ij->i", shifts, offsets + moved[:, :WEIGHT])
+        places = (2 * prototypes.owners[:, None] + np.arange(2)).ravel()
+        sums = np.zeros((2 * len(centers), moved.shape[1]))
+        counts = np.zeros(len(sums), np.int64)
+        np.add.at(sums, places, moved)
+        np.add.at(counts, places, self.counts)
+        return replace(self, sums=sums, counts=counts)
 
     def clusters(self, centers: Floats, with_outliers: bool) -> CFTable:
         """The features of the rows as labeled. An empty cluster stays at its center."""

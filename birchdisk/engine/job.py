@@ -119,19 +119,17 @@ def plan_job(
 def slow_labeling_notice(job: Job) -> str | None:
     """Advice for a run that `--approximate` would spare minutes."""
     options, n_features = job.settings.clustering, len(job.source.features)
-    k = (
-        job.input_model.n_clusters
-        if job.input_model and job.command == "predict"
-        else options.n_clusters
-    )
+    k = job.plan.shape.capacity if options.method == "density" else options.n_clusters
+    if job.input_model and job.command == "predict":
+        k = len(job.input_model.prototypes.points)
     if options.approximate or not isinstance(k, int) or n_features <= MOST_KD_FEATURES:
         return None
     minutes = options.refine * job.source.n_rows * k * (n_features + 8) / _PRODUCTS_PER_MINUTE
     if minutes < 2 or not pays_to_approximate(k, n_features):
         return None
     return (
-        f"exact labeling with {k:,} clusters will take about {minutes:,.0f} minutes of processor "
-        "time; --approximate is several times as fast, and reports its accuracy"
+        f"exact labeling will take about {minutes:,.0f} minutes of processor time; "
+        "--approximate is several times as fast, and reports its accuracy"
     )
 
 

@@ -16,6 +16,7 @@ from birchdisk.errors import BudgetError, InputError
 from birchdisk.options.declaration import MOST_SLOTS, InputOptions, TreeOptions
 from birchdisk.options.settings import Settings
 from birchdisk.phases.cluster import has_two_levels
+from birchdisk.phases.density import least_rows, wanted_entries
 from birchdisk.phases.keep_sample import can_polish
 from birchdisk.phases.label import WRITE_BEHIND_BLOCKS
 from birchdisk.phases.profile import ProfileCost
@@ -34,6 +35,7 @@ _LISTED_BYTES = 56  # of each of a row's nearest clusters, from ranking to encod
 _KMEANS_COPIES = 10  # tables of k centers that the local search holds at once
 # With fewer features, a coarse tree merges small separate clusters, which polishing cannot undo.
 _COARSE_FROM_FEATURES = 256
+_DENSITY_BYTES, _DENSITY_COPIES = 600, 8  # for each entry: the hierarchy, and tables of its width
 _GROWTH_MARGIN = 1.25  # over the entries that a scan cut short suggests
 
 
@@ -42,8 +44,10 @@ class Workload:
     """What a plan needs to know of a run, besides its source and its settings."""
 
     n_to_summarize: int = 0  # rows and a model's entries, if a tree is built
+    n_rows: int = 0  # that the new model will stand for
     n_to_cluster: int = 0  # entries of a finished summary, if none is
     n_centers: int = 0  # of a given model, when only labeling
+    n_prototypes: int = 0  # of that model, if its clusters are sets of entries
     limit: Limit | None = None  # which the tree may grow to keep
     remote: bool = False  # whether the input, a model or OUT is a URL
     process_bytes: int = PROCESS_BYTES  # 0 if the budget covers only what the run adds
@@ -188,6 +192,8 @@ def _shapes(n_features: int, work: Workload, settings: Settings) -> list[TreeSha
         n_features, settings.clustering
     ):
         useful = max(min(useful, 16384), 2 * k)
+    if settings.clustering.method == "density":
+        useful = wanted_entries(settings.clustering, work.n_rows, n_features)
     # Few, fixed steps: the reader's needs, which vary with the file, then rarely change the tree.
     capacities = [min(useful, ample)]
     if has_two_levels(settings.clustering, n_features):
@@ -236,6 +242,8 @@ def _summary_bytes(
     asked, capacity = settings.clustering.n_clusters, shape.capacity
     if limit_of(settings) or asked == "leaves":
         asked = capacity
+    elif asked == "auto" and settings.clustering.method == "density":
+        asked = math.ceil(work.n_rows / least_rows(settings.clustering, work.n_rows))
     k = work.n_centers or min(asked if isinstance(asked, int) else MOST_AUTO_CLUSTERS, capacity)
     centers, entries = k * shape.feature_bytes, capacity * shape.feature_bytes
     # A cluster also has its examples: in arrays, and as Python objects in the report.
@@ -246,8 +254,14 @@ def _summary_bytes(
     # blocks (`idle_bytes`) give way to the clusters as labeled.
     labeling = 3 * centers + max(3 * centers // 5, centers - idle_bytes) + examples
     options = settings.clustering
+    by_density = _DENSITY_BYTES + _DENSITY_COPIES * shape.feature_bytes
     if work.n_centers:
         n_bytes = labeling - centers  # which the model's bytes include
+        n_bytes += work.n_prototypes * by_density
+    elif options.method == "density":
+        # The outliers of a scan may be as many as its entries.
+        n_features = 2 * capacity if work.n_to_summarize else capacity
+        n_bytes = max(scanning + 4 * entries, n_features * by_density + labeling)
     elif work.model_bytes or not work.process_bytes or settings.run.scheduler or work.limit:
         # These merge summaries, or hold an earlier one beside the new.
         n_bytes = 4 * entries + max(scanning, 400 * capacity + _KMEANS_COPIES * centers + examples)

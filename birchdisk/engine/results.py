@@ -51,10 +51,11 @@ class RunLog:
 
 def score(model: Model, tally: Tally, options: ClusteringOptions, threads: ThreadPool) -> Scores:
     centers = model.prepared_centers
-    step = scores.silhouette_step(model.summary.n_entries, *centers.shape)
-    silhouette = scores.silhouette(
-        clustered_features(model.summary, options, step), centers, threads
-    )
+    silhouette = None
+    if model.is_round:
+        step = scores.silhouette_step(model.summary.n_entries, *centers.shape)
+        features = clustered_features(model.summary, options, step)
+        silhouette = scores.silhouette(features, centers, threads)
     clusters = tally.clusters(centers, with_outliers=True)
     quality, preparation = (
         scores.quality(clusters, tally.n_clustered, silhouette),
@@ -109,7 +110,7 @@ def build_report(
     history = summary.history
     (sse, quality), notes, shape = scored, list(log.notes), job.plan.shape.fully_grown
     keeps_outliers_out = settings.clustering.outliers == "exclude" and job.command != "predict"
-    if keeps_outliers_out and 2 * tally.sums[1::2, SCATTER].sum() > sse > 0:
+    if keeps_outliers_out and model.is_round and 2 * tally.sums[1::2, SCATTER].sum() > sse > 0:
         notes.append(
             "Outliers make up most of the SSE. They are kept out of the centers; "
             "--outliers include gives them clusters, as k-means would."

@@ -27,6 +27,7 @@ from birchdisk.errors import InputError, require
 from birchdisk.model.model import Model
 from birchdisk.model.seen import SeenFile
 from birchdisk.phases.cluster import cluster
+from birchdisk.phases.density import cluster_by_density
 from birchdisk.phases.explain import Evidence, ExplainPass
 from birchdisk.phases.keep_polish import keep_polish
 from birchdisk.phases.keep_sample import KeepingSample, Sampler
@@ -171,9 +172,12 @@ class Run:
         options, given = self._settings.clustering, self._job.input_model
         with self._progress.phase("cluster"):
             kept = keep_polish(given, summary, new, options, self.threads) if given else None
-            model, self.log.k_choice, notes, far_groups = cluster(
-                kept.summary if kept else summary, preparation, options, self.threads, start
-            )
+            if options.method == "density":
+                found = cluster_by_density(summary, preparation, options, self.threads)
+            else:
+                source = kept.summary if kept else summary
+                found = cluster(source, preparation, options, self.threads, start)
+        model, self.log.k_choice, notes, far_groups = found
         self.log.notes += notes
         model = replace(model, summary=summary, polished=bool(kept))
         if given and given.polished and not kept and options.method == "kmeans":

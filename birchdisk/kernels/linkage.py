@@ -1,10 +1,10 @@
-"""The steps of agglomeration by nearest-neighbor chains."""
+"""The steps of agglomeration by nearest-neighbor chains, and of a minimum spanning tree."""
 
 import numpy as np
 
-from birchdisk.data.arrays import Floats
-from birchdisk.kernels.features import D3, WEIGHT, merge, separation
-from birchdisk.kernels.jit import INT, TABLE, kernel
+from birchdisk.data.arrays import Floats, Ids
+from birchdisk.kernels.features import D3, WEIGHT, merge, separation, squared_distance
+from birchdisk.kernels.jit import FLOATS, IDS, INT, TABLE, kernel
 
 
 @kernel((TABLE, INT, INT, INT))
@@ -27,3 +27,31 @@ def join(table: Floats, survivor: int, other: int) -> float:
     merge(table[survivor], table[other])
     table[other, WEIGHT] = 0.0
     return diameter_sq
+
+
+@kernel((TABLE, IDS, INT, FLOATS, FLOATS, FLOATS, IDS))
+def extend_spanning_tree(
+    table: Floats,
+    outside: Ids,
+    newest: int,
+    extents: Floats,
+    cores: Floats,
+    lengths: Floats,
+    sources: Ids,
+) -> int:
+    """A step of Prim's algorithm, by mutual reachability. Returns the place in `outside` to add.
+
+    `lengths` and `sources` hold each feature's shortest edge to the tree, which `newest` joins.
+    """
+    place, least = 0, np.inf
+    for at in range(len(outside)):
+        other = np.uint32(outside[at])
+        distance_sq = squared_distance(table[newest], table[other], table.shape[1] - 2)
+        extent = extents[newest] + extents[other]
+        if distance_sq < (lengths[other] + extent) ** 2:
+            length = max(np.sqrt(distance_sq) - extent, cores[newest], cores[other])
+            if length < lengths[other]:
+                lengths[other], sources[other] = length, newest
+        if lengths[other] < least:
+            place, least = at, lengths[other]
+    return place

@@ -9,6 +9,7 @@ from birchdisk.algorithms.kmeans import distances_sq, pooled
 from birchdisk.algorithms.nearest import CenterIndex
 from birchdisk.data.arrays import Floats, Ids
 from birchdisk.data.cf_table import CFTable
+from birchdisk.data.quantiles import quantiles_by_label
 from birchdisk.model.model import Model
 from birchdisk.system.threads import ThreadPool
 
@@ -21,7 +22,7 @@ _SAMPLE_ROWS, _SAMPLE_CELLS = 1000, 2**17  # enough for a quantile, in a megabyt
 
 
 class Balls(NamedTuple):
-    """A center and a radius for each cluster, in the prepared space."""
+    """A center and a radius for each of a model's prototypes, in the prepared space."""
 
     centers: Floats
     radii: Floats
@@ -29,7 +30,9 @@ class Balls(NamedTuple):
     @classmethod
     def of_clusters(cls, model: Model, threads: ThreadPool) -> Self:
         """The clusters as they label rows. One of few rows reaches as far as its neighbor."""
-        centers, radii = model.prepared_centers, floored_radii(model, model.radii)
+        centers, radii = model.prototypes.points, labeling_radii(model)
+        if not model.is_round:
+            return cls(centers, radii)
         few = model.sizes < FEW_ROWS * model.summary.row_weight
         if few.any():
             small = CFTable.of(centers[few])
@@ -45,11 +48,13 @@ class Balls(NamedTuple):
         The concentration steps of least trimmed squares: move to the mean of the nearer half.
         """
         whole, entries, k = cls.of_clusters(model, threads), model.summary.entries, model.n_clusters
+        if not model.is_round:  # its far rows are in no prototype
+            return whole
         labels = CenterIndex(whole.centers).assign(entries.table, threads).best
         cores = CFTable.of(whole.centers)
         for reach in (*[1.0] * _CONCENTRATION_STEPS, OUTLIER_RADII):
             spread_sq = distances_sq(entries, labels, cores) + entries.radius**2
-            medians_sq = _medians(spread_sq, entries.weight, labels, k)
+            medians_sq = quantiles_by_label(spread_sq, entries.weight, labels, k, 0.5)
             is_near = spread_sq <= reach**2 * medians_sq[labels]
             cores = pooled(entries, np.where(is_near, labels, k).astype(np.int32), k + 1)[:k]
         known = cores.weight >= FEW_ROWS * entries.row_weight
@@ -62,6 +67,11 @@ class Balls(NamedTuple):
         """Each entry's nearest ball, and the root mean square distance of its rows, in radii."""
         best, _, distance_sq = CenterIndex(self.centers).assign(entries.table, threads)
         return best, np.sqrt(distance_sq + entries.radius**2) / np.maximum(self.radii[best], 1e-150)
+
+
+def labeling_radii(model: Model) -> Floats:
+    """For each prototype. A row is an outlier beyond `OUTLIER_RADII` of them."""
+    return floored_radii(model, model.radii) if model.is_round else model.prototypes.radii
 
 
 def floored_radii(model: Model, radii: Floats) -> Floats:
@@ -100,10 +110,3 @@ def surprise(n_hits: float, n_trials: float, chance: float) -> float:
         return 0.0
     sides = ((share, max(chance, 1e-300)), (1 - share, 1 - chance))
     return n_trials * sum(float(seen * np.log(seen / usual)) for seen, usual in sides if seen)
-
-
-def _medians(values: Floats, weights: Floats, labels: Ids, k: int) -> Floats:
-    """The weighted median of each label's values."""
-    order, totals = np.lexsort((values, labels)), np.bincount(labels, weights, k)
-    middles = np.searchsorted(np.cumsum(weights[order]), np.cumsum(totals) - totals / 2)
-    return values[order[np.minimum(middles, len(order) - 1)]]

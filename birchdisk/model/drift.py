@@ -66,7 +66,8 @@ def new_rows_drift(
         model.n_clusters,
     )
     groups, members, remembered = find_emerging(new, model, cores, earlier, threads)
-    hosts, _ = clusters.assign(groups, threads)
+    nearest, _ = clusters.assign(groups, threads)
+    hosts = model.owners_of(nearest)
     centers = model.preparation.to_input_units(groups.mean)
     emerging = [
         {
@@ -74,18 +75,20 @@ def new_rows_drift(
             "share": weight / float(new.weight.sum()),
             "center": center.tolist(),
             "cluster": int(model.ids[host]),
-            "features": _changes(model, cores.centers[host], mean),
+            "features": _changes(model, cores.centers[prototype], mean),
         }
-        for weight, mean, center, host in zip(
-            groups.weight.tolist(), groups.mean, centers, hosts, strict=True
+        for weight, mean, center, host, prototype in zip(
+            groups.weight.tolist(), groups.mean, centers, hosts, nearest, strict=True
         )
     ]
     # A cluster is not alive for being the nearest to an outlier, or to an emerging group.
-    labels, reach = clusters.assign(new, threads)
+    nearest, reach = clusters.assign(new, threads)
+    labels = model.owners_of(nearest)
     labels[members | (reach > OUTLIER_RADII)] = k
     drawn = pooled(new, labels, k + 1)[:k]
     # After many nights a center hardly moves, so the new rows' own means are what is compared.
-    shifts = _shifts(model, earlier, Balls(drawn.mean, cores.radii), drawn.weight / new.row_weight)
+    radii = cores.radii if model.is_round else floored_radii(model, model.radii)
+    shifts = _shifts(model, earlier, Balls(drawn.mean, radii), drawn.weight / new.row_weight)
     strays = _STRAY_SHARE * np.bincount(hosts, groups.weight, k)
     idle = np.setdiff1d(model.ids, model.ids[drawn.weight > strays]).tolist()
     found = {"emerging": emerging, "idle": idle, "shifts": shifts}

@@ -51,11 +51,15 @@ class Gate:
         self._model, self._max_drift, self._threads = model, max_drift, threads
         self._clusters = Balls.of_clusters(model, threads)
         summary = model.summary
-        self._labels, reach = self._clusters.assign(summary.entries, threads)
+        nearest, reach = self._clusters.assign(summary.entries, threads)
+        self._labels = model.owners_of(nearest)
         # A group that was taken in but has no cluster of its own is no news.
         self._taken_in = summary.entries[reach > OUTLIER_RADII]
         outlying = self._taken_in.weight.sum() + summary.outliers.weight.sum()
         self._outlier_rate = max(outlying / summary.weight, _LEAST_OUTLIER_RATE)
+        if not model.is_round:  # whose noise is among its entries, but lighter
+            weights = self._taken_in.weight
+            self._taken_in = self._taken_in[weights >= np.median(model.prototypes.sizes)]
         # Embeddings lie at nearly one distance from any center, so even foreign ones are within
         # the radii of an outlier. This closer limit holds where most rows are beyond it.
         farthest = np.quantile(
@@ -77,10 +81,14 @@ class Gate:
             labels, far = self._outliers(entries)
             outlying = float(entries.weight[far].sum() / summary.weight)
             if summary.n_rows >= FEW_ROWS:
-                broken = self._rescaled_or_filled(entries, labels, summary.n_rows)
-        share = 1.0 if broken else lost + (1 - lost) * outlying
-        chance = min(self._outlier_rate, self._max_drift)
-        is_chance = surprise(share * n_rows, n_rows, chance) < _LEAST_SURPRISE
+                clusters = self._model.owners_of(labels)
+                broken = self._rescaled_or_filled(entries, clusters, summary.n_rows)
+        # Most rows may lie outside the dense regions, on any day.
+        noise = 0.0 if self._model.is_round else self._outlier_rate
+        share = 1.0 if broken else lost + (1 - lost) * max(outlying - noise, 0) / (1 - noise)
+        chance = max(min(self._outlier_rate, self._max_drift), noise)
+        n_off = n_rows * (noise + (1 - noise) * share)
+        is_chance = surprise(n_off, n_rows, chance) < _LEAST_SURPRISE
         if share <= self._max_drift or (is_chance and not broken):
             return None
         causes, features = [], dict[str, str]()
@@ -102,7 +110,7 @@ class Gate:
         if 2 * entries.weight[reach > self._usual_reach].sum() > entries.weight.sum():
             far |= reach > self._usual_reach
         if far.any() and len(known):
-            radius = typical_radius(self._model.sizes, self._model.radii)
+            radius = typical_radius(self._model.prototypes.sizes, self._model.prototypes.radii)
             neighbors = Balls(known.mean, np.hypot(radius, known.radius))
             far[far] = neighbors.assign(entries[far], self._threads)[1] > _NEIGHBOR_RADII
         return labels, far

@@ -9,12 +9,14 @@ from typing import Any, Self, overload
 
 import numpy as np
 
+from birchdisk.algorithms.group_index import GroupIndex
 from birchdisk.algorithms.kd_index import fastest_index
 from birchdisk.algorithms.nearest import CenterIndex
-from birchdisk.data.arrays import Floats, Ids
+from birchdisk.data.arrays import Floats, Ids, Indices
 from birchdisk.data.cf_table import CFTable
 from birchdisk.data.paging import mapping_of
 from birchdisk.data.preparation import Preparation
+from birchdisk.data.prototypes import ClusterTree, Prototypes
 from birchdisk.data.source import Block, ReadingPlan, block_rows
 from birchdisk.data.summary import History, Summary
 from birchdisk.data.tally import Tally
@@ -48,6 +50,9 @@ class Model:
     emerging: CFTable | None = None  # groups that updates found, and that have no cluster yet
     baseline: CFTable | None = None  # its rows before its first update, coarsely; None until then
     polished: bool = False  # whether the centers were fitted to rows, and not only to `summary`
+    # Only clusters by density have these two. Their centers are then just their means.
+    entry_prototypes: Prototypes | None = None
+    hierarchy: ClusterTree | None = None
 
     @classmethod
     def of_centers(cls, preparation: Preparation, centers: Floats, ids: np.ndarray) -> Self:
@@ -72,6 +77,16 @@ class Model:
         return self.preparation.to_input_units(self.prepared_centers)
 
     @property
+    def is_round(self) -> bool:
+        """Whether a row's cluster is that of the nearest center."""
+        return self.entry_prototypes is None
+
+    @property
+    def prototypes(self) -> Prototypes:
+        centers = self.prepared_centers
+        return self.entry_prototypes or Prototypes.of_round(centers, self.radii, self.sizes)
+
+    @property
     def n_bytes(self) -> int:
         """What it holds in memory."""
         held = (array for array in self.parts()[1].values() if not mapping_of(array))
@@ -79,8 +94,8 @@ class Model:
 
     @property
     def fingerprint(self) -> tuple[Any, ...]:
-        centers = hashlib.sha256(np.ascontiguousarray(self.prepared_centers).data).digest()
-        return centers, self.ids.tobytes(), self.next_id, self.seen
+        points = hashlib.sha256(np.ascontiguousarray(self.prototypes.points).data).digest()
+        return points, self.prototypes.owners.tobytes(), self.ids.tobytes(), self.next_id, self.seen
 
     @overload
     def predict(self, X: Any, *, top: None = None) -> Ids: ...
@@ -117,30 +132,58 @@ class Model:
             index = self.index(expected_rows, threads)
             for block in blocks:
                 prepared = self.preparation.apply(block, position)
-                yield prepared.padded(self.ids_of(index.nearest(prepared.rows, threads)[0]), -1)
+                nearest = index.nearest(prepared.rows, threads)[0]
+                yield prepared.padded(self.ids_of(self.owners_of(nearest)), -1)
                 position += len(block.rows)
 
     def _nearest_of(self, blocks: Iterable[Block], m: int) -> tuple[Ids, Floats]:
         ids, distances, position = [np.empty((0, m), np.int32)], [np.empty((0, m))], 0
         with ThreadPool(usable_cores()) as threads:
-            index = self.index(0, threads)
+            index = self.index(0, threads, ranks=True)
             for block in blocks:
                 prepared = self.preparation.apply(block, position)
                 found, distances_sq = index.ranked(prepared.rows, m, threads)
-                ids.append(prepared.padded(self.ids_of(found), -1))
+                ids.append(prepared.padded(self.ids_of(self.owners_of(found)), -1))
                 lengths = self.preparation.distances(np.sqrt(distances_sq))
                 distances.append(prepared.padded(lengths, np.nan))
                 position += len(block.rows)
         return np.concatenate(ids), np.concatenate(distances)
 
-    def index(self, n_rows: int, threads: ThreadPool, approximate: bool = False) -> CenterIndex:
-        """For finding the nearest centers of about this many prepared rows."""
-        return fastest_index(self.prepared_centers, n_rows, threads, approximate)
+    def index(
+        self, n_rows: int, threads: ThreadPool, approximate: bool = False, ranks: bool = False
+    ) -> CenterIndex:
+        """For finding the nearest prototypes of about this many prepared rows.
+
+        If it `ranks` them, it lists no cluster twice.
+        """
+        prototypes = self.prototypes
+        if ranks and not self.is_round:
+            return GroupIndex(prototypes.points, prototypes.owners, n_rows, threads)
+        return fastest_index(prototypes.points, n_rows, threads, approximate)
+
+    def owners_of(self, prototypes: Ids) -> Ids:
+        """The positions of these prototypes' clusters."""
+        return prototypes if self.is_round else self.prototypes.owners.take(prototypes)
 
     def ids_of(self, positions: Ids) -> Ids:
         """The cluster ids of the centers at these positions."""
         are_positions = np.array_equal(self.ids, np.arange(self.n_clusters))
         return positions if are_positions else self.ids[positions]
+
+    def in_order(self, order: Indices) -> Self:
+        """With its clusters, and their ids, at other positions."""
+        positions = np.append(np.argsort(order), -1).astype(np.int32)
+        prototypes, tree = self.entry_prototypes, self.hierarchy
+        return replace(
+            self,
+            prepared_centers=self.prepared_centers[order],
+            ids=self.ids[order],
+            radii=self.radii[order],
+            sizes=self.sizes[order],
+            entry_prototypes=prototypes
+            and prototypes._replace(owners=positions[prototypes.owners]),
+            hierarchy=tree and tree._replace(owners=positions[tree.owners]),
+        )
 
     def with_missing_rule(self, missing: str | None) -> Self:
         return replace(self, preparation=replace(self.preparation, missing=missing))
@@ -173,6 +216,7 @@ class Model:
         facts |= {
             "threshold_sq": summary.threshold_sq,
             "n_rows": summary.n_rows,
+            "design_effect": summary.design_effect,
             "history": asdict(summary.history),
             "next_id": self.next_id,
             "settings": self.settings,
@@ -195,6 +239,9 @@ class Model:
             "emerging": None if self.emerging is None else self.emerging.table,
             "baseline": None if self.baseline is None else self.baseline.table,
         }
+        for name, group in (("prototype", self.entry_prototypes), ("node", self.hierarchy)):
+            if group:
+                arrays |= {f"{name}_{part}": array for part, array in group._asdict().items()}
         for at, one in enumerate(self.partial_summaries.values()):
             arrays[f"entries_{at}"], arrays[f"outliers_{at}"] = (
                 one.entries.table,
@@ -211,7 +258,13 @@ class Model:
             facts["threshold_sq"],
             facts["n_rows"],
             History(**facts["history"]),
+            facts["design_effect"],
         )
+
+        def group(kind: Any, name: str) -> Any:
+            parts = [arrays.get(f"{name}_{part}") for part in kind._fields]
+            return None if parts[0] is None else kind(*parts)
+
         return cls(
             preparation,
             summary,
@@ -233,6 +286,8 @@ class Model:
             polished=facts["polished"],
             emerging=CFTable(arrays["emerging"]) if "emerging" in arrays else None,
             baseline=CFTable(arrays["baseline"]) if "baseline" in arrays else None,
+            entry_prototypes=group(Prototypes, "prototype"),
+            hierarchy=group(ClusterTree, "node"),
         )
 
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from birchdisk.algorithms.kmeans import distances_sq
 from birchdisk.algorithms.nearest import CenterIndex
-from birchdisk.data.arrays import Flags, Floats, Indices
+from birchdisk.data.arrays import Flags, Floats, Ids, Indices
 from birchdisk.data.cf_table import CFTable
 from birchdisk.model.coverage import OUTLIER_RADII, Balls
 from birchdisk.model.emerging import own_clusters
@@ -21,17 +21,32 @@ _NO_MATCH = 2.0  # a cost above that of no partner
 
 def with_matched_ids(model: Model, earlier: Model, threads: ThreadPool) -> Model:
     """`model` with the ids of the earlier clusters that match; the others get unused ids."""
+    cores = Balls.of_cores(model, threads)
+    emerged, still_emerging = _emerged(model, cores, earlier)
+    if model.is_round and earlier.is_round:
+        costs = _costs_by_distance(model, earlier, cores, emerged, threads)
+    else:
+        costs = _costs_by_overlap(model, earlier, threads)
+    # In many dimensions most pairs are in reach, so the matching asks for a row many times.
+    costs = lru_cache(_CACHED_COSTS // earlier.n_clusters)(costs)
+    partner = cheapest_matching(costs, model.n_clusters, earlier.n_clusters)
+    ids = earlier.ids[partner]
+    n_fresh = int(np.count_nonzero(partner < 0))
+    ids[partner < 0] = earlier.next_id + np.arange(n_fresh)
+    matched = replace(model, ids=ids, next_id=earlier.next_id + n_fresh, emerging=still_emerging)
+    return matched.in_order(np.argsort(ids))
+
+
+def _costs_by_distance(
+    model: Model, earlier: Model, cores: Balls, emerged: Flags, threads: ThreadPool
+) -> Callable[[int], Floats]:
     old = CFTable.of(in_space_of(model, earlier, earlier.prepared_centers))
     new = CFTable.of(model.prepared_centers)
     # A cluster is still itself within its radius, or nearer than halfway to its old neighbor.
     neighbor = CenterIndex(old.mean).assign(old.table, threads).second
     halfway_sq = distances_sq(old, neighbor, old) / 4 if len(old) > 1 else np.full(1, np.inf)
-    new_radii_sq = model.radii**2
-    cores, were = Balls.of_cores(model, threads), Balls.of_clusters(earlier, threads)
-    emerged, still_emerging = _emerged(model, cores, earlier)
+    new_radii_sq, were = model.radii**2, Balls.of_clusters(earlier, threads)
 
-    # In many dimensions most pairs are in reach, so the matching asks for a row many times.
-    @lru_cache(_CACHED_COSTS // len(old))
     def costs(cluster: int) -> Floats:
         allowed_sq = np.maximum(halfway_sq, max(new_radii_sq[cluster], 1e-300))
         found = distances_sq(old, np.full(len(old), cluster, np.int32), new) / allowed_sq
@@ -42,20 +57,29 @@ def with_matched_ids(model: Model, earlier: Model, threads: ThreadPool) -> Model
         found[near[emerged[cluster] | (gaps > OUTLIER_RADII * were.radii[near])]] = _NO_MATCH
         return found
 
-    partner = cheapest_matching(costs, len(new), len(old))
-    ids = earlier.ids[partner]
-    n_fresh = np.count_nonzero(partner < 0)
-    ids[partner < 0] = earlier.next_id + np.arange(n_fresh)
-    order = np.argsort(ids)
-    return replace(
-        model,
-        prepared_centers=model.prepared_centers[order],
-        ids=ids[order],
-        radii=model.radii[order],
-        sizes=model.sizes[order],
-        next_id=earlier.next_id + int(n_fresh),
-        emerging=still_emerging,
-    )
+    return costs
+
+
+def _costs_by_overlap(model: Model, earlier: Model, threads: ThreadPool) -> Callable[[int], Floats]:
+    """Two rings may share a center, so shapes are matched by the rows that both cover (Jaccard)."""
+    entries = model.summary.entries
+
+    def covering(one: Model) -> Ids:
+        """Each entry's cluster, or one past the last."""
+        points = CFTable.of(in_space_of(one, model, entries.mean))
+        nearest, reach = Balls.of_clusters(one, threads).assign(points, threads)
+        return np.where(reach <= OUTLIER_RADII, one.owners_of(nearest), one.n_clusters)
+
+    new, old, n_old = covering(model), covering(earlier), earlier.n_clusters
+    old_sizes = np.bincount(old, entries.weight, n_old)[:n_old]
+
+    def costs(cluster: int) -> Floats:
+        weights = entries.weight[own := new == cluster]
+        shared, size = np.bincount(old[own], weights, n_old)[:n_old], weights.sum()
+        jaccard = shared / np.maximum(size + old_sizes - shared, 1e-300)
+        return np.where(2 * shared > np.minimum(size, old_sizes), 1 - jaccard, _NO_MATCH)
+
+    return costs
 
 
 def closest_numbering(centers: Floats, earlier: Floats) -> Indices:
@@ -130,5 +154,5 @@ def _emerged(model: Model, cores: Balls, earlier: Model) -> tuple[Flags, CFTable
     scatter = groups.weight * ((corner - centers) ** 2).sum(axis=1)
     groups = CFTable.of(centers, groups.weight, scatter)
     own = own_clusters(groups, model, cores)
-    emerged[own[own >= 0]] = True
+    emerged[model.owners_of(own[own >= 0])] = True
     return emerged, groups[own < 0]

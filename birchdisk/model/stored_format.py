@@ -38,5 +38,5 @@ def _from_version_1(facts: Facts, arrays: Arrays) -> tuple[Facts, Arrays]:
         facts["steps"].append(UnitLength.name)
     # It is unknown, and under --missing skip most rows may go missing every night.
     facts["skip_rate"] = 0.9 if facts["missing"] == "skip" else 0.0
-    facts["polished"] = False
+    facts["polished"], facts["design_effect"] = False, 1.0
     return facts, arrays

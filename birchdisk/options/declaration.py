@@ -7,6 +7,7 @@ from typing import Any
 from birchdisk.options.kinds import (
     CLUSTER_COUNT,
     NAMES,
+    ROWS_OR_SHARE,
     SCHEDULER,
     SIZE,
     SWITCH,
@@ -60,6 +61,13 @@ def _run_option(kind: Kind, about: str, default: Any = None, **traits: Any) -> A
     )
 
 
+def implied_method(values: Mapping[str, Any]) -> str:
+    """The global step, where `--method` does not name it."""
+    if values.get("min_cluster_size") is not None:
+        return "density"
+    return "kmeans" if values.get("max_diameter") is None else "ward"
+
+
 def _default_distance(values: Mapping[str, Any]) -> str:
     """D4 keeps entries even in weight, which matters when k divides every natural cluster."""
     return "d4" if isinstance(values["n_clusters"], int) and values["n_clusters"] >= 1000 else "d0"
@@ -81,10 +89,17 @@ class ClusteringOptions:
         replaces=("max_diameter",),
     )
     method: str = _option(
-        one_of("kmeans", "ward", "average"),
-        "the global step (default: kmeans)",
-        derive=lambda values: "kmeans" if values["max_diameter"] is None else "ward",
+        one_of("kmeans", "ward", "average", "density"),
+        "the global step; density finds clusters of any shape (default: kmeans)",
+        derive=implied_method,
         commands=_CLUSTERING,
+    )
+    min_cluster_size: float = _option(
+        ROWS_OR_SHARE,
+        "for --method density: rows, or a share if below 1 (default: 0.01)",
+        derive=lambda _: 0.01,
+        commands=_CLUSTERING,
+        replaces=("max_diameter",),
     )
     max_diameter: float | None = _option(
         number("D"), "agglomerate until this diameter, in place of -k", commands=_CLUSTERING

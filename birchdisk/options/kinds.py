@@ -4,6 +4,7 @@ import math
 import numbers
 import os
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 from birchdisk.errors import InputError
@@ -83,6 +84,13 @@ def _cluster_count(value: Any) -> int | str:
         raise InputError(f"{error}, or auto, or leaves") from None
 
 
+def _rows_or_share(value: Any) -> float:
+    with suppress(InputError):
+        if size := number("N").parse(value):
+            return float(size)
+    raise InputError("give a number of rows, or a share between 0 and 1")
+
+
 def _names(value: Any) -> tuple[str, ...]:
     if isinstance(value, str):
         return tuple(name.strip() for name in value.split(",") if name.strip())
@@ -97,6 +105,7 @@ def _switch(value: Any) -> bool:
 
 CLUSTER_COUNT = Kind("N|auto|leaves", "int | Literal['auto', 'leaves']", _cluster_count)
 NAMES = Kind("A,B", "str | Iterable[str]", _names, ",".join, may_hold_commas=True)
+ROWS_OR_SHARE = Kind("N", "float", _rows_or_share, "{:.15g}".format)
 SCHEDULER = Kind(
     "ADDRESS|local", "Any", lambda address_or_client: address_or_client, may_hold_commas=True
 )

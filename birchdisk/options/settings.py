@@ -14,11 +14,13 @@ from birchdisk.options.declaration import (
     RunOptions,
     TreeOptions,
     flag,
+    implied_method,
 )
 
 Group = TypeVar("Group")
 _IN_SCIKIT_LEARN = {"random_state": "seed", "sample_weight": "weight"}
 _LONGEST_VALUE_SHOWN = 60  # characters; a longer one, such as an array, is named by its type
+_WITHOUT_DIAMETER = ("kmeans", "density")  # methods that cannot stop at one
 _SYNONYMS = {"k": "n_clusters", "o": "output", "out": "output", "input": "inputs"}
 
 
@@ -94,10 +96,18 @@ def parse_options(options: Mapping[str, Any]) -> dict[str, Any]:
 def overlay(base: Mapping[str, Any], overrides: Mapping[str, Any]) -> dict[str, Any]:
     """`overrides`, and what does not conflict with them of `base`."""
     pairs = [(name, other) for name, option in OPTIONS.items() for other in option.replaces]
-    if overrides.get("method", base.get("method")) == "kmeans":  # it cannot stop at a diameter
+    if overrides.get("method", base.get("method")) in _WITHOUT_DIAMETER:
         pairs.append(("method", "max_diameter"))
     replaced = {name for pair in pairs if overrides.keys() & set(pair) for name in pair}
+    if _is_density(overrides) and not _is_density(base):  # which finds its own k, in one step
+        replaced |= {"method", "n_clusters", "refine"}
+    elif "method" in overrides and not _is_density(overrides):
+        replaced.add("min_cluster_size")
     return {name: value for name, value in base.items() if name not in replaced} | dict(overrides)
+
+
+def _is_density(options: Mapping[str, Any]) -> bool:
+    return (options.get("method") or implied_method(options)) == "density"
 
 
 def _group(kind: type[Group], values: Mapping[str, Any]) -> Group:
@@ -111,8 +121,17 @@ def _check_combination(given: Mapping[str, Any]) -> None:
             raise InputError(
                 f"{flag(name)} takes the place of {flag(other)}. Give only one of them."
             )
-    if "max_diameter" in given and given.get("method") == "kmeans":
+    if "max_diameter" in given and given.get("method") in _WITHOUT_DIAMETER:
         raise InputError("--max-diameter agglomerates. Use --method ward or average with it.")
+    if not _is_density(given):
+        if "min_cluster_size" in given:
+            raise InputError(
+                "--min-cluster-size is for --method density. Use that, or leave it out."
+            )
+    elif given.get("n_clusters") == "leaves":
+        raise InputError("--method density joins the leaves. Give -k a number, or leave it out.")
+    elif given.get("refine", 1) > 1:
+        raise InputError("--method density has no centers to refine. Give --refine 0 or 1.")
     if given.get("metric") == "haversine":
         for option, is_given, harm in (
             ("--scale standard", given.get("scale") == "standard", "distort the distances"),

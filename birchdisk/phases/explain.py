@@ -102,10 +102,9 @@ class ExplainPass(Pass[tuple[Labeled, Evidence]]):
 
 
 def _keep_examples(kept: Examples, block: Prepared, labeled: LabeledRows, first_row: int) -> None:
-    centers, distances_sq, flagged = labeled
-    kernels.kmeans.keep_closest(
-        centers, distances_sq, first_row, kept.closest_sq, kept.closest_rows
-    )
+    centers, distances_sq, flagged, typical = labeled
+    rivals_sq = distances_sq if typical is None else np.where(typical, distances_sq, np.inf)
+    kernels.kmeans.keep_closest(centers, rivals_sq, first_row, kept.closest_sq, kept.closest_rows)
     if (fresh := kept.closest_rows >= first_row).any():
         positions = block.raw_positions(kept.closest_rows[fresh] - first_row)
         kept.closest_rows[fresh] = first_row + positions

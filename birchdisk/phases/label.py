@@ -1,4 +1,4 @@
-"""The last scan: give each row to its nearest center, and total up the clusters."""
+"""The last scan: give each row to its nearest prototype, and total up the clusters."""
 
 from collections.abc import Callable, Iterable
 from dataclasses import replace
@@ -15,7 +15,7 @@ from birchdisk.data.arrays import Flags, Floats, Ids, Rows, Singles
 from birchdisk.data.cf_table import CFTable
 from birchdisk.data.preparation import Prepared
 from birchdisk.data.tally import Tally
-from birchdisk.model.coverage import OUTLIER_RADII, floored_radii
+from birchdisk.model.coverage import OUTLIER_RADII, Balls, labeling_radii
 from birchdisk.model.model import Model
 from birchdisk.phases.cluster import centers_and_radii, model_clusters
 from birchdisk.phases.passes import Pass, SavedArrays, ScanContext
@@ -34,9 +34,10 @@ Labeled = tuple[Tally, list[WrittenFile]]
 class LabeledRows(NamedTuple):
     """The usable rows of one block."""
 
-    centers: Ids
+    centers: Ids  # the positions of their clusters
     distances_sq: Floats
     flagged: Flags
+    typical: Flags | None  # whether each may stand for its cluster; None if all may
 
 
 class LabelPass(Pass[Labeled]):
@@ -55,13 +56,15 @@ class LabelPass(Pass[Labeled]):
     ) -> None:
         super().__init__("label" if sink else "refine", model.preparation, stage)
         self._model, self._sink = model.without_summary(), sink
-        self._limits_sq = (OUTLIER_RADII * floored_radii(model, model.radii)) ** 2
+        self._limits_sq = (OUTLIER_RADII * labeling_radii(model)) ** 2
+        self._prototypes = model.prototypes
         self._approximate, self._top = approximate, sink.top if sink else 0
 
     def start(self, context: ScanContext) -> None:
-        model, self._context = self._model, context
-        self._index = model.index(len(context.rows), context.threads, self._approximate)
-        self._tally, self._draft = Tally.none(model.n_clusters, model.preparation), dict[str, Any]()
+        model, self._context, self._draft = self._model, context, dict[str, Any]()
+        n_rows, ranks = len(context.rows), bool(self._top)
+        self._index = model.index(n_rows, context.threads, self._approximate, ranks)
+        self._tally = Tally.none(len(self._prototypes.points), model.preparation)
 
     def add(self, block: Prepared, first_row: int) -> None:
         tally, model = self._tally, self._model
@@ -69,18 +72,21 @@ class LabelPass(Pass[Labeled]):
         best, distance_sq = nearest[:, 0].ravel(), nearest_sq[:, 0].ravel()
         flagged = np.empty(len(best), np.bool_)
         kernels.kmeans.tally(
-            block.rows, block.weights, best, distance_sq, model.prepared_centers, self._limits_sq,
+            block.rows, block.weights, best, distance_sq, self._prototypes.points, self._limits_sq,
             flagged, tally.sums, tally.counts,
         )  # fmt: skip
         tally.skip_counts += block.skipped.counts
         tally.n_weighted += len(best) - int((block.weights == 0).sum())
+        clusters = model.owners_of(best)
         if self.observe:
-            self.observe(block, LabeledRows(best, distance_sq, flagged), first_row)
+            typical = None if model.is_round else self._prototypes.typical.take(best)
+            self.observe(block, LabeledRows(clusters, distance_sq, flagged, typical), first_row)
         if self._sink:
             distances = self._distances(distance_sq)
-            columns = [(model.ids_of(best), -1), (distances, np.nan), (flagged, False)]
+            columns = [(model.ids_of(clusters), -1), (distances, np.nan), (flagged, False)]
             if self._top:
-                columns += [(model.ids_of(nearest), -1), (self._distances(nearest_sq), np.nan)]
+                ids = model.ids_of(model.owners_of(nearest))
+                columns += [(ids, -1), (self._distances(nearest_sq), np.nan)]
             writer, background = self._output
             background.add(writer.write, *(block.padded(*column) for column in columns))
 
@@ -103,11 +109,12 @@ class LabelPass(Pass[Labeled]):
         return True
 
     def finish(self) -> Labeled:
+        tally = _of_clusters(self._tally, self._model)
         if not self._sink:
-            return self._tally, []
+            return tally, []
         writer, background = self._output
         background.wait()
-        return self._tally, [WrittenFile(self._location, writer.finish())]
+        return tally, [WrittenFile(self._location, writer.finish())]
 
     def merge(self, totals: Iterable[Labeled], context: ScanContext) -> Labeled:
         tally, files = next(totals := iter(totals))
@@ -127,7 +134,7 @@ class LabelPass(Pass[Labeled]):
         return writer, resources.enter_context(BackgroundWriter(depth))
 
     def _search(self, rows: Rows, first_row: int) -> tuple[Ids, Floats]:
-        """Each row's nearest centers and squared distances, in one column or more."""
+        """Each row's nearest prototypes and squared distances, in one column or more."""
         index, threads = self._index, self._context.threads
         if isinstance(index, InvertedIndex):
             share = max(_LEAST_AUDITED / len(self._context.rows), _LEAST_AUDITED_SHARE)
@@ -148,6 +155,11 @@ class LabelPass(Pass[Labeled]):
             return np.sqrt(distances_sq, out=np.empty(distances_sq.shape, np.float32))
 
 
+def _of_clusters(tally: Tally, model: Model) -> Tally:
+    """From a tally of the model's prototypes."""
+    return tally if model.is_round else tally.pooled(model.prototypes, model.prepared_centers)
+
+
 def refined(model: Model, tally: Tally, with_outliers: bool) -> Model:
     """`model` with its centers moved to the means of their rows."""
     clusters = tally.clusters(model.prepared_centers, with_outliers)
@@ -161,9 +173,14 @@ def tally_of_summary(
     model: Model, n_rows: int, n_skipped: int, with_outliers: bool, threads: ThreadPool
 ) -> Tally:
     """The tally that labeling would give, as far as the model tells."""
-    centers, summary = model.prepared_centers, model.summary
+    centers, summary = model.prototypes.points, model.summary
+    parts = summary.entries, summary.outliers
+    if not model.is_round:  # its outliers are whatever lies in no cluster
+        features = summary.entries.joined(summary.outliers)
+        far = Balls.of_clusters(model, threads).assign(features, threads)[1] > OUTLIER_RADII
+        parts = features[~far], features[far]
     tally, index = Tally.none(len(centers), model.preparation), CenterIndex(centers)
-    for kind, features in enumerate((summary.entries, summary.outliers)):
+    for kind, features in enumerate(parts):
         if model.polished and not kind:  # entries are a blurred picture of such clusters
             clusters = model_clusters(model)
             weight = summary.weight if with_outliers else features.weight.sum()
@@ -175,8 +192,9 @@ def tally_of_summary(
         tally.sums[kind::2] = CFTable.of(offset * weights[:, None], weights, scatter).table
     if model.polished and with_outliers:  # which the model's clusters already hold
         tally.sums[::2] -= tally.sums[1::2]
+    tally = _of_clusters(tally, model)
     # A summary knows only the totals of rows, so they all go under the first cluster.
-    n_outliers = round(summary.outliers.weight.sum() / summary.row_weight)
+    n_outliers = round(parts[1].weight.sum() / summary.row_weight)
     tally.counts[:2] = n_rows - n_skipped - n_outliers, n_outliers
     tally.n_weighted[0] = summary.n_rows
     return tally

@@ -219,6 +219,12 @@ def test_the_budget_that_is_enough_is_judged_by_the_mean_over_seeds():
     assert Series("", outcomes).enough == 3
 
 
+def test_by_density_a_budget_is_enough_once_the_clusters_stop_changing():
+    found = [(3, 100.0), (5, 40.0), (3, 100.5), (3, 100.0)]
+    outcomes = {size: [{"clusters": k, "sse": sse}] for size, (k, sse) in enumerate(found)}
+    assert Series("", outcomes, by_density=True).enough == 2
+
+
 @pytest.mark.parametrize("labels_format", ["parquet", "hdf5"])
 def test_the_rand_index_leaves_out_skipped_rows_and_unknown_truth(labels_format, tmp_path):
     random = np.random.default_rng(0)

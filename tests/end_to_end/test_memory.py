@@ -17,6 +17,7 @@ import pytest
 from birchdisk.options.settings import Settings
 from birchdisk.system import container
 from birchdisk.text import GIB, MIB
+from tests.support.shapes import rings
 from tests.support.tables import blobs, write
 
 
@@ -67,6 +68,10 @@ def small_files(path):
         write(path / f"part-{number}.parquet", part)
 
 
+def in_noise(path):
+    write(path, rings(400_000, noise=0.1)[0])
+
+
 def narrow(path):
     values = rows(600_000, 16).astype(np.float64)
     values[::100, 3] = np.nan
@@ -80,6 +85,7 @@ def narrow(path):
         (many_columns, "-k 20"),
         (list_column, "-k 20 --metric cosine"),
         (column_chunks, "-k 20"),
+        (in_noise, "--method density --top 2"),
         (small_files, "-k auto"),
         (narrow, "-k 20 --scale standard --missing mean"),
         (narrow, "-k 2000 --labels-format hdf5"),

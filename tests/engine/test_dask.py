@@ -27,6 +27,7 @@ from birchdisk.engine.plan import MERGE_FAN_IN
 from birchdisk.storage.outputs.workspace import Workspace
 from birchdisk.system.progress import Progress
 from birchdisk.text import MIB
+from tests.support.shapes import rings
 from tests.support.tables import customers, same_partition
 
 K, N_ROWS, GROUP_ROWS = 20, 120_000, 5_000
@@ -135,6 +136,14 @@ def test_the_error_is_within_a_percent_of_one_process(ordered, on_dask, tmp_path
     assert (report["workers"], alone["workers"]) == (2, 0)
     assert report["tree"]["rebuilds"] >= report["dask"]["partitions"] == N_ROWS // GROUP_ROWS
     assert on_dask["scheduler"] not in json.dumps(report)
+
+
+def test_shapes_are_found_though_each_partition_holds_only_a_part(on_dask, tmp_path):
+    rows, truth = rings(40_000, noise=0)
+    order = np.argsort(rows[:, 0])
+    source = write_rows(tmp_path / "in.parquet", rows[order])
+    birchdisk.cluster(source, tmp_path / "out", method="density", **on_dask)
+    assert same_partition(labels_of(tmp_path / "out")["cluster"].to_numpy(), truth[order])
 
 
 def test_other_readers_open_the_parts_in_input_order(undisturbed):

@@ -135,7 +135,9 @@ def read_findings(out: Path, report: Report) -> Findings:
         radii,
         clusters["center"],
         order,
-        CenterIndex(model.prepared_centers).assign(model.summary.entries.table).best,
+        model.owners_of(
+            CenterIndex(model.prototypes.points).assign(model.summary.entries.table).best
+        ),
         bool(written),
         stored,
         *([row | {"kept": kept.get(row["row"], {})} for row in at] for at in (closest, farthest)),

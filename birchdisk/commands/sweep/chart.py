@@ -44,7 +44,8 @@ def _headline(all_series: Sequence[Series]) -> str:
     if not enough:
         return "No run finished"
     sizes = " to ".join(map(format_size, sorted({enough[0], enough[-1]})))
-    return f"Smallest budget within {TOLERANCE:.0%} of the best SSE: {sizes}"
+    standards = " or ".join(dict.fromkeys(series.standard for series in all_series))
+    return f"Smallest budget {standards}: {sizes}"
 
 
 def _panel(axes: Axes, name: str, all_series: Sequence[Series]) -> None:
@@ -79,6 +80,6 @@ def _panel(axes: Axes, name: str, all_series: Sequence[Series]) -> None:
         # At least 2% high, or differences that do not matter would fill the panel.
         best = min(errors)
         axes.set_ylim(top=max(axes.get_ylim()[1], (1 + 2 * TOLERANCE) * best))
-        if len(all_series) == 1:
+        if len(all_series) == 1 and not all_series[0].by_density:
             limit = (1 + TOLERANCE) * best
             axes.axhline(limit, color=drawing.FAINT, ls="--", lw=1, label="1% above the best")

@@ -2,11 +2,13 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from itertools import takewhile
 from statistics import fmean
 
 from birchdisk.commands.sweep.grid import Grid, described
 from birchdisk.commands.sweep.runs import DONE, Outcome, Run
 from birchdisk.options.declaration import flag
+from birchdisk.options.settings import Settings
 from birchdisk.text import MIB, format_size, printable
 
 TOLERANCE = 0.01
@@ -16,6 +18,7 @@ _SHOWN = {
     "spilled": ("spilled", ",.0f"),
     "peak_bytes": ("peak MiB", ",.0f"),
     "seconds_total": ("seconds", ".2f"),
+    "clusters": ("clusters", ",.0f"),
     "sse": ("SSE", ".4e"),
     "D": ("D", "#.4g"),
     "ari": ("ARI", ".4f"),
@@ -28,6 +31,14 @@ class Series:
 
     label: str  # empty if no other option is crossed
     outcomes: dict[int, list[Outcome]]  # by budget, ascending; one for each seed
+    by_density: bool = False  # which does not aim at a low SSE
+
+    @property
+    def standard(self) -> str:
+        """What the budget that is enough achieves."""
+        if self.by_density:
+            return "with the clusters of the largest"
+        return f"within {TOLERANCE:.0%} of the best SSE"
 
     def values(self, name: str) -> dict[int, list[float]]:
         """By budget, for the budgets that have any."""
@@ -42,8 +53,20 @@ class Series:
 
     @property
     def enough(self) -> int | None:
-        """The smallest budget whose SSE, averaged over the seeds, is within 1% of the least."""
+        """The smallest budget whose SSE, averaged over the seeds, is within 1% of the least.
+
+        By density, the least budget from which on the clusters are those of the largest: as many,
+        and with an SSE within 1%.
+        """
         errors = self.means("sse")
+        if self.by_density and errors:
+            counts, largest = self.means("clusters"), max(errors)
+
+            def agrees(budget: int) -> bool:
+                is_close = abs(errors[budget] - errors[largest]) <= TOLERANCE * errors[largest]
+                return is_close and counts[budget] == counts[largest]
+
+            return min(takewhile(agrees, reversed(errors)))
         limit = (1 + TOLERANCE) * min(errors.values(), default=0)
         return min((budget for budget, sse in errors.items() if sse <= limit), default=None)
 
@@ -53,7 +76,8 @@ def series_of(grid: Grid, runs: Sequence[Run], outcomes: Mapping[str, Outcome]) 
     budgets = sorted(grid.values[grid.budget])
     found: dict[tuple[object, ...], Series] = {}
     for run in runs:
-        fresh = Series(described(run.options, names), {budget: [] for budget in budgets})
+        by_density = Settings(run.options).clustering.method == "density"
+        fresh = Series(described(run.options, names), {size: [] for size in budgets}, by_density)
         series = found.setdefault(tuple(run.options[name] for name in names), fresh)
         series.outcomes[run.options[grid.budget]].append(outcomes[run.key])
     return list(found.values())
@@ -66,6 +90,8 @@ def comparison(budget_name: str, all_series: Sequence[Series]) -> str:
 
 def _table(budget_flag: str, series: Series) -> str:
     means = {name: found for name in _SHOWN if (found := series.means(name))}
+    if not series.by_density:
+        means.pop("clusters", None)
     if peaks := means.get("peak_bytes"):
         means["peak_bytes"] = {budget: peak / MIB for budget, peak in peaks.items()}
     lines = [f"With {series.label}:"] if series.label else []
@@ -80,15 +106,14 @@ def _table(budget_flag: str, series: Series) -> str:
         lines.append(f"No run finished. {series.outcomes[max(series.outcomes)][0]['message']}")
         return "\n".join(lines)
     lines.append(
-        f"The smallest budget within {TOLERANCE:.0%} of the best SSE is "
-        f"{budget_flag} {format_size(series.enough)}."
+        f"The smallest budget {series.standard} is {budget_flag} {format_size(series.enough)}."
     )
     if scores := means.get("ari"):
         least = max(scores.values()) - TOLERANCE * abs(max(scores.values()))
         by_truth = min(budget for budget, score in scores.items() if score >= least)
         lines.append(f"Within {TOLERANCE:.0%} of the best ARI, it is {format_size(by_truth)}.")
     counts = {count for found in series.values("clusters").values() for count in found}
-    if len(counts) > 1:
+    if len(counts) > 1 and not series.by_density:
         lines.append(
             f"Note: the runs found from {min(counts):,} to {max(counts):,} clusters, and more "
             "clusters give a lower SSE. Give -k a number to compare like with like."

@@ -21,6 +21,7 @@ from birchdisk.errors import NoRowsError
 from birchdisk.model.model import Model
 from birchdisk.model.seen import BASE, SeenFile, as_seen, with_checksums
 from birchdisk.options.settings import Settings
+from birchdisk.phases.density import wanted_entries
 from birchdisk.storage.filesystem import locations
 from birchdisk.storage.inputs import FoundFile, TableSource, find_files
 from birchdisk.text import GIB, MIB, name_list
@@ -104,7 +105,8 @@ def plan_night(
         source = _open(wanted, (), model, settings, work_folder)
 
     n_entries = sum(one.n_entries for one in (model.summary, *model.partial_summaries.values()))
-    work = Workload(source.n_rows + n_entries, limit=limit_of(settings), remote=remote)
+    n_rows = source.n_rows + model.summary.n_rows
+    work = Workload(source.n_rows + n_entries, n_rows, limit=limit_of(settings), remote=remote)
     # The new partial summaries, twice while the model is saved; the summaries being merged; and
     # the new rows' own, with the copy from which drift is found.
     n_new = len({reading.held_in for reading in schedule.readings} - {BASE})
@@ -216,6 +218,9 @@ def _entries_apart(model: Model, settings: Settings) -> int | None:
     """None where condensing a summary would break the user's limit on a cluster's width."""
     if limit_of(settings):
         return None
+    if settings.clustering.method == "density":  # a shape takes many entries to draw
+        n_rows, width = model.summary.n_rows, model.preparation.width
+        return wanted_entries(settings.clustering, n_rows, width) // 2
     asked, window = settings.clustering.n_clusters, settings.clustering.window
     k = asked if isinstance(asked, int) else model.n_clusters
     return max(_LEAST_ENTRIES, _ENTRIES_PER_CLUSTER * k, _USUAL_ENTRIES // window if window else 0)

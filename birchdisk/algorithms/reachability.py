@@ -1,0 +1,98 @@
+"""HDBSCAN's mutual reachability between clustering features, and its minimum spanning tree.
+
+A feature stands for rows spread around its mean, as a data bubble does (Breunig et al., 2001).
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from birchdisk import kernels
+from birchdisk.algorithms.nearest import CenterIndex
+from birchdisk.data.arrays import Floats, Ids
+from birchdisk.data.cf_table import CFTable
+from birchdisk.system.threads import ThreadPool
+
+_N_NEIGHBORS = 24  # from these, a neighborhood that holds more weight is extrapolated
+_PIECE = 2048  # features whose neighbors are held at once
+_EXTENT_RADII = 0.7  # how much nearer than its mean a feature's rows come to a neighbor
+_FEWEST_GRID_VALUES = 5  # fewer evenly spaced values are likelier to be groups than to be rounded
+_LEAST_CORE = 1e-3  # of a usual one, so that a repeated row is very dense but not infinitely so
+
+
+class Neighborhoods(NamedTuple):
+    cores: Floats  # core distances: the radius around each feature that holds a given weight
+    spacings: Floats  # from each feature to the nearest other one
+    dimension: float  # of the data at that scale: 1 along a curve, 2 on a surface
+
+
+class SpanningTree(NamedTuple):
+    """Its edges, the shortest first."""
+
+    ends: Ids  # (n - 1, 2)
+    lengths: Floats
+    cores: Floats  # the length of each feature's edge to itself
+
+
+def neighborhoods(features: CFTable, weight: float, threads: ThreadPool) -> Neighborhoods:
+    n, index, radii = len(features), CenterIndex(features.mean), features.radius
+    sample = features.table[:: n // _PIECE + 1].copy()
+    sampled = np.sqrt(index.ranked(sample, _N_NEIGHBORS, threads)[1]).clip(1e-100)
+    dimension = min(_dimension(sampled), features.n_features)
+    cores, spacings = np.empty(n), np.empty(n)
+    for start in range(0, n, _PIECE):
+        run = slice(start, start + _PIECE)
+        nearest, distances_sq = index.ranked(features.table[run], _N_NEIGHBORS, threads)
+        reach = np.sqrt(distances_sq + radii[nearest] ** 2)
+        cores[run] = _radii_holding(weight, reach, features.weight[nearest], dimension)
+        spacings[run] = np.sqrt(distances_sq[:, min(n - 1, 1)])
+    least = max(_grid_step(features), _LEAST_CORE * float(np.median(sampled[:, -1])))
+    return Neighborhoods(np.maximum(cores, least), spacings, dimension)
+
+
+def spanning_tree(features: CFTable, cores: Floats) -> SpanningTree:
+    """Prim's algorithm, in quadratic time and linear memory."""
+    n, extents = len(features), _EXTENT_RADII * features.radius
+    lengths, sources = np.full(n, np.inf), np.zeros(n, np.int32)
+    outside, newest = np.arange(1, n, dtype=np.int32), 0
+    for n_outside in range(n - 1, 0, -1):
+        place = kernels.linkage.extend_spanning_tree(
+            features.table, outside[:n_outside], newest, extents, cores, lengths, sources
+        )
+        newest, outside[place] = int(outside[place]), outside[n_outside - 1]
+    order = np.argsort(lengths[1:], kind="stable").astype(np.int32) + 1
+    return SpanningTree(np.column_stack([order, sources[order]]), lengths[order], cores)
+
+
+def _radii_holding(weight: float, reach: Floats, weights: Floats, dimension: float) -> Floats:
+    """From the neighbors' weights and root mean square distances, with a line for each feature."""
+    each = np.arange(len(reach))
+    order = each[:, None], np.argsort(reach, kind="stable")
+    reach, weights = reach[order], weights[order]
+    held = weights.cumsum(axis=1) - weights / 2  # about half of a neighbor is within its reach
+    outer = np.minimum((held < weight).sum(axis=1), held.shape[1] - 1)
+    radii = reach[each, outer] * (weight / held[each, outer]) ** (1 / dimension)
+    return np.maximum(radii, np.where(outer > 0, reach[each, outer - 1], 0))
+
+
+def _dimension(distances: Floats) -> float:
+    """From how the distance grows from the middle neighbor to the last (Farahmand et al., 2007)."""
+    last = distances.shape[1] - 1
+    if not (middle := last // 2):
+        return 1.0
+    growth = float(np.median(np.log(distances[:, last] / distances[:, middle])))
+    return max(math.log(last / middle) / max(growth, 1e-9), 1.0)
+
+
+def _grid_step(features: CFTable) -> float:
+    """The coarsest rounding of any axis. Seen closer, each rounded value would be a cluster."""
+    coarsest = 0.0
+    for values in features.mean.T:
+        gaps = np.diff(np.sort(values))
+        gaps = gaps[gaps > 1e-6 * gaps.max(initial=0)]
+        if len(gaps) + 1 >= _FEWEST_GRID_VALUES:
+            step = float(np.median(gaps))
+            if 2 * np.count_nonzero(np.abs(gaps - step) < 0.01 * step) > len(gaps):
+                coarsest = max(coarsest, step)
+    return coarsest

@@ -1,0 +1,160 @@
+"""The global step of `--method density`: HDBSCAN over the summary's weighted features."""
+
+import math
+from dataclasses import replace
+
+import numpy as np
+
+from birchdisk.algorithms.hierarchy import Hierarchy
+from birchdisk.algorithms.kmeans import pooled
+from birchdisk.algorithms.reachability import Neighborhoods, neighborhoods, spanning_tree
+from birchdisk.data.arrays import Flags, Floats, Ids
+from birchdisk.data.cf_table import CFTable
+from birchdisk.data.preparation import Preparation
+from birchdisk.data.prototypes import ClusterTree, Prototypes
+from birchdisk.data.quantiles import quantiles_by_label
+from birchdisk.data.summary import Summary
+from birchdisk.model.model import Model
+from birchdisk.options.declaration import ClusteringOptions
+from birchdisk.phases.cluster import Clustering, centers_and_radii, condensed, largest_first
+from birchdisk.system.threads import ThreadPool
+
+# A density is measured over this many rows (HDBSCAN's min_samples), or this many average entries.
+_NEIGHBORHOOD_ROWS, _NEIGHBORHOOD_ENTRIES = 15, 2
+_FEWEST_ENTRIES = 1024  # fewer are repeated rows, which a wide neighborhood would only blur
+# The logarithm of such a density varies by chance with the rows that it is measured over, and by
+# this variance with where entries happen to meet. A cluster must stand out by so many deviations.
+_ENTRY_VARIANCE, _LEAST_DEVIATIONS = 0.045, 0.9
+# More on a curve, which one thin spot cuts. With this, chance rarely splits uniform rows on a line.
+_CURVE_EXPONENT = 1.4
+# A cluster's fringe is left out from this many times its usual level, a quantile of its rows'.
+_FRINGE_LEVELS, _USUAL_QUANTILE = 2.5, 0.8
+
+_SPANNING_EFFORT = 4e10  # in multiplications; about five seconds
+_USUAL_ENTRIES, _ENTRIES_OF_SMALLEST = 16_384, 8
+# Beyond these features, labeling compares each row with every entry, so a long file gets fewer.
+_MOST_QUICK_FEATURES, _LONG_ROWS, _LONG_ENTRIES = 5, 2**18, 4096
+
+
+def cluster_by_density(
+    summary: Summary, preparation: Preparation, options: ClusteringOptions, threads: ThreadPool
+) -> Clustering:
+    features = summary.entries.joined(summary.outliers).in_rows()
+    features = condensed(features, 2 * _most_entries(features.n_features))
+    n_rows = float(features.weight.sum())
+    least_size = least_rows(options, n_rows)
+    # Uneven weights make a neighborhood's weight vary as that of fewer rows would.
+    held = min(_NEIGHBORHOOD_ROWS, least_size) * summary.design_effect
+    blurred = _NEIGHBORHOOD_ENTRIES * n_rows / max(len(features), _FEWEST_ENTRIES)
+    held = max(held, blurred)
+    near = neighborhoods(features, held, threads)
+    tree = spanning_tree(features, near.cores)
+
+    contrast = _least_contrast(held / summary.design_effect, near.dimension)
+    hierarchy = Hierarchy.of(tree, features.weight, least_size, contrast)
+    if isinstance(k := options.n_clusters, int):
+        if hierarchy.n_leaves < k:
+            hierarchy = Hierarchy.of(tree, features.weight, least_size, 0.0)
+        chosen = hierarchy.most_persistent_k(k)
+    else:
+        chosen = hierarchy.most_persistent()
+    model = _model(features, held, near, hierarchy, chosen, summary, preparation)
+    notes = _notes(model.n_clusters, k, least_size, blurred)
+    return Clustering(model, None, notes, features[:0])
+
+
+def least_rows(options: ClusteringOptions, n_rows: float) -> float:
+    """The size of the smallest cluster."""
+    size = options.min_cluster_size
+    return size if size >= 1 else max(size * n_rows, _NEIGHBORHOOD_ROWS)
+
+
+def wanted_entries(options: ClusteringOptions, n_rows: int, width: int) -> int:
+    """The tree that draws shapes finely, and gives the smallest cluster several entries."""
+    is_slow = width > _MOST_QUICK_FEATURES and n_rows > _LONG_ROWS
+    usual = min(_LONG_ENTRIES if is_slow else _USUAL_ENTRIES, _most_entries(width) // 2)
+    resolving = math.ceil(_ENTRIES_OF_SMALLEST * n_rows / least_rows(options, n_rows))
+    return max(usual, min(resolving, _most_entries(width)))
+
+
+def _most_entries(width: int) -> int:
+    return math.isqrt(int(_SPANNING_EFFORT / (width + 8)))
+
+
+def _least_contrast(n_rows: float, dimension: float) -> float:
+    """By how much the logarithm of a cluster's level must be below that of its surroundings."""
+    deviation = math.sqrt(1 / n_rows + _ENTRY_VARIANCE)
+    deviation *= max(2 / dimension, 1) ** _CURVE_EXPONENT
+    return _LEAST_DEVIATIONS * deviation / dimension
+
+
+def _model(
+    features: CFTable,
+    held: float,
+    near: Neighborhoods,
+    hierarchy: Hierarchy,
+    chosen: Flags,
+    summary: Summary,
+    preparation: Preparation,
+) -> Model:
+    """Each chosen node is a cluster, and its features, but for a sparse fringe, its prototypes."""
+    k, owners = int(chosen.sum()), hierarchy.owners(chosen)
+    node_labels = np.where(owners >= 0, np.cumsum(chosen)[owners] - 1, -1).astype(np.int32)
+    inside = np.flatnonzero(node_labels[hierarchy.homes] >= 0)
+    labels, levels = node_labels[hierarchy.homes[inside]], hierarchy.levels[inside]
+    votes = np.minimum(features.weight[inside], held)  # or one repeated row could outvote the rest
+
+    def of_own_cluster(values: Floats, quantile: float) -> Floats:
+        return quantiles_by_label(values, votes, labels, k, quantile)[labels]
+
+    kept = levels <= _FRINGE_LEVELS * of_own_cluster(levels, _USUAL_QUANTILE)
+    typical = levels <= of_own_cluster(levels, 0.5)
+    # An entry of one row has no radius, but the next row will fall about a spacing from it.
+    spacings = of_own_cluster(np.minimum(near.spacings, near.cores)[inside], _USUAL_QUANTILE)
+    members = features[inside[kept]]
+    points, radii = centers_and_radii(members, preparation)
+    radii = np.maximum(np.hypot(radii, spacings[kept]), 1e-12 * np.abs(points).max(axis=1))
+    unit, clusters = summary.row_weight, pooled(members, labels[kept], k)
+    centers, cluster_radii = centers_and_radii(clusters, preparation)
+    ids: Ids = np.arange(k, dtype=np.int32)
+    model = Model(
+        preparation,
+        summary,
+        centers,
+        ids,
+        cluster_radii,
+        clusters.weight * unit,
+        k,
+        entry_prototypes=Prototypes(
+            points, radii, members.weight * unit, labels[kept], typical[kept]
+        ),
+        hierarchy=ClusterTree(
+            hierarchy.parents,
+            hierarchy.weights * unit,
+            hierarchy.births,
+            hierarchy.deaths,
+            node_labels,
+        ),
+    )
+    return replace(model.in_order(largest_first(clusters)), ids=ids)
+
+
+def _notes(n_found: int, k: int | str, least_size: float, blurred: float) -> list[str]:
+    notes = []
+    if isinstance(k, int) and n_found < k:
+        notes.append(
+            f"There are fewer clusters than the {k:,} asked for: no more dense regions have "
+            f"{least_size:,.0f} rows. Give a smaller --min-cluster-size."
+        )
+    elif n_found == 1 and k != 1:
+        notes.append(
+            f"The data shows no cluster structure by density: no two regions of {least_size:,.0f} "
+            "rows or more have a clearly sparser gap between them. Try a smaller "
+            "--min-cluster-size, or --method kmeans to divide it up."
+        )
+    if blurred > max(least_size, _NEIGHBORHOOD_ROWS):
+        notes.append(
+            f"The summary is too coarse to be sure of clusters under {blurred:,.0f} rows. "
+            "birchdisk cluster with a larger --tree-memory makes a finer one."
+        )
+    return notes
