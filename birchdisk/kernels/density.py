@@ -14,7 +14,7 @@ _MARGIN_RADII, _MARGIN_WEIGHT = 2.0, 1.5
 _BIN_SHIFT = 50
 N_BINS = 2**13
 # In a large tree, weight is sought only this many places either way along the leaves.
-_WINDOW = 8192
+_WINDOW = 2048
 
 
 @inlined

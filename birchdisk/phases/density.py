@@ -32,6 +32,7 @@ _FRINGE_LEVELS, _USUAL_QUANTILE = 2.5, 0.8
 
 _SPANNING_EFFORT = 4e10  # in multiplications; about five seconds
 _USUAL_ENTRIES, _ENTRIES_OF_SMALLEST = 16_384, 8
+_MOST_OUTLIERS = 4096  # which are mostly noise, and need no fine drawing
 # Beyond these features, labeling compares each row with every entry, so a long file gets fewer.
 _MOST_QUICK_FEATURES, _LONG_ROWS, _LONG_ENTRIES = 5, 2**18, 4096
 
@@ -39,8 +40,8 @@ _MOST_QUICK_FEATURES, _LONG_ROWS, _LONG_ENTRIES = 5, 2**18, 4096
 def cluster_by_density(
     summary: Summary, preparation: Preparation, options: ClusteringOptions, threads: ThreadPool
 ) -> Clustering:
-    features = summary.entries.joined(summary.outliers).in_rows()
-    features = condensed(features, 2 * _most_entries(features.n_features))
+    entries = condensed(summary.entries.in_rows(), _most_entries(preparation.width))
+    features = entries.joined(condensed(summary.outliers.in_rows(), _MOST_OUTLIERS))
     n_rows = float(features.weight.sum())
     least_size = least_rows(options, n_rows)
     # Uneven weights make a neighborhood's weight vary as that of fewer rows would.
