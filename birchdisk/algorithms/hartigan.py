@@ -3,14 +3,10 @@
 import numpy as np
 
 from birchdisk import kernels
-from birchdisk.algorithms.kmeans import distances_sq
 from birchdisk.data.arrays import Floats, Ids, Rows
-from birchdisk.data.cf_table import WEIGHT, CFTable
+from birchdisk.data.cf_table import CFTable
 from birchdisk.system.threads import ThreadPool
 
-# Real clusters are not round, and even sizes help an index. A wrong guess costs this many rows'
-# error at most.
-_SPLIT_BONUS_ROWS = 6
 _PIECE_CELLS = 2**16  # converted at a time, to hold no second table
 
 
@@ -49,34 +45,3 @@ class Hartigan:
         before = candidates[:, 0].copy()
         kernels.hartigan.move(self._state, rows, weights, candidates, slack, proposals)
         return int(np.count_nonzero(candidates[:, 0] != before))
-
-
-def relocate(clusters: CFTable, neighbor: Ids, seed: int) -> None:
-    """Move the centers that are least missed into the clusters with most error, in place.
-
-    No move of one row can do that. `neighbor` is each one's nearest other; weights are in rows.
-    """
-    weight, scatter = clusters.weight, clusters.scatter
-    merged = weight * weight[neighbor] / (weight + weight[neighbor])
-    loss = merged * distances_sq(clusters, neighbor, clusters)
-    # What halving a round normal cluster saves, along its sample's longest axis (Marchenko and
-    # Pastur). Any other shape saves more.
-    round_gain = 2 / np.pi * (1 + np.sqrt(weight / clusters.n_features)) ** 2
-    gain = np.minimum(round_gain + _SPLIT_BONUS_ROWS, weight / 2) * clusters.radius**2
-    random, taken = np.random.default_rng(seed), np.zeros(len(clusters), np.bool_)
-    targets = iter(np.argsort(-gain, kind="stable"))
-    for leaving in np.argsort(loss, kind="stable"):
-        if taken[leaving]:
-            continue
-        taken[[leaving, neighbor[leaving]]] = True
-        target = next((one for one in targets if not taken[one]), None)
-        if target is None or gain[target] <= loss[leaving]:
-            return
-        taken[target] = True
-        # Any small step cuts the cluster in half, and the next sweeps turn the cut.
-        radius = np.sqrt(scatter[target] / weight[target])
-        step = random.normal(size=clusters.n_features) * 1e-3 * radius
-        clusters.table[target, WEIGHT:] /= 2
-        clusters.table[leaving] = clusters.table[target]
-        clusters.mean[leaving] += step
-        clusters.mean[target] -= step

@@ -230,7 +230,7 @@ def _quick_kmeans(k: int, seed: int, threads: ThreadPool) -> Callable[[CFTable],
     return lambda features: _kmeans_solvers(features, seed, threads, None)[0](k)
 
 
-def model_clusters(model: Model, which: slice = slice(None)) -> CFTable:
+def model_clusters(model: Model, which: slice | Indices = slice(None)) -> CFTable:
     """The inverse of `centers_and_radii`, for polishing, which places on the globe never get."""
     weight, spread = model.sizes[which], model.radii[which] ** 2
     clusters = CFTable.of(model.prepared_centers[which], weight, weight * spread)

@@ -5,6 +5,7 @@ of the rows, which no search over them can sharpen. docs/algorithm.md describes 
 """
 
 import math
+import os
 import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import closing
@@ -15,8 +16,9 @@ from typing import BinaryIO
 import numpy as np
 
 from birchdisk import kernels
-from birchdisk.algorithms.hartigan import Hartigan, relocate
+from birchdisk.algorithms.hartigan import Hartigan
 from birchdisk.algorithms.kd_index import fastest_index
+from birchdisk.algorithms.split_merge import merge_cheapest, relocate
 from birchdisk.algorithms.kmeans import pooled
 from birchdisk.algorithms.nearest import CenterIndex
 from birchdisk.data.arrays import Floats, Ids, Indices, Rows
@@ -42,6 +44,9 @@ _N_CANDIDATES = 10  # a row's nearest centers; more cost time and gain little
 # Threshold accepting (Dueck and Scheuer): early sweeps allow slightly bad moves, which gains 0.1
 # to 0.2%. In units of 1 / sqrt(features), as the distances from a row to its candidates differ.
 _SLACKS = (0.4, 0.3, 0.2, 0.1, 0.0, 0.0)
+# The early rounds have this many spare centers for each one. Each starts so far along the way from
+# a center to one of its rows: from farther, it often keeps that row alone.
+_SPARE_SHARE, _SPARE_START = 0.5, 0.2
 _LEAST_GAIN = 1e-3  # as a share of the SSE
 # Of the rows, in the first sweep. Embeddings move 7 to 30%, and well separated clusters 2%.
 _LEAST_MOVED = 0.04
@@ -66,8 +71,12 @@ def polish(
     if not model.radii.any():
         return model
     polisher = _Polisher(model, far_groups, options, threads, earlier)
+    steps = _steps(sample.n_rows, *model.prepared_centers.shape)
+    two_levels = has_two_levels(options, sample.record_type.n_features)
+    # An update's clusters should stay in place, and a plan for two levels has no room for spares.
+    has_spares = len(steps) > 1 and earlier is None and not two_levels
     with tempfile.TemporaryDirectory(prefix="polish-", dir=temp_folder) as folder:
-        for number, step in enumerate(_steps(sample.n_rows, *model.prepared_centers.shape)):
+        for number, step in enumerate(steps):
             part = sample.thinned(step, Path(folder, "rows"))
             with Path(folder, "candidates").open("w+b") as candidates:
                 weight = polisher.assign(part, candidates)
@@ -76,15 +85,20 @@ def polish(
                 # An update's gain may be small each night, but it adds up.
                 if not number and earlier is None and not polisher.pays(part, sample, candidates):
                     return model
+                if not number and has_spares:
+                    polisher.add_spares(part, candidates, options.seed)
+                    polisher.assign(part, candidates)
                 polisher.sweep(part, candidates, _SLACKS)
             polisher.shrink(part.share)
-            if step > 1 and earlier is None:
+            if step == _GROWTH and has_spares:
+                polisher.merge_spares()
+            elif step > 1 and earlier is None and two_levels:
                 polisher.relocate(options.seed)
     clusters = polisher.clusters
     del polisher
     clusters = clusters[largest_first(clusters)]
     centers, radii = centers_and_radii(clusters, model.preparation)
-    if not has_two_levels(options, clusters.n_features):  # there, the entries wait on disk
+    if not two_levels:  # there, the entries wait on disk
         radii = np.maximum(radii, radii_without_repeats(clusters, model.summary.entries))
     sizes = clusters.weight * (model.sizes.sum() / clusters.weight.sum())
     return replace(model, prepared_centers=centers, radii=radii, sizes=sizes, polished=True)
@@ -110,7 +124,7 @@ def _steps(n_rows: float, k: int, n_features: int) -> list[int]:
 class _Polisher:
     """A round is `assign`, `sweep` and `shrink`. Between rounds, weights are of the whole input.
 
-    With the model's, it holds at most four tables of centers, as labeling does.
+    With the model's, it holds at most four tables of centers, as labeling does; with spares, seven.
     """
 
     def __init__(
@@ -127,6 +141,7 @@ class _Polisher:
         self.clusters = model_clusters(model)
         self.clusters.table[:, WEIGHT:] = in_units(self.clusters.table[:, WEIGHT:], self._unit)
         self._start_weight, self._start_radius = self.clusters.weight.copy(), self.clusters.radius
+        self._starts = np.arange(model.n_clusters)  # the model's cluster that each one comes from
         outliers = model.summary.outliers.joined(far_groups)
         self._excludes = options.outliers == "exclude" and len(outliers) > 0
         # A plan for two levels has no room for a copy of many outliers, so distance alone decides.
@@ -149,6 +164,7 @@ class _Polisher:
             clusters.table[held] = earlier.table[held]
             clusters.weight[held] += 1 - sample.share
         self._weights_sq, total = np.zeros(len(centers)), 0.0
+        file.seek(0)
         for rows, weights in self._blocks(sample):
             total += float(weights.sum())
             candidates = index.top(rows, self._n_candidates, threads)
@@ -176,27 +192,45 @@ class _Polisher:
         hartigan, n_moves = Hartigan(self.clusters, self._model.preparation.cosine), 0
         for slack in slacks:
             slack /= math.sqrt(self.clusters.n_features)
-            position = 0
-            for rows, weights in self._blocks(sample):
-                candidates = np.empty((len(rows), self._n_candidates), np.int32)
-                file.seek(position)
-                file.readinto(candidates.data)  # type: ignore[attr-defined]
+            for rows, weights, candidates in self._with_candidates(sample, file):
                 n_moves += hartigan.improve(rows, weights, candidates, slack, self._threads)
-                file.seek(position)
-                position += file.write(candidates.data)
+                file.seek(-candidates.nbytes, os.SEEK_CUR)
+                file.write(candidates.data)
         return n_moves
 
     def shrink(self, share: float) -> None:
         """Take back the part of each move that sampling alone explains (James and Stein)."""
         clusters, noise = self.clusters, self._variances() * (1 - share)
+        if len(clusters) > self._model.n_clusters:
+            noise[:] = 0  # or a spare would fall back toward the center that it left
         drawn = clusters.weight - (1 - share)
         kept = np.maximum(1 - noise / np.maximum(self._shifts_sq(), noise + 1e-300), 0)
         kept[drawn <= 0] = 0
         for run, start in self._start_means():
             clusters.mean[run] = start + kept[run, None] * (clusters.mean[run] - start)
-        spread = kept * clusters.radius**2 + (1 - kept) * self._start_radius**2
-        clusters.weight[:] = kept * drawn / share + (1 - kept) * self._start_weight
+        starts = self._starts
+        spread = kept * clusters.radius**2 + (1 - kept) * self._start_radius[starts] ** 2
+        start_weight = self._start_weight[starts] / np.bincount(starts)[starts]
+        clusters.weight[:] = kept * drawn / share + (1 - kept) * start_weight
         clusters.scatter[:] = clusters.weight * spread
+
+    def add_spares(self, sample: Sample, file: BinaryIO, seed: int) -> None:
+        """Split clusters toward random rows, which find the small topics that the tree blurs."""
+        clusters, drawn = self.clusters, np.zeros(sample.n_rows, np.bool_)
+        drawn[: int(_SPARE_SHARE * len(clusters))] = True
+        np.random.default_rng(seed).shuffle(drawn)
+        tables, starts = [clusters.table], [self._starts]
+        for rows, _, candidates in self._with_candidates(sample, file):
+            chosen = drawn[: len(rows)] & candidates.any(axis=1)  # an outlier's are all 0
+            drawn, spares = drawn[len(rows) :], clusters[candidates[chosen, 0]]
+            spares.mean[:] += _SPARE_START * (rows[chosen, : clusters.n_features] - spares.mean)
+            tables.append(spares.table)
+            starts.append(candidates[chosen, 0])
+        self.clusters, self._starts = CFTable(np.concatenate(tables)), np.concatenate(starts)
+
+    def merge_spares(self) -> None:
+        self.clusters, stay = merge_cheapest(self.clusters, self._model.n_clusters, self._threads)
+        self._starts = self._starts[stay]
 
     def relocate(self, seed: int) -> None:
         clusters = self.clusters
@@ -206,7 +240,7 @@ class _Polisher:
 
     def _variances(self) -> Floats:
         """Of each cluster's mean, were its rows drawn with replacement."""
-        spread = np.maximum(self.clusters.radius, self._start_radius) ** 2
+        spread = np.maximum(self.clusters.radius, self._start_radius[self._starts]) ** 2
         return spread * (self._weights_sq / np.maximum(self.clusters.weight, 1e-100) ** 2)
 
     def _shifts_sq(self) -> Floats:
@@ -216,12 +250,22 @@ class _Polisher:
     def _start_means(self) -> Iterator[tuple[slice, Floats]]:
         step = block_rows(self.clusters.n_features) // 8
         for first in range(0, len(self.clusters), step):
-            yield (run := slice(first, first + step)), model_clusters(self._model, run).mean
+            run = slice(first, first + step)
+            yield run, model_clusters(self._model, self._starts[run]).mean
 
     def _blocks(self, sample: Sample) -> Iterator[tuple[Rows, Floats]]:
         with closing(read_ahead(sample.blocks(), 1)) as blocks:
             for records in blocks:
                 yield records, in_units(sample.record_type.weights(records), self._unit)
+
+    def _with_candidates(
+        self, sample: Sample, file: BinaryIO
+    ) -> Iterator[tuple[Rows, Floats, Ids]]:
+        file.seek(0)
+        for rows, weights in self._blocks(sample):
+            candidates = np.empty((len(rows), self._n_candidates), np.int32)
+            file.readinto(candidates.data)  # type: ignore[attr-defined]
+            yield rows, weights, candidates
 
     def _outlying(self, rows: Rows, labels: Ids, centers: Floats, radii: Floats) -> Indices:
         """The rows far from their centers that lie where the first scan found outliers."""

@@ -8,8 +8,8 @@ import pyarrow.parquet as pq
 import pytest
 
 import birchdisk
-from birchdisk.algorithms.hartigan import relocate
 from birchdisk.algorithms.nearest import CenterIndex
+from birchdisk.algorithms.split_merge import relocate
 from birchdisk.data.cf_table import CFTable
 from birchdisk.data.steps import unit_rows
 from birchdisk.phases import keep_sample

@@ -1,0 +1,75 @@
+"""Changes to whole clusters, which no move of one row can make."""
+
+import numpy as np
+
+from birchdisk.algorithms.kmeans import distances_sq, pooled
+from birchdisk.algorithms.quantized_index import exact_index
+from birchdisk.data.arrays import Floats, Ids, Indices
+from birchdisk.data.cf_table import WEIGHT, CFTable
+from birchdisk.system.threads import ThreadPool
+
+# Real clusters are not round, and even sizes help an index. A wrong guess costs this many rows'
+# error at most.
+_SPLIT_BONUS_ROWS = 6
+_N_NEIGHBORS = 8  # that a cluster may merge with
+
+
+def merge_cheapest(clusters: CFTable, k: int, threads: ThreadPool) -> tuple[CFTable, Indices]:
+    """Ward's method among neighbors, in rounds, down to `k` clusters: at least half as many.
+
+    Also returns the cluster that each one began as; the heavier of a pair goes on.
+    """
+    index, survivors = exact_index(clusters.mean), np.arange(len(clusters))
+    neighbors = index.top(clusters.table, 1 + _N_NEIGHBORS, threads)
+    del index
+    while n_surplus := len(clusters) - k:
+        own, weight = np.arange(len(clusters)), clusters.weight
+        costs = np.column_stack([_merge_costs(clusters, other.copy()) for other in neighbors.T])
+        costs[neighbors == own[:, None]] = np.inf
+        partners, into = neighbors[own, costs.argmin(axis=1)], own.copy()
+        taken = np.zeros(len(clusters), np.bool_)
+        for one in np.argsort(costs.min(axis=1), kind="stable")[:n_surplus]:
+            if not (taken[one] or taken[other := partners[one]]):
+                taken[one] = taken[other] = True
+                into[one] = into[other] = one if weight[one] >= weight[other] else other
+        stays = into == own
+        labels = (np.cumsum(stays) - 1).astype(np.int32)[into]
+        clusters = pooled(clusters, labels, int(stays.sum()))
+        neighbors, survivors = labels[neighbors[stays]], survivors[stays]
+    return clusters, survivors
+
+
+def _merge_costs(clusters: CFTable, other: Ids) -> Floats:
+    weight = clusters.weight
+    merged = weight * weight[other] / (weight + weight[other])
+    return merged * distances_sq(clusters, other, clusters)
+
+
+def relocate(clusters: CFTable, neighbor: Ids, seed: int) -> None:
+    """Move the centers that are least missed into the clusters with most error, in place.
+
+    `neighbor` is each one's nearest other; weights are in rows.
+    """
+    weight, scatter = clusters.weight, clusters.scatter
+    loss = _merge_costs(clusters, neighbor)
+    # What halving a round normal cluster saves, along its sample's longest axis (Marchenko and
+    # Pastur). Any other shape saves more.
+    round_gain = 2 / np.pi * (1 + np.sqrt(weight / clusters.n_features)) ** 2
+    gain = np.minimum(round_gain + _SPLIT_BONUS_ROWS, weight / 2) * clusters.radius**2
+    random, taken = np.random.default_rng(seed), np.zeros(len(clusters), np.bool_)
+    targets = iter(np.argsort(-gain, kind="stable"))
+    for leaving in np.argsort(loss, kind="stable"):
+        if taken[leaving]:
+            continue
+        taken[[leaving, neighbor[leaving]]] = True
+        target = next((one for one in targets if not taken[one]), None)
+        if target is None or gain[target] <= loss[leaving]:
+            return
+        taken[target] = True
+        # Any small step cuts the cluster in half, and the next sweeps turn the cut.
+        radius = np.sqrt(scatter[target] / weight[target])
+        step = random.normal(size=clusters.n_features) * 1e-3 * radius
+        clusters.table[target, WEIGHT:] /= 2
+        clusters.table[leaving] = clusters.table[target]
+        clusters.mean[leaving] += step
+        clusters.mean[target] -= step
