@@ -13,7 +13,8 @@ _PIECE_CELLS = 2**16  # converted at a time, to hold no second table
 class Hartigan:
     """Keeps `clusters` up to date, in place, as their rows move."""
 
-    def __init__(self, clusters: CFTable, cosine: bool) -> None:
+    def __init__(self, clusters: CFTable, cosine: bool, size_penalty: float) -> None:
+        """A row's error counts times its cluster's weight to the power `size_penalty`."""
         mean = clusters.mean
         # Moved and scaled, so that float32 holds the differences between rows of any magnitude.
         origin = mean[clusters.weight.argmax()].copy()
@@ -23,8 +24,9 @@ class Hartigan:
             for first in range(0, len(mean), step):
                 means[first : first + step] = (mean[first : first + step] - origin) * scale
         norms_sq = np.einsum("ij,ij->i", mean, mean)
+        totals, prices = clusters.weight.copy(), clusters.weight**size_penalty
         self._state = kernels.hartigan.State(
-            clusters.table, means, clusters.weight.copy(), norms_sq, origin, scale, cosine
+            clusters.table, means, totals, norms_sq, prices, size_penalty, origin, scale, cosine
         )
 
     def improve(

@@ -11,6 +11,9 @@ from birchdisk.system.threads import ThreadPool
 # Real clusters are not round, and even sizes help an index. A wrong guess costs this many rows'
 # error at most.
 _SPLIT_BONUS_ROWS = 6
+# A merge's cost counts times the merged cluster's size over the mean, which evens the sizes. The
+# bound keeps two rare clusters that lie far apart from seeming cheap.
+_MOST_SIZE_BIAS = 2
 _N_NEIGHBORS = 8  # that a cluster may merge with
 
 
@@ -25,6 +28,8 @@ def merge_cheapest(clusters: CFTable, k: int, threads: ThreadPool) -> tuple[CFTa
     while n_surplus := len(clusters) - k:
         own, weight = np.arange(len(clusters)), clusters.weight
         costs = np.column_stack([_merge_costs(clusters, other.copy()) for other in neighbors.T])
+        sizes = (weight[:, None] + weight[neighbors]) / (weight.sum() / k)
+        costs *= np.clip(sizes, 1 / _MOST_SIZE_BIAS, _MOST_SIZE_BIAS)
         costs[neighbors == own[:, None]] = np.inf
         partners, into = neighbors[own, costs.argmin(axis=1)], own.copy()
         taken = np.zeros(len(clusters), np.bool_)

@@ -25,25 +25,27 @@ class State(NamedTuple):
     means: Singles  # less the origin, times the scale
     totals: Floats  # the weights
     norms_sq: Floats  # of the means
+    prices: Floats  # what each cluster's errors count for: its weight to the power `size_penalty`
+    size_penalty: float
     origin: Floats
     scale: float
     cosine: bool
 
 
 _STATE = types.NamedTuple(
-    (TABLE, types.float32[:, ::1], FLOATS, FLOATS, FLOATS, FLOAT, BOOL), State
+    (TABLE, types.float32[:, ::1], FLOATS, FLOATS, FLOATS, FLOAT, FLOATS, FLOAT, BOOL), State
 )
 
 
 @inlined
 def _added_error(state: State, label: int, weight: float, sq: float) -> float:
     """What a row at squared distance `sq` adds to a cluster. A negative weight removes it."""
-    total, norm_sq = state.totals[label], state.norms_sq[label]
+    total, norm_sq, price = state.totals[label], state.norms_sq[label], state.prices[label]
     if not state.cosine:
-        return weight * total / (total + weight) * sq
+        return price * weight * total / (total + weight) * sq
     # Around a center of length 1, the error is twice the weight less the length of the rows' sum.
     sum_sq = (total + weight) * (total * norm_sq + weight) - total * weight * sq
-    return 2 * (weight + total * math.sqrt(norm_sq) - math.sqrt(max(sum_sq, 0.0)))
+    return price * 2 * (weight + total * math.sqrt(norm_sq) - math.sqrt(max(sum_sq, 0.0)))
 
 
 @inlined
@@ -132,4 +134,5 @@ def move(
             for label, signed in ((home, -weight), (away, weight)):
                 state.norms_sq[label] = _shift(clusters[label], row, signed)
                 state.totals[label] = clusters[label, WEIGHT]
+                state.prices[label] = state.totals[label] ** state.size_penalty
                 _narrow(state.means[label], clusters[label], state)
