@@ -180,12 +180,12 @@ def _shapes(n_features: int, work: Workload, settings: Settings) -> list[TreeSha
                 f"features needs --tree-memory {needed}KiB or more."
             )
         return [replace(shape, capacity=min(capacity, ample))]
-    # Half the entries cost about 0.1% in SSE, and save a quarter of a long first scan.
-    is_long = work.n_to_summarize * n_features > 2**26
     # Polishing makes up for a coarser tree, in less time than a finer one takes.
     is_polished = n_features >= _COARSE_FROM_FEATURES and can_polish(
         n_features, settings.clustering
     )
+    # Half the entries cost about 0.1% in SSE, and save a quarter of a long first scan.
+    is_long = work.n_to_summarize * n_features > (2**24 if is_polished else 2**26)
     enough = 4096 if is_polished else 16384
     useful = max(2048 if k and is_long else 4096, min(12 * k, enough), 4 * k)
     if has_two_levels(settings.clustering, n_features) and can_polish(
