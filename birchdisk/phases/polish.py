@@ -18,9 +18,9 @@ import numpy as np
 from birchdisk import kernels
 from birchdisk.algorithms.hartigan import Hartigan
 from birchdisk.algorithms.kd_index import fastest_index
-from birchdisk.algorithms.split_merge import merge_cheapest, relocate
 from birchdisk.algorithms.kmeans import pooled
 from birchdisk.algorithms.nearest import CenterIndex
+from birchdisk.algorithms.split_merge import merge_cheapest, relocate
 from birchdisk.data.arrays import Floats, Ids, Indices, Rows
 from birchdisk.data.cf_table import WEIGHT, CFTable, in_units
 from birchdisk.data.source import block_rows
@@ -230,7 +230,7 @@ class _Polisher:
             drawn, spares = drawn[len(rows) :], clusters[candidates[chosen, 0]]
             spares.mean[:] += _SPARE_START * (rows[chosen, : clusters.n_features] - spares.mean)
             tables.append(spares.table)
-            starts.append(candidates[chosen, 0])
+            starts.append(candidates[chosen, 0].astype(np.int64))
         self.clusters, self._starts = CFTable(np.concatenate(tables)), np.concatenate(starts)
 
     def merge_spares(self) -> None:
