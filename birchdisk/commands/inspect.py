@@ -10,6 +10,7 @@ from birchdisk.commands.request import Inputs, Location, as_list
 from birchdisk.commands.run_summary import (
     choice_lines,
     closing_summary,
+    density_method,
     labeled_lines,
     preparation_lines,
 )
@@ -92,6 +93,7 @@ def _model_lines(target: str) -> list[str]:
         f"Model of {model.n_clusters:,} clusters, from {model.summary.n_rows:,} rows "
         f"in {len(model.seen):,} files; {len(model.summary.entries):,} leaf entries",
         *labeled_lines(preparation_lines(model.preparation.described())),
+        *labeled_lines({"method": density_method(model.settings)}),
     ]
     drawn = []
     if entry := locations.look_up(locations.join(root, (REPORT,))):
@@ -115,6 +117,11 @@ def _model_lines(target: str) -> list[str]:
     lines += ["", *_table(["cluster", "size", "radius", *shown], rows, str.rjust)]
     if len(shown) < len(model.features):
         lines.append(f"{len(model.features) - len(shown):,} more features are in {CLUSTERS}.")
+    if not model.is_round:
+        lines.append(
+            "These clusters may have any shape: a mean need not lie in its cluster, "
+            "and a radius is no boundary."
+        )
     if any(panel.boxes for panel in drawn):
         lines += [
             "",

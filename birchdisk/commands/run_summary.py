@@ -1,12 +1,13 @@
 """The summary that a run prints when it ends."""
 
+from collections.abc import Mapping
 from typing import Any
 
 from birchdisk.data.report import PreparationFacts, Report, Segment, Trait
+from birchdisk.options.declaration import OPTIONS, implied_method
 from birchdisk.text import count, format_size, name_list, numeral, one_line, printable
 
 _MOST_LINES = 3  # under one label
-_NO_TRAIT = "near the mean in every column"
 _LINE_WIDTH = 100
 _NEXT_LINE = "\n" + 12 * " "
 
@@ -40,6 +41,24 @@ def preparation_lines(facts: PreparationFacts) -> dict[str, str]:
     }
 
 
+def density_method(settings: Mapping[str, Any]) -> str:
+    """How clusters by density were found, from stored settings. Empty for other methods."""
+    if (settings.get("method") or implied_method(settings)) != "density":
+        return ""
+    default = OPTIONS["min_cluster_size"].derive
+    assert default
+    size = settings.get("min_cluster_size") or default(settings)
+    least = f"{count(size)} rows" if size >= 1 else f"{100 * size:g}% of the rows"
+    return f"density, with a least cluster size of {least}"
+
+
+def no_trait_text(segment: Segment, is_round: bool) -> str:
+    """The rows of a ring are far from its mean, so only a round cluster is near the overall one."""
+    if not segment["size"]:
+        return "no rows"
+    return "near the mean in every column" if is_round else "its mean is near that of all rows"
+
+
 def trait_texts(trait: Trait) -> tuple[str, str, str]:
     """What the trait is about, the cluster's figure, and that of all rows."""
     mean, overall = trait["mean"], trait["overall"]
@@ -49,7 +68,9 @@ def trait_texts(trait: Trait) -> tuple[str, str, str]:
     return trait["column"], numeral(mean, spread), numeral(overall, spread)
 
 
-def segment_lines(segments: list[Segment], k: int, size_heading: str) -> list[str]:
+def segment_lines(
+    segments: list[Segment], k: int, size_heading: str, is_round: bool = True
+) -> list[str]:
     """The largest clusters, each with what sets it apart."""
 
     def phrase(trait: Trait) -> str:
@@ -63,8 +84,7 @@ def segment_lines(segments: list[Segment], k: int, size_heading: str) -> list[st
     rows = [["cluster", size_heading, "share"]]
     rows += [[f"#{one['cluster']}", count(one["size"]), f"{one['share']:.1%}"] for one in segments]
     traits = [["what sets it apart: its mean vs that of all rows"]] + [
-        list(map(phrase, one["traits"])) or [_NO_TRAIT if one["size"] else "no rows"]
-        for one in segments
+        list(map(phrase, one["traits"])) or [no_trait_text(one, is_round)] for one in segments
     ]
     widths, lines = [max(map(len, column)) for column in zip(*rows, strict=True)], []
     for row, phrases in zip(rows, traits, strict=True):
@@ -82,19 +102,22 @@ def closing_summary(report: Report, output: str) -> str:
     settings = report["settings"]
     is_estimate = report["command"] == "recluster" or settings.get("refine") == 0
     estimated = "estimated " if is_estimate else ""
+    density = density_method(settings)
     lines = choice_lines(report["features"], report["left_out"], report["kept"]) | {
         **(preparation_lines(report["preparation"]) if "preparation" in report else {}),
+        "method": density,
         "rows": f"{rows['clustered']:,} clustered, of which {rows['outliers']:,} "
         f"{'is an outlier' if rows['outliers'] == 1 else 'are outliers'}; "
         f"{rows['skipped']:,} skipped for missing values",
         "labels": (checked := report.get("approximate"))
         and checked["rows_checked"]
         and f"approximate: {checked['accuracy']:.1%} of {checked['rows_checked']:,} checked rows "
-        "got their nearest center",
+        f"got their nearest {'entry' if density else 'center'}",
         "tree": f"{tree['entries']:,} entries after {tree['rebuilds']:,} rebuilds; "
         f"threshold {tree['threshold']:.4g} ({tree['criterion']})",
         "spill": f"{spill['written']:,} entries written, {spill['reabsorbed']:,} re-absorbed",
         "quality": f"{estimated}SSE {report['sse']:.6g}"
+        + " around the means, which this method does not try to lower" * bool(density)
         + "".join(
             f", {label} {report['quality'][name]:.3g}"
             for name, label in (
@@ -119,7 +142,11 @@ def closing_summary(report: Report, output: str) -> str:
             "To see how a text column differs between the clusters, name it in --describe."
         )
     size_heading = estimated + ("weight" if settings.get("weight") else "rows")
-    segments = segment_lines(report.get("segments", []), report["n_clusters"], size_heading)
+    segments = segment_lines(
+        report.get("segments", []), report["n_clusters"], size_heading, not density
+    )
+    if density and segments and rows["outliers"] and not is_estimate:
+        segments.insert(-1, "  An outlier counts here toward its nearest cluster.")
     return printable("\n".join([heading, *segments, *labeled_lines(lines), *notes]))
 
 

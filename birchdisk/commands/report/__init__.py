@@ -1,7 +1,7 @@
 """The `report` command: one HTML page that shows a result, made from OUT alone.
 
-`findings` reads OUT, `profiles` and `projection` work out what to show, `cluster_map` and `charts`
-draw it, and `document` fills in `template.html`.
+`findings` reads OUT, `profiles` and `projection` work out what to show, `cluster_map`,
+`shape_map`, `icicles` and `charts` draw it, and `document` fills in `template.html`.
 """
 
 import os

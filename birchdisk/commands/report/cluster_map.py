@@ -1,5 +1,6 @@
 """The paper's picture: a circle for each cluster, with its row count, over the leaf entries."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -11,12 +12,12 @@ from mpl_toolkits.axes_grid1.anchored_artists import AnchoredSizeBar
 
 from birchdisk.commands import drawing
 from birchdisk.commands.report.findings import MOST_LISTED, Findings
-from birchdisk.commands.report.projection import plane_of
-from birchdisk.data.arrays import Floats
+from birchdisk.commands.report.projection import Plane, plane_of
+from birchdisk.data.arrays import Flags, Floats
 from birchdisk.data.globe import nearest_turn
 from birchdisk.text import count, numeral
 
-_MOST_CIRCLES, _MOST_DOTS = 3000, 30_000
+_MOST_CIRCLES, MOST_DOTS = 3000, 30_000
 _MOST_NUDGED, _MOST_NAMED, _NAMED_AMONG_MANY = 20, 150, 25
 _TAIL = 0.01  # of the rows, on each side, that may be left out of view
 _MOST_ELONGATION = 12  # beyond which the axes get scales of their own
@@ -31,6 +32,7 @@ class Map(NamedTuple):
     n_named: int
     same_scale: bool
     n_outliers_shown: int  # of the entries that were set aside
+    close_ups: Sequence[Figure] = ()
 
 
 def cluster_map(findings: Findings) -> Map:
@@ -48,15 +50,13 @@ def _on_a_plane(findings: Findings) -> Map:
     )
     if plane.bounds is not None:
         view = view.clip(plane.bounds[:, :1], plane.bounds[:, 1:])
-    width, height = np.ptp(view, axis=1) / plane.stretch
-    same_scale = bool(1 / _MOST_ELONGATION < height / width < _MOST_ELONGATION)
-    figure = Figure((10, np.clip(9.2 * height / width + 0.7, 4, 8.4) if same_scale else 6))
+    figure, same_scale = new_figure(plane, view)
     axes = figure.subplots()
 
-    dots = slice(None, None, len(plane.entries) // _MOST_DOTS + 1)
+    dots = slice(None, None, len(plane.entries) // MOST_DOTS + 1)
     weights = findings.entries.weight[dots]
     areas = np.clip(weights / weights.mean(), 0.3, 6) * np.clip(4e4 / len(weights), 3, 24)
-    colors = [_color(findings, owner) for owner in findings.owners[dots]]
+    colors = [_color(findings, owner) for owner in findings.dots.owners[dots]]
     axes.scatter(
         plane.entries[dots, 0],
         plane.entries[dots, 1],
@@ -93,21 +93,33 @@ def _on_a_plane(findings: Findings) -> Map:
         lw=0,
     )
 
+    frame(axes, plane, view, same_scale)
+    inside = in_view(plane.centers, view)
+    n_named = _label_clusters(axes, findings, plane.centers, radii[:, 1], drawn[inside[drawn]])
+    n_crosses = int(in_view(plane.outliers, view).sum())
+    return Map(figure, len(drawn), int((~inside).sum()), n_named, same_scale, n_crosses)
+
+
+def new_figure(plane: Plane, view: Floats) -> tuple[Figure, bool]:
+    """One of the view's shape, and whether both axes can have the same scale."""
+    width, height = np.ptp(view, axis=1) / plane.stretch
+    same_scale = bool(1 / _MOST_ELONGATION < height / width < _MOST_ELONGATION)
+    inches = np.clip(9.2 * height / width + 0.7, 4, 8.4) if same_scale else 6
+    return Figure((10, inches)), same_scale
+
+
+def frame(axes: Axes, plane: Plane, view: Floats, same_scale: bool) -> None:
     axes.set(xlim=view[0], ylim=view[1], xlabel=plane.titles[0], ylabel=plane.titles[1])
     if same_scale:
         axes.set_aspect(plane.stretch[0] / plane.stretch[1])
     for axis in (axes.xaxis, axes.yaxis):
         drawing.plain_numbers(axis)
     if plane.bounds is not None:
-        _mark_as_globe(axes, width, plane.stretch[0])
+        _mark_as_globe(axes, np.ptp(view[0]) / plane.stretch[0], plane.stretch[0])
 
-    def in_view(points: Floats) -> np.ndarray:
-        return np.all((view[:, 0] <= points) & (points <= view[:, 1]), axis=1)
 
-    inside = in_view(plane.centers)
-    n_named = _label_clusters(axes, findings, plane.centers, radii[:, 1], drawn[inside[drawn]])
-    n_crosses = int(in_view(plane.outliers).sum())
-    return Map(figure, len(drawn), int((~inside).sum()), n_named, same_scale, n_crosses)
+def in_view(points: Floats, view: Floats) -> Flags:
+    return np.asarray(((view[:, 0] <= points) & (points <= view[:, 1])).all(axis=1))
 
 
 def _mark_as_globe(axes: Axes, width_km: float, degrees_per_km: float) -> None:
@@ -126,6 +138,9 @@ def _mark_as_globe(axes: Axes, width_km: float, degrees_per_km: float) -> None:
 def _on_a_line(findings: Findings) -> Map:
     drawn, centers = findings.order[:_MOST_CIRCLES], findings.centers[:, 0]
     radii = findings.radii * findings.scale[0]
+    if not findings.model.is_round:  # such a cluster is an interval
+        lows, highs = findings.extents(findings.unscaled(findings.dots.entries.mean))[..., 0].T
+        centers, radii = (lows + highs) / 2, (highs - lows) / 2
     places, weights = findings.unscaled(findings.entries.mean)[:, 0], findings.entries.weight
     low, high = _limits(findings, centers, radii, places)
     figure = Figure((10, 5))
@@ -138,6 +153,8 @@ def _on_a_line(findings: Findings) -> Map:
 
     heights, edges = np.histogram(places, 80, (low, high), weights=weights)
     below.stairs(heights, edges, fill=True, color=drawing.FAINT)
+    if not findings.model.is_round:
+        _color_histogram(below, findings, edges)
     below.set(xlim=(low, high), ylabel="rows in the leaf entries")
     below.set_xlabel(drawing.label(findings.model.features[0]))
     for axis in (below.xaxis, below.yaxis, above.yaxis):
@@ -146,6 +163,17 @@ def _on_a_line(findings: Findings) -> Map:
     spots = np.column_stack([centers, findings.sizes])
     n_named = _label_clusters(above, findings, spots, np.zeros(len(spots)), drawn[inside[drawn]])
     return Map(figure, len(drawn), int((~inside).sum()), n_named, True, 0)
+
+
+def _color_histogram(axes: Axes, findings: Findings, edges: Floats) -> None:
+    """The rows that are in clusters. A bar has the color of the heaviest entry in it."""
+    entries, owners, _ = findings.dots
+    places = findings.unscaled(entries.mean)[:, 0]
+    heights, _ = np.histogram(places, edges, weights=entries.weight)
+    order, leaders = np.argsort(entries.weight), np.zeros(len(edges) + 1, int)
+    leaders[np.searchsorted(edges, places[order], "right")] = owners[order]
+    colors = [_color(findings, at) for at in leaders[1:-1]]
+    axes.bar(edges[:-1], heights, np.diff(edges), align="edge", color=colors)
 
 
 def _color(findings: Findings, position: int) -> str:

@@ -11,7 +11,10 @@ from birchdisk.commands import distributions, drawing
 from birchdisk.commands.report import charts
 from birchdisk.commands.report.cluster_map import cluster_map
 from birchdisk.commands.report.findings import MOST_LISTED, Findings
+from birchdisk.commands.report.icicles import icicles
 from birchdisk.commands.report.profiles import MOST_COLUMNS, ProfileTables
+from birchdisk.commands.report.shape_map import shape_map
+from birchdisk.commands.run_summary import density_method
 from birchdisk.options.declaration import flag
 from birchdisk.storage.filesystem import locations
 from birchdisk.storage.outputs.names import PAGE_MARK
@@ -24,11 +27,16 @@ _MOST_LETTERS = 400
 def render(findings: Findings) -> str:
     report, profiles = findings.report, ProfileTables(findings)
     choice, changes = report["k_choice"], (report["drift"] or {}).get("clusters", [])
-    wide = len(findings.model.features) > MOST_COLUMNS
+    model = findings.model
+    wide, has_shapes = (
+        len(model.features) > MOST_COLUMNS,
+        not model.is_round and len(model.features) > 1,
+    )
     with drawing.style():
-        plan = cluster_map(findings)
+        plan = shape_map(findings) if has_shapes else cluster_map(findings)
         figures = {
             "map": plan.figure,
+            "hierarchy": model.hierarchy and icicles(findings, model.hierarchy),
             "sizes": charts.sizes(findings),
             "every_feature": wide and charts.every_feature(findings, profiles),
             "scan": len(report["trace"]) > 1 and charts.scan(report),
@@ -37,12 +45,15 @@ def render(findings: Findings) -> str:
             "drift": changes and charts.drift(changes),
         }
         pictures = {name: figure and _svg(figure) for name, figure in figures.items()}
+        close_ups = list(map(_svg, plan.close_ups))
     page = _template().render(
         mark=Markup(PAGE_MARK),
         findings=findings,
         report=report,
         map=plan,
         pictures=pictures,
+        close_ups=close_ups,
+        density=density_method(report["settings"]),
         profiles=profiles,
         clusters=profiles.clusters(),
         n_cards=distributions.MOST_CLUSTERS,

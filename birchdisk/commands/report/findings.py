@@ -5,13 +5,13 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from birchdisk.algorithms.nearest import CenterIndex
-from birchdisk.data.arrays import Floats
+from birchdisk.data.arrays import Floats, Ids
 from birchdisk.data.cf_table import CFTable
 from birchdisk.data.profiles import ColumnProfile, Profiles
 from birchdisk.data.report import Report
@@ -23,6 +23,14 @@ from birchdisk.storage.outputs.names import CLUSTERS, EXAMPLES, FOLDERS, LABELS,
 from birchdisk.storage.outputs.profiles_file import read_profiles
 
 MOST_LISTED = 1000
+
+
+class Dots(NamedTuple):
+    """What a map is drawn from."""
+
+    entries: CFTable  # those of the clusters
+    owners: Ids  # the position of each one's cluster
+    outliers: CFTable
 
 
 @dataclass(frozen=True)
@@ -37,7 +45,6 @@ class Findings:
     radii: Floats
     centers: Floats  # in the input's units
     order: NDArray[np.intp]  # positions, the largest cluster first
-    owners: NDArray[np.int32]  # the position of each leaf entry's cluster
     has_labels: bool
     stored: Profiles | None  # from profiles.parquet, which earlier releases did not write
     closest: list[dict[str, Any]]  # the report's examples, each with its `kept` values
@@ -46,6 +53,24 @@ class Findings:
     @property
     def entries(self) -> CFTable:
         return self.model.summary.entries
+
+    @cached_property
+    def dots(self) -> Dots:
+        summary, prototypes = self.model.summary, self.model.prototypes
+        index = CenterIndex(prototypes.points)
+        if self.model.is_round:
+            return Dots(summary.entries, index.assign(summary.entries.table).best, summary.outliers)
+        features = summary.entries.joined(summary.outliers)
+        nearest, _, distances_sq = index.assign(features.table)
+        others = features[distances_sq > prototypes.radii[nearest] ** 2]
+        return Dots(CFTable.of(prototypes.points, prototypes.sizes), prototypes.owners, others)
+
+    def extents(self, places: Floats) -> Floats:
+        """(k, 2, axes): each cluster's least and greatest, from a place for each of the dots."""
+        lows, highs = np.full((2, self.model.n_clusters, places.shape[1]), np.inf)
+        np.minimum.at(lows, self.dots.owners, places)
+        np.minimum.at(highs, self.dots.owners, -places)
+        return np.stack([lows, -highs], axis=1)
 
     @property
     def has_profiles(self) -> bool:
@@ -135,9 +160,6 @@ def read_findings(out: Path, report: Report) -> Findings:
         radii,
         clusters["center"],
         order,
-        model.owners_of(
-            CenterIndex(model.prototypes.points).assign(model.summary.entries.table).best
-        ),
         bool(written),
         stored,
         *([row | {"kept": kept.get(row["row"], {})} for row in at] for at in (closest, farthest)),

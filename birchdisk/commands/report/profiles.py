@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from birchdisk.commands.report.findings import MOST_LISTED, Findings
-from birchdisk.commands.run_summary import trait_texts
+from birchdisk.commands.run_summary import no_trait_text, trait_texts
 from birchdisk.data.arrays import Floats
 from birchdisk.data.categories import category_features
 from birchdisk.data.profiles import strongest, values_of
@@ -73,6 +73,7 @@ class ProfileTables:
         return [
             {
                 **segment,
+                "no_trait": no_trait_text(segment, findings.model.is_round),
                 "outliers": findings.outliers[at],
                 "radius": numeral(findings.radii[at], typical_radius),
                 "traits": [
@@ -134,6 +135,9 @@ class ProfileTables:
         findings, model = self._findings, self._findings.model
         center = findings.centers[findings.position_of(cluster)]
         prepared = model.preparation.to_space(np.where(np.isnan(cells), center, cells)[None])[0]
+        if not model.is_round:  # whose distances are from the nearest entry
+            points = model.prototypes.points
+            center = findings.unscaled(points[((points - prepared) ** 2).sum(axis=1).argmin()])
         point = findings.unscaled(prepared)
         offsets = model.preparation.offsets(prepared, findings.scaled(center))
         gaps = np.abs(model.preparation.differences(point, center))

@@ -25,7 +25,7 @@ class Plane(NamedTuple):
 
 def plane_of(findings: Findings) -> Plane:
     """For two features, themselves, in the input's units. For more, the principal components."""
-    entries, outliers = findings.entries, findings.model.summary.outliers
+    entries, owners, outliers = findings.dots
     names = findings.model.features
     if globe := findings.model.preparation.globe:
         return _map_of(findings, globe)
@@ -35,13 +35,15 @@ def plane_of(findings: Findings) -> Plane:
         radii = np.outer(findings.radii, findings.scale)
         return Plane(flat, far, findings.centers, radii, findings.scale, titles)
 
-    offsets = entries.mean - findings.mean
+    # Offsets from one entry keep a constant feature exactly constant.
+    mean = entries.mean[0] + np.average(entries.mean - entries.mean[0], 0, entries.weight)
+    offsets = entries.mean - mean
     directions = _principal_directions(offsets, entries.weight)
     flat = offsets @ directions
     centers = findings.model.preparation.to_space(findings.centers)
-    centers = (centers - findings.mean) @ directions
+    centers = (centers - mean) @ directions
     # Full radii would cover the plane. An entry's own scatter is taken as even in all directions.
-    k, owners = len(centers), findings.owners
+    k = len(centers)
     in_plane = entries.weight * ((flat - centers[owners]) ** 2).sum(axis=1)
     in_space = entries.weight * ((entries.mean - findings.model.prepared_centers[owners]) ** 2).sum(
         axis=1
@@ -50,18 +52,20 @@ def plane_of(findings: Findings) -> Plane:
     whole = np.bincount(owners, in_space + entries.scatter, k)
     radii = findings.radii * np.sqrt(np.minimum(seen / np.where(whole > 0, whole, np.inf), 1))
 
-    total = entries.weight.sum() * findings.variance.sum() + entries.scatter.sum()
+    total = entries.weight @ (offsets**2).sum(axis=1) + entries.scatter.sum()
     shares = entries.weight @ flat**2 / (total or 1)
     titles = tuple(_title(i + 1, directions[:, i], shares[i], names) for i in range(2))
-    far = (outliers.mean - findings.mean) @ directions
+    far = (outliers.mean - mean) @ directions
     return Plane(flat, far, centers, np.outer(radii, (1, 1)), np.ones(2), titles)
 
 
 def _map_of(findings: Findings, globe: Globe) -> Plane:
     """Longitude against latitude (equirectangular), true to scale at the rows' middle latitude."""
-    entries, axes = findings.entries, [globe.longitude, globe.latitude]
-    flat, far = (globe.invert(t.mean)[:, axes] for t in (entries, findings.model.summary.outliers))
+    (entries, _, outliers), axes = findings.dots, [globe.longitude, globe.latitude]
+    flat, far = (globe.invert(t.mean)[:, axes] for t in (entries, outliers))
     centers, middle = findings.centers[:, axes], middle_longitude(flat[:, 0], entries.weight)
+    if not findings.model.is_round:
+        middle = _opposite_widest_gap(flat[:, 0])
     for places in (flat, far, centers):
         places[:, 0] = nearest_turn(places[:, 0], middle)
 
@@ -74,6 +78,13 @@ def _map_of(findings: Findings, globe: Globe) -> Plane:
     titles = tuple(label(findings.model.features[axis]) for axis in axes)
     bounds = np.array([[middle - 180, middle + 180], [-90, 90]])
     return Plane(flat, far, centers, radii, stretch, titles, bounds)
+
+
+def _opposite_widest_gap(longitudes: Floats) -> float:
+    """The middle of a map whose edges cut no shape, if any meridian is free of them."""
+    ordered = np.sort(longitudes)
+    gaps = np.diff(ordered, append=ordered[0] + 360)
+    return float(nearest_turn(ordered[gaps.argmax()] + gaps.max() / 2 + 180, 0))
 
 
 def _principal_directions(offsets: Floats, weights: Floats) -> Floats:

@@ -1,0 +1,71 @@
+"""The hierarchy of clusters by density, drawn as HDBSCAN's condensed tree."""
+
+import numpy as np
+from matplotlib.collections import PolyCollection
+from matplotlib.figure import Figure
+from matplotlib.ticker import LogLocator, NullFormatter
+
+from birchdisk.commands import drawing
+from birchdisk.commands.report.findings import Findings
+from birchdisk.commands.report.name_tags import MOST_TAGS, TAG_SIZE, NameTags
+from birchdisk.data.arrays import Floats
+from birchdisk.data.prototypes import ClusterTree
+from birchdisk.text import numeral
+
+_UNCHOSEN = "#dde2e8"
+# One far row or one repeated row would stretch the axis, so it ends this many times beyond the
+# first split, and the last.
+_ABOVE_SPLITS, _BELOW_SPLITS = 2, 30
+
+
+def icicles(findings: Findings, tree: ClusterTree) -> Figure:
+    preparation, ids = findings.model.preparation, findings.model.ids
+    births, deaths = preparation.distances(tree.births), preparation.distances(tree.deaths)
+    has_split = len(births) > 1
+    top = _ABOVE_SPLITS * deaths[-1] if has_split else births[-1]
+    bottom = min(max(deaths.min(), births.min() / _BELOW_SPLITS), births.min() / 1.2)
+    births[-1], deaths = top, np.clip(deaths, bottom, None if has_split else bottom)
+    widths = 100 * tree.sizes / tree.sizes[-1]
+    end_widths = np.bincount(tree.parents[:-1], widths[:-1], len(widths))
+    middles = _middles(tree, widths)
+    across = middles[:, None] + np.c_[-widths, widths, end_widths, -end_widths] / 2
+    outlines = np.stack([across, np.c_[births, births, deaths, deaths]], axis=2)
+
+    figure = Figure((10, 4.6))
+    axes = figure.add_subplot(
+        yscale="log", xlim=(-1, 101), ylim=(bottom * (bottom / top) ** 0.15, top)
+    )
+    colors = [_UNCHOSEN if at < 0 else drawing.color(int(ids[at])) for at in tree.owners]
+    edges = np.where(tree.owners < 0, drawing.FAINT, colors).tolist()
+    faces = [(color, 0.75) for color in colors]
+    axes.add_collection(PolyCollection(list(outlines), fc=faces, ec=edges, lw=0.6), autolim=False)
+    unit = ", km" if preparation.globe else ", standard deviations" * preparation.is_standardized
+    axes.set(xlabel="width: share of the rows", ylabel=f"linking distance{unit} (log scale)")
+    axes.xaxis.set_major_formatter("{x:.0f}%")
+    axes.xaxis.grid(False)
+    decades = np.log10(top / bottom)
+    steps = (1, 1.5, 2, 3, 5, 7) if decades < 1.2 else (1, 2, 5) if decades < 4 else (1,)
+    axes.yaxis.set(major_locator=LogLocator(subs=steps), minor_formatter=NullFormatter())
+    axes.yaxis.set_major_formatter(lambda level, _: numeral(level, trimmed=True))
+
+    tags = NameTags(axes)
+    for at in findings.order[:MOST_TAGS].tolist():
+        nodes = np.flatnonzero(tree.owners == at)  # the last is the cluster itself
+        tip = nodes[deaths[nodes].argmin()]
+        places = np.array([[middles[tip], deaths[tip]]] * 4)
+        nudges = np.outer(np.arange(4), (0, -1.05)) * TAG_SIZE
+        places[0] = middles[nodes[-1]], births[nodes[-1]] ** 0.7 * deaths[tip] ** 0.3
+        costs = np.arange(4.0)
+        costs[0] = 0 if widths[nodes[-1]] > 6 else 4  # a narrow one would be hidden
+        tags.add(int(ids[at]), places, nudges, costs)
+    return figure
+
+
+def _middles(tree: ClusterTree, widths: Floats) -> Floats:
+    """Two siblings hang side by side from the middle of their parent, the larger to the left."""
+    middles = np.full(len(widths), widths[-1] / 2)
+    for first in range(len(widths) - 3, -1, -2):
+        left, right = sorted((first, first + 1), key=lambda node: -widths[node])
+        middles[left] = middles[tree.parents[first]] - widths[right] / 2
+        middles[right] = middles[tree.parents[first]] + widths[left] / 2
+    return middles
