@@ -20,6 +20,7 @@ Predict = Callable[[np.ndarray], np.ndarray]
 Fitted = tuple[Predict | np.ndarray, dict[str, float]]
 
 SKLEARN_BIRCH_PREFIX_ROWS = 20_000
+WARM_UP_ROWS = 2000
 
 
 def fit_betula(batches: Iterator[np.ndarray], options: argparse.Namespace) -> Fitted:
@@ -108,6 +109,19 @@ def fit_sklearn_birch(batches: Iterator[np.ndarray], options: argparse.Namespace
     return lambda rows: pairwise_distances_argmin(rows, centers.astype(rows.dtype)), figures
 
 
+def fit_fast_hdbscan(batches: Iterator[np.ndarray], options: argparse.Namespace) -> Fitted:
+    """Holds every row in RAM, and needs no k. It compiles on a few rows first, and times that."""
+    start = time.perf_counter()
+    from fast_hdbscan import HDBSCAN
+
+    def fit(rows: np.ndarray) -> np.ndarray:
+        return HDBSCAN(min_cluster_size=max(len(rows) // 100, 15), min_samples=15).fit_predict(rows)
+
+    fit(np.random.default_rng(0).random((WARM_UP_ROWS, 2), np.float32))
+    figures = {"compile_seconds": time.perf_counter() - start}
+    return fit(np.concatenate(list(batches), dtype=np.float32)), figures
+
+
 def fit_nothing(batches: Iterator[np.ndarray], options: argparse.Namespace) -> Fitted:
     for _ in batches:
         pass
@@ -121,6 +135,7 @@ PEERS = {
     "superkmeans": fit_superkmeans,
     "minibatch": fit_minibatch,
     "sklearn-birch": fit_sklearn_birch,
+    "fast-hdbscan": fit_fast_hdbscan,
     "io": fit_nothing,
 }
 

@@ -27,7 +27,7 @@ class Run(NamedTuple):
 def run(
     contender: str,
     source: Path,
-    n_clusters: int,
+    n_clusters: int | str,
     options: Sequence[object] = (),
     env: Mapping[str, str] | None = None,
 ) -> Iterator[Run]:
@@ -54,7 +54,7 @@ def warm_file_cache(path: Path) -> None:
             pass
 
 
-def _command(contender: str, source: Path, n_clusters: int, out: Path) -> list[object]:
+def _command(contender: str, source: Path, n_clusters: int | str, out: Path) -> list[object]:
     job = [source.absolute(), "-k", n_clusters, "-o", out]
     if contender == BIRCHDISK:
         return [sys.executable, "-m", "birchdisk", "cluster", *job, "--overwrite", "--quiet"]
