@@ -18,6 +18,7 @@ from typing import Any
 import numpy as np
 import pyarrow.parquet as pq
 from matplotlib.figure import Figure
+from PIL import Image
 from scipy.spatial import KDTree
 from sklearn.cluster import HDBSCAN, KMeans
 from sklearn.metrics import adjusted_rand_score
@@ -211,6 +212,8 @@ def draw_picture(options: argparse.Namespace) -> None:
         for axes, name in zip(grid[:, 0], ("k-means, true k", "--method density"), strict=True):
             axes.set_ylabel(name, weight="bold")
         figure.savefig(options.output, dpi=90)
+    # A palette makes the file a fraction of the size.
+    Image.open(options.output).quantize(64, Image.Quantize.FASTOCTREE).save(options.output)
 
 
 def main() -> None:
