@@ -12,8 +12,6 @@ from birchdisk.cli.arguments import parse_arguments
 from birchdisk.cli.signals import Signals
 from birchdisk.errors import BirchdiskError
 from birchdisk.options.declaration import COMMANDS
-from birchdisk.system.memory import evict_fresh_libraries
-from birchdisk.system.progress import Progress
 from birchdisk.system.streams import (
     lossy_stderr,
     print_message,
@@ -40,8 +38,7 @@ def main() -> NoReturn:
     try:
         command, options = parse_arguments(sys.argv[1:])
         quiet = options.pop("quiet")
-        evict_fresh_libraries()  # the last moment before they are mapped
-        text = _perform(command, options, Progress(shown=not quiet, whole_process=True))
+        text = _perform(command, options, quiet)
         if not quiet:
             _show(command, text)
     except (Exception, KeyboardInterrupt) as error:
@@ -60,7 +57,12 @@ def main() -> NoReturn:
     sys.exit(0)
 
 
-def _perform(command: str, options: dict[str, Any], progress: Progress) -> str:
+def _perform(command: str, options: dict[str, Any], quiet: bool) -> str:
+    from birchdisk.system.memory import evict_fresh_libraries
+    from birchdisk.system.progress import Progress
+
+    evict_fresh_libraries()  # the last moment before they are mapped
+    progress = Progress(shown=not quiet, whole_process=True)
     if command in COMMANDS:
         from birchdisk.commands.run_summary import closing_summary
 

@@ -40,23 +40,8 @@ def parse_arguments(arguments: list[str]) -> tuple[str, dict[str, Any]]:
         name: subparsers.add_parser(name, help=about, description=about, allow_abbrev=False)
         for name, about in _ABOUT.items()
     }
-    for name in COMMANDS:
-        if name != "cluster":
-            commands[name].add_argument(
-                "model", nargs="?", metavar="MODEL", help="a model.h5, or the OUT that holds it"
-            )
-        if name != "recluster":
-            _add_inputs(commands[name])
-        commands[name].add_argument("-o", "--output", metavar="OUT", help="folder for the results")
-        _add_options(commands[name], name)
-    _add_inputs(commands["inspect"])
-    _add_options(commands["inspect"], "cluster")
-    commands["report"].add_argument("output", metavar="OUT", help="the folder of a finished run")
-    commands["rollback"].add_argument("output", metavar="OUT", help="the folder of an update")
-    _add_sweep(commands["sweep"])
-    _add_generate(commands["generate"])
-    for command in commands.values():
-        command.add_argument("-q", "--quiet", action="store_true", help="print only errors")
+    for name in commands.keys() & arguments:  # declaring them all would slow every start
+        _add_arguments(commands[name], name)
 
     if not arguments or arguments[0] not in commands:
         parser.parse_args(arguments or ["--help"])
@@ -71,6 +56,29 @@ def parse_arguments(arguments: list[str]) -> tuple[str, dict[str, Any]]:
     return arguments[0], {
         name: value for name, value in vars(given).items() if value not in (None, [])
     }
+
+
+def _add_arguments(command: argparse.ArgumentParser, name: str) -> None:
+    add = command.add_argument
+    if name in COMMANDS:
+        if name != "cluster":
+            add("model", nargs="?", metavar="MODEL", help="a model.h5, or the OUT that holds it")
+        if name != "recluster":
+            _add_inputs(command)
+        add("-o", "--output", metavar="OUT", help="folder for the results")
+        _add_options(command, name)
+    elif name == "inspect":
+        _add_inputs(command)
+        _add_options(command, "cluster")
+    elif name == "report":
+        add("output", metavar="OUT", help="the folder of a finished run")
+    elif name == "rollback":
+        add("output", metavar="OUT", help="the folder of an update")
+    elif name == "sweep":
+        _add_sweep(command)
+    elif name == "generate":
+        _add_generate(command)
+    add("-q", "--quiet", action="store_true", help="print only errors")
 
 
 def _add_inputs(command: argparse.ArgumentParser) -> None:
