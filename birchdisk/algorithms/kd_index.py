@@ -11,13 +11,13 @@ from birchdisk.algorithms.grid_index import LEAST_GRID_ROWS, GridIndex
 from birchdisk.algorithms.inverted_index import InvertedIndex, pays_to_approximate
 from birchdisk.algorithms.nearest import CenterIndex
 from birchdisk.algorithms.quantized_index import exact_index
-from birchdisk.data.arrays import Floats, Ids, Rows
+from birchdisk.data.arrays import Floats, Ids, Rows, aligned_zeros
 from birchdisk.system.threads import ThreadPool
 
 # It pays from so many centers, by the number of features, and from so many rows.
 _LEAST_CENTERS, _LEAST_ROWS = {1: 1024, 2: 1024, 3: 1024, 4: 2048, 5: 8192}, 65_536
 MOST_KD_FEATURES = 3  # with more, it spares only a part of the work
-_LEAF_SIZE, _N_GROUPS = 4, 4
+_LEAF_SIZE = 8
 
 
 def fastest_index(
@@ -37,7 +37,7 @@ def fastest_index(
 class KDIndex(CenterIndex):
     def __init__(self, centers: Floats, threads: ThreadPool) -> None:
         super().__init__(centers)
-        centers, group = self.centers.exact, kernels.kd_tree.GROUP
+        centers, lanes = self.centers.exact, kernels.kd_tree.LANES
         depth = ((len(centers) - 1) // _LEAF_SIZE).bit_length()
         # Some centers are repeated, so that every node of a level has as many.
         n_slots = _LEAF_SIZE << depth
@@ -55,10 +55,24 @@ class KDIndex(CenterIndex):
                 cuts[nodes] = np.take_along_axis(values, order[:, half - 1 : half + 1], 1).mean(1)
                 members = np.take_along_axis(members, order, 1).reshape(-1, half)
         pivots = (low + high) / 2
-        neighbors, distances_sq = self.ranked(pivots, _N_GROUPS * group + 1, threads)
-        pivots = np.hstack([pivots, np.sqrt(distances_sq[:, group::group]) * (1 - 1e-9)])
+        ranked, distances_sq = self.ranked(pivots, lanes + 1, threads)
+        neighbors, scales = ranked[:, :-1].copy(), np.sqrt(distances_sq[:, -1:])
+        # Where so many centers coincide, a scale of 0 makes them all tie.
+        scales = np.divide(1, scales, out=np.zeros_like(scales), where=scales > 0)
+        offsets = aligned_zeros((len(pivots), centers.shape[1], lanes))
+        for axis, values in enumerate(centers.T):
+            offsets[:, axis] = (values[neighbors] - pivots[:, axis, None]) * scales
+        masks = np.diag(np.full(lanes, np.inf, np.float32))
         self._tree = kernels.kd_tree.Tree(
-            centers, axes, cuts, boxes, members, pivots, neighbors[:, :-1].copy()
+            centers,
+            axes,
+            cuts,
+            boxes,
+            members,
+            np.hstack([pivots, scales]),
+            neighbors,
+            offsets,
+            masks,
         )
 
     def nearest(self, rows: Rows, threads: ThreadPool) -> tuple[Ids, Floats]:

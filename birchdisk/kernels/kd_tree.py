@@ -4,12 +4,34 @@ from typing import NamedTuple
 
 import numpy as np
 
-from birchdisk.data.arrays import Floats, Ids, Rows
+from birchdisk.data.arrays import Floats, Ids, Rows, Singles
 from birchdisk.kernels import types
 from birchdisk.kernels.features import squared_distance
-from birchdisk.kernels.jit import FLOATS, IDS, ROW_TYPES, TABLE, inlined, kernel
+from birchdisk.kernels.jit import (
+    COMPILING,
+    FLOATS,
+    IDS,
+    ROW_TYPES,
+    TABLE,
+    inlined,
+    kernel,
+    subroutine,
+)
 
-GROUP = 8  # neighbors that are compared between two checks of the bound
+if COMPILING:
+    from birchdisk.kernels.lanes import (
+        add,
+        any_less,
+        load,
+        multiply_add,
+        splat,
+        subtract,
+        tagged_minimum,
+        zeros,
+    )
+
+LANES = 32
+_ROUNDING = 1e-5  # more than float32 can be off, in a squared distance between scaled points
 _BATCH = 256  # rows that descend together, so that their loads overlap
 
 
@@ -19,12 +41,17 @@ class Tree(NamedTuple):
     cuts: Floats
     boxes: Floats  # for each node, the low corner and then the high one
     members: Ids  # for each leaf, its centers
-    pivots: Floats  # a point in it, and the distance to the first center after each GROUP
-    neighbors: Ids  # the centers nearest to that point
+    pivots: Floats  # a point in it, and the scale at which the first center beyond these is 1 away:
+    neighbors: Ids  # the LANES centers nearest to that point
+    offsets: Singles  # (leaves, n_features, LANES) those, from that point, at that scale
+    masks: Singles  # (LANES, LANES) each infinite in one lane
 
 
 _ID_TABLE = types.int32[:, ::1]
-_TREE = types.NamedTuple((TABLE, IDS, FLOATS, TABLE, _ID_TABLE, TABLE, _ID_TABLE), Tree)
+_LANE_TYPES = types.float32[:, :, ::1], types.float32[:, ::1]
+_TREE = types.NamedTuple(
+    (TABLE, IDS, FLOATS, TABLE, _ID_TABLE, TABLE, _ID_TABLE, *_LANE_TYPES), Tree
+)
 
 
 @inlined
@@ -42,7 +69,7 @@ def _box_sq(box: Floats, row: Rows) -> float:
     return total * (1 - 1e-12)
 
 
-@inlined
+@subroutine
 def _backtrack(tree: Tree, row: Rows, leaf: int, best: int, best_sq: float) -> tuple[int, float]:
     """Search the row's leaf, and then the sibling of each node above it."""
     n_leaves, top, above = len(tree.members), leaf, leaf
@@ -65,29 +92,49 @@ def _backtrack(tree: Tree, row: Rows, leaf: int, best: int, best_sq: float) -> t
     return best, best_sq
 
 
+@inlined
+def _descend(tree: Tree, rows: Rows, nodes: Ids) -> None:
+    for i in range(len(rows)):
+        nodes[i] = 1
+    while nodes[0] < len(tree.members):
+        for i in range(len(rows)):
+            node = np.uint32(nodes[i])
+            nodes[i] = 2 * node + (rows[i, np.uint32(tree.axes[node])] > tree.cuts[node])
+
+
+@inlined
+def _search(tree: Tree, rows: Rows, found: Ids, distances_sq: Floats, n_features: int) -> None:
+    """`found` holds each row's leaf, and gets its nearest center."""
+    for i in range(len(rows)):
+        row, leaf = rows[i], np.uint32(found[i] - len(tree.members))
+        pivot, lanes_sq, pivot_sq = tree.pivots[leaf], zeros(LANES), 0.0
+        scale = pivot[n_features]
+        for axis in range(n_features):
+            offset = (row[axis] - pivot[axis]) * scale
+            offsets = load(lanes_sq, tree.offsets, (leaf * n_features + axis) * LANES)
+            steps = subtract(offsets, splat(lanes_sq, offset))
+            lanes_sq, pivot_sq = multiply_add(steps, steps, lanes_sq), pivot_sq + offset * offset
+        lane = tagged_minimum(lanes_sq) & (LANES - 1)
+        best = tree.neighbors[leaf, lane]
+        best_sq = squared_distance(row, tree.centers[np.uint32(best)], n_features)
+        scaled_sq = best_sq * scale * scale + _ROUNDING
+        others_sq = add(lanes_sq, load(lanes_sq, tree.masks, lane * LANES))
+        # By the triangle inequality, no center beyond the neighbors is nearer.
+        is_within = np.sqrt(pivot_sq) + np.sqrt(scaled_sq) < 1
+        if not is_within or any_less(others_sq, splat(lanes_sq, scaled_sq)):
+            best, best_sq = _backtrack(tree, row, np.int64(found[i]), best, best_sq)
+        found[i], distances_sq[i] = best, best_sq
+
+
 @kernel(*[(_TREE, rows, IDS, FLOATS) for rows in ROW_TYPES])
 def nearest(tree: Tree, rows: Rows, found: Ids, distances_sq: Floats) -> None:
-    n_leaves, n_features = len(tree.members), tree.centers.shape[1]
     for start in range(0, len(rows), _BATCH):
-        batch, nodes = rows[start : start + _BATCH], found[start : start + _BATCH]
-        for i in range(len(batch)):
-            nodes[i] = 1
-        while nodes[0] < n_leaves:
-            for i in range(len(batch)):
-                node = np.uint32(nodes[i])
-                nodes[i] = 2 * node + (batch[i, np.uint32(tree.axes[node])] > tree.cuts[node])
-        for i in range(len(batch)):
-            row, leaf = batch[i], np.uint32(nodes[i] - n_leaves)
-            pivot, neighbors = tree.pivots[leaf], tree.neighbors[leaf]
-            to_pivot = np.sqrt(squared_distance(row, pivot, n_features))
-            best, best_sq = np.int32(0), np.inf
-            for group in range(len(neighbors) // GROUP):
-                for at in range(GROUP):
-                    center = neighbors[np.uint32(group * GROUP + at)]
-                    best, best_sq = _nearer(tree, row, center, best, best_sq)
-                # By the triangle inequality, no later neighbor is nearer.
-                if to_pivot + np.sqrt(best_sq) < pivot[np.uint32(n_features + group)]:
-                    break
-            else:
-                best, best_sq = _backtrack(tree, row, np.int64(nodes[i]), best, best_sq)
-            nodes[i], distances_sq[start + i] = best, best_sq
+        end = start + _BATCH
+        batch, nodes, batch_sq = rows[start:end], found[start:end], distances_sq[start:end]
+        _descend(tree, batch, nodes)
+        if tree.centers.shape[1] == 2:  # a loop over the features would cost more than its body
+            _search(tree, batch, nodes, batch_sq, np.int64(2))
+        elif tree.centers.shape[1] == 3:
+            _search(tree, batch, nodes, batch_sq, np.int64(3))
+        else:
+            _search(tree, batch, nodes, batch_sq, tree.centers.shape[1])
