@@ -16,7 +16,6 @@ from birchdisk.system.threads import ThreadPool
 
 _N_NEIGHBORS = 24  # from these, a neighborhood that holds more weight is extrapolated
 _PIECE = 2048  # features whose neighbors are held at once
-_EXTENT_RADII = 0.7  # how much nearer than its mean a feature's rows come to a neighbor
 _FEWEST_GRID_VALUES = 5  # fewer evenly spaced values are likelier to be groups than to be rounded
 _LEAST_CORE = 1e-3  # of a usual one, so that a repeated row is very dense but not infinitely so
 
@@ -40,29 +39,40 @@ def neighborhoods(features: CFTable, weight: float, threads: ThreadPool) -> Neig
     sample = features.table[:: n // _PIECE + 1].copy()
     sampled = np.sqrt(index.ranked(sample, _N_NEIGHBORS, threads)[1]).clip(1e-100)
     dimension = min(_dimension(sampled), features.n_features)
+    across_sq = _spreads(features, dimension)[1]
     cores, spacings = np.empty(n), np.empty(n)
     for start in range(0, n, _PIECE):
         run = slice(start, start + _PIECE)
         nearest, distances_sq = index.ranked(features.table[run], _N_NEIGHBORS, threads)
-        reach = np.sqrt(distances_sq + radii[nearest] ** 2)
+        reach = np.sqrt(distances_sq + radii[nearest] ** 2 + across_sq[run, None])
         cores[run] = _radii_holding(weight, reach, features.weight[nearest], dimension)
         spacings[run] = np.sqrt(distances_sq[:, min(n - 1, 1)])
     least = max(_grid_step(features), _LEAST_CORE * float(np.median(sampled[:, -1])))
     return Neighborhoods(np.maximum(cores, least), spacings, dimension)
 
 
-def spanning_tree(features: CFTable, cores: Floats) -> SpanningTree:
+def spanning_tree(features: CFTable, cores: Floats, dimension: float) -> SpanningTree:
     """Prim's algorithm, in quadratic time and linear memory."""
-    n, extents = len(features), _EXTENT_RADII * features.radius
+    n, spreads = len(features), _spreads(features, dimension)
     lengths, sources = np.full(n, np.inf), np.zeros(n, np.int32)
     outside, newest = np.arange(1, n, dtype=np.int32), 0
     for n_outside in range(n - 1, 0, -1):
         place = kernels.linkage.extend_spanning_tree(
-            features.table, outside[:n_outside], newest, extents, cores, lengths, sources
+            features.table, outside[:n_outside], newest, *spreads, cores, lengths, sources
         )
         newest, outside[place] = int(outside[place]), outside[n_outside - 1]
     order = np.argsort(lengths[1:], kind="stable").astype(np.int32) + 1
     return SpanningTree(np.column_stack([order, sources[order]]), lengths[order], cores)
+
+
+def _spreads(features: CFTable, dimension: float) -> tuple[Floats, Floats]:
+    """How much nearer than its mean a feature's rows come to another's, and a square to add.
+
+    The first is their deviation along one direction. On a plane, the nearest two rows can then
+    face each other. In more dimensions they stay apart in the others, which the second stands for.
+    """
+    dimension = max(dimension, 2)
+    return features.radius / math.sqrt(dimension), features.radius**2 * (1 - 2 / dimension)
 
 
 def _radii_holding(weight: float, reach: Floats, weights: Floats, dimension: float) -> Floats:

@@ -29,12 +29,13 @@ def join(table: Floats, survivor: int, other: int) -> float:
     return diameter_sq
 
 
-@kernel((TABLE, IDS, INT, FLOATS, FLOATS, FLOATS, IDS))
+@kernel((TABLE, IDS, INT, FLOATS, FLOATS, FLOATS, FLOATS, IDS))
 def extend_spanning_tree(
     table: Floats,
     outside: Ids,
     newest: int,
     extents: Floats,
+    across_sq: Floats,
     cores: Floats,
     lengths: Floats,
     sources: Ids,
@@ -49,7 +50,9 @@ def extend_spanning_tree(
         distance_sq = squared_distance(table[newest], table[other], table.shape[1] - 2)
         extent = extents[newest] + extents[other]
         if distance_sq < (lengths[other] + extent) ** 2:
-            length = max(np.sqrt(distance_sq) - extent, cores[newest], cores[other])
+            gap_sq = max(np.sqrt(distance_sq) - extent, 0.0) ** 2
+            gap_sq += across_sq[newest] + across_sq[other]
+            length = max(np.sqrt(gap_sq), cores[newest], cores[other])
             if length < lengths[other]:
                 lengths[other], sources[other] = length, newest
         if lengths[other] < least:

@@ -49,7 +49,7 @@ def cluster_by_density(
     blurred = _NEIGHBORHOOD_ENTRIES * n_rows / max(len(features), _FEWEST_ENTRIES)
     held = max(held, blurred)
     near = neighborhoods(features, held, threads)
-    tree = spanning_tree(features, near.cores)
+    tree = spanning_tree(features, near.cores, near.dimension)
 
     contrast = _least_contrast(held / summary.design_effect, near.dimension)
     hierarchy = Hierarchy.of(tree, features.weight, least_size, contrast)

@@ -28,7 +28,7 @@ def clumps(seed, n=120, width=2):
 
 def single_linkage(rows, weights, least_size):
     features = CFTable.of(rows, weights)
-    tree = spanning_tree(features, np.full(len(rows), 1e-9))
+    tree = spanning_tree(features, np.full(len(rows), 1e-9), dimension=2)
     return Hierarchy.of(tree, features.weight, least_size, contrast=0.0)
 
 
@@ -40,9 +40,11 @@ def labels_of(hierarchy, chosen):
 def test_the_spanning_tree_is_the_shortest(seed, width):
     random, rows = np.random.default_rng(seed), clumps(seed, 60, width)
     features, cores = CFTable.of(rows, 2, random.random(60)), random.uniform(0.1, 2, 60)
-    gaps = cdist(rows, rows) - 0.7 * np.add.outer(features.radius, features.radius)
+    radii, dimension = features.radius, max(width, 2)
+    along = (cdist(rows, rows) - np.add.outer(radii, radii) / dimension**0.5).clip(0)
+    gaps = np.sqrt(along**2 + np.add.outer(radii**2, radii**2) * (1 - 2 / dimension))
     reachability = np.maximum(gaps, np.maximum.outer(cores, cores))
-    tree = spanning_tree(features, cores)
+    tree = spanning_tree(features, cores, width)
     assert tree.lengths == pytest.approx(np.sort(minimum_spanning_tree(reachability).data))
     assert tree.lengths == pytest.approx(reachability[tuple(tree.ends.T)])
 

@@ -86,6 +86,12 @@ def test_a_file_far_larger_than_the_tree(tmp_path, command, is_sorted):
     assert finds(truth, pq.read_table(tmp_path / "out" / "labels.parquet")["cluster"])
 
 
+def test_entries_that_are_wide_in_many_features_do_not_bridge_the_gaps():
+    rows, truth = rings(12_000, noise=0)
+    wide = np.c_[rows, np.random.default_rng(0).normal(0, 0.3, (len(rows), 40))]
+    assert finds(truth, cluster(wide, tree_memory="1500KiB").labels["cluster"])
+
+
 @pytest.mark.parametrize("n", [300, 3000, 40_000])
 @pytest.mark.parametrize(
     "draw",
