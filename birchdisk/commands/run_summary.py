@@ -1,8 +1,10 @@
 """The summary that a run prints when it ends."""
 
+import math
 from collections.abc import Mapping
 from typing import Any
 
+from birchdisk.data.globe import KM_PER_DEGREE
 from birchdisk.data.report import PreparationFacts, Report, Segment, Trait
 from birchdisk.options.declaration import OPTIONS, implied_method
 from birchdisk.text import count, format_size, name_list, numeral, one_line, printable
@@ -59,6 +61,16 @@ def no_trait_text(segment: Segment, is_round: bool) -> str:
     return "near the mean in every column" if is_round else "its mean is near that of all rows"
 
 
+def place_texts(segment: Segment) -> list[str]:
+    """Where a cluster on the globe lies, with the digits that its radius calls for."""
+    if not (segment["size"] and (place := segment.get("place"))):
+        return []
+    decimals = min(math.ceil(-math.log10(place["radius"] / KM_PER_DEGREE + 1e-9)), 4) + 1
+    north, east = (f"{abs(place[name]):.{max(decimals, 1)}f}" for name in ("latitude", "longitude"))
+    where = f"{north} {'NS'[place['latitude'] < 0]} {east} {'EW'[place['longitude'] < 0]}"
+    return [f"at {where}, radius {numeral(place['radius'], place['radius'])} km"]
+
+
 def trait_texts(trait: Trait) -> tuple[str, str, str]:
     """What the trait is about, the cluster's figure, and that of all rows."""
     mean, overall = trait["mean"], trait["overall"]
@@ -80,11 +92,13 @@ def segment_lines(
 
     if not segments:
         return []
-    any_traits = any(segment["traits"] for segment in segments)
+    any_traits = any(segment["traits"] or "place" in segment for segment in segments)
     rows = [["cluster", size_heading, "share"]]
     rows += [[f"#{one['cluster']}", count(one["size"]), f"{one['share']:.1%}"] for one in segments]
-    traits = [["what sets it apart: its mean vs that of all rows"]] + [
-        list(map(phrase, one["traits"])) or [no_trait_text(one, is_round)] for one in segments
+    has_means = any(segment["traits"] for segment in segments)
+    traits = [["what sets it apart" + ": its mean vs that of all rows" * has_means]] + [
+        [*place_texts(one), *map(phrase, one["traits"])] or [no_trait_text(one, is_round)]
+        for one in segments
     ]
     widths, lines = [max(map(len, column)) for column in zip(*rows, strict=True)], []
     for row, phrases in zip(rows, traits, strict=True):
@@ -146,7 +160,7 @@ def closing_summary(report: Report, output: str) -> str:
         report.get("segments", []), report["n_clusters"], size_heading, not density
     )
     if density and segments and rows["outliers"] and not is_estimate:
-        segments.insert(-1, "  An outlier counts here toward its nearest cluster.")
+        segments.insert(-1, "  These rows and means count each outlier toward its nearest cluster.")
     return printable("\n".join([heading, *segments, *labeled_lines(lines), *notes]))
 
 

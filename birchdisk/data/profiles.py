@@ -5,15 +5,17 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Self
+from typing import NamedTuple, Self
 
 import numpy as np
 
 from birchdisk.data.arrays import Floats, Indices
 from birchdisk.data.categories import OTHER, Categories, category_features
 from birchdisk.data.globe import nearest_turn
+from birchdisk.data.preparation import Preparation
 from birchdisk.data.report import Segment, Trait
 
+_PLACE_KEYS = ("latitude", "longitude", "radius")
 QUANTILES = {"p05": 0.05, "p25": 0.25, "median": 0.5, "p75": 0.75, "p95": 0.95}
 _NORMAL_WIDTH = 3.29  # deviations from p05 to p95
 _MOST_NUMBERED = 64  # more features under one name are a vector, whose items mean little alone
@@ -52,6 +54,22 @@ class ColumnProfile:
 
     def gaps(self, values: Floats, origin: Floats) -> Floats:
         return nearest_turn(values - origin, 0) if self.is_longitude else values - origin
+
+
+class Places(NamedTuple):
+    """Where clusters on the globe lie."""
+
+    columns: tuple[str, ...]  # the two coordinates
+    figures: Floats  # (k, 3) latitude, longitude and radius
+
+    @classmethod
+    def of(cls, preparation: Preparation, centers: Floats, radii: Floats) -> "Places | None":
+        """From the columns of clusters.parquet."""
+        if not (globe := preparation.globe):
+            return None
+        return cls(
+            preparation.features, np.column_stack([centers[:, globe.coordinate_axes], radii])
+        )
 
 
 @dataclass(frozen=True)
@@ -107,13 +125,19 @@ class Profiles:
         return found
 
     def segments(
-        self, most: int, spreads: dict[str, float], correlations: Floats | None
+        self,
+        most: int,
+        spreads: dict[str, float],
+        correlations: Floats | None,
+        places: Places | None = None,
     ) -> list[Segment]:
-        """The largest clusters, each with what sets it apart."""
+        """The largest clusters, each with what sets it apart. A place is told as it is."""
         listed = self.order[:most] if self.sizes.any() else self.order[:0]
         strengths = np.zeros((len(listed), len(self.columns)))
         choices = np.zeros(strengths.shape, np.intp)
         for at, scores in enumerate(self.scores(listed, spreads)):
+            if places and self.columns[at].name in places.columns:
+                continue
             if (column := self.columns[at]).values:  # name what its rows are, not what they are not
                 scores = np.where(column.means[listed] >= _LEAST_SHARE, np.maximum(scores, 0), 0)
                 scores[:, -1] = 0
@@ -130,7 +154,7 @@ class Profiles:
                 "deviation": deviations[at],
             }
 
-        return [
+        segments: list[Segment] = [
             {
                 "cluster": int(self.ids[cluster]),
                 "size": float(self.sizes[cluster]),
@@ -141,6 +165,10 @@ class Profiles:
             }
             for cluster, strength, choice in zip(listed, strengths, choices, strict=True)
         ]
+        if places:
+            for segment, figures in zip(segments, places.figures[listed].tolist(), strict=True):
+                segment["place"] = dict(zip(_PLACE_KEYS, figures, strict=True))
+        return segments
 
     def _overall(self, column: ColumnProfile) -> Floats:
         if not column.is_longitude:

@@ -44,6 +44,7 @@ class Segment(TypedDict):
     size: float
     share: float
     traits: list[Trait]
+    place: NotRequired[dict[str, float]]  # on the globe: `latitude`, `longitude` and `radius`
 
 
 class Report(TypedDict):

@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+from birchdisk.data.profiles import Places
 from birchdisk.data.tally import Tally
 from birchdisk.engine.job import Job
 from birchdisk.engine.results import Explained, reported_examples
@@ -18,7 +19,12 @@ _MOST_SEGMENTS = 10  # in the report, and so in the closing summary
 
 
 def write_explanation(
-    folder: Path, job: Job, model: Model, tally: Tally, evidence: Evidence | None
+    folder: Path,
+    job: Job,
+    model: Model,
+    tally: Tally,
+    evidence: Evidence | None,
+    places: Places | None,
 ) -> Explained:
     """A run that labels no rows has no `evidence`. Its profiles are those of the summary."""
     preparation = model.with_missing_rule(job.settings.input.missing).preparation
@@ -32,5 +38,5 @@ def write_explanation(
     # Under the cosine metric the entries are directions, and tell nothing of the input's units.
     spreads = feature_spreads(model) if profiles.columns and not preparation.cosine else {}
     names = [column.name for column in profiles.columns]
-    segments = profiles.segments(_MOST_SEGMENTS, spreads, correlations(model, names))
+    segments = profiles.segments(_MOST_SEGMENTS, spreads, correlations(model, names), places)
     return segments, reported_examples(model, examples)

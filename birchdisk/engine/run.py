@@ -13,6 +13,7 @@ from birchdisk.algorithms.tree import TreeFullError
 from birchdisk.data.arrays import Floats
 from birchdisk.data.cf_table import CFTable
 from birchdisk.data.preparation import Preparation, SkippedRows
+from birchdisk.data.profiles import Places
 from birchdisk.data.report import Report
 from birchdisk.data.summary import Summary
 from birchdisk.data.tally import Tally
@@ -262,8 +263,12 @@ class Run:
         job.source.check_unchanged()
         with self._progress.phase("write"):
             scores = score(model, tally, job.settings.clustering, self.threads)
-            write_clusters(staging / CLUSTERS, cluster_columns(model, tally, job.settings))
-            explained = write_explanation(staging, job, model, tally, self._evidence)
+            write_clusters(
+                staging / CLUSTERS, columns := cluster_columns(model, tally, job.settings)
+            )
+            places = Places.of(model.preparation, columns["center"], columns["radius"])
+            del columns  # at large k, the profiles need their room
+            explained = write_explanation(staging, job, model, tally, self._evidence, places)
             model.save(staging / MODEL)
             self.log.crc32 |= {name: crc32_of(str(staging / name)) for name in _WRITTEN}
         saved, self.log.dask = self._checkpoints, self._dask.facts if self._dask else None

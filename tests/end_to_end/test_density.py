@@ -1,5 +1,7 @@
 """`--method density`, through every command."""
 
+import re
+
 import numpy as np
 import pandas as pd
 import pyarrow.parquet as pq
@@ -8,6 +10,7 @@ from scipy.spatial.distance import cdist
 from sklearn.metrics import adjusted_rand_score
 
 import birchdisk
+from birchdisk.commands.run_summary import closing_summary
 from birchdisk.errors import DriftError, InputError
 from birchdisk.phases.label import LabelPass
 from tests.support.interrupting import interrupted
@@ -220,6 +223,9 @@ def test_places_along_the_date_line():
     places = pd.DataFrame({"lon": (degrees[:, 1] + 180) % 360 - 180, "lat": degrees[:, 0]})
     result = cluster(places, metric="haversine")
     assert finds(TRUTH, result.labels["cluster"])
+    assert re.search(
+        r"at 1[67]\.\d+ S 1[78]\d\.\d+ [EW], radius 4\d", closing_summary(result.report, "")
+    )
     assert np.sort(result.clusters["radius"]) == pytest.approx([44, 87, 131], rel=0.03)
 
 

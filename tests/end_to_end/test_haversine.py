@@ -99,10 +99,11 @@ def test_the_date_line_cuts_no_profile_and_no_map(tmp_path):
     figures = on_line[["p05", "p25", "median", "p75", "p95"]].to_numpy(float)
     assert (np.diff(figures) > 0).all()
     assert np.abs([*figures, on_line["mean"]]) == pytest.approx(180, abs=0.3)
-    traits = [t for one in result.report["segments"] for t in one["traits"] if t["column"] == "lon"]
-    assert traits
-    assert all(abs(trait["overall"]) > 178 and trait["deviation"] < 4 for trait in traits)
-    plane = plane_of(read_findings(out, result.report))
+    longitudes = sorted(abs(one["place"]["longitude"]) for one in result.report["segments"])
+    assert longitudes == pytest.approx([175.2, 178.4, 180], abs=0.05)
+    findings = read_findings(out, result.report)
+    assert abs(findings.profiles.overall[1][0]) > 178 and findings.profiles.deviations({})[1] < 4
+    plane = plane_of(findings)
     assert np.ptp(plane.entries[:, 0]) < 9
     assert plane.radii[:, 1] * 111.2 == pytest.approx(20, rel=0.15)
     assert " km</text>" in birchdisk.report(out).read_text()

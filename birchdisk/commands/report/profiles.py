@@ -5,10 +5,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from birchdisk.commands.report.findings import MOST_LISTED, Findings
-from birchdisk.commands.run_summary import no_trait_text, trait_texts
+from birchdisk.commands.run_summary import no_trait_text, place_texts, trait_texts
 from birchdisk.data.arrays import Floats
 from birchdisk.data.categories import category_features
-from birchdisk.data.profiles import strongest, values_of
+from birchdisk.data.profiles import Places, strongest, values_of
 from birchdisk.model.feature_statistics import correlations, feature_spreads
 from birchdisk.text import numeral
 
@@ -68,12 +68,14 @@ class ProfileTables:
     def clusters(self) -> list[dict[str, Any]]:
         findings, profiles = self._findings, self._profiles
         related = correlations(findings.model, self.names)
-        segments = profiles.segments(MOST_LISTED, self._spreads, related)
+        places = Places.of(findings.model.preparation, findings.centers, findings.radii)
+        segments = profiles.segments(MOST_LISTED, self._spreads, related, places)
         typical_radius = float(np.median(findings.radii))
         return [
             {
                 **segment,
-                "no_trait": no_trait_text(segment, findings.model.is_round),
+                "place": (place := "".join(place_texts(segment))),
+                "no_trait": place or no_trait_text(segment, findings.model.is_round),
                 "outliers": findings.outliers[at],
                 "radius": numeral(findings.radii[at], typical_radius),
                 "traits": [

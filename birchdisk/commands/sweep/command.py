@@ -28,7 +28,7 @@ from birchdisk.text import printable
 class Sweep:
     output: str
     rows: list[dict[str, Any]]  # those of sweep.csv
-    # The smallest budget that is enough (`Series.enough`), in bytes, for each mix of the other options.
+    # The smallest budget that is enough, in bytes, for each mix of the other options.
     # The key is the mix as flags, or "" if no option but the seed is crossed.
     enough: dict[str, int | None]
     summary: str  # what the command prints
