@@ -201,6 +201,7 @@ def test_no_kernel_reads_or_writes_out_of_bounds():
     """Without AVX, so that the narrow vectors of other processors are tested too."""
     names = [
         "algorithms/test_tree.py",
+        "kernels/test_route.py",
         "phases",
         "algorithms/test_nearest.py",
         "algorithms/test_agglomeration.py",
