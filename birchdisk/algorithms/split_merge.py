@@ -11,15 +11,16 @@ from birchdisk.system.threads import ThreadPool
 # Real clusters are not round, and even sizes help an index. A wrong guess costs this many rows'
 # error at most.
 _SPLIT_BONUS_ROWS = 6
-# A merge's cost counts times the merged cluster's size over the mean, which evens the sizes. The
-# bound keeps two rare clusters that lie far apart from seeming cheap.
-_MOST_SIZE_BIAS = 2
 _N_NEIGHBORS = 8  # that a cluster may merge with
 
 
-def merge_cheapest(clusters: CFTable, k: int, threads: ThreadPool) -> tuple[CFTable, Indices]:
+def merge_cheapest(
+    clusters: CFTable, k: int, most_bias: float, threads: ThreadPool
+) -> tuple[CFTable, Indices]:
     """Ward's method among neighbors, in rounds, down to `k` clusters: at least half as many.
 
+    A merge's cost counts times the merged size over the mean size, which evens the sizes, but by a
+    factor of `most_bias` at most, or two rare clusters that lie far apart would seem cheap.
     Also returns the cluster that each one began as; the heavier of a pair goes on.
     """
     index, survivors = exact_index(clusters.mean), np.arange(len(clusters))
@@ -29,7 +30,7 @@ def merge_cheapest(clusters: CFTable, k: int, threads: ThreadPool) -> tuple[CFTa
         own, weight = np.arange(len(clusters)), clusters.weight
         costs = np.column_stack([_merge_costs(clusters, other.copy()) for other in neighbors.T])
         sizes = (weight[:, None] + weight[neighbors]) / (weight.sum() / k)
-        costs *= np.clip(sizes, 1 / _MOST_SIZE_BIAS, _MOST_SIZE_BIAS)
+        costs *= np.clip(sizes, 1 / most_bias, most_bias)
         costs[neighbors == own[:, None]] = np.inf
         partners, into = neighbors[own, costs.argmin(axis=1)], own.copy()
         taken = np.zeros(len(clusters), np.bool_)

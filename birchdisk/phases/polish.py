@@ -38,8 +38,9 @@ from birchdisk.storage.scratch.sample_file import Sample
 from birchdisk.system.threads import ThreadPool, read_ahead
 
 # Centers move most in the first rounds, so those take only a part of the sample: a quarter of the
-# next round's rows, as long as that is enough for a mean and the saving is worth it.
-_GROWTH, _LEAST_ROWS_PER_CLUSTER, _CHEAP_ROUND = 4, 12, 2e9  # the last in multiplications
+# next round's rows, as long as that is enough for a mean and the saving is worth it. Each
+# further round must save more, since `pays` judges less well on a smaller part.
+_GROWTH, _LEAST_ROWS_PER_CLUSTER, _CHEAP_ROUND = 4, 12, 5e8  # the last in multiplications
 _N_CANDIDATES = 10  # a row's nearest centers; more cost time and gain little
 # Threshold accepting (Dueck and Scheuer): early sweeps allow slightly bad moves, which gains 0.1
 # to 0.2%. In units of 1 / sqrt(features), as the distances from a row to its candidates differ.
@@ -47,8 +48,10 @@ _SLACKS = (0.4, 0.3, 0.2, 0.1, 0.0, 0.0)
 # The early rounds have this many spare centers for each one. Each starts so far along the way from
 # a center to one of its rows: from farther, it often keeps that row alone.
 _SPARE_SHARE, _SPARE_START = 0.5, 0.2
-# Even clusters make a better index: this adds about 0.01 to its recall, and under 0.1% to the SSE.
-_SIZE_PENALTY = 0.05
+_SCANT_ROWS = 2  # so few tell less of a cluster than the tree did
+# Even clusters make a better index: a penalty in the sweeps and a bias in the merges add 0.01 to
+# 0.04 to its recall, and 0.1 to 0.3% to the SSE. Narrow rows seldom go into one.
+_SIZE_PENALTY, _MOST_SIZE_BIAS, _EVEN_FROM_FEATURES = 0.05, 2.0, 64
 _LEAST_GAIN = 1e-3  # as a share of the SSE
 # Of the rows, in the first sweep. Embeddings move 7 to 30%, and well separated clusters 2%.
 _LEAST_MOVED = 0.04
@@ -77,6 +80,7 @@ def polish(
     two_levels = has_two_levels(options, sample.record_type.n_features)
     # An update's clusters should stay in place, and a plan for two levels has no room for spares.
     has_spares = len(steps) > 1 and earlier is None and not two_levels
+    evens = has_spares and sample.record_type.n_features >= _EVEN_FROM_FEATURES
     with tempfile.TemporaryDirectory(prefix="polish-", dir=temp_folder) as folder:
         for number, step in enumerate(steps):
             part = sample.thinned(step, Path(folder, "rows"))
@@ -90,10 +94,10 @@ def polish(
                 if not number and has_spares:
                     polisher.add_spares(part, candidates, options.seed)
                     polisher.assign(part, candidates)
-                polisher.sweep(part, candidates, _SLACKS, _SIZE_PENALTY * has_spares)
+                polisher.sweep(part, candidates, _SLACKS, _SIZE_PENALTY * evens)
             polisher.shrink(part.share)
             if step == _GROWTH and has_spares:
-                polisher.merge_spares()
+                polisher.merge_spares(_MOST_SIZE_BIAS if evens else 1)
             elif step > 1 and earlier is None and two_levels:
                 polisher.relocate(options.seed)
     clusters = polisher.clusters
@@ -116,7 +120,7 @@ def _stands_for_input(sample: Sample, weight: float, model: Model, earlier: CFTa
 def _steps(n_rows: float, k: int, n_features: int) -> list[int]:
     """For each round, it takes one sampled row in so many."""
     steps = [1]
-    while n_rows * k * n_features > _CHEAP_ROUND:
+    while n_rows * k * n_features > _CHEAP_ROUND * len(steps) ** 2:
         if (n_rows := n_rows / _GROWTH) < _LEAST_ROWS_PER_CLUSTER * k:
             break
         steps.insert(0, steps[0] * _GROWTH)
@@ -206,14 +210,13 @@ class _Polisher:
     def shrink(self, share: float) -> None:
         """Take back the part of each move that sampling alone explains (James and Stein)."""
         clusters, noise = self.clusters, self._variances() * (1 - share)
+        drawn, starts = clusters.weight - (1 - share), self._starts
         if len(clusters) > self._model.n_clusters:
-            noise[:] = 0  # or a spare would fall back toward the center that it left
-        drawn = clusters.weight - (1 - share)
+            noise[drawn > _SCANT_ROWS] = 0  # or spares would fall back toward the centers they left
         kept = np.maximum(1 - noise / np.maximum(self._shifts_sq(), noise + 1e-300), 0)
         kept[drawn <= 0] = 0
         for run, start in self._start_means():
             clusters.mean[run] = start + kept[run, None] * (clusters.mean[run] - start)
-        starts = self._starts
         spread = kept * clusters.radius**2 + (1 - kept) * self._start_radius[starts] ** 2
         start_weight = self._start_weight[starts] / np.bincount(starts)[starts]
         clusters.weight[:] = kept * drawn / share + (1 - kept) * start_weight
@@ -233,8 +236,9 @@ class _Polisher:
             starts.append(candidates[chosen, 0].astype(np.int64))
         self.clusters, self._starts = CFTable(np.concatenate(tables)), np.concatenate(starts)
 
-    def merge_spares(self) -> None:
-        self.clusters, stay = merge_cheapest(self.clusters, self._model.n_clusters, self._threads)
+    def merge_spares(self, most_bias: float) -> None:
+        k = self._model.n_clusters
+        self.clusters, stay = merge_cheapest(self.clusters, k, most_bias, self._threads)
         self._starts = self._starts[stay]
 
     def relocate(self, seed: int) -> None:

@@ -8,11 +8,8 @@ import pyarrow.parquet as pq
 import pytest
 
 import birchdisk
-from birchdisk.algorithms.nearest import CenterIndex
-from birchdisk.algorithms.split_merge import relocate
-from birchdisk.data.cf_table import CFTable
 from birchdisk.data.steps import unit_rows
-from birchdisk.phases import keep_sample
+from birchdisk.phases import keep_sample, polish
 from birchdisk.phases.keep_sample import Sampler
 from birchdisk.phases.summarize import SummarizePass
 from birchdisk.storage.scratch.sample_file import RecordType, Sample
@@ -47,8 +44,15 @@ def small_sample(monkeypatch):
     monkeypatch.setattr(keep_sample, "_ROWS_PER_CLUSTER", 150)
 
 
+@pytest.fixture(params=["one round", "spare centers"])
+def rounds(request, monkeypatch):
+    if request.param == "spare centers":
+        monkeypatch.setattr(polish, "_CHEAP_ROUND", 1e6)
+        monkeypatch.setattr(polish, "_EVEN_FROM_FEATURES", 1)
+
+
 @pytest.mark.parametrize("metric", ["euclidean", "cosine"])
-def test_the_error_falls_and_the_model_agrees_with_its_labels(fit, metric):
+def test_the_error_falls_and_the_model_agrees_with_its_labels(fit, metric, rounds):
     rows = topics(6000)
     space = unit_rows(rows) if metric == "cosine" else rows
     model, found = fit(rows, metric=metric)
@@ -59,7 +63,7 @@ def test_the_error_falls_and_the_model_agrees_with_its_labels(fit, metric):
     assert model.radii**2 == pytest.approx(np.bincount(found, distances_sq) / sizes, rel=0.01)
 
 
-def test_threads_the_type_and_the_magnitude_change_nothing(fit, small_sample):
+def test_threads_the_type_and_the_magnitude_change_nothing(fit, small_sample, rounds):
     rows = topics(6000)
     expected = fit(rows, threads=1)[1]
     assert np.array_equal(fit(rows.astype(np.float64), threads=3)[1], expected)
@@ -67,12 +71,37 @@ def test_threads_the_type_and_the_magnitude_change_nothing(fit, small_sample):
     assert sse(rows, far) == pytest.approx(sse(rows, expected), rel=0.005)
 
 
+def test_spare_centers_find_the_clusters_that_the_tree_missed(fit, monkeypatch):
+    def from_a_poor_start(model, *arguments):
+        model.prepared_centers[:20] = model.prepared_centers[20:40] + 0.01
+        return polish.polish(model, *arguments)
+
+    rows = blobs(6000, 48, 60, spread=1.0)[0]
+    monkeypatch.setattr("birchdisk.engine.run.polish", from_a_poor_start)
+    monkeypatch.setattr(polish, "_CHEAP_ROUND", 1e6)
+    spared = sse(rows, fit(rows, k=60)[1])
+    monkeypatch.setattr(polish, "_SPARE_SHARE", 0)
+    assert spared < 0.97 * sse(rows, fit(rows, k=60)[1])
+
+
+def test_wide_rows_get_more_even_clusters_for_little_error(fit, monkeypatch):
+    random = np.random.default_rng(0)
+    words = random.normal(size=(400, 64)) * random.lognormal(0, 0.3, (400, 1))
+    rows = words[random.integers(400, size=(6000, 3))].sum(axis=1)
+    monkeypatch.setattr(polish, "_CHEAP_ROUND", 1e6)
+    even = fit(rows, k=60)[1]
+    monkeypatch.setattr(polish, "_EVEN_FROM_FEATURES", 65)
+    plain = fit(rows, k=60)[1]
+    assert np.bincount(even).std() < 0.9 * np.bincount(plain).std()
+    assert sse(rows, even) < 1.01 * sse(rows, plain)
+
+
 def test_exact_centers_are_not_traded_for_a_samples(fit, small_sample):
     rows = blobs(20_000, 16, K)[0]
     assert np.array_equal(fit(rows)[0].centers, fit(rows, polished=False)[0].centers)
 
 
-def test_a_cluster_too_rare_for_the_sample_keeps_its_center(fit, small_sample):
+def test_a_cluster_too_rare_for_the_sample_keeps_its_center(fit, small_sample, rounds):
     rows = topics(20_000)
     rows[:3] += 1000
     model, found = fit(rows, outliers="include")
@@ -80,7 +109,7 @@ def test_a_cluster_too_rare_for_the_sample_keeps_its_center(fit, small_sample):
     assert model.centers[found[0]] == pytest.approx(rows[:3].mean(axis=0), abs=1)
 
 
-def test_outliers_move_no_center(fit):
+def test_outliers_move_no_center(fit, rounds):
     rows = topics(6000)
     rows[::1000] *= 1e4
     assert np.abs(fit(rows)[0].centers).max() < 3
@@ -169,22 +198,6 @@ def test_recluster_keeps_the_polish_or_says_that_it_cannot(nights, tmp_path):
     assert np.sort(same.centers, axis=0) == pytest.approx(np.sort(model.centers, axis=0))
     note, _ = birchdisk.recluster(model, tmp_path / "more", k=2 * K).report["notes"]
     assert "summary alone" in note
-
-
-def test_a_needless_center_splits_the_widest_cluster_and_a_far_one_stays():
-    means = np.array([[0.0], [0.1], [10], [12], [14], [1000]])
-    clusters = CFTable.of(means, [100, 1, 100, 100, 100, 1], [100, 0, 100, 100, 900, 0])
-    relocate(clusters, np.array([1, 0, 3, 2, 3, 4], np.int32), seed=0)
-    assert np.sort(clusters.mean[:, 0])[-3:] == pytest.approx([14, 14, 1000], abs=0.02)
-
-
-def test_no_center_leaves_a_separate_cluster():
-    random = np.random.default_rng(0)
-    weight = np.geomspace(100, 2000, 50)
-    clusters = CFTable.of(random.normal(size=(50, 128)), weight, 128 * weight)
-    before = clusters.table.copy()
-    relocate(clusters, CenterIndex(clusters.mean).assign(clusters.table).second, seed=0)
-    assert np.array_equal(clusters.table, before)
 
 
 def test_the_estimator_polishes_as_the_command_does(fit):

@@ -1,0 +1,48 @@
+import numpy as np
+import pytest
+
+from birchdisk.algorithms.kmeans import pooled_all
+from birchdisk.algorithms.nearest import CenterIndex
+from birchdisk.algorithms.split_merge import merge_cheapest, relocate
+from birchdisk.data.cf_table import CFTable
+from birchdisk.system.threads import ONE_THREAD
+
+
+def test_merging_rejoins_the_pieces_of_groups_under_the_heaviest():
+    random = np.random.default_rng(0)
+    group = np.repeat(np.arange(20), [1, 1, 2, 4] * 5)
+    means = 30 * random.normal(size=(20, 6))[group] + random.normal(size=(40, 6))
+    pieces = CFTable.of(means, random.uniform(50, 100, 40), 1.0)
+    pieces.weight[np.searchsorted(group, np.arange(20))] = 1000
+    merged, survivors = merge_cheapest(pieces, 20, 2, ONE_THREAD)
+    assert np.array_equal(survivors, np.searchsorted(group, np.arange(20)))
+    assert merged.weight == pytest.approx(np.bincount(group, pieces.weight))
+    assert pooled_all(merged).table == pytest.approx(pooled_all(pieces).table)
+
+
+def test_identical_clusters_merge_down_to_k():
+    assert len(merge_cheapest(CFTable.of(np.ones((60, 3))), 30, 1, ONE_THREAD)[0]) == 30
+
+
+@pytest.mark.parametrize(("most_bias", "largest"), [(1, 200), (2, 100)])
+def test_a_bias_favors_small_merges_but_spares_rare_far_clusters(most_bias, largest):
+    means = np.array([[0.0], [1], [100], [102.5], [1000], [1050]])
+    clusters = CFTable.of(means, [100, 100, 20, 20, 1, 1])
+    merged, _ = merge_cheapest(clusters, 5, most_bias, ONE_THREAD)
+    assert merged.weight.max() == largest and list(merged.weight[-2:]) == [1, 1]
+
+
+def test_a_needless_center_splits_the_widest_cluster_and_a_far_one_stays():
+    means = np.array([[0.0], [0.1], [10], [12], [14], [1000]])
+    clusters = CFTable.of(means, [100, 1, 100, 100, 100, 1], [100, 0, 100, 100, 900, 0])
+    relocate(clusters, np.array([1, 0, 3, 2, 3, 4], np.int32), seed=0)
+    assert np.sort(clusters.mean[:, 0])[-3:] == pytest.approx([14, 14, 1000], abs=0.02)
+
+
+def test_no_center_leaves_a_separate_cluster():
+    random = np.random.default_rng(0)
+    weight = np.geomspace(100, 2000, 50)
+    clusters = CFTable.of(random.normal(size=(50, 128)), weight, 128 * weight)
+    before = clusters.table.copy()
+    relocate(clusters, CenterIndex(clusters.mean).assign(clusters.table).second, seed=0)
+    assert np.array_equal(clusters.table, before)
