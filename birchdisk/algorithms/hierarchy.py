@@ -13,6 +13,10 @@ import numpy as np
 from birchdisk.algorithms.reachability import SpanningTree
 from birchdisk.data.arrays import Flags, Floats, Ids
 
+# Below this share of the rows, the contrast needed grows as this power of the share's logarithm.
+# The first power left a dozen clusters of 50 rows in 300,000 uniform ones.
+_SMALL_SHARE, _SMALL_POWER = 0.01, 2
+
 
 class Hierarchy(NamedTuple):
     """Its nodes are the clusters of all levels. Two siblings are adjacent, and the root is last."""
@@ -29,8 +33,9 @@ class Hierarchy(NamedTuple):
         """A cluster splits where both parts have `least_size`, and stand out.
 
         A part stands out from a level if its rows' own are lower by `contrast`, in logarithms.
+        A small part needs more, since chance has more places to make one.
         """
-        n = len(weights)
+        n, total = len(weights), float(weights.sum())
         components = [_Component(weight, [at]) for at, weight in enumerate(weights.tolist())]
         leaders, homes, levels = list(range(n)), np.zeros(n, np.int32), np.zeros(n)
         parents, facts = list[int](), list[tuple[float, float, float]]()
@@ -64,7 +69,7 @@ class Hierarchy(NamedTuple):
             pair = components[one], components[other]
             weight = pair[0].weight + pair[1].weight
             for part in pair:
-                part.note_contrast(level, contrast)
+                part.note_contrast(level, contrast, total)
                 if weight >= least_size:
                     place(part, level)
             if pair[0].stands_out and pair[1].stands_out:
@@ -140,9 +145,10 @@ class _Component:
     log_levels: float = 0.0  # this and the next are sums over its rows
     inverse_levels: float = 0.0
 
-    def note_contrast(self, level: float, contrast: float) -> None:
-        if self.is_placed and math.log(level) - self.log_levels / self.weight >= contrast:
-            self.stands_out = True
+    def note_contrast(self, level: float, contrast: float, total: float) -> None:
+        if self.is_placed and not self.stands_out:
+            contrast *= max(math.log(self.weight / total, _SMALL_SHARE), 1) ** _SMALL_POWER
+            self.stands_out = math.log(level) - self.log_levels / self.weight >= contrast
 
     def with_other(self, other: Self) -> Self:
         if len(other.members) > len(self.members):

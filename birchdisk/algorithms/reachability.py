@@ -16,7 +16,6 @@ from birchdisk.system.threads import ThreadPool
 
 _N_NEIGHBORS = 24  # from these, a neighborhood that holds more weight is extrapolated
 _PIECE = 2048  # features whose neighbors are held at once
-_FEWEST_GRID_VALUES = 5  # fewer evenly spaced values are likelier to be groups than to be rounded
 _LEAST_CORE = 1e-3  # of a usual one, so that a repeated row is very dense but not infinitely so
 
 
@@ -39,7 +38,7 @@ def neighborhoods(features: CFTable, weight: float, threads: ThreadPool) -> Neig
     sample = features.table[:: n // _PIECE + 1].copy()
     sampled = np.sqrt(index.ranked(sample, _N_NEIGHBORS, threads)[1]).clip(1e-100)
     dimension = min(_dimension(sampled), features.n_features)
-    across_sq = _spreads(features, dimension)[1]
+    extents, across_sq = _spreads(features, dimension)
     cores, spacings = np.empty(n), np.empty(n)
     for start in range(0, n, _PIECE):
         run = slice(start, start + _PIECE)
@@ -47,7 +46,9 @@ def neighborhoods(features: CFTable, weight: float, threads: ThreadPool) -> Neig
         reach = np.sqrt(distances_sq + radii[nearest] ** 2 + across_sq[run, None])
         cores[run] = _radii_holding(weight, reach, features.weight[nearest], dimension)
         spacings[run] = np.sqrt(distances_sq[:, min(n - 1, 1)])
-    least = max(_grid_step(features), _LEAST_CORE * float(np.median(sampled[:, -1])))
+    # Nothing is known of the density within a feature, so no core is less than its width.
+    cores = np.maximum(cores, 2 * extents)
+    least = _LEAST_CORE * np.median(sampled[:, -1])
     return Neighborhoods(np.maximum(cores, least), spacings, dimension)
 
 
@@ -93,16 +94,3 @@ def _dimension(distances: Floats) -> float:
         return 1.0
     growth = float(np.median(np.log(distances[:, last] / distances[:, middle])))
     return max(math.log(last / middle) / max(growth, 1e-9), 1.0)
-
-
-def _grid_step(features: CFTable) -> float:
-    """The coarsest rounding of any axis. Seen closer, each rounded value would be a cluster."""
-    coarsest = 0.0
-    for values in features.mean.T:
-        gaps = np.diff(np.sort(values))
-        gaps = gaps[gaps > 1e-6 * gaps.max(initial=0)]
-        if len(gaps) + 1 >= _FEWEST_GRID_VALUES:
-            step = float(np.median(gaps))
-            if 2 * np.count_nonzero(np.abs(gaps - step) < 0.01 * step) > len(gaps):
-                coarsest = max(coarsest, step)
-    return coarsest

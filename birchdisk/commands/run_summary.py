@@ -6,7 +6,8 @@ from typing import Any
 
 from birchdisk.data.globe import KM_PER_DEGREE
 from birchdisk.data.report import PreparationFacts, Report, Segment, Trait
-from birchdisk.options.declaration import OPTIONS, implied_method
+from birchdisk.options.declaration import OPTIONS
+from birchdisk.options.settings import is_density
 from birchdisk.text import count, format_size, name_list, numeral, one_line, printable
 
 _MOST_LINES = 3  # under one label
@@ -45,7 +46,7 @@ def preparation_lines(facts: PreparationFacts) -> dict[str, str]:
 
 def density_method(settings: Mapping[str, Any]) -> str:
     """How clusters by density were found, from stored settings. Empty for other methods."""
-    if (settings.get("method") or implied_method(settings)) != "density":
+    if not is_density(settings):
         return ""
     default = OPTIONS["min_cluster_size"].derive
     assert default

@@ -18,7 +18,7 @@ from birchdisk.errors import ConversionBudgetError, InputError, OpeningBudgetErr
 from birchdisk.model.model import Model, load
 from birchdisk.model.seen import SeenFile, as_seen
 from birchdisk.options.declaration import OPTIONS, flag
-from birchdisk.options.settings import Settings, overlay, parse_options
+from birchdisk.options.settings import Settings, is_density, overlay, parse_options
 from birchdisk.phases.profile import ProfileCost
 from birchdisk.storage.filesystem.locations import is_url
 from birchdisk.storage.inputs import (
@@ -167,6 +167,8 @@ def inherit_settings(
                 f"The model was made {made}, and that cannot change. "
                 "Leave the option out, or start again with birchdisk cluster."
             )
+    if "min_cluster_size" in given or (is_density(given) and not is_density(saved)):
+        saved.pop("n_clusters", None)  # or the new setting could not change their number
     settings = Settings(overlay(saved, given))
     if given.get("missing") == "mean" and model.preparation.mean is None:
         raise InputError("The model holds no means to fill in. Make it with --missing mean.")

@@ -260,8 +260,8 @@ def _summary_bytes(
         n_bytes += work.n_prototypes * by_density
     elif options.method == "density":
         # The outliers of a scan may be as many as its entries.
-        n_features = 2 * capacity if work.n_to_summarize else capacity
-        n_bytes = max(scanning + 4 * entries, n_features * by_density + labeling)
+        n_entries = 2 * capacity if work.n_to_summarize else capacity
+        n_bytes = max(scanning + 4 * entries, n_entries * by_density + labeling)
     elif work.model_bytes or not work.process_bytes or settings.run.scheduler or work.limit:
         # These merge summaries, or hold an earlier one beside the new.
         n_bytes = 4 * entries + max(scanning, 400 * capacity + _KMEANS_COPIES * centers + examples)

@@ -99,14 +99,15 @@ def overlay(base: Mapping[str, Any], overrides: Mapping[str, Any]) -> dict[str, 
     if overrides.get("method", base.get("method")) in _WITHOUT_DIAMETER:
         pairs.append(("method", "max_diameter"))
     replaced = {name for pair in pairs if overrides.keys() & set(pair) for name in pair}
-    if _is_density(overrides) and not _is_density(base):  # which finds its own k, in one step
-        replaced |= {"method", "n_clusters", "refine"}
-    elif "method" in overrides and not _is_density(overrides):
+    if is_density(overrides):
+        replaced |= {"method"} if base.get("refine") == 0 else {"method", "refine"}
+    elif "method" in overrides:
         replaced.add("min_cluster_size")
     return {name: value for name, value in base.items() if name not in replaced} | dict(overrides)
 
 
-def _is_density(options: Mapping[str, Any]) -> bool:
+def is_density(options: Mapping[str, Any]) -> bool:
+    """From the options that were given, or those that were stored."""
     return (options.get("method") or implied_method(options)) == "density"
 
 
@@ -123,7 +124,7 @@ def _check_combination(given: Mapping[str, Any]) -> None:
             )
     if "max_diameter" in given and given.get("method") in _WITHOUT_DIAMETER:
         raise InputError("--max-diameter agglomerates. Use --method ward or average with it.")
-    if not _is_density(given):
+    if not is_density(given):
         if "min_cluster_size" in given:
             raise InputError(
                 "--min-cluster-size is for --method density. Use that, or leave it out."

@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from birchdisk.algorithms.granularity import lump_weight, rounding_steps
 from birchdisk.algorithms.hierarchy import Hierarchy
 from birchdisk.algorithms.kmeans import pooled
 from birchdisk.algorithms.reachability import Neighborhoods, neighborhoods, spanning_tree
@@ -21,6 +22,7 @@ from birchdisk.system.threads import ThreadPool
 
 # A density is measured over this many rows (HDBSCAN's min_samples), or this many average entries.
 _NEIGHBORHOOD_ROWS, _NEIGHBORHOOD_ENTRIES = 15, 2
+_SURE_NEIGHBORHOODS = 4  # a cluster of fewer may be only an uneven cut of the entries
 _FEWEST_ENTRIES = 1024  # fewer are repeated rows, which a wide neighborhood would only blur
 # The logarithm of such a density varies by chance with the rows that it is measured over, and by
 # this variance with where entries happen to meet. A cluster must stand out by so many deviations.
@@ -29,6 +31,8 @@ _ENTRY_VARIANCE, _LEAST_DEVIATIONS = 0.045, 0.9
 _CURVE_EXPONENT = 1.4
 # A cluster's fringe is left out from this many times its usual level, a quantile of its rows'.
 _FRINGE_LEVELS, _USUAL_QUANTILE = 2.5, 0.8
+_GROWTH_STEPS = 10
+_GRID_SHARE = 0.1  # of the least size; a lighter value of a feature could not pass for a cluster
 
 _SPANNING_EFFORT = 4e10  # in multiplications; about five seconds
 _USUAL_ENTRIES, _ENTRIES_OF_SMALLEST = 16_384, 8
@@ -44,24 +48,31 @@ def cluster_by_density(
     features = entries.joined(condensed(summary.outliers.in_rows(), _MOST_OUTLIERS))
     n_rows = float(features.weight.sum())
     least_size = least_rows(options, n_rows)
-    # Uneven weights make a neighborhood's weight vary as that of fewer rows would.
-    held = min(_NEIGHBORHOOD_ROWS, least_size) * summary.design_effect
-    blurred = _NEIGHBORHOOD_ENTRIES * n_rows / max(len(features), _FEWEST_ENTRIES)
-    held = max(held, blurred)
-    near = neighborhoods(features, held, threads)
+    lump = lump_weight(features, summary.design_effect)
+    resolution = _NEIGHBORHOOD_ENTRIES * n_rows / max(len(features), _FEWEST_ENTRIES)
+    neighborhood_weight = max(min(_NEIGHBORHOOD_ROWS, least_size) * lump, resolution)
+    near = neighborhoods(features, neighborhood_weight, threads)
+    steps = rounding_steps(features, preparation, max(_GRID_SHARE * least_size, 2))
+    near = near._replace(cores=np.maximum(near.cores, steps))
     tree = spanning_tree(features, near.cores, near.dimension)
 
-    contrast = _least_contrast(held / summary.design_effect, near.dimension)
+    contrast = _least_contrast(neighborhood_weight / lump, near.dimension)
     hierarchy = Hierarchy.of(tree, features.weight, least_size, contrast)
+    chosen, n_clear = hierarchy.most_persistent(), hierarchy.n_leaves
+    n_unasked = int(chosen.sum())
     if isinstance(k := options.n_clusters, int):
-        if hierarchy.n_leaves < k:
+        if n_clear < k:
             hierarchy = Hierarchy.of(tree, features.weight, least_size, 0.0)
         chosen = hierarchy.most_persistent_k(k)
-    else:
-        chosen = hierarchy.most_persistent()
-    model = _model(features, held, near, hierarchy, chosen, summary, preparation)
-    notes = _notes(model.n_clusters, k, least_size, blurred)
-    return Clustering(model, None, notes, features[:0])
+    model = _model(features, neighborhood_weight, near, hierarchy, chosen, summary, preparation)
+    notes = [_count_note(k, model.n_clusters, n_clear, n_unasked, least_size, n_rows)]
+    if (sure_size := _SURE_NEIGHBORHOODS * resolution) > max(least_size, _NEIGHBORHOOD_ROWS):
+        notes.append(
+            f"The summary is too coarse to be sure of clusters under {sure_size:,.0f} rows. "
+            "birchdisk cluster with this --min-cluster-size makes a finer one, as far as "
+            "--memory and any --tree-memory allow."
+        )
+    return Clustering(model, None, list(filter(None, notes)), features[:0])
 
 
 def least_rows(options: ClusteringOptions, n_rows: float) -> float:
@@ -91,7 +102,7 @@ def _least_contrast(n_rows: float, dimension: float) -> float:
 
 def _model(
     features: CFTable,
-    held: float,
+    neighborhood_weight: float,
     near: Neighborhoods,
     hierarchy: Hierarchy,
     chosen: Flags,
@@ -103,12 +114,20 @@ def _model(
     node_labels = np.where(owners >= 0, np.cumsum(chosen)[owners] - 1, -1).astype(np.int32)
     inside = np.flatnonzero(node_labels[hierarchy.homes] >= 0)
     labels, levels = node_labels[hierarchy.homes[inside]], hierarchy.levels[inside]
-    votes = np.minimum(features.weight[inside], held)  # or one repeated row could outvote the rest
+    # Capped, or one repeated row could outvote the rest.
+    votes, kept = (
+        np.minimum(features.weight[inside], neighborhood_weight),
+        np.ones(len(inside), bool),
+    )
 
     def of_own_cluster(values: Floats, quantile: float) -> Floats:
-        return quantiles_by_label(values, votes, labels, k, quantile)[labels]
+        return quantiles_by_label(values[kept], votes[kept], labels[kept], k, quantile)[labels]
 
-    kept = levels <= _FRINGE_LEVELS * of_own_cluster(levels, _USUAL_QUANTILE)
+    # Grown from the dense part, since the noise around a cluster may outweigh it.
+    usual = of_own_cluster(levels, 1 - _USUAL_QUANTILE)
+    for _ in range(_GROWTH_STEPS):
+        kept = levels <= _FRINGE_LEVELS * usual
+        usual = of_own_cluster(levels, _USUAL_QUANTILE)
     typical = levels <= of_own_cluster(levels, 0.5)
     # An entry of one row has no radius, but the next row will fall about a spacing from it.
     spacings = of_own_cluster(np.minimum(near.spacings, near.cores)[inside], _USUAL_QUANTILE)
@@ -140,22 +159,32 @@ def _model(
     return replace(model.in_order(largest_first(clusters)), ids=ids)
 
 
-def _notes(n_found: int, k: int | str, least_size: float, blurred: float) -> list[str]:
-    notes = []
-    if isinstance(k, int) and n_found < k:
-        notes.append(
-            f"There are fewer clusters than the {k:,} asked for: no more dense regions have "
-            f"{least_size:,.0f} rows. Give a smaller --min-cluster-size."
+def _count_note(
+    k: int | str, n_found: int, n_clear: int, n_unasked: int, least_size: float, n_rows: float
+) -> str:
+    """`n_clear` regions stand out from chance, and without a k there would be `n_unasked`."""
+    if k != 1 and 2 * least_size > n_rows:
+        return (
+            f"{n_rows:,.0f} rows cannot hold two clusters of {least_size:,.0f}. "
+            "Give a smaller --min-cluster-size."
         )
-    elif n_found == 1 and k != 1:
-        notes.append(
+    if not isinstance(k, int):
+        return (n_found == 1) * (
             f"The data shows no cluster structure by density: no two regions of {least_size:,.0f} "
             "rows or more have a clearly sparser gap between them. Try a smaller "
             "--min-cluster-size, or --method kmeans to divide it up."
         )
-    if blurred > max(least_size, _NEIGHBORHOOD_ROWS):
-        notes.append(
-            f"The summary is too coarse to be sure of clusters under {blurred:,.0f} rows. "
-            "birchdisk cluster with a larger --tree-memory makes a finer one."
+    if n_found < k:
+        return (
+            f"There are fewer clusters than the {k:,} asked for: no more dense regions have "
+            f"{least_size:,.0f} rows. Give a smaller --min-cluster-size."
         )
-    return notes
+    if n_clear < k:
+        return (
+            f"The data shows no structure of {k:,} clusters by density: some of the gaps between "
+            f"them could be chance. -k auto gives {n_unasked:,}."
+        )
+    return (1 < k < n_unasked) * (
+        f"-k auto gives {n_unasked:,} clusters. Those that -k {k:,} has no room for are merged, "
+        "or their rows are flagged as outliers."
+    )

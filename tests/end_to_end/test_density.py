@@ -113,6 +113,51 @@ def test_one_plain_cloud_is_one_cluster(draw, n):
     assert result.report["rows"]["outliers"] < 0.03 * n
 
 
+@pytest.mark.parametrize(
+    ("draw", "options"),
+    [
+        (lambda random: random.normal((40, 10), 4, (20_000, 2)).round(), {"metric": "haversine"}),
+        (
+            lambda random: random.normal((60, 25), 0.05, (20_000, 2)).round(2),
+            {"metric": "haversine"},
+        ),
+        (lambda random: random.poisson(3, (20_000, 2)), {"log": "x0,x1"}),
+        (lambda random: random.normal(20, 3, (20_000, 3)).round(), {"metric": "cosine"}),
+        (lambda random: random.normal(0, 1, (20_000, 2)).round(), {}),
+        (lambda random: random.normal(0, 5, (5000, 2)) // (1, 1e-6) * (1, 1e-6), {}),
+        (lambda random: random.random((1000, 2)).repeat(40, axis=0), {}),
+    ],
+    ids=["degrees", "a city", "counts", "directions", "coarse", "one of two", "repeated"],
+)
+def test_rounded_or_repeated_rows_of_one_cloud_are_one_cluster(draw, options):
+    rows = pd.DataFrame(draw(np.random.default_rng(0))).add_prefix("x")
+    assert cluster(rows, refine=0, **options).n_clusters == 1
+
+
+def test_evenly_spaced_values_hide_no_structure():
+    stray = np.zeros(len(ROWS))
+    stray[:20] = 100 * np.arange(20)
+    assert finds(TRUTH[20:], cluster(np.c_[ROWS, stray]).labels["cluster"][20:])
+    assert finds(TRUTH, cluster((ROWS * 5).round()).labels["cluster"])
+    groups = np.arange(1200) % 6
+    noise = np.random.default_rng(0).normal(size=(1200, 2))
+    assert finds(groups, cluster(np.c_[100 * groups, noise]).labels["cluster"])
+    assert finds(groups, cluster(np.c_[10 * groups, groups]).labels["cluster"])
+
+
+def test_one_heavy_row_merges_no_rings():
+    frame = pd.DataFrame(ROWS, columns=["x", "y"]).assign(w=np.r_[300, np.ones(len(ROWS) - 1)])
+    labels = cluster(frame, weight="w").labels.to_pandas().assign(ring=TRUTH)
+    assert (labels.query("ring >= 0 and not outlier").groupby("cluster").ring.nunique() == 1).all()
+
+
+def test_counts_on_a_grid_show_the_shapes_of_the_rows():
+    counts, xs, ys = np.histogram2d(*rings(500_000)[0].T, 100, [(-15, 15)] * 2)
+    x, y = (grid.ravel() + 0.15 for grid in np.meshgrid(xs[:-1], ys[:-1], indexing="ij"))
+    model = cluster(pd.DataFrame({"x": x, "y": y, "n": counts.ravel()}), weight="n").model
+    assert model.n_clusters == 3 and finds(TRUTH, model.predict(ROWS))
+
+
 def test_uneven_weights_make_no_clusters_and_their_unit_changes_none():
     random = np.random.default_rng(0)
     weights = random.lognormal(0, 1.2, len(ROWS))
@@ -145,9 +190,21 @@ def test_a_small_dense_group_is_noise_until_the_least_size_admits_it(tmp_path):
         assert (birchdisk.load(tmp_path / str(size)).predict(group) == 3).all()
 
 
+def test_a_small_least_size_finds_no_crowd_in_noise():
+    model = cluster(
+        np.random.default_rng(0).random((100_000, 2)), tree_memory="600KiB", refine=0
+    ).model
+    assert birchdisk.recluster(model, min_cluster_size=250).n_clusters == 1
+    result = birchdisk.recluster(model, min_cluster_size=30)
+    assert result.n_clusters <= 2 and "too coarse" in " ".join(result.report["notes"])
+
+
 def test_k_takes_that_many_or_says_why_not(out):
-    for k in (1, 2, 3, 5):
-        assert birchdisk.recluster(out, k=k).n_clusters == k
+    for k, words in ((1, "No row"), (2, "auto gives 3"), (3, "No row"), (30, "could be chance")):
+        result = birchdisk.recluster(out, k=k)
+        assert result.n_clusters == k and words in result.report["notes"][0]
+    assert birchdisk.recluster(result, min_cluster_size=50).n_clusters == 3
+    assert "cannot hold two" in birchdisk.recluster(out, min_cluster_size=3000).report["notes"][0]
     result = birchdisk.recluster(out, k=9, min_cluster_size=0.25)
     assert result.n_clusters == 3 and "smaller --min-cluster-size" in result.report["notes"][0]
 
@@ -159,6 +216,11 @@ def test_recluster_changes_the_method_either_way(tmp_path):
     assert result.report["rows"]["outliers"] == pytest.approx((TRUTH < 0).sum(), rel=0.3)
     birchdisk.recluster(tmp_path / "dense", tmp_path / "again", method="kmeans", k=7)
     assert len(birchdisk.load(tmp_path / "again").prototypes.points) == 7
+
+
+def test_a_config_gives_its_k_but_not_its_refining(tmp_path):
+    (config := tmp_path / "run.toml").write_text("k = 2\nmethod = 'ward'\nrefine = 3")
+    assert birchdisk.cluster(ROWS, config=config, min_cluster_size=50).n_clusters == 2
 
 
 @pytest.mark.parametrize(
@@ -198,11 +260,18 @@ def test_nights_keep_ids_name_new_shapes_and_hold_back_foreign_rows(tmp_path):
         update(3, rings(2000, 3, radii=(6, 10))[0])
 
 
-def test_a_night_as_noisy_as_the_first_is_taken_in(tmp_path):
-    cluster(write(tmp_path / "in" / "0.parquet", rings(6000, 0, (4, 8), 0.6)[0]), tmp_path / "out")
-    source = write(tmp_path / "in" / "1.parquet", rings(1000, 1, (4, 8), 0.6)[0])
-    report = birchdisk.update(tmp_path / "out", source, tmp_path / "new").report
-    assert report["n_clusters"] == 2 and report["rows"]["outliers"] > 500
+def test_spots_in_heavy_noise_leave_it_out_and_the_gate_allows_for_it(tmp_path):
+    def night(name, n, shift=0):
+        random = np.random.default_rng(name)
+        spots = np.array([[20, 20], [70, 30], [40, 80]])[random.integers(3, size=n * 3 // 10)]
+        rows = np.r_[random.normal(spots + shift), random.uniform(0, 100, (n * 7 // 10, 2))]
+        return write(tmp_path / "in" / f"{name}.parquet", rows)
+
+    flagged = cluster(night(0, 5000), tmp_path / "out").labels["outlier"].to_numpy()
+    assert flagged[:1500].mean() < 0.05 and flagged[1500:].mean() > 0.95
+    assert birchdisk.update(tmp_path / "out", night(1, 1000), tmp_path / "new").n_clusters == 3
+    with pytest.raises(DriftError):
+        birchdisk.update(tmp_path / "out", night(2, 1000, shift=10), tmp_path / "other")
 
 
 def test_a_run_resumed_while_labeling_gives_the_same_result(tmp_path):

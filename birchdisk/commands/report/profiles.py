@@ -8,6 +8,7 @@ from birchdisk.commands.report.findings import MOST_LISTED, Findings
 from birchdisk.commands.run_summary import no_trait_text, place_texts, trait_texts
 from birchdisk.data.arrays import Floats
 from birchdisk.data.categories import category_features
+from birchdisk.data.globe import KM_PER_DEGREE
 from birchdisk.data.profiles import Places, strongest, values_of
 from birchdisk.model.feature_statistics import correlations, feature_spreads
 from birchdisk.text import numeral
@@ -45,6 +46,7 @@ class ProfileTables:
         self._axes = {name: axis for axis, name in enumerate(model.features)}
         features = self._axes.keys() | model.preparation.categories.keys()
         self._recorded = [at for at in self._shown if profiles.columns[at].name in features]
+        self._usual_degrees = float(np.median(findings.radii)) / KM_PER_DEGREE
         self.names = [column.name for column in profiles.columns]
         self.columns = [self.names[at] for at in self._shown]
         self.example_columns = [self.names[at] for at in self._recorded]
@@ -112,6 +114,9 @@ class ProfileTables:
         )
         gaps = self._profiles.columns[at].gaps(means, self._profiles.overall[at])
         score = gaps[place] / (deviation or np.inf)
+        if self._findings.model.preparation.globe and self.names[at] in self._axes:
+            # Enough digits to tell places within one cluster apart.
+            deviation = min(deviation, self._usual_degrees) or deviation
         text = (
             f"{values[place]} {means[place]:.0%}"
             if values

@@ -1,0 +1,60 @@
+"""How coarse the rows themselves are. Seen closer, rounded or repeated rows look like clusters."""
+
+import numpy as np
+
+from birchdisk.data.arrays import Floats
+from birchdisk.data.cf_table import CFTable
+from birchdisk.data.preparation import Preparation
+
+_FEW_HEAVY = 16  # so many heavy features are dense spots; more are the grain of the data
+# Evenly spaced values are rounded, and not groups, if there are this many. Where every feature
+# takes only some values, fewer will do.
+_MANY_VALUES, _SOME_VALUES = 12, 5
+
+
+def lump_weight(features: CFTable, design_effect: float) -> float:
+    """The weight that comes in one piece, as a repeated or heavy row does. The unit is a row."""
+    if len(features) <= _FEW_HEAVY:
+        return 1.0
+
+    def usual(lumps: Floats) -> float:
+        """Their mean as a row sees it, which the few heaviest cannot sway."""
+        most = np.partition(lumps, -_FEW_HEAVY)[-_FEW_HEAVY]
+        weights = np.minimum(features.weight, np.where(lumps > most, most, np.inf))
+        return float(np.average(np.minimum(lumps, most), weights=weights))
+
+    is_point = features.radius <= 1e-9 * np.abs(features.mean).max(axis=1)
+    repeated = usual(np.where(is_point, features.weight, 1))
+    return max(repeated, min(design_effect, usual(features.weight)), 1.0)
+
+
+def rounding_steps(features: CFTable, preparation: Preparation, least_weight: float) -> Floats:
+    """At each feature, the prepared length of the coarsest rounding of the input; 0 if it has none.
+
+    Values with less than `least_weight` are passed over.
+    """
+    places = preparation.to_input_units(features.mean)
+    steps, n_values, shares = np.transpose(
+        [_grid(values, features.weight, least_weight) for values in places.T]
+    )
+    is_discrete = (shares > 0.5).all() and len(features) >= _MANY_VALUES
+    steps[n_values < (_SOME_VALUES if is_discrete else _MANY_VALUES)] = 0
+    if not steps.any():
+        return np.zeros(len(features))
+    moves = np.abs(preparation.to_space(places + steps) - preparation.to_space(places))
+    lengths = np.linalg.norm(moves, axis=1) if preparation.globe else moves.max(axis=1)
+    return np.asarray(lengths, np.float64)
+
+
+def _grid(values: Floats, weights: Floats, least_weight: float) -> tuple[float, int, float]:
+    """Of the heavy values: their step if it is mostly even, their number, and their share."""
+    order = np.argsort(values)
+    values = values[order]
+    rounding = 1e-5 * (values[-1 - len(values) // 10] - values[len(values) // 10])
+    starts = np.flatnonzero(np.diff(values, prepend=-np.inf) > rounding)
+    totals = np.add.reduceat(weights[order], starts)
+    is_heavy = totals >= least_weight
+    gaps, share = np.diff(values[starts[is_heavy]]), totals[is_heavy].sum() / totals.sum()
+    step = float(np.median(gaps)) if len(gaps) else 0.0
+    is_even = 2 * np.count_nonzero(np.abs(gaps - step) < 0.01 * step) > len(gaps)
+    return step * is_even, len(gaps) + 1, share
