@@ -17,6 +17,7 @@ class ThreadPool:
     def __init__(self, n_threads: int = 1) -> None:
         self.n_threads = n_threads
         self._helpers = ThreadPoolExecutor(max(n_threads - 1, 1), "birchdisk")
+        self.after_loop: Callable[[], None] | None = None
 
     def __enter__(self) -> Self:
         return self
@@ -45,20 +46,38 @@ class ThreadPool:
             wait(started)
         for helper in started:
             helper.result()
+        if self.after_loop:
+            self.after_loop()
 
 
 ONE_THREAD = ThreadPool()
 
 
-def read_ahead(items: Iterator[Item], depth: int) -> Generator[Item, None, None]:
-    """Yield `items`, while a thread prepares the next `depth` of them."""
-    reader = ThreadPoolExecutor(1, "birchdisk-read")
-    try:
-        coming = deque(reader.submit(next, items, None) for _ in range(depth))
-        while (item := coming.popleft().result()) is not None:
+def read_ahead(
+    items: Iterator[Item], depth: int, threads: ThreadPool = ONE_THREAD
+) -> Generator[Item, None, None]:
+    """Yield `items`, while a thread prepares the next `depth` of them.
+
+    Work on an item tends to be a loop on all of `threads`, and then a step on one. So a reader that
+    is ahead waits for the loop to end, and then has a core that would be idle.
+    """
+    reader, coming = ThreadPoolExecutor(1, "birchdisk-read"), deque[Future[Item | None]]()
+
+    def request() -> None:
+        while len(coming) < depth:
             coming.append(reader.submit(next, items, None))
+
+    if can_wait := threads.n_threads > 1:
+        threads.after_loop = request
+    try:
+        request()
+        while (item := coming.popleft().result()) is not None:
+            if not (can_wait and coming and coming[0].done()):
+                request()
             yield item
+            request()
     finally:
+        threads.after_loop = None
         reader.shutdown(cancel_futures=True)
 
 
