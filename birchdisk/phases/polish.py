@@ -76,10 +76,11 @@ def polish(
     if not model.radii.any():
         return model
     polisher = _Polisher(model, far_groups, options, threads, earlier)
-    steps = _steps(sample.n_rows, *model.prepared_centers.shape)
     two_levels = has_two_levels(options, sample.record_type.n_features)
     # An update's clusters should stay in place, and a plan for two levels has no room for spares.
-    has_spares = len(steps) > 1 and earlier is None and not two_levels
+    allows_spares = earlier is None and not two_levels
+    steps = _steps(sample.n_rows, *model.prepared_centers.shape, allows_spares)
+    has_spares = allows_spares and len(steps) > 1
     evens = has_spares and sample.record_type.n_features >= _EVEN_FROM_FEATURES
     with tempfile.TemporaryDirectory(prefix="polish-", dir=temp_folder) as folder:
         for number, step in enumerate(steps):
@@ -117,13 +118,16 @@ def _stands_for_input(sample: Sample, weight: float, model: Model, earlier: CFTa
     return bool(abs(weight / sample.share - expected) <= tolerance * expected)
 
 
-def _steps(n_rows: float, k: int, n_features: int) -> list[int]:
+def _steps(n_rows: float, k: int, n_features: int, has_spares: bool) -> list[int]:
     """For each round, it takes one sampled row in so many."""
-    steps = [1]
+    steps, least_rows = [1], _LEAST_ROWS_PER_CLUSTER * k
     while n_rows * k * n_features > _CHEAP_ROUND * len(steps) ** 2:
-        if (n_rows := n_rows / _GROWTH) < _LEAST_ROWS_PER_CLUSTER * k:
+        # Spares gain 0.2% more from two rounds than from one, even if the first is only half.
+        halves = has_spares and len(steps) == 2 and n_rows < _GROWTH * least_rows
+        growth = 2 if halves else _GROWTH
+        if (n_rows := n_rows / growth) < least_rows:
             break
-        steps.insert(0, steps[0] * _GROWTH)
+        steps.insert(0, steps[0] * growth)
     return steps
 
 

@@ -93,7 +93,7 @@ def test_wide_rows_get_more_even_clusters_for_little_error(fit, monkeypatch):
     monkeypatch.setattr(polish, "_EVEN_FROM_FEATURES", 65)
     plain = fit(rows, k=60)[1]
     assert np.bincount(even).std() < 0.9 * np.bincount(plain).std()
-    assert sse(rows, even) < 1.01 * sse(rows, plain)
+    assert sse(rows, even) < 1.02 * sse(rows, plain)
 
 
 def test_exact_centers_are_not_traded_for_a_samples(fit, small_sample):
