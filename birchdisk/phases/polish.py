@@ -76,12 +76,12 @@ def polish(
     if not model.radii.any():
         return model
     polisher = _Polisher(model, far_groups, options, threads, earlier)
-    two_levels = has_two_levels(options, sample.record_type.n_features)
+    two_levels = has_two_levels(options, n_features := sample.record_type.n_features)
     # An update's clusters should stay in place, and a plan for two levels has no room for spares.
     allows_spares = earlier is None and not two_levels
-    steps = _steps(sample.n_rows, *model.prepared_centers.shape, allows_spares)
+    steps = _steps(sample.n_rows, model.n_clusters, n_features, allows_spares)
     has_spares = allows_spares and len(steps) > 1
-    evens = has_spares and sample.record_type.n_features >= _EVEN_FROM_FEATURES
+    evens = has_spares and n_features >= _EVEN_FROM_FEATURES
     with tempfile.TemporaryDirectory(prefix="polish-", dir=temp_folder) as folder:
         for number, step in enumerate(steps):
             part = sample.thinned(step, Path(folder, "rows"))
