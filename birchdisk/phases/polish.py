@@ -45,6 +45,7 @@ _N_CANDIDATES = 10  # a row's nearest centers; more cost time and gain little
 # Threshold accepting (Dueck and Scheuer): early sweeps allow slightly bad moves, which gains 0.1
 # to 0.2%. In units of 1 / sqrt(features), as the distances from a row to its candidates differ.
 _SLACKS = (0.4, 0.3, 0.2, 0.1, 0.0, 0.0)
+_LAST_SLACKS = (0.4, 0.25, 0.1, 0.0)  # after spares, two more sweeps would gain under 0.1%
 # The early rounds have this many spare centers for each one. Each starts so far along the way from
 # a center to one of its rows: from farther, it often keeps that row alone.
 _SPARE_SHARE, _SPARE_START = 0.5, 0.2
@@ -95,7 +96,8 @@ def polish(
                 if not number and has_spares:
                     polisher.add_spares(part, candidates, options.seed)
                     polisher.assign(part, candidates)
-                polisher.sweep(part, candidates, _SLACKS, _SIZE_PENALTY * evens)
+                slacks = _LAST_SLACKS if has_spares and step == 1 else _SLACKS
+                polisher.sweep(part, candidates, slacks, _SIZE_PENALTY * evens)
             polisher.shrink(part.share)
             if step == _GROWTH and has_spares:
                 polisher.merge_spares(_MOST_SIZE_BIAS if evens else 1)
