@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from birchdisk.algorithms.kd_index import fastest_index
+from birchdisk.algorithms.index_choice import fastest_index
 from birchdisk.algorithms.nearest import CenterIndex
 from birchdisk.data.arrays import Floats, Ids, Rows
 from birchdisk.system.threads import ThreadPool

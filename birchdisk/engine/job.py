@@ -11,8 +11,8 @@ from pathlib import Path
 from typing import Any
 
 from birchdisk import __version__
+from birchdisk.algorithms.index_choice import MOST_KD_FEATURES
 from birchdisk.algorithms.inverted_index import pays_to_approximate
-from birchdisk.algorithms.kd_index import MOST_KD_FEATURES
 from birchdisk.engine.plan import LEAST_BYTES, Plan, Workload, make_plan, too_small, top_of
 from birchdisk.errors import ConversionBudgetError, InputError, OpeningBudgetError
 from birchdisk.model.model import Model, load

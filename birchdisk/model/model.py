@@ -10,7 +10,7 @@ from typing import Any, Self, overload
 import numpy as np
 
 from birchdisk.algorithms.group_index import GroupIndex
-from birchdisk.algorithms.kd_index import fastest_index
+from birchdisk.algorithms.index_choice import fastest_index
 from birchdisk.algorithms.nearest import CenterIndex
 from birchdisk.data.arrays import Floats, Ids, Indices
 from birchdisk.data.cf_table import CFTable

@@ -17,7 +17,7 @@ import numpy as np
 
 from birchdisk import kernels
 from birchdisk.algorithms.hartigan import Hartigan
-from birchdisk.algorithms.kd_index import fastest_index
+from birchdisk.algorithms.index_choice import fastest_index
 from birchdisk.algorithms.kmeans import pooled
 from birchdisk.algorithms.nearest import CenterIndex
 from birchdisk.algorithms.split_merge import merge_cheapest, relocate
