@@ -212,7 +212,7 @@ def _add_axis(sums: Any, coordinates: Any, four: Any, axis: int) -> Any:
 
 
 @inlined
-def _closest_to_four(slots: Singles, start: int, n_children: int, four: Any) -> Any:
+def _closest_to_four(slots: Singles, start: int, n_children: int, four: Any, n_tags: int) -> Any:
     """As `_closest_lane` for four points in one node. They share each load of a key."""
     zero, n_features = zeros(_REGISTER_LANES), len(four[0])
     to_0 = to_1 = to_2 = to_3 = splat(zero, np.inf)
@@ -227,15 +227,15 @@ def _closest_to_four(slots: Singles, start: int, n_children: int, four: Any) -> 
             even = _add_axis(even, load(zero, slots, at), four, n_features - 1)
             at += LANES
         a, b = load(zero, slots, at), load(zero, slots, at + LANES)
-        to_0 = tagged_lesser(to_0, multiply_add(a, add(even[0], odd[0]), b), first, LANES)
-        to_1 = tagged_lesser(to_1, multiply_add(a, add(even[1], odd[1]), b), first, LANES)
-        to_2 = tagged_lesser(to_2, multiply_add(a, add(even[2], odd[2]), b), first, LANES)
-        to_3 = tagged_lesser(to_3, multiply_add(a, add(even[3], odd[3]), b), first, LANES)
+        to_0 = tagged_lesser(to_0, multiply_add(a, add(even[0], odd[0]), b), first, n_tags)
+        to_1 = tagged_lesser(to_1, multiply_add(a, add(even[1], odd[1]), b), first, n_tags)
+        to_2 = tagged_lesser(to_2, multiply_add(a, add(even[2], odd[2]), b), first, n_tags)
+        to_3 = tagged_lesser(to_3, multiply_add(a, add(even[3], odd[3]), b), first, n_tags)
     return tagged_minimum(to_0), tagged_minimum(to_1), tagged_minimum(to_2), tagged_minimum(to_3)
 
 
 @inlined
-def _step_down_by_node(tree: Nodes, slots: Singles, run: Run, ids: Ids) -> None:
+def _step_down_by_node(tree: Nodes, slots: Singles, run: Run, ids: Ids, n_tags: int) -> None:
     """As `_step_down`, a node at a time. Its keys stay in the cache, and empty slots are free."""
     points, heads, links, reached = run
     capacity, n_reached = tree.state[0].capacity, 0
@@ -254,9 +254,9 @@ def _step_down_by_node(tree: Nodes, slots: Singles, run: Run, ids: Ids) -> None:
             c = np.uint32(links[b])
             d = np.uint32(links[c])
             four = points[a], points[b], points[c], points[d]
-            tagged = _closest_to_four(slots, start, tree.n_children[node], four)
-            ids[a], ids[b] = children[tagged[0] & (LANES - 1)], children[tagged[1] & (LANES - 1)]
-            ids[c], ids[d] = children[tagged[2] & (LANES - 1)], children[tagged[3] & (LANES - 1)]
+            tagged = _closest_to_four(slots, start, tree.n_children[node], four, n_tags)
+            ids[a], ids[b] = children[tagged[0] & (n_tags - 1)], children[tagged[1] & (n_tags - 1)]
+            ids[c], ids[d] = children[tagged[2] & (n_tags - 1)], children[tagged[3] & (n_tags - 1)]
             a = np.uint32(links[d])
             if a == d:
                 break
@@ -283,7 +283,9 @@ def _descend(tree: Nodes, slots: Singles, run: Run, ids: Ids) -> None:
         elif points.shape[1] == 3:
             _step_down_narrow(tree, slots, points, ids, np.int64(3), zeros(LANES))
         elif len(points) >= _LEAST_POINTS_PER_NODE * n_nodes:
-            _step_down_by_node(tree, slots, run, ids)
+            # A small root needs a bit less for its tags, which leaves one more to the distances.
+            is_small = not level and tree.n_children[state.root] <= LANES // 2
+            _step_down_by_node(tree, slots, run, ids, LANES // 2 if is_small else LANES)
         else:
             _step_down(tree, slots, points, ids)
 
