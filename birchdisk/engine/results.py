@@ -17,6 +17,7 @@ from birchdisk.data.paging import pieces
 from birchdisk.data.report import DaskFacts, Report, Segment
 from birchdisk.data.tally import Tally
 from birchdisk.engine.job import Job
+from birchdisk.kernels.cache import numba_version
 from birchdisk.model.drift import drift
 from birchdisk.model.model import Model
 from birchdisk.options.declaration import ClusteringOptions
@@ -181,7 +182,8 @@ def build_report(
         "inputs": [file._asdict() for file in source.files],
         "settings": settings.recorded() | {"threads": settings.run.threads},
         "versions": {"birchdisk": __version__, "python": platform.python_version()}
-        | {name: sys.modules[name].__version__ for name in ("numpy", "numba", "pyarrow", "h5py")},
+        | {name: sys.modules[name].__version__ for name in ("numpy", "pyarrow", "h5py")}
+        | {"numba": numba_version()},
         "fingerprint": job.fingerprint,
         "files": sorted({REPORT, *(path.partition("/")[0] for path in log.crc32)}),
         "label_parts": [],

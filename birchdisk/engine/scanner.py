@@ -35,7 +35,7 @@ class Scanner:
             with (
                 self.progress.phase(scan.phase, len(rows), position - rows.start),
                 closing(self._prepared(scan, range(position, rows.stop))) as prepared,
-                closing(read_ahead(prepared, self.plan.read_ahead)) as blocks,
+                closing(read_ahead(prepared, self.plan.read_ahead, self.threads)) as blocks,
             ):
                 for n_rows, block in blocks:
                     scan.add(block, position)

@@ -43,5 +43,5 @@ def load(n_compilers: int = 1, announce: Callable[[], None] = lambda: None) -> i
     peak_bytes = cache.ensure_compiled(n_compilers, announce)
     for name in cache.MODULES:
         importlib.import_module(f"{__name__}.{name}")
-    importlib.import_module("numba")  # only for the version in the report
+    importlib.import_module("llvmlite.binding")  # which links them in, and is most of their memory
     return peak_bytes

@@ -1,4 +1,4 @@
-"""The modes of `insert.insert`. They are apart from it so that naming one loads no Numba."""
+"""The modes of `insert.insert`. They are apart from it so that naming one loads no kernel."""
 
 # What to do with a feature that fits no entry.
 ADD_OR_STOP = 0  # add an entry; stop if the tree is full

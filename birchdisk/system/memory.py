@@ -11,7 +11,7 @@ from pathlib import Path
 from birchdisk.text import KIB, MIB
 
 # Measured; see docs/memory.md.
-WAITING_BYTES = 110 * MIB  # a run, before it loads Numba
+WAITING_BYTES = 110 * MIB  # a run, before it loads the kernels
 COMPILER_BYTES = 175 * MIB  # a child that compiles one module of kernels
 _STATUS = Path("/proc/self/status")
 _LARGE_LIBRARIES = {"llvmlite": "binding/lib*.so*", "pyarrow": "lib*.so*"}

@@ -94,7 +94,7 @@ def test_help_loads_no_library_and_a_run_loads_no_heavy_one(command, inputs, tmp
     assert not imported("cluster", "--help") & {"numpy", "numba", "pyarrow"}
     in_a_run = imported("cluster", inputs / "good.parquet", "-o", tmp_path / "out")
     assert "pyarrow" in in_a_run
-    assert not in_a_run & {"pandas", "sklearn", "dask", "scipy.linalg"}
+    assert not in_a_run & {"numba.core", "pandas", "sklearn", "dask", "scipy.linalg"}
 
 
 def test_inspect_shows_an_input_a_model_and_an_out(command, tmp_path):
