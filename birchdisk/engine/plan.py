@@ -25,7 +25,7 @@ from birchdisk.text import KIB, MIB, format_size
 
 MOST_FEATURES = 65_536
 # Measured; see docs/memory.md. They are constants so that a plan, and so a result, repeats.
-PROCESS_BYTES = 185 * MIB  # Python, the libraries and the loaded kernels
+PROCESS_BYTES = 165 * MIB  # Python, the libraries and the loaded kernels
 LEAST_BYTES = WAITING_BYTES + COMPILER_BYTES
 DASK_BYTES = 45 * MIB  # what a worker or a client holds when idle
 OBJECT_STORAGE_BYTES = 40 * MIB  # its client, and the part of an upload that is under way
