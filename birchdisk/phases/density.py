@@ -37,8 +37,9 @@ _GRID_SHARE = 0.1  # of the least size; a lighter value of a feature could not p
 _SPANNING_EFFORT = 4e10  # in multiplications; about five seconds
 _USUAL_ENTRIES, _ENTRIES_OF_SMALLEST = 16_384, 8
 _MOST_OUTLIERS = 4096  # which are mostly noise, and need no fine drawing
-# Beyond these features, labeling compares each row with every entry, so a long file gets fewer.
-_MOST_QUICK_FEATURES, _LONG_ROWS, _LONG_ENTRIES = 5, 2**18, 4096
+# Each entry slows both scans, so a long file gets half of them. Beyond these features, labeling
+# compares each row with every entry, so there a shorter file gets a quarter.
+_LONG_ROWS, _MOST_QUICK_FEATURES, _LONG_WIDE_ROWS = 2**23, 5, 2**18
 
 
 def cluster_by_density(
@@ -83,8 +84,10 @@ def least_rows(options: ClusteringOptions, n_rows: float) -> float:
 
 def wanted_entries(options: ClusteringOptions, n_rows: int, width: int) -> int:
     """The tree that draws shapes finely, and gives the smallest cluster several entries."""
-    is_slow = width > _MOST_QUICK_FEATURES and n_rows > _LONG_ROWS
-    usual = min(_LONG_ENTRIES if is_slow else _USUAL_ENTRIES, _most_entries(width) // 2)
+    usual = _USUAL_ENTRIES // 2 if n_rows > _LONG_ROWS else _USUAL_ENTRIES
+    if width > _MOST_QUICK_FEATURES and n_rows > _LONG_WIDE_ROWS:
+        usual = _USUAL_ENTRIES // 4
+    usual = min(usual, _most_entries(width) // 2)
     resolving = math.ceil(_ENTRIES_OF_SMALLEST * n_rows / least_rows(options, n_rows))
     return max(usual, min(resolving, _most_entries(width)))
 
