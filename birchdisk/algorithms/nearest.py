@@ -86,6 +86,7 @@ class CenterIndex:
         k, n_features = self.centers.exact.shape
         m, width = min(m, k), min(m + m // 8 + _SPARE_CANDIDATES, k)
         found, distances_sq = np.empty((len(rows), m), np.int32), np.empty((len(rows), m))
+        everyone = np.arange(k, dtype=np.int32)[None]
 
         def rank(piece: slice) -> None:
             points = self._scaled(rows[piece])
@@ -100,12 +101,13 @@ class CenterIndex:
                 gap = lists[:, -2] - lists[:, 2 * m - 2]
                 sure = np.isfinite(gap) & (gap > (n_features + 4) * 2.0**-24 * error + 1e-35)
             for at in piece.start + np.flatnonzero(~sure):
-                everyone = np.arange(k, dtype=np.int32)[None]
-                found[at], distances_sq[at] = self._closest(rows[at : at + 1], everyone, m)
+                row = rows[at : at + 1]
+                rivals = everyone[self.distances_sq(row, everyone) <= distances_sq[at, -1]]
+                found[at], distances_sq[at] = self._closest(row, rivals[None], m)
 
         def rank_all(piece: slice) -> None:
-            everyone = np.tile(np.arange(k, dtype=np.int32), (len(found[piece]), 1))
-            found[piece], distances_sq[piece] = self._closest(rows[piece], everyone, m)
+            candidates = everyone.repeat(len(found[piece]), axis=0)
+            found[piece], distances_sq[piece] = self._closest(rows[piece], candidates, m)
 
         self._in_pieces(rank if width < k else rank_all, len(rows), width, threads)
         return found, distances_sq

@@ -5,13 +5,15 @@ import math
 import numpy as np
 
 from birchdisk import kernels
-from birchdisk.algorithms.nearest import RANKING_BYTES, CenterIndex, Nearest, origin_and_scale
+from birchdisk.algorithms.nearest import CenterIndex, Nearest, origin_and_scale
 from birchdisk.data.arrays import Floats, Ids, Rows, aligned_zeros
 from birchdisk.kernels.target import instruction_set
 from birchdisk.system.threads import ONE_THREAD, ThreadPool
 
 # With fewer, rounding a row and ranking its scores cost more than the product saves.
 _LEAST_FEATURES, _LEAST_CENTERS, _LEAST_CELLS = 64, 64, 2**15
+# A thread holds a score for each center and each row of a panel, which has at most 32.
+_MOST_CENTERS, _SCORE_BYTES = 2**15, 4 * 32
 # A center that 16 bits cannot rule out costs as much as about 16 that they can.
 _MOST_CLOSE_PAIRS, _N_PROBED = 0.02, 32
 
@@ -21,12 +23,17 @@ def exact_index(centers: Floats) -> CenterIndex:
     k, n_features = centers.shape
     if (
         (k >= _LEAST_CENTERS and n_features >= _LEAST_FEATURES and centers.size >= _LEAST_CELLS)
-        and 4 * k * kernels.nearest.PANEL <= RANKING_BYTES
+        and k <= _MOST_CENTERS
         and instruction_set() in ("x86-64-v3", "x86-64-v4")
         and _are_distinct(centers)
     ):
         return QuantizedIndex(centers)
     return CenterIndex(centers)
+
+
+def scratch_bytes(k: int, n_features: int) -> int:
+    """The most that each thread holds for this index, on any processor."""
+    return min(k, _MOST_CENTERS) * _SCORE_BYTES * (n_features >= _LEAST_FEATURES)
 
 
 def _are_distinct(centers: Floats) -> bool:
@@ -43,7 +50,10 @@ def _are_distinct(centers: Floats) -> bool:
 
 
 class QuantizedIndex(CenterIndex):
-    """Labels and `ranked` are exact. The next nearest, and the rest of `top`, are to 16 bits."""
+    """Labels and `ranked` are exact. The next nearest, and the rest of `top`, are to 16 bits.
+
+    It shares only `centers` with its base. Each value of its tiles holds two 16-bit integers.
+    """
 
     def __init__(self, centers: Floats) -> None:
         exact = np.require(centers, np.float64, ["C", "W"])

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 
 from birchdisk.algorithms.choose_k import MOST_AUTO_CLUSTERS
 from birchdisk.algorithms.nearest import RANKING_BYTES
+from birchdisk.algorithms.quantized_index import scratch_bytes
 from birchdisk.algorithms.tree import KEPT_AT_LEAST
 from birchdisk.algorithms.tree_shape import LEAST_ENTRIES, Limit, TreeShape, max_unabsorbed
 from birchdisk.data.examples import MOST_CLUSTERS_WITH_EXAMPLES
@@ -231,7 +232,7 @@ def _block_bytes(
         copy_bytes, n_steps = 4, 1 if options.missing == "mean" else 0
     preparing = rows * width * (8 * n_steps + itemsize + 3)
     routing = 8 * (width + 2) * 2 * max_unabsorbed(width)
-    labeling = rows * (40 + 9 * WRITE_BEHIND_BLOCKS) + threads * (132 * width + MIB // 4)
+    labeling = rows * (40 + 9 * WRITE_BEHIND_BLOCKS) + threads * (132 * width + MIB // 2)
     return rows * (width * (itemsize + copy_bytes) + 17), preparing + routing + labeling
 
 
@@ -281,6 +282,8 @@ def _summary_bytes(
         n_bytes = max(scanning, finishing, clustering)
     # Merging takes two more copies of what the profiles gather.
     profile_bytes = work.profile_cost.n_bytes(k, 1 if settings.run.scheduler is None else 3)
+    n_compared = max(work.n_prototypes, capacity if options.method == "density" else k)
+    n_bytes += settings.run.threads * scratch_bytes(n_compared, shape.n_features)
     parts = {"tree_and_global_step": n_bytes, "profiles": profile_bytes}
     if settings.run.scheduler is None:
         return parts

@@ -41,9 +41,9 @@ class Tree(NamedTuple):
     cuts: Floats
     boxes: Floats  # for each node, the low corner and then the high one
     members: Ids  # for each leaf, its centers
-    pivots: Floats  # a point in it, and the scale at which the first center beyond these is 1 away:
-    neighbors: Ids  # the LANES centers nearest to that point
-    offsets: Singles  # (leaves, n_features, LANES) those, from that point, at that scale
+    pivots: Floats  # for each leaf, its middle, and then 1 / the distance to its first non-neighbor
+    neighbors: Ids  # for each leaf, the LANES centers nearest to its middle
+    offsets: Singles  # (leaves, n_features, LANES) each neighbor less the middle, times that scale
     masks: Singles  # (LANES, LANES) each infinite in one lane
 
 

@@ -106,10 +106,10 @@ def _error_bound(n_features: int, length: float, radius: float) -> float:
     """On the errors of two scores, for centers within `radius` of a row of this length.
 
     Rounding moves a vector by at most `shift` of its length, and so a score by a little over
-    4 shift |x| |c|, where |c| <= |x| + r. The second term is for float32.
+    4 shift |x| |c|, where |c| <= |x| + r; two scores, by 8.1. The second term is for float32.
     """
-    shift, reach = 0.5 * math.sqrt(n_features) / LENGTH, length + radius
-    return 8.1 * shift * length * reach + 1e-6 * reach * reach + 1e-35
+    shift, longest = 0.5 * math.sqrt(n_features) / LENGTH, length + radius
+    return 8.1 * shift * length * longest + 1e-6 * longest * longest + 1e-35
 
 
 @subroutine

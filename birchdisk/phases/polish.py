@@ -46,8 +46,8 @@ _N_CANDIDATES = 10  # a row's nearest centers; more cost time and gain little
 # to 0.2%. In units of 1 / sqrt(features), as the distances from a row to its candidates differ.
 _SLACKS = (0.4, 0.3, 0.2, 0.1, 0.0, 0.0)
 _LAST_SLACKS = (0.4, 0.25, 0.1, 0.0)  # after spares, two more sweeps would gain under 0.1%
-# The early rounds have this many spare centers for each one. Each starts so far along the way from
-# a center to one of its rows: from farther, it often keeps that row alone.
+# The early rounds have this many spare centers for each one. A spare starts this part of the way
+# from a center to one of its rows. Nearer the row, it would often keep only that row.
 _SPARE_SHARE, _SPARE_START = 0.5, 0.2
 _SCANT_ROWS = 2  # so few tell less of a cluster than the tree did
 # Even clusters make a better index: a penalty in the sweeps and a bias in the merges add 0.01 to
@@ -82,7 +82,7 @@ def polish(
     allows_spares = earlier is None and not two_levels
     steps = _steps(sample.n_rows, model.n_clusters, n_features, allows_spares)
     has_spares = allows_spares and len(steps) > 1
-    evens = has_spares and n_features >= _EVEN_FROM_FEATURES
+    evens_sizes = has_spares and n_features >= _EVEN_FROM_FEATURES
     with tempfile.TemporaryDirectory(prefix="polish-", dir=temp_folder) as folder:
         for number, step in enumerate(steps):
             part = sample.thinned(step, Path(folder, "rows"))
@@ -97,10 +97,10 @@ def polish(
                     polisher.add_spares(part, candidates, options.seed)
                     polisher.assign(part, candidates)
                 slacks = _LAST_SLACKS if has_spares and step == 1 else _SLACKS
-                polisher.sweep(part, candidates, slacks, _SIZE_PENALTY * evens)
+                polisher.sweep(part, candidates, slacks, _SIZE_PENALTY * evens_sizes)
             polisher.shrink(part.share)
             if step == _GROWTH and has_spares:
-                polisher.merge_spares(_MOST_SIZE_BIAS if evens else 1)
+                polisher.merge_spares(_MOST_SIZE_BIAS if evens_sizes else 1)
             elif step > 1 and earlier is None and two_levels:
                 polisher.relocate(options.seed)
     clusters = polisher.clusters
@@ -189,7 +189,13 @@ class _Polisher:
         return total * self._unit
 
     def pays(self, part: Sample, whole: Sample, file: BinaryIO) -> bool:
-        """Whether the centers are off by more than a sample's would be, and rows would move."""
+        """Whether the centers are off by more than a sample's would be, and rows would move.
+
+        It also pays if a center draws no row, though the tree gave it many.
+        """
+        is_empty = self.clusters.weight <= 1 - part.share
+        if (part.share * self._start_weight[is_empty] >= _LEAST_ROWS_PER_CLUSTER).any():
+            return True
         weight, share, error = self.clusters.weight, part.share, self.clusters.scatter.sum()
         noise = weight @ self._variances()
         bias = weight @ self._shifts_sq() - noise * (1 - share)

@@ -17,7 +17,7 @@ class ThreadPool:
     def __init__(self, n_threads: int = 1) -> None:
         self.n_threads = n_threads
         self._helpers = ThreadPoolExecutor(max(n_threads - 1, 1), "birchdisk")
-        self.after_loop: Callable[[], None] | None = None
+        self.after_loop: Callable[[], None] | None = None  # for `read_ahead`
 
     def __enter__(self) -> Self:
         return self
@@ -77,7 +77,8 @@ def read_ahead(
             yield item
             request()
     finally:
-        threads.after_loop = None
+        if can_wait:
+            threads.after_loop = None
         reader.shutdown(cancel_futures=True)
 
 
