@@ -1,4 +1,5 @@
 import compileall
+import gc
 import os
 import subprocess
 import sys
@@ -22,6 +23,11 @@ def pytest_configure():
     os.environ["OPENBLAS_NUM_THREADS"] = "1"  # the tests run side by side already
     evict_fresh_libraries()  # the command cannot, once this process has them mapped
     ensure_compiled(at_once=2)
+
+
+def pytest_collection_finish():
+    # The imported libraries are millions of objects, which each full collection would visit again.
+    gc.freeze()
 
 
 ROOT = Path(__file__).parent.parent

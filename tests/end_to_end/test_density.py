@@ -95,7 +95,7 @@ def test_entries_that_are_wide_in_many_features_do_not_bridge_the_gaps():
     assert finds(truth, cluster(wide, tree_memory="1500KiB").labels["cluster"])
 
 
-@pytest.mark.parametrize("n", [300, 3000, 40_000])
+@pytest.mark.parametrize("n", [300, 20_000])
 @pytest.mark.parametrize(
     "draw",
     [

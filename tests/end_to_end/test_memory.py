@@ -2,6 +2,7 @@
 
 import json
 import re
+import shutil
 import subprocess
 import sys
 import time
@@ -14,6 +15,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
+from birchdisk.kernels import cache
 from birchdisk.options.settings import Settings
 from birchdisk.system import container
 from birchdisk.text import GIB, MIB
@@ -104,7 +106,10 @@ def test_the_least_budget_that_is_accepted_holds(command, tmp_path, layout, flag
 def test_a_first_run_compiles_within_the_least_budget(command, tmp_path, monkeypatch):
     arguments = ["cluster", write(tmp_path / "in", rows(1000, 2)), "-o", tmp_path / "out", "-k5"]
     mebibytes = least_budget(command, arguments)
-    monkeypatch.setenv("NUMBA_CACHE_DIR", str(tmp_path / "cache"))
+    # The first modules take the most memory to compile. The others would only add half a minute.
+    largest = shutil.ignore_patterns(*(f"{module}.bin" for module in cache.MODULES[:2]))
+    shutil.copytree(cache.folder(), tmp_path / "birchdisk" / cache.fingerprint(), ignore=largest)
+    monkeypatch.setenv("NUMBA_CACHE_DIR", str(tmp_path))
     peak, log = measured_peak([*arguments, f"--memory={mebibytes}MiB"])
     assert "compiling, first run only" in log and peak <= mebibytes * MIB <= 320 * MIB
     reported = json.loads((tmp_path / "out/report.json").read_text())["memory"]["peak_bytes"]

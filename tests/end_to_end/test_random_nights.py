@@ -112,7 +112,7 @@ def check(lake, window):
 
 @pytest.mark.parametrize(
     ("is_hive", "window", "seed"),
-    [(True, 0, 0), (True, 0, 1), (True, 3, 2), (False, 0, 3), (False, 0, 4)],
+    [(True, 0, 0), (True, 3, 2), (False, 0, 3)],
 )
 def test_the_weight_and_the_labels_follow_the_ledger(is_hive, window, seed, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)

@@ -202,10 +202,16 @@ def test_no_kernel_reads_or_writes_out_of_bounds():
     names = [
         "algorithms/test_tree.py",
         "kernels/test_route.py",
-        "phases",
+        "kernels/test_transpose.py",
         "algorithms/test_nearest.py",
+        "algorithms/test_quantized_index.py",
+        "algorithms/test_kd_index.py",
         "algorithms/test_agglomeration.py",
-        "end_to_end/test_preparation.py",
+        "algorithms/test_hierarchy.py",
+        "phases/test_profile.py",
+        "phases/test_summarize.py",
+        "phases/test_cluster.py::test_each_group_is_judged_by_its_own_spread",
+        "phases/test_polish.py::test_the_error_falls_and_the_model_agrees_with_its_labels",
     ]
     done = subprocess.run(
         [

@@ -84,6 +84,17 @@ def test_spare_centers_find_the_clusters_that_the_tree_missed(fit, monkeypatch):
     assert spared < 0.97 * sse(rows, fit(rows, k=60)[1])
 
 
+def test_a_center_that_draws_no_row_is_put_to_use(fit, monkeypatch):
+    def with_a_lost_center(model, *arguments):
+        model.prepared_centers[-1] += 2
+        return polish.polish(model, *arguments)
+
+    monkeypatch.setattr("birchdisk.engine.run.polish", with_a_lost_center)
+    monkeypatch.setattr(polish, "_CHEAP_ROUND", 1e6)
+    monkeypatch.setattr(polish, "_LEAST_MOVED", 1)  # as if no row would move
+    assert np.bincount(fit(blobs(6000, 48, K - 1)[0])[1], minlength=K).min() > 0
+
+
 def test_wide_rows_get_more_even_clusters_for_little_error(fit, monkeypatch):
     random = np.random.default_rng(0)
     words = random.normal(size=(400, 64)) * random.lognormal(0, 0.3, (400, 1))
