@@ -118,8 +118,7 @@ class Request:
         try:
             with workspace, self._cleanup:
                 yield workspace
-        except KeyboardInterrupt as interrupt:
-            interrupt.add_note(f"{workspace.output} {workspace.state.value}.")
+        except BirchdiskError:
             raise
         except OSError as error:
             cause = os.strerror(error.errno) if error.errno and not error.filename else error
@@ -130,6 +129,9 @@ class Request:
                 f"The run failed, and {workspace.output} {workspace.state.value}: "
                 f"{str(cause).rstrip('.')}. Check {suspects}, then use --resume."
             ) from error
+        except BaseException as error:  # zipfile, for one, turns an interrupt into a ValueError
+            error.add_note(f"{workspace.output} {workspace.state.value}.")
+            raise
         finally:
             if self._temporary and workspace.state is not State.PUBLISHED:
                 shutil.rmtree(self._temporary, ignore_errors=True)

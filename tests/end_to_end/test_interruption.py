@@ -137,6 +137,16 @@ def test_a_signal_stops_the_run_and_keeps_its_checkpoint(runs, tmp_path, number)
     assert not (tmp_path / "out").exists() and list(tmp_path.glob(".out.*/checkpoints/*/fit.zip"))
 
 
+def test_whatever_a_library_makes_of_an_interrupt_says_what_out_holds(runs, tmp_path, monkeypatch):
+    def close_with_a_member_open(*_):
+        raise ValueError("Can't close the ZIP file while there is an open writing handle on it")
+
+    monkeypatch.setattr(LabelPass, "add", close_with_a_member_open)
+    with pytest.raises(ValueError) as caught:
+        birchdisk.cluster(runs / "in.parquet", tmp_path / "out", k=3)
+    assert caught.value.__notes__ == [f"{tmp_path / 'out'} is as it was."]
+
+
 def test_a_second_run_on_one_out_is_refused(runs, tmp_path, command):
     with Workspace(str(tmp_path / "out")):
         done = command("cluster", runs / "in.parquet", "-o", tmp_path / "out", code=2)
