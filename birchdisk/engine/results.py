@@ -58,10 +58,8 @@ def score(model: Model, tally: Tally, options: ClusteringOptions, threads: Threa
         features = clustered_features(model.summary, options, step)
         silhouette = scores.silhouette(features, centers, threads)
     clusters = tally.clusters(centers, with_outliers=True)
-    quality, preparation = (
-        scores.quality(clusters, tally.n_clustered, silhouette),
-        model.preparation,
-    )
+    quality = scores.quality(clusters, tally.n_clustered, silhouette)
+    preparation = model.preparation
     if not preparation.globe:
         return float(clusters.scatter.sum()), quality
     if diameter := quality["weighted_diameter"]:

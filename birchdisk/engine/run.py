@@ -263,9 +263,8 @@ class Run:
         job.source.check_unchanged()
         with self._progress.phase("write"):
             scores = score(model, tally, job.settings.clustering, self.threads)
-            write_clusters(
-                staging / CLUSTERS, columns := cluster_columns(model, tally, job.settings)
-            )
+            columns = cluster_columns(model, tally, job.settings)
+            write_clusters(staging / CLUSTERS, columns)
             places = Places.of(model.preparation, columns["center"], columns["radius"])
             del columns  # at large k, the profiles need their room
             explained = write_explanation(staging, job, model, tally, self._evidence, places)

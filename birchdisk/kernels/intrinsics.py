@@ -6,6 +6,8 @@ from llvmlite import ir
 from numba import types
 from numba.extending import intrinsic
 
+from birchdisk.kernels.lanes import broadcast
+
 
 @intrinsic(prefer_literal=True)
 def transpose_square(
@@ -43,13 +45,12 @@ def tagged_lesser(_: Any, least: Any, x: Any, first: Any, n_places: Any) -> Any:
 
     def build(context: Any, b: Any, signature: Any, args: Any) -> Any:
         ints = ir.VectorType(ir.IntType(32), x.count)
-
-        def splat(value: Any) -> Any:
-            one = b.insert_element(ints(None), b.trunc(value, ints.element), ints.element(0))
-            return b.shuffle_vector(one, one, ints(None))
-
+        mask, place = (
+            broadcast(b, b.trunc(value, ints.element), x.count)
+            for value in (b.neg(args[3]), args[2])
+        )
         held, bits = b.bitcast(args[0], ints), b.bitcast(args[1], ints)
-        tagged = b.or_(b.and_(bits, splat(b.neg(args[3]))), splat(args[2]))
+        tagged = b.or_(b.and_(bits, mask), place)
         return b.bitcast(b.select(b.icmp_unsigned("<", tagged, held), tagged, held), args[0].type)
 
     return x(x, x, types.int64, types.int64), build

@@ -27,7 +27,7 @@ def _address(context: Any, b: Any, array_type: Any, array: Any, index: Any, coun
     return b.bitcast(b.gep(data, [index]), ir.VectorType(ir.FloatType(), count).as_pointer())
 
 
-def _broadcast(b: Any, value: Any, count: int) -> Any:
+def broadcast(b: Any, value: Any, count: int) -> Any:
     one = b.insert_element(ir.VectorType(value.type, count)(None), value, _I32(0))
     return b.shuffle_vector(one, one, ir.VectorType(_I32, count)([0] * count))
 
@@ -64,7 +64,7 @@ def store(_: Any, array: Any, index: Any, lanes: Any) -> Any:
 
 @intrinsic
 def splat(_: Any, like: Any, value: Any) -> Any:
-    return like(like, types.float32), lambda context, b, _, args: _broadcast(b, args[1], like.count)
+    return like(like, types.float32), lambda context, b, _, args: broadcast(b, args[1], like.count)
 
 
 @intrinsic
@@ -89,7 +89,7 @@ def multiply_add(_: Any, x: Any, y: Any, z: Any) -> Any:
 def absolute(_: Any, x: Any) -> Any:
     def build(context: Any, b: Any, signature: Any, args: Any) -> Any:
         bits = b.bitcast(args[0], ir.VectorType(_I32, x.count))
-        return b.bitcast(b.and_(bits, _broadcast(b, _I32(2**31 - 1), x.count)), args[0].type)
+        return b.bitcast(b.and_(bits, broadcast(b, _I32(2**31 - 1), x.count)), args[0].type)
 
     return x(x), build
 

@@ -118,10 +118,8 @@ def _model(
     inside = np.flatnonzero(node_labels[hierarchy.homes] >= 0)
     labels, levels = node_labels[hierarchy.homes[inside]], hierarchy.levels[inside]
     # Capped, or one repeated row could outvote the rest.
-    votes, kept = (
-        np.minimum(features.weight[inside], neighborhood_weight),
-        np.ones(len(inside), bool),
-    )
+    votes = np.minimum(features.weight[inside], neighborhood_weight)
+    kept = np.ones(len(inside), bool)
 
     def of_own_cluster(values: Floats, quantile: float) -> Floats:
         return quantiles_by_label(values[kept], votes[kept], labels[kept], k, quantile)[labels]
