@@ -6,14 +6,13 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.patches import Rectangle
-from scipy.sparse.csgraph import connected_components
 
 from birchdisk.commands import drawing
 from birchdisk.commands.report.cluster_map import MOST_DOTS, Map, frame, in_view, new_figure
 from birchdisk.commands.report.findings import Findings
 from birchdisk.commands.report.name_tags import MOST_TAGS, TAG_SIZE, NameTags, within
 from birchdisk.commands.report.projection import plane_of
-from birchdisk.data.arrays import Floats, Indices
+from birchdisk.data.arrays import Flags, Floats, Indices
 
 _MARGIN = 0.08  # around the clusters, as a share of their extent
 # On paper: a cluster this small gets a ring, and two such this near each other get a close-up.
@@ -75,8 +74,8 @@ class _Shapes:
         """Groups of clusters that this view cannot tell apart, the most numerous first."""
         small = self.tiny(clusters, inch)[: 10 * MOST_TAGS]
         are_near = within(self.middles[small], self.middles[small], _CROWDED_INCHES * inch)
-        n_groups, groups = connected_components(are_near, directed=False)
-        found = (small[groups == group] for group in range(n_groups))
+        groups = _connected_groups(are_near)
+        found = (small[groups == group] for group in np.unique(groups))
         crowds = (
             one
             for one in found
@@ -123,6 +122,16 @@ class _Shapes:
 
     def _colors(self, positions: np.ndarray) -> list[str]:
         return list(map(drawing.color, self._ids[positions].tolist()))
+
+
+def _connected_groups(are_near: Flags) -> Indices:
+    """For each item, the first one that a chain of neighbors leads to."""
+    groups = np.arange(n := len(are_near))
+    while True:
+        reached = np.minimum(groups, np.where(are_near, groups, n).min(axis=1, initial=n))
+        if np.array_equal(reached, groups):
+            return groups
+        groups = reached
 
 
 def _inches(axes: Axes, view: Floats, stretch: Floats, same_scale: bool) -> Floats:
