@@ -94,7 +94,7 @@ class CenterIndex:
             found[piece], distances_sq[piece] = self._closest(
                 rows[piece], self._centers_in(lists), m
             )
-            # The bound on the rounding of two scores that kernels.nearest.nearest explains.
+            # The bound of kernels.nearest._score_panel, for scores without |x|^2 and without tags.
             with np.errstate(over="ignore", invalid="ignore"):
                 radii_sq = distances_sq[piece, -1] * self.centers.scale * self.centers.scale
                 error = 10.0 * np.einsum("ij,ij->i", points, points) + 6 * radii_sq

@@ -23,7 +23,7 @@ _MOST_SQUARED_RADII, _LEAST_GROWTH = 12, 1.1
 _LAGGING_GROWTH = 16.0  # of the squared threshold, when the data's range keeps growing
 _UNLIMITED = 2**62
 # Rows that descend together: enough to meet in the nodes, and few enough for the processor's cache.
-_MOST_RUN_ROWS, _RUN_CELLS = 2048, 2**17
+_MOST_DESCENDING, _DESCENDING_CELLS = 2048, 2**17
 # Shares of its entries that a rebuild aims to keep, keeps at least, and keeps if it must repeat.
 _KEPT, KEPT_AT_LEAST, _KEPT_ON_RETRY = 0.7, 0.55, 0.9
 # Under a limit, a tree grows if merges leave more than the first share of its entries. Once it
@@ -142,7 +142,7 @@ class CFTree:
         entries = np.empty(len(rows), np.int32)
 
         def route_piece(piece: slice) -> None:
-            kernels.route.route(self.nodes, self.keys, rows[piece], self._run(), entries[piece])
+            kernels.route.route(self.nodes, self.keys, rows[piece], self._descent(), entries[piece])
 
         threads.for_slices(route_piece, len(rows), 128 * (self.shape.n_features + 6))
         n_rows, n_unabsorbed = kernels.absorb.absorb(
@@ -150,11 +150,11 @@ class CFTree:
         )
         return n_rows, CFTable(self._unabsorbed[:n_unabsorbed])
 
-    def _run(self) -> "kernels.route.Run":
-        n = min(_MOST_RUN_ROWS, _RUN_CELLS // self.shape.n_features + 1)
+    def _descent(self) -> "kernels.route.Descent":
+        n = min(_MOST_DESCENDING, _DESCENDING_CELLS // self.shape.n_features + 1)
         points = np.empty((n, self.shape.n_features), np.float32)
         heads = np.full(len(self.nodes.n_children), -1, np.int32)
-        return kernels.route.Run(points, heads, np.empty(n, np.int32), np.empty(n, np.int32))
+        return kernels.route.Descent(points, heads, np.empty(n, np.int32), np.empty(n, np.int32))
 
     def insert(self, features: CFTable, mode: int = ADD_OR_STOP) -> CFTable:
         """Insert `features`, zeroing the weights of those taken. Returns the rest."""

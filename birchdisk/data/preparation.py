@@ -150,7 +150,7 @@ class Preparation:
 
     def apply(self, block: Block, first_row: int = 0) -> Prepared:
         rows, usable, skip_counts = self.screen(block, first_row)
-        if self.missing == "mean" and self.mean is not None and not _all_in_range(rows):
+        if self.missing == "mean" and self.mean is not None and not _is_in_range(block):
             rows = np.where(np.isfinite(rows), rows, self.mean)
         weights = np.empty(0) if block.weights is None else block.weights
         if not usable.all():
@@ -172,12 +172,12 @@ class Preparation:
 
     def screen(self, block: Block, first_row: int) -> tuple[Rows, Flags, Indices]:
         """The rows, which of them are usable, and the count of each cause for the others."""
-        rows, weights = block
+        rows, weights = block.rows, block.weights
         usable: Flags = np.ones(len(rows), np.bool_)
         skip_counts = SkippedRows.none(len(self.features)).counts
         if self.globe:
             self.globe.refuse_out_of_range(rows, first_row, self.features)
-        if not _all_in_range(rows):
+        if not _is_in_range(block):
             present = np.isfinite(rows)
             if (huge := present & (np.abs(rows) > np.float64(LARGEST_VALUE))).any():
                 row, axis = np.argwhere(huge)[0]
@@ -295,6 +295,8 @@ def holds_singles(cosine: bool, n_features: int) -> bool:
     return cosine and n_features >= 64
 
 
-def _all_in_range(rows: Rows) -> bool:
+def _is_in_range(block: Block) -> bool:
     """Whether every cell is within the limit. A NaN fails both comparisons."""
-    return float(rows.min()) >= -LARGEST_VALUE and float(rows.max()) <= LARGEST_VALUE
+    return block.is_in_range or (
+        float(block.rows.min()) >= -LARGEST_VALUE and float(block.rows.max()) <= LARGEST_VALUE
+    )

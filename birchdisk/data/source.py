@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
+from enum import Enum, auto
 from pathlib import Path
 from typing import Any, NamedTuple, Protocol
 
@@ -9,14 +10,24 @@ from numpy.typing import NDArray
 
 from birchdisk.data.arrays import Floats, Rows
 
+
+class Copied(Enum):
+    """What a quick copy has done."""
+
+    NOTHING = auto()
+    ALL = auto()
+    ALL_IN_RANGE = auto()  # and it saw no missing or overlarge cell
+
+
 # Called with the rows to fill, the first column to fill, the values, and their first row to take.
-# It returns whether it made the copy. Storage imports no kernel, so the engine brings one.
-QuickCopy = Callable[[NDArray[Any], int, NDArray[Any], int], bool]
+# Storage imports no kernel, so the engine brings one.
+QuickCopy = Callable[[NDArray[Any], int, NDArray[Any], int], Copied]
 
 
 class Block(NamedTuple):
     rows: Rows  # (n, n_features): C order, native, maybe read-only; null is NaN
     weights: Floats | None  # (n,); null is NaN
+    is_in_range: bool = False  # if it is known that no cell of the rows is missing or too large
 
 
 @dataclass(frozen=True)

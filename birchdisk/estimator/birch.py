@@ -147,9 +147,9 @@ class Birch(ClassNamePrefixFeaturesOutMixin, ClusterMixin, TransformerMixin, Bas
         origin = self.subcluster_centers_.mean(axis=0, dtype=np.float64)
         centers = self.subcluster_centers_ - origin
         step, position = max(2**20 // len(centers), 1), 0
-        for block, _ in source:
-            for start in range(0, len(block), step):
-                rows = self._preparation.to_space(block[start : start + step]) - origin
+        for block in source:
+            for start in range(0, len(block.rows), step):
+                rows = self._preparation.to_space(block.rows[start : start + step]) - origin
                 found = euclidean_distances(rows, centers)
                 # The matrix product loses the digits of a distance near 0.
                 best = found.argmin(axis=1)

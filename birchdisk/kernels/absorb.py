@@ -7,13 +7,26 @@ import numpy as np
 from birchdisk.data.arrays import Floats, Ids, Rows
 from birchdisk.kernels import types
 from birchdisk.kernels.features import D4, SCATTER, WEIGHT, clear, copy, extent_sq
-from birchdisk.kernels.jit import FLOATS, IDS, READ_FLOATS, ROW_TYPES, TABLE, inlined, kernel
+from birchdisk.kernels.jit import (
+    COMPILING,
+    FLOATS,
+    IDS,
+    READ_FLOATS,
+    ROW_TYPES,
+    TABLE,
+    inlined,
+    kernel,
+)
 from birchdisk.kernels.nodes import NODES, Nodes, add_upward
+
+if COMPILING:
+    from birchdisk.kernels.prefetch import prefetch_row
 
 # The offsets of rows from their entry cancel, so merging a group costs about as much as one row.
 # A group that costs this many squared thresholds has drifted, as into the next cluster of sorted
 # input, and is inserted on its own.
 DRIFT_THRESHOLDS = 2.0
+_ROWS_AHEAD = 4  # whose time covers a miss of the cache
 
 
 class Groups(NamedTuple):
@@ -53,6 +66,10 @@ def _gather(
         row, index = rows[np.uint64(n_rows)], np.uint32(entries[np.uint64(n_rows)])
         weight = weights[n_rows] if len(weights) else 1.0
         n_rows += 1
+        if n_features > 2:  # narrower entries all stay in the processor's cache
+            coming = np.uint32(entries[np.uint64(min(n_rows + _ROWS_AHEAD, len(rows) - 1))])
+            prefetch_row(tree.features, coming)
+            prefetch_row(groups.sums, groups.of_entry[coming])
         if groups.of_entry[index] < 0:
             groups.of_entry[index], groups.entry[n_groups] = n_groups, index
             groups.offset_sq[n_groups] = 0.0

@@ -26,9 +26,9 @@ if COMPILING:
         multiply_add,
         splat,
         subtract,
-        tagged_minimum,
         zeros,
     )
+    from birchdisk.kernels.tags import tagged_minimum
 
 LANES = 32
 _ROUNDING = 1e-5  # more than float32 can be off, in a squared distance between scaled points
@@ -114,7 +114,7 @@ def _search(tree: Tree, rows: Rows, found: Ids, distances_sq: Floats, n_features
             offsets = load(lanes_sq, tree.offsets, (leaf * n_features + axis) * LANES)
             steps = subtract(offsets, splat(lanes_sq, offset))
             lanes_sq, pivot_sq = multiply_add(steps, steps, lanes_sq), pivot_sq + offset * offset
-        lane = tagged_minimum(lanes_sq) & (LANES - 1)
+        lane = tagged_minimum(lanes_sq, LANES) & (LANES - 1)
         best = tree.neighbors[leaf, lane]
         best_sq = squared_distance(row, tree.centers[np.uint32(best)], n_features)
         scaled_sq = best_sq * scale * scale + _ROUNDING

@@ -76,9 +76,9 @@ def tally(
     Row 2c of `sums` and `counts` takes cluster c's ordinary rows, and row 2c + 1 its outliers.
     """
     for i in range(len(rows)):
-        label = np.uint32(labels[i])
-        weight = weights[i] if len(weights) else 1.0
-        flagged[i] = distances_sq[i] > limits_sq[label]
+        flagged[i] = distances_sq[i] > limits_sq[np.uint32(labels[i])]
+    for i in range(len(rows)):  # a second loop, so that no sum's address waits for a comparison
+        label, weight = np.uint32(labels[i]), weights[i] if len(weights) else 1.0
         at = np.uint32(2 * label + flagged[i])
         if rows.shape[1] == 2:  # a loop would cost more than its body
             sums[at, 0] += weight * (rows[i, 0] - centers[label, 0])

@@ -1,10 +1,10 @@
 """Explicit float32 vectors for kernels. LLVM lowers them to whatever the processor has."""
 
+from collections.abc import Sequence
 from typing import Any
 
 from llvmlite import ir
 from numba import types
-from numba.core import cgutils
 from numba.extending import intrinsic, models, register_model
 
 _I32 = ir.IntType(32)
@@ -27,9 +27,18 @@ def _address(context: Any, b: Any, array_type: Any, array: Any, index: Any, coun
     return b.bitcast(b.gep(data, [index]), ir.VectorType(ir.FloatType(), count).as_pointer())
 
 
+def bits_of(b: Any, lanes: Any) -> Any:
+    return b.bitcast(lanes, ir.VectorType(_I32, lanes.type.count))
+
+
+def shuffled(b: Any, x: Any, y: Any, places: Sequence[int]) -> Any:
+    """The lanes at these places of `x` followed by `y`."""
+    return b.shuffle_vector(x, y, ir.VectorType(_I32, len(places))(list(places)))
+
+
 def broadcast(b: Any, value: Any, count: int) -> Any:
     one = b.insert_element(ir.VectorType(value.type, count)(None), value, _I32(0))
-    return b.shuffle_vector(one, one, ir.VectorType(_I32, count)([0] * count))
+    return shuffled(b, one, one, [0] * count)
 
 
 @intrinsic(prefer_literal=True)
@@ -37,11 +46,6 @@ def zeros(_: Any, count: Any) -> Any:
     """`count` must be a constant. Other vectors take their width from an example, `like`."""
     lanes = Lanes(count.literal_value)
     return lanes(count), lambda context, *_: context.get_value_type(lanes)(None)
-
-
-@intrinsic
-def count_of(_: Any, lanes: Any) -> Any:
-    return types.int64(lanes), lambda *_: ir.IntType(64)(lanes.count)
 
 
 @intrinsic
@@ -88,8 +92,8 @@ def multiply_add(_: Any, x: Any, y: Any, z: Any) -> Any:
 @intrinsic
 def absolute(_: Any, x: Any) -> Any:
     def build(context: Any, b: Any, signature: Any, args: Any) -> Any:
-        bits = b.bitcast(args[0], ir.VectorType(_I32, x.count))
-        return b.bitcast(b.and_(bits, broadcast(b, _I32(2**31 - 1), x.count)), args[0].type)
+        bits = b.and_(bits_of(b, args[0]), broadcast(b, _I32(2**31 - 1), x.count))
+        return b.bitcast(bits, args[0].type)
 
     return x(x), build
 
@@ -100,25 +104,6 @@ def where_less(_: Any, x: Any, y: Any, then: Any, otherwise: Any) -> Any:
         return b.select(b.fcmp_ordered("<", args[0], args[1]), args[2], args[3])
 
     return x(x, y, then, otherwise), build
-
-
-@intrinsic
-def tagged_minimum(_: Any, x: Any) -> Any:
-    """The bits of the least of the non-negative lanes, with its lane in the lowest ones.
-
-    Non-negative floats sort like their bits, so one reduction finds both.
-    """
-
-    def build(context: Any, b: Any, signature: Any, args: Any) -> Any:
-        ints = ir.VectorType(_I32, x.count)
-        bits = b.and_(b.bitcast(args[0], ints), ints([-x.count] * x.count))
-        least = cgutils.get_or_insert_function(
-            b.module, ir.FunctionType(_I32, [ints]), f"llvm.vector.reduce.umin.v{x.count}i32"
-        )
-        tagged = b.or_(bits, ints(list(range(x.count))))
-        return b.zext(b.call(least, [tagged]), ir.IntType(64))
-
-    return types.int64(x), build
 
 
 @intrinsic
@@ -136,11 +121,11 @@ def multiply_add_pairs(_: Any, x: Any, y: Any, z: Any) -> Any:
 
     def build(context: Any, b: Any, signature: Any, args: Any) -> Any:
         n = 2 * x.count
-        shorts, ints = ir.VectorType(ir.IntType(16), n), ir.VectorType(_I32, x.count)
+        shorts = ir.VectorType(ir.IntType(16), n)
         products = b.mul(*(b.sext(b.bitcast(v, shorts), ir.VectorType(_I32, n)) for v in args[:2]))
         # LLVM makes one instruction of this pattern: pmaddwd.
-        halves = (b.shuffle_vector(products, products, ints([*range(i, n, 2)])) for i in (0, 1))
-        return b.bitcast(b.add(b.add(*halves), b.bitcast(args[2], ints)), args[2].type)
+        halves = (shuffled(b, products, products, range(i, n, 2)) for i in (0, 1))
+        return b.bitcast(b.add(b.add(*halves), bits_of(b, args[2])), args[2].type)
 
     return x(x, y, z), build
 
@@ -150,7 +135,6 @@ def integers_times(_: Any, x: Any, y: Any) -> Any:
     """The bits of each lane of `x` are an int32."""
 
     def build(context: Any, b: Any, signature: Any, args: Any) -> Any:
-        integers = b.bitcast(args[0], ir.VectorType(_I32, x.count))
-        return b.fmul(b.sitofp(integers, args[1].type), args[1])
+        return b.fmul(b.sitofp(bits_of(b, args[0]), args[1].type), args[1])
 
     return x(x, y), build

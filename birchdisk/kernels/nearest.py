@@ -23,20 +23,24 @@ from birchdisk.kernels.target import instruction_set
 
 if COMPILING:
     from birchdisk.kernels.lanes import (
+        add,
         any_less,
         load,
         multiply_add,
         splat,
         store,
+        subtract,
         where_less,
         zeros,
     )
+    from birchdisk.kernels.squares import SIDE, transpose_scaled_square
+    from birchdisk.kernels.tags import MOST_TAGS, TAGS, greater, lesser, split_tags, with_tags
 
 # A panel of rows against a tile of centers takes eight vector registers.
 PANEL = 32 if instruction_set() == "x86-64-v4" else 16
 TILE = 4
 _EPSILON = 2.0**-24  # float32's unit roundoff
-_BEST, _SECOND, _BEST_AT, _SECOND_AT, _NORM, N_RESULTS = range(6)
+_BEST, _SECOND, _DOUBT, N_RESULTS = range(4)
 
 
 class Centers(NamedTuple):
@@ -65,10 +69,9 @@ def fill_tiles(centers: Centers, order: Ids) -> None:
 
 
 @inlined
-def _rank(top: Any, score: Any, center: int) -> Any:
+def _rank(top: Any, score: Any, at: Any) -> Any:
     """Update each lane's two least scores, and the centers that have them."""
     best, second, best_at, second_at = top
-    at = splat(score, center)
     loser, loser_at = where_less(score, best, best, score), where_less(score, best, best_at, at)
     return (
         where_less(score, best, score, best),
@@ -79,12 +82,12 @@ def _rank(top: Any, score: Any, center: int) -> Any:
 
 
 @inlined
-def _score_tile(tile: Singles, panel: Singles) -> Any:
-    """|c|^2 - 2 x.c for each of the tile's centers, with a row in each lane."""
+def _score_tile(tile: Singles, panel: Singles, start: Any) -> Any:
+    """`start` + |c|^2 - 2 x.c for each of the tile's centers, with a row in each lane."""
     n_features, like = len(tile) - 1, zeros(PANEL)
     norms = tile[n_features]
-    s0, s1 = splat(like, norms[0]), splat(like, norms[1])
-    s2, s3 = splat(like, norms[2]), splat(like, norms[3])
+    s0, s1 = add(start, splat(like, norms[0])), add(start, splat(like, norms[1]))
+    s2, s3 = add(start, splat(like, norms[2])), add(start, splat(like, norms[3]))
     for axis in range(n_features):
         x = load(like, panel, axis * PANEL)
         s0 = multiply_add(x, splat(like, tile[axis, 0]), s0)
@@ -94,24 +97,70 @@ def _score_tile(tile: Singles, panel: Singles) -> Any:
     return s0, s1, s2, s3
 
 
+@inlined
+def _rank_tagged(two: Any, score: Any, place: int) -> Any:
+    """As `_rank`, in half the time, for two scores that are tagged with their places."""
+    score = with_tags(score, splat(score, TAGS[np.uint64(place)]), MOST_TAGS)
+    return lesser(two[0], score), lesser(two[1], greater(two[0], score))
+
+
+@inlined
+def _two_least(tiles: Singles, panel: Singles, norm: Any) -> Any:
+    """Each lane's two least squared distances, and the centers that have them."""
+    none, n_tagged = splat(norm, np.inf), MOST_TAGS // TILE
+    top = (none, none, zeros(PANEL), zeros(PANEL))
+    for first in range(0, len(tiles), n_tagged):
+        two = (none, none)
+        for index in range(min(n_tagged, len(tiles) - first)):
+            s0, s1, s2, s3 = _score_tile(tiles[np.uint64(first + index)], panel, norm)
+            two = _rank_tagged(_rank_tagged(two, s0, index * TILE), s1, index * TILE + 1)
+            two = _rank_tagged(_rank_tagged(two, s2, index * TILE + 2), s3, index * TILE + 3)
+        for tagged in two:
+            score, place = split_tags(tagged, MOST_TAGS)
+            top = _rank(top, score, add(place, splat(place, first * TILE)))
+    return top
+
+
 @subroutine
-def _score_panel(tiles: Singles, panel: Singles) -> None:
-    """Write each lane's two least values of |c|^2 - 2 x.c after the panel's coordinates."""
-    n_features = tiles.shape[1] - 1
-    norm = zeros(PANEL)
-    top = (splat(norm, np.inf), splat(norm, np.inf), norm, norm)
-    for index in range(len(tiles)):
-        s0, s1, s2, s3 = _score_tile(tiles[index], panel)
-        at = index * TILE
-        top = _rank(_rank(_rank(_rank(top, s0, at), s1, at + 1), s2, at + 2), s3, at + 3)
+def _score_panel(tiles: Singles, panel: Singles) -> bool:
+    """Write each lane's results after the panel's coordinates. Returns whether any is in doubt."""
+    n_features, norm = tiles.shape[1] - 1, zeros(PANEL)
     for axis in range(n_features):
         x = load(norm, panel, axis * PANEL)
         norm = multiply_add(x, x, norm)
-    store(panel, (n_features + _BEST) * PANEL, top[0])
-    store(panel, (n_features + _SECOND) * PANEL, top[1])
-    store(panel, (n_features + _BEST_AT) * PANEL, top[2])
-    store(panel, (n_features + _SECOND_AT) * PANEL, top[3])
-    store(panel, (n_features + _NORM) * PANEL, norm)
+    best, second, best_at, second_at = _two_least(tiles, panel, norm)
+    # A score is off by at most (d + 4) eps (|x| + |c|)^2, besides an error in |x|^2 that all share.
+    # Any center that could win has |c| <= |x| + r, with r the distance to the winner; the errors
+    # of two such scores add up to at most (d + 4) eps (12 |x|^2 + 6 r^2). The factors are rounded
+    # up, since `best` stands in for r^2, and its tag has taken up to 2 MOST_TAGS eps of it.
+    # Scores below 0 rank wrongly, but they lie within this bound of each other.
+    tolerance = (n_features + 4) * _EPSILON
+    of_norm, of_best = 14 * tolerance, 7 * tolerance + 3 * MOST_TAGS * _EPSILON
+    bound = multiply_add(splat(norm, of_best), best, splat(norm, 1e-35))
+    bound = multiply_add(splat(norm, of_norm), norm, bound)
+    doubt = where_less(bound, subtract(second, best), zeros(PANEL), splat(norm, 1))  # 1 for a NaN
+    store(panel, (n_features + _BEST) * PANEL, best_at)
+    store(panel, (n_features + _SECOND) * PANEL, second_at)
+    store(panel, (n_features + _DOUBT) * PANEL, doubt)
+    return any_less(zeros(PANEL), doubt)
+
+
+@inlined
+def _fill_panel(centers: Centers, rows: Rows, panel: Singles) -> None:
+    """Put the first rows, scaled, in the lanes."""
+    n_features, n_lanes = len(centers.origin), min(PANEL, len(rows))
+    if n_features < SIDE or n_lanes < PANEL:
+        for axis in range(n_features):
+            origin = centers.origin[axis]
+            for lane in range(n_lanes):
+                panel[axis, lane] = (rows[lane, axis] - origin) * centers.scale
+        return
+    for first_axis in range(0, n_features, SIDE):
+        axis = min(first_axis, n_features - SIDE)  # the last square overlaps the one before
+        origins = centers.origin[axis:]
+        for lane in range(0, PANEL, SIDE):
+            source_at, target_at = lane * rows.shape[1] + axis, axis * PANEL + lane
+            transpose_scaled_square(rows, source_at, panel, target_at, origins, centers.scale)
 
 
 @subroutine
@@ -132,36 +181,26 @@ def _nearest_exactly(row: Rows, centers: Floats) -> tuple[int, int]:
 def nearest(
     centers: Centers, rows: Rows, panel: Singles, best: Ids, second: Ids, distances_sq: Floats
 ) -> None:
-    """Each row's nearest center, its squared distance, and (to float32) the next nearest.
+    """Each row's nearest center, its squared distance, and (to 16 bits) the next nearest.
 
     Columns beyond the centers' are ignored, so a table of features serves as rows.
     `panel` is scratch of shape (n_features + N_RESULTS, PANEL).
     """
-    n_features, scale = len(centers.origin), centers.scale
+    n_features = len(centers.origin)
     results = panel[n_features:]
-    # A score is off by at most (d + 3) eps (2 |x| |c| + |c|^2). Any center that could win has
-    # |c| <= |x| + r, with r the distance to the winner; the errors of two such scores add up
-    # to at most (d + 3) eps (10 |x|^2 + 6 r^2).
-    tolerance = (n_features + 4) * _EPSILON
     for first in range(0, len(rows), PANEL):
-        n_lanes = min(PANEL, len(rows) - first)
-        run = rows[first:]
-        for axis in range(n_features):
-            origin = centers.origin[axis]
+        run, n_lanes = rows[first:], min(PANEL, len(rows) - first)
+        _fill_panel(centers, run, panel)
+        if _score_panel(centers.tiles, panel):
             for lane in range(n_lanes):
-                panel[axis, lane] = (run[lane, axis] - origin) * scale
-        _score_panel(centers.tiles, panel)
+                if results[_DOUBT, lane]:
+                    two = _nearest_exactly(run[lane], centers.exact)
+                    results[_BEST, lane], results[_SECOND, lane] = two
         for lane in range(n_lanes):
-            winner, runner_up = int(results[_BEST_AT, lane]), int(results[_SECOND_AT, lane])
-            distance_sq = squared_distance(run[lane], centers.exact[np.uint64(winner)], n_features)
-            error_bound = (
-                tolerance * (10 * results[_NORM, lane] + 6 * distance_sq * scale * scale) + 1e-35
-            )
-            if not results[_SECOND, lane] - results[_BEST, lane] > error_bound:
-                winner, runner_up = _nearest_exactly(run[lane], centers.exact)
-                distance_sq = squared_distance(run[lane], centers.exact[winner], n_features)
-            at = np.uint64(first + lane)
-            best[at], second[at], distances_sq[at] = winner, runner_up, distance_sq
+            at, winner = np.uint64(first + lane), np.int32(results[_BEST, lane])
+            best[at], second[at] = winner, np.int32(results[_SECOND, lane])
+            center = centers.exact[np.uint32(winner)]
+            distances_sq[at] = squared_distance(run[lane], center, n_features)
 
 
 @subroutine
@@ -212,7 +251,7 @@ def shortlist(
                 for place in range(len(held)):
                     in_lanes[place, lane] = held[place]
             for index in range(first_tile, last_tile):
-                for offset, score in enumerate(_score_tile(tiles[index], panel)):
+                for offset, score in enumerate(_score_tile(tiles[index], panel, like)):
                     if any_less(score, load(like, in_lanes, worst_at)):
                         insert_sorted(in_lanes, score, index * TILE + offset)
             for lane in range(min(PANEL, end - first)):

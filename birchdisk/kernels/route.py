@@ -24,21 +24,20 @@ from birchdisk.kernels.nodes import NODES, Nodes
 from birchdisk.kernels.target import instruction_set
 
 if COMPILING:
-    from birchdisk.kernels.intrinsics import tagged_lesser
     from birchdisk.kernels.lanes import (
         absolute,
         add,
-        count_of,
         load,
         multiply_add,
         splat,
         subtract,
-        tagged_minimum,
         zeros,
     )
+    from birchdisk.kernels.tags import TAGS, four_minima, lesser, tagged_minimum, with_tags
 
 LANES = 32
 _REGISTER_LANES = 16 if instruction_set() == "x86-64-v4" else 8
+_TWO_REGISTERS = 2 * _REGISTER_LANES
 _FAN_OUT_BITS = 4  # a level has about 16 times the nodes of the one above
 _LEAST_POINTS_PER_NODE = 3  # with fewer, most of the four places of a step would be empty
 # Scaled coordinates stay below this, so that sums of their squares are finite in float32.
@@ -53,7 +52,7 @@ class Keys(NamedTuple):
     scale: float
 
 
-class Run(NamedTuple):
+class Descent(NamedTuple):
     """Scratch for the rows that descend together, with a linked list of those at each node."""
 
     points: Singles  # (n, n_features) the rows, scaled
@@ -62,7 +61,7 @@ class Run(NamedTuple):
     reached: Ids  # (n,) the nodes that have points
 
 
-_RUN = types.NamedTuple((types.float32[:, ::1], IDS, IDS, IDS), Run)
+_DESCENT = types.NamedTuple((types.float32[:, ::1], IDS, IDS, IDS), Descent)
 KEYS = types.NamedTuple((types.float32[:, :, :, ::1], FLOATS, FLOAT), Keys)
 
 
@@ -106,21 +105,23 @@ def refresh_keys(tree: Nodes, keys: Keys) -> None:
 
 
 @inlined
+def _plus_square(total: Any, means: Any, coordinate: float) -> Any:
+    step = subtract(splat(means, coordinate), means)
+    return multiply_add(step, step, total)
+
+
+@inlined
 def _squared_distances(slots: Singles, start: int, point: Singles) -> Any:
     zero, n_features = zeros(LANES), len(point)
-    step = subtract(load(zero, slots, start), splat(zero, point[0]))
-    even, odd = multiply_add(step, step, zero), zero
+    even, odd = _plus_square(zero, load(zero, slots, start), point[0]), zero
     # Two sums, so that one multiplication need not wait for the last.
     for pair in range((n_features - 1) >> 1):
         at, axis = start + 2 * pair * LANES, 2 * pair
-        step = subtract(load(zero, slots, at + LANES), splat(zero, point[axis + 1]))
-        odd = multiply_add(step, step, odd)
-        step = subtract(load(zero, slots, at + 2 * LANES), splat(zero, point[axis + 2]))
-        even = multiply_add(step, step, even)
+        odd = _plus_square(odd, load(zero, slots, at + LANES), point[axis + 1])
+        even = _plus_square(even, load(zero, slots, at + 2 * LANES), point[axis + 2])
     if not n_features & 1:
         at, last = start + (n_features - 1) * LANES, np.uint64(n_features - 1)
-        step = subtract(load(zero, slots, at), splat(zero, point[last]))
-        odd = multiply_add(step, step, odd)
+        odd = _plus_square(odd, load(zero, slots, at), point[last])
     return add(even, odd)
 
 
@@ -137,7 +138,7 @@ def _absolute_distances(slots: Singles, start: int, point: Singles) -> Any:
 def _closest_lane(slots: Singles, start: int, distances_sq: Any, n_features: int) -> int:
     at = start + n_features * LANES
     a, b = load(distances_sq, slots, at), load(distances_sq, slots, at + LANES)
-    return tagged_minimum(multiply_add(a, distances_sq, b))
+    return tagged_minimum(multiply_add(a, distances_sq, b), LANES)
 
 
 @inlined
@@ -155,8 +156,7 @@ def _step_down(tree: Nodes, slots: Singles, points: Singles, ids: Ids) -> None:
 @inlined
 def _plus_squares(total: Any, slots: Singles, start: int, point: Singles, n_features: int) -> Any:
     for axis in range(n_features):
-        step = subtract(splat(total, point[axis]), load(total, slots, start + axis * LANES))
-        total = multiply_add(step, step, total)
+        total = _plus_square(total, load(total, slots, start + axis * LANES), point[axis])
     return total
 
 
@@ -175,9 +175,7 @@ def _step_down_narrow(
             total = multiply_add(a, _plus_squares(zero, slots, start, points[i], n_features), b)
         else:
             total = _plus_squares(b, slots, start, points[i], n_features)
-        if count_of(zero) < LANES:  # so that ties fall as they do among all the lanes
-            total = tagged_lesser(splat(zero, np.inf), total, 0, LANES)
-        ids[i] = tree.children[node, tagged_minimum(total) & (LANES - 1)]
+        ids[i] = tree.children[node, tagged_minimum(total, LANES) & (LANES - 1)]
 
 
 @inlined
@@ -198,54 +196,64 @@ def _step_down_any(tree: Nodes, slots: Singles, points: Singles, ids: Ids) -> No
 
 
 @inlined
-def _add_axis(sums: Any, coordinates: Any, four: Any, axis: int) -> Any:
-    a = subtract(coordinates, splat(coordinates, four[0][np.uint64(axis)]))
-    b = subtract(coordinates, splat(coordinates, four[1][np.uint64(axis)]))
-    c = subtract(coordinates, splat(coordinates, four[2][np.uint64(axis)]))
-    d = subtract(coordinates, splat(coordinates, four[3][np.uint64(axis)]))
+def _closest_so_far(
+    closest: Any, slots: Singles, start: int, first: int, four: Any, zero: Any
+) -> Any:
+    """For four points, take in a lane of children for each lane of `zero`, from slot `first`."""
+    at = start + first
+    w = x = y = z = zero
+    for axis in range(len(four[0])):
+        means = load(zero, slots, at)
+        w, x = _plus_square(w, means, four[0][axis]), _plus_square(x, means, four[1][axis])
+        y, z = _plus_square(y, means, four[2][axis]), _plus_square(z, means, four[3][axis])
+        at += LANES
+    a, b, tags = load(zero, slots, at), load(zero, slots, at + LANES), load(zero, TAGS, first)
     return (
-        multiply_add(a, a, sums[0]),
-        multiply_add(b, b, sums[1]),
-        multiply_add(c, c, sums[2]),
-        multiply_add(d, d, sums[3]),
+        lesser(closest[0], with_tags(multiply_add(a, w, b), tags, LANES)),
+        lesser(closest[1], with_tags(multiply_add(a, x, b), tags, LANES)),
+        lesser(closest[2], with_tags(multiply_add(a, y, b), tags, LANES)),
+        lesser(closest[3], with_tags(multiply_add(a, z, b), tags, LANES)),
     )
 
 
 @inlined
-def _closest_to_four(slots: Singles, start: int, n_children: int, four: Any, n_tags: int) -> Any:
+def _closest_to_four(slots: Singles, start: int, n_children: int, four: Any) -> Any:
     """As `_closest_lane` for four points in one node. They share each load of a key."""
-    zero, n_features = zeros(_REGISTER_LANES), len(four[0])
-    to_0 = to_1 = to_2 = to_3 = splat(zero, np.inf)
-    for register in range((n_children - 1) // _REGISTER_LANES + 1):
-        first = register * _REGISTER_LANES
-        at, even, odd = start + first, (zero, zero, zero, zero), (zero, zero, zero, zero)
-        for pair in range(n_features >> 1):
-            even = _add_axis(even, load(zero, slots, at), four, 2 * pair)
-            odd = _add_axis(odd, load(zero, slots, at + LANES), four, 2 * pair + 1)
-            at += 2 * LANES
-        if n_features & 1:
-            even = _add_axis(even, load(zero, slots, at), four, n_features - 1)
-            at += LANES
-        a, b = load(zero, slots, at), load(zero, slots, at + LANES)
-        to_0 = tagged_lesser(to_0, multiply_add(a, add(even[0], odd[0]), b), first, n_tags)
-        to_1 = tagged_lesser(to_1, multiply_add(a, add(even[1], odd[1]), b), first, n_tags)
-        to_2 = tagged_lesser(to_2, multiply_add(a, add(even[2], odd[2]), b), first, n_tags)
-        to_3 = tagged_lesser(to_3, multiply_add(a, add(even[3], odd[3]), b), first, n_tags)
-    return tagged_minimum(to_0), tagged_minimum(to_1), tagged_minimum(to_2), tagged_minimum(to_3)
+    one, two = zeros(_REGISTER_LANES), zeros(_TWO_REGISTERS)
+    none = splat(one, np.inf)
+    closest, first = (none, none, none, none), np.int64(0)
+    while n_children - first > _REGISTER_LANES:  # eight sums keep the multipliers busy
+        closest = _closest_so_far(closest, slots, start, first, four, two)
+        first += _TWO_REGISTERS
+    if first < n_children:
+        closest = _closest_so_far(closest, slots, start, first, four, one)
+    return four_minima(closest)
 
 
 @inlined
-def _step_down_by_node(tree: Nodes, slots: Singles, run: Run, ids: Ids, n_tags: int) -> None:
-    """As `_step_down`, a node at a time. Its keys stay in the cache, and empty slots are free."""
-    points, heads, links, reached = run
-    capacity, n_reached = tree.state[0].capacity, 0
+def _list_by_node(tree: Nodes, descent: Descent, ids: Ids, level: int) -> int:
+    """Link the points that are at the same node. Returns how many nodes have any."""
+    _, heads, links, reached = descent
+    capacity, root, n_reached = tree.state[0].capacity, tree.state[0].root, 0
+    if not level:  # the loop below would wait for one head over and over
+        for i in range(len(ids)):
+            links[i] = min(i + 1, len(ids) - 1)
+        reached[0], heads[root] = root, 0
+        return 1
     for i in range(len(ids)):
         node = np.uint32(ids[i] - capacity)
         head = heads[node]
         links[i], heads[node] = (i if head < 0 else head), i
         reached[np.uint32(n_reached)] = node
         n_reached += head < 0
-    for at in range(n_reached):
+    return n_reached
+
+
+@subroutine
+def _step_down_by_node(tree: Nodes, slots: Singles, descent: Descent, ids: Ids, level: int) -> None:
+    """As `_step_down`, a node at a time. Its keys stay in the cache, and empty slots are free."""
+    points, heads, links, reached = descent
+    for at in range(_list_by_node(tree, descent, ids, level)):
         node = np.uint32(reached[at])
         start, children = node * (points.shape[1] + 2) * LANES, tree.children[node]
         a, heads[node] = np.uint32(heads[node]), -1
@@ -254,21 +262,21 @@ def _step_down_by_node(tree: Nodes, slots: Singles, run: Run, ids: Ids, n_tags: 
             c = np.uint32(links[b])
             d = np.uint32(links[c])
             four = points[a], points[b], points[c], points[d]
-            tagged = _closest_to_four(slots, start, tree.n_children[node], four, n_tags)
-            ids[a], ids[b] = children[tagged[0] & (n_tags - 1)], children[tagged[1] & (n_tags - 1)]
-            ids[c], ids[d] = children[tagged[2] & (n_tags - 1)], children[tagged[3] & (n_tags - 1)]
+            tagged = _closest_to_four(slots, start, tree.n_children[node], four)
+            ids[a], ids[b] = children[tagged[0] & (LANES - 1)], children[tagged[1] & (LANES - 1)]
+            ids[c], ids[d] = children[tagged[2] & (LANES - 1)], children[tagged[3] & (LANES - 1)]
             a = np.uint32(links[d])
             if a == d:
                 break
 
 
 @subroutine
-def _descend(tree: Nodes, slots: Singles, run: Run, ids: Ids) -> None:
+def _descend(tree: Nodes, slots: Singles, descent: Descent, ids: Ids) -> None:
     """A level at a time over all the points, so that their descents overlap in the processor.
 
     The ways of stepping down may round differently, so the choice ignores how many points came.
     """
-    state, points = tree.state[0], run.points
+    state, points = tree.state[0], descent.points
     for i in range(len(ids)):
         ids[i] = state.capacity + state.root
     for level in range(state.height):
@@ -283,9 +291,7 @@ def _descend(tree: Nodes, slots: Singles, run: Run, ids: Ids) -> None:
         elif points.shape[1] == 3:
             _step_down_narrow(tree, slots, points, ids, np.int64(3), zeros(LANES))
         elif len(points) >= _LEAST_POINTS_PER_NODE * n_nodes:
-            # A small root needs a bit less for its tags, which leaves one more to the distances.
-            is_small = not level and tree.n_children[state.root] <= LANES // 2
-            _step_down_by_node(tree, slots, run, ids, LANES // 2 if is_small else LANES)
+            _step_down_by_node(tree, slots, descent, ids, level)
         else:
             _step_down(tree, slots, points, ids)
 
@@ -297,14 +303,14 @@ def _scale(keys: Keys, rows: Rows, points: Singles, n_features: int) -> None:
             points[i, axis] = _scaled(keys, rows[i, axis], axis)
 
 
-@kernel(*[(NODES, KEYS, rows, _RUN, IDS) for rows in ROW_TYPES])
-def route(tree: Nodes, keys: Keys, rows: Rows, run: Run, entries: Ids) -> None:
+@kernel(*[(NODES, KEYS, rows, _DESCENT, IDS) for rows in ROW_TYPES])
+def route(tree: Nodes, keys: Keys, rows: Rows, descent: Descent, entries: Ids) -> None:
     """The entry that each row descends to."""
-    points = run.points
+    points = descent.points
     for first in range(0, len(rows), len(points)):
         end = first + len(points)
         if rows.shape[1] == 2 and points.shape[1] == 2:  # then it is one flat loop
             _scale(keys, rows[first:end], points, np.int64(2))
         else:
             _scale(keys, rows[first:end], points, rows.shape[1])
-        _descend(tree, keys.slots, run, entries[first:end])
+        _descend(tree, keys.slots, descent, entries[first:end])

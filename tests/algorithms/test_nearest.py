@@ -12,8 +12,8 @@ from tests.support.reference import pair_distances_sq
 @settings(max_examples=150)
 @given(
     seed=st.integers(0, 1000),
-    width=st.sampled_from([1, 2, 7, 130]),
-    k=st.sampled_from([1, 2, 5, 67]),
+    width=st.sampled_from([1, 2, 7, 8, 13, 130]),
+    k=st.sampled_from([1, 2, 5, 67, 300]),
     offset=st.sampled_from([0, 1e4, 1e9, 1e14]),
     scale=st.sampled_from([1e-25, 1, 1e20]),
     far_group=st.sampled_from([0, 1e3, 1e12]),

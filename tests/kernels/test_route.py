@@ -18,8 +18,8 @@ def grown(n_features, distance):
 
 def routed(tree, rows, n_points):
     points, heads = np.empty((n_points, rows.shape[1]), "f4"), np.full(tree.shape.n_nodes, -1, "i4")
-    run = kernels.route.Run(points, heads, *np.empty((2, n_points), "i4"))
-    kernels.route.route(tree.nodes, tree.keys, rows, run, entries := np.empty(len(rows), "i4"))
+    descent = kernels.route.Descent(points, heads, *np.empty((2, n_points), "i4"))
+    kernels.route.route(tree.nodes, tree.keys, rows, descent, entries := np.empty(len(rows), "i4"))
     assert (heads == -1).all()
     return entries
 

@@ -46,8 +46,8 @@ def read_staged(
                 offsets.append(file.tell())
                 block_rows = max(1, _TRANSFER_BYTES // (width * dtype.itemsize))
                 pieces = read(spans, first, last)
-                for block in assemble(pieces, last - first, block_rows, width, dtype, None):
-                    file.write(block.data)
+                for block in assemble(pieces, last - first, block_rows, width, dtype):
+                    file.write(block.rows.data)
             for at in range(0, last - first, piece_rows):
                 n_rows = min(piece_rows, last - first - at)
                 piece = []

@@ -107,14 +107,14 @@ class TableSource:
         )
         for block in self._with_categories(blocks, rows, plan) if self._texts else blocks:
             if self._width == len(self.features):
-                yield Block(block, None)
+                yield block
             else:
-                features = block[:, :-1].astype(f"f{self.itemsize}", order="C")
-                yield Block(features, block[:, -1].astype(np.float64))
+                features = block.rows[:, :-1].astype(f"f{self.itemsize}", order="C")
+                yield Block(features, block.rows[:, -1].astype(np.float64), block.is_in_range)
 
     def _with_categories(
-        self, blocks: Iterator[Rows], rows: range, plan: ReadingPlan
-    ) -> Iterator[Rows]:
+        self, blocks: Iterator[Block], rows: range, plan: ReadingPlan
+    ) -> Iterator[Block]:
         """The blocks, in which the features of categories are 0 so far, with those filled in."""
         values = [self.categories[column.name] for column in self._texts]
         pieces = (
@@ -123,11 +123,11 @@ class TableSource:
             for codes in categories.read_codes(self._parts[index], self._texts, values, first, last)
         )
         spans = [span for span in self._column_spans if span.name in self.categories]
-        all_codes = assemble(pieces, len(rows), plan.block_rows, len(spans), np.dtype("f4"), None)
+        all_codes = assemble(pieces, len(rows), plan.block_rows, len(spans), np.dtype("f4"))
         for block, codes in zip(blocks, all_codes, strict=True):
-            for span, column in zip(spans, codes.T, strict=True):
-                categories.mark(block[:, span.position : span.position + span.width], column)
-            yield block
+            for span, column in zip(spans, codes.rows.T, strict=True):
+                categories.mark(block.rows[:, span.position : span.position + span.width], column)
+            yield block._replace(is_in_range=False)  # a category may be missing
 
     def _split_spans(self, part: Part) -> tuple[list[ColumnSpan], list[ColumnSpan]]:
         """The spans stored as numbers, and the rest: categories, partitions, or all null."""
@@ -228,7 +228,8 @@ class TableSource:
                 return repeat(np.empty((block_rows, 0)))
             spans = overlaps(self._starts, rows.start, rows.stop)
             pieces = (piece for at, *span in spans for piece in read(self._parts[at], *span))
-            return assemble(pieces, len(rows), block_rows, width, np.dtype("f8"), None)
+            assembled = assemble(pieces, len(rows), block_rows, width, np.dtype("f8"))
+            return (block.rows for block in assembled)
 
         described = self.described
         numbers = blocks(described.read_numbers, len(described.numbers))
