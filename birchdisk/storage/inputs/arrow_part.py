@@ -27,6 +27,13 @@ _MOST_LISTS = 16384  # in a piece: each has offsets and a length besides its val
 _FEWEST_TENSOR_COLUMNS = 8  # with fewer columns, copying each into the block is quickest
 
 
+def suits_a_tensor(spans: Sequence[ColumnSpan]) -> bool:
+    """Whether these are many columns, side by side in a block."""
+    return len(spans) >= _FEWEST_TENSOR_COLUMNS and all(
+        span.position == spans[0].position + offset for offset, span in enumerate(spans)
+    )
+
+
 class ArrowPart(Part):
     _first_rows: Sequence[int]  # of each batch or row group, and then `n_rows`
 
@@ -74,13 +81,10 @@ class ArrowPart(Part):
         self, spans: Sequence[ColumnSpan], batches: Iterable[pa.RecordBatch]
     ) -> Iterator[Piece]:
         """A piece for each of `batches`, which have a column for each span."""
-        are_adjacent = len(spans) >= _FEWEST_TENSOR_COLUMNS and all(
-            span.position == spans[0].position + offset for offset, span in enumerate(spans)
-        )
         at_once = None
         for batch in batches:
             if at_once is None:
-                at_once = are_adjacent and all(t in arrow.TENSOR_TYPES for t in batch.schema.types)
+                at_once = suits_a_tensor(spans) and set(batch.schema.types) <= arrow.TENSOR_TYPES
             if at_once:  # a call for each column would hand the GIL to and fro every time
                 tensor = batch.to_tensor(null_to_nan=True, row_major=False)
                 yield [PlacedValues(spans[0].position, np.asarray(tensor))]

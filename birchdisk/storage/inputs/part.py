@@ -136,7 +136,7 @@ class Part(ABC):
 
     @abstractmethod
     def read(self, spans: Sequence[ColumnSpan], start: int, stop: int) -> Iterator[Piece]:
-        """Rows `start` to `stop`, in pieces of about PIECE_BYTES."""
+        """Rows `start` to `stop`, in pieces of about PIECE_BYTES, or of a page as it is stored."""
 
     @contextmanager
     def reader(self) -> Iterator[Read]:

@@ -86,6 +86,14 @@ def test_many_small_row_groups_fit_under_every_allocator(write_parquet, monkeypa
     assert used <= estimate
 
 
+@pytest.mark.parametrize("digits", [1, 9])
+def test_large_plain_pages_of_many_columns_fit_however_well_they_compress(write_parquet, digits):
+    table = {f"c{i}": column for i, column in enumerate(random(24, 500_000).round(digits))}
+    options = {"use_dictionary": False, "max_rows_per_page": 250_000, "compression": "zstd"}
+    estimate, used, _ = measure(write_parquet("a", table, **options), "read", 120)
+    assert used <= estimate <= 120 * MIB
+
+
 def test_a_huge_page_is_foreseen(write_parquet):
     options = {"use_dictionary": False, "data_page_size": 2**30, "max_rows_per_page": 10**9}
     estimate, used, _ = measure(write_parquet("a", vectors(15_000, 768), **options), "read")

@@ -27,39 +27,56 @@ class Page(NamedTuple):
     has_checksum: bool = False
 
 
+class _Header(NamedTuple):
+    page: Page | None  # at offset 0; None for a kind that holds no values
+    stored_bytes: int
+    length: int
+    mask: int  # of its bits that tell all this; the others are statistics
+    bits: int
+
+
 def read_pages(file: BinaryIO, chunk: pq.ColumnChunkMetaData) -> Iterator[Page]:
     """The header of every page of `chunk`."""
     at = min(filter(None, (chunk.dictionary_page_offset, chunk.data_page_offset)), default=0)
-    n_left = chunk.num_values
+    n_left, header = chunk.num_values, None
     while n_left > 0:
-        header, at = _read_header(file, at)
-        # Fields have their numbers in parquet.thrift: 1 is the type, 2 and 3 the sizes, 4 a
-        # checksum, and 5, 7 and 8 the details of each type of page.
-        place = at, header[3], header[2]
-        at += header[3]
-        if header[1] == _DICTIONARY_PAGE:
-            yield Page(*place, header[7][1], header[7][2], is_dictionary=True)
-        elif header[1] == _DATA_PAGE:
-            n_left -= header[5][1]
-            yield Page(*place, header[5][1], header[5][2], has_checksum=4 in header)
-        elif header[1] == _DATA_PAGE_V2:
-            data = header[8]
-            n_left -= data[1]
-            yield Page(
-                *place, data[1], data[4], False, (data[6], data[5]), data.get(7, True), 4 in header
-            )
+        file.seek(at)
+        # Most are like the one before, and comparing takes a tenth of the time of parsing.
+        if not header or int.from_bytes(file.read(header.length)) & header.mask != header.bits:
+            header = _read_header(file, at)
+        if page := header.page:
+            n_left -= 0 if page.is_dictionary else page.n_values
+            yield Page(at + header.length, *page[1:])
+        at += header.length + header.stored_bytes
 
 
-def _read_header(file: BinaryIO, at: int) -> tuple[dict[int, Any], int]:
+def _read_header(file: BinaryIO, at: int) -> _Header:
     for n_bytes in _HEADER_BYTES:
         file.seek(at)
+        data = file.read(n_bytes)
         try:
-            header, length = _struct(file.read(n_bytes), 0)
+            fields, length = _struct(data, 0, mask := bytearray(b"\xff") * len(data))
         except IndexError:
             continue
-        if header.keys() >= {1, 2, 3}:
-            return header, at + length
+        if fields.keys() >= {1, 2, 3}:
+            parsed, bits = int.from_bytes(mask[:length]), int.from_bytes(data[:length])
+            return _Header(_page(fields), fields[3], length, parsed, bits & parsed)
     raise ValueError(f"the page header at byte {at} cannot be read")
+
+
+def _page(fields: dict[int, Any]) -> Page | None:
+    # Fields have their numbers in parquet.thrift: 1 is the type, 2 and 3 the sizes, 4 a checksum,
+    # and 5, 7 and 8 the details of each type of page.
+    place, has_checksum = (0, fields[3], fields[2]), 4 in fields
+    if fields[1] == _DICTIONARY_PAGE:
+        return Page(*place, fields[7][1], fields[7][2], is_dictionary=True)
+    if fields[1] == _DATA_PAGE:
+        return Page(*place, fields[5][1], fields[5][2], has_checksum=has_checksum)
+    if fields[1] == _DATA_PAGE_V2:
+        data = fields[8]
+        level_bytes, is_compressed = (data[6], data[5]), data.get(7, True)
+        return Page(*place, data[1], data[4], False, level_bytes, is_compressed, has_checksum)
+    return None
 
 
 def varint(data: bytes | memoryview, at: int) -> tuple[int, int]:
@@ -72,8 +89,11 @@ def varint(data: bytes | memoryview, at: int) -> tuple[int, int]:
     return value | byte << shift, at + 1
 
 
-def _struct(data: bytes, at: int) -> tuple[dict[int, Any], int]:
-    """Parse a Thrift compact struct of a page header. Returns its fields by number, and its end."""
+def _struct(data: bytes, at: int, mask: bytearray) -> tuple[dict[int, Any], int]:
+    """Parse a Thrift compact struct of a page header. Returns its fields by number, and its end.
+
+    It clears `mask` where it skips bytes.
+    """
     fields: dict[int, Any] = {}
     number = 0
     while tag := data[at]:
@@ -88,9 +108,10 @@ def _struct(data: bytes, at: int) -> tuple[dict[int, Any], int]:
                 fields[number] = value >> 1
             case 8:
                 length, at = varint(data, at)
+                mask[at : at + length] = bytes(len(data[at : at + length]))
                 at += length
             case 12:
-                fields[number], at = _struct(data, at)
+                fields[number], at = _struct(data, at, mask)
             case 1 | 2 as code:  # a boolean lives in its tag
                 fields[number] = code == 1
             case _:

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from functools import partial
 from itertools import accumulate, repeat
+from pathlib import Path
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -17,7 +18,12 @@ from birchdisk.storage.inputs.parquet import footer
 from birchdisk.storage.inputs.parquet.columns import first_values, with_width
 from birchdisk.storage.inputs.parquet.kept_rows import kept_sizes, measure_kept
 from birchdisk.storage.inputs.parquet.pages import decoder_bytes, read_pages
-from birchdisk.storage.inputs.parquet.plain_vectors import PlainVectors, is_plain_vector
+from birchdisk.storage.inputs.parquet.plain_floats import (
+    LEAST_PAGE_ROWS,
+    PlainChunk,
+    PlainColumns,
+    plain_reader,
+)
 from birchdisk.storage.inputs.parquet.row_sizes import piece_lengths
 from birchdisk.storage.inputs.part import (
     PIECE_BYTES,
@@ -26,7 +32,6 @@ from birchdisk.storage.inputs.part import (
     ColumnSpan,
     KeptCost,
     Piece,
-    PlacedValues,
     Read,
     ReadCost,
     overlaps,
@@ -149,10 +154,11 @@ class ParquetPart(ArrowPart):
             # A reader for each row group: one for several holds two groups' pages at a boundary.
             at, lengths = 0, lengths_in(group)
             for batch in parquet.reader.iter_batches(next(lengths), [group], leaves, False):
-                wanted = batch[max(first - at, 0) : end - at]
+                is_whole = first <= at and at + len(batch) <= end
+                wanted = batch if is_whole else batch[max(first - at, 0) : end - at]
                 at += len(batch)
                 if len(wanted):
-                    yield wanted.select(order)
+                    yield wanted.select(order) if len(order) > len(distinct) else wanted
                 if at >= end:
                     break
                 parquet.reader.set_batch_size(next(lengths))
@@ -172,26 +178,39 @@ class ParquetPart(ArrowPart):
         self, parquet: pq.ParquetFile, spans: Sequence[ColumnSpan], start: int, stop: int
     ) -> Iterator[Piece]:
         kinds = {column.name: column.type for column in self.columns}
-        if len(spans) > 1 or self.is_remote or not is_plain_vector(kinds[spans[0].name]):
+        reader = None if self.is_remote else plain_reader([kinds[span.name] for span in spans])
+        if reader is None:
             yield from self._decoded(parquet, spans, start, stop)
             return
-        (span,), (leaf,) = spans, footer.leaves_of(parquet)[spans[0].name]
-        with locations.open_binary(self.file.path) as stream:
+        by_name = footer.leaves_of(parquet)
+        columns = [(leaf, parquet.schema.column(leaf)) for s in spans for leaf in by_name[s.name]]
+        with Path(self.file.path).open("rb", buffering=0) as stream:
             for number, first, end in overlaps(self._first_rows, start, stop):
                 if first == end:
                     continue
                 group, offset = parquet.metadata.row_group(number), self._first_rows[number]
-                plain = PlainVectors(stream, group.column(leaf), group.num_rows, span.width)
+                n_values = group.num_rows * spans[0].width
+                chunks = [
+                    PlainChunk(stream, group.column(i), kind, n_values) for i, kind in columns
+                ]
+                plain = reader(chunks, spans)
                 at = min(max(first, plain.first_row), end)
                 yield from self._decoded(parquet, spans, offset + first, offset + at)
-                for rows in plain.read(at, end):
-                    yield [PlacedValues(span.position, rows)]
-                    at += len(rows)
+                for piece in plain.read(at, end) if at < end else ():
+                    yield piece
+                    at += len(piece[0].values)
                 yield from self._decoded(parquet, spans, offset + at, offset + end)
+                # Columns gain too little to go on trying after a null, or with few plain rows.
+                is_futile = at < end or group.num_rows - plain.first_row < LEAST_PAGE_ROWS
+                if reader is PlainColumns and is_futile:
+                    yield from self._decoded(parquet, spans, offset + end, stop)
+                    return
 
     def _decoded(
         self, parquet: pq.ParquetFile, spans: Sequence[ColumnSpan], start: int, stop: int
     ) -> Iterator[Piece]:
+        if start == stop:
+            return iter(())
         names, lengths = [span.name for span in spans], repeat(self._rows_per_piece(spans))
         batches = self._batches(parquet, names, start, stop, lambda _: lengths)
         return self._as_numbers(spans, batches)

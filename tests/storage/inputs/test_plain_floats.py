@@ -1,0 +1,97 @@
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+
+from birchdisk.data.source import ReadingPlan
+from birchdisk.storage.inputs.parquet import part, plain_floats
+from birchdisk.storage.inputs.parquet.page_content import open_page
+from birchdisk.storage.inputs.parquet.pages import read_pages
+
+LAYOUTS = [
+    {"use_dictionary": False},
+    {"use_dictionary": False, "compression": "none", "data_page_version": "2.0"},
+    {"use_dictionary": False, "compression": "zstd", "data_page_version": "2.0"},
+    {"use_dictionary": False, "write_page_checksum": True},
+    {"dictionary_pagesize_limit": 2000},
+    {"use_dictionary": False, "use_byte_stream_split": True},
+]
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+@pytest.mark.parametrize("null", [None, "value", "vector"])
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_vectors_are_the_same_in_any_layout(tmp_path, open_source, layout, null, dtype):
+    rows = np.random.default_rng(0).normal(size=(1000, 7)).astype(dtype)
+    if null:
+        rows[640, 3 if null == "value" else slice(None)] = np.nan
+    values = pa.array(rows.ravel(), from_pandas=True)
+    vectors = pa.FixedSizeListArray.from_arrays(
+        values, 7, mask=pa.array(np.isnan(rows).all(axis=1))
+    )
+    pages = {"row_group_size": 400, "data_page_size": 900, "write_batch_size": 50}
+    pq.write_table(pa.table({"v": vectors}), tmp_path / "in.parquet", **pages, **layout)
+    source = open_source(tmp_path / "in.parquet")
+    for wanted in (range(1000), range(133, 777)):
+        blocks = [block.rows for block in source.blocks(ReadingPlan(256), wanted)]
+        np.testing.assert_array_equal(np.concatenate(blocks), rows[wanted])
+
+
+@pytest.fixture
+def short_pages_suit(monkeypatch):
+    for module in (plain_floats, part):
+        monkeypatch.setattr(module, "LEAST_PAGE_ROWS", 10)
+
+
+def table_of(rows, wide_from=99, nullable=True):
+    """The columns from `wide_from` on are doubles."""
+    columns = [column.astype("f8" if at >= wide_from else "f4") for at, column in enumerate(rows.T)]
+    arrays = [pa.array(column, from_pandas=True) for column in columns]
+    fields = [pa.field(f"x{at}", array.type, nullable) for at, array in enumerate(arrays)]
+    return pa.table(arrays, schema=pa.schema(fields))
+
+
+@pytest.mark.parametrize("layout", [*LAYOUTS, {"use_dictionary": ["x1"]}, {"compression": "gzip"}])
+@pytest.mark.parametrize("form", ["plain", "null", "required", "mixed types", "out of step"])
+@pytest.mark.parametrize("width", [2, 9])
+@pytest.mark.usefixtures("short_pages_suit")
+def test_columns_are_the_same_in_any_layout(tmp_path, open_source, layout, form, width):
+    rows = np.random.default_rng(0).normal(size=(2000, width)).astype(np.float32)
+    # Its dictionary then fills later than the others, at the end of one of their pages or not.
+    rows[: 350 if form == "out of step" else 300, 0] = 1
+    if form == "null":
+        rows[1240, 1] = np.nan
+    table = table_of(rows, 1 if form == "mixed types" else 99, form != "required")
+    pages = {"row_group_size": 950, "max_rows_per_page": 100, "write_batch_size": 50}
+    path = tmp_path / "in.parquet"
+    pq.write_table(table, path, **pages, **layout)
+    source = open_source(path)
+    for wanted in (range(2000), range(133, 1777), range(960, 961)):
+        blocks = [block.rows for block in source.blocks(ReadingPlan(256), wanted)]
+        np.testing.assert_array_equal(np.concatenate(blocks), rows[wanted])
+
+
+@pytest.mark.parametrize("layout", LAYOUTS[:3])
+def test_plain_columns_need_no_decoder(tmp_path, open_source, monkeypatch, layout):
+    rows = np.random.default_rng(0).normal(size=(45_000, 8)).astype(np.float32)
+    pq.write_table(table_of(rows), tmp_path / "in.parquet", **layout)
+    source = open_source(tmp_path / "in.parquet")
+    monkeypatch.delattr(part.ParquetPart, "_batches")
+    (block,) = source.blocks(ReadingPlan(len(rows)))
+    np.testing.assert_array_equal(block.rows, rows)
+
+
+@pytest.mark.parametrize("version", ["1.0", "2.0"])
+def test_a_header_that_differs_from_the_last_in_more_than_statistics_is_parsed(tmp_path, version):
+    values = np.random.default_rng(0).normal(size=1050)
+    column = pa.array(values, mask=np.isin(np.arange(1050), [310, 520, 521]))
+    path, layout = tmp_path / "in.parquet", {"use_dictionary": False, "compression": "none"}
+    pq.write_table(
+        pa.table({"x": column}), path, max_rows_per_page=100, data_page_version=version, **layout
+    )
+    chunk = pq.read_metadata(path).row_group(0).column(0)
+    with path.open("rb") as file:
+        pages = list(read_pages(file, chunk))
+        found = [open_page(file, page, "UNCOMPRESSED", (False, True))[2] for page in pages]
+    assert [page.n_values for page in pages] == [100] * 10 + [50]
+    assert b"".join(found) == column.drop_null().to_numpy().tobytes()
