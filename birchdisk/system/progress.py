@@ -10,7 +10,7 @@ from birchdisk.system.memory import peak_resident_bytes, resident_bytes
 from birchdisk.system.streams import print_message, reserve_standard_descriptors
 
 _SECONDS_BETWEEN_LINES = 10
-_SECONDS_BETWEEN_SAMPLES = 0.02
+_SECONDS_BETWEEN_SAMPLES = 0.1  # of the memory, each of which holds up a scan for 0.3 ms
 
 
 class Progress:

@@ -1,14 +1,19 @@
 """Running kernels on several cores, and overlapping reading and writing with them."""
 
+import time
 from collections import deque
 from collections.abc import Callable, Generator, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor, wait
-from typing import Any, Self, TypeVar
+from typing import Any, Generic, Self, TypeVar
 
 Item = TypeVar("Item")
 
 # Handing a piece to another thread costs about as much as this many multiplications.
 _LEAST_WORK = 4_000_000
+_MOST_WORK = 1000 * _LEAST_WORK  # so that a piece ends soon after Ctrl-C
+# A reader that waits for its storage for more of the time than this would leave a core idle.
+# On a cached file, waits for the GIL and for a core come to less.
+_MOST_WAITING = 1 / 3
 
 
 class ThreadPool:
@@ -17,7 +22,7 @@ class ThreadPool:
     def __init__(self, n_threads: int = 1) -> None:
         self.n_threads = n_threads
         self._helpers = ThreadPoolExecutor(max(n_threads - 1, 1), "birchdisk")
-        self.after_loop: Callable[[], None] | None = None  # for `read_ahead`
+        self.reader: _Reader[Any] | None = None  # while `read_ahead` runs
 
     def __enter__(self) -> Self:
         return self
@@ -27,30 +32,70 @@ class ThreadPool:
 
     def for_slices(self, task: Callable[[slice], None], n_items: int, work_per_item: int) -> None:
         """Call `task` on pieces that cover the items. No result may depend on the pieces."""
-        # Pieces end often enough for Ctrl-C, and are small enough to even out a busy core.
-        even = max(n_items // (2 * self.n_threads), _LEAST_WORK // work_per_item)
-        size = (min(even, 1000 * _LEAST_WORK // work_per_item) // 32 + 1) * 32
-        starts = range(0, n_items, size)
-        pieces = iter([slice(start, min(start + size, n_items)) for start in starts])
+        slices = self._slices(n_items, work_per_item)
+        pieces, reader = iter(slices), self.reader
 
         def work() -> None:
             for piece in pieces:
                 task(piece)
 
-        helping = [self._helpers.submit(work) for _ in range(min(self.n_threads, len(starts)) - 1)]
+        executors = [self._helpers] * (min(self.n_threads, len(slices)) - 1)
+        if lender := reader if executors and reader and reader.can_help else None:
+            executors[0] = lender.executor
+        helping = [executor.submit(work) for executor in executors]
+        if lender:
+            lender.request()  # behind its share of the loop
         try:
             work()
         finally:
             deque(pieces, maxlen=0)  # after a failure, leave the helpers nothing to start
-            started = [helper for helper in helping if not helper.cancel()]
-            wait(started)
+            if started := [helper for helper in helping if not helper.cancel()]:
+                wait(started)
         for helper in started:
             helper.result()
-        if self.after_loop:
-            self.after_loop()
+        if reader:
+            reader.request()
+
+    def _slices(self, n_items: int, work_per_item: int) -> list[slice]:
+        """They shrink toward the end, so that the threads finish together (guided scheduling)."""
+        least = max(n_items // (4 * self.n_threads), _LEAST_WORK // work_per_item)
+        most = _MOST_WORK // work_per_item
+        slices, start = [], 0
+        while start < n_items:
+            share = min(
+                (n_items - start) // (2 * self.n_threads - 1), n_items // 2 // self.n_threads
+            )
+            stop = min(start + (min(max(share, least), most) // 32 + 1) * 32, n_items)
+            slices.append(slice(start, stop))
+            start = stop
+        return slices
 
 
 ONE_THREAD = ThreadPool()
+
+
+class _Reader(Generic[Item]):
+    """A thread that keeps `depth` of `items` coming, and counts how long it waits for them."""
+
+    def __init__(self, items: Iterator[Item], depth: int) -> None:
+        self._items, self._depth = items, depth
+        self._started, self._waiting_seconds = time.perf_counter(), 0.0
+        self.executor = ThreadPoolExecutor(1, "birchdisk-read")
+        self.coming: deque[Future[Item | None]] = deque()
+
+    @property
+    def can_help(self) -> bool:
+        return self._waiting_seconds <= _MOST_WAITING * (time.perf_counter() - self._started)
+
+    def request(self) -> None:
+        while len(self.coming) < self._depth:
+            self.coming.append(self.executor.submit(self._read))
+
+    def _read(self) -> Item | None:
+        started, worked = time.perf_counter(), time.thread_time()
+        item = next(self._items, None)
+        self._waiting_seconds += time.perf_counter() - started - (time.thread_time() - worked)
+        return item
 
 
 def read_ahead(
@@ -59,27 +104,23 @@ def read_ahead(
     """Yield `items`, while a thread prepares the next `depth` of them.
 
     Work on an item tends to be a loop on all of `threads`, and then a step on one. So a reader that
-    is ahead waits for the loop to end, and then has a core that would be idle.
+    is ahead takes a helper's place in the loop, and then reads on a core that would be idle. With
+    a thread for each, the system would often queue both on one core.
     """
-    reader, coming = ThreadPoolExecutor(1, "birchdisk-read"), deque[Future[Item | None]]()
-
-    def request() -> None:
-        while len(coming) < depth:
-            coming.append(reader.submit(next, items, None))
-
-    if can_wait := threads.n_threads > 1:
-        threads.after_loop = request
+    reader = _Reader(items, depth)
+    if has_loops := threads.n_threads > 1:
+        threads.reader = reader
     try:
-        request()
-        while (item := coming.popleft().result()) is not None:
-            if not (can_wait and coming and coming[0].done()):
-                request()
+        reader.request()
+        while (item := reader.coming.popleft().result()) is not None:
+            if not (has_loops and reader.coming and reader.coming[0].done()):
+                reader.request()
             yield item
-            request()
+            reader.request()
     finally:
-        if can_wait:
-            threads.after_loop = None
-        reader.shutdown(cancel_futures=True)
+        if has_loops:
+            threads.reader = None
+        reader.executor.shutdown(cancel_futures=True)
 
 
 class BackgroundWriter:
