@@ -261,7 +261,7 @@ class Run:
         """
         job, staging = self._job, self._workspace.staging
         job.source.check_unchanged()
-        with self._progress.phase("write"):
+        with self._progress.phase("write"), self._workspace.syncing_staged():
             scores = score(model, tally, job.settings.clustering, self.threads)
             columns = cluster_columns(model, tally, job.settings)
             write_clusters(staging / CLUSTERS, columns)

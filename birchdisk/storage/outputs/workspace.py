@@ -1,19 +1,21 @@
 """All that a run needs of OUT: a locked work folder, and a publisher for what is written there."""
 
 import errno
-from collections.abc import Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Self
 
 from birchdisk.data.report import Report
 from birchdisk.errors import BirchdiskError, InputError
 from birchdisk.storage.filesystem import locations
+from birchdisk.storage.filesystem.durable import sync
 from birchdisk.storage.outputs.local import LocalPublisher
 from birchdisk.storage.outputs.names import LABELS
 from birchdisk.storage.outputs.publisher import Publisher, State
 from birchdisk.storage.outputs.remote import RemotePublisher
 from birchdisk.storage.scratch.work_folder import WorkFolder
+from birchdisk.system.threads import BackgroundWriter
 
 # These say that the disk is in trouble, and not that the user chose a wrong place.
 _DISK_FAULTS = (errno.ENOSPC, errno.EDQUOT, errno.EIO)
@@ -105,6 +107,14 @@ class Workspace:
     def held_files(self) -> dict[str, str]:
         """The path and the location of each file of the result that OUT holds."""
         return self._publisher.held_files()
+
+    @contextmanager
+    def syncing_staged(self) -> Iterator[None]:
+        """Let the disk take in what is staged so far, so that `publish` need not wait for it."""
+        with BackgroundWriter(1) as background:
+            for path in () if self._is_remote else self.staging.iterdir():
+                background.add(sync, path)
+            yield
 
     def publish(self, carried: Mapping[str, str] | None = None) -> None:
         """`carried` gives the result's files that exist already, and where each is now."""
