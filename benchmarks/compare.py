@@ -7,8 +7,8 @@ import argparse
 import json
 import statistics
 import sys
-from collections.abc import Iterator
-from dataclasses import dataclass, field
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from benchmarks.support.chart import draw_chart
@@ -68,27 +68,50 @@ def cases(suite: str, options: argparse.Namespace) -> Iterator[Case]:
             yield Case(suite, name, source, WORKLOADS[name].n_clusters, contenders)
 
 
-def contest(case: Case, contender: str, repeats: int) -> Result:
+def run_once(case: Case, contender: str, scored: bool) -> Result:
     warm_file_cache(case.source)
-    usages, sse = [], None
-    for _ in range(repeats):
-        with run(contender, case.source, case.n_clusters, case.options.get(contender, ())) as done:
-            usages.append(done.usage)
-            if sse is None and contender != "io":  # Every contender is seeded: one score will do.
-                sse = score(case.source, done.out).sse
+    with run(contender, case.source, case.n_clusters, case.options.get(contender, ())) as done:
+        sse = score(case.source, done.out).sse if scored and contender != "io" else None
     prefix_rows = done.report.get("prefix_rows")
     return Result(
         case.suite,
         case.workload,
         contender,
         rows=count_rows(case.source),
-        seconds=statistics.median(usage.seconds for usage in usages),
-        cpu_seconds=statistics.median(usage.cpu_seconds for usage in usages),
-        peak_bytes=max(usage.peak_bytes for usage in usages),
+        seconds=done.usage.seconds,
+        cpu_seconds=done.usage.cpu_seconds,
+        peak_bytes=done.usage.peak_bytes,
         sse=sse,
         reference_sse=case.reference_sse,
         prefix_rows=prefix_rows,
         prefix_seconds=done.report["scan_seconds"] if prefix_rows else None,
+    )
+
+
+def contest(case: Case, contenders: Sequence[str], repeats: int, results: Results) -> bool:
+    """They take turns, so that a slow spell of the machine hits them alike. False if one failed."""
+    runs: dict[str, list[Result]] = {contender: [] for contender in contenders}
+    for turn in range(repeats):
+        for contender, earlier in list(runs.items()):
+            title = f"{case.suite}, {case.workload}, {contender}"
+            try:  # Every contender is seeded: one score will do.
+                earlier.append(run_once(case, contender, scored=not turn))
+            except CommandError as error:
+                print(f"{title}: {error}", file=sys.stderr)
+                results.discard(case.suite, case.workload, contender)
+                del runs[contender]
+            else:
+                print(f"{title}: {earlier[-1].seconds:.2f} s", file=sys.stderr)
+                results.add(_median_of(earlier))
+    return len(runs) == len(contenders)
+
+
+def _median_of(runs: Sequence[Result]) -> Result:
+    return replace(
+        runs[0],
+        seconds=statistics.median(one.seconds for one in runs),
+        cpu_seconds=statistics.median(one.cpu_seconds for one in runs),
+        peak_bytes=max(one.peak_bytes for one in runs),
     )
 
 
@@ -123,17 +146,8 @@ def main() -> int:
     results = Results(options.results)
     failed = False
     for case in (case for suite in options.suites for case in cases(suite, options)):
-        for contender in (name for name in case.contenders if name in options.contenders):
-            title = f"{case.suite}, {case.workload}, {contender}"
-            try:
-                result = contest(case, contender, options.repeats)
-            except CommandError as error:
-                print(f"{title}: {error}", file=sys.stderr)
-                results.discard(case.suite, case.workload, contender)
-                failed = True
-            else:
-                print(f"{title}: {result.seconds:.1f} s, SSE {result.sse}", file=sys.stderr)
-                results.add(result)
+        contenders = [name for name in case.contenders if name in options.contenders]
+        failed |= not contest(case, contenders, options.repeats, results)
     print_summary(results)
     if shuffled := results.suite("shuffled"):
         draw_chart(shuffled, options.chart)
