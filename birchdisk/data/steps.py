@@ -86,8 +86,7 @@ class Standardization(Step):
         result, step = np.empty(joined.shape, dtype), max(CACHED_CELLS // len(origins), 1)
         for start in range(0, len(joined), step):
             piece = result[start : start + step]
-            piece[:] = joined[start : start + step]
-            piece -= origins
+            np.subtract(joined[start : start + step], origins, out=piece, dtype=dtype)
             piece *= factors
         return result.reshape(rows.shape)
 
@@ -120,7 +119,7 @@ def unit_rows(rows: Rows) -> Floats:
 
 
 def joined_rows(rows: Rows) -> tuple[Rows, int]:
-    """The cells with several rows to a line, and how many. NumPy is slow over short lines."""
+    """The cells with several rows to a line, and how many. A loop over a short line is slow."""
     n_rows, width = rows.shape
     n_joined = math.gcd(n_rows, _MOST_JOINED_ROWS) if width < _MOST_JOINED_ROWS else 1
     return rows.reshape(n_rows // n_joined, n_joined * width), n_joined

@@ -21,6 +21,7 @@ if TYPE_CHECKING:
         kd_tree,
         kmeans,
         linkage,
+        moments,
         nearest,
         nodes,
         profile,

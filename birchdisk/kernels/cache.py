@@ -34,6 +34,7 @@ MODULES = (
     "linkage",
     "profile",
     "transpose",
+    "moments",
 )
 # Read as files, since importing these libraries takes the memory that the compilers need.
 _VERSION_FILES = {"numba": "_version.py", "llvmlite": "_version.py", "numpy": "version.py"}

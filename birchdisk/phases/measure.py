@@ -6,12 +6,13 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from birchdisk import kernels
 from birchdisk.algorithms.wild_cells import wild_cells
 from birchdisk.data.arrays import Flags, Floats, Rows
 from birchdisk.data.moments import Moments
 from birchdisk.data.preparation import LARGEST_VALUE, Preparation
 from birchdisk.data.source import Block, block_rows
-from birchdisk.data.steps import Logarithm, Standardization, Step
+from birchdisk.data.steps import Logarithm, Standardization, Step, joined_rows
 from birchdisk.errors import InputError
 from birchdisk.phases.passes import Pass, SavedArrays, ScanContext
 from birchdisk.storage.scratch.checkpoints import Facts, Snapshot
@@ -71,7 +72,7 @@ class Measures:
         self, values: Floats, weights: Floats, of_all: tuple[float, float] | None
     ) -> tuple[float, float]:
         """A column's mean and deviation: of all its rows, unless wild cells have inflated that."""
-        present = np.isfinite(values)
+        present = np.isfinite(values := np.ascontiguousarray(values))
         if not present.any():
             return of_all or (0, 0)
         values, weights = values[present], weights[present]
@@ -111,6 +112,16 @@ def _rounded(mean: float, deviation: float) -> tuple[float, float]:
     return round(mean / grain) * grain, round(deviation / grain) * grain
 
 
+def _moments_of_complete(rows: Rows) -> Moments:
+    """As `Moments.of`, many times as fast, for rows of weight 1 with no missing cell."""
+    (joined, n_joined), anchor = joined_rows(rows), rows[0].astype(np.float64)
+    totals = np.zeros((2, joined.shape[1]))
+    kernels.moments.add_offsets(joined, np.tile(anchor, n_joined), *totals)
+    sums, squares = totals.reshape(2, n_joined, -1).sum(axis=1)
+    weight = np.full(len(anchor), float(len(rows)))
+    return Moments(weight, anchor + sums / weight, np.maximum(squares - sums**2 / weight, 0))
+
+
 class MeasurePass(Pass[Measures]):
     saves_its_end = True  # the next pass needs its result to resume
 
@@ -137,7 +148,7 @@ class MeasurePass(Pass[Measures]):
         if block.weights is not None or self.preparation.missing == "mean":
             self._total.moments += Moments.of(rows, weights)
         elif usable.any():
-            self._total.moments += Moments.of_complete(rows if usable.all() else rows[usable])
+            self._total.moments += _moments_of_complete(rows if usable.all() else rows[usable])
         self._sample(rows, weights, first_row)
 
     def _sample(self, rows: Rows, weights: Floats, first_row: int) -> None:

@@ -107,7 +107,7 @@ class Profiler:
             slots = np.flatnonzero(taken >= 0)
             chosen = taken.reshape(-1)[slots]
             rows = positions[chosen] if len(positions) else chosen
-            cells = np.hstack([block.raw[rows[:, None], self._sampled_axes], numbers[rows]])
+            cells = np.hstack([block.raw[rows].take(self._sampled_axes, axis=1), numbers[rows]])
             sample.cells.reshape(-1, cells.shape[1])[slots] = cells
             sample.weights.reshape(-1)[slots] = weights[chosen] if len(weights) else 1
 
