@@ -102,11 +102,11 @@ def contest(case: Case, contenders: Sequence[str], repeats: int, results: Result
                 del runs[contender]
             else:
                 print(f"{title}: {earlier[-1].seconds:.2f} s", file=sys.stderr)
-                results.add(_median_of(earlier))
+                results.add(median_of(earlier))
     return len(runs) == len(contenders)
 
 
-def _median_of(runs: Sequence[Result]) -> Result:
+def median_of(runs: Sequence[Result]) -> Result:
     return replace(
         runs[0],
         seconds=statistics.median(one.seconds for one in runs),

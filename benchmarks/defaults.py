@@ -3,9 +3,10 @@
 import math
 import statistics
 import sys
+from dataclasses import replace
 from pathlib import Path
 
-from benchmarks.compare import Case, cases, contest
+from benchmarks.compare import Case, cases, median_of, run_once
 from benchmarks.support.options import add_data_options, add_selection, new_parser
 from benchmarks.support.results import Result
 from benchmarks.support.running import BIRCHDISK
@@ -26,7 +27,8 @@ VARIANTS = [
 
 def run_variant(case: Case, flags: str, repeats: int) -> Result:
     options = {BIRCHDISK: [*case.options.get(BIRCHDISK, ()), *flags.split()]}
-    result = contest(Case(**vars(case) | {"options": options}), BIRCHDISK, repeats)
+    variant = replace(case, options=options)
+    result = median_of([run_once(variant, BIRCHDISK, scored=not turn) for turn in range(repeats)])
     print(f"{case.workload} {flags}: {result.seconds:.1f} s", file=sys.stderr)
     return result
 

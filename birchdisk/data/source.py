@@ -49,7 +49,7 @@ class Source(Protocol):
         """The fastest way that fits; if none does, the one that needs the least."""
 
     def blocks(self, plan: ReadingPlan, rows: range) -> Iterator[Block]:
-        """Blocks of exactly `plan.block_rows`, but for the last. None is ever reused."""
+        """Blocks of exactly `plan.block_rows`, but for the last. None changes while it is held."""
 
 
 def block_rows(n_features: int) -> int:

@@ -40,6 +40,7 @@ if COMPILING:
 PANEL = 32 if instruction_set() == "x86-64-v4" else 16
 TILE = 4
 _EPSILON = 2.0**-24  # float32's unit roundoff
+_MOST_NORM = 1e37  # of a scaled row. Beyond it, the winner's score could overflow on its way.
 _BEST, _SECOND, _DOUBT, N_RESULTS = range(4)
 
 
@@ -139,6 +140,7 @@ def _score_panel(tiles: Singles, panel: Singles) -> bool:
     bound = multiply_add(splat(norm, of_best), best, splat(norm, 1e-35))
     bound = multiply_add(splat(norm, of_norm), norm, bound)
     doubt = where_less(bound, subtract(second, best), zeros(PANEL), splat(norm, 1))  # 1 for a NaN
+    doubt = where_less(norm, splat(norm, _MOST_NORM), doubt, splat(norm, 1))
     store(panel, (n_features + _BEST) * PANEL, best_at)
     store(panel, (n_features + _SECOND) * PANEL, second_at)
     store(panel, (n_features + _DOUBT) * PANEL, doubt)
@@ -181,8 +183,9 @@ def _nearest_exactly(row: Rows, centers: Floats) -> tuple[int, int]:
 def nearest(
     centers: Centers, rows: Rows, panel: Singles, best: Ids, second: Ids, distances_sq: Floats
 ) -> None:
-    """Each row's nearest center, its squared distance, and (to 16 bits) the next nearest.
+    """Each row's nearest center, its squared distance, and the next nearest.
 
+    The next nearest may be any whose squared distance is within rounding and a tag of it.
     Columns beyond the centers' are ignored, so a table of features serves as rows.
     `panel` is scratch of shape (n_features + N_RESULTS, PANEL).
     """

@@ -186,10 +186,10 @@ def _step_down_any(tree: Nodes, slots: Singles, points: Singles, ids: Ids) -> No
         for group in range((tree.n_children[node] - 1) // LANES + 1):
             start = (node * slots.shape[1] + group) * (n_features + 2) * LANES
             if state.distance == D1:
-                distances_sq = _absolute_distances(slots, start, points[i])
+                measures = _absolute_distances(slots, start, points[i])
             else:
-                distances_sq = _squared_distances(slots, start, points[i])
-            tagged = _closest_lane(slots, start, distances_sq, n_features)
+                measures = _squared_distances(slots, start, points[i])
+            tagged = _closest_lane(slots, start, measures, n_features)
             if tagged < least:
                 least, slot = tagged, group * LANES + (tagged & (LANES - 1))
         ids[i] = tree.children[node, slot]

@@ -1,7 +1,7 @@
 """Finding the least of many distances, and its place, by integer comparisons alone.
 
 Floats that are not negative sort like their bits. So a distance can carry its place, a tag, in its
-lowest bits. Processors also compare integers beside their multiplications, and not in their stead.
+lowest bits. Integer comparisons also have execution ports that the multiplications leave free.
 """
 
 from typing import Any

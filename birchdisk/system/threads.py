@@ -11,6 +11,8 @@ Item = TypeVar("Item")
 # Handing a piece to another thread costs about as much as this many multiplications.
 _LEAST_WORK = 4_000_000
 _MOST_WORK = 1000 * _LEAST_WORK  # so that a piece ends soon after Ctrl-C
+_LEAST_PIECES_EACH, _MOST_PIECES_EACH = 2, 4  # for a thread, if the work allows
+_ALIGNMENT = 32  # of pieces: the most rows that a kernel takes at once
 # A reader that waits for its storage for more of the time than this would leave a core idle.
 # On a cached file, waits for the GIL and for a core come to less.
 _MOST_WAITING = 1 / 3
@@ -22,7 +24,7 @@ class ThreadPool:
     def __init__(self, n_threads: int = 1) -> None:
         self.n_threads = n_threads
         self._helpers = ThreadPoolExecutor(max(n_threads - 1, 1), "birchdisk")
-        self.reader: _Reader[Any] | None = None  # while `read_ahead` runs
+        self.reader: Reader[Any] | None = None  # while `read_ahead` runs
 
     def __enter__(self) -> Self:
         return self
@@ -39,12 +41,12 @@ class ThreadPool:
             for piece in pieces:
                 task(piece)
 
-        executors = [self._helpers] * (min(self.n_threads, len(slices)) - 1)
-        if lender := reader if executors and reader and reader.can_help else None:
-            executors[0] = lender.executor
-        helping = [executor.submit(work) for executor in executors]
-        if lender:
-            lender.request()  # behind its share of the loop
+        n_helpers = min(self.n_threads, len(slices)) - 1
+        helping = []
+        if n_helpers > 0 and reader and reader.can_help:
+            helping.append(reader.executor.submit(work))
+            reader.request()  # so that it reads as soon as the pieces run out
+        helping += [self._helpers.submit(work) for _ in range(n_helpers - len(helping))]
         try:
             work()
         finally:
@@ -58,14 +60,13 @@ class ThreadPool:
 
     def _slices(self, n_items: int, work_per_item: int) -> list[slice]:
         """They shrink toward the end, so that the threads finish together (guided scheduling)."""
-        least = max(n_items // (4 * self.n_threads), _LEAST_WORK // work_per_item)
-        most = _MOST_WORK // work_per_item
+        n_threads = self.n_threads
+        least = max(n_items // (_MOST_PIECES_EACH * n_threads), _LEAST_WORK // work_per_item)
+        even, most = n_items // (_LEAST_PIECES_EACH * n_threads), _MOST_WORK // work_per_item
         slices, start = [], 0
         while start < n_items:
-            share = min(
-                (n_items - start) // (2 * self.n_threads - 1), n_items // 2 // self.n_threads
-            )
-            stop = min(start + (min(max(share, least), most) // 32 + 1) * 32, n_items)
+            size = min(max(min((n_items - start) // (2 * n_threads - 1), even), least), most)
+            stop = min(start + (size // _ALIGNMENT + 1) * _ALIGNMENT, n_items)
             slices.append(slice(start, stop))
             start = stop
         return slices
@@ -74,7 +75,7 @@ class ThreadPool:
 ONE_THREAD = ThreadPool()
 
 
-class _Reader(Generic[Item]):
+class Reader(Generic[Item]):
     """A thread that keeps `depth` of `items` coming, and counts how long it waits for them."""
 
     def __init__(self, items: Iterator[Item], depth: int) -> None:
@@ -107,7 +108,7 @@ def read_ahead(
     is ahead takes a helper's place in the loop, and then reads on a core that would be idle. With
     a thread for each, the system would often queue both on one core.
     """
-    reader = _Reader(items, depth)
+    reader = Reader(items, depth)
     if has_loops := threads.n_threads > 1:
         threads.reader = reader
     try:

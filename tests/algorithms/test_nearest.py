@@ -79,3 +79,17 @@ def test_the_grid_gives_the_labels_of_a_full_search(k, offset, grain):
     )
     grid = GridIndex(centers, ThreadPool()).nearest(rows, ThreadPool())
     np.testing.assert_array_equal(grid, CenterIndex(centers).nearest(rows, ThreadPool()))
+
+
+def test_rows_whose_scaled_squares_all_but_overflow_get_their_nearest_center():
+    random = np.random.default_rng(0)
+    for _ in range(60):
+        index = CenterIndex(centers := random.normal(size=(3, 4)))
+        directions = random.normal(size=(200, 4))
+        lengths = 2.0**64 / index.centers.scale * (1 - random.uniform(0, 2e-7, (200, 1)))
+        rows = (
+            index.centers.origin
+            + directions / np.linalg.norm(directions, axis=1)[:, None] * lengths
+        )
+        least_sq = pair_distances_sq(rows, centers).min(axis=1)
+        np.testing.assert_allclose(index.assign(rows).distance_sq, least_sq, rtol=1e-13)

@@ -3,6 +3,7 @@ import numpy as np
 import pandas as pd
 import polars as pl
 import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 
 import birchdisk
@@ -139,3 +140,18 @@ def test_a_model_matches_a_frame_by_name_and_refuses_another_width(run):
         result.model.predict(frame.drop(columns="x0"))
     with pytest.raises(InputError, match="2 features"):
         result.model.predict(np.ones((4, 3)))
+
+
+@pytest.mark.parametrize("cell", [np.nan, -np.inf, "category"])
+def test_one_missing_cell_among_many_columns_skips_its_row_alone(tmp_path, cell):
+    """Many columns are checked as they are copied, and a category is filled in after that."""
+    rows = np.random.default_rng(0).normal(size=(9, 500)).astype(np.float32)
+    columns = {f"x{at}": column for at, column in enumerate(rows)}
+    if cell == "category":
+        columns["kind"] = [None if row == 321 else "ab"[row % 2] for row in range(500)]
+    else:
+        rows[4, 321] = cell
+    pq.write_table(pa.table(columns), source := tmp_path / "in.parquet", use_dictionary=False)
+    birchdisk.cluster(source, tmp_path / "out", n_clusters=3, columns=list(columns))
+    labels = pq.read_table(tmp_path / "out" / "labels.parquet")["cluster"].to_numpy()
+    assert np.flatnonzero(labels == -1).tolist() == [321]

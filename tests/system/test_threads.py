@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from birchdisk.system.threads import ThreadPool, read_ahead
+from birchdisk.system.threads import Reader, ThreadPool, read_ahead
 
 
 def counted(made, n):
@@ -88,3 +88,20 @@ def test_the_pieces_of_a_loop_cover_each_item_once(n_threads, n_items, work_per_
         threads.for_slices(pieces.append, n_items, work_per_item)
     covered = [item for piece in pieces for item in range(piece.start, piece.stop)]
     assert sorted(covered) == list(range(n_items))
+
+
+def test_an_error_in_a_piece_on_the_reading_thread_reaches_the_caller(monkeypatch):
+    monkeypatch.setattr(Reader, "can_help", True)
+    caller, failed = threading.current_thread(), threading.Event()
+
+    def task(piece):
+        if threading.current_thread() is not caller:
+            failed.set()
+            raise ArithmeticError
+        assert failed.wait(20)
+
+    with ThreadPool(2) as threads, closing(read_ahead(iter(range(9)), 1, threads)) as items:
+        next(items)
+        with pytest.raises(ArithmeticError):
+            threads.for_slices(task, 1000, 10**7)
+        assert list(items) == list(range(1, 9))

@@ -44,9 +44,7 @@ def assemble(
 
 def _recycled(n_cells: int, dtype: np.dtype[Any]) -> Iterator[NDArray[Any]]:
     """New arrays, in the memory of those that are gone: fresh memory costs a fault a page."""
-    # glibc keeps twice the largest array ever freed. Otherwise it would give back a decoder's
-    # buffers after every piece, and fault them in again.
-    np.empty(n_cells, dtype)
+    _keep_freed_memory(n_cells * dtype.itemsize)
     spare: list[memoryview] = []
     while True:
         memory = spare.pop() if spare else np.empty(n_cells, dtype).data
@@ -55,3 +53,11 @@ def _recycled(n_cells: int, dtype: np.dtype[Any]) -> Iterator[NDArray[Any]]:
         weakref.finalize(cells, spare.append, memory)
         yield cells
         del cells
+
+
+def _keep_freed_memory(n_bytes: int) -> None:
+    """Raise glibc's dynamic trim threshold, which is twice the largest mapping ever freed.
+
+    No block is freed here, so it would give a decoder's buffers back after every piece.
+    """
+    np.empty(n_bytes, np.uint8)

@@ -1,9 +1,12 @@
+import re
+
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
 from birchdisk.data.source import ReadingPlan
+from birchdisk.errors import InputError
 from birchdisk.storage.inputs.parquet import part, plain_floats
 from birchdisk.storage.inputs.parquet.page_content import open_page
 from birchdisk.storage.inputs.parquet.pages import read_pages
@@ -39,8 +42,7 @@ def test_vectors_are_the_same_in_any_layout(tmp_path, open_source, layout, null,
 
 @pytest.fixture
 def short_pages_suit(monkeypatch):
-    for module in (plain_floats, part):
-        monkeypatch.setattr(module, "LEAST_PAGE_ROWS", 10)
+    monkeypatch.setattr(plain_floats, "_LEAST_PAGE_ROWS", 10)
 
 
 def table_of(rows, wide_from=99, nullable=True):
@@ -72,9 +74,11 @@ def test_columns_are_the_same_in_any_layout(tmp_path, open_source, layout, form,
 
 
 @pytest.mark.parametrize("layout", LAYOUTS[:3])
-def test_plain_columns_need_no_decoder(tmp_path, open_source, monkeypatch, layout):
+@pytest.mark.parametrize("as_vector", [False, True])
+def test_plain_pages_need_no_decoder(tmp_path, open_source, monkeypatch, layout, as_vector):
     rows = np.random.default_rng(0).normal(size=(45_000, 8)).astype(np.float32)
-    pq.write_table(table_of(rows), tmp_path / "in.parquet", **layout)
+    vectors = pa.table({"v": pa.FixedSizeListArray.from_arrays(rows.ravel(), 8)})
+    pq.write_table(vectors if as_vector else table_of(rows), tmp_path / "in.parquet", **layout)
     source = open_source(tmp_path / "in.parquet")
     monkeypatch.delattr(part.ParquetPart, "_batches")
     (block,) = source.blocks(ReadingPlan(len(rows)))
@@ -95,3 +99,42 @@ def test_a_header_that_differs_from_the_last_in_more_than_statistics_is_parsed(t
         found = [open_page(file, page, "UNCOMPRESSED", (False, True))[2] for page in pages]
     assert [page.n_values for page in pages] == [100] * 10 + [50]
     assert b"".join(found) == column.drop_null().to_numpy().tobytes()
+
+
+@pytest.mark.parametrize("version", ["1.0", "2.0"])
+def test_padding_after_the_values_hides_no_null(tmp_path, read_rows, version):
+    """fastparquet ends each page with eight zeros, which is the size of a double."""
+    values, path = np.arange(1.0, 101), tmp_path / "in.parquet"
+    values[5] = np.nan
+    layout = {"use_dictionary": False, "compression": "none", "write_statistics": False}
+    pq.write_table(table_of(values[:, None], 0), path, data_page_version=version, **layout)
+    chunk, data = pq.read_metadata(path).row_group(0).column(0), path.read_bytes()
+    with path.open("rb") as file:
+        (page,) = read_pages(file, chunk)
+
+    def grown(part, size, times):
+        old, new = (bytes([2 * n & 127 | 128, 2 * n >> 7]) for n in (size, size + 8))  # zigzag
+        assert part.count(old) >= times
+        return part.replace(old, new)
+
+    end = page.offset + page.stored_bytes
+    header = grown(data[: page.offset], page.stored_bytes, 2)
+    footer = grown(data[end:], chunk.total_compressed_size, 2)
+    path.write_bytes(header + data[page.offset : end] + bytes(8) + footer)
+    assert pq.read_table(path)["x0"].null_count == 1
+    np.testing.assert_array_equal(read_rows(path)[:, 0], values)
+
+
+def test_any_damage_to_a_header_gives_a_message_or_the_right_rows(tmp_path, read_rows):
+    rows, path = np.arange(40.0).reshape(20, 2), tmp_path / "in.parquet"
+    pq.write_table(table_of(rows), path, use_dictionary=False, data_page_version="1.0")
+    sound, messages = path.read_bytes(), []
+    for bit in range(32, 8 * 20):
+        path.write_bytes(
+            (int.from_bytes(sound, "little") ^ 1 << bit).to_bytes(len(sound), "little")
+        )
+        try:
+            np.testing.assert_array_equal(read_rows(path), rows)
+        except InputError as error:
+            messages.append(str(error))
+    assert messages and [m for m in messages if re.search(r"truncated \([\d.']+\)", m)] == []

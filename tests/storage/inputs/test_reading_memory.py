@@ -88,7 +88,8 @@ def test_many_small_row_groups_fit_under_every_allocator(write_parquet, monkeypa
 
 @pytest.mark.parametrize("digits", [1, 9])
 def test_large_plain_pages_of_many_columns_fit_however_well_they_compress(write_parquet, digits):
-    table = {f"c{i}": column for i, column in enumerate(random(24, 500_000).round(digits))}
+    table = {f"c{i}": column for i, column in enumerate(random(24, 750_000).round(digits))}
+    table["c0"] = pa.array(table["c0"], mask=np.arange(750_000) == 700_000)  # then Arrow takes over
     options = {"use_dictionary": False, "max_rows_per_page": 250_000, "compression": "zstd"}
     estimate, used, _ = measure(write_parquet("a", table, **options), "read", 120)
     assert used <= estimate <= 120 * MIB

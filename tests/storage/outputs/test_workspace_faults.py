@@ -1,5 +1,6 @@
 """A damaged report, and a work folder that changes under a run."""
 
+import errno
 import os
 from pathlib import Path
 
@@ -7,6 +8,7 @@ import pytest
 
 from birchdisk.errors import InputError
 from birchdisk.storage.outputs.local import LocalPublisher
+from birchdisk.storage.outputs.workspace import Workspace
 from birchdisk.storage.scratch.work_folder import WorkFolder
 
 
@@ -44,3 +46,17 @@ def test_clearing_goes_on_when_a_task_deletes_its_draft(tmp_path, monkeypatch):
     monkeypatch.setattr(os, "unlink", unlink_too_late)
     work.clear()
     assert not any(tmp_path.iterdir())
+
+
+def test_a_failed_sync_of_the_labels_is_not_lost(tmp_path, monkeypatch):
+    """Linux reports a write error to one fsync alone, so publishing would not see it again."""
+
+    def fail(descriptor):
+        raise OSError(errno.EIO, "Input/output error")
+
+    with Workspace(str(tmp_path / "out")) as workspace:
+        (workspace.staging / "labels.parquet").touch()
+        with monkeypatch.context() as patch, pytest.raises(OSError, match="Input/output"):
+            patch.setattr(os, "fsync", fail)
+            with workspace.syncing_staged():
+                pass

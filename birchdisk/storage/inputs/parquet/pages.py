@@ -1,7 +1,8 @@
 """Reading the page headers of a column chunk, to bound the memory that decoding it takes."""
 
 from collections.abc import Iterable, Iterator
-from typing import Any, BinaryIO, NamedTuple
+from contextlib import suppress
+from typing import BinaryIO, NamedTuple
 
 import pyarrow.parquet as pq
 
@@ -35,10 +36,13 @@ class _Header(NamedTuple):
     bits: int
 
 
+def chunk_start(chunk: pq.ColumnChunkMetaData) -> int:
+    return min(filter(None, (chunk.dictionary_page_offset, chunk.data_page_offset)), default=0)
+
+
 def read_pages(file: BinaryIO, chunk: pq.ColumnChunkMetaData) -> Iterator[Page]:
     """The header of every page of `chunk`."""
-    at = min(filter(None, (chunk.dictionary_page_offset, chunk.data_page_offset)), default=0)
-    n_left, header = chunk.num_values, None
+    at, n_left, header = chunk_start(chunk), chunk.num_values, None
     while n_left > 0:
         file.seek(at)
         # Most are like the one before, and comparing takes a tenth of the time of parsing.
@@ -54,28 +58,26 @@ def _read_header(file: BinaryIO, at: int) -> _Header:
     for n_bytes in _HEADER_BYTES:
         file.seek(at)
         data = file.read(n_bytes)
-        try:
+        with suppress(LookupError):  # it is longer than that, or lacks a field
             fields, length = _struct(data, 0, mask := bytearray(b"\xff") * len(data))
-        except IndexError:
-            continue
-        if fields.keys() >= {1, 2, 3}:
             parsed, bits = int.from_bytes(mask[:length]), int.from_bytes(data[:length])
-            return _Header(_page(fields), fields[3], length, parsed, bits & parsed)
+            return _Header(_page(fields), fields["3"], length, parsed, bits & parsed)
     raise ValueError(f"the page header at byte {at} cannot be read")
 
 
-def _page(fields: dict[int, Any]) -> Page | None:
+def _page(fields: dict[str, int]) -> Page | None:
     # Fields have their numbers in parquet.thrift: 1 is the type, 2 and 3 the sizes, 4 a checksum,
     # and 5, 7 and 8 the details of each type of page.
-    place, has_checksum = (0, fields[3], fields[2]), 4 in fields
-    if fields[1] == _DICTIONARY_PAGE:
-        return Page(*place, fields[7][1], fields[7][2], is_dictionary=True)
-    if fields[1] == _DATA_PAGE:
-        return Page(*place, fields[5][1], fields[5][2], has_checksum=has_checksum)
-    if fields[1] == _DATA_PAGE_V2:
-        data = fields[8]
-        level_bytes, is_compressed = (data[6], data[5]), data.get(7, True)
-        return Page(*place, data[1], data[4], False, level_bytes, is_compressed, has_checksum)
+    place, has_checksum = (0, fields["3"], fields["2"]), "4" in fields
+    if fields["1"] == _DICTIONARY_PAGE:
+        return Page(*place, fields["7.1"], fields["7.2"], is_dictionary=True)
+    if fields["1"] == _DATA_PAGE:
+        return Page(*place, fields["5.1"], fields["5.2"], has_checksum=has_checksum)
+    if fields["1"] == _DATA_PAGE_V2:
+        levels, is_compressed = (fields["8.6"], fields["8.5"]), bool(fields.get("8.7", True))
+        return Page(
+            *place, fields["8.1"], fields["8.4"], False, levels, is_compressed, has_checksum
+        )
     return None
 
 
@@ -89,12 +91,12 @@ def varint(data: bytes | memoryview, at: int) -> tuple[int, int]:
     return value | byte << shift, at + 1
 
 
-def _struct(data: bytes, at: int, mask: bytearray) -> tuple[dict[int, Any], int]:
-    """Parse a Thrift compact struct of a page header. Returns its fields by number, and its end.
+def _struct(data: bytes, at: int, mask: bytearray, prefix: str = "") -> tuple[dict[str, int], int]:
+    """Parse a Thrift compact struct of a page header. Returns its numbers, and its end.
 
-    It clears `mask` where it skips bytes.
+    Field 2 of the struct in field 5 has the key "5.2". `mask` is cleared where bytes are skipped.
     """
-    fields: dict[int, Any] = {}
+    fields: dict[str, int] = {}
     number = 0
     while tag := data[at]:
         at += 1
@@ -105,15 +107,16 @@ def _struct(data: bytes, at: int, mask: bytearray) -> tuple[dict[int, Any], int]
         match tag & 0x0F:
             case 4 | 5 | 6:  # zigzag integers; none that matters is negative
                 value, at = varint(data, at)
-                fields[number] = value >> 1
+                fields[f"{prefix}{number}"] = value >> 1
             case 8:
                 length, at = varint(data, at)
                 mask[at : at + length] = bytes(len(data[at : at + length]))
                 at += length
             case 12:
-                fields[number], at = _struct(data, at, mask)
+                inner, at = _struct(data, at, mask, f"{prefix}{number}.")
+                fields |= inner
             case 1 | 2 as code:  # a boolean lives in its tag
-                fields[number] = code == 1
+                fields[f"{prefix}{number}"] = code == 1
             case _:
                 raise ValueError("a page header cannot be read")
     return fields, at + 1

@@ -1,6 +1,6 @@
 """Reading one Parquet file, and bounding the memory that takes."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from functools import partial
 from itertools import accumulate, repeat
@@ -19,10 +19,10 @@ from birchdisk.storage.inputs.parquet.columns import first_values, with_width
 from birchdisk.storage.inputs.parquet.kept_rows import kept_sizes, measure_kept
 from birchdisk.storage.inputs.parquet.pages import decoder_bytes, read_pages
 from birchdisk.storage.inputs.parquet.plain_floats import (
-    LEAST_PAGE_ROWS,
     PlainChunk,
     PlainColumns,
-    plain_reader,
+    PlainVectors,
+    plain_form,
 )
 from birchdisk.storage.inputs.parquet.row_sizes import piece_lengths
 from birchdisk.storage.inputs.part import (
@@ -178,33 +178,37 @@ class ParquetPart(ArrowPart):
         self, parquet: pq.ParquetFile, spans: Sequence[ColumnSpan], start: int, stop: int
     ) -> Iterator[Piece]:
         kinds = {column.name: column.type for column in self.columns}
-        reader = None if self.is_remote else plain_reader([kinds[span.name] for span in spans])
-        if reader is None:
-            yield from self._decoded(parquet, spans, start, stop)
-            return
+        form = None if self.is_remote else plain_form([kinds[span.name] for span in spans])
+        if form is not None:
+            start = yield from self._read_plain(parquet, form, spans, start, stop)
+        yield from self._decoded(parquet, spans, start, stop)
+
+    def _read_plain(
+        self,
+        parquet: pq.ParquetFile,
+        form: type[PlainVectors | PlainColumns],
+        spans: Sequence[ColumnSpan],
+        start: int,
+        stop: int,
+    ) -> Generator[Piece, None, int]:
+        """Leave to Arrow only the rows around plain pages. Returns the row at which it gave up."""
         by_name = footer.leaves_of(parquet)
-        columns = [(leaf, parquet.schema.column(leaf)) for s in spans for leaf in by_name[s.name]]
-        with Path(self.file.path).open("rb", buffering=0) as stream:
+        leaves = [(leaf, parquet.schema.column(leaf)) for s in spans for leaf in by_name[s.name]]
+        with Path(self.file.path).open("rb", buffering=0) as file:
             for number, first, end in overlaps(self._first_rows, start, stop):
                 if first == end:
                     continue
                 group, offset = parquet.metadata.row_group(number), self._first_rows[number]
                 n_values = group.num_rows * spans[0].width
-                chunks = [
-                    PlainChunk(stream, group.column(i), kind, n_values) for i, kind in columns
-                ]
-                plain = reader(chunks, spans)
+                chunks = [PlainChunk(file, group.column(i), kind, n_values) for i, kind in leaves]
+                plain = form(chunks, spans)
                 at = min(max(first, plain.first_row), end)
                 yield from self._decoded(parquet, spans, offset + first, offset + at)
-                for piece in plain.read(at, end) if at < end else ():
-                    yield piece
-                    at += len(piece[0].values)
+                at += yield from _counting_rows(plain.read(at, end) if at < end else ())
                 yield from self._decoded(parquet, spans, offset + at, offset + end)
-                # Columns gain too little to go on trying after a null, or with few plain rows.
-                is_futile = at < end or group.num_rows - plain.first_row < LEAST_PAGE_ROWS
-                if reader is PlainColumns and is_futile:
-                    yield from self._decoded(parquet, spans, offset + end, stop)
-                    return
+                if not plain.is_promising(group.num_rows, was_finished=at == end):
+                    return offset + end
+        return stop
 
     def _decoded(
         self, parquet: pq.ParquetFile, spans: Sequence[ColumnSpan], start: int, stop: int
@@ -257,3 +261,11 @@ class ParquetPart(ArrowPart):
 
             for batch in self._batches(parquet, names, start, stop, lengths_in):
                 yield batch.columns
+
+
+def _counting_rows(pieces: Iterable[Piece]) -> Generator[Piece, None, int]:
+    n_rows = 0
+    for piece in pieces:
+        yield piece
+        n_rows += len(piece[0].values)
+    return n_rows
