@@ -263,7 +263,8 @@ class Preparation:
         counts = zip([*names, "the weight", "zero vectors"], skipped.counts.tolist(), strict=False)
         worst = dict(sorted(counts, key=lambda cause: cause[1]))
         ranked = sorted((name for name in worst if worst[name]), key=lambda name: -worst[name])
-        causes = name_list([f"{name} ({worst[name]:,} rows)" for name in ranked], most=5)
+        listed = [f"{name} ({worst[name]:,} row{'s' * (worst[name] > 1)})" for name in ranked]
+        causes = name_list(listed, most=5)
         remedy = "Leave those columns out with --exclude, or fill them with --missing mean"
         if len(set(names)) == 1 < len(names) and not self.categories:  # a single vector
             remedy = "Fill in the vectors"

@@ -32,6 +32,7 @@ DASK_BYTES = 45 * MIB  # what a worker or a client holds when idle
 OBJECT_STORAGE_BYTES = 40 * MIB  # its client, and the part of an upload that is under way
 MERGE_FAN_IN = 4  # totals that one Dask task merges
 MOST_READ_AHEAD = 3  # blocks
+_SURE_THREADS = 2  # that every plan has room for
 _LISTED_BYTES = 56  # of each of a row's nearest clusters, from ranking to encoding
 _KMEANS_COPIES = 10  # tables of k centers that the local search holds at once
 # With fewer features, a coarse tree merges small separate clusters, which polishing cannot undo.
@@ -66,6 +67,11 @@ class Plan:
     parts: dict[str, int]  # bytes, by what they are for
     entry_bytes: int = 0  # what each further entry of a growing tree would add
     forgone_bytes: int = 0  # what reading would take of a larger budget, before the tree got any
+    full_bytes: int = 0  # if the tree was shrunk to fit: the budget that would spare it that
+    most_threads: int | None = None  # if the budget has no room for all
+
+    def threads(self, n_wanted: int) -> int:
+        return min(n_wanted, self.most_threads or n_wanted)
 
 
 def limit_of(settings: Settings) -> Limit | None:
@@ -108,13 +114,11 @@ def make_plan(source: Source, work: Workload, settings: Settings) -> Plan:
             f"There are {width:,} features, and the limit is {MOST_FEATURES:,}. "
             "Choose some with --columns, or transpose the matrix if its rows are the features."
         )
-    budget, threads = settings.run.memory, settings.run.threads
-    rows, most_read_ahead = block_rows(width), MOST_READ_AHEAD
+    budget, rows, most_read_ahead = settings.run.memory, block_rows(width), MOST_READ_AHEAD
     if not work.process_bytes:  # such a budget may be only a few blocks, and the tree comes first
         rows, most_read_ahead = min(rows, source.n_rows), 1
-    held_bytes, working_bytes = _block_bytes(rows, width, source.itemsize, settings.input, threads)
-    if (top := top_of(settings, work)) or settings.clustering.approximate:
-        working_bytes += threads * 2 * RANKING_BYTES + block_rows(width) * top * _LISTED_BYTES
+    held_bytes, working_bytes = _block_bytes(rows, width, source.itemsize, settings.input)
+    working_bytes += block_rows(width) * top_of(settings, work) * _LISTED_BYTES
     fixed = {
         "process": work.process_bytes + work.model_bytes,
         "blocks": 2 * held_bytes + working_bytes,  # one in hand, and one being read
@@ -124,20 +128,29 @@ def make_plan(source: Source, work: Workload, settings: Settings) -> Plan:
     least_bytes = LEAST_BYTES + work.model_bytes if work.process_bytes else 0
     least_bytes += OBJECT_STORAGE_BYTES * work.remote
     least_bytes += DASK_BYTES * (settings.run.scheduler is not None)
-    for shape in _shapes(width, work, settings):
+    shapes, full_bytes = _shapes(width, work, settings), 0
+    for shape in shapes:
         parts = fixed | _summary_bytes(work, settings, shape, fixed["blocks"] + work.writer_bytes)
+        parts["threads"] = _SURE_THREADS * _thread_bytes(work, settings, shape)
         reading = source.plan_reading(block_rows(width), budget - sum(parts.values()))
         parts["reader"] = reading.n_bytes
-        if (needed := max(sum(parts.values()), least_bytes)) <= budget:
+        needed = max(sum(parts.values()), least_bytes)
+        full_bytes = full_bytes or needed
+        if needed <= budget:
             break
     else:
         has_size = settings.tree.tree_memory is not None
         raise too_small(settings, needed, "this run" + ", with its --tree-memory," * has_size)
-    more_blocks = min((budget - needed) // held_bytes, most_read_ahead - 1)
+    plan = Plan(shape, reading, 1, 1, parts, full_bytes=full_bytes * (shape != shapes[0]))
+    plan = _with_more_threads(plan, source, _thread_bytes(work, settings, shape), settings)
+    parts, reading = plan.parts, plan.reading
+    spare_bytes = budget - max(sum(parts.values()), least_bytes)
+    more_blocks = min(spare_bytes // held_bytes, most_read_ahead - 1)
     parts["blocks"] += more_blocks * held_bytes
     # What opening the input took may still be held while the kernels compile.
     more_compilers = max(budget - least_bytes - reading.n_bytes, 0) // COMPILER_BYTES
-    plan = Plan(shape, reading, 1 + more_blocks, min(1 + more_compilers, threads), parts)
+    compilers = min(1 + more_compilers, settings.run.threads)
+    plan = replace(plan, read_ahead=1 + more_blocks, compilers=compilers)
     if work.limit is None or settings.tree.tree_memory is not None:
         return plan
     forgone = source.plan_reading(block_rows(width), 2**60).n_bytes - reading.n_bytes
@@ -145,11 +158,27 @@ def make_plan(source: Source, work: Workload, settings: Settings) -> Plan:
     return _with_room_to_grow(replace(plan, forgone_bytes=forgone), work, settings)
 
 
+def _with_more_threads(plan: Plan, source: Source, each_bytes: int, settings: Settings) -> Plan:
+    """Threads beyond the sure ones come after the tree, so that their number changes no result."""
+    n_wanted, reading = max(settings.run.threads - _SURE_THREADS, 0), plan.reading
+    room_bytes = settings.run.memory - sum(plan.parts.values()) + reading.n_bytes
+    if reading.n_bytes + n_wanted * each_bytes > room_bytes:
+        leaner = source.plan_reading(reading.block_rows, room_bytes - n_wanted * each_bytes)
+        reading = min(reading, leaner, key=lambda one: one.n_bytes)
+    n_more = min((room_bytes - reading.n_bytes) // each_bytes, n_wanted)
+    parts = {"threads": (_SURE_THREADS + n_more) * each_bytes, "reader": reading.n_bytes}
+    most_threads = _SURE_THREADS + n_more if n_more < n_wanted else None
+    return replace(plan, reading=reading, parts=plan.parts | parts, most_threads=most_threads)
+
+
 def _with_room_to_grow(plan: Plan, work: Workload, settings: Settings) -> Plan:
     """The plan with the rest of the budget set aside for its tree."""
+    n_threads = max(plan.threads(settings.run.threads), _SURE_THREADS)
 
     def parts_at(capacity: int) -> dict[str, int]:
-        return plan.parts | _summary_bytes(work, settings, replace(plan.shape, capacity=capacity))
+        shape = replace(plan.shape, capacity=capacity)
+        threads = {"threads": n_threads * _thread_bytes(work, settings, shape)}
+        return plan.parts | _summary_bytes(work, settings, shape) | threads
 
     def total_bytes(capacity: int) -> int:
         return sum(parts_at(capacity).values())
@@ -219,9 +248,7 @@ def _node_sizes(n_features: int, options: TreeOptions) -> tuple[int, int]:
     return min(branching_factor, MOST_SLOTS), min(leaf_size, MOST_SLOTS)
 
 
-def _block_bytes(
-    rows: int, width: int, itemsize: int, options: InputOptions, threads: int
-) -> tuple[int, int]:
+def _block_bytes(rows: int, width: int, itemsize: int, options: InputOptions) -> tuple[int, int]:
     """What each block that is read ahead holds, and the scratch for working on one."""
     n_steps = (options.scale == "standard") + (options.metric == "cosine")
     n_steps += 2 * (options.metric == "haversine")  # its sines and cosines are temporaries
@@ -232,20 +259,32 @@ def _block_bytes(
         copy_bytes, n_steps = 4, 1 if options.missing == "mean" else 0
     preparing = rows * width * (8 * n_steps + itemsize + 3)
     routing = 8 * (width + 2) * 2 * max_unabsorbed(width)
-    labeling = rows * (40 + 9 * WRITE_BEHIND_BLOCKS) + threads * (132 * width + MIB // 2)
+    labeling = rows * (40 + 9 * WRITE_BEHIND_BLOCKS)
     return rows * (width * (itemsize + copy_bytes) + 17), preparing + routing + labeling
+
+
+def _most_centers(work: Workload, settings: Settings, capacity: int) -> int:
+    asked = settings.clustering.n_clusters
+    if limit_of(settings) or asked == "leaves":
+        asked = capacity
+    elif asked == "auto" and settings.clustering.method == "density":
+        asked = math.ceil(work.n_rows / least_rows(settings.clustering, work.n_rows))
+    return work.n_centers or min(asked if isinstance(asked, int) else MOST_AUTO_CLUSTERS, capacity)
+
+
+def _thread_bytes(work: Workload, settings: Settings, shape: TreeShape) -> int:
+    """The scratch of one thread."""
+    options, k = settings.clustering, _most_centers(work, settings, shape.capacity)
+    n_compared = max(work.n_prototypes, shape.capacity if options.method == "density" else k)
+    ranking = 2 * RANKING_BYTES * bool(top_of(settings, work) or options.approximate)
+    return 132 * shape.n_features + MIB // 2 + ranking + scratch_bytes(n_compared, shape.n_features)
 
 
 def _summary_bytes(
     work: Workload, settings: Settings, shape: TreeShape, idle_bytes: int = 0
 ) -> dict[str, int]:
     """The most that any phase holds of entries and centers, and what Dask holds of them."""
-    asked, capacity = settings.clustering.n_clusters, shape.capacity
-    if limit_of(settings) or asked == "leaves":
-        asked = capacity
-    elif asked == "auto" and settings.clustering.method == "density":
-        asked = math.ceil(work.n_rows / least_rows(settings.clustering, work.n_rows))
-    k = work.n_centers or min(asked if isinstance(asked, int) else MOST_AUTO_CLUSTERS, capacity)
+    capacity, k = shape.capacity, _most_centers(work, settings, shape.capacity)
     centers, entries = k * shape.feature_bytes, capacity * shape.feature_bytes
     # A cluster also has its examples: in arrays, and as Python objects in the report.
     examples = k * 256 + min(k, MOST_CLUSTERS_WITH_EXAMPLES) * 2 * KIB
@@ -282,8 +321,6 @@ def _summary_bytes(
         n_bytes = max(scanning, finishing, clustering)
     # Merging takes two more copies of what the profiles gather.
     profile_bytes = work.profile_cost.n_bytes(k, 1 if settings.run.scheduler is None else 3)
-    n_compared = max(work.n_prototypes, capacity if options.method == "density" else k)
-    n_bytes += settings.run.threads * scratch_bytes(n_compared, shape.n_features)
     parts = {"tree_and_global_step": n_bytes, "profiles": profile_bytes}
     if settings.run.scheduler is None:
         return parts

@@ -26,6 +26,7 @@ from birchdisk.phases.cluster import centers_and_radii, clustered_features
 from birchdisk.storage.outputs.names import REPORT
 from birchdisk.system.progress import Progress
 from birchdisk.system.threads import ThreadPool
+from birchdisk.text import MIB
 
 _MOST_OUTLIER_CELLS = 4096  # of one row, in the report
 _NOTABLE_LOSS = 0.05  # skipping more of the rows than this can change the segments
@@ -114,6 +115,11 @@ def build_report(
             "Outliers make up most of the SSE. They are kept out of the centers; "
             "--outliers include gives them clusters, as k-means would."
         )
+    if log.built_tree and (full_bytes := job.plan.full_bytes):
+        notes.append(
+            f"To fit the budget, the tree was shrunk to {job.plan.shape.capacity:,} entries, which "
+            f"can change the clusters. --memory {math.ceil(full_bytes / MIB)}MiB avoids that."
+        )
     n_checked, n_right = tally.audited.tolist()
     if settings.clustering.approximate and settings.clustering.refine and not n_checked:
         notes.append("The labels are exact: --approximate would not be quicker for this model.")
@@ -178,7 +184,7 @@ def build_report(
         "segments": explained[0],
         "examples": explained[1],
         "inputs": [file._asdict() for file in source.files],
-        "settings": settings.recorded() | {"threads": settings.run.threads},
+        "settings": settings.recorded() | {"threads": job.plan.threads(settings.run.threads)},
         "versions": {"birchdisk": __version__, "python": platform.python_version()}
         | {name: sys.modules[name].__version__ for name in ("numpy", "pyarrow", "h5py")}
         | {"numba": numba_version()},

@@ -74,7 +74,8 @@ class Run:
         self._sample_files: list[str] = []  # of the rows summarized so far
         self._job, self._workspace, self._progress = job, workspace, progress
         self._settings, options = job.settings, job.settings.run
-        self.threads = threads = resources.enter_context(ThreadPool(options.threads))
+        threads = resources.enter_context(ThreadPool(job.plan.threads(options.threads)))
+        self.threads = threads
         self._checkpoints = checkpoints = Checkpoints(
             workspace.checkpoints, job.fingerprint, options.resume, options.checkpoint_seconds
         )

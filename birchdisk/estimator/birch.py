@@ -244,7 +244,7 @@ class Birch(ClassNamePrefixFeaturesOutMixin, ClusterMixin, TransformerMixin, Bas
                 source, self._preparation, settings.clustering, plan.shape.capacity
             )
         kernels.load(plan.compilers)
-        with ThreadPool(settings.run.threads) as threads:
+        with ThreadPool(plan.threads(settings.run.threads)) as threads:
             scan = kind(self._preparation, plan.shape, settings.tree, spills, earlier)
             (summary, _), files = Scanner(source, plan, threads).run(
                 KeepingSample(scan, sampler, folder)

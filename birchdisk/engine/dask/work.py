@@ -33,7 +33,7 @@ class Work:
 
     def run(self, rows: range, worker_threads: int) -> Outcome:
         self._check_visible(rows)
-        with ThreadPool(self.threads or worker_threads) as threads:
+        with self._pool(worker_threads) as threads:
             total = Scanner(self.source, self.plan, threads, self._temp_folder).run(self.scan, rows)
         return Outcome(total, peak_resident_bytes())
 
@@ -45,10 +45,13 @@ class Work:
                 peaks.append(outcome.peak_bytes)
                 yield outcome.total
 
-        with ThreadPool(self.threads or worker_threads) as threads, ExitStack() as resources:
+        with self._pool(worker_threads) as threads, ExitStack() as resources:
             context = ScanContext(range(0), threads, self._temp_folder, resources)
             total = self.scan.merge(totals(), context)
         return Outcome(total, max(*peaks, peak_resident_bytes()))
+
+    def _pool(self, worker_threads: int) -> ThreadPool:
+        return ThreadPool(self.plan.threads(self.threads or worker_threads))
 
     @property
     def _temp_folder(self) -> Path | None:
