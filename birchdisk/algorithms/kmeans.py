@@ -51,9 +51,14 @@ class KMeans:
         self._weight = features.weight.copy()
         self.spent = 0
 
-    def converge(self, centers: Floats, steps: int = 30, tolerance: float = 1e-4) -> Solution:
-        """Alternate Lloyd's and Hartigan's rules. A center that is left with nothing is dropped."""
-        features, error = self.features, math.inf
+    def converge(
+        self, centers: Floats, steps: int = 30, tolerance: float = 1e-4, error: float = math.inf
+    ) -> Solution:
+        """Alternate Lloyd's and Hartigan's rules. A center that is left with nothing is dropped.
+
+        If the `error` of the centers is given, the first step can be the last.
+        """
+        features = self.features
         own_scatter = features.scatter.sum()
         for _ in range(steps):
             # Multiplications, with constants for summing the clusters and for Python's overhead.
@@ -97,7 +102,8 @@ class KMeans:
             trial = self.converge(self._add_centers(best, n_extra, greedy), 5, 1e-3)
             if len(trial.clusters) <= k and len(best.clusters) == k:
                 break
-            trial = self.converge(self.resized(trial, k).clusters.mean, 15, 2e-4)
+            trial = self.resized(trial, k)
+            trial = self.converge(trial.clusters.mean, 15, 2e-4, trial.error)
             if trial.error < best.error * (1 - 1e-4):
                 failures = 0
             else:

@@ -20,8 +20,8 @@ def wild_cells(values: Floats) -> Flags:
 
     Cells at the median are not ranked, so a flag or a column of mostly zeros keeps its other cells.
     """
-    offsets = np.abs(values - np.quantile(values, 0.5, method="lower"))
     n = len(values)
+    offsets = np.abs(values - np.sort(values)[(n - 1) // 2])  # quicker than NumPy's median
     most = max(_MOST_WILD_SHARE * n, min(_FEW_CELLS, _MOST_SHARE_OF_FEW * n))
     nines = np.isin(np.abs(values), _NINES)
     others = offsets[~nines].max(initial=0)

@@ -74,7 +74,7 @@ class ClusterSample:
         least = np.where(np.isfinite(threshold[:, :1]), 1 / threshold[:, :1], 0)
         weights = np.maximum(weights, least) / np.where(least > 0, least, 1)
         weights[~np.isfinite(values)] = 0
-        order = clusters, np.argsort(values, kind="stable")
+        order = clusters, np.argsort(values)
         values, below = values[order], np.cumsum(weights[order], axis=1)
         found = np.full((len(values), len(levels)), np.nan)
         known = np.flatnonzero(below[:, -1])

@@ -77,7 +77,7 @@ class Measures:
             return of_all or (0, 0)
         values, weights = values[present], weights[present]
         tame = ~wild_cells(values)
-        moments = Moments.of(values[tame, None], weights[tame])
+        moments = Moments.of(values[tame][:, None], weights[tame])
         mean, deviation = float(moments.mean[0]), float(moments.deviation[0])
         if of_all is None:
             return mean, deviation

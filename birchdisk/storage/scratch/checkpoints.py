@@ -17,6 +17,7 @@ Facts = dict[str, Any]
 Snapshot = tuple[Facts, dict[str, Iterable[np.ndarray]]]  # each array comes in pieces
 
 _LEAST_SECONDS, _MOST_SECONDS = 1.0, 600.0
+_FIRST_SECONDS = 5.0  # a run that is cut short sooner loses next to nothing
 _SHARE_AT_RISK = 0.05  # of the run so far; each checkpoint of the labels ends a row group
 _SECONDS_PER_SECOND_SPENT = 40  # so checkpoints take about 2.5% of a run
 
@@ -27,7 +28,7 @@ class Checkpoints:
     def __init__(self, folder: Path, fingerprint: str, resume: bool, seconds: float | None) -> None:
         self.folder, self._fixed_seconds = folder / fingerprint, seconds
         self._began = time.monotonic()
-        self._due_at = self._began + (_LEAST_SECONDS if seconds is None else seconds)
+        self._due_at = self._began + (_FIRST_SECONDS if seconds is None else seconds)
         self._deferred: dict[str, tuple[Callable[[], Snapshot], int | None]] = {}
         self.n_saved, self.seconds = 0, 0.0
         self.discarded = False
