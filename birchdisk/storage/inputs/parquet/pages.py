@@ -10,6 +10,7 @@ from birchdisk.text import KIB, MIB
 
 # A header is short unless its statistics hold long values. Arrow reads none above 16 MiB.
 _HEADER_BYTES = (256, 16 * KIB, MIB, 16 * MIB)
+_MOST_RECENT = 3  # headers: of a full page, of a last one, and one to spare
 _DATA_PAGE, _DICTIONARY_PAGE, _DATA_PAGE_V2 = 0, 2, 3
 _CODEC_BYTES = {"ZSTD": 160 * KIB, "GZIP": 48 * KIB}  # the context that each column keeps
 _COLUMN_BYTES = 24 * KIB  # a decoder with no page
@@ -28,7 +29,7 @@ class Page(NamedTuple):
     has_checksum: bool = False
 
 
-class _Header(NamedTuple):
+class Header(NamedTuple):
     page: Page | None  # at offset 0; None for a kind that holds no values
     stored_bytes: int
     length: int
@@ -40,28 +41,34 @@ def chunk_start(chunk: pq.ColumnChunkMetaData) -> int:
     return min(filter(None, (chunk.dictionary_page_offset, chunk.data_page_offset)), default=0)
 
 
-def read_pages(file: BinaryIO, chunk: pq.ColumnChunkMetaData) -> Iterator[Page]:
-    """The header of every page of `chunk`."""
-    at, n_left, header = chunk_start(chunk), chunk.num_values, None
+def read_pages(
+    file: BinaryIO, chunk: pq.ColumnChunkMetaData, recent: list[Header] | None = None
+) -> Iterator[Page]:
+    """The header of every page of `chunk`. Chunks with like pages can share a `recent` list."""
+    at, n_left, recent = chunk_start(chunk), chunk.num_values, [] if recent is None else recent
     while n_left > 0:
         file.seek(at)
-        # Most are like the one before, and comparing takes a tenth of the time of parsing.
-        if not header or int.from_bytes(file.read(header.length)) & header.mask != header.bits:
-            header = _read_header(file, at)
+        data = file.read(_HEADER_BYTES[0])
+        for header in recent:  # comparing takes a tenth of the time of parsing
+            if int.from_bytes(data[: header.length]) & header.mask == header.bits:
+                break
+        else:
+            header = _read_header(file, at, data)
+            recent[:] = header, *recent[: _MOST_RECENT - 1]
         if page := header.page:
             n_left -= 0 if page.is_dictionary else page.n_values
             yield Page(at + header.length, *page[1:])
         at += header.length + header.stored_bytes
 
 
-def _read_header(file: BinaryIO, at: int) -> _Header:
+def _read_header(file: BinaryIO, at: int, data: bytes) -> Header:
+    """`data` is what has been read from `at` so far."""
     for n_bytes in _HEADER_BYTES:
-        file.seek(at)
-        data = file.read(n_bytes)
+        data += file.read(n_bytes - len(data))
         with suppress(LookupError):  # it is longer than that, or lacks a field
             fields, length = _struct(data, 0, mask := bytearray(b"\xff") * len(data))
             parsed, bits = int.from_bytes(mask[:length]), int.from_bytes(data[:length])
-            return _Header(_page(fields), fields["3"], length, parsed, bits & parsed)
+            return Header(_page(fields), fields["3"], length, parsed, bits & parsed)
     raise ValueError(f"the page header at byte {at} cannot be read")
 
 

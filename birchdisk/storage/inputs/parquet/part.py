@@ -17,7 +17,7 @@ from birchdisk.storage.inputs.finding.discovery import FoundFile
 from birchdisk.storage.inputs.parquet import footer
 from birchdisk.storage.inputs.parquet.columns import first_values, with_width
 from birchdisk.storage.inputs.parquet.kept_rows import kept_sizes, measure_kept
-from birchdisk.storage.inputs.parquet.pages import decoder_bytes, read_pages
+from birchdisk.storage.inputs.parquet.pages import Header, decoder_bytes, read_pages
 from birchdisk.storage.inputs.parquet.plain_floats import (
     PlainChunk,
     PlainColumns,
@@ -194,13 +194,16 @@ class ParquetPart(ArrowPart):
         """Leave to Arrow only the rows around plain pages. Returns the row at which it gave up."""
         by_name = footer.leaves_of(parquet)
         leaves = [(leaf, parquet.schema.column(leaf)) for s in spans for leaf in by_name[s.name]]
+        recent: list[Header] = []
         with Path(self.file.path).open("rb", buffering=0) as file:
             for number, first, end in overlaps(self._first_rows, start, stop):
                 if first == end:
                     continue
                 group, offset = parquet.metadata.row_group(number), self._first_rows[number]
                 n_values = group.num_rows * spans[0].width
-                chunks = [PlainChunk(file, group.column(i), kind, n_values) for i, kind in leaves]
+                chunks = [
+                    PlainChunk(file, group.column(i), kind, n_values, recent) for i, kind in leaves
+                ]
                 plain = form(chunks, spans)
                 at = min(max(first, plain.first_row), end)
                 yield from self._decoded(parquet, spans, offset + first, offset + at)

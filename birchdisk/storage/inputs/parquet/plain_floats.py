@@ -17,7 +17,7 @@ from birchdisk.data.arrays import Rows
 from birchdisk.storage.inputs.arrow_part import suits_a_tensor
 from birchdisk.storage.inputs.parquet import encodings
 from birchdisk.storage.inputs.parquet.page_content import open_page
-from birchdisk.storage.inputs.parquet.pages import Page, chunk_start, read_pages, varint
+from birchdisk.storage.inputs.parquet.pages import Header, Page, chunk_start, read_pages, varint
 from birchdisk.storage.inputs.part import ColumnSpan, Piece, PlacedValues
 from birchdisk.text import MIB
 
@@ -34,7 +34,12 @@ class PlainChunk:
     """The plain pages of a column chunk. Writers turn to them once a dictionary is full."""
 
     def __init__(
-        self, file: FileIO, chunk: pq.ColumnChunkMetaData, column: pq.ColumnSchema, n_values: int
+        self,
+        file: FileIO,
+        chunk: pq.ColumnChunkMetaData,
+        column: pq.ColumnSchema,
+        n_values: int,
+        recent: list[Header],
     ) -> None:
         """`n_values` is what the chunk has if no vector is null, since that counts as one value."""
         self._file, self._codec = file, chunk.compression
@@ -43,7 +48,7 @@ class PlainChunk:
         self.dtype = _DTYPES[chunk.physical_type]
         is_readable = chunk.num_values == n_values and self._codec in _CODECS
         # Each header is read only when its page is due, so that a disk is read in order.
-        run = _first_plain_run(file, chunk) if is_readable else iter(())
+        run = _first_plain_run(read_pages(file, chunk, recent), chunk) if is_readable else iter(())
         first = list(islice(run, 1))
         self.first_value = first[0][0] if first else n_values
         self.pages = chain(first, run)
@@ -152,10 +157,12 @@ def plain_form(kinds: Sequence[pa.DataType]) -> type[PlainVectors | PlainColumns
     return PlainVectors if is_vector and kinds[0].value_type in _FLOATS else None
 
 
-def _first_plain_run(file: FileIO, chunk: pq.ColumnChunkMetaData) -> Iterator[tuple[int, Page]]:
+def _first_plain_run(
+    pages: Iterator[Page], chunk: pq.ColumnChunkMetaData
+) -> Iterator[tuple[int, Page]]:
     """Each page with the number of its first value."""
     at, has_begun, end = 0, False, chunk_start(chunk) + chunk.total_compressed_size
-    for page in (page for page in read_pages(file, chunk) if not page.is_dictionary):
+    for page in (page for page in pages if not page.is_dictionary):
         if page.offset + page.stored_bytes > end:  # a damaged header has led into the next column
             return
         if page.encoding == encodings.PLAIN:
