@@ -14,7 +14,8 @@ import numpy as np
 from birchdisk.data.arrays import Flags, Floats, Rows
 
 _LARGEST_EXPONENT = 700  # e to a larger power would overflow
-_MOST_JOINED_ROWS = 64
+_MOST_JOINED_ROWS = 512  # NumPy copies a line of under 8,192 cells to a buffer
+_JOINED_BELOW_FEATURES = 64
 CACHED_CELLS = 2**16  # worked on at a time, so that they stay in the processor's cache
 
 
@@ -121,5 +122,5 @@ def unit_rows(rows: Rows) -> Floats:
 def joined_rows(rows: Rows) -> tuple[Rows, int]:
     """The cells with several rows to a line, and how many. A loop over a short line is slow."""
     n_rows, width = rows.shape
-    n_joined = math.gcd(n_rows, _MOST_JOINED_ROWS) if width < _MOST_JOINED_ROWS else 1
+    n_joined = math.gcd(n_rows, _MOST_JOINED_ROWS) if width < _JOINED_BELOW_FEATURES else 1
     return rows.reshape(n_rows // n_joined, n_joined * width), n_joined
