@@ -24,6 +24,8 @@ class ThreadPool:
     def __init__(self, n_threads: int = 1) -> None:
         self.n_threads = n_threads
         self._helpers = ThreadPoolExecutor(max(n_threads - 1, 1), "birchdisk")
+        # One thread for all scans, so that each reuses the last one's malloc arena.
+        self.reading_thread = ThreadPoolExecutor(1, "birchdisk-read")
         self.reader: Reader[Any] | None = None  # while `read_ahead` runs
 
     def __enter__(self) -> Self:
@@ -31,6 +33,7 @@ class ThreadPool:
 
     def __exit__(self, *_: object) -> None:
         self._helpers.shutdown()
+        self.reading_thread.shutdown()
 
     def for_slices(self, task: Callable[[slice], None], n_items: int, work_per_item: int) -> None:
         """Call `task` on pieces that cover the items. No result may depend on the pieces."""
@@ -44,7 +47,7 @@ class ThreadPool:
         n_helpers = min(self.n_threads, len(slices)) - 1
         helping = []
         if n_helpers > 0 and reader and reader.can_help:
-            helping.append(reader.executor.submit(work))
+            helping.append(self.reading_thread.submit(work))
             reader.request()  # so that it reads as soon as the pieces run out
         helping += [self._helpers.submit(work) for _ in range(n_helpers - len(helping))]
         try:
@@ -76,12 +79,11 @@ ONE_THREAD = ThreadPool()
 
 
 class Reader(Generic[Item]):
-    """A thread that keeps `depth` of `items` coming, and counts how long it waits for them."""
+    """Keeps `depth` of `items` coming on a thread, and counts how long it waits for them."""
 
-    def __init__(self, items: Iterator[Item], depth: int) -> None:
-        self._items, self._depth = items, depth
+    def __init__(self, items: Iterator[Item], depth: int, thread: ThreadPoolExecutor) -> None:
+        self._items, self._depth, self._thread = items, depth, thread
         self._started, self._waiting_seconds = time.perf_counter(), 0.0
-        self.executor = ThreadPoolExecutor(1, "birchdisk-read")
         self.coming: deque[Future[Item | None]] = deque()
 
     @property
@@ -90,7 +92,12 @@ class Reader(Generic[Item]):
 
     def request(self) -> None:
         while len(self.coming) < self._depth:
-            self.coming.append(self.executor.submit(self._read))
+            self.coming.append(self._thread.submit(self._read))
+
+    def stop(self) -> None:
+        for item in self.coming:
+            item.cancel()
+        self._thread.submit(lambda: None).result()  # after any read that is under way
 
     def _read(self) -> Item | None:
         started, worked = time.perf_counter(), time.thread_time()
@@ -108,8 +115,10 @@ def read_ahead(
     is ahead takes a helper's place in the loop, and then reads on a core that would be idle. With
     a thread for each, the system would often queue both on one core.
     """
-    reader = Reader(items, depth)
-    if has_loops := threads.n_threads > 1:
+    has_loops = threads.n_threads > 1
+    thread = threads.reading_thread if has_loops else ThreadPoolExecutor(1, "birchdisk-read")
+    reader = Reader(items, depth, thread)
+    if has_loops:
         threads.reader = reader
     try:
         reader.request()
@@ -121,7 +130,9 @@ def read_ahead(
     finally:
         if has_loops:
             threads.reader = None
-        reader.executor.shutdown(cancel_futures=True)
+            reader.stop()
+        else:
+            thread.shutdown(cancel_futures=True)
 
 
 class BackgroundWriter:

@@ -105,3 +105,19 @@ def test_an_error_in_a_piece_on_the_reading_thread_reaches_the_caller(monkeypatc
         with pytest.raises(ArithmeticError):
             threads.for_slices(task, 1000, 10**7)
         assert list(items) == list(range(1, 9))
+
+
+def test_every_scan_of_a_pool_reads_on_the_same_thread_and_ends_with_its_last_read():
+    readers = []
+
+    def read():
+        while True:
+            time.sleep(0.01)
+            readers.append(threading.current_thread())
+            yield True
+
+    with ThreadPool(2) as threads:
+        for _ in range(2):
+            with closing(source := read()), closing(read_ahead(source, 3, threads)) as items:
+                next(items)  # closing a generator that is still running would raise
+    assert len(set(readers)) == 1

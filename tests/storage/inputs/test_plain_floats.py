@@ -1,3 +1,4 @@
+import gc
 import re
 
 import numpy as np
@@ -102,6 +103,7 @@ def test_a_header_that_differs_from_the_last_in_more_than_statistics_is_parsed(t
 
 
 @pytest.mark.parametrize("version", ["1.0", "2.0"])
+@pytest.mark.usefixtures("short_pages_suit")
 def test_padding_after_the_values_hides_no_null(tmp_path, read_rows, version):
     """fastparquet ends each page with eight zeros, which is the size of a double."""
     values, path = np.arange(1.0, 101), tmp_path / "in.parquet"
@@ -125,6 +127,7 @@ def test_padding_after_the_values_hides_no_null(tmp_path, read_rows, version):
     np.testing.assert_array_equal(read_rows(path)[:, 0], values)
 
 
+@pytest.mark.usefixtures("short_pages_suit")
 def test_any_damage_to_a_header_gives_a_message_or_the_right_rows(tmp_path, read_rows):
     rows, path = np.arange(40.0).reshape(20, 2), tmp_path / "in.parquet"
     pq.write_table(table_of(rows), path, use_dictionary=False, data_page_version="1.0")
@@ -138,3 +141,20 @@ def test_any_damage_to_a_header_gives_a_message_or_the_right_rows(tmp_path, read
         except InputError as error:
             messages.append(str(error))
     assert messages and [m for m in messages if re.search(r"truncated \([\d.']+\)", m)] == []
+
+
+@pytest.mark.parametrize("layout", [LAYOUTS[1], LAYOUTS[4]])
+@pytest.mark.usefixtures("short_pages_suit")
+def test_reading_leaves_nothing_for_the_garbage_collector(tmp_path, open_source, layout):
+    """The command seldom collects, so a cycle for each of many files would break the budget."""
+    rows = np.random.default_rng(0).normal(size=(900, 8))
+    pq.write_table(table_of(rows), tmp_path / "in.parquet", max_rows_per_page=100, **layout)
+    source = open_source(tmp_path / "in.parquet")
+    list(source.blocks(ReadingPlan(256)))  # whatever it imports is then loaded
+    gc.collect()
+    gc.disable()
+    try:
+        list(source.blocks(ReadingPlan(256)))
+        assert gc.collect() == 0
+    finally:
+        gc.enable()

@@ -59,6 +59,11 @@ def leaves_of(parquet: pq.ParquetFile) -> dict[str, list[int]]:
     return leaves
 
 
+def leaf_column(parquet: pq.ParquetFile, leaf: int) -> pq.ColumnSchema:
+    """`parquet.schema` would form a cycle, and keep each file's footer until a collection."""
+    return pq.ParquetSchema(parquet.metadata).column(leaf)
+
+
 def filled_groups(parquet: pq.ParquetFile) -> dict[int, pq.RowGroupMetaData]:
     """The row groups that have rows, by position."""
     groups = map(parquet.metadata.row_group, range(parquet.num_row_groups))

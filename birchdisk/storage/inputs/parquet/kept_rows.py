@@ -91,14 +91,14 @@ def _chunks(
 ) -> Iterator[_Chunk]:
     leaves, schema = footer.leaves_of(parquet), parquet.schema_arrow
     named_leaves = {leaf: name for name in names for leaf in leaves[name]}
-    n_uneven = sum(not _is_scalar(parquet.schema.column(leaf)) for leaf in named_leaves)
+    n_uneven = sum(not _is_scalar(footer.leaf_column(parquet, leaf)) for leaf in named_leaves)
     buffer_bytes = footer.buffer_bytes(file)
     with locations.open_binary(file.path) as opened:
         # Behind a URL, one request fetches the headers of many small pages.
         is_remote = locations.is_url(file.path)
         stream = io.BufferedReader(cast(Any, opened), buffer_bytes) if is_remote else opened
         for leaf, name in named_leaves.items():
-            column, arrow_type = parquet.schema.column(leaf), schema.field(name).type
+            column, arrow_type = footer.leaf_column(parquet, leaf), schema.field(name).type
             declared = arrow.column_of(name, arrow_type)
             width = declared.width if declared.kind == VECTOR else int(_is_scalar(column))
             is_categorical = arrow.without_dictionaries(arrow_type) != arrow_type

@@ -71,6 +71,7 @@ class ParquetPart(ArrowPart):
             metadata = parquet.metadata
             groups = [metadata.row_group(i) for i in range(metadata.num_row_groups)]
             self._first_rows = list(accumulate((group.num_rows for group in groups), initial=0))
+            self._group_rows = max((group.num_rows for group in groups), default=0)
             self._group_bytes = max((group.total_byte_size for group in groups), default=0)
             self._set_columns(parquet.schema_arrow, partial(self._describe, parquet, int128))
             self.is_remote = locations.is_url(file.path)
@@ -178,8 +179,8 @@ class ParquetPart(ArrowPart):
         self, parquet: pq.ParquetFile, spans: Sequence[ColumnSpan], start: int, stop: int
     ) -> Iterator[Piece]:
         kinds = {column.name: column.type for column in self.columns}
-        form = None if self.is_remote else plain_form([kinds[span.name] for span in spans])
-        if form is not None:
+        form = plain_form([kinds[span.name] for span in spans], self._group_rows)
+        if form is not None and not self.is_remote:
             start = yield from self._read_plain(parquet, form, spans, start, stop)
         yield from self._decoded(parquet, spans, start, stop)
 
@@ -193,7 +194,9 @@ class ParquetPart(ArrowPart):
     ) -> Generator[Piece, None, int]:
         """Leave to Arrow only the rows around plain pages. Returns the row at which it gave up."""
         by_name = footer.leaves_of(parquet)
-        leaves = [(leaf, parquet.schema.column(leaf)) for s in spans for leaf in by_name[s.name]]
+        leaves = [
+            (leaf, footer.leaf_column(parquet, leaf)) for s in spans for leaf in by_name[s.name]
+        ]
         recent: list[Header] = []
         with Path(self.file.path).open("rb", buffering=0) as file:
             for number, first, end in overlaps(self._first_rows, start, stop):

@@ -149,10 +149,12 @@ class PlainColumns:
         return was_finished and n_rows - self.first_row >= _LEAST_PAGE_ROWS
 
 
-def plain_form(kinds: Sequence[pa.DataType]) -> type[PlainVectors | PlainColumns] | None:
-    """What can read columns of these types."""
+def plain_form(
+    kinds: Sequence[pa.DataType], group_rows: int
+) -> type[PlainVectors | PlainColumns] | None:
+    """What can read columns of these types, in row groups of up to `group_rows`."""
     if len(set(kinds)) == 1 and kinds[0] in _FLOATS:
-        return PlainColumns
+        return PlainColumns if group_rows >= _LEAST_PAGE_ROWS else None
     is_vector = len(kinds) == 1 and pa.types.is_fixed_size_list(kinds[0])
     return PlainVectors if is_vector and kinds[0].value_type in _FLOATS else None
 
