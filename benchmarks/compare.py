@@ -5,17 +5,16 @@ Results are saved as they arrive and merged with earlier ones, so suites can be 
 
 import argparse
 import json
-import statistics
 import sys
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from benchmarks.support.chart import draw_chart
 from benchmarks.support.files import count_rows
 from benchmarks.support.measuring import CommandError
 from benchmarks.support.options import add_data_options, add_selection, new_parser
-from benchmarks.support.results import CONTENDERS, RIVALS, Result, Results
+from benchmarks.support.results import CONTENDERS, RIVALS, Result, Results, median_of
 from benchmarks.support.running import BIRCHDISK, run, warm_file_cache, without_truth
 from benchmarks.support.scoring import score
 from benchmarks.support.summary import print_summary
@@ -104,15 +103,6 @@ def contest(case: Case, contenders: Sequence[str], repeats: int, results: Result
                 print(f"{title}: {earlier[-1].seconds:.2f} s", file=sys.stderr)
                 results.add(median_of(earlier))
     return len(runs) == len(contenders)
-
-
-def median_of(runs: Sequence[Result]) -> Result:
-    return replace(
-        runs[0],
-        seconds=statistics.median(one.seconds for one in runs),
-        cpu_seconds=statistics.median(one.cpu_seconds for one in runs),
-        peak_bytes=max(one.peak_bytes for one in runs),
-    )
 
 
 def parse_options() -> argparse.Namespace:

@@ -6,9 +6,9 @@ import sys
 from dataclasses import replace
 from pathlib import Path
 
-from benchmarks.compare import Case, cases, median_of, run_once
+from benchmarks.compare import Case, cases, run_once
 from benchmarks.support.options import add_data_options, add_selection, new_parser
-from benchmarks.support.results import Result
+from benchmarks.support.results import Result, median_of
 from benchmarks.support.running import BIRCHDISK
 from benchmarks.support.tables import print_table
 from benchmarks.support.workloads import WORKLOADS

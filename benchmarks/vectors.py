@@ -5,7 +5,6 @@ the usual sets. Results are merged with earlier ones, so cases and contenders ca
 """
 
 import argparse
-import statistics
 import sys
 from pathlib import Path
 
@@ -16,7 +15,7 @@ from benchmarks.support.files import CENTERS_FILE, count_rows, read_labels
 from benchmarks.support.measuring import CommandError
 from benchmarks.support.options import add_selection, new_parser
 from benchmarks.support.recall import queries_of, recall
-from benchmarks.support.results import Result, Results
+from benchmarks.support.results import Result, Results, median_of
 from benchmarks.support.running import BIRCHDISK, run, warm_file_cache
 from benchmarks.support.scoring import score
 from benchmarks.support.tables import mebibytes, print_table
@@ -34,24 +33,15 @@ def contest(case: str, contender: str, options: argparse.Namespace) -> Result:
     if contender == BIRCHDISK:
         flags += ["--outliers", "include"]
     warm_file_cache(source)
-    usages = []
+    runs, sse, found = [], None, None
     for repeat in range(options.repeats):
         with run(contender, source, int(k), flags) as done:
-            usages.append(done.usage)
             if not repeat:  # Every contender is seeded: one score will do.
                 sse, labels = score(source, done.out).sse, read_labels(done.out)
-                centers = _centers(contender, done.out)
-    return Result(
-        _suite(options),
-        case,
-        contender,
-        rows=count_rows(source),
-        seconds=statistics.median(usage.seconds for usage in usages),
-        cpu_seconds=statistics.median(usage.cpu_seconds for usage in usages),
-        peak_bytes=max(usage.peak_bytes for usage in usages),
-        sse=sse,
-        recall=recall(queries_of(source), centers, labels),
-    )
+                found = recall(queries_of(source), _centers(contender, done.out), labels)
+        figures = done.usage._asdict() | {"sse": sse, "recall": found}
+        runs.append(Result(_suite(options), case, contender, count_rows(source), **figures))
+    return median_of(runs)
 
 
 def print_results(results: Results, suite: str) -> None:

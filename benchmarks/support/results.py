@@ -1,7 +1,9 @@
 """The comparison's measurements, kept as JSON so that separate runs add up to one report."""
 
 import json
-from dataclasses import asdict, dataclass
+import statistics
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -32,6 +34,16 @@ class Result:
     prefix_rows: int | None = None  # for a contender that learns from a prefix only
     prefix_seconds: float | None = None
     recall: float | None = None  # of an inverted index on the centers, for the real vectors
+
+
+def median_of(runs: Sequence[Result]) -> Result:
+    """Repeats of one case as one result, with the scores of the first."""
+    return replace(
+        runs[0],
+        seconds=statistics.median(one.seconds for one in runs),
+        cpu_seconds=statistics.median(one.cpu_seconds for one in runs),
+        peak_bytes=max(one.peak_bytes for one in runs),
+    )
 
 
 class Results:
