@@ -94,7 +94,8 @@ class CenterIndex:
             found[piece], distances_sq[piece] = self._closest(
                 rows[piece], self._centers_in(lists), m
             )
-            # The bound of kernels.nearest._score_panel, for scores without |x|^2 and without tags.
+            # As in kernels.nearest._score_panel. These scores lack |x|^2, so each is off by at most
+            # (d + 3) eps (2 |x| |c| + |c|^2), and two by (d + 3) eps (10 |x|^2 + 6 r^2).
             with np.errstate(over="ignore", invalid="ignore"):
                 radii_sq = distances_sq[piece, -1] * self.centers.scale * self.centers.scale
                 error = 10.0 * np.einsum("ij,ij->i", points, points) + 6 * radii_sq

@@ -16,7 +16,7 @@ from birchdisk.data.arrays import Flags, Floats, Rows
 _LARGEST_EXPONENT = 700  # e to a larger power would overflow
 _MOST_JOINED_ROWS = 512  # NumPy copies a line of under 8,192 cells to a buffer
 _JOINED_BELOW_FEATURES = 64
-CACHED_CELLS = 2**16  # worked on at a time, so that they stay in the processor's cache
+_CACHED_CELLS = 2**16  # worked on at a time, so that they stay in the processor's cache
 
 
 class Step(ABC):
@@ -84,7 +84,7 @@ class Standardization(Step):
         joined, n_joined = joined_rows(rows)
         origins = np.tile(self.origin, n_joined).astype(dtype)
         factors = np.tile(1 / self.deviation, n_joined).astype(dtype)
-        result, step = np.empty(joined.shape, dtype), max(CACHED_CELLS // len(origins), 1)
+        result, step = np.empty(joined.shape, dtype), max(_CACHED_CELLS // len(origins), 1)
         for start in range(0, len(joined), step):
             piece = result[start : start + step]
             np.subtract(joined[start : start + step], origins, out=piece, dtype=dtype)

@@ -141,16 +141,28 @@ def make_plan(source: Source, work: Workload, settings: Settings) -> Plan:
     else:
         has_size = settings.tree.tree_memory is not None
         raise too_small(settings, needed, "this run" + ", with its --tree-memory," * has_size)
-    plan = Plan(shape, reading, 1, 1, parts, full_bytes=full_bytes * (shape != shapes[0]))
-    plan = _with_more_threads(plan, source, _thread_bytes(work, settings, shape), settings)
-    parts, reading = plan.parts, plan.reading
+    full_bytes = 0 if shape == shapes[0] else full_bytes
+    thread_bytes = _thread_bytes(work, settings, shape)
+    n_wanted = max(settings.run.threads - _SURE_THREADS, 0)
+    room_bytes = budget - sum(parts.values()) + reading.n_bytes
+    reading, n_more = _fit_more_threads(source, reading, room_bytes, n_wanted, thread_bytes)
+    parts |= {"threads": (_SURE_THREADS + n_more) * thread_bytes, "reader": reading.n_bytes}
+    most_threads = _SURE_THREADS + n_more if n_more < n_wanted else None
     spare_bytes = budget - max(sum(parts.values()), least_bytes)
     more_blocks = min(spare_bytes // held_bytes, most_read_ahead - 1)
     parts["blocks"] += more_blocks * held_bytes
     # What opening the input took may still be held while the kernels compile.
     more_compilers = max(budget - least_bytes - reading.n_bytes, 0) // COMPILER_BYTES
     compilers = min(1 + more_compilers, settings.run.threads)
-    plan = replace(plan, read_ahead=1 + more_blocks, compilers=compilers)
+    plan = Plan(
+        shape,
+        reading,
+        1 + more_blocks,
+        compilers,
+        parts,
+        full_bytes=full_bytes,
+        most_threads=most_threads,
+    )
     if work.limit is None or settings.tree.tree_memory is not None:
         return plan
     forgone = source.plan_reading(block_rows(width), 2**60).n_bytes - reading.n_bytes
@@ -158,17 +170,17 @@ def make_plan(source: Source, work: Workload, settings: Settings) -> Plan:
     return _with_room_to_grow(replace(plan, forgone_bytes=forgone), work, settings)
 
 
-def _with_more_threads(plan: Plan, source: Source, each_bytes: int, settings: Settings) -> Plan:
-    """Threads beyond the sure ones come after the tree, so that their number changes no result."""
-    n_wanted, reading = max(settings.run.threads - _SURE_THREADS, 0), plan.reading
-    room_bytes = settings.run.memory - sum(plan.parts.values()) + reading.n_bytes
+def _fit_more_threads(
+    source: Source, reading: ReadingPlan, room_bytes: int, n_wanted: int, each_bytes: int
+) -> tuple[ReadingPlan, int]:
+    """A way of reading, and how many threads beyond the sure ones fit beside it.
+
+    They share only what the tree leaves, so that their number changes no result.
+    """
     if reading.n_bytes + n_wanted * each_bytes > room_bytes:
         leaner = source.plan_reading(reading.block_rows, room_bytes - n_wanted * each_bytes)
         reading = min(reading, leaner, key=lambda one: one.n_bytes)
-    n_more = min((room_bytes - reading.n_bytes) // each_bytes, n_wanted)
-    parts = {"threads": (_SURE_THREADS + n_more) * each_bytes, "reader": reading.n_bytes}
-    most_threads = _SURE_THREADS + n_more if n_more < n_wanted else None
-    return replace(plan, reading=reading, parts=plan.parts | parts, most_threads=most_threads)
+    return reading, min((room_bytes - reading.n_bytes) // each_bytes, n_wanted)
 
 
 def _with_room_to_grow(plan: Plan, work: Workload, settings: Settings) -> Plan:

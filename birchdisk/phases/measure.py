@@ -72,7 +72,7 @@ class Measures:
         self, values: Floats, weights: Floats, of_all: tuple[float, float] | None
     ) -> tuple[float, float]:
         """A column's mean and deviation: of all its rows, unless wild cells have inflated that."""
-        present = np.isfinite(values := np.ascontiguousarray(values))
+        present = np.isfinite(values)
         if not present.any():
             return of_all or (0, 0)
         values, weights = values[present], weights[present]

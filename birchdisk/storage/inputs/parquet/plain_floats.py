@@ -1,7 +1,7 @@
 """Taking floats straight from their pages, in less time than Arrow's decoder needs.
 
-Where no value is null and the encoding is plain, the end of a page is an
-array. Arrow copies that twice, and decodes two levels for every value of a list.
+Where no value is null and the encoding is plain, the end of a page is an array. Arrow copies that
+twice, and decodes two levels for every value of a list.
 """
 
 import os
@@ -75,8 +75,10 @@ class PlainChunk:
 
         The page's length cannot tell: fastparquet pads it by as much as a null saves.
         """
-        if not self._full_level or not levels:
-            return not self._full_level
+        if not self._full_level:  # a required column
+            return True
+        if not levels:
+            return False
         header, end = varint(levels, 0)
         return header == page.n_values << 1 and levels[end] == self._full_level
 
