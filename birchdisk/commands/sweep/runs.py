@@ -6,6 +6,7 @@ import subprocess
 import sys
 import tempfile
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -98,14 +99,24 @@ def _toml(options: dict[str, Any]) -> str:
 
 def _cluster(arguments: list[str]) -> tuple[int, str]:
     command = [sys.executable, "-m", "birchdisk", "cluster", *arguments, "--quiet"]
-    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True, errors="replace") as child:
-        try:
-            errors = child.communicate()[1]
-        finally:
-            # Not killed: it has workers and files of its own to clear away.
-            child.terminate()
-            child.wait()
-    return child.returncode, errors
+    children: list[subprocess.Popen[str]] = []
+
+    def start() -> None:
+        child = subprocess.Popen(command, stderr=subprocess.PIPE, text=True, errors="replace")
+        children.append(child)
+
+    try:
+        # Signals interrupt only the main thread. One inside Popen would leave the child unknown.
+        with ThreadPoolExecutor(1) as starter:
+            starter.submit(lambda: None).result()  # so that leaving waits for the thread
+            starter.submit(start).result()
+        errors = children[0].communicate()[1]
+    finally:
+        for child in children:
+            with child:  # Not killed: it has workers and files of its own to clear away.
+                child.terminate()
+                child.wait()
+    return children[0].returncode, errors
 
 
 def _figures(report: Report) -> Outcome:
