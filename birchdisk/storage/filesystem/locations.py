@@ -12,6 +12,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, BinaryIO, NamedTuple, cast
+from urllib.parse import unquote
 
 from birchdisk.errors import InputError
 
@@ -55,15 +56,23 @@ def locate(given: str | os.PathLike[str]) -> str:
 def split(location: str) -> tuple[str, tuple[str, ...]]:
     """The root of `location`, which keeps a URL's query, and the names below the root."""
     if url := _URL.fullmatch(location):
-        return url["root"] + (url["query"] or ""), tuple(filter(None, url["path"].split("/")))
+        path = unquote(url["path"], errors="surrogateescape") if _is_file(url) else url["path"]
+        return url["root"] + (url["query"] or ""), tuple(filter(None, path.split("/")))
     root, *names = Path(location).parts
     return root, tuple(names)
 
 
 def join(location: str, names: tuple[str, ...]) -> str:
     if url := _URL.fullmatch(location):
+        if _is_file(url):  # all that `split` would take for something else
+            names = tuple(name.replace("%", "%25").replace("?", "%3F") for name in names)
         return "/".join([url["root"] + url["path"].rstrip("/"), *names]) + (url["query"] or "")
     return str(Path(location, *names))
+
+
+def _is_file(url: re.Match[str]) -> bool:
+    """Whether it is a file:// URL, which is percent-encoded. A store's URL has its key as it is."""
+    return url["root"].startswith("file://")
 
 
 def name_of(location: str) -> str:

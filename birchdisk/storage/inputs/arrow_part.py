@@ -19,6 +19,7 @@ from birchdisk.storage.inputs.part import (
     Piece,
     PlacedValues,
 )
+from birchdisk.storage.inputs.schemas import fields_of
 
 PARTITIONS_KEY = b"birchdisk.partitions"  # in a schema's metadata: a JSON list of columns
 FEWEST_ROWS = 2048  # of scalars in a piece: each column of a piece costs a few microseconds
@@ -39,7 +40,7 @@ class ArrowPart(Part):
 
     def _set_columns(self, schema: pa.Schema, describe: Callable[[pa.Field], Column]) -> None:
         """`describe` each field, and add what the metadata says of indexes and partitions."""
-        self.n_rows = self._first_rows[-1]
+        self.n_rows, self.fields = self._first_rows[-1], fields_of(schema)
         metadata = schema.metadata or {}
         pandas = json.loads(metadata.get(b"pandas", b"{}"))
         indexes, stored = pandas.get("index_columns", []), pandas.get("columns", [])

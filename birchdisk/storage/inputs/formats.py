@@ -8,6 +8,7 @@ from birchdisk.errors import InputError
 from birchdisk.storage.filesystem import locations
 from birchdisk.storage.inputs.arrays.npy import NpyPart
 from birchdisk.storage.inputs.columns.choice import Selection
+from birchdisk.storage.inputs.delta_part import DeltaPart
 from birchdisk.storage.inputs.finding.discovery import FoundFile
 from birchdisk.storage.inputs.ipc.batch_index import is_ipc
 from birchdisk.storage.inputs.ipc.part import IpcPart
@@ -49,6 +50,12 @@ def _is_text(head: bytes, stream: BinaryIO) -> bool:
     return b"\0" not in head or head.startswith(_PACKED_TEXT) or bool(_LINE_OF_CELLS.match(head))
 
 
+def _open_parquet(file: FoundFile, selection: Selection, memory_bytes: int) -> Part:
+    if file.table:
+        return DeltaPart(file, file.table, memory_bytes)
+    return ParquetPart(file, memory_bytes)
+
+
 def _open_hdf5(file: FoundFile, selection: Selection, memory_bytes: int) -> Part:
     from birchdisk.storage.inputs.hdf5.reader import Hdf5Part  # h5py is slow to import
 
@@ -56,11 +63,7 @@ def _open_hdf5(file: FoundFile, selection: Selection, memory_bytes: int) -> Part
 
 
 FORMATS = (
-    Format(
-        "Parquet",
-        lambda head, _: head.startswith(b"PAR1"),
-        lambda file, _, memory_bytes: ParquetPart(file, memory_bytes),
-    ),
+    Format("Parquet", lambda head, _: head.startswith(b"PAR1"), _open_parquet),
     Format("NumPy", lambda head, _: head.startswith(b"\x93NUMPY"), lambda file, *_: NpyPart(file)),
     Format(
         "Arrow",

@@ -8,7 +8,6 @@ from typing import NamedTuple
 
 from birchdisk.errors import InputError, NoRowsError
 from birchdisk.storage.inputs.columns.choice import Selection, choose, partition_columns
-from birchdisk.storage.inputs.columns.declared import stored_columns
 from birchdisk.storage.inputs.csv.launch import open_csv_files, refuse_exports
 from birchdisk.storage.inputs.finding.discovery import FoundFile
 from birchdisk.storage.inputs.formats import format_of
@@ -41,8 +40,7 @@ def open_files(
     schemas: dict[tuple[Column, ...], tuple[Column, ...]] = {}
     opened, conversion_bytes = _open_parts(files, selection, work_folder, memory_bytes, say)
     for part in opened:
-        columns = stored_columns(part)
-        part.columns = schemas.setdefault(columns, columns)  # one copy for all parts
+        part.columns = schemas.setdefault(part.columns, part.columns)  # one copy for all parts
         parts.append(part)
     if selection.dataset is not None and all(part.dataset is None for part in parts):
         raise InputError(

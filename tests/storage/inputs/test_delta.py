@@ -1,19 +1,26 @@
 import datetime
+import itertools
 import json
+import pickle
 import shutil
+import string
 import subprocess
 import sys
+import uuid
+import zlib
 from decimal import Decimal
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
-from deltalake import DeltaTable, write_deltalake
+from deltalake import DeltaTable, WriterProperties, write_deltalake
+from pyroaring import BitMap64
 
 import birchdisk
 from birchdisk import BudgetError, InputError
 from birchdisk.storage.inputs import find_files
+from birchdisk.storage.inputs.finding.delta_files import superseded
 from birchdisk.storage.inputs.table_source import ReadingPlan
 from birchdisk.text import MIB
 
@@ -143,17 +150,71 @@ def test_the_log_decides_where_files_lie_and_which_columns_count(table, tmp_path
         kept_table(table, keep=("dropped",))
 
 
-def test_deletion_vectors_are_refused_only_once_they_are_in_use(table):
-    append(table, rows(0, 9), configuration={"delta.enableDeletionVectors": "true"})
-    assert len(find_files([table])) == 1
-    pq.write_table(rows(9, 19), table / "b.parquet")
-    vector = {"storageType": "u", "pathOrInlineDv": "vBn[lx{q8@P<9BNH/isA", "offset": 1}
-    commit(
-        table,
-        add_action("b.parquet", deletionVector=vector | {"sizeInBytes": 36, "cardinality": 2}),
+def z85(data):
+    digits = string.digits + string.ascii_letters + ".-:+=^!/*?&<>()[]{}@%$#"
+    words = np.frombuffer(data + bytes(-len(data) % 4), ">u4").tolist()
+    return "".join(digits[word // 85**place % 85] for word in words for place in (4, 3, 2, 1, 0))
+
+
+def delete_rows(table, positions, storage_type="u"):
+    """Give the table's first file a deletion vector, as Spark would. Returns the vector's file."""
+    actions = (
+        json.loads(line)
+        for path in sorted((table / "_delta_log").glob("*.json"))
+        for line in path.read_text().splitlines()
     )
-    with pytest.raises(InputError, match=r"uses deletion vectors.*Arrow stream.*PURGE"):
-        find_files([table])
+    added = [action["add"] for action in actions if "add" in action]
+    old = [add for add in added if add["path"] == added[0]["path"]][-1]
+    bitmap = (1681511377).to_bytes(4, "little") + BitMap64(positions).serialize()
+    name = uuid.uuid4()
+    path = table / "ab" / f"deletion_vector_{name}.bin"
+    path.parent.mkdir(exist_ok=True)
+    path.write_bytes(b"\1" + len(bitmap).to_bytes(4) + bitmap + zlib.crc32(bitmap).to_bytes(4))
+    place = {"u": "ab" + z85(name.bytes), "p": path.as_uri(), "i": z85(bitmap)}[storage_type]
+    vector = {"storageType": storage_type, "pathOrInlineDv": place, "sizeInBytes": len(bitmap)}
+    vector |= {"cardinality": len(positions)} | ({} if storage_type == "i" else {"offset": 1})
+    commit(table, {"remove": old}, {"add": old | {"deletionVector": vector}})
+    return path
+
+
+WITH_VECTORS = {"delta.enableDeletionVectors": "true"}
+
+
+@pytest.mark.parametrize("storage_type", ["u", "p", "i"])
+def test_deleted_rows_are_left_out_of_any_range(tmp_path, open_source, storage_type):
+    table, groups = tmp_path / "table", WriterProperties(max_row_group_size=100)
+    append(table, rows(0, 500), configuration=WITH_VECTORS, writer_properties=groups)
+    append(table, rows(500, 520))
+    delete_rows(table, [7])
+    deleted = [0, 1, *range(95, 310), *range(320, 500, 3), 499]
+    delete_rows(table, deleted, storage_type)
+    ids = sorted(set(range(520)) - set(deleted))
+    assert sorted(pa.table(DeltaTable(table).scan())["id"].to_pylist()) == ids
+    source = pickle.loads(pickle.dumps(open_source(table, columns=("id",))))
+    assert source.n_rows == len(ids) and source.boundaries()[:3] == [0, 93, ids.index(400)]
+    for start, stop in itertools.combinations([0, 1, 92, 93, 94, 150, len(ids) - 20, len(ids)], 2):
+        blocks = source.blocks(ReadingPlan(37), range(start, stop))
+        assert np.concatenate([block.rows[:, 0] for block in blocks]).tolist() == ids[start:stop]
+        pieces = source.kept_pieces(start, stop)
+        assert [value for (piece,) in pieces for value in piece.to_pylist()] == ids[start:stop]
+
+
+def test_a_new_deletion_vector_shows_and_a_bad_one_stops_the_run(table, open_source):
+    append(table, rows(0, 9), configuration=WITH_VECTORS)
+    states = [find_files([table])[0].deletion_vector]
+    for positions in ([1], [1, 2]):
+        vector_file = delete_rows(table, positions)
+        states.append(find_files([table])[0].deletion_vector.unique_id)
+    assert states[0] is None and states[1] != states[2]
+    vector_file.write_bytes(vector_file.read_bytes()[:-5] + bytes(5))
+    with pytest.raises(InputError, match=r"deletion vector of .*checksum is wrong"):
+        open_source(table)
+    vector_file.unlink()
+    with pytest.raises(InputError, match=r"deletion vector of .*No such file"):
+        open_source(table)
+    delete_rows(table, [9])
+    with pytest.raises(InputError, match="a row that the file lacks"):
+        open_source(table)
 
 
 @pytest.mark.parametrize(
@@ -172,9 +233,62 @@ def test_a_table_that_cannot_be_read_is_refused_with_the_cause(table, change, me
         find_files([table])
 
 
-def test_column_mapping_is_refused(table):
-    append(table, rows(0, 9), configuration={"delta.columnMapping.mode": "name"})
-    with pytest.raises(InputError, match="uses column mapping"):
+@pytest.mark.parametrize("mode", ["name", "id"])
+def test_mapped_columns_are_found_after_renaming_and_dropping(table, tmp_path, kept_table, mode):
+    data = rows(0, 4, day=1, old=5.0, info={"a": 1, "b": [{"c": "text"}]})
+    append(table, data, partition_by=["day"], configuration={"delta.columnMapping.mode": mode})
+    first_commit = (table / "_delta_log" / f"{0:020}.json").read_text().splitlines()
+    (metadata,) = (json.loads(line)["metaData"] for line in first_commit if '"metaData"' in line)
+    schema = json.loads(metadata["schemaString"])
+    _, x, _, old, info = schema["fields"]
+    x["name"], info["type"]["fields"][1]["name"] = "new x", "renamed"
+    for number, field in enumerate(
+        [old, info["type"]["fields"][0]], 98
+    ):  # dropped, and added again
+        field["metadata"] = {
+            "delta.columnMapping.id": number,
+            "delta.columnMapping.physicalName": f"col-{number}",
+        }
+    commit(table, {"metaData": metadata | {"schemaString": json.dumps(schema)}})
+    found = kept_table(table, columns=("new x",), keep=("new x", "day", "old", "info"))
+    info = {"a": None, "renamed": [{"c": "text"}]}
+    assert found.to_pylist()[1] == {"new x": 100.001, "day": 1, "old": None, "info": info}
+
+    (file,) = find_files([table])
+    assert not superseded(
+        find_files([shutil.copytree(table, tmp_path / "b")])[0].table, [file.path]
+    )
+
+
+def test_timestamps_of_spark_and_of_delta_rs_have_the_type_of_the_table(table, kept_table):
+    far = datetime.datetime(9999, 12, 31, tzinfo=datetime.UTC)
+    append(table, rows(0, 1, at=far))
+    spark = {"use_deprecated_int96_timestamps": True, "store_schema": False}
+    pq.write_table(rows(1, 2, AT=far), table / "spark.parquet", **spark)
+    commit(table, add_action("spark.parquet"))
+    assert kept_table(table, keep=("at",))["at"].to_pylist() == [far, far]
+
+
+def test_a_root_may_have_a_percent_sign(tmp_path, kept_table):
+    append(tmp_path / "table", rows(0, 3, at="12:30"), partition_by=["at"])
+    root = (tmp_path / "table").rename(tmp_path / "run=12%3A30")
+    for name in (root, root.as_uri()):
+        assert kept_table(name)["id"].to_pylist() == [0, 1, 2]
+
+
+def test_a_long_log_takes_little_memory_and_must_have_no_gap(table):
+    append(table, pa.table({f"x{i}": [1.0] for i in range(32)}))
+    (file,) = find_files([table])
+    log = table / "_delta_log"
+    for version in range(1, 1001):
+        action = add_action(f"{(version - 1) // 2}.parquet")["add"]
+        kind = "add" if version % 2 else "remove"
+        (log / f"{version:020}.json").write_text(json.dumps({kind: action}))
+    (again,) = find_files([table], file.table.log_peak_bytes + 15 * MIB)
+    assert (again.path, again.table.version) == (file.path, 1000)
+    assert len(list(log.glob("*.json"))) == 1001
+    (log / f"{500:020}.json").unlink()
+    with pytest.raises(InputError, match=r"No such file.*0500\.json"):
         find_files([table])
 
 

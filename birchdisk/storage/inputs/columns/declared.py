@@ -9,19 +9,6 @@ from birchdisk.storage.inputs import arrow
 from birchdisk.storage.inputs.part import PARTITION, Column, Part
 
 
-def stored_columns(part: Part) -> tuple[Column, ...]:
-    """The columns to take from the file. Partition values come from the log, even if stored."""
-    if not (table := part.file.table):
-        return part.columns
-    declared = {name.casefold(): name for name in table.columns}
-    for column in part.columns:
-        # Delta ignores letter case, so this must not pass for a column that the file lacks.
-        if (name := declared.get(column.name.casefold(), column.name)) != column.name:
-            raise table.refusal(f"{column.name!r} in {part.file.path} for its column {name!r}")
-    wanted = set(table.columns) - table.partition_types.keys()
-    return tuple(column for column in part.columns if column.name in wanted)
-
-
 def null_columns(part: Part) -> dict[str, Column]:
     """Every stored column of the table, as it reads in a file written before it was added."""
     table = part.file.table

@@ -6,7 +6,8 @@ from collections.abc import Iterable, Iterator, Sequence
 from birchdisk.errors import InputError
 from birchdisk.storage.filesystem import locations
 from birchdisk.storage.filesystem.locations import Entry
-from birchdisk.storage.inputs.finding.delta import LOG, DeltaTable, load_table, names_below
+from birchdisk.storage.inputs.finding.delta import DeltaTable, load_table, names_below
+from birchdisk.storage.inputs.finding.delta_log import LOG
 from birchdisk.storage.inputs.finding.folders import Folders, parent_of, real_path, upward_from
 
 Names = tuple[str, ...]
@@ -36,10 +37,6 @@ class DeltaFiles:
                 yield entry
                 continue
             for file in files:
-                if table.files[real_path(file.location)].has_deletion_vector:
-                    raise table.refusal(
-                        "deletion vectors", "REORG TABLE ... APPLY (PURGE) removes them."
-                    )
                 self.table_of[file.location] = table
                 yield file
 
@@ -71,31 +68,30 @@ class DeltaFiles:
 
 def superseded(table: DeltaTable, paths: Sequence[str]) -> set[str]:
     """Those of `paths` that were files of the table, and that its log has since removed."""
-    current = {_split(table, path)[1] for path in table.files}
-    given = {real_path(path): path for path in paths}
-    return {
-        given[path]
-        for path in _files_of(table, list(given), current)
-        if _split(table, path)[1] not in current
-    }
-
-
-def _split(table: DeltaTable, path: str) -> tuple[str, Names]:
-    """The folder above a file's partition folders, and the names below it, which survive a move."""
-    store, names = locations.split(path)
-    depth = len(table.partition_types) + 1
-    return locations.join(store, names[:-depth]), names[-depth:]
-
-
-def _files_of(table: DeltaTable, paths: Sequence[str], current: set[Names]) -> set[str]:
-    """Those of `paths` that were files of the table, here or before it was moved or cloned."""
     root = real_path(table.root)
-    earlier_roots = set()
-    for folder, names in (_split(table, path) for path in paths if not names_below(root, path)):
-        # One file with a unique name shows where the root was. It may be superseded by now.
-        is_telling = folder not in earlier_roots and _UUID_END.search(names[-1])
-        if is_telling and (names in current or locations.look_up(locations.join(root, names))):
-            earlier_roots.add(folder)
-    return {
-        path for path in paths if names_below(root, path) or _split(table, path)[0] in earlier_roots
+    # Names below the root survive a move. The files of a shallow clone lie below another root.
+    usual_depth = len(table.partition_types) + 1
+    current = {
+        names_below(root, path) or locations.split(path)[1][-usual_depth:] for path in table.files
     }
+    depths = {usual_depth, *map(len, current)}  # column mapping has random folders instead
+    given = {real_path(path): path for path in paths}
+    roots = {root}  # and those from before the table was moved or cloned
+    for path in given:
+        store, names = locations.split(path)
+        if names_below(root, path) or not _UUID_END.search(names[-1]):
+            continue
+        # One file with a unique name shows where the root was. It may be superseded by now.
+        splits = {locations.join(store, names[:-depth]): names[-depth:] for depth in depths}
+        if roots.isdisjoint(splits):
+            roots.update(
+                folder
+                for folder, below in splits.items()
+                if below in current or locations.look_up(locations.join(root, below))
+            )
+    removed = set()
+    for path in given.keys() - table.files.keys():
+        places = [below for folder in roots if (below := names_below(folder, path))]
+        if places and current.isdisjoint(places):
+            removed.add(given[path])
+    return removed

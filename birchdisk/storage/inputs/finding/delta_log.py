@@ -1,12 +1,13 @@
 """The current state of a local Delta log, as plain data.
 
 It is read in a short-lived child, because deltalake and a loaded log leave a process larger for
-good: by 40 MiB, and about 4 KiB for each data file.
+good: by 40 MiB, and about 4 KiB for each data file of a checkpoint.
 """
 
 import json
 import threading
 import time
+from pathlib import Path
 from typing import Any
 
 from birchdisk.errors import BudgetError, InputError
@@ -14,11 +15,13 @@ from birchdisk.system.children import exit_with
 from birchdisk.system.memory import peak_resident_bytes
 from birchdisk.text import format_size
 
+LOG = "_delta_log"
 _WATCH_SECONDS = 0.005
+_VECTOR_FIELDS = ("storageType", "pathOrInlineDv", "offset", "sizeInBytes", "cardinality")
 
 
 def read_log(local_root: str, root: str, memory_bytes: int) -> dict[str, Any]:
-    """The log at `local_root`, of the table that messages call `root`."""
+    """Read the copy at `local_root`, which this rewrites, of the log of the table at `root`."""
     threading.Thread(target=_exit_beyond, args=(root, memory_bytes), daemon=True).start()
     try:
         return _snapshot(local_root)
@@ -33,6 +36,7 @@ def read_log(local_root: str, root: str, memory_bytes: int) -> dict[str, Any]:
 def _snapshot(root: str) -> dict[str, Any]:
     from deltalake import DeltaTable
 
+    version = _merge_commits(Path(root, LOG))
     table = DeltaTable(root)
     protocol, metadata = table.protocol(), table.metadata()
     features = protocol.reader_features or []
@@ -45,17 +49,51 @@ def _snapshot(root: str) -> dict[str, Any]:
         values("path"),
         values("modification_time"),
         map(_as_texts, values("partition", metadata.partition_columns)),
-        (bool(vector) for vector in values("deletion_vector", "deletionVectors" in features)),
+        (
+            vector and [vector[name] for name in _VECTOR_FIELDS]
+            for vector in values("deletion_vector", "deletionVectors" in features)
+        ),
         strict=True,
     )
+    # The protocol gives the setting no effect in a table that does not support the feature.
+    has_mapping = protocol.min_reader_version == 2 or "columnMapping" in features
+    column_mapping = metadata.configuration.get("delta.columnMapping.mode", "none").lower()
     return {
-        "version": table.version(),
+        "version": version,
         "features": features,
-        "column_mapping": metadata.configuration.get("delta.columnMapping.mode", "none"),
+        "column_mapping": column_mapping if has_mapping else "none",
         "fields": json.loads(table.schema().to_json())["fields"],
         "partition_columns": metadata.partition_columns,
         "files": list(files),
     }
+
+
+def _merge_commits(log: Path) -> int:
+    """Replace the commits after the last checkpoint with one, and return the table's version.
+
+    deltalake takes some 80 KiB for each commit, however little it holds. As in the protocol's log
+    compaction, the last action on each file stands for all before it.
+    """
+    checkpointed = max((int(path.name[:20]) for path in log.glob("*.checkpoint.*")), default=-1)
+    last = max((int(path.name[:20]) for path in log.glob("[0-9]*")), default=-1)
+    actions: dict[object, str] = {}
+    commits = [log / f"{version:020}.json" for version in range(checkpointed + 1, last + 1)]
+    for commit in commits:
+        with commit.open("rb") as lines:
+            for action in map(json.loads, filter(bytes.strip, lines)):
+                for kind, facts in action.items():
+                    if facts and kind in ("protocol", "metaData"):
+                        actions[kind] = json.dumps({kind: facts})
+                    elif facts and kind in ("add", "remove"):
+                        facts.pop("stats", None)
+                        vector = facts.get("deletionVector") or {}
+                        key = facts["path"], *map(vector.get, _VECTOR_FIELDS[:3])
+                        actions[key] = json.dumps({kind: facts})
+        commit.unlink()  # first, since it may be a link to the table's own
+    if actions:
+        with commits[0].open("x") as merged:
+            merged.writelines(f"{action}\n" for action in actions.values())
+    return last
 
 
 def _as_texts(partition: dict[str, Any] | None) -> tuple[tuple[str, str | None], ...]:

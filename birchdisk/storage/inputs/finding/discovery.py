@@ -12,6 +12,7 @@ from birchdisk.errors import InputError, NoRowsError
 from birchdisk.storage.filesystem import locations
 from birchdisk.storage.filesystem.locations import Entry
 from birchdisk.storage.inputs.finding.commit_logs import uncommitted
+from birchdisk.storage.inputs.finding.deletion_vectors import DeletionVector
 from birchdisk.storage.inputs.finding.delta import DeltaTable, Partition
 from birchdisk.storage.inputs.finding.delta_files import DeltaFiles
 from birchdisk.storage.inputs.finding.earlier_results import RESULT_NAMES, result_names
@@ -41,6 +42,8 @@ class FoundFile(NamedTuple):
     modified_ns: int
     partition: Partition = ()  # from folders named key=value, or the log
     table: DeltaTable | None = None
+    # The rows that its table has deleted. With another vector, the same bytes are other rows.
+    deletion_vector: DeletionVector | None = None
 
     def check_unchanged(self) -> None:
         now = locations.look_up(self.path)
@@ -82,8 +85,11 @@ def find_files(
 
 
 def _found_file(file: Entry, in_path: Partition, table: DeltaTable | None) -> FoundFile:
-    partition = table.files[real_path(file.location)].partition if table else in_path
-    return FoundFile(file.location, file.n_bytes, file.modified_ns, partition, table)
+    found = FoundFile(file.location, file.n_bytes, file.modified_ns, in_path, table)
+    if table is None:
+        return found
+    logged = table.files[real_path(file.location)]
+    return found._replace(partition=logged.partition, deletion_vector=logged.deletion_vector)
 
 
 def _without_side_files(named: list[str]) -> list[str]:

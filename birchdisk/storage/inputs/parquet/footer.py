@@ -39,6 +39,7 @@ def open_parquet(file: FoundFile) -> Iterator[tuple[pq.ParquetFile, set[str]]]:
         "pre_buffer": False,
         "buffer_size": buffer_bytes(file),
         "page_checksum_verification": True,
+        "coerce_int96_timestamp_unit": "us",
     }
     with decoding(file), arrow.open_input(file.path) as stream:
         try:
