@@ -44,11 +44,7 @@ class DeltaPart(Part):
         self.file, self._table = file, table
         self._stored = stored = ParquetPart(file, memory_bytes)
         self.is_remote = stored.is_remote
-        self.n_rows = stored.n_rows - (
-            file.deletion_vector.n_deleted if file.deletion_vector else 0
-        )
-        if file.deletion_vector:
-            self._deleted_rows()  # a damaged vector stops the run before the scan
+        self.n_rows = stored.n_rows - (len(self._deleted_rows()) if file.deletion_vector else 0)
         self.columns, self._sources = _table_columns(stored.columns, stored.fields, table)
 
     def _deleted_rows(self) -> "BitMap64":
@@ -110,6 +106,8 @@ class DeltaPart(Part):
 
     def kept_cost(self, names: Sequence[str]) -> KeptCost:
         cost = self._stored.kept_cost([self._sources[name].name for name in names])
+        if not self.file.deletion_vector:
+            return cost
         more_bytes = self._deleting_bytes() + _FILTER_BYTES + cost.excess_bytes
         return cost._replace(resident_bytes=cost.resident_bytes + more_bytes)
 

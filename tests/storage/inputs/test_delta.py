@@ -64,8 +64,8 @@ def test_the_current_rows_are_read_after_every_kind_of_change(table, kept_table)
     append(table, rows(40, 80))
     DeltaTable(table).optimize.compact()
     DeltaTable(table).create_checkpoint()
-    for superseded in sorted((table / "_delta_log").glob("*.json"))[:-1]:
-        superseded.unlink()
+    for old in sorted((table / "_delta_log").glob("*.json"))[:-1]:
+        old.unlink()
     DeltaTable(table).delete("id < 10")
     merge = DeltaTable(table).merge(rows(70, 90).set_column(1, "x", [[-1.0] * 20]), "s.id = t.id",
                                     source_alias="s", target_alias="t")  # fmt: skip
@@ -242,9 +242,7 @@ def test_mapped_columns_are_found_after_renaming_and_dropping(table, tmp_path, k
     schema = json.loads(metadata["schemaString"])
     _, x, _, old, info = schema["fields"]
     x["name"], info["type"]["fields"][1]["name"] = "new x", "renamed"
-    for number, field in enumerate(
-        [old, info["type"]["fields"][0]], 98
-    ):  # dropped, and added again
+    for number, field in enumerate([old, info["type"]["fields"][0]], 98):  # dropped, then added
         field["metadata"] = {
             "delta.columnMapping.id": number,
             "delta.columnMapping.physicalName": f"col-{number}",
@@ -255,9 +253,12 @@ def test_mapped_columns_are_found_after_renaming_and_dropping(table, tmp_path, k
     assert found.to_pylist()[1] == {"new x": 100.001, "day": 1, "old": None, "info": info}
 
     (file,) = find_files([table])
-    assert not superseded(
-        find_files([shutil.copytree(table, tmp_path / "b")])[0].table, [file.path]
-    )
+    moved = shutil.copytree(table, tmp_path / "moved")
+    assert not superseded(find_files([moved])[0].table, [file.path])
+    (action,) = (json.loads(line)["add"] for line in first_commit if '"add"' in line)
+    shutil.copy(file.path, moved / "compacted.parquet")
+    commit(moved, {"remove": action}, {"add": action | {"path": "compacted.parquet"}})
+    assert superseded(find_files([moved])[0].table, [file.path]) == {file.path}
 
 
 def test_timestamps_of_spark_and_of_delta_rs_have_the_type_of_the_table(table, kept_table):
