@@ -1,5 +1,6 @@
 """Converting between Arrow and NumPy through buffers, since pyarrow's own way imports pandas."""
 
+import json
 import os
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -20,12 +21,48 @@ TENSOR_TYPES = _DTYPES.keys() - {pa.float16()}  # `to_tensor` takes any mix of t
 _VIEWS = (pa.ListViewType, pa.LargeListViewType)
 LISTS = (pa.ListType, pa.LargeListType, pa.FixedSizeListType, *_VIEWS)
 TEXTS = (pa.string(), pa.large_string(), pa.string_view())
+BYTES_OFFSETS = {  # the types whose values lie end to end, and the type of their offsets
+    **dict.fromkeys((pa.string(), pa.binary()), "i4"),
+    **dict.fromkeys((pa.large_string(), pa.large_binary()), "i8"),
+}
 # Spark ML's VectorUDT. Its `type` is 1 if dense; if 0, `values` belong at `indices` among `size`.
 _SPARK_FIELDS = ["type", "size", "indices", "values"]
 
 
 class RaggedError(Exception):
     """A list has another length than the rest. The argument is that length."""
+
+
+class Period(pa.ExtensionType):
+    """The type of pandas' periods, which count days, months or the like, without pandas.
+
+    It is never registered, since pandas would then fail to register its own.
+    """
+
+    NAME = "pandas.period"
+
+    def __init__(self, frequency_json: bytes) -> None:
+        self._frequency_json = frequency_json
+        super().__init__(pa.int64(), self.NAME)
+
+    def __arrow_ext_serialize__(self) -> bytes:
+        return self._frequency_json
+
+    @classmethod
+    def __arrow_ext_deserialize__(cls, storage_type: pa.DataType, serialized: bytes) -> "Period":
+        return cls(serialized)
+
+    def __str__(self) -> str:
+        return f"period[{json.loads(self._frequency_json)['freq']}]"
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Period) and str(self) == str(other)
+
+    def __ne__(self, other: object) -> bool:
+        return not self == other
+
+    def __hash__(self) -> int:
+        return hash(str(self))
 
 
 def local_file(path: str | os.PathLike[str], mode: str = "rb") -> pa.NativeFile:
@@ -45,8 +82,8 @@ def stored_type(arrow_type: pa.DataType) -> pa.DataType:
 def without_dictionaries(arrow_type: pa.DataType) -> pa.DataType:
     """The type with categoricals as their values: each batch has a dictionary of its own."""
     if types.is_dictionary(arrow_type):
-        return arrow_type.value_type
-    return _with_children(arrow_type, without_dictionaries)
+        return without_dictionaries(arrow_type.value_type)
+    return with_children(arrow_type, without_dictionaries)
 
 
 def without_views(arrow_type: pa.DataType) -> pa.DataType:
@@ -55,12 +92,16 @@ def without_views(arrow_type: pa.DataType) -> pa.DataType:
         return pa.dictionary(arrow_type.index_type, without_views(arrow_type.value_type))
     if types.is_string_view(arrow_type) or types.is_binary_view(arrow_type):
         return pa.large_string() if arrow_type in TEXTS else pa.large_binary()
-    return _with_children(arrow_type, without_views)
+    return with_children(arrow_type, without_views)
 
 
-def _with_children(
+def with_children(
     arrow_type: pa.DataType, change: Callable[[pa.DataType], pa.DataType]
 ) -> pa.DataType:
+    """The type with a change to each of its children. An extension does not survive one."""
+    if isinstance(arrow_type, pa.BaseExtensionType):
+        changed = change(arrow_type.storage_type)
+        return arrow_type if changed == arrow_type.storage_type else changed
     fields = [arrow_type.field(i) for i in range(arrow_type.num_fields)]
     plain = [field.with_type(change(field.type)) for field in fields]
     if plain == fields:
@@ -72,6 +113,30 @@ def _with_children(
     if types.is_large_list(arrow_type):
         return pa.large_list(plain[0])
     return pa.list_(plain[0], getattr(arrow_type, "list_size", -1))
+
+
+def plain_type(arrow_type: pa.DataType) -> pa.DataType:
+    """The type without dictionaries and views, whose slices share the values of the whole."""
+    return without_dictionaries(without_views(arrow_type))
+
+
+def to_plain(array: pa.Array) -> pa.Array:
+    """The values, as their `plain_type`."""
+    if (plain := plain_type(array.type)) == array.type:
+        return array
+    if isinstance(array, pa.ExtensionArray):
+        return to_plain(array.storage)
+    if isinstance(array, pa.DictionaryArray):  # a cast fails if the values are intervals or lists
+        return to_plain(array.dictionary).take(array.indices)
+    if not array.type.num_fields or isinstance(array.type, _VIEWS):
+        return array.cast(without_views(array.type)).cast(plain)  # Arrow cannot do both at once
+    # Child by child, since a cast aborts the process at an extension over a dictionary.
+    own = pa.concat_arrays([array])  # without the values of the rows around it
+    children = (
+        map(own.field, range(own.type.num_fields)) if types.is_struct(plain) else [own.values]
+    )
+    buffers = own.buffers()[: own.type.num_buffers]
+    return pa.Array.from_buffers(plain, len(own), buffers, children=list(map(to_plain, children)))
 
 
 def _is_spark_vector(arrow_type: pa.DataType) -> bool:
@@ -87,10 +152,12 @@ def _is_spark_vector(arrow_type: pa.DataType) -> bool:
 
 def column_of(name: str, arrow_type: pa.DataType) -> Column:
     """The column of an Arrow type. A vector whose type declares no length gets the width 0."""
-    is_categorical, arrow_type = types.is_dictionary(arrow_type), without_dictionaries(arrow_type)
-    if is_categorical:
-        return Column(name, arrow_type, "text")
-    stored = stored_type(arrow_type)
+    arrow_type = plain_type(arrow_type)  # so numbers stay numbers when they are categories
+    stored, extension = stored_type(arrow_type), getattr(arrow_type, "extension_name", "")
+    if extension == Period.NAME:
+        return Column(name, Period(arrow_type.__arrow_ext_serialize__()), "time")
+    if extension == "arrow.bool8":
+        return Column(name, arrow_type, BOOLEAN, 1, 4)
     if stored in _DTYPES:
         return Column(name, arrow_type, NUMBER, 1, 4 if np.can_cast(_DTYPES[stored], "f4") else 8)
     if types.is_decimal(stored):
@@ -136,7 +203,10 @@ def raw_values(array: pa.Array) -> NDArray[Any]:
 
 
 def storage(array: pa.Array) -> pa.Array:
-    return array.storage if isinstance(array, pa.ExtensionArray) else array
+    """The values beneath any extension or dictionary. A dictionary can hold nulls of its own."""
+    if isinstance(array, pa.DictionaryArray):
+        return storage(to_plain(array))
+    return storage(array.storage) if isinstance(array, pa.ExtensionArray) else array
 
 
 def to_numbers(array: pa.Array) -> NDArray[Any]:
@@ -226,6 +296,10 @@ def _spark_matrix(array: pa.StructArray, width: int) -> NDArray[Any]:
 
 def to_matrix(array: pa.Array, width: int) -> NDArray[Any]:
     """A column of numbers or of vectors as (n, width). A null or empty vector is a row of NaN."""
+    if isinstance(array.type, pa.FixedShapeTensorType) and array.type.permutation:
+        stored = to_matrix(array.storage, width).reshape(-1, *array.type.shape)
+        axes = [axis + 1 for axis in array.type.permutation]
+        return stored.transpose(0, *axes).reshape(-1, width)
     array = storage(array)
     if array.null_count == len(array):
         return np.full((len(array), width), np.nan, np.float32)

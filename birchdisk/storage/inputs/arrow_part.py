@@ -1,8 +1,8 @@
 """What all parts share whose rows come as Arrow record batches: Parquet, IPC files and tables."""
 
 import json
-from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import suppress
 
 import numpy as np
 import pyarrow as pa
@@ -19,7 +19,7 @@ from birchdisk.storage.inputs.part import (
     Piece,
     PlacedValues,
 )
-from birchdisk.storage.inputs.schemas import fields_of
+from birchdisk.storage.inputs.schemas import Fields, as_geometry, shared
 
 PARTITIONS_KEY = b"birchdisk.partitions"  # in a schema's metadata: a JSON list of columns
 FEWEST_ROWS = 2048  # of scalars in a piece: each column of a piece costs a few microseconds
@@ -35,36 +35,44 @@ def suits_a_tensor(spans: Sequence[ColumnSpan]) -> bool:
     )
 
 
+def _geometry_columns(geo: bytes) -> list[str]:
+    """Those that GeoParquet's metadata lists. Other writers may use its key for other things."""
+    with suppress(ValueError, LookupError, TypeError):
+        return list(json.loads(geo)["columns"])
+    return []
+
+
 class ArrowPart(Part):
     _first_rows: Sequence[int]  # of each batch or row group, and then `n_rows`
 
-    def _set_columns(self, schema: pa.Schema, describe: Callable[[pa.Field], Column]) -> None:
-        """`describe` each field, and add what the metadata says of indexes and partitions."""
-        self.n_rows, self.fields = self._first_rows[-1], fields_of(schema)
+    def _set_columns(self, schema: pa.Schema, complete: Callable[[Column], Column]) -> None:
+        """`complete` each column with what only this file tells, and add what its metadata says."""
+        self.n_rows, self.fields = self._first_rows[-1], shared(Fields(schema))
         metadata = schema.metadata or {}
         pandas = json.loads(metadata.get(b"pandas", b"{}"))
         indexes, stored = pandas.get("index_columns", []), pandas.get("columns", [])
         categoricals = {c.get("name") for c in stored if c.get("pandas_type") == "categorical"}
         roles = dict.fromkeys(json.loads(metadata.get(PARTITIONS_KEY, b"[]")), PARTITION)
         roles |= {index: INDEX for index in indexes if isinstance(index, str)}
-        counts, columns = Counter(schema.names), []
-        for field in schema:
-            if counts[field.name] > 1:
-                column = Column(field.name, None, "two columns have this name")
-            else:
-                column = describe(field)
-            role, is_categorical = roles.get(field.name, ""), field.name in categoricals
-            columns.append(column._replace(role=role, is_categorical=is_categorical))
+        geometries = _geometry_columns(metadata.get(b"geo", b"{}"))
+        columns = []
+        for column in map(complete, self.fields.columns):
+            name = column.name
+            if name in roles or name in categoricals:
+                role, is_categorical = roles.get(name, ""), name in categoricals
+                column = column._replace(role=role, is_categorical=is_categorical)
+            columns.append(as_geometry(column) if name in geometries else column)
         self.range_indexes = ranges = {}
         for index in indexes:
             if isinstance(index, dict) and index.get("kind") == "range":
                 values = range(index["start"], index["stop"], index["step"])
                 name = str(index["name"] or "__index_level_0__")
                 only_numbers_rows = not index["name"] and values == range(self.n_rows)
-                if not only_numbers_rows and len(values) == self.n_rows and name not in counts:
+                is_free = name not in self.fields.positions
+                if not only_numbers_rows and len(values) == self.n_rows and is_free:
                     ranges[name] = values
         columns += [Column(name, pa.int64(), "a pandas range index", role=INDEX) for name in ranges]
-        self.columns = tuple(columns)
+        self.columns = shared(tuple(columns))
 
     def boundaries(self) -> Sequence[int]:
         return sorted(set(self._first_rows) - {self.n_rows})

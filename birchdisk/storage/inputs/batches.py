@@ -1,11 +1,12 @@
 """Reading record batches of any size in small pieces, from IPC files and from tables in memory."""
 
 from abc import abstractmethod
-from collections.abc import Generator, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import closing
 
 import numpy as np
 import pyarrow as pa
+from numpy.typing import NDArray
 
 from birchdisk.storage.inputs import arrow
 from birchdisk.storage.inputs.arrow_part import MOST_KEPT_ROWS, ArrowPart
@@ -45,9 +46,7 @@ class BatchPart(ArrowPart):
     def _before_peeking(self, name: str) -> None:
         """Raise BudgetError if a look at the column takes more memory than there is."""
 
-    def _describe(self, field: pa.Field) -> Column:
-        # Numbers stay numbers when they are categories, as they do in Parquet.
-        column = arrow.column_of(field.name, plain_type(field.type))
+    def _with_width(self, column: Column) -> Column:
         if column.kind != VECTOR or column.width:
             return column
         # The width comes from the first vectors. The scan checks the rest.
@@ -68,7 +67,7 @@ class BatchPart(ArrowPart):
 
     def _detached(self, array: pa.Array) -> pa.Array:
         """A copy, since a slice would keep its whole batch in memory."""
-        return pa.concat_arrays([to_plain(array)])
+        return pa.concat_arrays([arrow.to_plain(array)])
 
     def peek(self, names: Sequence[str], memory_bytes: int) -> Iterator[tuple[str, pa.Array]]:
         for name in names:
@@ -80,47 +79,68 @@ class BatchPart(ArrowPart):
                         break
 
 
-def plain_type(arrow_type: pa.DataType) -> pa.DataType:
-    """The type without dictionaries and views, whose slices share the values of the whole."""
-    return arrow.without_dictionaries(arrow.without_views(arrow_type))
-
-
-def to_plain(array: pa.Array) -> pa.Array:
-    if isinstance(array, pa.DictionaryArray):  # a cast fails if the values are intervals or lists
-        return to_plain(array.dictionary).take(array.indices)
-    if (plain := plain_type(array.type)) == array.type:
-        return array
-    return array.cast(arrow.without_views(array.type)).cast(plain)  # Arrow cannot do both at once
-
-
 def cut_to_size(batch: pa.RecordBatch, n_bytes: int, most_rows: int) -> Iterator[pa.RecordBatch]:
     """Slices that hold at most `n_bytes`, or one row, however unevenly the bytes fall."""
-    at, n_rows = 0, most_rows
-    while at < len(batch):
-        piece = batch.slice(at, n_rows)
-        size = sum(map(decoded_bytes, piece.columns))
-        if size > n_bytes and len(piece) > 1:
-            n_rows = max(1, len(piece) * n_bytes // size * 3 // 4)
+
+    def size_of(rows: slice) -> int:
+        return sum(map(decoded_bytes, batch[rows].columns))
+
+    return (batch[rows] for rows in slices_within(n_bytes, size_of, len(batch), most_rows))
+
+
+def slices_within(
+    n_bytes: int, size_of: Callable[[slice], int], n_rows: int, most_rows: int
+) -> Iterator[slice]:
+    """Cut rows into runs that measure at most `n_bytes`, or are one row. Every run is measured."""
+    at, step = 0, most_rows
+    while at < n_rows:
+        rows = slice(at, min(at + step, n_rows))
+        size, length = size_of(rows), rows.stop - at
+        if size > n_bytes and length > 1:
+            step = max(1, length * n_bytes // size * 3 // 4)
             continue
-        yield piece
-        at += len(piece)
+        yield rows
+        at = rows.stop
         if 2 * size < n_bytes:
-            n_rows = min(2 * n_rows, most_rows)
+            step = min(2 * step, most_rows)
 
 
 def decoded_bytes(array: pa.Array) -> int:
     """About what a slice takes as its `plain_type`. `nbytes` counts what slices share."""
+    if not len(array):
+        return 0
     if isinstance(array, pa.ExtensionArray):
         return decoded_bytes(array.storage)
     if isinstance(array, pa.DictionaryArray):
-        return len(array) * decoded_bytes(array.dictionary) // max(len(array.dictionary), 1)
-    if isinstance(array, pa.StringViewArray | pa.BinaryViewArray) and len(array):
-        # A view is four 32-bit numbers, of which the first is its length.
-        views = np.frombuffer(array.buffers()[1], np.int32, 4 * len(array), 16 * array.offset)
-        return 8 * len(array) + int(views[::4][arrow.validity(array)].sum())
+        positions = arrow.raw_values(array.indices)[arrow.validity(array)]
+        return 8 * array.null_count + _bytes_at(array.dictionary, positions.astype(np.intp))
+    if isinstance(array, pa.StringViewArray | pa.BinaryViewArray):
+        return _bytes_at(array, np.arange(len(array)))
     if isinstance(array, pa.StructArray):
         return sum(decoded_bytes(array.field(i)) for i in range(array.type.num_fields))
-    if isinstance(array.type, arrow.LISTS) and len(array):
+    if isinstance(array.type, arrow.LISTS):
         starts, lengths = arrow.list_extents(array)
         return 8 * len(array) + decoded_bytes(array.values[starts.min() :][: lengths.sum()])
-    return array.nbytes if len(array) else 0
+    return array.nbytes
+
+
+def _bytes_at(values: pa.Array, positions: NDArray[np.intp]) -> int:
+    """The bytes of the values at these positions, each as often as it is named."""
+    if not len(positions):
+        return 0
+    if isinstance(values, pa.ExtensionArray):
+        return _bytes_at(values.storage, positions)
+    at = values.offset + positions
+    if isinstance(values, pa.StringViewArray | pa.BinaryViewArray):
+        # A view is four 32-bit numbers, of which the first is its length.
+        lengths = np.frombuffer(values.buffers()[1], np.int32, 4 * int(at.max()) + 1)[4 * at]
+        if values.null_count:
+            lengths = lengths[arrow.validity(values)[positions]]
+        return 8 * len(positions) + int(lengths.sum())
+    if dtype := arrow.BYTES_OFFSETS.get(values.type):
+        offsets = np.frombuffer(values.buffers()[1], dtype, int(at.max()) + 2)
+        return 8 * len(positions) + int((offsets[at + 1] - offsets[at]).sum())
+    if not (values.type.num_fields or isinstance(values, pa.DictionaryArray)):
+        return len(positions) * decoded_bytes(values[:1])
+    distinct, counts = (found.tolist() for found in np.unique(positions, return_counts=True))
+    return sum(n * decoded_bytes(values[i : i + 1]) for i, n in zip(distinct, counts, strict=True))

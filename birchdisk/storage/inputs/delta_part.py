@@ -122,6 +122,9 @@ class DeltaPart(Part):
         """The values, with the table's names for any fields in them."""
         return array.view(self._sources[name].type) if array.type.num_fields else array
 
+    def held_bytes(self) -> int:
+        return super().held_bytes() + self._stored.held_bytes()
+
     def peek(self, names: Sequence[str], memory_bytes: int) -> Iterator[tuple[str, pa.Array]]:
         by_stored = {self._sources[name].name: name for name in names}
         for stored, values in self._stored.peek(list(by_stored), memory_bytes):

@@ -10,7 +10,7 @@ from birchdisk.storage.inputs.arrays.npy import NpyPart
 from birchdisk.storage.inputs.columns.choice import Selection
 from birchdisk.storage.inputs.delta_part import DeltaPart
 from birchdisk.storage.inputs.finding.discovery import FoundFile
-from birchdisk.storage.inputs.ipc.batch_index import is_ipc
+from birchdisk.storage.inputs.ipc.messages import is_ipc
 from birchdisk.storage.inputs.ipc.part import IpcPart
 from birchdisk.storage.inputs.parquet import ParquetPart
 from birchdisk.storage.inputs.part import Part, decoding
@@ -53,7 +53,7 @@ def _is_text(head: bytes, stream: BinaryIO) -> bool:
 def _open_parquet(file: FoundFile, selection: Selection, memory_bytes: int) -> Part:
     if file.table:
         return DeltaPart(file, file.table, memory_bytes)
-    return ParquetPart(file, memory_bytes)
+    return ParquetPart(file, memory_bytes, selection.keeps)
 
 
 def _open_hdf5(file: FoundFile, selection: Selection, memory_bytes: int) -> Part:

@@ -6,7 +6,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import NamedTuple
 
-from birchdisk.errors import InputError, NoRowsError
+from birchdisk.errors import InputError, NoRowsError, OpeningBudgetError
 from birchdisk.storage.inputs.columns.choice import Selection, choose, partition_columns
 from birchdisk.storage.inputs.csv.launch import open_csv_files, refuse_exports
 from birchdisk.storage.inputs.finding.discovery import FoundFile
@@ -16,6 +16,7 @@ from birchdisk.storage.inputs.table_source import InputFile, TableSource
 from birchdisk.text import GIB, MIB, format_size
 
 _QUICK_CSV_BYTES = 8 * MIB  # converting this much is too short a wait to announce
+_COLUMN_BYTES = 768  # of each further schema among the files
 
 
 class Description(NamedTuple):
@@ -36,12 +37,19 @@ def open_files(
 
     CSV files are converted to `work_folder`, which the caller clears when done with the source.
     """
-    parts = []
+    parts, held_bytes = [], 0
     schemas: dict[tuple[Column, ...], tuple[Column, ...]] = {}
     opened, conversion_bytes = _open_parts(files, selection, work_folder, memory_bytes, say)
     for part in opened:
+        n_schemas = len(schemas)
         part.columns = schemas.setdefault(part.columns, part.columns)  # one copy for all parts
         parts.append(part)
+        held_bytes += part.held_bytes()
+        held_bytes += _COLUMN_BYTES * len(part.columns) * (0 < n_schemas < len(schemas))
+        if held_bytes > memory_bytes:
+            needed_bytes = held_bytes * len(files) // len(parts)
+            task = f"keeping track of {len(files):,} files"
+            raise OpeningBudgetError(task, needed_bytes, " Fewer, larger files need less.")
     if selection.dataset is not None and all(part.dataset is None for part in parts):
         raise InputError(
             f"--dataset names an object in an HDF5 file, but {files[0].path} is a "
@@ -56,7 +64,7 @@ def open_files(
         for p in parts
     ]
     source = TableSource(filled, choose(filled, selection, memory_bytes), inputs)
-    source.conversion_bytes = conversion_bytes
+    source.conversion_bytes, source.held_bytes = conversion_bytes, held_bytes
     return source
 
 

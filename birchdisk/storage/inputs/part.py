@@ -15,13 +15,15 @@ from numpy.typing import NDArray
 
 from birchdisk.errors import InputError
 from birchdisk.storage.inputs.finding.discovery import FoundFile
-from birchdisk.text import MIB
+from birchdisk.text import KIB, MIB
 
 NUMBER, BOOLEAN, VECTOR, ALL_NULL = "number", "boolean", "vector", "all null"
 TEXT = "text"  # as a feature it is a category, and its width is that of its features
+GEOMETRY, ENCRYPTED_NUMBERS = "geometry", "encrypted numbers"  # they may be the data
 INDEX, PARTITION = "index", "partition"
 PEEK_ROWS = 32  # enough to tell what a column holds
 PIECE_BYTES = MIB  # decoded at a time: it stays in the processor's cache until it is copied
+_FILE_BYTES = 4 * KIB  # its part, and its entries in the model and the report
 # What decoders raise, our own included, when bytes are not what they should be.
 _DECODER_ERRORS = (
     *(OSError, pa.ArrowException, struct.error),
@@ -157,6 +159,10 @@ class Part(ABC):
             if self.kept_cost([name]).resident_bytes <= memory_bytes:
                 (values,), *_ = self.read_kept([name], 0, min(PEEK_ROWS, self.n_rows))
                 yield name, values
+
+    def held_bytes(self) -> int:
+        """What is remembered of the file for the whole run, apart from what files share."""
+        return _FILE_BYTES * (1 + len(self.companions))
 
     def check_unchanged(self) -> None:
         for file in (self.file, *self.companions):

@@ -1,13 +1,16 @@
 """What an Arrow schema says of a file's columns, worked out once for all files that share it."""
 
 from collections import Counter
+from collections.abc import Hashable
 from functools import cached_property, lru_cache
+from typing import Any, TypeVar
 
 import pyarrow as pa
 
 from birchdisk.storage.inputs import arrow
-from birchdisk.storage.inputs.part import Column
+from birchdisk.storage.inputs.part import GEOMETRY, VECTOR, Column
 
+_Value = TypeVar("_Value", bound=Hashable)
 SHARED_SCHEMAS = 16  # the most recent ones are remembered
 
 
@@ -31,18 +34,34 @@ class Fields:
     def columns(self) -> tuple[Column, ...]:
         counts = Counter(self.schema.names)
         return tuple(
-            arrow.column_of(field.name, field.type)
+            _column_of(field)
             if counts[field.name] == 1
             else Column(field.name, None, "two columns have this name")
             for field in self.schema
         )
 
 
-def fields_of(schema: pa.Schema) -> Fields:
-    """The one `Fields` for all recent schemas that are alike."""
-    return _first_seen(Fields(schema))
+def _column_of(field: pa.Field) -> Column:
+    # Arrow leaves an extension that no library has registered in the field's metadata.
+    marks = field.metadata or {}
+    extension = getattr(field.type, "extension_name", "").encode()
+    extension = extension or marks.get(b"ARROW:extension:name", b"")
+    if extension == arrow.Period.NAME.encode() and field.type == pa.int64():
+        return arrow.column_of(field.name, arrow.Period(marks[b"ARROW:extension:metadata"]))
+    column = arrow.column_of(field.name, field.type)
+    return as_geometry(column) if extension.startswith(b"geoarrow.") else column
+
+
+def as_geometry(column: Column) -> Column:
+    """A column of shapes or places. Points that are stored as lists are vectors like any other."""
+    return column if column.kind == VECTOR else column._replace(kind=GEOMETRY)
+
+
+def shared(value: _Value) -> _Value:
+    """The first of the recent values that equal this one, so that files hold it only once."""
+    return _first_seen(value)
 
 
 @lru_cache(SHARED_SCHEMAS)
-def _first_seen(fields: Fields) -> Fields:
-    return fields
+def _first_seen(value: Any) -> Any:
+    return value

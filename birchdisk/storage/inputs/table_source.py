@@ -46,6 +46,7 @@ class TableSource:
     """A `Source` made of parts. It holds metadata only: it pickles, and keeps no file open."""
 
     is_object = False  # a Python object, which no later run can recognize
+    held_bytes = 0  # what is remembered of all its files, for the whole run
     conversion_bytes = 0  # the peak of this process and its child, if CSV files were converted
 
     def __init__(
@@ -168,6 +169,7 @@ class TableSource:
         if self._texts and self._parts:
             block_bytes += 8 * block_rows * (len(self._texts) + 3)  # codes, and placing them
             block_bytes += max(categories.reading_bytes(part, self._texts) for part in self._parts)
+        block_bytes += self.held_bytes
         staged_units, needed_bytes = {}, 0
         for index, part in enumerate(self._parts):
             units = part.read_units(self._split_spans(part)[0])

@@ -1,6 +1,7 @@
 """Arrow IPC streams and files, and Hugging Face folders of them."""
 
 import json
+import os
 import pickle
 
 import numpy as np
@@ -35,12 +36,12 @@ def write(path, table=TABLE, new=pa.ipc.new_stream, n_rows=70, **options):
 
 
 @pytest.mark.parametrize("new", [pa.ipc.new_stream, pa.ipc.new_file])
-@pytest.mark.parametrize("layout", [None, "lz4", "zstd", "mapped"])
+@pytest.mark.parametrize("layout", [None, "lz4", "zstd", "sliced"])
 def test_any_rows_can_be_read(tmp_path, open_source, kept_table, monkeypatch, new, layout):
-    if layout in ("mapped", "zstd"):
+    if layout in ("sliced", "zstd"):
         monkeypatch.setattr(ipc_part, "_LARGE_BATCH_BYTES", 0)
-        monkeypatch.setattr(ipc_part, "_MAPPED_SLICE_ROWS", 9)
-    path = write(tmp_path / "a", new=new, compression=None if layout == "mapped" else layout)
+        monkeypatch.setattr(ipc_part, "_SLICE_ROWS", 9)
+    path = write(tmp_path / "a", new=new, compression=None if layout == "sliced" else layout)
     source = pickle.loads(pickle.dumps(open_source(path, columns=("v",))))
     assert (
         np.vstack([b.rows for b in source.blocks(ReadingPlan(37), range(150, 290))])
@@ -51,8 +52,82 @@ def test_any_rows_can_be_read(tmp_path, open_source, kept_table, monkeypatch, ne
     assert kept.to_pydict() == {"notes": [[text] for text in IDS], "id": IDS}
 
 
+@pytest.fixture(params=["whole", "sliced"])
+def either_way(request, monkeypatch):
+    if request.param == "sliced":
+        monkeypatch.setattr(ipc_part, "_LARGE_BATCH_BYTES", 0)
+        monkeypatch.setattr(ipc_part, "_SLICE_BYTES", 2000)
+        monkeypatch.setattr(ipc_part, "_SLICE_COLUMN_BYTES", 0)
+
+
+@pytest.mark.parametrize("new", [pa.ipc.new_stream, pa.ipc.new_file])
+def test_every_layout_reads_back_from_any_row(tmp_path, open_source, either_way, new):
+    random = np.random.default_rng(0)
+
+    def with_nulls(values):
+        return [None if random.random() < 0.2 else value for value in values]
+
+    numbers = with_nulls(range(60))
+    texts = with_nulls("é" * n for n in [*random.integers(20, size=59), 3000])
+    lists = with_nulls(with_nulls(texts[:n]) for n in random.integers(4, size=60))
+    shuffled = pa.array(random.permutation(60))
+    columns = {
+        "flag": pa.array(with_nulls(random.random(60) < 0.5), pa.bool_()),
+        "day": pa.array(numbers, pa.int32()).cast(pa.date32()),
+        "price": pa.array(numbers, pa.decimal128(9, 2)),
+        "text": pa.array(texts),
+        "bytes": pa.array(texts, pa.large_binary()),
+        "views": pa.array(texts, pa.string_view()),
+        "scattered": pa.chunked_array(pl.Series(texts).gather(shuffled.to_pylist())),
+        "category": pa.array(texts).dictionary_encode(),
+        "categories": pa.array(lists, pa.list_(pa.dictionary(pa.int8(), pa.string()))),
+        "list": pa.array(lists, pa.large_list(pa.string())),
+        "list views": pa.array(lists, pa.list_view(pa.string())).take(shuffled),
+        "pair": pa.array(with_nulls([n, 1] for n in numbers), pa.list_(pa.int16(), 2)),
+        "struct": pa.array(with_nulls({"n": n, "none": None, "flag": n == 3} for n in numbers)),
+        "map": pa.array(with_nulls([("k", n)] for n in numbers), pa.map_(pa.string(), pa.int8())),
+        "json": pa.array(texts, pa.json_()),
+    }
+    union = pa.UnionArray.from_sparse(pa.array([0] * 60, pa.int8()), [pa.array(numbers)])
+    table = pa.table({"unread": union} | columns | {"x": np.arange(60.0)})
+    source = open_source(write(tmp_path / "a", table, new, 45), columns=("x",), keep=(*columns,))
+    for start, stop in [(0, 60), (3, 44), (13, 51), (59, 60)]:
+        found = zip(*source.kept_pieces(start, stop), strict=True)
+        for name, pieces in zip(columns, found, strict=True):
+            values = [value for piece in pieces for value in piece.to_pylist()]
+            assert values == columns[name].to_pylist()[start:stop], name
+
+
+def test_a_file_that_is_cut_during_a_scan_stops_it(tmp_path, open_source, either_way):
+    path = write(tmp_path / "a", pa.table({"x": np.arange(9000.0)}), pa.ipc.new_file, 3000)
+    blocks = open_source(path).blocks(ReadingPlan(100))
+    next(blocks)
+    os.truncate(path, 1000)
+    with pytest.raises(InputError, match="changed during the run"):
+        list(blocks)
+
+
+def test_a_few_long_texts_are_planned_for_and_cut_apart(tmp_path, open_source):
+    which = np.where(np.arange(5000) < 4990, np.arange(5000), 0).astype("i4")
+    texts = pa.DictionaryArray.from_arrays(which, ["m" * 2 * MIB, *map(str, range(5000))])
+    path = write(tmp_path / "a", pa.table({"id": texts, "x": np.ones(5000)}), n_rows=None)
+    source = open_source(path)
+    assert MIB <= source.kept_cost().excess_bytes < 2 * MIB
+    assert max(piece.nbytes for (piece,) in source.kept_pieces(0, 5000)) < 3 * MIB
+
+
+def test_files_share_their_schema_and_count_against_the_budget(tmp_path, open_source):
+    table = pa.table({f"x{i}": [1.0] for i in range(200)})
+    paths = [write(tmp_path / f"{i}.arrow", table) for i in range(20)]
+    few, many = (open_source(*paths[:n]) for n in (10, 20))
+    assert len(pickle.dumps(many)) - len(pickle.dumps(few)) < 10 * 1500
+    assert many.plan_reading(1, 99 * MIB).n_bytes > few.plan_reading(1, 99 * MIB).n_bytes
+    with pytest.raises(BudgetError, match="keeping track of 20 files"):
+        open_source(*paths, memory_bytes=few.held_bytes)
+
+
 @pytest.mark.parametrize("deltas", [False, True])
-def test_a_stream_can_change_its_dictionaries(tmp_path, open_source, deltas):
+def test_a_stream_can_change_its_dictionaries(tmp_path, open_source, either_way, deltas):
     words = pa.array(list("abcd"))
     batches = [
         pa.record_batch({"id": pa.DictionaryArray.from_arrays([i], words[: i + 1]), "x": [i / 2]})

@@ -41,6 +41,7 @@ _STRIPE_BYTES = 16 * MIB
 _OBJECT_BYTES = 256  # what the Python objects for a string or a list cost, besides its content
 _READ_TEXT_COPIES = 5  # by HDF5 and h5py, while the last piece is still held
 _KEPT_TEXT_COPIES = 11  # more, on the way to the labels; Python can take four bytes a character
+_ARRAY_BYTES, _ADDRESS_BYTES = 640, 128  # of a layout's Python objects
 _NOT_A_TIME = np.iinfo(np.int64).min
 _PIECE_COPIES = 5  # as stored, decoded and masked, while the last piece is still held
 
@@ -129,6 +130,10 @@ class ArrayPart(Part):
             return lambda span: Address(0, None, int(span.name[1:]))
         addresses = dict(zip((c.name for c in self.columns), self._addresses, strict=True))
         return lambda p: addresses[p.name]._replace(offset=addresses[p.name].offset + p.first)
+
+    def held_bytes(self) -> int:
+        layout_bytes = _ARRAY_BYTES * len(self._arrays) + _ADDRESS_BYTES * len(self._addresses)
+        return super().held_bytes() + layout_bytes
 
     def boundaries(self) -> Sequence[int]:
         step = max(array.chunk_rows if array.whole_chunks else 1 for array in self._arrays)

@@ -20,6 +20,7 @@ from birchdisk.storage.inputs.finding.discovery import DECIMAL
 from birchdisk.storage.inputs.part import (
     ALL_NULL,
     BOOLEAN,
+    ENCRYPTED_NUMBERS,
     NUMBER,
     PARTITION,
     TEXT,
@@ -48,6 +49,9 @@ class Selection(NamedTuple):
     describe: tuple[str, ...] = ()
     optional: tuple[str, ...] = ()  # those of `describe` that a model names; new rows may lack them
     coordinates: bool = False  # whether the default features are a latitude and a longitude
+
+    def keeps(self, column: Column) -> bool:
+        return is_identifier(column) if self.keep is None else column.name in self.keep
 
 
 class ChosenColumns(NamedTuple):
@@ -112,7 +116,7 @@ def choose(parts: Sequence[Part], selection: Selection, memory_bytes: int) -> Ch
             "text must be rewritten, as lists in Parquet or as a column for each number."
         )
     if selection.keep is None:
-        kept = [c.name for c in table.columns.values() if is_identifier(c) and c.type is not None]
+        kept = [c.name for c in table.columns.values() if selection.keeps(c) and c.type is not None]
     else:
         kept = list(dict.fromkeys(selection.keep))
         for name in kept:
@@ -247,6 +251,11 @@ class _MergedSchema:
         """The column as a feature: numeric, and of one width in all files."""
         versions = {p: c for p, c in self.in_every_file(name).items() if c.kind != ALL_NULL}
         for path, column in versions.items():
+            if column.kind == ENCRYPTED_NUMBERS:
+                raise InputError(
+                    f"Column {name!r} of {path} is encrypted. Write a decrypted copy, or leave it "
+                    "out with --exclude or --columns."
+                )
             if column.kind not in (*_SCALARS, VECTOR):
                 raise InputError(
                     f"Column {name!r} of {path} is not numeric ({column.kind}). Rewrite it as "

@@ -16,7 +16,16 @@ from birchdisk.storage.inputs.columns.numeric_content import (
     count_in_sample,
     total,
 )
-from birchdisk.storage.inputs.part import ALL_NULL, BOOLEAN, INDEX, NUMBER, VECTOR, Column
+from birchdisk.storage.inputs.part import (
+    ALL_NULL,
+    BOOLEAN,
+    ENCRYPTED_NUMBERS,
+    GEOMETRY,
+    INDEX,
+    NUMBER,
+    VECTOR,
+    Column,
+)
 from birchdisk.text import name_list
 
 Peek = Callable[[Sequence[str]], Iterable[tuple[str, pa.Array]]]  # see `Part.peek`
@@ -72,6 +81,7 @@ def default_features(columns: Sequence[Column], peek: Peek) -> list[str]:
         )
     width = sum(column.width for column in chosen)
     is_plain_vector = has_vector and not _is_annotation(vectors[0])
+    _refuse_unread_data(columns, is_plain_vector)
     if width and not (is_plain_vector and width >= _EMBEDDING_WIDTH):
         taken = {column.name for column in chosen}
         others = [c for c in columns if c.name not in taken and c.kind not in (NUMBER, ALL_NULL)]
@@ -81,6 +91,22 @@ def default_features(columns: Sequence[Column], peek: Peek) -> list[str]:
         if data := _likely_data(counts, width):
             raise _left_out_error(chosen, data)
     return [column.name for column in chosen]
+
+
+def _refuse_unread_data(columns: Sequence[Column], has_vector: bool) -> None:
+    """Stop at columns that their file declares to be numbers or places, but that are not read."""
+    if encrypted := [c for c in columns if c.kind == ENCRYPTED_NUMBERS and not is_identifier(c)]:
+        raise InputError(
+            f"The numbers in {_names(encrypted)} are encrypted. Write a decrypted copy. To go on "
+            "without them, use --exclude, or name the features with --columns."
+        )
+    if (places := [c for c in columns if c.kind == GEOMETRY]) and not has_vector:
+        raise InputError(
+            f"The input has GeoParquet or GeoArrow geometry in {_names(places)}, which birchdisk "
+            "does not read. To cluster by place, write latitude and longitude as columns and use "
+            "--metric haversine. To go on without it, use --exclude, or name the features with "
+            "--columns."
+        )
 
 
 def _is_annotation(column: Column) -> bool:

@@ -67,7 +67,7 @@ def _constant(text: str | None, column: Column, n_rows: int, part: Part) -> pa.A
 
 def _convert(array: pa.Array, column: Column, part: Part) -> pa.Array:
     try:
-        return array if array.type == column.type else array.cast(column.type)
+        return array if array.type == column.type else arrow.storage(array).cast(column.type)
     except pa.ArrowException as error:
         raise InputError(
             f"The kept column {column.name!r} of {part.file.path} does not fit {column.type}, "

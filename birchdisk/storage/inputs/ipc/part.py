@@ -1,11 +1,9 @@
 """One Arrow IPC file, in the stream or the file format.
 
-A batch is read whole, unless it is large and uncompressed. Then the file is mapped, and the pages
-of each piece are given back after it, because mapped pages count as resident.
+A batch is read whole, unless it is large and uncompressed. Then it is read a slice at a time.
 """
 
 import io
-import mmap
 from bisect import bisect_right
 from collections.abc import Generator, Iterator, Sequence
 from contextlib import closing
@@ -16,15 +14,11 @@ import pyarrow as pa
 from birchdisk.errors import OpeningBudgetError
 from birchdisk.storage.filesystem import locations
 from birchdisk.storage.inputs import arrow
-from birchdisk.storage.inputs.batches import (
-    READING_BYTES,
-    UNIT_BYTES,
-    BatchPart,
-    cut_to_size,
-    to_plain,
-)
+from birchdisk.storage.inputs.batches import READING_BYTES, UNIT_BYTES, BatchPart, decoded_bytes
 from birchdisk.storage.inputs.finding.discovery import FoundFile
-from birchdisk.storage.inputs.ipc.batch_index import FILE_SIGNATURE, BatchIndex
+from birchdisk.storage.inputs.ipc.batch_index import BatchIndex
+from birchdisk.storage.inputs.ipc.messages import FILE_SIGNATURE, schema_facts
+from birchdisk.storage.inputs.ipc.slices import SliceReader, is_sliceable
 from birchdisk.storage.inputs.part import (
     PIECE_BYTES,
     ColumnSpan,
@@ -34,13 +28,13 @@ from birchdisk.storage.inputs.part import (
     decoding,
     overlaps,
 )
+from birchdisk.storage.inputs.schemas import Fields, shared
 from birchdisk.text import KIB, MIB
 
 _LARGE_BATCH_BYTES = 16 * MIB
-_MAPPED_SLICE_BYTES = 4 * MIB  # read between two releases of the mapped pages
-_MAPPED_SLICE_ROWS = 2**18
-# A touch can map 2 MiB, and a slice of a column can straddle two such pages in two buffers.
-_MAPPED_COLUMN_BYTES = 8 * MIB
+_SLICE_BYTES, _SLICE_ROWS = 4 * MIB, 2**18
+_SLICE_COLUMN_BYTES = 128 * KIB  # more for each column, since each costs a call
+_SLICE_COPIES = 3  # the last is still held, and the allocator keeps some
 _REMOTE_BUFFER_BYTES = 256 * KIB  # every read is a request
 
 
@@ -56,12 +50,15 @@ class IpcPart(BatchPart):
             self._has_footer = stream.read(len(FILE_SIGNATURE)) == FILE_SIGNATURE
             stream.seek(0)
             schema = self._reader(stream, []).schema
-            self._index = index = BatchIndex(stream, file.n_bytes, schema, self._has_footer)
-            self._positions = {name: position for position, name in enumerate(schema.names)}
-            self._is_mapped = index.batch_bytes > _LARGE_BATCH_BYTES
-            self._is_mapped &= not (is_url or index.is_compressed)
-            self._first_rows = index.first_rows
-            self._set_columns(schema, self._describe)
+            fields = shared(Fields(schema))
+            self._index = index = BatchIndex(stream, file.n_bytes, fields, self._has_footer)
+            self._n_bytes, self._first_rows = file.n_bytes, index.first_rows
+            self._can_slice = index.batch_bytes > _LARGE_BATCH_BYTES
+            self._can_slice &= not (is_url or index.is_compressed)
+            if self._can_slice:  # only Arrow swaps the bytes of a big-endian file
+                self._can_slice = not schema_facts(stream, file.n_bytes, self._has_footer)[0]
+            self._longest_rows: dict[str, int] = {}
+            self._set_columns(schema, self._with_width)
 
     def _reader(self, stream: Any, positions: list[int]) -> Any:
         options = pa.ipc.IpcReadOptions(included_fields=positions, use_threads=False)
@@ -72,33 +69,57 @@ class IpcPart(BatchPart):
     def cost(self, units: Sequence[Sequence[ColumnSpan]], quick: bool = False) -> ReadCost:
         return self._cost([span.name for (span,) in units])
 
+    def held_bytes(self) -> int:
+        return super().held_bytes() + self._index.held_bytes()
+
+    def _positions(self, names: Sequence[str]) -> list[int]:
+        return list(map(self.fields.positions.__getitem__, names))
+
+    def _is_sliced(self, names: Sequence[str]) -> bool:
+        types = (self.fields.schema.field(at).type for at in self._positions(names))
+        return self._can_slice and all(map(is_sliceable, types))
+
     def _cost(self, names: Sequence[str]) -> ReadCost:
         index = self._index
-        positions = [self._positions[name] for name in names]
         fixed_bytes = READING_BYTES + 2 * index.dictionary_bytes
-        if self._is_mapped:
-            fixed_bytes += _MAPPED_SLICE_BYTES + 2 * _MAPPED_COLUMN_BYTES
-            units = index.column_bytes[positions].clip(max=_MAPPED_COLUMN_BYTES) + UNIT_BYTES
-            return ReadCost(fixed_bytes, units.tolist())
+        if self._is_sliced(names):
+            units = [_SLICE_COPIES * _SLICE_COLUMN_BYTES + UNIT_BYTES] * len(names)
+            return ReadCost(fixed_bytes + _SLICE_COPIES * _SLICE_BYTES, units)
         # A small batch is still held while the next is read, and the allocator keeps some more.
         fixed_bytes += 2 * min(index.batch_bytes, _LARGE_BATCH_BYTES)
-        units = index.column_bytes[positions] * index.is_compressed + UNIT_BYTES
+        sizes = index.sizes(self._positions(names))
+        unit_bytes = sizes.batch_bytes * index.is_compressed + UNIT_BYTES
         if self._has_footer:  # only then can Arrow skip the other columns
-            units += index.stored_bytes[positions]
+            unit_bytes += sizes.stored_bytes
         else:
             fixed_bytes += index.body_bytes
-        return ReadCost(fixed_bytes, units.tolist())
+        return ReadCost(fixed_bytes, unit_bytes.tolist())
 
     def kept_cost(self, names: Sequence[str]) -> KeptCost:
-        positions = [self._positions[name] for name in names]
-        row_bytes = 8 * len(names) + int(self._index.total_bytes[positions].sum()) // self.n_rows
-        excess_bytes = int(self._index.row_bytes[positions].max(initial=PIECE_BYTES)) - PIECE_BYTES
-        resident_bytes = self._cost(names).total_bytes()
-        return KeptCost(resident_bytes, row_bytes, excess_bytes)
+        sizes = self._index.sizes(self._positions(names))
+        row_bytes = 8 * len(names) + int(sizes.total_bytes.sum()) // self.n_rows
+        longest_bytes = max(map(self._longest_row, names, sizes.batch_bytes.tolist()), default=0)
+        excess_bytes = max(longest_bytes - PIECE_BYTES, 0)
+        return KeptCost(self._cost(names).total_bytes() + 3 * excess_bytes, row_bytes, excess_bytes)
+
+    def _longest_row(self, name: str, batch_bytes: int) -> int:
+        """The bytes of the largest value. It is measured only if it could exceed a piece."""
+        field = self.fields.schema.field(self.fields.positions[name])
+        stored = arrow.stored_type(arrow.plain_type(field.type))
+        if not stored.num_fields and stored not in arrow.BYTES_OFFSETS:
+            return 0
+        if batch_bytes + self._index.dictionary_bytes <= PIECE_BYTES:
+            return 0
+        if self._cost([name]).total_bytes() > self._memory_bytes:  # the plan will refuse the run
+            return 0
+        if name not in self._longest_rows:  # a piece is larger than PIECE_BYTES only if it is a row
+            pieces = self._pieces([name], 0, self.n_rows)
+            self._longest_rows[name] = max(decoded_bytes(piece.column(0)) for piece in pieces)
+        return self._longest_rows[name]
 
     def _before_peeking(self, name: str) -> None:
         if (needed_bytes := self._cost([name]).total_bytes()) > self._memory_bytes:
-            if others := [other for other in self._positions if other != name]:  # if they are kept
+            if others := list(self.fields.positions.keys() - {name}):  # they may be kept
                 needed_bytes += self._cost(others).total_bytes()
             task = f"a record batch of {self.file.path}"
             raise OpeningBudgetError(task, needed_bytes, " Smaller batches need less.")
@@ -106,25 +127,22 @@ class IpcPart(BatchPart):
     def _batches(
         self, names: Sequence[str], start: int, stop: int
     ) -> Generator[pa.RecordBatch, None, None]:
-        with decoding(self.file):
-            if self._is_mapped:
-                with locations.open_binary(self.location) as file:
-                    pages = mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ)
-                for batch in self._read(pa.BufferReader(pages), names, start, stop):
-                    for piece in cut_to_size(batch, _MAPPED_SLICE_BYTES, _MAPPED_SLICE_ROWS):
-                        yield piece
-                        pages.madvise(mmap.MADV_DONTNEED)
-            else:
-                with closing(arrow.open_input(self.location)) as stream:
-                    yield from self._read(stream, names, start, stop)
+        with decoding(self.file), closing(arrow.open_input(self.location)) as stream:
+            if not self._is_sliced(names):
+                yield from self._read(stream, names, start, stop)
+                return
+            reader = SliceReader(stream, self._n_bytes, self._has_footer, self.fields.schema)
+            n_bytes = _SLICE_BYTES + _SLICE_COLUMN_BYTES * len(names)
+            for arrays in reader.read(self._positions(names), start, stop, n_bytes, _SLICE_ROWS):
+                batch = pa.RecordBatch.from_arrays(arrays, list(names))
+                batch.validate()
+                yield batch
 
     def _read(
         self, stream: Any, names: Sequence[str], start: int, stop: int
     ) -> Iterator[pa.RecordBatch]:
         index = self._index
-        # Asked for some columns, Arrow would copy them out of a mapped file. No list means all.
-        positions = [] if self._is_mapped else sorted({self._positions[name] for name in names})
-        reader = self._reader(stream, positions)
+        reader = self._reader(stream, sorted(set(self._positions(names))))
 
         def batch_at(number: int) -> pa.RecordBatch:
             if self._has_footer:
@@ -134,11 +152,12 @@ class IpcPart(BatchPart):
 
         number = bisect_right(index.first_rows, start) - 1
         if not self._has_footer:  # a stream's dictionaries come with its earlier batches
-            uses_them = any(arrow.without_dictionaries(t) != t for t in reader.schema.types)
+            types = reader.schema.types if index.with_dictionaries else []
+            uses_them = any(arrow.without_dictionaries(t) != t for t in types)
             for earlier in index.with_dictionaries[: None if uses_them else 1]:
                 if earlier < number:
                     batch_at(earlier)
-        is_large = index.batch_bytes > _LARGE_BATCH_BYTES and not self._is_mapped
+        is_large = index.batch_bytes > _LARGE_BATCH_BYTES
         for number, first, end in overlaps(index.first_rows, start, stop):
             if is_large:
                 pa.default_memory_pool().release_unused()
@@ -162,4 +181,4 @@ class IpcPart(BatchPart):
             # because a check of the slice can touch every page of its batch.
             copy = pa.concat_arrays([array])
             copy.validate(full=True)
-            return to_plain(copy)
+            return arrow.to_plain(copy)

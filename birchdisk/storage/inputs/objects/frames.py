@@ -38,7 +38,9 @@ def pandas_batches(frame: Any, name: str, first_row: int) -> Iterator[Batch]:
             if series.dtype.name == "category"
         ],
     }
-    return column_batches(columns, name, {"pandas": json.dumps(metadata)})
+    geometries = [label for label, series in columns[:n_stored] if series.dtype.name == "geometry"]
+    marks = {"pandas": json.dumps(metadata), "geo": json.dumps({"columns": geometries})}
+    return column_batches(columns, name, marks)
 
 
 class _Level:

@@ -133,7 +133,7 @@ class HeldTable(BatchPart):
         self.file = ObjectName(name, 0, 0)
         self._held = table.to_batches() if isinstance(table, pa.Table) else [table]
         self._first_rows = list(accumulate(map(len, self._held), initial=0))
-        self._set_columns(table.schema, self._describe)
+        self._set_columns(table.schema, self._with_width)
 
     def cost(self, units: Sequence[Sequence[ColumnSpan]], quick: bool = False) -> ReadCost:
         return ReadCost(READING_BYTES, [UNIT_BYTES] * len(units))

@@ -7,7 +7,8 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from birchdisk.storage.inputs.batches import cut_to_size, decoded_bytes, plain_type, to_plain
+from birchdisk.storage.inputs.arrow import plain_type, to_plain
+from birchdisk.storage.inputs.batches import cut_to_size, decoded_bytes
 from birchdisk.text import MIB
 
 Batch: TypeAlias = NDArray[Any] | pa.RecordBatch

@@ -9,12 +9,14 @@ import pyarrow.parquet as pq
 from birchdisk.storage.filesystem import locations
 from birchdisk.storage.inputs import arrow
 from birchdisk.storage.inputs.finding.discovery import FoundFile
+from birchdisk.storage.inputs.parquet.encryption import encrypted_leaves
 from birchdisk.storage.inputs.parquet.int128 import without_int128
 from birchdisk.storage.inputs.part import decoding
 from birchdisk.text import KIB, MIB
 
 _BUFFER_BYTES = 64 * KIB
 _REMOTE_BUFFER_BYTES = MIB  # every read is a request
+_SIGNATURE_BYTES = 28  # they follow the plain footer of a file with encrypted columns
 
 
 def buffer_bytes(file: FoundFile) -> int:
@@ -33,13 +35,15 @@ def footer_length(file: FoundFile) -> int:
 
 
 @contextmanager
-def open_parquet(file: FoundFile) -> Iterator[tuple[pq.ParquetFile, set[str]]]:
+def open_parquet(
+    file: FoundFile, int96_unit: str = "us"
+) -> Iterator[tuple[pq.ParquetFile, set[str]]]:
     """The open file, and the names of its columns of 128-bit integers."""
     options = {
         "pre_buffer": False,
         "buffer_size": buffer_bytes(file),
         "page_checksum_verification": True,
-        "coerce_int96_timestamp_unit": "us",
+        "coerce_int96_timestamp_unit": int96_unit,
     }
     with decoding(file), arrow.open_input(file.path) as stream:
         try:
@@ -50,6 +54,15 @@ def open_parquet(file: FoundFile) -> Iterator[tuple[pq.ParquetFile, set[str]]]:
             parquet = pq.ParquetFile(stream, metadata=metadata, **options)
             opened = parquet, {parquet.schema_arrow.names[i] for i in positions}
         yield opened
+
+
+def encrypted_columns(file: FoundFile, parquet: pq.ParquetFile, n_footer_bytes: int) -> set[str]:
+    if parquet.metadata.serialized_size + _SIGNATURE_BYTES != n_footer_bytes:
+        return set()
+    with locations.open_binary(file.path) as stream:
+        stream.seek(file.n_bytes - 8 - n_footer_bytes)
+        leaves = encrypted_leaves(stream.read(n_footer_bytes))
+    return {name for name, own in leaves_of(parquet).items() if leaves.intersection(own)}
 
 
 def leaves_of(parquet: pq.ParquetFile) -> dict[str, list[int]]:

@@ -6,15 +6,17 @@ from functools import partial
 from itertools import accumulate, repeat
 from pathlib import Path
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
+from numpy.typing import NDArray
 
 from birchdisk.errors import OpeningBudgetError
 from birchdisk.storage.filesystem import locations
 from birchdisk.storage.inputs import arrow
 from birchdisk.storage.inputs.arrow_part import FEWEST_ROWS, MOST_KEPT_ROWS, ArrowPart
 from birchdisk.storage.inputs.finding.discovery import FoundFile
-from birchdisk.storage.inputs.parquet import footer
+from birchdisk.storage.inputs.parquet import footer, int96
 from birchdisk.storage.inputs.parquet.columns import first_values, with_width
 from birchdisk.storage.inputs.parquet.kept_rows import kept_sizes, measure_kept
 from birchdisk.storage.inputs.parquet.pages import Header, decoder_bytes, read_pages
@@ -26,6 +28,8 @@ from birchdisk.storage.inputs.parquet.plain_floats import (
 )
 from birchdisk.storage.inputs.parquet.row_sizes import piece_lengths
 from birchdisk.storage.inputs.part import (
+    ENCRYPTED_NUMBERS,
+    NUMBER,
     PIECE_BYTES,
     VECTOR,
     Column,
@@ -36,6 +40,7 @@ from birchdisk.storage.inputs.part import (
     ReadCost,
     overlaps,
 )
+from birchdisk.storage.inputs.schemas import shared
 from birchdisk.text import KIB, MIB
 
 _FOOTER_GROWTH = 14  # parsed bytes for each stored byte
@@ -46,6 +51,7 @@ _LIST_BYTES = 10 * MIB  # a piece of lists is decoded with two levels for each v
 _CAST_BYTES = 24 * MIB  # decimals load Arrow's compute kernels
 _EMPTY_DECODER_BYTES = 184 * KIB  # with the largest context that a codec keeps
 _VALUE_BYTES = 24  # in a piece, with its levels and its copy
+_GROUP_BYTES = 200  # what is remembered of a row group
 _FEW_COLUMNS = 16  # with more, jemalloc must be told to release memory between row groups
 _KEPT_BYTES = 10 * MIB  # like _DECODER_BYTES, for the kept columns
 # What _KEPT_BYTES already covers: a page of the usual size, and measuring a dictionary of it.
@@ -55,16 +61,20 @@ _USUAL_ERROR_BYTES, _USUAL_WORK_BYTES = 5 * MIB // 4, 8 * MIB
 class ParquetPart(ArrowPart):
     format = "Parquet"
 
-    def __init__(self, file: FoundFile, memory_bytes: int) -> None:
-        self.file = file
-        self._footer_bytes = footer.footer_length(file) * _FOOTER_GROWTH
+    def __init__(
+        self, file: FoundFile, memory_bytes: int, is_kept: Callable[[Column], bool] | None = None
+    ) -> None:
+        """The INT96 times of the columns for which `is_kept` get a unit that holds them exactly."""
+        self.file, self._int96_unit = file, "us"
+        footer_length = footer.footer_length(file)
+        self._footer_bytes = footer_length * _FOOTER_GROWTH
         if self._footer_bytes > memory_bytes:
             needed_bytes = 2 * self._footer_bytes  # kept columns reopen it
             task = f"the footer of {file.path}"
             raise OpeningBudgetError(task, needed_bytes, " Larger row groups need less.")
         self._spare_bytes = memory_bytes - self._footer_bytes  # for looking into pages
         # Plans ask more than once, so bounds are remembered.
-        self._decoders: dict[tuple[str, bool], int] = {}  # by column, and if headers were read
+        self._decoders: dict[bool, NDArray[np.int64]] = {}  # by whether headers were read
         self._kept_costs: dict[tuple[str, ...], KeptCost] = {}
         self._piece_rows: dict[tuple[str, ...], dict[int, int]] = {}  # see `KeptRows`
         with footer.open_parquet(file) as (parquet, int128):
@@ -73,22 +83,51 @@ class ParquetPart(ArrowPart):
             self._first_rows = list(accumulate((group.num_rows for group in groups), initial=0))
             self._group_rows = max((group.num_rows for group in groups), default=0)
             self._group_bytes = max((group.total_byte_size for group in groups), default=0)
-            self._set_columns(parquet.schema_arrow, partial(self._describe, parquet, int128))
+            encrypted = footer.encrypted_columns(file, parquet, footer_length)
+            self._set_columns(
+                parquet.schema_arrow, partial(self._complete, parquet, int128, encrypted)
+            )
+            self._settle_int96(parquet, is_kept)
             self.is_remote = locations.is_url(file.path)
             if self.is_remote:  # where reading the footer again would cost requests
-                self._bound_decoders(parquet, parquet.schema_arrow.names, False)
+                plain = [name for name in self.fields.positions if name not in encrypted]
+                self._bound_decoders(parquet, plain, False)
 
-    def _describe(self, parquet: pq.ParquetFile, int128: set[str], field: pa.Field) -> Column:
-        column = arrow.column_of(field.name, field.type)
-        if field.name in int128:
+    def _complete(
+        self, parquet: pq.ParquetFile, int128: set[str], encrypted: set[str], column: Column
+    ) -> Column:
+        if column.name in encrypted:
+            is_numeric = column.kind in (NUMBER, VECTOR)
+            return Column(column.name, None, ENCRYPTED_NUMBERS if is_numeric else "encrypted")
+        if column.name in int128:
             return column._replace(kind="128-bit integers")
         if column.kind == VECTOR and not column.width:
             return with_width(self.file, parquet, column, self._spare_bytes)
         return column
 
+    def _settle_int96(
+        self, parquet: pq.ParquetFile, is_kept: Callable[[Column], bool] | None
+    ) -> None:
+        if not (leaves := int96.leaves_of(parquet, self.columns)):
+            return
+        kept = {
+            c.name: leaves[c.name]
+            for c in self.columns
+            if c.name in leaves and is_kept and is_kept(c)
+        }
+        self._int96_unit = unit = int96.exact_unit(self.file, parquet, kept)
+        self.columns = shared(
+            tuple(
+                int96.typed(parquet, column, leaves[column.name], unit)
+                if column.name in leaves
+                else column
+                for column in self.columns
+            )
+        )
+
     @contextmanager
     def _open(self) -> Iterator[pq.ParquetFile]:
-        with footer.open_parquet(self.file) as (parquet, _):
+        with footer.open_parquet(self.file, self._int96_unit) as (parquet, _):
             yield parquet
 
     def cost(self, units: Sequence[Sequence[ColumnSpan]], quick: bool = False) -> ReadCost:
@@ -103,14 +142,24 @@ class ParquetPart(ArrowPart):
             fixed_bytes += 4 * self._group_bytes
             decoders = [_EMPTY_DECODER_BYTES] * len(units)
         else:
-            if unknown := [name for name in names if (name, read_headers) not in self._decoders]:
+            bounds, positions = self._decoder_bounds(read_headers), self.fields.positions
+            if unknown := [name for name in names if bounds[positions[name]] < 0]:
                 with self._open() as parquet:
                     self._bound_decoders(parquet, unknown, read_headers)
-            decoders = [self._decoders[span.name, read_headers] for (span,) in units]
+            decoders = bounds[[positions[span.name] for (span,) in units]].tolist()
         pieces = (_VALUE_BYTES * max(FEWEST_ROWS, 2 * span.width) for (span,) in units)
         return ReadCost(
             fixed_bytes, list(map(sum, zip(decoders, pieces, strict=True))), reallocates=True
         )
+
+    def _decoder_bounds(self, read_headers: bool) -> NDArray[np.int64]:
+        """The bound of each column, or -1 until it is known."""
+        return self._decoders.setdefault(read_headers, np.full(len(self.fields.schema), -1))
+
+    def held_bytes(self) -> int:
+        has_bounds = self.is_remote or self._group_bytes > _SMALL_GROUP_BYTES
+        bounds_bytes = 16 * len(self.columns) * has_bounds
+        return super().held_bytes() + bounds_bytes + _GROUP_BYTES * len(self._first_rows)
 
     def _bound_decoders(
         self, parquet: pq.ParquetFile, names: Sequence[str], read_headers: bool
@@ -129,7 +178,7 @@ class ParquetPart(ArrowPart):
                             n_bytes = decoder_bytes(chunk, buffer_bytes, read_pages(stream, chunk))
                         most_bytes = max(most_bytes, n_bytes)
                     total_bytes += most_bytes
-                self._decoders[name, read_headers] = total_bytes
+                self._decoder_bounds(read_headers)[self.fields.positions[name]] = total_bytes
 
     def _batches(
         self,

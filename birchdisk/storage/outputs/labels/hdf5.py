@@ -79,7 +79,8 @@ def read_labels(stream: BinaryIO) -> pa.Table:
 
 
 def _is_ticks(arrow_type: pa.DataType) -> bool:
-    return pa.types.is_temporal(arrow_type) and arrow_type.bit_width <= 64
+    is_time = pa.types.is_temporal(arrow_type) or isinstance(arrow_type, arrow.Period)
+    return is_time and arrow_type.bit_width <= 64
 
 
 def _to_numpy(column: pa.Array) -> NDArray[Any]:
