@@ -106,9 +106,10 @@ class Model:
     def predict(self, X: Any, *, top: int | None = None) -> Ids | tuple[Ids, Floats]:
         """The cluster of each row, or -1 where values are missing.
 
-        `X` is any object that `birchdisk.cluster` takes. An array holds the model's features in
-        order, and a data frame is matched by name. With `top`, it returns each row's `top`
-        nearest clusters, nearest first, and their distances: two arrays with a line for each row.
+        `X` is any object that `birchdisk.cluster` takes. A data frame is matched by name. An array
+        is laid out like the matrix that the model was made from, or else holds its features in
+        order. With `top`, it returns each row's `top` nearest clusters, nearest first, and their
+        distances: two arrays with a line for each row.
         """
         plan = ReadingPlan(block_rows(len(self.features)))
         columns, categories = self.settings.get("columns"), self.preparation.categories

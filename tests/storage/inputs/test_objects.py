@@ -12,9 +12,12 @@ import pyarrow.dataset as ds
 import pytest
 from scipy import sparse
 
+import birchdisk
 from birchdisk.data.source import ReadingPlan
 from birchdisk.errors import InputError
 from birchdisk.storage.inputs import PythonObject, Selection, feature_blocks, open_object
+from birchdisk.storage.inputs.objects.conversion import batches_of
+from birchdisk.text import MIB
 
 ROWS = np.random.default_rng(0).random((700, 3))
 COLUMNS = dict(zip("abc", ROWS.T, strict=True))
@@ -209,3 +212,44 @@ def test_a_dataset_leaves_out_its_partition_columns_as_its_path_does(opened, tmp
     assert opened(dataset, columns=("a", "day")).features == ("a", "day")
     ds.write_dataset(table, tmp_path / "flat", format="parquet")
     assert opened(ds.dataset(tmp_path / "flat", **hive)).features == ("a", "b", "c", "day")
+
+
+def late(value):
+    return [None] * 3000 + [value] * 500
+
+
+TEXT = "x" * 100_000
+LARGER_LATER = {
+    "objects": lambda: pd.DataFrame({"late": pd.Series(late(TEXT), dtype=object)}),
+    "an index": lambda: pd.DataFrame({"a": 1.0}, pd.Index(late(TEXT), dtype=object)),
+    "arrays": lambda: pd.DataFrame({"late": late(np.ones(12_500))}),
+    "nested": lambda: {"late": late({"pages": [[TEXT]]})},
+    "categories": lambda: pd.DataFrame(
+        {"late": pd.Categorical([*map(str, range(3000))] + [TEXT] * 500)}
+    ),
+    "chunks": lambda: {
+        "late": pa.chunked_array([[None] * 3000, *[pa.array([TEXT])] * 500], "string")
+    },
+    "polars": lambda: pl.DataFrame({"late": late(TEXT)}),
+    "rows": lambda: ({"a": 1.0, "late": value} for value in late(TEXT)),
+}
+
+
+@pytest.mark.parametrize("kind", LARGER_LATER)
+def test_batches_stay_small_when_later_rows_are_larger(kind):
+    data, n_rows = LARGER_LATER[kind](), 0
+    before = pa.total_allocated_bytes()
+    for batch in batches_of(data, "<data>"):
+        n_rows += len(batch)
+        assert batch.nbytes < 5 * MIB and pa.total_allocated_bytes() - before < 16 * MIB
+    assert n_rows == 3500
+
+
+def test_a_model_of_reordered_matrix_columns_reorders_every_matrix():
+    result = birchdisk.cluster(ROWS, k=5, columns=["x2", "x0", "x1"])
+    labels = result.labels["cluster"].to_numpy()
+    for data in (ROWS, ROWS.tolist(), pd.DataFrame(ROWS)):
+        assert (result.model.predict(data) == labels).all()
+    assert (
+        birchdisk.predict(result, pd.DataFrame(ROWS)).labels["cluster"].to_numpy() == labels
+    ).all()

@@ -15,14 +15,14 @@ from birchdisk.storage.inputs.objects.frames import column_batches, pandas_batch
 from birchdisk.storage.inputs.objects.held import HeldArray, held_part, is_instance, rows_of
 from birchdisk.storage.inputs.objects.sizing import (
     BATCH_BYTES,
-    FIRST_ROWS,
     Batch,
-    in_steps,
-    next_rows,
+    batch_slices,
+    python_bytes,
     small_batches,
 )
 
 _PYTHON_GROWTH = 8  # how many times larger numbers are as Python objects
+_MEASURED_ROWS = 16  # of an iterator at a time: measuring each by itself would be slow
 _SCAN_ROWS = 8192  # asked of a query at a time, since the size of its rows is not known
 
 
@@ -38,8 +38,7 @@ def batches_of(data: Any, name: str, first_row: int = 0) -> Iterator[Batch]:
     if is_instance(data, "polars", "LazyFrame"):
         return _item_batches(data.collect_batches(chunk_size=_SCAN_ROWS), name)
     if is_instance(data, "polars", "DataFrame"):  # its own Arrow stream copies it into one chunk
-        n_rows = BATCH_BYTES * len(data) // max(data.estimated_size(), 1)
-        slices = data.iter_slices(max(n_rows, 1))
+        slices = (data[rows] for rows in batch_slices(data.get_columns(), len(data)))
         return chain.from_iterable(_stream_batches(rows, name) for rows in slices)
     if is_instance(data, "pyarrow.dataset", "Dataset"):
         return _with_partitions(_dataset_batches(data), data)
@@ -127,7 +126,8 @@ def _array_batches(array: Any, name: str) -> Iterator[Batch]:
     elif not array.shape:
         raise InputError(f"{name} is a single value. Pass a 2-D array of numbers.")
     else:
-        yield from in_steps(array.shape[0], lambda rows: _matrix(rows_of(array, rows), name))
+        for rows in batch_slices([array], array.shape[0]):
+            yield _matrix(rows_of(array, rows), name)
 
 
 def _matrix(rows: Any, name: str) -> NDArray[Any]:
@@ -203,9 +203,8 @@ def _is_row(item: Any) -> bool:
 
 
 def _row_batches(rows: Iterator[Any], name: str) -> Iterator[Batch]:
-    n_rows, shapes = FIRST_ROWS, set()
-    # Copies, because a generator can fill the same list or dict again.
-    while group := [row.copy() if hasattr(row, "copy") else row for row in islice(rows, n_rows)]:
+    shapes = set()
+    for group in _row_groups(rows):
         if all(isinstance(row, Mapping) for row in group):
             keys = dict.fromkeys(chain.from_iterable(group))
             arrays = [to_arrow([row.get(key) for row in group]) for key in keys]
@@ -216,4 +215,18 @@ def _row_batches(rows: Iterator[Any], name: str) -> Iterator[Batch]:
             if len(shapes) > 1:
                 raise InputError(f"{name} has rows of the lengths {shapes}. Pad them to one.")
         yield batch
-        n_rows = next_rows(batch, BATCH_BYTES // _PYTHON_GROWTH)
+
+
+def _row_groups(rows: Iterator[Any]) -> Iterator[list[Any]]:
+    """Lists of rows that take about BATCH_BYTES as Python objects."""
+    group: list[Any] = []
+    n_bytes = 0
+    # Copies, because a generator can fill the same list or dict again.
+    while few := [r.copy() if hasattr(r, "copy") else r for r in islice(rows, _MEASURED_ROWS)]:
+        group += few
+        n_bytes += python_bytes(few)
+        if n_bytes >= BATCH_BYTES // _PYTHON_GROWTH:
+            yield group
+            group, n_bytes = [], 0
+    if group:
+        yield group

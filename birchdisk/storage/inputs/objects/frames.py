@@ -13,7 +13,7 @@ from birchdisk.errors import InputError
 from birchdisk.storage.inputs import arrow
 from birchdisk.storage.inputs.arrays.layout import column_from_dtype
 from birchdisk.storage.inputs.objects.held import is_instance, rows_of
-from birchdisk.storage.inputs.objects.sizing import BATCH_BYTES, Batch, in_steps
+from birchdisk.storage.inputs.objects.sizing import Batch, batch_slices, small_batches
 
 _CONVERSION_ERRORS = (pa.ArrowException, TypeError, ValueError, OverflowError)
 
@@ -54,7 +54,8 @@ class _Level:
 
     def __getitem__(self, rows: slice) -> Any:
         index = self._index[rows]
-        return (index.get_level_values(self._level) if index.nlevels > 1 else index).to_series()
+        level = index.get_level_values(self._level) if index.nlevels > 1 else index
+        return _values_of(level.to_series())
 
 
 def column_batches(
@@ -68,19 +69,18 @@ def column_batches(
         remedy = "If it is one row, put it in a list: [row]" if None in lengths else "Make them so"
         raise InputError(f"The values of {name} are not columns of one length. {remedy}.")
     names, readers = [str(label) for label, _ in columns], [_reader(v) for _, v in columns]
-
-    def convert(rows: slice) -> pa.RecordBatch:
+    for rows in batch_slices(
+        [_values_of(v) for _, v in columns], max(filter(None, lengths), default=0)
+    ):
         arrays = [read(rows) for read in readers]
-        return pa.RecordBatch.from_arrays(arrays, names, metadata=metadata)
-
-    n_rows = max(filter(None, lengths), default=0)
-    if all(map(_is_plain_numbers, (values for _, values in columns))):
-        return in_steps(n_rows, convert, BATCH_BYTES // (8 * len(columns) or 1) + 1)
-    return in_steps(n_rows, convert)
+        yield from small_batches(pa.RecordBatch.from_arrays(arrays, names, metadata=metadata))
 
 
-def _is_plain_numbers(values: Any) -> bool:
-    return getattr(getattr(values, "dtype", None), "kind", "O") in "biuf" and values.ndim == 1
+def _values_of(column: Any) -> Any:
+    """The array beneath a pandas series, which is quicker to slice."""
+    if not is_instance(column, "pandas", "Series"):
+        return column
+    return column.to_numpy() if isinstance(column.dtype, np.dtype) else column.array
 
 
 def _reader(values: Any) -> Callable[[slice], pa.Array]:
@@ -92,7 +92,7 @@ def _reader(values: Any) -> Callable[[slice], pa.Array]:
         # Settled for the whole column, so that ids such as 7 and "7b" have one type.
         if infer_dtype(values) == "mixed-integer":
             convert = _to_texts
-        values = values.to_numpy() if isinstance(values.dtype, np.dtype) else values.array
+    values = _values_of(values)
     # NumPy would lose the types and the nulls of these libraries' own columns.
     is_own = type(values).__module__.startswith(("pandas", "polars", "pyarrow"))
     is_array = hasattr(values, "__array__") and not is_own

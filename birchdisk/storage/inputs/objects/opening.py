@@ -94,9 +94,11 @@ def feature_blocks(
         )
     name = _name_of(data)
     selection = Selection(tuple(columns) if columns else None, keep=(), categories=categories)
+    order = _matrix_positions(columns, len(features))
     for batch in [data] if isinstance(data, pa.Table) else batches_of(data, name):
         if isinstance(batch, np.ndarray) and batch.shape[1] == len(features):  # nothing to choose
-            rows = np.require(batch, "f4" if np.can_cast(batch.dtype, "f4") else "f8", ["C", "A"])
+            rows = batch if order in (None, [*range(len(features))]) else batch[:, order]
+            rows = np.require(rows, "f4" if np.can_cast(batch.dtype, "f4") else "f8", ["C", "A"])
             for at in range(0, len(rows), plan.block_rows):
                 yield Block(rows[at : at + plan.block_rows], None)
         elif len(batch) and (part := held_part(batch, name)):
@@ -136,7 +138,9 @@ def _source(
         part.columns = schemas.setdefault(columns, columns)  # one copy for all parts
     by_position = features is not None and _is_positional(parts[0], selection.columns, features)
     if by_position:
-        stored = (column.name for column in parts[0].columns if not column.role)
+        stored = [column.name for column in parts[0].columns if not column.role]
+        if positions := _matrix_positions(selection.columns, len(stored)):
+            stored = [stored[position] for position in positions]
         selection = selection._replace(columns=tuple(n for n in stored if n != selection.weight))
     elif features is not None:
         _require_columns(parts[0], selection.columns or ())
@@ -162,6 +166,15 @@ def _require_columns(part: Part, columns: Sequence[str]) -> None:
                 f"The model needs the column {name!r}, which {part.file.path} lacks. "
                 f"Add it. Its columns are {name_list(list(present), 12)}."
             )
+
+
+def _matrix_positions(columns: Sequence[str] | None, width: int) -> list[int] | None:
+    """Where a model's columns lie in a matrix of this width, if it was made from such a one."""
+    if not columns or columns[-1] != f"(of {width})":
+        return None
+    positions = {f"x{position}": position for position in range(width)}
+    are_stored = all(name in positions for name in columns[:-1])  # and not partition values
+    return [positions[name] for name in columns[:-1]] if are_stored else None
 
 
 def _is_positional(part: Part, columns: Sequence[str] | None, features: Sequence[str]) -> bool:
