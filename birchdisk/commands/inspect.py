@@ -13,6 +13,7 @@ from birchdisk.commands.run_summary import (
     density_method,
     labeled_lines,
     preparation_lines,
+    unread_lines,
 )
 from birchdisk.engine.scaling import unmeasured
 from birchdisk.errors import InputError
@@ -69,6 +70,7 @@ def _input_lines(targets: list[Location], options: dict[str, Any]) -> list[str]:
     facts = {
         "rows": f"{source.n_rows:,}",
         **choice_lines(list(source.features), source.left_out, list(source.kept)),
+        **unread_lines(source.unread),
         **preparation_lines(
             unmeasured(settings, source).described()
             | {

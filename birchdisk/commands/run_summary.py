@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping
+from itertools import islice
 from typing import Any
 
 from birchdisk.data.globe import KM_PER_DEGREE
@@ -12,11 +13,19 @@ from birchdisk.text import count, format_size, name_list, numeral, one_line, pri
 
 _MOST_LINES = 3  # under one label
 _LINE_WIDTH = 100
+_MOST_UNREAD = 20
 _NEXT_LINE = "\n" + 12 * " "
 
 
 def labeled_lines(lines: dict[str, Any]) -> list[str]:
     return [f"  {label:<10}{text}" for label, text in lines.items() if text]
+
+
+def unread_lines(unread: Mapping[str, str]) -> dict[str, str]:
+    lines = [one_line(f"{path} ({why})") for path, why in islice(unread.items(), _MOST_UNREAD)]
+    if n_more := len(unread) - len(lines):
+        lines.append(f"and {n_more:,} more in report.json")
+    return {"not read": _NEXT_LINE.join(lines)}
 
 
 def choice_lines(features: list[str], left_out: dict[str, str], kept: list[str]) -> dict[str, str]:
@@ -120,6 +129,7 @@ def closing_summary(report: Report, output: str) -> str:
     density = density_method(settings)
     lines = choice_lines(report["features"], report["left_out"], report["kept"]) | {
         **(preparation_lines(report["preparation"]) if "preparation" in report else {}),
+        **unread_lines(report.get("unread", {})),
         "method": density,
         "rows": f"{rows['clustered']:,} clustered, of which {rows['outliers']:,} "
         f"{'is an outlier' if rows['outliers'] == 1 else 'are outliers'}; "

@@ -54,6 +54,7 @@ class Report(TypedDict):
     preparation: NotRequired[PreparationFacts]  # not in the reports of version 0.1
     left_out: dict[str, str]
     kept: list[str]
+    unread: NotRequired[dict[str, str]]  # paths and reasons; not in older reports
     scans: int
     sse: float
     quality: dict[str, float | None]

@@ -135,6 +135,7 @@ def build_report(
         "preparation": model.preparation.described(),
         "left_out": source.left_out,
         "kept": list(source.kept),
+        "unread": dict(source.unread),
         "scans": log.scans,
         "sse": sse,
         "quality": quality,
@@ -150,7 +151,7 @@ def build_report(
         }
         if settings.clustering.approximate
         else None,
-        "notes": notes,
+        "notes": source.notes() + notes,
         "tree": {
             "entries": len(summary.entries),
             "height": history.height,

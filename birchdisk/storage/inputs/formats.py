@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable
+from contextlib import suppress
 from typing import BinaryIO, NamedTuple
 
 from birchdisk.errors import InputError
@@ -21,7 +22,8 @@ _OTHER_FORMATS = {
     b"PARE": "is encrypted Parquet. Write a decrypted copy",
     b"CDF": "is netCDF-3, which is not HDF5. Convert it with: nccopy -k nc4 IN.nc OUT.nc",
     b"MATLAB 5": "is a MATLAB file older than 7.3. Save it again with: save(..., '-v7.3')",
-    b"PK\x03\x04": "is a zip archive, as .npz and .xlsx are. Unzip it and name the data in it",
+    b"PK\x03\x04": "is a zip archive, as .npz is. Unzip it and name the data in it",
+    b"\xd0\xcf\x11\xe0": "is an Office file, as .xls is. Save the sheet as CSV, and name that",
     b"FEA1": "is Feather version 1. Read it with pyarrow.feather, and write it again",
 }
 # The signatures of gzip, Zstandard, bzip2 and xz; and of UTF-16, which the CSV reader explains.
@@ -50,6 +52,17 @@ def _is_text(head: bytes, stream: BinaryIO) -> bool:
     return b"\0" not in head or head.startswith(_PACKED_TEXT) or bool(_LINE_OF_CELLS.match(head))
 
 
+def _is_workbook(head: bytes, stream: BinaryIO) -> bool:
+    """Whether it is the zip archive of a spreadsheet, in Excel's or the OpenDocument format."""
+    import zipfile
+
+    if b"application/vnd.oasis.opendocument.spreadsheet" in head:
+        return True
+    with suppress(zipfile.BadZipFile), zipfile.ZipFile(stream) as archive:
+        return any(name.startswith("xl/workbook.") for name in archive.namelist())
+    return False
+
+
 def _open_parquet(file: FoundFile, selection: Selection, memory_bytes: int) -> Part:
     if file.table:
         return DeltaPart(file, file.table, memory_bytes)
@@ -59,7 +72,7 @@ def _open_parquet(file: FoundFile, selection: Selection, memory_bytes: int) -> P
 def _open_hdf5(file: FoundFile, selection: Selection, memory_bytes: int) -> Part:
     from birchdisk.storage.inputs.hdf5.reader import Hdf5Part  # h5py is slow to import
 
-    return Hdf5Part(file, selection.dataset, selection.columns is not None)
+    return Hdf5Part(file, selection.dataset, selection.columns is not None, memory_bytes)
 
 
 FORMATS = (
@@ -83,6 +96,8 @@ def format_of(file: FoundFile) -> Format:
         for known in FORMATS:
             if known.matches(head, stream):
                 return known
+        if _is_workbook(head, stream):
+            raise InputError(f"{file.path} is a workbook. Save the sheet as CSV, and name that.")
     for signature, problem in _OTHER_FORMATS.items():
         if head.startswith(signature):
             raise InputError(f"{file.path} {problem}")

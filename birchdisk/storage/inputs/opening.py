@@ -65,6 +65,8 @@ def open_files(
     ]
     source = TableSource(filled, choose(filled, selection, memory_bytes), inputs)
     source.conversion_bytes, source.held_bytes = conversion_bytes, held_bytes
+    for unread in dict.fromkeys(filter(None, (file.unread for file in files))):
+        source.unread = {**source.unread, **unread.reasons}
     return source
 
 

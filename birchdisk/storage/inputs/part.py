@@ -160,6 +160,10 @@ class Part(ABC):
                 (values,), *_ = self.read_kept([name], 0, min(PEEK_ROWS, self.n_rows))
                 yield name, values
 
+    def notes(self) -> list[str]:
+        """What the summary must say of how the file was read."""
+        return []
+
     def held_bytes(self) -> int:
         """What is remembered of the file for the whole run, apart from what files share."""
         return _FILE_BYTES * (1 + len(self.companions))

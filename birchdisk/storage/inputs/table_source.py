@@ -1,7 +1,7 @@
 """Reading many files as one table, within a memory budget."""
 
 from bisect import bisect_left, bisect_right
-from collections.abc import Callable, Container, Generator, Iterator, Sequence
+from collections.abc import Callable, Container, Generator, Iterator, Mapping, Sequence
 from dataclasses import replace
 from itertools import accumulate, groupby, repeat
 from typing import NamedTuple, Self
@@ -33,6 +33,7 @@ from birchdisk.storage.inputs.staging import STAGING_BYTES, read_staged
 from birchdisk.text import MIB
 
 _STAGED_UNITS_BYTES = 32 * MIB  # more columns at a time than this are no faster
+_MOST_NOTES = 5
 
 
 class InputFile(NamedTuple):
@@ -46,6 +47,7 @@ class TableSource:
     """A `Source` made of parts. It holds metadata only: it pickles, and keeps no file open."""
 
     is_object = False  # a Python object, which no later run can recognize
+    unread: Mapping[str, str] = {}  # the files among the input that are not read, and why
     held_bytes = 0  # what is remembered of all its files, for the whole run
     conversion_bytes = 0  # the peak of this process and its child, if CSV files were converted
 
@@ -86,6 +88,13 @@ class TableSource:
 
     def without_rows(self) -> Self:
         return type(self)((), self._choice, ())
+
+    def notes(self) -> list[str]:
+        """What the summary must say of how the files were read."""
+        notes = [note for part in self._parts for note in part.notes()]
+        if len(notes) > _MOST_NOTES:
+            notes[_MOST_NOTES:] = [f"The same goes for {len(notes) - _MOST_NOTES:,} more files."]
+        return notes
 
     def parts_by_path(self) -> dict[str, Part]:
         """Of the files that have rows."""

@@ -6,6 +6,7 @@ import duckdb
 import pyarrow as pa
 import pytest
 
+import birchdisk
 from birchdisk.commands.sweep import saved_runs
 from birchdisk.errors import InputError
 from birchdisk.storage.filesystem import locations
@@ -32,6 +33,24 @@ def test_parts_come_in_natural_order_and_inputs_in_the_order_given(tmp_path):
         "b/day=10/part-1",
         "a",
     ]
+
+
+def test_the_summary_names_the_files_that_were_not_read(tmp_path, write_parquet):
+    folder = write_parquet("in/a.parquet", {"x": [0.5, 9.5]}).parent
+    touch(folder, "table.txt", "_old/b.parquet", "_SUCCESS", ".a.parquet.crc")
+    unread = {f"{folder}/_old": "hidden", f"{folder}/table.txt": "named like a note"}
+    assert birchdisk.cluster(folder, folder / "out", k=2).report["unread"] == unread
+    for described in (folder, folder / "out"):
+        assert f"{folder}/table.txt (named like a note)" in birchdisk.inspect(described)
+    assert list(find_files([folder, folder / "table.txt"])[0].unread.reasons) == [f"{folder}/_old"]
+    assert list(find_files([folder / "**/a*"])[0].unread.reasons) == [f"{folder}/_old"]
+
+
+def test_a_file_url_is_decoded_once(tmp_path):
+    touch(tmp_path, "my data/100%25 é?")
+    (file,) = find_files([(tmp_path / "my data").as_uri()])
+    assert locations.name_of(file.path) == "100%25 é?"
+    assert find_files([file.path]) == [file]
 
 
 @pytest.mark.parametrize("pattern", ["", "*", "**", "**/*", "shell"])
@@ -139,6 +158,13 @@ def test_only_the_files_in_the_log_of_a_spark_sink_are_read(tmp_path):
     assert found_names(sink, *sorted(sink.glob("at*/*"))) == valid
     assert found_names(f"file://{sink}", f"file://{sink}/at=2") == ["at=2/b"]
     assert found_names(tmp_path, tmp_path / "link") == ["link/b"]
+
+    log_batch(sink, "11", ["at=2/lost"])
+    unread = {f"{sink}/at=2/{name}": "not committed" for name in ("a", "deleted", "expired")}
+    unread[f"{sink}/at=2/lost"] = "in Spark's log, but gone"
+    for inputs in (sink, sink / "at=2", sink / "*/*"):
+        assert find_files([inputs])[0].unread.reasons == unread
+    assert find_files([sink / "at=1*"])[0].unread is None
 
     touch(sink, "export/c", "at=3/pending")
     assert found_names(sink, sink) == valid

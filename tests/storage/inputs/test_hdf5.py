@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
+import birchdisk
 from birchdisk.data.source import ReadingPlan
 from birchdisk.errors import InputError
 from birchdisk.storage.inputs import describe, find_files
@@ -170,12 +171,12 @@ def test_netcdf_packing_and_fill_values_are_applied(path, read_rows):
     np.testing.assert_array_equal(read_rows(path, dataset="Y").ravel(), [1, NAN])
 
 
-@pytest.mark.parametrize("options", [{}, {"chunks": (2,)}])
+@pytest.mark.parametrize("options", [{}, {"chunks": (2, 1)}])
 def test_values_never_written_are_refused_or_missing_but_not_zero(path, read_rows, options):
     with h5py.File(path, "w") as file:
-        zeros = file.create_dataset("zeros", (4,), "f4", **options)
+        zeros = file.create_dataset("zeros", (4, 2), "f4", **options)
         if options:
-            zeros[:2] = 1
+            zeros[:, 0] = 1
         file.create_dataset("marked", (4,), "i2", chunks=(2,), fillvalue=-9)[:2] = 1
     with pytest.raises(InputError, match="never written"):
         read_rows(path, dataset="zeros")
@@ -262,26 +263,77 @@ def allocated_early():
 
 
 @pytest.mark.parametrize(
-    ("options", "attrs", "marked"),
+    ("options", "attrs"),
     [
-        ({"chunks": (2, 2)}, {"_FillValue": -9}, False),
-        ({"chunks": (2, 2), "fillvalue": -9, "fill_time": "never"}, {"_FillValue": -9}, False),
-        ({"chunks": (2, 2), "fillvalue": -1}, {"_FillValue": -9}, True),
-        ({"chunks": (2, 2)}, {"_FillValue": 0}, True),
-        ({"chunks": (2, 2)}, {"valid_min": 1}, True),
-        ({"chunks": (2, 2), "fillvalue": 7, "compression": 1, "dcpl": allocated_early()}, {}, True),
-        ({"chunks": (4, 2), "fillvalue": -9999, "compression": 1}, {}, True),
-        ({"fillvalue": -1}, {}, True),
+        ({"chunks": (2, 2)}, {"_FillValue": -9}),
+        ({"chunks": (2, 2), "fillvalue": -9, "fill_time": "never"}, {"_FillValue": -9}),
+        ({"chunks": (2, 2), "fillvalue": -1}, {"_FillValue": -9}),
+        ({"chunks": (2, 2)}, {"_FillValue": 0}),
+        ({"chunks": (2, 2)}, {"valid_min": 1}),
+        ({"chunks": (2, 2), "fillvalue": 7, "compression": 1, "dcpl": allocated_early()}, {}),
+        ({"chunks": (4, 2), "fillvalue": -9999, "compression": 1}, {}),
+        ({"fillvalue": -1}, {}),
     ],
 )
-def test_no_fill_setting_passes_unwritten_rows_as_data(path, read_rows, options, attrs, marked):
+def test_no_fill_setting_passes_unwritten_rows_as_data(path, read_rows, options, attrs):
     with h5py.File(write(path, shape=(4, 2), dtype="f4", attrs=attrs, **options), "a") as file:
         file["X"][:2] = 1
-    if marked:
-        np.testing.assert_array_equal(read_rows(path)[:, 0], [1, 1, NAN, NAN])
-    else:
-        with pytest.raises(InputError, match="never written"):
-            read_rows(path)
+    np.testing.assert_array_equal(read_rows(path)[:, 0], [1, 1, NAN, NAN])
+
+
+@pytest.mark.parametrize("dtype", ["f4", "i2"])
+@pytest.mark.parametrize(
+    ("options", "written"),
+    [
+        ({}, [(0, 70)]),
+        ({"chunks": (40, 2)}, [(0, 90)]),
+        ({"chunks": (8, 3), "compression": "gzip"}, [(0, 21), (43, 70)]),
+        ({"chunks": (10, 1), "fill_time": "never"}, [(10, 20), (90, 100)]),
+    ],
+)
+def test_rows_that_were_never_written_are_missing(path, read_rows, options, written, dtype):
+    expected = np.full((100, 3), NAN)
+    with h5py.File(path, "w") as file:
+        dataset = file.create_dataset("X", (100, 3), dtype, **options)
+        for start, stop in written:
+            dataset[start:stop] = expected[start:stop] = np.arange(start, stop)[:, None] * [0, 1, 2]
+    np.testing.assert_array_equal(read_rows(path), expected)
+
+
+def test_zeros_that_may_well_be_data_are_data(path, read_rows):
+    def ending_in(n_zero, *zero_rows):
+        rows = np.ones((100, 2))
+        rows[[*zero_rows, *range(100 - n_zero, 100)]] = 0
+        return rows
+
+    with h5py.File(path, "w") as file:
+        file["one row"], file["as elsewhere"] = ending_in(1), ending_in(3, 1, 2, 3)
+        file["all"] = ending_in(100)
+        file.create_dataset("a whole chunk", data=ending_in(30), chunks=(25, 2))
+        file["group/x"], file["group/label"] = np.ones(100), ending_in(50)[:, 0]
+    for name in ("one row", "as elsewhere", "all", "a whole chunk", "group"):
+        assert np.isfinite(read_rows(path, dataset=name)).all(), name
+
+
+def test_unwritten_rows_get_no_cluster_and_a_note(path):
+    with h5py.File(path, "w") as file:
+        for name in ("a", "b", "id"):
+            file.create_dataset(name, (9,), "i4")[:6] = [0, 1, 2, 50, 51, 52]
+        file.create_dataset("other/X", (9, 2), "f4")[:6] = 1
+    result = birchdisk.cluster(path, k=2, dataset="/")
+    assert result.labels["cluster"].to_pylist()[6:] == [-1] * 3
+    assert result.labels["id"].to_pylist() == [0, 1, 2, 50, 51, 52, None, None, None]
+    assert "3 rows of 'a'" in result.report["notes"][0]
+    with h5py.File(path) as file:
+        assert (result.model.predict(file["other/X"]) < 0).tolist() == [False] * 6 + [True] * 3
+
+
+def test_a_loom_file_has_a_column_for_each_row(path, read_rows):
+    with h5py.File(path, "w") as file:
+        file["matrix"] = file["layers/spliced"] = ROWS.T
+        file["col_attrs/umap"], file["row_attrs/Gene"] = ROWS, [b"a", b"b", b"c"]
+    for name in ("matrix", "layers/spliced", "col_attrs/umap"):
+        np.testing.assert_array_equal(read_rows(path, dataset=name), ROWS)
 
 
 def test_a_written_value_that_equals_an_ordinary_fill_value_is_data(path, read_rows):
@@ -295,15 +347,14 @@ def test_a_last_row_of_a_fill_value_that_is_also_data_marks_nothing(path, read_r
     np.testing.assert_array_equal(read_rows(write(path, data=signs, fillvalue=-1)), signs)
 
 
-def test_unwritten_records_are_missing_only_if_every_field_is_marked(path, read_rows):
+def test_unwritten_records_are_missing_whatever_their_fill_value(path, read_rows):
     dtype = np.dtype([("a", "i2"), ("b", "f4")])
     with h5py.File(path, "w") as file:
         for name, fill in {"all": (-1, NAN), "some": (0, NAN)}.items():
             fillvalue = np.array(fill, dtype)
             file.create_dataset(name, (2,), dtype, chunks=(1,), fillvalue=fillvalue)[0] = (1, 2)
-    np.testing.assert_array_equal(read_rows(path, dataset="all"), [[1, 2], [NAN, NAN]])
-    with pytest.raises(InputError, match="never written"):
-        read_rows(path, dataset="some")
+    for name in ("all", "some"):
+        np.testing.assert_array_equal(read_rows(path, dataset=name), [[1, 2], [NAN, NAN]])
 
 
 def test_virtual_gaps_are_found_under_overlaps_and_in_sources(path, read_rows):

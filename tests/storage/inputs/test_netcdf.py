@@ -4,8 +4,6 @@ import netCDF4
 import numpy as np
 import pytest
 
-from birchdisk.errors import InputError
-
 NAN = np.nan
 F4, I1, I2 = np.float32, np.int8, np.int16
 
@@ -111,12 +109,8 @@ def test_a_time_axis_is_kept_and_its_bounds_are_no_vector(write, open_source, ke
 
 
 @pytest.mark.parametrize("fill", [None, -9, False])
-def test_rows_that_netcdf_never_wrote_are_missing_or_refused(tmp_path, read_rows, fill):
+def test_rows_that_netcdf_never_wrote_are_missing(tmp_path, read_rows, fill):
     with netCDF4.Dataset(tmp_path / "a.nc", "w") as file:
         file.createDimension("row", 4)
         file.createVariable("v", "f4", ("row",), chunksizes=(2,), fill_value=fill)[:1] = 1
-    if fill is False:
-        with pytest.raises(InputError, match="never written"):
-            read_rows(tmp_path / "a.nc")
-    else:
-        np.testing.assert_array_equal(read_rows(tmp_path / "a.nc").ravel(), [1, NAN, NAN, NAN])
+    np.testing.assert_array_equal(read_rows(tmp_path / "a.nc").ravel(), [1, NAN, NAN, NAN])

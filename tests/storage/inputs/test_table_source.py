@@ -1,5 +1,6 @@
 import os
 import pickle
+import zipfile
 from dataclasses import replace
 
 import h5py
@@ -182,3 +183,18 @@ def test_a_source_of_many_wide_files_pickles_small(tmp_path, write_parquet, open
     for i in range(1, 100):
         (tmp_path / f"t/{i}").write_bytes(content)
     assert len(pickle.dumps(open_source(tmp_path / "t"))) < 100 * (250 + len(str(tmp_path)))
+
+
+@pytest.mark.parametrize(
+    ("member", "content", "advice"),
+    [
+        ("xl/workbook.xml", "", "Save the sheet as CSV"),
+        ("mimetype", "application/vnd.oasis.opendocument.spreadsheet", "Save the sheet as CSV"),
+        ("rows.npy", "", "Unzip it"),
+    ],
+)
+def test_a_workbook_is_told_from_other_archives(tmp_path, open_source, member, content, advice):
+    with zipfile.ZipFile(tmp_path / "in", "w") as archive:
+        archive.writestr(member, content)
+    with pytest.raises(InputError, match=advice):
+        open_source(tmp_path / "in")

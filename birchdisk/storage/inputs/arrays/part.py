@@ -60,6 +60,7 @@ class _StoredValues(NamedTuple):
     position: int
     stored: NDArray[Any]
     packing: Packing
+    written: NDArray[np.bool_] | None  # (n, 1); None if every row is
 
 
 class _Band:
@@ -96,12 +97,13 @@ class _Band:
             start += n
         return taken[0] if len(taken) == 1 else np.concatenate(taken)
 
-    def values_of(self, rows: NDArray[Any], run: _Run) -> _StoredValues:
+    def values_of(self, rows: NDArray[Any], start: int, run: _Run) -> _StoredValues:
         first = run.address.offset - self.columns.start
         if run.address.field is not None:
             rows = rows[run.address.field].reshape(len(rows), -1)
         packing = self.array.packing_of(run.address.field)
-        return _StoredValues(run.position, rows[:, first : first + run.width], packing)
+        written = self.array.is_written(start, start + len(rows))
+        return _StoredValues(run.position, rows[:, first : first + run.width], packing, written)
 
 
 class ArrayPart(Part):
@@ -130,6 +132,16 @@ class ArrayPart(Part):
             return lambda span: Address(0, None, int(span.name[1:]))
         addresses = dict(zip((c.name for c in self.columns), self._addresses, strict=True))
         return lambda p: addresses[p.name]._replace(offset=addresses[p.name].offset + p.first)
+
+    def notes(self) -> list[str]:
+        for array in self._arrays:
+            if runs := array.unwritten:
+                return [
+                    f"{sum(map(len, runs)):,} rows of {array.path!r} in {self.file.path}, from row "
+                    f"{runs[0].start:,} on, are taken as never written, and so as missing. If they "
+                    "are written zeros, give the dataset another fill value, such as NaN."
+                ]
+        return []
 
     def held_bytes(self) -> int:
         layout_bytes = _ARRAY_BYTES * len(self._arrays) + _ADDRESS_BYTES * len(self._addresses)
@@ -188,13 +200,13 @@ class ArrayPart(Part):
                 piece = []
                 for band in bands:
                     rows = band.take(fetch, start, end, stop)
-                    piece += [band.values_of(rows, run) for run in band.runs]
+                    piece += [band.values_of(rows, start, run) for run in band.runs]
                 yield piece
                 start = end
 
     def read(self, spans: Sequence[ColumnSpan], start: int, stop: int) -> Iterator[Piece]:
         for piece in self._pieces(self._bands(self.read_units(spans)), start, stop):
-            yield [PlacedValues(at, packing.decode(stored)) for at, stored, packing in piece]
+            yield [PlacedValues(v.position, v.packing.decode(v.stored, v.written)) for v in piece]
 
     def _kept_spans(self, names: Sequence[str]) -> list[ColumnSpan]:
         widths = {column.name: column.width for column in self.columns}
@@ -218,15 +230,18 @@ class ArrayPart(Part):
             for span in spans:
                 own = [run for run in piece if 0 <= run.position - span.position < span.width]
                 values = np.hstack([run.stored for run in own]).ravel()
-                arrays.append(_to_arrow(values, own[0].packing, columns[span.name]))
+                written = None if own[0].written is None else own[0].written.repeat(span.width)
+                arrays.append(_to_arrow(values, written, own[0].packing, columns[span.name]))
             yield arrays
 
 
-def _to_arrow(stored: NDArray[Any], packing: Packing, column: Column) -> pa.Array:
+def _to_arrow(
+    stored: NDArray[Any], written: NDArray[np.bool_] | None, packing: Packing, column: Column
+) -> pa.Array:
     if column.kind == "time":
         ticks = stored.astype(np.int64)
         return arrow.from_numpy(ticks, ticks != _NOT_A_TIME).view(column.type)
-    numbers, present = packing.unpack(stored)
+    numbers, present = packing.unpack(stored, written)
     if packing.time and pa.types.is_timestamp(column.type):
         ticks, exists = packing.time.ticks(numbers)
         present = exists if present is None else present & exists
@@ -255,7 +270,10 @@ def _band_columns(array: StoredArray) -> int:
 
 def _decoded_row_bytes(band: _Band) -> int:
     packed = (run for run in band.runs if band.array.packing_of(run.address.field).has_effect)
-    return max(band.row_bytes, 8 * sum(run.width for run in packed))
+    return max(
+        band.row_bytes,
+        8 * sum(run.width for run in (band.runs if band.array.unwritten else packed)),
+    )
 
 
 def _fewest_rows(band: _Band) -> int:

@@ -19,8 +19,8 @@ _TRANSACTION = re.compile(r"-tid-([a-z0-9]+)-")
 _COMMITTED, _STARTED = "_committed_", "_started_"
 
 
-def uncommitted(files: Collection[str], folders: Folders) -> set[str]:
-    """Those of `files` that their writer's log does not count as data."""
+def check_commits(files: Collection[str], folders: Folders) -> tuple[set[str], set[str]]:
+    """Those of `files` that their writer's log does not count, and logged files that are gone."""
     by_folder: dict[str, list[str]] = {}
     for file in files:
         by_folder.setdefault(parent_of(file), []).append(file)
@@ -31,18 +31,28 @@ def uncommitted(files: Collection[str], folders: Folders) -> set[str]:
         logs = (folders.subfolder(above, _SPARK_LOG) for above in upward_from(folder))
         if log := next(filter(None, logs), None):
             by_log.setdefault(log, []).extend(held)
+    vanished: set[str] = set()
     for log, held in by_log.items():
-        invalid.update(_uncommitted_by_spark(log, held, folders))
-    return invalid
+        omitted, others = _compare_with_spark(log, held, folders)
+        invalid.update(omitted)
+        vanished.update(
+            path
+            for path in others
+            if locations.name_of(path) not in folders.visible_entries(parent_of(path))
+        )
+    return invalid, vanished
 
 
-def _uncommitted_by_spark(log: str, files: list[str], folders: Folders) -> list[str]:
-    """The files that Spark's streaming log omits. A batch has a version, then a line per file."""
+def _compare_with_spark(
+    log: str, files: list[str], folders: Folders
+) -> tuple[list[str], list[str]]:
+    """The files that Spark's streaming log omits, and the others that it lists."""
     sink_depth = len(locations.split(log)[1]) - 1
     relative = {file: locations.split(file)[1][sink_depth:] for file in files}
     is_committed = dict.fromkeys(relative.values(), False)
     depths = set(map(len, is_committed))
-    for batch in _current_batches(log, folders):
+    others: dict[tuple[str, ...], bool] = {}
+    for batch in _current_batches(log, folders):  # each has a version, then a line for each file
         with _parsing(batch), locations.open_binary(batch.location) as stream:
             lines = io.BufferedReader(stream, _LOG_BUFFER_BYTES)  # type: ignore[type-var]
             if lines.readline().strip() != b"v1":
@@ -50,12 +60,21 @@ def _uncommitted_by_spark(log: str, files: list[str], folders: Folders) -> list[
             for record in map(json.loads, filter(bytes.strip, lines)):
                 # The log has absolute URIs, and the folder may have moved: match their ends.
                 names = tuple(unquote(record["path"]).split("/"))
-                for ending in is_committed.keys() & {names[-depth:] for depth in depths}:
-                    is_committed[ending] = record.get("action") != "delete"
+                is_added = record.get("action") != "delete"
+                endings = is_committed.keys() & {names[-depth:] for depth in depths}
+                is_committed |= dict.fromkeys(endings, is_added)
+                if not endings:
+                    others[names] = is_added
+    # All the files of a sink lie at one depth, below its key=value folders.
+    depth = min((len(ending) for ending, is_added in is_committed.items() if is_added), default=0)
+    sink = parent_of(log)
+    listed = [
+        locations.join(sink, n[-depth:]) for n, is_added in others.items() if depth and is_added
+    ]
     if not any(is_committed.values()):
         # A sink makes only key=value folders, so any other that it never logged is not its own.
         files = [file for file in files if all("=" in name for name in relative[file][:-1])]
-    return [file for file in files if not is_committed[relative[file]]]
+    return [file for file in files if not is_committed[relative[file]]], listed
 
 
 def _current_batches(log: str, folders: Folders) -> list[Entry]:

@@ -4,14 +4,16 @@ import os
 import re
 import sys
 from collections.abc import Container, Iterator, Sequence
+from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
+from itertools import takewhile
 from typing import NamedTuple
 from urllib.parse import unquote
 
 from birchdisk.errors import InputError, NoRowsError
 from birchdisk.storage.filesystem import locations
 from birchdisk.storage.filesystem.locations import Entry
-from birchdisk.storage.inputs.finding.commit_logs import uncommitted
+from birchdisk.storage.inputs.finding.commit_logs import check_commits
 from birchdisk.storage.inputs.finding.deletion_vectors import DeletionVector
 from birchdisk.storage.inputs.finding.delta import DeltaTable, Partition
 from birchdisk.storage.inputs.finding.delta_files import DeltaFiles
@@ -26,12 +28,20 @@ _WRITER_MARKER = re.compile(
     r"_SUCCESS|_temporary|_(common_|spark_)?metadata|_(started|committed)_.*|.*\.crc|.*_\$folder\$"
     r"|_delta_log|_change_data"
 )
+_WORK_FOLDER = re.compile(r"(\..+)?\.birchdisk(-pending)?")
 _NOTES = re.compile(r"(README|LICEN[CS]E)(\..*)?|.*\.(md|txt|json|ya?ml|toml|log)", re.IGNORECASE)
 HIVE_NULL = "__HIVE_DEFAULT_PARTITION__"
 # DuckDB up to 1.4 wrote this for a null. To other writers it is text, so it is null only among
 # numbers.
 _OLD_DUCKDB_NULL = "NULL"
 DECIMAL = re.compile(r"-?\d+(\.\d+)?")  # a partition value that is a number
+
+
+@dataclass(eq=False)
+class UnreadFiles:
+    """What one search for input files passed over, by path, with the reason."""
+
+    reasons: dict[str, str] = field(default_factory=dict)
 
 
 class FoundFile(NamedTuple):
@@ -44,6 +54,7 @@ class FoundFile(NamedTuple):
     table: DeltaTable | None = None
     # The rows that its table has deleted. With another vector, the same bytes are other rows.
     deletion_vector: DeletionVector | None = None
+    unread: UnreadFiles | None = None  # shared by all files that were found together
 
     def check_unchanged(self) -> None:
         now = locations.look_up(self.path)
@@ -75,11 +86,14 @@ def find_files(
             raise InputError("There is no input. Name a data file, or a folder of them.")
         files = list(found.values())
         if named != [files[0].location]:  # one file, named alone, is read wherever it lies
-            files = _valid_files(found, folders, delta.table_of)
+            files = _valid_files(found, named, folders, delta.table_of)
     except PermissionError as error:
         raise InputError(f"{error.filename} may not be read. Check its permissions.") from error
+    read = {file.location for file in files}  # one input can name what another passes over
+    reasons = {path: why for path, why in sorted(folders.passed_over.items()) if path not in read}
+    unread = UnreadFiles(reasons) if reasons else None
     return [
-        _found_file(file, partition, delta.table_of.get(file.location))
+        _found_file(file, partition, delta.table_of.get(file.location))._replace(unread=unread)
         for file, partition in zip(files, _partitions(files), strict=True)
     ]
 
@@ -111,13 +125,24 @@ def _without_side_files(named: list[str]) -> list[str]:
     ]
 
 
-def _valid_files(found: dict[str, Entry], folders: Folders, logged: Container[str]) -> list[Entry]:
+def _valid_files(
+    found: dict[str, Entry], named: list[str], folders: Folders, logged: Container[str]
+) -> list[Entry]:
     """Refuse files of other lakehouse tables, and drop uncommitted ones. Links are followed too."""
     plain = {real: entry for real, entry in found.items() if entry.location not in logged}
     paths = dict.fromkeys([*(entry.location for entry in plain.values()), *plain])
     if table := table_above(paths, folders):
         raise table.refusal()
-    invalid = uncommitted(paths, folders) | side_files(paths)
+    not_committed, vanished = check_commits(paths, folders)
+    side = side_files(paths)
+    invalid = not_committed | side
+    for real, entry in plain.items():
+        if not invalid.isdisjoint(names := (real, entry.location)):
+            why = "not committed" if side.isdisjoint(names) else "no shard of its dataset"
+            folders.passed_over[entry.location] = why
+    for path in vanished:
+        if any(_covers(location, path) for location in named):
+            folders.passed_over[path] = "in Spark's log, but gone"
     files = [entry for real, entry in found.items() if invalid.isdisjoint((real, entry.location))]
     if not files:
         raise InputError(
@@ -126,6 +151,14 @@ def _valid_files(found: dict[str, Entry], folders: Folders, logged: Container[st
             "them finish, or copy the files to another folder."
         )
     return files
+
+
+def _covers(location: str, path: str) -> bool:
+    """Whether a file at `path` would be among those of the folder or glob at `location`."""
+    (root, patterns), (other_root, names) = locations.split(location), locations.split(path)
+    patterns = tuple(takewhile(lambda pattern: pattern != "**", patterns))
+    pairs = zip(names, patterns, strict=False)
+    return root == other_root and all(n == p or fnmatchcase(n, p) for n, p in pairs)
 
 
 def _files_at(location: str, folders: Folders) -> list[Entry]:
@@ -165,7 +198,7 @@ def _walk(folder: str, folders: Folders, above: frozenset[str] = frozenset()) ->
         yield Entry(folder, True, 0, 0)  # its log says which files it stands for
         return
     for name, entry in entries.items():
-        if not _is_data(name, entry):
+        if not _is_data(name, entry, folders):
             continue
         if entry.is_folder:
             yield from _walk(entry.location, folders, above | {real})
@@ -189,7 +222,8 @@ def _match(location: str, patterns: tuple[str, ...], folders: Folders) -> Iterat
         rest = (pattern, *rest)
     for name, entry in _without_results(folders.entries(here.location)).items():
         asked_for = pattern.startswith(_HIDDEN) or _NOTES.fullmatch(pattern)
-        if fnmatchcase(name, pattern) and (asked_for or _is_data(name, entry)):
+        is_match = (entry.is_folder or not rest) and fnmatchcase(name, pattern)
+        if is_match and (asked_for or _is_data(name, entry, folders)):
             yield from _match(entry.location, rest, folders)
 
 
@@ -198,12 +232,19 @@ def _without_results(entries: dict[str, Entry]) -> dict[str, Entry]:
     return {name: entry for name, entry in entries.items() if name not in results}
 
 
-def _is_data(name: str, entry: Entry) -> bool:
-    if entry.is_folder:
-        return not name.startswith(_HIDDEN) or (name[0] == "_" and "=" in name)
-    return not (
-        name.startswith(_HIDDEN) or _WRITER_MARKER.fullmatch(name) or _NOTES.fullmatch(name)
-    )
+def _is_data(name: str, entry: Entry, folders: Folders) -> bool:
+    """Whether to read it. If not, and it is no writer's marker, the summary will name it."""
+    if entry.is_folder and (not name.startswith(_HIDDEN) or (name[0] == "_" and "=" in name)):
+        return True
+    if _WRITER_MARKER.fullmatch(name) or _WORK_FOLDER.fullmatch(name):
+        return False
+    if name.startswith(_HIDDEN):
+        folders.passed_over[entry.location] = "hidden"
+    elif _NOTES.fullmatch(name):
+        folders.passed_over[entry.location] = "named like a note"
+    else:
+        return True
+    return False
 
 
 def _partitions(files: Sequence[Entry]) -> list[Partition]:

@@ -13,6 +13,7 @@ class Folders:
 
     def __init__(self) -> None:
         self.listed: dict[str, dict[str, Entry]] = {}
+        self.passed_over: dict[str, str] = {}  # what may hold data but is not read, and why
         self._looked_up: dict[tuple[str, str], Entry | None] = {}
 
     def entries(self, folder: str) -> dict[str, Entry]:

@@ -9,8 +9,10 @@ from birchdisk.storage.inputs.arrays.layout import (
     table_shape,
 )
 from birchdisk.storage.inputs.arrays.packing import Packing
+from birchdisk.storage.inputs.hdf5.fill_values import starts_as_zeros
 from birchdisk.storage.inputs.hdf5.netcdf import packing_of
 from birchdisk.storage.inputs.hdf5.storage import inspect_storage
+from birchdisk.storage.inputs.hdf5.unwritten import absent_rows
 from birchdisk.text import KIB, MIB
 
 _CACHE_BYTES = MIB  # for small plain chunks, which HDF5 would otherwise read a row at a time
@@ -39,7 +41,8 @@ def stored_array(dataset: h5py.Dataset, path: str, transposed: bool = False) -> 
     open_bytes = _DATASET_BYTES + 2 * chunk_bytes * cached
     if dataset.is_virtual:
         open_bytes = (open_bytes + _SOURCE_FILE_BYTES) * len(storage.files)
-    if not storage.gaps_are_marked:
+    unwritten = () if storage.gaps_are_marked else absent_rows(dataset, axis=int(transposed))
+    if unwritten is None:
         raise UnusableError("has parts that were never written, and no fill value to mark them")
     return StoredArray(
         path,
@@ -55,7 +58,17 @@ def stored_array(dataset: h5py.Dataset, path: str, transposed: bool = False) -> 
         packing_of(dataset, storage.fills.get("", ())),
         {name: Packing(missing=fills) for name, fills in storage.fills.items() if name},
         tuple(storage.files),
+        starts_as_zeros(dataset) and not (storage.files or storage.fills),
+        dataset.id.get_create_plist().get_alloc_time() == h5py.h5d.ALLOC_TIME_INCR,
+        unwritten,
     )
+
+
+def is_transposed(dataset: h5py.Dataset) -> bool:
+    """Whether its format stores a row as a column, as MATLAB and Loom's matrices do."""
+    is_layer = dataset.name == "/matrix" or (dataset.name or "").startswith("/layers/")
+    is_loom = is_layer and "row_attrs" in dataset.file and "col_attrs" in dataset.file
+    return is_loom or "MATLAB_class" in dataset.attrs
 
 
 def chunk_cache_bytes(array: StoredArray) -> int:

@@ -46,6 +46,17 @@ def find_fills(dataset: h5py.Dataset, complete: bool) -> tuple[Fills, bool]:
     return fills, complete or len(fills) == len(numeric)
 
 
+def starts_as_zeros(dataset: h5py.Dataset) -> bool:
+    """Whether a number that is allocated but not written reads as zero, and there may be any."""
+    dtype = dataset.dtype.base
+    is_written_whole = "MATLAB_class" in dataset.attrs
+    is_written_whole |= bool(dataset.name) and "pandas_type" in dataset.parent.attrs
+    if is_written_whole or dtype.hasobject or not (dtype.names or dtype.kind in "biuf"):
+        return False
+    fill = _fill_value(dataset)
+    return fill is None or not any(fill.tobytes())
+
+
 def _fill_value(dataset: h5py.Dataset) -> Any:
     """What an unwritten value reads as; None if that is left to chance, or cannot be told."""
     properties = dataset.id.get_create_plist()

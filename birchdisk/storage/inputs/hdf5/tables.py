@@ -18,7 +18,7 @@ from birchdisk.storage.inputs.arrays.layout import (
     table_of,
 )
 from birchdisk.storage.inputs.hdf5.attributes import text_attribute
-from birchdisk.storage.inputs.hdf5.datasets import stored_array
+from birchdisk.storage.inputs.hdf5.datasets import is_transposed, stored_array
 from birchdisk.storage.inputs.hdf5.netcdf import is_axis, is_bare_dimension, is_netcdf, is_time
 from birchdisk.storage.inputs.hdf5.pandas_frames import frame_layout
 from birchdisk.storage.inputs.hdf5.variable_length import usual_length
@@ -123,7 +123,7 @@ def array_of(dataset: h5py.Dataset, path: str) -> StoredArray:
         raise UnusableError("is an empty MATLAB array")
     if matlab_class and not matlab_class.startswith(_MATLAB_NUMBERS):
         raise UnusableError(f"is not numeric (MATLAB class {matlab_class})")
-    return stored_array(dataset, path, transposed=bool(matlab_class))
+    return stored_array(dataset, path, is_transposed(dataset))
 
 
 def _group_of_columns(group: h5py.Group, path: str) -> Layout:

@@ -22,7 +22,7 @@ from birchdisk.storage.inputs.arrays.part import ArrayPart, Fetch
 from birchdisk.storage.inputs.batches import READING_BYTES, UNIT_BYTES, BatchPart, decoded_bytes
 from birchdisk.storage.inputs.finding.discovery import FoundFile
 from birchdisk.storage.inputs.part import ColumnSpan, KeptCost, Part, ReadCost, overlaps
-from birchdisk.text import MIB
+from birchdisk.text import GIB, MIB
 
 _MAPPED_SPAN_BYTES = 4 * MIB  # of a memory map that is read between two releases of its pages
 
@@ -63,10 +63,12 @@ class HeldArray(ArrayPart):
         self.file, self._array = ObjectName(name, 0, 0), array
         try:
             if is_instance(array, "h5py", "Dataset"):
-                from birchdisk.storage.inputs.hdf5.datasets import stored_array
+                from birchdisk.storage.inputs.hdf5.datasets import is_transposed, stored_array
+                from birchdisk.storage.inputs.hdf5.unwritten import with_unwritten_rows
 
                 array.file.flush()  # or the latest rows would look unwritten
-                stored = stored_array(array, array.name, "MATLAB_class" in array.attrs)
+                stored = stored_array(array, array.name, is_transposed(array))
+                (stored,) = with_unwritten_rows([stored], self._fetch, GIB)
             else:
                 n_rows, width = table_shape(array.shape, array.dtype)
                 dtype = rows_of(array, slice(0)).dtype
@@ -94,7 +96,8 @@ class HeldArray(ArrayPart):
             n_rows += -n_rows % array.chunk_rows
         for at in range(0, self.n_rows, n_rows):
             rows = slice(at, min(at + n_rows, self.n_rows))
-            yield array.packing.decode(self._fetch(array, rows, slice(0, array.width)))
+            stored = self._fetch(array, rows, slice(0, array.width))
+            yield array.packing.decode(stored, array.is_written(rows.start, rows.stop))
 
 
 def rows_of(array: Any, index: slice | tuple[slice, slice]) -> NDArray[Any]:
