@@ -1,7 +1,7 @@
 """Out-of-core BIRCH clustering: from files or data frames to labels, within a memory budget.
 
-It reads Parquet, Arrow, HDF5 and .npy files, CSV (with the `csv` extra), Delta tables (with the
-`delta` extra), and arrays, data frames and streams of batches.
+It reads Parquet, Arrow, CSV, HDF5 and .npy files, Delta tables (with the `delta` extra), and
+arrays, data frames and streams of batches.
 """
 
 import importlib

@@ -50,6 +50,12 @@ def cluster(
     log: str | Iterable[str] | None = None,
     metric: Literal['euclidean', 'cosine', 'haversine'] | None = None,
     missing: Literal['skip', 'mean', 'error'] | None = None,
+    delimiter: str | None = None,
+    decimal: Literal['.', ','] | None = None,
+    skip_rows: int | None = None,
+    encoding: str | None = None,
+    quote: Literal['double', 'backslash', 'none'] | None = None,
+    header: bool | None = None,
     tree_memory: int | str | None = None,
     spill_limit: int | str | None = None,
     threshold: float | None = None,
@@ -99,6 +105,12 @@ def cluster(
         log: skewed columns to take on a logarithmic scale
         metric: cosine normalizes rows and centers; haversine is km between latitudes and longitudes (default: euclidean)
         missing: null, NaN and infinite cells (default: skip, unless most rows)
+        delimiter: CSV: the character between cells, tab or space (default: auto)
+        decimal: CSV: the decimal mark (default: auto)
+        skip_rows: CSV: lines above the table (default: auto)
+        encoding: CSV: such as cp1251 or shift_jis (default: auto)
+        quote: CSV: a quote in a cell is "", \" or plain text (default: auto)
+        header: CSV: whether the first row has names (default: auto)
         tree_memory: bytes for the CF tree alone (default: what k can use)
         spill_limit: disk allowance of the spill file (default: 64MiB)
         threshold: starting threshold; a radius unless `criterion` says otherwise (default: 0.0)
@@ -148,6 +160,12 @@ def inspect(
     log: str | Iterable[str] | None = None,
     metric: Literal['euclidean', 'cosine', 'haversine'] | None = None,
     missing: Literal['skip', 'mean', 'error'] | None = None,
+    delimiter: str | None = None,
+    decimal: Literal['.', ','] | None = None,
+    skip_rows: int | None = None,
+    encoding: str | None = None,
+    quote: Literal['double', 'backslash', 'none'] | None = None,
+    header: bool | None = None,
     tree_memory: int | str | None = None,
     spill_limit: int | str | None = None,
     threshold: float | None = None,
@@ -195,6 +213,12 @@ def inspect(
         log: skewed columns to take on a logarithmic scale
         metric: cosine normalizes rows and centers; haversine is km between latitudes and longitudes (default: euclidean)
         missing: null, NaN and infinite cells (default: skip, unless most rows)
+        delimiter: CSV: the character between cells, tab or space (default: auto)
+        decimal: CSV: the decimal mark (default: auto)
+        skip_rows: CSV: lines above the table (default: auto)
+        encoding: CSV: such as cp1251 or shift_jis (default: auto)
+        quote: CSV: a quote in a cell is "", \" or plain text (default: auto)
+        header: CSV: whether the first row has names (default: auto)
         tree_memory: bytes for the CF tree alone (default: what k can use)
         spill_limit: disk allowance of the spill file (default: 64MiB)
         threshold: starting threshold; a radius unless `criterion` says otherwise (default: 0.0)
@@ -229,6 +253,12 @@ def predict(
     dataset: str | None = None,
     weight: str | None = None,
     missing: Literal['skip', 'mean', 'error'] | None = None,
+    delimiter: str | None = None,
+    decimal: Literal['.', ','] | None = None,
+    skip_rows: int | None = None,
+    encoding: str | None = None,
+    quote: Literal['double', 'backslash', 'none'] | None = None,
+    header: bool | None = None,
     memory: int | str | None = None,
     labels_format: Literal['parquet', 'hdf5'] | None = None,
     overwrite: bool | None = None,
@@ -254,6 +284,12 @@ def predict(
         dataset: which object of an HDF5 file
         weight: row weights
         missing: null, NaN and infinite cells (default: skip, unless most rows)
+        delimiter: CSV: the character between cells, tab or space (default: auto)
+        decimal: CSV: the decimal mark (default: auto)
+        skip_rows: CSV: lines above the table (default: auto)
+        encoding: CSV: such as cp1251 or shift_jis (default: auto)
+        quote: CSV: a quote in a cell is "", \" or plain text (default: auto)
+        header: CSV: whether the first row has names (default: auto)
         memory: ceiling on the whole run (default: 1GiB, less in a container)
         labels_format: labels.parquet or labels.h5 (default: parquet)
         overwrite: replace a finished OUT (default: off)
@@ -335,6 +371,12 @@ def sweep(
     log: str | Iterable[str] | Sequence[str | Iterable[str]] | None = None,
     metric: Literal['euclidean', 'cosine', 'haversine'] | Sequence[Literal['euclidean', 'cosine', 'haversine']] | None = None,
     missing: Literal['skip', 'mean', 'error'] | Sequence[Literal['skip', 'mean', 'error']] | None = None,
+    delimiter: str | Sequence[str] | None = None,
+    decimal: Literal['.', ','] | Sequence[Literal['.', ',']] | None = None,
+    skip_rows: int | Sequence[int] | None = None,
+    encoding: str | Sequence[str] | None = None,
+    quote: Literal['double', 'backslash', 'none'] | Sequence[Literal['double', 'backslash', 'none']] | None = None,
+    header: bool | Sequence[bool] | None = None,
     tree_memory: int | str | Sequence[int | str] | None = None,
     spill_limit: int | str | Sequence[int | str] | None = None,
     threshold: float | Sequence[float] | None = None,
@@ -386,6 +428,12 @@ def sweep(
         log: skewed columns to take on a logarithmic scale
         metric: cosine normalizes rows and centers; haversine is km between latitudes and longitudes (default: euclidean)
         missing: null, NaN and infinite cells (default: skip, unless most rows)
+        delimiter: CSV: the character between cells, tab or space (default: auto)
+        decimal: CSV: the decimal mark (default: auto)
+        skip_rows: CSV: lines above the table (default: auto)
+        encoding: CSV: such as cp1251 or shift_jis (default: auto)
+        quote: CSV: a quote in a cell is "", \" or plain text (default: auto)
+        header: CSV: whether the first row has names (default: auto)
         tree_memory: bytes for the CF tree alone (default: what k can use)
         spill_limit: disk allowance of the spill file (default: 64MiB)
         threshold: starting threshold; a radius unless `criterion` says otherwise (default: 0.0)
@@ -432,6 +480,12 @@ def update(
     dataset: str | None = None,
     weight: str | None = None,
     missing: Literal['skip', 'mean', 'error'] | None = None,
+    delimiter: str | None = None,
+    decimal: Literal['.', ','] | None = None,
+    skip_rows: int | None = None,
+    encoding: str | None = None,
+    quote: Literal['double', 'backslash', 'none'] | None = None,
+    header: bool | None = None,
     tree_memory: int | str | None = None,
     spill_limit: int | str | None = None,
     threshold: float | None = None,
@@ -477,6 +531,12 @@ def update(
         dataset: which object of an HDF5 file
         weight: row weights
         missing: null, NaN and infinite cells (default: skip, unless most rows)
+        delimiter: CSV: the character between cells, tab or space (default: auto)
+        decimal: CSV: the decimal mark (default: auto)
+        skip_rows: CSV: lines above the table (default: auto)
+        encoding: CSV: such as cp1251 or shift_jis (default: auto)
+        quote: CSV: a quote in a cell is "", \" or plain text (default: auto)
+        header: CSV: whether the first row has names (default: auto)
         tree_memory: bytes for the CF tree alone (default: what k can use)
         spill_limit: disk allowance of the spill file (default: 64MiB)
         threshold: starting threshold; a radius unless `criterion` says otherwise (default: 0.0)

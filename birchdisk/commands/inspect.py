@@ -10,6 +10,7 @@ from birchdisk.commands.request import Inputs, Location, as_list
 from birchdisk.commands.run_summary import (
     choice_lines,
     closing_summary,
+    csv_text,
     density_method,
     labeled_lines,
     preparation_lines,
@@ -23,7 +24,7 @@ from birchdisk.options.kinds import location
 from birchdisk.options.settings import Settings, canonical_options, overlay, parse_options
 from birchdisk.options.signature import shows_options
 from birchdisk.storage.filesystem import locations
-from birchdisk.storage.inputs import describe, find_files
+from birchdisk.storage.inputs import column_types, describe, find_files
 from birchdisk.storage.outputs.clusters_file import read_clusters
 from birchdisk.storage.outputs.model_file import is_model
 from birchdisk.storage.outputs.names import CLUSTERS, PROFILES, REPORT, parse_report
@@ -56,8 +57,7 @@ def _input_lines(targets: list[Location], options: dict[str, Any]) -> list[str]:
         lines += ["", *_table(["dataset", "shape", "type", ""], [
             [d.path, " x ".join(map(str, d.shape)), d.type, d.problem or ""] for d in found.datasets
         ])]  # fmt: skip
-    if found.columns:
-        lines += ["", *_table(["column", "type"], [list(column) for column in found.columns])]
+    lines += _column_lines(found.columns)
     try:
         with tempfile.TemporaryDirectory() as folder:
             job = plan_cluster(files, settings, Path(folder))
@@ -66,9 +66,12 @@ def _input_lines(targets: list[Location], options: dict[str, Any]) -> list[str]:
             raise
         return [*lines, "", f"A run would stop: {error}"]
     source, plan = job.source, job.plan
+    if not found.columns:
+        lines += _column_lines(column_types(next(iter(source.parts_by_path().values()))))
     shape, total_bytes = plan.shape.fully_grown, sum(plan.parts.values())
     facts = {
         "rows": f"{source.n_rows:,}",
+        "csv": csv_text(source.csv),
         **choice_lines(list(source.features), source.left_out, list(source.kept)),
         **unread_lines(source.unread),
         **preparation_lines(
@@ -86,6 +89,10 @@ def _input_lines(targets: list[Location], options: dict[str, Any]) -> list[str]:
     }
     parts = [f"{format_size(n):>20}  {name.replace('_', ' ')}" for name, n in plan.parts.items()]
     return [*lines, "", "A run would take:", *labeled_lines(facts), *parts]
+
+
+def _column_lines(columns: tuple[tuple[str, str], ...]) -> list[str]:
+    return ["", *_table(["column", "type"], list(map(list, columns)))] if columns else []
 
 
 def _model_lines(target: str) -> list[str]:

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from itertools import islice
 from typing import Any
 
+from birchdisk.data.csv_format import CsvFacts
 from birchdisk.data.globe import KM_PER_DEGREE
 from birchdisk.data.report import PreparationFacts, Report, Segment, Trait
 from birchdisk.options.declaration import OPTIONS
@@ -34,6 +35,31 @@ def choice_lines(features: list[str], left_out: dict[str, str], kept: list[str])
         "left out": name_list([f"{name} ({why})" for name, why in left_out.items()]),
         "kept": name_list(kept),
     }
+
+
+def csv_phrases(dialects: list[CsvFacts]) -> list[str]:
+    """How the CSV files are written, with a phrase for each way."""
+    quotes = {"double": "", "backslash": 'quotes escaped as \\"', "none": "quotes are plain text"}
+    phrases = []
+    for facts in dialects:
+        n_above, title = facts["skip_rows"], f" ({facts['title']!r})" if facts["title"] else ""
+        parts = [
+            f"delimiter {facts['delimiter']!r}" if facts["delimiter"] else "one column",
+            f"decimal mark {facts['decimal']!r}",
+            facts["encoding"],
+            quotes[facts["quote"]],
+            "" if facts["header"] else "no header",
+            f"skipped {n_above:,} title line{'s' * (n_above > 1)}{title}" if n_above else "",
+        ]
+        phrases.append(", ".join(filter(None, parts)))
+    return phrases
+
+
+def csv_text(dialects: list[CsvFacts]) -> str:
+    phrases = csv_phrases(dialects)
+    if n_more := len(phrases[_MOST_LINES:]):
+        phrases[_MOST_LINES:] = [f"and {n_more:,} more ways in report.json"]
+    return _NEXT_LINE.join(phrases)
 
 
 def preparation_lines(facts: PreparationFacts) -> dict[str, str]:
@@ -128,6 +154,7 @@ def closing_summary(report: Report, output: str) -> str:
     estimated = "estimated " if is_estimate else ""
     density = density_method(settings)
     lines = choice_lines(report["features"], report["left_out"], report["kept"]) | {
+        "csv": csv_text(report.get("csv", [])),
         **(preparation_lines(report["preparation"]) if "preparation" in report else {}),
         **unread_lines(report.get("unread", {})),
         "method": density,

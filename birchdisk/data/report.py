@@ -2,6 +2,8 @@
 
 from typing import Any, Literal, NotRequired, TypedDict
 
+from birchdisk.data.csv_format import CsvFacts
+
 RowCounts = dict[Literal["total", "clustered", "skipped", "outliers"], int]
 SpillCounts = dict[Literal["written", "reabsorbed", "outlier_entries"], int]
 DaskFacts = dict[Literal["workers", "partitions", "worker_peak_bytes"], int]
@@ -55,6 +57,7 @@ class Report(TypedDict):
     left_out: dict[str, str]
     kept: list[str]
     unread: NotRequired[dict[str, str]]  # paths and reasons; not in older reports
+    csv: NotRequired[list[CsvFacts]]
     scans: int
     sse: float
     quality: dict[str, float | None]

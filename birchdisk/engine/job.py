@@ -207,7 +207,7 @@ def open_source(
         options.columns, options.exclude, options.keep, options.dataset, options.weight
     )
     optional = tuple(model.settings.get("describe", ())) if model else ()
-    selection = selection._replace(describe=options.describe, optional=optional)
+    selection = selection._replace(describe=options.describe, optional=optional, csv=settings.csv)
     if earlier := model or match:
         selection = selection._replace(categories=earlier.preparation.categories)
     if options.metric == "haversine":  # text is then refused, as not numeric
@@ -231,7 +231,7 @@ def open_source(
             say=say,
         )
     except ConversionBudgetError as error:
-        needed = WAITING_BYTES + error.needed_bytes * 5 // 4  # later rows may be longer
+        needed = WAITING_BYTES + error.needed_bytes
         raise too_small(settings, needed, error.task) from None
     except OpeningBudgetError as error:
         needed = LEAST_BYTES + _UNPLANNED_BYTES + error.needed_bytes

@@ -136,6 +136,7 @@ def build_report(
         "left_out": source.left_out,
         "kept": list(source.kept),
         "unread": dict(source.unread),
+        "csv": source.csv,
         "scans": log.scans,
         "sse": sse,
         "quality": quality,

@@ -4,8 +4,12 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, fields
 from typing import Any
 
+from birchdisk.data.csv_format import QUOTES
 from birchdisk.options.kinds import (
     CLUSTER_COUNT,
+    DECIMAL_MARK,
+    DELIMITER,
+    ENCODING,
     NAMES,
     ROWS_OR_SHARE,
     SCHEDULER,
@@ -15,6 +19,7 @@ from birchdisk.options.kinds import (
     location,
     number,
     one_of,
+    or_auto,
     path,
     text,
     whole_number,
@@ -187,6 +192,22 @@ class InputOptions:
     )
 
 
+def _csv_option(kind: Kind, about: str) -> Any:
+    return _option(or_auto(kind), f"CSV: {about} (default: auto)", commands=_SCANNING)
+
+
+@dataclass(frozen=True)
+class DialectOptions:
+    delimiter: str | None = _csv_option(DELIMITER, "the character between cells, tab or space")
+    decimal: str | None = _csv_option(DECIMAL_MARK, "the decimal mark")
+    skip_rows: int | None = _csv_option(whole_number(0), "lines above the table")
+    encoding: str | None = _csv_option(ENCODING, "such as cp1251 or shift_jis")
+    quote: str | None = _csv_option(one_of(*QUOTES), 'a quote in a cell is "", \\" or plain text')
+    header: bool | None = _option(
+        SWITCH, "CSV: whether the first row has names (default: auto)", commands=_SCANNING
+    )
+
+
 @dataclass(frozen=True)
 class TreeOptions:
     tree_memory: int | None = _option(SIZE, "bytes for the CF tree alone (default: what k can use)")
@@ -252,7 +273,7 @@ class RunOptions:
 
 OPTIONS: dict[str, Option] = {
     declared.name: declared.metadata["option"]
-    for group in (ClusteringOptions, InputOptions, TreeOptions, RunOptions)
+    for group in (ClusteringOptions, InputOptions, DialectOptions, TreeOptions, RunOptions)
     for declared in fields(group)
 }
 PATH_OPTIONS = {name for name, option in OPTIONS.items() if option.kind.parse is location}

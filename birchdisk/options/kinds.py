@@ -54,6 +54,11 @@ def one_of(*choices: str) -> Kind:
     return Kind("|".join(choices), f"Literal{list(choices)}", parse)
 
 
+def or_auto(kind: Kind) -> Kind:
+    """With "auto" for None, which undoes the value that a model or a config has."""
+    return kind._replace(parse=lambda value: None if value == "auto" else kind.parse(value))
+
+
 def text(metavar: str) -> Kind:
     return Kind(metavar, "str", _text, may_hold_commas=True)
 
@@ -99,11 +104,29 @@ def _names(value: Any) -> tuple[str, ...]:
     return tuple(str(name) for name in value)
 
 
+def _delimiter(value: Any) -> str:
+    character = {"tab": "\t", "\\t": "\t", "space": " "}.get(str(value).lower(), str(value))
+    if len(character) != 1 or not character.isascii() or character in '"\r\n\0':
+        raise InputError("give one ASCII character other than a quote, or tab, or space")
+    return character
+
+
+def _encoding(value: Any) -> str:
+    try:
+        "".encode(str(value))
+    except (LookupError, ValueError):
+        raise InputError("give a text encoding that Python knows, such as cp1252") from None
+    return str(value)
+
+
 def _switch(value: Any) -> bool:
     return one_of("true", "false", "on", "off").parse(value) in ("true", "on")
 
 
 CLUSTER_COUNT = Kind("N|auto|leaves", "int | Literal['auto', 'leaves']", _cluster_count)
+DECIMAL_MARK = one_of(".", ",")._replace(may_hold_commas=True)
+DELIMITER = Kind("CHARACTER", "str", _delimiter, repr, may_hold_commas=True)
+ENCODING = Kind("NAME", "str", _encoding)
 NAMES = Kind("A,B", "str | Iterable[str]", _names, ",".join, may_hold_commas=True)
 ROWS_OR_SHARE = Kind("N", "float", _rows_or_share, "{:.15g}".format)
 SCHEDULER = Kind(

@@ -4,6 +4,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import fields
 from typing import Any, TypeVar
 
+from birchdisk.data.csv_format import CsvOptions
 from birchdisk.data.globe import bound_in_space
 from birchdisk.errors import InputError, suggestion
 from birchdisk.options.declaration import (
@@ -46,6 +47,7 @@ class Settings:
                 values["max_diameter"] = bound_in_space(diameter, "diameter")
         self.clustering = _group(ClusteringOptions, values)
         self.input = _group(InputOptions, values)
+        self.csv = CsvOptions(*(values[name] for name in CsvOptions._fields))
         self.tree, self.run = _group(TreeOptions, values), _group(RunOptions, values)
 
     def recorded(self, which: Callable[[Option], bool] = lambda _: True) -> dict[str, Any]:

@@ -13,6 +13,15 @@ from birchdisk.system.memory import peak_resident_bytes
 
 _ANSWER_MARK = b"\0answer\0"  # a library may print before it
 _answering = threading.Lock()
+_PARENT = "BIRCHDISK_PARENT"  # in a child's environment: the id of the process that called it
+
+
+class _WithoutPandas:
+    """An import hook. pyarrow imports pandas if it can, which costs 45 MiB."""
+
+    def find_spec(self, name: str, *_: object) -> None:
+        if name == "pandas":
+            raise ModuleNotFoundError(name)
 
 
 def call_in_child(task: str, function: str, *arguments: object) -> tuple[Any, int]:
@@ -20,11 +29,13 @@ def call_in_child(task: str, function: str, *arguments: object) -> tuple[Any, in
 
     An error that is meant for the user is raised here as it was there.
     """
+    settings = {"PYTHONPATH": os.pathsep.join(sys.path), "OPENBLAS_NUM_THREADS": "1"}
+    settings |= {"ARROW_DEFAULT_MEMORY_POOL": "system", _PARENT: str(os.getpid())}
     child = subprocess.run(
         [sys.executable, "-P", "-c", f"from {__name__} import serve; serve()", function],
         input=pickle.dumps(arguments),
         capture_output=True,
-        env=os.environ | {"PYTHONPATH": os.pathsep.join(sys.path), "OPENBLAS_NUM_THREADS": "1"},
+        env=os.environ | settings,
     )
     if child.returncode:
         cause = child.stderr[-2000:].decode(errors="replace")
@@ -44,8 +55,15 @@ def exit_with(answer: object) -> NoReturn:
         os._exit(0)
 
 
+def exit_if_orphaned() -> None:
+    """In the child: stop if the caller was killed, since another run may now own its folder."""
+    if os.environ.get(_PARENT) not in (None, str(os.getppid())):
+        os._exit(1)
+
+
 def serve() -> NoReturn:
     """The child's whole program."""
+    sys.meta_path.insert(0, _WithoutPandas())
     try:
         exit_with(pkgutil.resolve_name(sys.argv[1])(*pickle.load(sys.stdin.buffer)))
     except (BirchdiskError, OSError) as error:

@@ -47,6 +47,14 @@ def peak_resident_bytes() -> int:
     return max(peak if peak > _INHERITED_PEAK_BYTES else 0, resident_bytes())
 
 
+def keep_freed_memory(n_bytes: int) -> None:
+    """Keep glibc from giving a decoder's buffers back to the system after every piece.
+
+    Its trim threshold is twice the largest mapping ever freed, so this frees one of `n_bytes`.
+    """
+    bytes(n_bytes)
+
+
 def evict_fresh_libraries() -> None:
     """Drop newly installed libraries from the file cache, where no process has them mapped.
 

@@ -5,6 +5,18 @@ import pytest
 
 from birchdisk.data.source import ReadingPlan
 from birchdisk.storage.inputs import Selection, find_files, open_files
+from birchdisk.storage.inputs.csv import conversion, launch, text
+
+
+@pytest.fixture
+def csv_in_process(monkeypatch):
+    """Convert CSV without a child, in small chunks."""
+
+    monkeypatch.setattr(
+        launch, "call_in_child", lambda _, __, *given: (conversion.convert(*given), 0)
+    )
+    monkeypatch.setattr(text, "CHUNK_BYTES", 4096)
+    monkeypatch.setattr(text, "LONGEST_ROW_BYTES", 2**16)
 
 
 @pytest.fixture

@@ -14,7 +14,7 @@ from birchdisk.commands.report.findings import MOST_LISTED, Findings
 from birchdisk.commands.report.icicles import icicles
 from birchdisk.commands.report.profiles import MOST_COLUMNS, ProfileTables
 from birchdisk.commands.report.shape_map import shape_map
-from birchdisk.commands.run_summary import density_method
+from birchdisk.commands.run_summary import csv_phrases, density_method
 from birchdisk.options.declaration import flag
 from birchdisk.storage.filesystem import locations
 from birchdisk.storage.outputs.names import PAGE_MARK
@@ -54,6 +54,7 @@ def render(findings: Findings) -> str:
         pictures=pictures,
         close_ups=close_ups,
         density=density_method(report["settings"]),
+        csv=csv_phrases(report.get("csv", [])),
         profiles=profiles,
         clusters=profiles.clusters(),
         n_cards=distributions.MOST_CLUSTERS,

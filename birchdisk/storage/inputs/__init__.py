@@ -13,7 +13,7 @@ from birchdisk.storage.inputs.objects.opening import (
     open_object,
     paths_or_object,
 )
-from birchdisk.storage.inputs.opening import Description, describe, open_files
+from birchdisk.storage.inputs.opening import Description, column_types, describe, open_files
 from birchdisk.storage.inputs.table_source import TableSource
 
 __all__ = [
@@ -22,6 +22,7 @@ __all__ = [
     "PythonObject",
     "Selection",
     "TableSource",
+    "column_types",
     "describe",
     "feature_blocks",
     "find_files",

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from birchdisk.data.source import Block, Copied, QuickCopy
 from birchdisk.storage.inputs.part import Piece
+from birchdisk.system.memory import keep_freed_memory
 
 
 def assemble(
@@ -44,7 +45,7 @@ def assemble(
 
 def _recycled(n_cells: int, dtype: np.dtype[Any]) -> Iterator[NDArray[Any]]:
     """New arrays, in the memory of those that are gone: fresh memory costs a fault a page."""
-    _keep_freed_memory(n_cells * dtype.itemsize)
+    keep_freed_memory(n_cells * dtype.itemsize)  # no block is ever freed here
     spare: list[memoryview] = []
     while True:
         memory = spare.pop() if spare else np.empty(n_cells, dtype).data
@@ -53,11 +54,3 @@ def _recycled(n_cells: int, dtype: np.dtype[Any]) -> Iterator[NDArray[Any]]:
         weakref.finalize(cells, spare.append, memory)
         yield cells
         del cells
-
-
-def _keep_freed_memory(n_bytes: int) -> None:
-    """Raise glibc's dynamic trim threshold, which is twice the largest mapping ever freed.
-
-    No block is freed here, so it would give a decoder's buffers back after every piece.
-    """
-    np.empty(n_bytes, np.uint8)

@@ -26,9 +26,10 @@ _OTHER_FORMATS = {
     b"\xd0\xcf\x11\xe0": "is an Office file, as .xls is. Save the sheet as CSV, and name that",
     b"FEA1": "is Feather version 1. Read it with pyarrow.feather, and write it again",
 }
-# The signatures of gzip, Zstandard, bzip2 and xz; and of UTF-16, which the CSV reader explains.
+# The signatures of gzip, Zstandard, bzip2, xz and UTF-16.
 _PACKED_TEXT = (b"\x1f\x8b", b"\x28\xb5\x2f\xfd", b"BZh", b"\xfd7zXZ", b"\xff\xfe", b"\xfe\xff")
-_LINE_OF_CELLS = re.compile(rb"[ -~]*[,;\t|][\t -~]*[\r\n]")  # a later cell may hold a NUL
+# A line of cells, of which a later one may hold a NUL; or UTF-16 without its signature.
+_TEXT_WITH_NULS = re.compile(rb"[ -~]*[,;\t|][\t -~]*[\r\n]|\0?([\t-~]\0){8}")
 
 
 class Format(NamedTuple):
@@ -49,7 +50,7 @@ def _is_hdf5(head: bytes, stream: BinaryIO) -> bool:
 
 
 def _is_text(head: bytes, stream: BinaryIO) -> bool:
-    return b"\0" not in head or head.startswith(_PACKED_TEXT) or bool(_LINE_OF_CELLS.match(head))
+    return b"\0" not in head or head.startswith(_PACKED_TEXT) or bool(_TEXT_WITH_NULS.match(head))
 
 
 def _is_workbook(head: bytes, stream: BinaryIO) -> bool:

@@ -1,15 +1,15 @@
 """Opening files as one source."""
 
-import sys
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import NamedTuple
 
 from birchdisk.errors import InputError, NoRowsError, OpeningBudgetError
+from birchdisk.storage.filesystem import locations
 from birchdisk.storage.inputs.columns.choice import Selection, choose, partition_columns
-from birchdisk.storage.inputs.csv.launch import open_csv_files, refuse_exports
+from birchdisk.storage.inputs.csv.launch import open_csv_files
 from birchdisk.storage.inputs.finding.discovery import FoundFile
+from birchdisk.storage.inputs.finding.folders import parent_of
 from birchdisk.storage.inputs.formats import format_of
 from birchdisk.storage.inputs.part import Candidate, Column, Part
 from birchdisk.storage.inputs.table_source import InputFile, TableSource
@@ -21,7 +21,9 @@ _COLUMN_BYTES = 768  # of each further schema among the files
 
 class Description(NamedTuple):
     format: str  # of the first file, as `formats` names it
-    columns: tuple[tuple[str, str], ...]  # name and type; none until an HDF5 dataset is settled
+    columns: tuple[
+        tuple[str, str], ...
+    ]  # name and type; none for CSV, or an unsettled HDF5 dataset
     datasets: tuple[Candidate, ...]  # HDF5 only
 
 
@@ -80,20 +82,33 @@ def _open_parts(
     """The part of each file, and the peak bytes of converting those that are CSV."""
     openers = [(file, format_of(file).open) for file in files]
     csv_files = [file for file, opener in openers if not opener]
-    refuse_exports(csv_files, [file for file, opener in openers if opener])
+    _refuse_exports(csv_files, [file for file, opener in openers if opener])
     if say and (n_bytes := sum(file.n_bytes for file in csv_files)) > _QUICK_CSV_BYTES:
         say(f"converting {format_size(n_bytes)} of CSV")
-    # One night's values of a model's category may all look like numbers, such as 07 and 1.50.
-    texts = tuple(selection.categories or ())
-    csv_parts, peak_bytes = open_csv_files(csv_files, folder, memory_bytes, texts=texts)
-    for part in csv_parts:
-        part.refuse_unread_numbers(selection)
+    csv_parts, peak_bytes = open_csv_files(csv_files, selection, folder, memory_bytes)
     converted = iter(csv_parts)
     parts = (
         opener(file, selection, memory_bytes) if opener else next(converted)
         for file, opener in openers
     )
     return parts, peak_bytes
+
+
+def _refuse_exports(csv_files: Sequence[FoundFile], others: Sequence[FoundFile]) -> None:
+    """Stop at sales.csv beside sales.parquet, which would count each row twice."""
+
+    def stem(file: FoundFile) -> tuple[str, str]:
+        name = locations.name_of(file.path)
+        is_packed = name.endswith((".gz", ".zst", ".bz2", ".xz"))
+        return parent_of(file.path), name.rsplit(".", 1 + is_packed)[0]
+
+    originals = {stem(file): file for file in others} if csv_files else {}
+    for file in csv_files:
+        if original := originals.get(stem(file)):
+            raise InputError(
+                f"{file.path} looks like a copy of {original.path}, and both are inputs. Name "
+                "only one of them, or rename one if their rows differ."
+            )
 
 
 def describe(files: Sequence[FoundFile], dataset: str | None) -> Description:
@@ -109,13 +124,14 @@ def describe(files: Sequence[FoundFile], dataset: str | None) -> Description:
             datasets = found.listed()
             if dataset is None and found.default is None:
                 return Description("HDF5", (), datasets)
-        if known.open:
-            part = known.open(file, Selection(dataset=dataset), GIB)
-        else:
-            with TemporaryDirectory() as folder:
-                (part,), _ = open_csv_files([file], Path(folder), sys.maxsize, start_only=True)
+        if not known.open:  # its types are known only once all of it is converted
+            return Description(known.name, (), ())
+        part = known.open(file, Selection(dataset=dataset), GIB)
         if part.n_rows:
             break
+    return Description(part.format, column_types(part), datasets)
+
+
+def column_types(part: Part) -> tuple[tuple[str, str], ...]:
     columns = partition_columns([part]) | {column.name: column for column in part.columns}
-    types = tuple((name, str(column.type or column.kind)) for name, column in columns.items())
-    return Description(part.format, types, datasets)
+    return tuple((name, str(column.type or column.kind)) for name, column in columns.items())

@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from birchdisk.data.csv_format import CsvFacts
 from birchdisk.errors import InputError
 from birchdisk.storage.inputs.finding.discovery import FoundFile
 from birchdisk.text import KIB, MIB
@@ -114,6 +115,7 @@ class Part(ABC):
     companions: tuple[FoundFile, ...] = ()  # other files that hold its values
     range_indexes: Mapping[str, range] = {}  # columns that pandas stores as metadata alone
     _location: str | None = None
+    csv: CsvFacts | None = None  # how it is written, if it is CSV
     is_remote = False  # behind a URL, where `cost` takes many requests
 
     @property

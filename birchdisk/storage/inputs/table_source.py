@@ -60,6 +60,8 @@ class TableSource:
         self.n_rows = self._starts[-1]
         self.files = tuple(files)
         self.companions = tuple(file for part in parts for file in part.companions)
+        dialects = {(*part.csv.values(),): part.csv for part in parts if part.csv}
+        self.csv = list(dialects.values())  # each way in which its CSV files are written
         self.columns = choice.columns
         self.left_out = choice.left_out
         self.kept = tuple(column.name for column in choice.kept)

@@ -1,6 +1,6 @@
 import bz2
 import gzip
-import importlib.util
+import json
 import lzma
 import pickle
 
@@ -11,14 +11,14 @@ import pyarrow.parquet as pq
 import pytest
 
 import birchdisk
+from birchdisk.data.csv_format import CsvOptions
 from birchdisk.errors import BudgetError, InputError
 from birchdisk.storage.inputs import opening
-from birchdisk.storage.inputs.csv import cells, launch
-from birchdisk.storage.inputs.csv.conversion import Conversion
+from birchdisk.storage.inputs.csv import text as csv_text
 from birchdisk.storage.inputs.table_source import ReadingPlan
 
 NAN = float("nan")
-N_EARLY = 3000  # rows that fill several batches, and more than DuckDB is shown
+N_EARLY = 3000  # rows that fill several chunks
 
 
 @pytest.fixture
@@ -32,19 +32,7 @@ def write(tmp_path):
     return write_file
 
 
-@pytest.fixture
-def in_process(monkeypatch):
-    """Convert without a child, in small batches."""
-
-    def convert(task, function, files, folder, memory_bytes, start_only, texts):
-        return Conversion(lambda *_: None, start_only, texts).convert(files, folder), 0
-
-    monkeypatch.setattr(launch, "call_in_child", convert)
-    monkeypatch.setattr(cells, "_CHUNK_CHARS", 4096)
-    monkeypatch.setattr(cells, "_BATCH_BYTES", 32768)
-
-
-@pytest.mark.usefixtures("in_process")
+@pytest.mark.usefixtures("csv_in_process")
 class TestReading:
     @pytest.mark.parametrize(
         "text",
@@ -62,6 +50,17 @@ class TestReading:
             ",a,b\n0,1.5,2000\n1,-3,4\n",
             "n,a,b\n'tis,1.5,2000\nboys',-3,4\n",
             'n,a,b\n"x,""y""\nz",1.5,2000\n#1,-3,4\n',
+            "sep=:\na:b\n1.5:2000\n-3:4\n",
+            "Survey;;\n;;\nRows;2;\nn;a;b\nx;1,5;2000\ny;-3;4\n",
+            ",Sizes,\nn,a,b\nx,1.5,2000\ny,-3,4\n",
+            '"a" "b"\n"1" 1.5 2000\n"2" -3 4\n',
+            "a,b\n1.5,2000,\n-3,4,\n",
+            "   a     b\n 1.5  2000 \n  -3     4 \n",
+            'n, a, b\n"x, y", 1.5, 2000\nz, -3, 4\n',
+            'n\ta\tb\n"Help" by them\t1.5\t2000\n12"\t-3\t4\n',
+            "tags,a,b\nx;444,1.5,2000\ny;555,-3,4\n",
+            "n;a;b\nZürich;1,5;2000\n€;-3;4\n".encode("cp1252"),
+            "a\tb\r\n1.5\t2000\r\n-3\t4\r\n".encode("utf-16"),
         ],
     )
     def test_the_same_table_as_people_save_it(self, write, open_source, read_rows, text):
@@ -98,12 +97,18 @@ class TestReading:
 
     @pytest.mark.parametrize(
         ("early", "late", "values"),
-        [("1", "2.5", [1, 2.5]), ("", "7", [NAN, 7]), ("1.234", "5,5", [1234, 5.5])],
+        [("1", "2.5", [1, 2.5]), ("", "7", [NAN, 7]), ("1", "5,5", [1, 5.5])],
     )
     def test_a_late_cell_decides_the_type(self, write, read_rows, early, late, values):
         lines = ["a;b;c", *[f"{early};1;x"] * N_EARLY, f'{late};1;"y;z"']
         rows = read_rows(write("\n".join(lines)))
         np.testing.assert_array_equal(rows[:, 0], [values[0]] * N_EARLY + [values[1]])
+
+    @pytest.mark.parametrize("first", ["a,b", "\n", "a,b\n1,2\n"])
+    def test_each_file_has_its_own_header(self, write, read_rows, first):
+        write(first, "1.csv")
+        folder = write("\n" * (first == "\n") + "a,bc,b\n3,4,5\n", "2.csv").parent
+        assert read_rows(folder, columns=("a", "b"))[-1].tolist() == [3, 5]
 
     def test_a_type_holds_across_files(self, write, read_rows, kept_table):
         write("id,a,b\n1,1,\n", "day=1/part.csv")
@@ -157,22 +162,24 @@ class TestReading:
             ("a,b\n1,(2)\n3,(4)\n", r"'b'.*'\(2\)' in row 1 "),
             ("a,b\n1,2 kg\n", "'b'.*'2 kg' in row 1 "),
             ("a;b\n1;2.5\n3;4,5\n", "'b'.*'4,5' in row 2 "),
-            ('a,b\n1,"1,234"\n', "'b' has '1,234' in row 1 .*decimals or for thousands"),
-            ("a;b\n1;1.234\n", "'b' has '1.234' in row 1 .*decimals or for thousands"),
-            ("Title,\na,b\n1,2\n3,4\n", "remove any titles"),
+            ('a,b\n1,"1,234"\n', "'b' has '1,234' in .*decimals or for thousands"),
+            ("a;b\n1;1.234\n", "'b' has '1.234' in .*decimals or for thousands"),
+            ("Title,2nd\na,b\n1,2\n3,4\n", "'a' in row 1 .*--skip-rows"),
             ("0,1\n0.5,1.5\n", "could be data or the names"),
             ("oops,1.5,2.5\n1,2.5,3.5\n", "could be data or the names"),
-            ("a\tb\n1\t1.5\t2\n2\t3.5\t4\n", "row.names=FALSE"),
-            ('"a" "b"\n"1" 1.5 2\n"2" 3.5 4\n', "row.names=FALSE"),
-            (" 1.5 -2.5\n-1.5  2.5\n", "aligned with spaces"),
-            ('n,v\nx,"[1.5, 2.5]"\ny,"[3.5, 4.5]"\n', "lists in Parquet"),
+            ("a,b\n1.5,1,oak\n2.5,3,elm\n", "line 2 .* 3 cells"),
+            ('n,v\nx,"[1.5 ... 2.5]"\n', r"'v'.*'\[1.5 ... 2.5\]' in row 1 "),
+            ('a,b\n5.279,"1,6"\n', "'b'.*'1,6' in row 1 .*--decimal"),
+            ("n,a,b\n" + "x,1,2\n" * 9 + "n,a,b,c\n" + "x,1,2,3\n" * 90, "line 11 .* 4 cells"),
+            ('n\ta\n"x\t1\ny\t2\nz"\t3\n', "line 2 has a quote .*--quote none"),
+            ('"n","a"\n"x",1\n"y"z,2\n', "line 3 has a quote"),
+            ("a,b\n1,2\n3," + "4" * 2**17 + "\n", "line 3 starts a row of over"),
             ("0,1\n5,6\n", "could be data or the names"),
-            ("a,b\n1,2\n3,4\n5,6,7\n8,9,1\n", "Line: 4.*5,6,7"),
-            ("a,b\n" + "1,2\n" * N_EARLY + "3\n", "Line: 3002"),
-            ('a,b\n1,2\n3,"4\n5,6\n', "'\"4' in row 2 |Line: 3"),
+            ("a,b\n1,2\n3,4\n5,6,7\n8,9,1\n", "line 4 .*5,6,7"),
+            ("a,b\n" + "1,2\n" * N_EARLY + "3\n", "line 3,002 "),
+            ('a,b\n1,2\n3,"4\n5,6\n', "'\"4' in row 2 |line 3 "),
             ("n,a\nx,1\ny,2\nTotal,3\n", "row 3, starts with 'Total'"),
-            (b"a,b\n" + b"1,x\n" * N_EARLY + b"1,caf\xe9\n", "not UTF-8"),
-            ("a,b\n1,2\n".encode("utf-16"), "not UTF-8"),
+            ("é,b\n".encode() + b"1,x\n" * N_EARLY + b"1,caf\xe9\n", "line 3,002 .*--encoding"),
             ('{"v": [1, 2, 3]}\n{"v": [4, 5, 6]}\n', "JSON"),
             ("a,b\n", "no rows"),
             ("\n\n", "no rows"),
@@ -183,9 +190,59 @@ class TestReading:
         with pytest.raises(InputError, match=message):
             read_rows(write(content))
 
-    def test_vectors_as_text_are_no_categories(self, write, open_source):
-        with pytest.raises(InputError, match="vectors as text"):
-            open_source(write('n,v\nx,"[1.5, -2.5e-03, 3.0]"\n'), columns=("v",))
+    @pytest.mark.parametrize("cell", ["[1.5, -2e-03, 3]", "[1.5,-0.002,3.0]", "[ 1.5 -0.002\n 3.]"])
+    def test_a_column_of_lists_is_a_vector(self, write, read_rows, cell):
+        rows = read_rows(write(f'id,v\n1,"{cell}"\n2,\n3,[]\n'))
+        np.testing.assert_array_equal(rows, [[1.5, -0.002, 3], [NAN] * 3, [NAN] * 3])
+
+    @pytest.mark.parametrize("delimiter", ",\t")
+    @pytest.mark.parametrize("choice", [{"exclude": ("b",)}, {"columns": ("a",)}])
+    def test_only_features_decide_the_decimal_mark(self, write, read_rows, delimiter, choice):
+        assert read_rows(write(f'a{delimiter}b\n5.279{delimiter}"1,6"\n'), **choice) == [[5.279]]
+
+    def test_a_column_that_turns_out_to_be_text_decides_no_mark(self, write, read_rows):
+        lines = ["a\tb", *["5.279\t1,6"] * 50, *["5.279\t"] * N_EARLY, *["5.279\tno"] * 200]
+        with pytest.raises(InputError, match="holds numbers"):
+            read_rows(write("\n".join(lines + ["5.279\t1,6"] * 200)))
+        assert (read_rows(write("\n".join(lines[:1] + lines[:0:-1]))) == 5.279).all()
+
+    @pytest.mark.parametrize(
+        ("content", "options", "rows"),
+        [
+            ("a;b\n1.234;5\n", {"decimal": ","}, [[1234, 5]]),
+            ("a;b\n1.234;5\n", {"decimal": "."}, [[1.234, 5]]),
+            ("1,5\n2,5\n", {"delimiter": ";"}, [[1.5], [2.5]]),
+            ("a~b\n1~2\n", {"delimiter": "~"}, [[1, 2]]),
+            ("1,2,3\n" * N_EARLY + "a,b\n4,5\n", {"skip_rows": N_EARLY}, [[4, 5]]),
+            ("0,1\n5,6\n", {"header": True}, [[5, 6]]),
+            ("0,1\n5,6\n", {"header": False}, [[0, 1], [5, 6]]),
+            ('n\ta\n"x\t1\nz"\t3\n', {"quote": "none"}, [[1], [3]]),
+            ('n\ta\n"x\t1\nz"\t3\n', {"quote": "double"}, [[3]]),
+            (
+                "表|b\n1|2\nポ|3\n".encode("cp932"),
+                {"encoding": "cp932", "columns": ("b",)},
+                [[2], [3]],
+            ),
+            ("a,b\n1,2\n".encode("utf-16-le"), {"encoding": "utf-16-le"}, [[1, 2]]),
+        ],
+        ids=lambda value: str(value)[-24:],
+    )
+    def test_what_is_declared_holds(self, write, read_rows, content, options, rows):
+        csv = CsvOptions(*map(options.get, CsvOptions._fields))
+        assert read_rows(write(content), csv=csv, columns=options.get("columns")).tolist() == rows
+
+    def test_a_late_backslash_escapes_only_within_quotes(self, write, kept_table):
+        lines = ["n,a", *["\\\\host\\x,1"] * N_EARLY, r'"say \"hi\", \\",2']
+        kept = kept_table(write("\n".join(lines)), keep=("n",))["n"].to_pylist()
+        assert kept == [r"\\host\x"] * N_EARLY + ['say "hi", \\']
+
+    def test_long_text_is_read_in_bounded_chunks(self, write, open_source):
+        path = write("a,body\n" + "1,x\n" * N_EARLY + ('2,"' + "text\n" * 400 + '"\n') * 200)
+        source = open_source(path, keep=("body",))
+        assert source.n_rows == N_EARLY + 200
+        assert max(body.nbytes for (body,) in source.kept_pieces(0, source.n_rows)) < (
+            3 * csv_text.CHUNK_BYTES
+        )
 
     def test_txt_tables_need_a_glob(self, write, read_rows):
         folder = write("a\n1\n", "table.txt").parent
@@ -222,15 +279,9 @@ class TestReading:
             read_rows(folder)
 
 
-def test_a_missing_extra_is_named(write, open_source, monkeypatch):
-    monkeypatch.setattr(importlib.util, "find_spec", lambda _: None)
-    with pytest.raises(InputError, match="'csv' extra"):
-        open_source(write("a\n1\n"))
-
-
 def test_a_conversion_that_cannot_fit_is_refused(write, open_source):
-    with pytest.raises(BudgetError, match="5,000 columns"):
-        open_source(write(",".join(["1.5"] * 5000)))
+    with pytest.raises(BudgetError, match="30,000 columns"):
+        open_source(write(",".join(["1.5"] * 30_000)))
 
 
 def test_csv_gives_the_labels_of_parquet(tmp_path, capfd, monkeypatch):
@@ -249,7 +300,7 @@ def test_csv_gives_the_labels_of_parquet(tmp_path, capfd, monkeypatch):
 
 
 @pytest.mark.parametrize("cells", ["07 1.50", "TRUE", "12 12 XL", "12 NA"])
-def test_a_models_category_stays_as_written(in_process, write, open_source, cells):
+def test_a_models_category_stays_as_written(csv_in_process, write, open_source, cells):
     values, cells = ("07", "1.50", "12", "NA", "TRUE", "XL"), cells.split()
     path = write("size,spend\n" + "".join(f"{cell},1.5\n" for cell in cells * 3))
     source = open_source(path, columns=("size",), categories={"size": values})
@@ -257,6 +308,20 @@ def test_a_models_category_stays_as_written(in_process, write, open_source, cell
     assert [values[at] for at in block.rows.argmax(axis=1)] == cells * 3
 
 
-def test_a_code_with_a_letter_stops_no_run(in_process, write, open_source):
+def test_a_code_with_a_letter_stops_no_run(csv_in_process, write, open_source):
     path = write("InvoiceNo,spend\n536365,1.5\n536366,2.5\n536367,3\nC536379,-2.5\n")
     assert open_source(path).features == ("spend",)
+
+
+def test_the_dialect_is_shown_and_inherited(command, write, tmp_path):
+    rows = "".join(f"{i % 3 + 1}.{100 + i};x\n" for i in range(90))
+    path, out = write(f"Größe <b>\na;n\n{rows}".encode("cp1252")), tmp_path / "out"
+    shown = "delimiter ';', decimal mark ',', windows-1252, skipped 1 title line ('Größe <b>')"
+    assert shown in command("cluster", path, "-k", 3, "--decimal", ",", "-o", out).stdout
+    assert shown in birchdisk.inspect(path, decimal=",")
+    assert "title line (&#39;Größe &lt;b&gt;" in birchdisk.report(out).read_text()
+    assert json.loads((out / "report.json").read_text())["csv"][0]["skip_rows"] == 1
+    labels = pq.read_table(out / "labels.parquet")
+    assert birchdisk.predict(out, path).labels["cluster"] == labels["cluster"]
+    with pytest.raises(InputError, match="--decimal"):
+        birchdisk.predict(out, path, decimal="auto")

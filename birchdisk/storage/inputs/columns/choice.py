@@ -9,6 +9,7 @@ import pyarrow as pa
 
 from birchdisk.data.categories import Categories
 from birchdisk.data.coordinates import default_coordinates
+from birchdisk.data.csv_format import CsvOptions
 from birchdisk.data.profiles import profiled_features
 from birchdisk.errors import InputError, suggestion
 from birchdisk.storage.inputs.columns.categories import common_values
@@ -49,6 +50,7 @@ class Selection(NamedTuple):
     describe: tuple[str, ...] = ()
     optional: tuple[str, ...] = ()  # those of `describe` that a model names; new rows may lack them
     coordinates: bool = False  # whether the default features are a latitude and a longitude
+    csv: CsvOptions = CsvOptions()
 
     def keeps(self, column: Column) -> bool:
         return is_identifier(column) if self.keep is None else column.name in self.keep

@@ -1,5 +1,5 @@
 """CSV and TSV files, which a child process converts to Arrow files before they are read.
 
-`cells` splits a file into text cells, `header` names its columns, `column_type` reads the cells as
-numbers, and `conversion` writes the copies. `launch` runs that in `child`; `part` reads a copy.
+`text` decodes a file, `dialect` and `header` find how it is written, `cells` parses it, and
+`column` reads numbers. `conversion` writes the copies, `launch` starts it, and `part` reads a copy.
 """

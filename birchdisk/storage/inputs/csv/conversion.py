@@ -1,170 +1,137 @@
 """Converting CSV files to Arrow files, with one type for each column across all of them.
 
-A file is written as it is read, with the types that the cells so far allow. The few files whose
-types a later cell overturns are written again at the end.
+A file is written as it is read, with the types that the cells so far allow, and again if a later
+cell overturns them.
 """
 
+import csv
 import re
-from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
-from itertools import chain, islice
+from collections.abc import Iterable, Sequence
+from contextlib import ExitStack
 from pathlib import Path
 
 import pyarrow as pa
 
-from birchdisk.errors import InputError
+from birchdisk.data.coordinates import coordinate_pairs
+from birchdisk.data.csv_format import QUOTES, CsvFacts
+from birchdisk.errors import ConversionBudgetError, InputError
+from birchdisk.storage.filesystem import locations
 from birchdisk.storage.inputs import arrow
+from birchdisk.storage.inputs.columns.choice import Selection
+from birchdisk.storage.inputs.columns.codes import is_named_like_a_code
 from birchdisk.storage.inputs.columns.default_features import is_identifier
-from birchdisk.storage.inputs.csv.cells import open_cells
-from birchdisk.storage.inputs.csv.column_type import ColumnType, Reading
-from birchdisk.storage.inputs.csv.header import column_names, is_header
-from birchdisk.storage.inputs.csv.part import AS_WRITTEN, Converted
+from birchdisk.storage.inputs.csv.cells import Parser, QuoteError
+from birchdisk.storage.inputs.csv.column import CsvColumn, Reading, as_text, find_decimal_mark
+from birchdisk.storage.inputs.csv.dialect import Dialect
+from birchdisk.storage.inputs.csv.part import AS_WRITTEN
 from birchdisk.storage.inputs.finding.discovery import FoundFile
-from birchdisk.storage.inputs.part import NUMBER, Column
+from birchdisk.storage.inputs.part import NUMBER, Column, decoding
+from birchdisk.system.children import exit_if_orphaned
+from birchdisk.system.memory import keep_freed_memory
+from birchdisk.text import KIB, MIB
 
 _TOTAL = re.compile(r"\s*(grand )?totals?:?\s*", re.IGNORECASE)
-_MOST_TITLE_ROWS = 10
-Readings = dict[str, Reading | None]  # by column; None is text
+# Measured. Chunks are bounded in bytes, so nothing else in a file adds to the memory.
+_PROCESS_BYTES, _COLUMN_BYTES = 165 * MIB, 16 * KIB
 
 
-class Conversion:
-    def __init__(
-        self,
-        check_memory: Callable[[FoundFile, int], None],
-        start_only: bool,
-        texts: Sequence[str] = (),
-    ) -> None:
-        """`check_memory` is given a file and its number of columns, before each batch.
+def convert(
+    copies: dict[FoundFile, Path], selection: Selection, memory_bytes: int
+) -> list[CsvFacts]:
+    """Write the copies, under the first way of quoting by which every line parses."""
+    csv.field_size_limit(2**30)
+    keep_freed_memory(16 * MIB)
+    errors = []
+    for quote in [selection.csv.quote] if selection.csv.quote else QUOTES:
+        try:
+            return _Conversion(selection, quote, memory_bytes).convert(copies)
+        except QuoteError as error:
+            errors.append(str(error))
+    raise InputError(errors[0])
 
-        The columns in `texts` stay as written, whatever their cells look like.
-        """
-        self._check_memory = check_memory
-        self._most_batches = 1 if start_only else None
-        self._types: dict[str, ColumnType] = defaultdict(ColumnType)
-        self._types |= {name: ColumnType(is_text=True) for name in texts}
-        self._has_semicolons = False
 
-    def convert(self, files: Sequence[FoundFile], folder: Path) -> list[Converted]:
-        targets = [folder / f"{number}.arrow" for number in range(len(files))]
-        first_tries = list(map(self._observe_and_write, files, targets))
-        converted = []
-        for file, target, (names, is_named, written) in zip(
-            files, targets, first_tries, strict=True
-        ):
-            if written != (readings := self._readings(names)):
-                self._write_again(file, target)
-            file.check_unchanged()
-            problems = {name: self._problem(name, readings[name]) for name in names}
-            problems = {name: problem for name, problem in problems.items() if problem}
-            converted.append(Converted(str(target), is_named, problems))
-        return converted
+class _Conversion:
+    def __init__(self, selection: Selection, quote: str, memory_bytes: int) -> None:
+        self._selection, self._quote, self._memory_bytes = selection, quote, memory_bytes
+        self._columns: dict[str, CsvColumn] = {}
+        self._mark = selection.csv.decimal  # None until a feature has a point or a comma
+        self._earlier: Dialect | None = None  # of the last file with rows
 
-    @contextmanager
-    def _open(self, file: FoundFile) -> Iterator[tuple[list[str], bool, Iterator[pa.RecordBatch]]]:
-        """The names of the columns, whether the file gives them, and the rows of data."""
-        with open_cells(file) as (dialect, batches):
-            self._has_semicolons |= dialect.delimiter == ";"
-            self._check_memory(file, dialect.n_columns)
-            if (first := next(batches, None)) is None:
-                yield [], True, batches
-                return
-            is_named = is_header(file.path, first, dialect.has_header)
-            names = column_names([cells[0].as_py() if is_named else "" for cells in first.columns])
-            rows = filter(len, chain([first.slice(is_named)], batches))
-            yield names, is_named, islice(rows, self._most_batches)
-
-    def _observe_and_write(
-        self, file: FoundFile, target: Path
-    ) -> tuple[list[str], bool, Readings | None]:
-        """Returns the readings that were written, or None if they changed on the way."""
-        with self._open(file) as (names, is_named, batches), ExitStack() as stack:
-            writer, written, n_rows = None, None, 0
-            for batch in batches:
-                self._check_memory(file, len(names))
-                parsed = {
-                    name: self._types[name].observe(cells, file.path, n_rows + 1)
-                    for name, cells in zip(names, batch.columns, strict=True)
-                }
-                readings = self._readings(names)
-                if writer is None or readings == written:
-                    typed, written = self._typed(batch, readings, parsed), readings
-                    writer = writer or stack.enter_context(_writer(target, typed.schema))
-                    writer.write_batch(typed)
-                else:
-                    written = None
-                n_rows += len(batch)
-            if n_rows > 1 and _ends_in_total(batch.column(0)):
+    def convert(self, copies: dict[FoundFile, Path]) -> list[CsvFacts]:
+        done: dict[FoundFile, tuple[CsvFacts, dict[str, Reading]]] = {}
+        stale = list(copies)
+        while stale:
+            done |= {file: self._write(file, copies[file]) for file in stale}
+            stale = [file for file, (_, used) in done.items() if used != self._readings(used)]
+        for name, column in self._columns.items():
+            if column.obstacle:
                 raise InputError(
-                    f"The last row of {file.path}, row {n_rows:,}, starts with "
-                    f"{batch.column(0)[-1].as_py()!r}, so it sums up the others. Remove it."
+                    f"Column {name!r} holds numbers, but also {column.obstacle}. Make that cell "
+                    "empty, or a number like the others; or give --skip-rows or --decimal. To go "
+                    "on without the column, use --exclude or --columns."
                 )
-        return names, is_named, written
+        return [facts | {"decimal": self._mark or "."} for facts, _ in done.values()]
 
-    def _write_again(self, file: FoundFile, target: Path) -> None:
-        with self._open(file) as (names, _, batches):
-            readings = self._readings(names)
-            no_rows = pa.record_batch([pa.nulls(0, pa.string())] * len(names), names)
-            with _writer(target, self._typed(no_rows, readings, {}).schema) as writer:
-                for batch in batches:
-                    self._check_memory(file, len(names))
-                    writer.write_batch(self._typed(batch, readings, {}))
+    def _readings(self, names: Iterable[str]) -> dict[str, Reading]:
+        return {name: self._columns[name].reading for name in names}
 
-    def _readings(self, names: Sequence[str]) -> Readings:
-        alone = (column.readings[0] for column in self._types.values() if len(column.readings) == 1)
-        marks = set(alone) & {Reading.POINT, Reading.COMMA}
-        return {name: self._reading(self._types[name], marks) for name in names}
-
-    def _reading(self, column: ColumnType, marks: set[Reading]) -> Reading | None:
-        """`marks` are the decimal marks that columns have shown, which settle what 1,234 is."""
-        if not column.readings:
-            return None
-        if len(column.readings) == 1 or not column.two_ways:
-            return column.readings[0]
-        if len(marks) == 1:
-            return next(iter(marks))
-        is_plain = "," not in column.two_ways.value and not self._has_semicolons
-        return Reading.POINT if is_plain else None
-
-    def _problem(self, name: str, reading: Reading | None) -> str:
-        """Why a column of numbers could not be read as such, if so."""
-        column = self._types[name]
-        if column.obstacle:
-            remedy = "Make that cell empty, or a number like the others"
-            if column.obstacle.row <= _MOST_TITLE_ROWS:
-                remedy += "; or remove any titles and units, so that one row of names comes first"
-            return f"holds numbers, but also {column.obstacle}. {remedy}"
-        if column.readings and column.two_ways and reading is None:
-            return (
-                f"has {column.two_ways}, and nothing shows whether that mark is for decimals or "
-                "for thousands. Save the file with decimal points and no thousands separators"
+    def _write(self, file: FoundFile, target: Path) -> tuple[CsvFacts, dict[str, Reading]]:
+        """Returns the readings of the first batch. The copy is whole only if they still hold."""
+        with decoding(file), locations.open_binary(file.path) as stream, ExitStack() as stack:
+            parser = Parser(file.path, stream, self._selection.csv, self._quote, self._earlier)
+            names, writer, n_rows = parser.dialect.names, None, 0
+            if (needed_bytes := _PROCESS_BYTES + len(names) * _COLUMN_BYTES) > self._memory_bytes:
+                task = f"converting the {len(names):,} columns of {file.path}"
+                raise ConversionBudgetError(task, needed_bytes)
+            while writer is None or not parser.is_done:
+                exit_if_orphaned()
+                batch = self._next_batch(parser, file.path, n_rows)
+                if writer is None:
+                    sink = stack.enter_context(arrow.local_file(target, "wb"))
+                    writer = stack.enter_context(pa.ipc.new_file(sink, batch.schema))
+                    written = self._readings(names)
+                if len(batch):
+                    n_rows, labels, self._earlier = n_rows + len(batch), batch[0], parser.dialect
+                    if written == self._readings(names):
+                        writer.write_batch(batch)
+        file.check_unchanged()
+        last = str(labels[-1].as_py()) if n_rows > 1 else ""
+        if _TOTAL.fullmatch(last) and labels.to_pylist().count(last) == 1:  # and so no category
+            raise InputError(
+                f"The last row of {file.path}, row {n_rows:,}, starts with {last!r}, so it sums "
+                "up the others. Remove it."
             )
-        return ""
+        return parser.facts(), written
 
-    def _typed(
-        self, batch: pa.RecordBatch, readings: Readings, parsed: dict[str, dict[Reading, pa.Array]]
-    ) -> pa.RecordBatch:
-        arrays = {}
-        for (name, reading), cells in zip(readings.items(), batch.columns, strict=True):
-            if reading is None:
-                arrays[name] = cells
-            elif (values := parsed.get(name, {}).get(reading)) is not None:
-                arrays[name] = values
-            else:
-                arrays[name] = self._types[name].parse(reading, cells)
-            is_real = reading in (Reading.POINT, Reading.COMMA)
-            if reading is Reading.DIGITS or (is_real and is_identifier(Column(name, None, NUMBER))):
-                arrays[AS_WRITTEN + name] = cells
+    def _next_batch(self, parser: Parser, path: str, n_above: int) -> pa.RecordBatch:
+        names = parser.dialect.names
+        if new := [name for name in names if name not in self._columns]:
+            features = _possible_features(names, self._selection)
+            self._columns |= {name: CsvColumn(name, self._selection, features) for name in new}
+        batch = parser.next_batch(
+            {n: self._columns[n].parsed_type for n in names}, self._mark or "."
+        )
+        if pa.string() not in batch.schema.types:
+            return batch
+        arrays = dict(zip(names, batch.columns, strict=True))
+        texts = {name: cells for name, cells in arrays.items() if cells.type == pa.string()}
+        if not self._mark:
+            shown = {n: cells for n, cells in texts.items() if self._columns[n].is_feature}
+            self._mark = find_decimal_mark(shown, parser.dialect.delimiter[0], path)
+        for name, cells in texts.items():
+            arrays[name] = self._columns[name].read(cells, self._mark or ".", path, n_above)
+            if self._columns[name].is_kept_as_written(self._mark or "."):
+                arrays[AS_WRITTEN + name] = as_text(cells)
         return pa.record_batch(list(arrays.values()), list(arrays))
 
 
-def _ends_in_total(labels: pa.Array) -> bool:
-    """Whether the last label is "Total", and is not a category that other rows have too."""
-    last = labels[-1].as_py()
-    return bool(last and _TOTAL.fullmatch(last)) and labels.to_pylist().count(last) == 1
-
-
-@contextmanager
-def _writer(target: Path, schema: pa.Schema) -> Iterator[pa.ipc.RecordBatchFileWriter]:
-    with arrow.local_file(target, "wb") as sink, pa.ipc.new_file(sink, schema) as writer:
-        yield writer
+def _possible_features(names: Sequence[str], selection: Selection) -> set[str]:
+    """The columns that are features, or the weight, if they hold numbers."""
+    if selection.columns:
+        names = selection.columns
+    elif selection.coordinates:
+        names = sum(coordinate_pairs(names), ()) or names
+    else:
+        names = [name for name in names if not is_identifier(Column(name, None, NUMBER))]
+        names = [name for name in names if not is_named_like_a_code(name)]
+    return {*names, selection.weight or ""} - {*selection.exclude}

@@ -3,15 +3,11 @@
 import socket
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import NamedTuple
 
 import pyarrow as pa
 
-from birchdisk.data.coordinates import coordinate_pairs
+from birchdisk.data.csv_format import CsvFacts
 from birchdisk.errors import InputError
-from birchdisk.storage.inputs.columns.choice import Selection
-from birchdisk.storage.inputs.columns.codes import is_named_like_a_code
-from birchdisk.storage.inputs.columns.default_features import is_identifier
 from birchdisk.storage.inputs.finding.discovery import FoundFile
 from birchdisk.storage.inputs.ipc.part import IpcPart
 from birchdisk.storage.inputs.part import KeptCost
@@ -21,19 +17,13 @@ from birchdisk.storage.inputs.part import KeptCost
 AS_WRITTEN = " "
 
 
-class Converted(NamedTuple):
-    path: str  # of an Arrow file
-    has_header: bool
-    problems: dict[str, str]  # why a column of numbers was left as text, with the remedy
-
-
 class CsvPart(IpcPart):
     format = "CSV"
 
-    def __init__(self, file: FoundFile, copy: Converted, memory_bytes: int) -> None:
-        sized_as_copy = file._replace(n_bytes=Path(copy.path).stat().st_size)
-        super().__init__(sized_as_copy, memory_bytes, copy.path)
-        self.file, self.is_matrix, self._problems = file, not copy.has_header, copy.problems
+    def __init__(self, file: FoundFile, copy: Path, facts: CsvFacts, memory_bytes: int) -> None:
+        sized_as_copy = file._replace(n_bytes=copy.stat().st_size)
+        super().__init__(sized_as_copy, memory_bytes, str(copy))
+        self.file, self.is_matrix, self.csv = file, not facts["header"], facts
         texts = [column.name for column in self.columns if column.name.startswith(AS_WRITTEN)]
         self._as_written = {name.removeprefix(AS_WRITTEN): name for name in texts}
         self.columns = tuple(
@@ -41,22 +31,6 @@ class CsvPart(IpcPart):
             for column in self.columns
             if not column.name.startswith(AS_WRITTEN)
         )
-
-    def refuse_unread_numbers(self, selection: Selection) -> None:
-        """Stop if a column would be a feature or the weight, but for how a cell is written."""
-        named = selection.columns
-        if selection.coordinates and not named:
-            named = sum(coordinate_pairs([column.name for column in self.columns]), ())
-        for column in self.columns if self._problems else ():
-            name = column.name
-            is_quantity = not (is_identifier(column) or is_named_like_a_code(name))
-            is_chosen = name in named if named else is_quantity
-            is_wanted = name == selection.weight or (is_chosen and name not in selection.exclude)
-            if is_wanted and name in self._problems:
-                raise InputError(
-                    f"Column {name!r} {self._problems[name]}. To go on without the column, use "
-                    "--exclude or --columns."
-                )
 
     def check_unchanged(self) -> None:
         super().check_unchanged()
