@@ -101,9 +101,9 @@ class Parser:
                 if len(cells) > 1 or lines[n_done].strip():
                     if len(cells) != len(names):
                         problem = (
-                            f"({lines[n_done].decode().strip()[:60]!r}) has {len(cells):,} cells, "
-                            f"but the table's first line has {len(names):,}. Correct it; or give "
-                            "--skip-rows if the table starts lower down, or --delimiter"
+                            f"({lines[n_done].decode().strip()[:60]!r}) has a cell count of "
+                            f"{len(cells):,}, not {len(names):,}. Correct it; or give --skip-rows "
+                            "if the table starts lower down, or --delimiter"
                         )
                         break
                     rows.append(cells)
