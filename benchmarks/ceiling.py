@@ -57,6 +57,18 @@ CASES = {
         "HDF5, one gzip chunk a column", layouts.write_column_chunks, 4_000_000, 64, "input.h5"
     ),
     "small-files": Case("2,000 small files", layouts.write_small_files, 4_000_000, 16, "parts"),
+    "arrow-files": Case(
+        "2,400 Arrow files of 400 columns",
+        layouts.write_arrow_files,
+        24_000,
+        400,
+        "parts",
+        n_clusters=5,
+        budget_bytes=300 * MIB,
+    ),
+    "delta-commits": Case(
+        "a Delta log of 5,000 commits", layouts.write_delta_commits, 100_000, 32, "table"
+    ),
     "first-run": Case(
         "an empty kernel cache", layouts.write_streamed, 4_000_000, 16, empty_kernel_cache=True
     ),

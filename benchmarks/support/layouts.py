@@ -1,5 +1,6 @@
 """Blobs in the file layouts that are hardest to read in bounded memory."""
 
+import json
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -12,7 +13,7 @@ from birchdisk.commands.generate import generate, synthetic
 
 N_BLOBS = 100
 SPREAD = 2.0
-N_SMALL_FILES = 2000
+N_SMALL_FILES, N_ARROW_FILES, N_COMMITS = 2000, 2400, 5000
 
 
 def write_streamed(path: Path, n_rows: int, n_features: int) -> None:
@@ -50,6 +51,29 @@ def write_small_files(path: Path, n_rows: int, n_features: int) -> None:
     rows = np.concatenate(list(_blocks(n_rows, n_features)))
     for number, part in enumerate(np.array_split(rows, N_SMALL_FILES)):
         pq.write_table(_table(part), path / f"part-{number}.parquet")
+
+
+def write_arrow_files(path: Path, n_rows: int, n_features: int) -> None:
+    path.mkdir()
+    rows = np.concatenate(list(_blocks(n_rows, n_features)))
+    for number, table in enumerate(map(_table, np.array_split(rows, N_ARROW_FILES))):
+        with pa.ipc.new_file(path / f"part-{number}.arrow", table.schema) as writer:
+            writer.write_table(table)
+
+
+def write_delta_commits(path: Path, n_rows: int, n_features: int) -> None:
+    """A commit for each file, and no checkpoint. All have the first file's statistics."""
+    from deltalake import write_deltalake
+
+    rows = np.concatenate(list(_blocks(n_rows, n_features)))
+    first, *others = np.array_split(rows, N_COMMITS)
+    write_deltalake(path, _table(first))
+    actions = map(json.loads, (path / f"_delta_log/{0:020}.json").read_text().splitlines())
+    (added,) = (action["add"] for action in actions if "add" in action)
+    for version, part in enumerate(others, 1):
+        pq.write_table(_table(part), file := path / f"part-{version}.parquet")
+        action = {"add": added | {"path": file.name, "size": file.stat().st_size}}
+        (path / f"_delta_log/{version:020}.json").write_text(json.dumps(action))
 
 
 def _blocks(n_rows: int, n_features: int) -> Iterator[np.ndarray]:

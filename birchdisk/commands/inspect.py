@@ -16,6 +16,7 @@ from birchdisk.commands.run_summary import (
     preparation_lines,
     unread_lines,
 )
+from birchdisk.engine.job import opening_bytes
 from birchdisk.engine.scaling import unmeasured
 from birchdisk.errors import InputError
 from birchdisk.model.model import load
@@ -49,7 +50,8 @@ def inspect(inputs: Inputs | None = None, config: Location | None = None, **opti
 
 
 def _input_lines(targets: list[Location], options: dict[str, Any]) -> list[str]:
-    files, settings = find_files(targets), Settings(parse_options(options))
+    settings = Settings(parse_options(options))
+    files = find_files(targets, opening_bytes(settings))
     found = describe(files, settings.input.dataset)
     size = format_size(sum(file.n_bytes for file in files))
     lines = [f"{found.format}, {len(files):,} file{'s' * (len(files) > 1)}, {size}"]

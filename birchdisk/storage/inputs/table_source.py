@@ -108,6 +108,7 @@ class TableSource:
         staged = {new: n for new, old in enumerate(chosen) if (n := plan.staged_units.get(old))}
         files = [file for file in self.files if file.path in paths]
         source = type(self)([self._parts[at] for at in chosen], self._choice, files)
+        source.unread, source.held_bytes = self.unread, self.held_bytes
         return source, replace(plan, staged_units=staged)
 
     def blocks(self, plan: ReadingPlan, rows: range | None = None) -> Iterator[Block]:

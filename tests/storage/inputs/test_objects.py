@@ -223,6 +223,7 @@ LARGER_LATER = {
     "objects": lambda: pd.DataFrame({"late": pd.Series(late(TEXT), dtype=object)}),
     "an index": lambda: pd.DataFrame({"a": 1.0}, pd.Index(late(TEXT), dtype=object)),
     "arrays": lambda: pd.DataFrame({"late": late(np.ones(12_500))}),
+    "lists": lambda: pd.DataFrame({"late": late([0.5] * 6000)}),
     "nested": lambda: {"late": late({"pages": [[TEXT]]})},
     "categories": lambda: pd.DataFrame(
         {"late": pd.Categorical([*map(str, range(3000))] + [TEXT] * 500)}

@@ -114,7 +114,8 @@ class IpcPart(BatchPart):
             return 0
         if name not in self._longest_rows:  # a piece is larger than PIECE_BYTES only if it is a row
             pieces = self._pieces([name], 0, self.n_rows)
-            self._longest_rows[name] = max(decoded_bytes(piece.column(0)) for piece in pieces)
+            with decoding(self.file):
+                self._longest_rows[name] = max(decoded_bytes(piece[0]) for piece in pieces)
         return self._longest_rows[name]
 
     def _before_peeking(self, name: str) -> None:
@@ -174,6 +175,10 @@ class IpcPart(BatchPart):
     def read(self, spans: Sequence[ColumnSpan], start: int, stop: int) -> Iterator[Piece]:
         with decoding(self.file):
             yield from super().read(spans, start, stop)
+
+    def read_kept(self, names: Sequence[str], start: int, stop: int) -> Iterator[list[pa.Array]]:
+        with decoding(self.file):
+            yield from super().read_kept(names, start, stop)
 
     def _detached(self, array: pa.Array) -> pa.Array:
         with decoding(self.file):

@@ -4,6 +4,7 @@ import datetime
 import numbers
 from collections.abc import Iterator, Mapping, Sequence, Set
 from itertools import chain
+from operator import length_hint
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -20,6 +21,7 @@ Batch: TypeAlias = NDArray[Any] | pa.RecordBatch
 BATCH_BYTES = 4 * MIB
 _MOST_ROWS = 2**17  # in a batch; as Python objects, rows take many times their size in Arrow
 _VALUE_BYTES = 8  # of a number, or of the offset of a text or a list
+_FLAT_TYPES = {bool, int, float, str, bytes, type(None)}
 _FIXED_SIZE = (numbers.Number, np.bool_, datetime.date, datetime.timedelta, type(None))
 
 
@@ -81,6 +83,9 @@ def python_bytes(values: Any) -> int:
     n_bytes = _VALUE_BYTES * len(values)
     while len(values):  # a level of nesting at a time, since a call for each value is slow
         kinds = set(map(type, values))
+        if kinds <= _FLAT_TYPES:  # the usual case. A number's length is taken as 0
+            has_texts = str in kinds or bytes in kinds
+            return n_bytes + (sum(map(length_hint, values)) if has_texts else 0)
         nested: list[Any] = []
         for kind in kinds:
             if issubclass(kind, _FIXED_SIZE):
@@ -88,10 +93,10 @@ def python_bytes(values: Any) -> int:
             own: Any = values if len(kinds) == 1 else [v for v in values if type(v) is kind]
             if issubclass(kind, str | bytes | bytearray):
                 n_bytes += sum(map(len, own))
-            elif issubclass(kind, Mapping):
-                nested += (value.values() for value in own)
             elif issubclass(kind, list | tuple | Set):
                 nested.extend(own)
+            elif issubclass(kind, Mapping):
+                nested += map(kind.values, own)
             elif hasattr(kind, "nbytes"):
                 n_bytes += sum(value.nbytes for value in own)
                 nested += (v.flat for v in own if kind is np.ndarray and v.dtype.hasobject)
