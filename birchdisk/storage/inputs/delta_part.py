@@ -28,12 +28,13 @@ from birchdisk.storage.inputs.part import (
     ReadCost,
 )
 from birchdisk.storage.inputs.schemas import SHARED_SCHEMAS, Fields
-from birchdisk.text import MIB
+from birchdisk.text import KIB, MIB
 
 if TYPE_CHECKING:
     from pyroaring import BitMap64
 
 _Piece = TypeVar("_Piece")
+_LOGGED_FILE_BYTES = KIB
 _FILTER_BYTES = 12 * MIB  # Arrow's compute kernels
 
 
@@ -123,7 +124,7 @@ class DeltaPart(Part):
         return array.view(self._sources[name].type) if array.type.num_fields else array
 
     def held_bytes(self) -> int:
-        return super().held_bytes() + self._stored.held_bytes()
+        return self._stored.held_bytes() + _LOGGED_FILE_BYTES
 
     def peek(self, names: Sequence[str], memory_bytes: int) -> Iterator[tuple[str, pa.Array]]:
         by_stored = {self._sources[name].name: name for name in names}

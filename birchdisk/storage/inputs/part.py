@@ -24,7 +24,7 @@ GEOMETRY, ENCRYPTED_NUMBERS = "geometry", "encrypted numbers"  # they may be the
 INDEX, PARTITION = "index", "partition"
 PEEK_ROWS = 32  # enough to tell what a column holds
 PIECE_BYTES = MIB  # decoded at a time: it stays in the processor's cache until it is copied
-_FILE_BYTES = 4 * KIB  # its part, and its entries in the model and the report
+_FILE_BYTES = 5 * KIB  # its part, and its entries in the model and the report
 # What decoders raise, our own included, when bytes are not what they should be.
 _DECODER_ERRORS = (
     *(OSError, pa.ArrowException, struct.error),

@@ -199,6 +199,15 @@ def test_deleted_rows_are_left_out_of_any_range(tmp_path, open_source, storage_t
         assert [value for (piece,) in pieces for value in piece.to_pylist()] == ids[start:stop]
 
 
+def test_labels_and_examples_hold_no_deleted_row(table):
+    append(table, rows(0, 40, note="text"), configuration=WITH_VECTORS)
+    delete_rows(table, range(30))
+    result = birchdisk.cluster(table, k=2, describe=["id", "note"])
+    assert result.labels["id"].to_pylist() == list(range(30, 40))
+    assert set(result.examples["id"].to_pylist()) <= set(range(30, 40))
+    assert sorted(result.clusters["size"].to_pylist()) == [5, 5]
+
+
 def test_a_new_deletion_vector_shows_and_a_bad_one_stops_the_run(table, open_source):
     append(table, rows(0, 9), configuration=WITH_VECTORS)
     states = [find_files([table])[0].deletion_vector]

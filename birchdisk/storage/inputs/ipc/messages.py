@@ -138,14 +138,15 @@ def _file_messages(stream: BinaryIO, n_bytes: int) -> Iterator[Message]:
 
 def _footer(stream: BinaryIO, n_bytes: int) -> FlatBuffer:
     end = stream.seek(n_bytes - len(FILE_SIGNATURE) - 4)
-    length = _read_integer(stream, 4)
+    if not 0 < (length := _read_integer(stream, 4)) <= end:
+        raise ValueError("it has no footer")
     stream.seek(end - length)
     return FlatBuffer(stream.read(length))
 
 
 def _message_at(stream: BinaryIO, at: int, n_bytes: int) -> Message | None:
     """None at the end of a stream."""
-    if at < 0:
+    if not 0 <= at <= n_bytes:
         raise ValueError("a batch lies outside it")
     stream.seek(at)
     if (length := _read_integer(stream, 4)) == -1:  # the marker, which old files lack
