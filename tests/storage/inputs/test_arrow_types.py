@@ -82,6 +82,17 @@ def test_a_period_is_a_time(open_table):
     assert next(source.kept_pieces(0, 4))[0].to_pylist() == [672, None, 674, 675]
 
 
+@pytest.mark.filterwarnings("ignore:serializing objects with pickle")
+@pytest.mark.parametrize("layout", ["fixed", "table"])
+def test_a_period_in_hdf5_is_a_time(tmp_path, open_source, layout):
+    frame = pd.DataFrame({"month": pd.PeriodIndex(["2026-01", None], freq="M"), "x": [0.5, 0.7]})
+    frame.to_hdf(tmp_path / "in.h5", key="frame", format=layout)
+    source = open_source(tmp_path / "in.h5", keep=("month",))
+    (months,) = next(source.kept_pieces(0, 2))
+    assert source.features == ("x",)
+    assert (str(months.type), months.to_pylist()) == ("period[M]", [672, None])
+
+
 def test_a_period_is_kept_as_one_where_pandas_is_not_loaded(tmp_path):
     frame = pd.DataFrame({"month": pd.period_range("2026-01", periods=4, freq="M")})
     frame.assign(x=[0.5, 0.7, 9.5, 9.7]).to_parquet(tmp_path / "in.parquet")

@@ -1,5 +1,6 @@
 """Frames as `DataFrame.to_hdf` writes them: split by dtype into blocks, in either format."""
 
+import json
 import re
 from typing import Any
 
@@ -15,6 +16,7 @@ from birchdisk.storage.inputs.arrays.layout import (
     column_from_dtype,
     table_of,
 )
+from birchdisk.storage.inputs.arrow import Period
 from birchdisk.storage.inputs.hdf5.attributes import text_attribute
 from birchdisk.storage.inputs.hdf5.datasets import stored_array
 from birchdisk.storage.inputs.hdf5.pickle_literals import holds_vectors, read_literal
@@ -24,6 +26,7 @@ from birchdisk.text import KIB
 
 PICKLED_VECTORS = "pickled vectors"
 _TIME = re.compile(r"(datetime|timedelta)64(?:\[(\w+))?")
+_PERIOD = re.compile(r"period\[(.+)\]")
 _SAMPLE_BYTES = 128 * KIB  # of a pickle: the first rows, even with long texts in them
 _PICKLED_NUMBER_BYTES = 6  # between a float32 in an array and a float in a list
 _NOWHERE = Address(0, None, 0)  # of a column that cannot be read
@@ -54,6 +57,8 @@ def _column(name: Any, dtype: np.dtype[Any], pandas_dtype: str) -> Column:
     if time := _TIME.match(pandas_dtype):
         arrow_type = pa.timestamp if time[1] == "datetime" else pa.duration
         return Column(str(name), arrow_type(time[2] or "ns"), "time")
+    if period := _PERIOD.fullmatch(pandas_dtype):
+        return Column(str(name), Period(json.dumps({"freq": period[1]}).encode()), "time")
     if pandas_dtype == "category":
         return Column(str(name), None, "category codes")
     column = column_from_dtype(str(name), dtype)
