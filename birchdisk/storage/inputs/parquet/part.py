@@ -154,7 +154,9 @@ class ParquetPart(ArrowPart):
 
     def _decoder_bounds(self, read_headers: bool) -> NDArray[np.int64]:
         """The bound of each column, or -1 until it is known."""
-        return self._decoders.setdefault(read_headers, np.full(len(self.fields.schema), -1))
+        if read_headers not in self._decoders:
+            self._decoders[read_headers] = np.full(len(self.fields.schema), -1)
+        return self._decoders[read_headers]
 
     def held_bytes(self) -> int:
         has_bounds = self.is_remote or self._group_bytes > _SMALL_GROUP_BYTES
