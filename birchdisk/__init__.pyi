@@ -40,9 +40,11 @@ def cluster(
     top: int | None = None,
     seed: int | None = None,
     match: str | PathLike[str] | None = None,
+    deleted: Literal['keep', 'drop'] | None = None,
     columns: str | Iterable[str] | None = None,
     exclude: str | Iterable[str] | None = None,
     keep: str | Iterable[str] | None = None,
+    key: str | Iterable[str] | None = None,
     describe: str | Iterable[str] | None = None,
     dataset: str | None = None,
     weight: str | None = None,
@@ -95,9 +97,11 @@ def cluster(
         top: also write each row's M nearest clusters and their distances
         seed: seed of the global step (default: 0)
         match: keep that model's ids
+        deleted: what becomes of the rows of a file that has gone (default: stop if it cannot be known)
         columns: the features; text is a category (default: the vector, else every quantity)
         exclude: columns that are not features
         keep: columns copied into the labels file (default: identifiers)
+        key: the columns that identify a row, which are also kept (default: its values)
         describe: columns to profile by cluster, though they are not features
         dataset: which object of an HDF5 file
         weight: row weights
@@ -150,9 +154,11 @@ def inspect(
     top: int | None = None,
     seed: int | None = None,
     match: str | PathLike[str] | None = None,
+    deleted: Literal['keep', 'drop'] | None = None,
     columns: str | Iterable[str] | None = None,
     exclude: str | Iterable[str] | None = None,
     keep: str | Iterable[str] | None = None,
+    key: str | Iterable[str] | None = None,
     describe: str | Iterable[str] | None = None,
     dataset: str | None = None,
     weight: str | None = None,
@@ -203,9 +209,11 @@ def inspect(
         top: also write each row's M nearest clusters and their distances
         seed: seed of the global step (default: 0)
         match: keep that model's ids
+        deleted: what becomes of the rows of a file that has gone (default: stop if it cannot be known)
         columns: the features; text is a category (default: the vector, else every quantity)
         exclude: columns that are not features
         keep: columns copied into the labels file (default: identifiers)
+        key: the columns that identify a row, which are also kept (default: its values)
         describe: columns to profile by cluster, though they are not features
         dataset: which object of an HDF5 file
         weight: row weights
@@ -361,9 +369,11 @@ def sweep(
     top: int | Sequence[int] | None = None,
     seed: int | Sequence[int] | None = None,
     match: str | PathLike[str] | Sequence[str | PathLike[str]] | None = None,
+    deleted: Literal['keep', 'drop'] | Sequence[Literal['keep', 'drop']] | None = None,
     columns: str | Iterable[str] | Sequence[str | Iterable[str]] | None = None,
     exclude: str | Iterable[str] | Sequence[str | Iterable[str]] | None = None,
     keep: str | Iterable[str] | Sequence[str | Iterable[str]] | None = None,
+    key: str | Iterable[str] | Sequence[str | Iterable[str]] | None = None,
     describe: str | Iterable[str] | Sequence[str | Iterable[str]] | None = None,
     dataset: str | Sequence[str] | None = None,
     weight: str | Sequence[str] | None = None,
@@ -418,9 +428,11 @@ def sweep(
         top: also write each row's M nearest clusters and their distances
         seed: seed of the global step (default: 0)
         match: keep that model's ids
+        deleted: what becomes of the rows of a file that has gone (default: stop if it cannot be known)
         columns: the features; text is a category (default: the vector, else every quantity)
         exclude: columns that are not features
         keep: columns copied into the labels file (default: identifiers)
+        key: the columns that identify a row, which are also kept (default: its values)
         describe: columns to profile by cluster, though they are not features
         dataset: which object of an HDF5 file
         weight: row weights
@@ -472,10 +484,12 @@ def update(
     approximate: bool | None = None,
     top: int | None = None,
     seed: int | None = None,
+    deleted: Literal['keep', 'drop'] | None = None,
     window: int | None = None,
     decay: float | None = None,
     max_drift: float | None = None,
     keep: str | Iterable[str] | None = None,
+    key: str | Iterable[str] | None = None,
     describe: str | Iterable[str] | None = None,
     dataset: str | None = None,
     weight: str | None = None,
@@ -523,10 +537,12 @@ def update(
         approximate: label by an index over the centers, for very large k (default: off)
         top: also write each row's M nearest clusters and their distances
         seed: seed of the global step (default: 0)
+        deleted: what becomes of the rows of a file that has gone (default: stop if it cannot be known)
         window: keep only the newest N partitions in the model; 0 keeps all (default: 0)
         decay: share of old weight to drop (default: 0.0)
         max_drift: share of a new partition that may be outliers or skipped; 1 accepts anything (default: 0.5)
         keep: columns copied into the labels file (default: identifiers)
+        key: the columns that identify a row, which are also kept (default: its values)
         describe: columns to profile by cluster, though they are not features
         dataset: which object of an HDF5 file
         weight: row weights

@@ -5,6 +5,7 @@ import gc
 import os
 import signal
 import sys
+from collections.abc import Callable
 from typing import Any, NoReturn
 
 import birchdisk
@@ -32,13 +33,14 @@ def main() -> NoReturn:
     gc.set_threshold(100_000)
     # Registered first, this runs after all other clean-up, and skips taking the libraries apart.
     succeeded: list[bool] = []
-    atexit.register(lambda: succeeded and os._exit(0))
+    last_steps: list[Callable[[], None]] = []
+    atexit.register(lambda: succeeded and _exit(last_steps))
     signals = Signals()
     sys.unraisablehook = lambda found: None if signals.exit_code else sys.__unraisablehook__(found)
     try:
         command, options = parse_arguments(sys.argv[1:])
         quiet = options.pop("quiet")
-        text = _perform(command, options, quiet)
+        text = _perform(command, options, quiet, last_steps)
         if not quiet:
             _show(command, text)
     except (Exception, KeyboardInterrupt) as error:
@@ -57,7 +59,22 @@ def main() -> NoReturn:
     sys.exit(0)
 
 
-def _perform(command: str, options: dict[str, Any], quiet: bool) -> str:
+def _exit(last_steps: list[Callable[[], None]]) -> NoReturn:
+    """Nothing may come between these steps and the exit code that reports them."""
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, signal.SIG_IGN)
+    try:
+        for step in last_steps:
+            step()
+    except OSError as error:
+        print_message(f"birchdisk: {printable(str(error))}. Run the command again to finish it.")
+        os._exit(1)
+    os._exit(0)
+
+
+def _perform(
+    command: str, options: dict[str, Any], quiet: bool, last_steps: list[Callable[[], None]]
+) -> str:
     from birchdisk.system.memory import evict_fresh_libraries
     from birchdisk.system.progress import Progress
 
@@ -73,9 +90,13 @@ def _perform(command: str, options: dict[str, Any], quiet: bool) -> str:
             return f"Nothing to do: {result.output} is up to date."
         return closing_summary(result.report, result.output)
     if command == "rollback":
-        report = birchdisk.rollback(**options).report
+        from birchdisk.commands.rollback import begin_rollback
+
+        result, workspace = begin_rollback(**options)
+        last_steps.append(workspace.end_rollback)
+        report = result.report
         return (
-            f"Undid the last update. {options['output']} holds the result of the "
+            f"Undid the last step. {options['output']} holds the result of the "
             f"{report['command']} before it, with {report['n_clusters']:,} clusters."
         )
     if command == "sweep":

@@ -1,19 +1,31 @@
 """`birchdisk cluster`: the main job."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
+from birchdisk.commands.earlier_result import nightly_result
 from birchdisk.commands.request import Inputs, Location, Request
 from birchdisk.commands.result import Result
 from birchdisk.engine.job import Job, load_within_budget, open_source, plan_job
 from birchdisk.engine.plan import Workload, limit_of
-from birchdisk.engine.run import start_run
+from birchdisk.engine.run import Run, start_run
 from birchdisk.engine.scaling import with_settled_scale
+from birchdisk.engine.updating.labels import EarlierLabels
+from birchdisk.engine.updating.refit import for_refit, with_copies
+from birchdisk.engine.updating.staging import stage_ledger, with_labels
 from birchdisk.errors import InputError
-from birchdisk.options.settings import Settings
+from birchdisk.model.model import Model
+from birchdisk.options.settings import Settings, parse_options
 from birchdisk.options.signature import CONFIG, PROGRESS, shows_options
+from birchdisk.phases.file_tallies import tallies_bytes
+from birchdisk.storage.filesystem.locations import locate
 from birchdisk.storage.inputs import FoundFile, PythonObject
+from birchdisk.storage.outputs.labels.dataset import LabelFiles
+from birchdisk.storage.outputs.labels.writer import Hashing
 
 
 @shows_options("cluster", CONFIG, PROGRESS)
@@ -24,17 +36,66 @@ def cluster(
     request = Request("cluster", inputs=inputs, output=output, **options)
     with request.workspace() as workspace:
         found, folder = request.files_or_object(), request.spool_folder(workspace)
-        job = plan_cluster(found, request.settings, folder, request.is_remote, request.progress.say)
+        settings, files = request.settings, [] if isinstance(found, PythonObject) else found
+        if earlier := nightly_result(request, workspace):
+            declared = {name: earlier.model.settings.get(name) for name in ("key", "deleted")}
+            settings = Settings({**parse_options(declared), **settings.given})
+        held_bytes, say = earlier.model.n_bytes if earlier else 0, request.progress.say
+        job = plan_cluster(found, settings, folder, request.is_remote, say, held_bytes)
         if result := request.finished_result(job, workspace):
             return result
-        with start_run(job, workspace, request.progress) as run:
-            if not (model := run.restored_model):
-                preparation = run.measure()
-                summary = run.summarize(preparation)
-                model = run.cluster(summary, preparation)
-            model = run.complete(run.refine(model))
-            tally = run.label(model)
-            return request.result(run.publish(model.with_outlier_rate(tally), tally))
+        hashing = _hashing(request, job, is_refit=bool(earlier))
+        inventory = None
+        if earlier:
+            inventory = for_refit(job, files, earlier, folder)
+        elif not settings.clustering.refine or settings.run.labels_format != "parquet":
+            inventory = with_copies(job, job.seen, EarlierLabels(), folder)
+        while True:
+            own = inventory.applied_to(job) if inventory else job
+            with start_run(own, workspace, request.progress, keeps_ledger=bool(earlier)) as run:
+                model = run.complete(run.refine(_fit(run)), inventory.seen if inventory else None)
+                tally = run.label(model, bool(earlier), hashing, len(own.source.files) > 1)
+                model, part = _with_record(model, run, earlier.next_number if earlier else 0)
+                # Copies are rare, so they are sought in the labels, which spares the others a scan.
+                if not inventory:
+                    inventory = with_copies(job, model.seen, EarlierLabels({0: part}), folder)
+                    if inventory.applied_to(job) is not job:
+                        workspace.start_over()
+                        continue
+                run.log.notes += inventory.notes
+                ledger = None
+                if earlier:
+                    successors = earlier.successors(model, job.id_reference)
+                    model, ledger = stage_ledger(
+                        workspace.staging, model, earlier, successors, part
+                    )
+                return request.result(run.publish(model.with_outlier_rate(tally), tally, ledger))
+
+
+def _fit(run: Run) -> Model:
+    if run.restored_model:
+        return run.restored_model
+    preparation = run.measure()
+    return run.cluster(run.summarize(preparation), preparation)
+
+
+def _hashing(request: Request, job: Job, is_refit: bool) -> Hashing:
+    """A lone file is seldom a nightly job's, and its hashes would more than double its labels."""
+    if job.source.is_object:
+        return Hashing.NONE
+    is_lone = [file.path for file in job.source.files] == [locate(request.inputs[0])]
+    return Hashing.SUMMED if is_lone and not is_refit else Hashing.STORED
+
+
+def _with_record(model: Model, run: Run, part: int) -> tuple[Model, LabelFiles]:
+    """The model with what labeling has found of each file, and the files of the labels."""
+    if not (labeling := run.labeling):
+        return model, LabelFiles([])
+    if (features := labeling.file_features) is not None:
+        numbers = {file.path: file.number for file in model.seen if not file.gone}
+        by_position = np.array([numbers.get(file.path, -1) for file in labeling.inputs])
+        features[:, 0] = by_position[features[:, 0].astype(np.int64)]
+    return with_labels(replace(model, file_features=features), [labeling], part)
 
 
 def plan_cluster(
@@ -43,6 +104,7 @@ def plan_cluster(
     work_folder: Path,
     remote: bool = False,
     say: Callable[[str], None] | None = None,
+    held_bytes: int = 0,
 ) -> Job:
     match = settings.clustering.match
     id_reference = load_within_budget(match, settings) if match else None
@@ -59,4 +121,5 @@ def plan_cluster(
     source = source or open_source(inputs, settings, work_folder, match=id_reference, say=say)
     settings = with_settled_scale(settings, source, id_reference)
     work = Workload(source.n_rows, source.n_rows, limit=limit_of(settings), remote=remote)
+    work.process_bytes += held_bytes + tallies_bytes(len(source.files), len(source.features))
     return plan_job("cluster", settings, source, work, id_reference=id_reference)

@@ -1,23 +1,74 @@
-"""The result that a command's MODEL belongs to, and the labels that updates have kept there."""
+"""The result that a command's MODEL belongs to, and the one that a nightly OUT holds."""
 
 from contextlib import suppress
-from dataclasses import replace
 
 from birchdisk.commands.request import Request
 from birchdisk.data.report import Report
-from birchdisk.engine.updating.labels import EarlierLabels
-from birchdisk.errors import InputError
+from birchdisk.engine.job import load_within_budget
+from birchdisk.engine.updating.earlier import EarlierResult
+from birchdisk.engine.updating.recognition import is_unchanged
+from birchdisk.errors import BudgetError, InputError
 from birchdisk.model.model import Model, load
 from birchdisk.storage.filesystem import locations
 from birchdisk.storage.inputs.finding.folders import parent_of, read_bytes, real_path
-from birchdisk.storage.outputs.history import Files
 from birchdisk.storage.outputs.model_file import find_model
-from birchdisk.storage.outputs.names import ALL_LABELS, MODEL, REPORT, dataset_part, parse_report
+from birchdisk.storage.outputs.names import ALL_LABELS, MODEL, REPORT, parse_report
 from birchdisk.storage.outputs.workspace import Workspace
 
 
-def result_of(model: Model, request: Request, workspace: Workspace) -> tuple[str, Report | None]:
-    """The folder of the result that the model belongs to, and its report, if there is one."""
+def result_of(model: Model, request: Request, workspace: Workspace) -> EarlierResult:
+    """The result that the model belongs to. It has no folder if the model lies alone."""
+    folder, report = _folder_of(model, request, workspace)
+    return EarlierResult(model, folder if report else "", report)
+
+
+def result_in_place(model: Model, request: Request, workspace: Workspace) -> EarlierResult | None:
+    """OUT's result, if it is the model's own and a nightly one, whose folders must then stay."""
+    if not _holds_labels(workspace):
+        return None
+    folder, report = _folder_of(model, request, workspace)
+    if folder != workspace.location:
+        raise _other_labels(workspace)
+    return EarlierResult(model, folder, report)
+
+
+def nightly_result(request: Request, workspace: Workspace) -> EarlierResult | None:
+    """OUT's result, if it is a nightly one that this run may replace."""
+    if not _holds_labels(workspace):
+        return None
+    try:
+        model = load_within_budget(workspace.location, request.settings)
+    except BudgetError:
+        raise
+    except InputError as error:
+        raise InputError(
+            f"The {MODEL} in {workspace.output} cannot be read, so the labels there cannot be "
+            "carried over. Run birchdisk rollback first, or use another -o."
+        ) from error
+    return EarlierResult(model, workspace.location, workspace.finished())
+
+
+def refuse_to_lose_labels(request: Request, workspace: Workspace) -> None:
+    """For an update that brings no labels along, and so would replace all of OUT's."""
+    held = nightly_result(request, workspace)
+    if held and any(f.labeled_in is not None and not is_unchanged(f) for f in held.seen):
+        raise _other_labels(workspace)
+
+
+def _holds_labels(workspace: Workspace) -> bool:
+    report = workspace.finished() if workspace.overwrite else None
+    place = locations.join(workspace.location, (ALL_LABELS,))
+    return bool(report and ALL_LABELS in report["files"] and locations.look_up(place))
+
+
+def _other_labels(workspace: Workspace) -> InputError:
+    return InputError(
+        f"{workspace.output} holds the {ALL_LABELS}/ of another model, which this run would "
+        f"replace. Name {workspace.output} as the model, or use another -o."
+    )
+
+
+def _folder_of(model: Model, request: Request, workspace: Workspace) -> tuple[str, Report | None]:
     if isinstance(request.model, str):
         place = find_model(request.model).location
         folder = parent_of(place)
@@ -33,22 +84,3 @@ def result_of(model: Model, request: Request, workspace: Workspace) -> tuple[str
         if report and load(workspace.output).fingerprint == model.fingerprint:
             return workspace.location, report
     return "", None
-
-
-def labels_in_place(
-    model: Model, request: Request, workspace: Workspace
-) -> tuple[Model, Files | None]:
-    """If OUT is the model's own and has a labels/: the model, listing each file's part, and them.
-
-    They must outlast the command, since the rows of deleted files cannot be labeled again.
-    """
-    report = workspace.finished()
-    if not report or ALL_LABELS not in report["files"]:
-        return model, None
-    if result_of(model, request, workspace)[0] != workspace.location:
-        return model, None
-    earlier = EarlierLabels.in_folder(workspace.location, report)
-    parts = {
-        dataset_part(n): part.locations[0] for n, part in earlier.parts.items() if part.is_part
-    }
-    return replace(model, seen=tuple(map(earlier.applied_to, model.seen))), parts

@@ -1,15 +1,19 @@
 """`birchdisk predict`: labeling new rows with a saved model."""
 
+from dataclasses import replace
 from typing import Any
 
-from birchdisk.commands.earlier_result import labels_in_place
+from birchdisk.commands.earlier_result import result_in_place
 from birchdisk.commands.request import Inputs, Location, Request
 from birchdisk.commands.result import Result
 from birchdisk.engine.job import inherit_settings, open_source, plan_job
 from birchdisk.engine.plan import Workload
 from birchdisk.engine.run import start_run
+from birchdisk.engine.updating.staging import stage_ledger
 from birchdisk.model.model import Model
 from birchdisk.options.signature import CONFIG, PROGRESS, shows_options
+
+_NOT_INHERITED = ("weight", "top", "key")
 
 
 @shows_options("predict", CONFIG, PROGRESS)
@@ -23,8 +27,8 @@ def predict(
     request = Request("predict", model=model, inputs=inputs, output=output, **options)
     with request.workspace() as workspace:
         found, input_model = request.files_or_object(), request.input_model()
-        input_model, label_parts = labels_in_place(input_model, request, workspace)
-        settings = inherit_settings(input_model, request.options, found, but=["weight", "top"])
+        earlier = result_in_place(input_model, request, workspace)
+        settings = inherit_settings(input_model, request.options, found, but=_NOT_INHERITED)
         folder = request.spool_folder(workspace)
         source = open_source(found, settings, folder, input_model, say=request.progress.say)
         input_model = input_model.paged(folder)
@@ -35,4 +39,8 @@ def predict(
             return result
         with start_run(job, workspace, request.progress) as run:
             tally = run.label(input_model.with_missing_rule(settings.input.missing))
-            return request.result(run.publish(input_model, tally, label_parts))
+            ledger = None
+            if earlier:
+                listed = replace(input_model, seen=tuple(earlier.seen))
+                input_model, ledger = stage_ledger(workspace.staging, listed, earlier, {})
+            return request.result(run.publish(input_model, tally, ledger))

@@ -3,16 +3,19 @@
 from dataclasses import replace
 from typing import Any
 
-from birchdisk.commands.earlier_result import labels_in_place
+from birchdisk.commands.earlier_result import result_in_place
 from birchdisk.commands.request import Location, Request
 from birchdisk.commands.result import Result
 from birchdisk.engine.job import Job, inherit_settings, load_within_budget, plan_job
 from birchdisk.engine.plan import Workload
 from birchdisk.engine.run import start_run
+from birchdisk.engine.updating.staging import stage_ledger
 from birchdisk.errors import InputError
 from birchdisk.model.model import Model
 from birchdisk.options.signature import CONFIG, PROGRESS, shows_options
 from birchdisk.storage.inputs import TableSource
+
+_PARTS_OF_SUMMARY = ("partial_summaries", "stored_summaries", "file_features")
 
 
 @shows_options("recluster", CONFIG, PROGRESS)
@@ -22,19 +25,25 @@ def recluster(
     """Cluster a model's summary again, with another k or method. Reads no input."""
     request = Request("recluster", model=model, output=output, **options)
     with request.workspace() as workspace:
-        input_model, label_parts = labels_in_place(request.input_model(), request, workspace)
-        job = _plan(request, input_model, has_labels=bool(label_parts))
+        earlier = result_in_place(input_model := request.input_model(), request, workspace)
+        job = _plan(request, input_model, has_labels=bool(earlier))
         if result := request.finished_result(job, workspace):
             return result
         with start_run(job, workspace, request.progress) as run:
             new = run.restored_model or run.cluster(input_model.summary, input_model.preparation)
-            new = run.complete(replace(new, partial_summaries=input_model.partial_summaries))
+            new = replace(new, **{name: getattr(input_model, name) for name in _PARTS_OF_SUMMARY})
+            seen = earlier.seen if earlier else input_model.seen
+            new = run.complete(new, [f._replace(is_stale=f.labeled_in is not None) for f in seen])
             run.log.notes.append(
                 "No row was read, so the sizes and the SSE are estimates, not comparable with a "
                 "labeled run's or across k. birchdisk predict with this model gives the true ones."
             )
             tally = run.tally_summary(new)
-            return request.result(run.publish(new.with_outlier_rate(tally), tally, label_parts))
+            ledger = None
+            if earlier:
+                successors = earlier.successors(new, job.id_reference)
+                new, ledger = stage_ledger(workspace.staging, new, earlier, successors)
+            return request.result(run.publish(new.with_outlier_rate(tally), tally, ledger))
 
 
 def _plan(request: Request, model: Model, has_labels: bool) -> Job:

@@ -117,6 +117,8 @@ class Request:
         workspace = Workspace(self._output, options.spill_dir, options.overwrite)
         try:
             with workspace, self._cleanup:
+                if workspace.is_rolled_back:
+                    workspace.end_rollback()
                 yield workspace
         except BirchdiskError:
             raise

@@ -1,4 +1,4 @@
-"""`birchdisk rollback`: undoing the last update."""
+"""`birchdisk rollback`: undoing the last step in a nightly OUT."""
 
 from birchdisk.commands.request import Location
 from birchdisk.commands.result import Result
@@ -6,18 +6,27 @@ from birchdisk.errors import InputError
 from birchdisk.options.kinds import location
 from birchdisk.storage.filesystem import locations
 from birchdisk.storage.outputs import history
+from birchdisk.storage.outputs.names import ROLLED_BACK
 from birchdisk.storage.outputs.workspace import Workspace
 
 
 def rollback(output: Location) -> Result:
-    """Undo the last `update` of `output`: its model, report and labels."""
+    """Undo the last `update`, refit or `recluster` of `output`: its model, report and labels."""
+    result, workspace = begin_rollback(output)
+    workspace.end_rollback()
+    return result
+
+
+def begin_rollback(output: Location) -> tuple[Result, Workspace]:
+    """Undo the last step. Until `end_rollback`, a retry finds that done and undoes no second."""
     output = location(output)
     if not locations.look_up(locations.locate(output)):
         raise InputError(f"{output} does not exist. Name the OUT of an update.")
     with Workspace(output, overwrite=True) as workspace:
-        # The retry of a rollback that was cut short must not undo a second update.
-        if not workspace.finished_rollback:
-            workspace.publish(history.before_update(output, workspace.held_files()))
+        if not workspace.is_rolled_back:
+            files = history.before_update(output, workspace.held_files(), workspace.finished())
+            (workspace.staging / ROLLED_BACK).write_text("The next command removes this file.\n")
+            workspace.publish(files)
         report = workspace.finished()
     assert report
-    return Result(output, report)
+    return Result(output, report), workspace

@@ -7,7 +7,7 @@ from typing import Any
 
 from birchdisk.data.csv_format import CsvFacts
 from birchdisk.data.globe import KM_PER_DEGREE
-from birchdisk.data.report import PreparationFacts, Report, Segment, Trait
+from birchdisk.data.report import ModelFacts, PreparationFacts, Report, Segment, Trait
 from birchdisk.options.declaration import OPTIONS
 from birchdisk.options.settings import is_density
 from birchdisk.text import count, format_size, name_list, numeral, one_line, printable
@@ -178,6 +178,7 @@ def closing_summary(report: Report, output: str) -> str:
             )
             if report["quality"][name] is not None
         ),
+        "model": "model" in report and _model_text(report["model"]),
         **(_drift_lines(report["drift"]) if report["drift"] else {}),
         "memory": f"peak {format_size(memory['peak_bytes'])} "
         f"of {format_size(memory['budget_bytes'])}",
@@ -200,6 +201,15 @@ def closing_summary(report: Report, output: str) -> str:
     if density and segments and rows["outliers"] and not is_estimate:
         segments.insert(-1, "  These rows and means count each outlier toward its nearest cluster.")
     return printable("\n".join([heading, *segments, *labeled_lines(lines), *notes]))
+
+
+def _model_text(model: ModelFacts) -> str:
+    largest = sorted(model["clusters"], key=lambda cluster: -cluster["size"])
+    shares = name_list([f"#{one['cluster']} {one['share']:.1%}" for one in largest])
+    return (
+        f"{model['rows']:,} rows in all, of {model['partitions']:,} partitions; estimated SSE "
+        f"{model['sse']:.6g}; {model['labels']:,} labels in labels/{_NEXT_LINE}{shares}"
+    )
 
 
 def _drift_lines(drift: dict[str, Any]) -> dict[str, str]:

@@ -4,29 +4,24 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
-from birchdisk.commands.earlier_result import result_of
+from birchdisk.commands.earlier_result import refuse_to_lose_labels, result_of
 from birchdisk.commands.request import Inputs, Location, Request
 from birchdisk.commands.result import Result
 from birchdisk.data.report import Report
 from birchdisk.engine.job import inherit_settings
 from birchdisk.engine.run import Run, start_run
-from birchdisk.engine.updating.labels import EarlierLabels, stage_labels
-from birchdisk.engine.updating.new_rows import NewRows
-from birchdisk.engine.updating.night import Night, plan_night
+from birchdisk.engine.updating.plan import UpdatePlan, plan_update
+from birchdisk.engine.updating.staging import stage_ledger, with_labels
 from birchdisk.engine.updating.summaries import Summaries
 from birchdisk.errors import InputError, NoRowsError
 from birchdisk.model.model import Model
+from birchdisk.model.successors import successors_of
 from birchdisk.options.signature import CONFIG, PROGRESS, shows_options
 from birchdisk.storage.filesystem import locations
 from birchdisk.storage.inputs import FoundFile
 from birchdisk.storage.inputs.finding.delta import names_below
-from birchdisk.storage.outputs.labels.dataset import LabelFiles
-from birchdisk.storage.outputs.names import (
-    ALL_LABELS,
-    MODEL,
-    with_folders,
-    write_report,
-)
+from birchdisk.storage.outputs.labels.writer import Hashing
+from birchdisk.storage.outputs.names import MODEL, summaries_part, with_folders, write_report
 from birchdisk.storage.outputs.workspace import Workspace
 
 
@@ -40,107 +35,102 @@ def update(
     """Bring the model up to date with the files of `inputs`, and label the new rows."""
     request = Request("update", model=model, inputs=inputs, output=output, **options)
     with request.workspace() as workspace:
-        input_model = request.input_model()
-        folder, report = result_of(input_model, request, workspace)
-        earlier = EarlierLabels.in_folder(folder, report) if report else EarlierLabels()
-        night = _plan(request, input_model, earlier, workspace)
-        if result := request.finished_result(night.job, workspace):
+        plan = _plan(request, input_model := request.input_model(), workspace)
+        if result := request.finished_result(plan.job, workspace):
             return result
+        if not plan.earlier.report:
+            refuse_to_lose_labels(request, workspace)
         # A retry in place must not replace the night's labels with none.
-        if not night.changes_model and report and folder == workspace.location:
-            report = _left_in_place(input_model, report, night, earlier, workspace)
-            return request.result(report, reused=True)
-        with start_run(night.job, workspace, request.progress) as run:
-            if night.changes_model:
-                updated = run.restored_model or _fit(run, input_model, night)
-                updated = run.complete(updated, night.schedule.seen)
-            else:
-                updated = replace(input_model, seen=tuple(night.schedule.seen))
+        if not plan.changes_labels and plan.earlier.folder == workspace.location:
+            for note in plan.notes:
+                request.progress.say(note)
+            return request.result(_left_in_place(plan, workspace), reused=True)
+        with start_run(plan.job, workspace, request.progress, keeps_ledger=True) as run:
+            summaries = Summaries(input_model, plan, run)
+            if not plan.changes_model:
+                updated = _with_ledger(input_model, plan)
                 run.log.notes.append("No file is new, so the model is unchanged.")
-            run.log.notes += night.notes
-            tonight = run.over(night.new)
-            tally = tonight.label(updated, name_files=True)
-            updated, parts = _keep_labels(run, tonight, updated, night, earlier, workspace)
+            else:
+                if not ((fitted := run.restored_model) and summaries.are_saved(fitted)):
+                    fitted = _fit(run, input_model, plan, summaries)
+                updated = run.complete(fitted, plan.schedule.seen)
+            run.log.notes += plan.notes
+            run.log.scans += plan.n_scans
+
+            new = run.over(plan.new)
+            tally = new.label(updated, name_files=True, hashing=Hashing.STORED)
+            labelings = [new.labeling] if new.labeling else []
+            # labels/ is Parquet, whatever the format of the result's own labels.
+            aside = plan.relabeled.union(*(plan.new for one in labelings if not one.is_parquet))
+            if any(file.n_rows for file in plan.job.source.files if file.path in aside):
+                labelings.append(run.over(aside).label_aside(updated))
+            updated, part = with_labels(updated, labelings, plan.number)
+            successors = successors_of(input_model, updated, keeps_ids=True)
+            updated, ledger = stage_ledger(
+                workspace.staging, updated, plan.earlier, successors, part
+            )
+            if any(one.part == plan.number for one in updated.stored_summaries.values()):
+                ledger.files[summaries_part(plan.number)] = str(summaries.path)
             if tally.n_clustered:
                 updated = updated.with_outlier_rate(tally)
-            return request.result(tonight.publish(updated, tally, parts))
+            return request.result(new.publish(updated, tally, ledger))
 
 
-def _plan(request: Request, model: Model, earlier: EarlierLabels, workspace: Workspace) -> Night:
+def _plan(request: Request, model: Model, workspace: Workspace) -> UpdatePlan:
     if request.settings.clustering.refine > 1:
         raise InputError("Refining would fit the new rows alone. Give update --refine 0 or 1.")
     files = _files(request, model)
     settings = inherit_settings(model, request.options, [file for file in files if file.n_bytes])
-    return plan_night(model, files, settings, earlier, workspace.folder, request.is_remote)
+    earlier = result_of(model, request, workspace)
+    return plan_update(earlier, files, settings, workspace.folder, request.is_remote)
 
 
-def _fit(run: Run, model: Model, night: Night) -> Model:
+def _fit(run: Run, model: Model, plan: UpdatePlan, summaries: Summaries) -> Model:
     """Summarize each partition that must be read, and cluster again from the old centers."""
-    preparation = model.with_missing_rule(night.job.settings.input.missing).preparation
-    max_drift = night.job.settings.clustering.max_drift
-    summaries = Summaries(model, night, run)
-    new_rows = NewRows(replace(model, preparation=preparation), max_drift, run)
-    for index, reading in enumerate(night.schedule.readings):
-        partition = run.over(set(reading.paths))
-        sampler = run.sampler(preparation) if model.polished and reading.is_new else None
-        own_summary, skipped = partition.scan_summary(preparation, f"summarize-{index}", sampler)
-        if reading.is_new:
-            new_rows.add(reading.name, own_summary, skipped)
-        if not new_rows.misfits:
-            summaries.add(reading, own_summary)
-    run.new_entries = new_rows.accepted_entries()
+    preparation = model.with_missing_rule(plan.job.settings.input.missing).preparation
+    summary, new = summaries.update(preparation)
+    run.new_entries = new.entries.joined(new.outliers) if new else None
     run.log.scans = min(run.log.scans, 1)  # together they read each file once
-    summary, partial = summaries.finish()
     if not len(summary.entries):
         raise InputError(
             "The update would leave no row in the model. Check the input, --window and --decay."
         )
     run.note_threshold(summary)
-    start = model.prepared_centers if model.is_round else None
-    updated = run.cluster(summary, preparation, start, partial, new_rows.summary)
-    return replace(updated, outlier_rate=model.outlier_rate)
-
-
-def _keep_labels(
-    run: Run, tonight: Run, model: Model, night: Night, earlier: EarlierLabels, workspace: Workspace
-) -> tuple[Model, dict[str, str]]:
-    """Add tonight's part to labels/. Returns the model, which lists each file's part, and them."""
-    settings, seen = night.job.settings, list(model.seen)
-    labeled = night.new | night.unlabeled if settings.clustering.refine else frozenset()
-    parts = dict(earlier.parts)
-    if any(file.n_rows and file.path in labeled for file in night.job.source.files):
-        is_parquet = settings.run.labels_format == "parquet"
-        files = list(tonight.label_files) if is_parquet else []
-        if aside := night.unlabeled if is_parquet else labeled:
-            files += run.over(aside).label_aside(model)
-        parts[night.number] = LabelFiles(files)
-        for at, file in enumerate(seen):
-            if file.path in labeled and not file.gone:
-                seen[at] = file._replace(labeled_in=night.number, labeled_as=None)
-    staged = stage_labels(workspace.staging, parts, seen, night.removed)
-    return replace(model, seen=tuple(seen)), staged
-
-
-def _left_in_place(
-    model: Model, report: Report, night: Night, earlier: EarlierLabels, workspace: Workspace
-) -> Report:
-    """With nothing new, OUT only gains a labels/ if it has none, and learns of renamed files."""
-    seen, staging = night.schedule.seen, workspace.staging
-    paths = {file.number: file.path for file in seen}
-    are_renamed = any(paths.get(file.number, file.path) != file.path for file in model.seen)
-    lacks_labels = earlier.parts and ALL_LABELS not in report["files"]
-    if not (workspace.overwrite and (are_renamed or lacks_labels)):
-        return report
-    if are_renamed:  # or a later rewrite under the new name would pass for new rows
-        replace(model, seen=tuple(seen)).save(staging / MODEL)
-        checksums = report.get("crc32", {}) | {MODEL: locations.crc32_of(str(staging / MODEL))}
-        report = {**report, "crc32": checksums}
-    parts = stage_labels(staging, earlier.parts, seen, ())
-    report = write_report(staging, with_folders(report, parts))
-    held = {
-        path: at for path, at in workspace.held_files().items() if not (staging / path).exists()
+    carried = {
+        "partial_summaries": summaries.held,
+        "stored_summaries": summaries.stored,
+        "file_features": summaries.file_features(),
+        "outlier_rate": model.outlier_rate,
     }
-    workspace.publish(held | parts)
+    start = model.prepared_centers if model.is_round else None
+    return run.cluster(summary, preparation, start, new, **carried)
+
+
+def _with_ledger(model: Model, plan: UpdatePlan) -> Model:
+    """The same clusters, with the files as they are now, and with how rows are told apart."""
+    given = plan.job.settings.given
+    declared = {name: given[name] for name in ("key", "deleted") if given.get(name)}
+    return replace(model, seen=tuple(plan.schedule.seen), settings=model.settings | declared)
+
+
+def _left_in_place(plan: UpdatePlan, workspace: Workspace) -> Report:
+    """With no row changed, OUT only gains a labels/ if it has none, and learns of its files."""
+    earlier, staging, report = plan.earlier, workspace.staging, plan.earlier.report
+    assert report
+    model = _with_ledger(earlier.model, plan)
+    has_learned = model.fingerprint != replace(earlier.model, seen=tuple(earlier.seen)).fingerprint
+    lacks_labels = earlier.labels.parts and not earlier.is_nightly
+    if not (workspace.overwrite and (has_learned or lacks_labels)):
+        return report
+    held = workspace.held_files()
+    if lacks_labels:
+        model, ledger = stage_ledger(staging, model, earlier, {})
+        report = {**with_folders(report, held | ledger.files), "label_checksums": ledger.checksums}
+    model.save(staging / MODEL)
+    checksums = report.get("crc32", {}) | {MODEL: locations.crc32_of(str(staging / MODEL))}
+    notes = list(dict.fromkeys(report["notes"] + plan.notes))
+    report = write_report(staging, {**report, "crc32": checksums, "notes": notes})
+    workspace.publish({path: at for path, at in held.items() if not (staging / path).exists()})
     return report
 
 

@@ -49,6 +49,24 @@ class Segment(TypedDict):
     place: NotRequired[dict[str, float]]  # on the globe: `latitude`, `longitude` and `radius`
 
 
+class Undo(TypedDict):
+    """What `rollback` must find in history/ to bring back the result before this one."""
+
+    step: int
+    files: list[str]
+
+
+class ModelFacts(TypedDict):
+    """The whole model of a nightly OUT, where the rest of the report is of the last run's rows."""
+
+    rows: int
+    labels: int
+    files: int
+    partitions: int
+    sse: float
+    clusters: list[dict[str, float]]
+
+
 class Report(TypedDict):
     command: str
     n_clusters: int
@@ -82,4 +100,9 @@ class Report(TypedDict):
     fingerprint: str
     files: list[str]
     label_parts: list[str]
+    summary_parts: NotRequired[list[str]]
+    # Only a nightly OUT has the next three, and not one that an earlier version wrote.
+    label_checksums: NotRequired[dict[str, list[int]]]  # each part's CRC-32, size and time
+    undo: NotRequired[Undo]
+    model: NotRequired[ModelFacts]
     crc32: dict[str, int]

@@ -9,7 +9,7 @@ from birchdisk.engine.results import RunLog
 from birchdisk.model.drift import new_rows_drift
 from birchdisk.model.emerging import BASELINE_ENTRIES
 from birchdisk.model.model import Model
-from birchdisk.model.seen import SeenFile, with_checksums
+from birchdisk.model.seen import SeenFile
 from birchdisk.model.stable_ids import with_matched_ids
 from birchdisk.phases.cluster import condensed
 from birchdisk.system.threads import ThreadPool
@@ -37,10 +37,8 @@ def with_record(model: Model, job: Job, seen: Sequence[SeenFile] | None, log: Ru
     """`model` with the settings, the files and the skip rate that later runs go by."""
     settings = job.settings.recorded(lambda option: option.affects_result and option.inherited)
     if seen is None:
-        seen = job.input_model.seen if job.input_model else with_checksums(job.seen)
-    samples = log.samples
-    seen = tuple(f if f.gone else f._replace(sample=samples.get(f.path, f.sample)) for f in seen)
+        seen = job.input_model.seen if job.input_model else job.seen
     settings |= {"columns": job.source.columns}
     first = job.input_model
     skip_rate = first.skip_rate if first else log.n_skipped / job.source.n_rows
-    return replace(model, settings=settings, seen=seen, skip_rate=skip_rate)
+    return replace(model, settings=settings, seen=tuple(seen), skip_rate=skip_rate)

@@ -16,7 +16,7 @@ from birchdisk.algorithms.inverted_index import pays_to_approximate
 from birchdisk.engine.plan import LEAST_BYTES, Plan, Workload, make_plan, too_small, top_of
 from birchdisk.errors import ConversionBudgetError, InputError, OpeningBudgetError
 from birchdisk.model.model import Model, load
-from birchdisk.model.seen import SeenFile, as_seen
+from birchdisk.model.seen import SeenFile, digest_of
 from birchdisk.options.declaration import OPTIONS, flag
 from birchdisk.options.settings import Settings, is_density, overlay, parse_options
 from birchdisk.phases.profile import ProfileCost
@@ -30,6 +30,7 @@ from birchdisk.storage.inputs import (
     open_files,
     open_object,
 )
+from birchdisk.storage.outputs.labels.row_hashes import hashed_columns
 from birchdisk.storage.outputs.labels.writer import writer_bytes
 from birchdisk.storage.outputs.model_file import find_model
 from birchdisk.system.memory import WAITING_BYTES
@@ -49,6 +50,7 @@ class Job:
     input_model: Model | None  # the MODEL argument
     id_reference: Model | None  # the model whose cluster ids are kept
     changes: str = ""  # what else an update's result depends on
+    attempt: str = ""  # tells apart the checkpoints of a job that starts over with fewer files
     whole: "Job | None" = None  # the job that this is a part of
 
     def over(self, paths: Container[str]) -> "Job":
@@ -58,7 +60,7 @@ class Job:
 
     @cached_property
     def seen(self) -> tuple[SeenFile, ...]:
-        return () if self.source.is_object else tuple(seen_files(self.source))
+        return () if self.source.is_object else tuple(seen_files(self.source, self.settings))
 
     @cached_property
     def fingerprint(self) -> str:
@@ -79,14 +81,22 @@ class Job:
         return hashlib.sha256(repr(facts).encode()).hexdigest()[:32]
 
 
-def seen_files(source: TableSource) -> list[SeenFile]:
+def hashed_by(source: TableSource, settings: Settings) -> tuple[str, ...]:
+    """What the hashes of this source's rows cover, as `SeenFile.hashed` has it."""
+    features = digest_of([*source.features, settings.input.weight])
+    return features, *hashed_columns(source, source.kept)
+
+
+def seen_files(source: TableSource, settings: Settings) -> list[SeenFile]:
     """The source's files, as a model that has seen no other lists them."""
-    parts, seen = source.parts_by_path(), []
+    parts, seen, hashed = source.parts_by_path(), [], hashed_by(source, settings)
     for number, (path, n_rows, n_bytes, modified_ns) in enumerate(source.files):
         part = parts.get(path)
-        file = as_seen(part.file if part else FoundFile(path, n_bytes, modified_ns))
-        companions = tuple(list(other[:3]) for other in (part.companions if part else ()))
-        seen.append(file._replace(number=number, n_rows=n_rows, companions=companions))
+        file = SeenFile.of(part.file if part else FoundFile(path, n_bytes, modified_ns))
+        companions = tuple(other[:3] for other in (part.companions if part else ()))
+        seen.append(
+            file._replace(number=number, n_rows=n_rows, hashed=hashed, companions=companions)
+        )
     return seen
 
 
@@ -208,6 +218,7 @@ def open_source(
     )
     optional = tuple(model.settings.get("describe", ())) if model else ()
     selection = selection._replace(describe=options.describe, optional=optional, csv=settings.csv)
+    selection = selection._replace(key=options.key)
     if earlier := model or match:
         selection = selection._replace(categories=earlier.preparation.categories)
     if options.metric == "haversine":  # text is then refused, as not numeric

@@ -271,8 +271,8 @@ def _block_bytes(rows: int, width: int, itemsize: int, options: InputOptions) ->
         copy_bytes, n_steps = 4, 1 if options.missing == "mean" else 0
     preparing = rows * width * (8 * n_steps + itemsize + 3)
     routing = 8 * (width + 2) * 2 * max_unabsorbed(width)
-    labeling = rows * (40 + 9 * WRITE_BEHIND_BLOCKS)
-    return rows * (width * (itemsize + copy_bytes) + 17), preparing + routing + labeling
+    labeling = rows * (40 + 17 * WRITE_BEHIND_BLOCKS)
+    return rows * (width * (itemsize + copy_bytes) + 25), preparing + routing + labeling
 
 
 def _most_centers(work: Workload, settings: Settings, capacity: int) -> int:

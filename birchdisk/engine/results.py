@@ -14,7 +14,7 @@ from birchdisk.data.cf_table import SCATTER, WEIGHT
 from birchdisk.data.examples import Example
 from birchdisk.data.globe import bound_on_surface
 from birchdisk.data.paging import pieces
-from birchdisk.data.report import DaskFacts, Report, Segment
+from birchdisk.data.report import DaskFacts, ModelFacts, Report, Segment
 from birchdisk.data.tally import Tally
 from birchdisk.engine.job import Job
 from birchdisk.kernels.cache import numba_version
@@ -47,7 +47,6 @@ class RunLog:
     built_tree: bool = False
     dask: DaskFacts | None = None
     checkpoints: dict[str, Any] = field(default_factory=dict)
-    samples: dict[str, str] = field(default_factory=dict)  # of each summarized file's rows
     crc32: dict[str, int] = field(default_factory=dict)  # of each file written, by its path in OUT
 
 
@@ -194,6 +193,22 @@ def build_report(
         "files": sorted({REPORT, *(path.partition("/")[0] for path in log.crc32)}),
         "label_parts": [],
         "crc32": log.crc32,
+    }
+
+
+def model_facts(model: Model) -> ModelFacts:
+    """The whole model. Its sizes and its SSE are estimates, from the summary."""
+    counted = [file for file in model.seen if file.has_weight]
+    radii, shares = model.preparation.distances(model.radii), model.sizes / model.sizes.sum()
+    columns = {"cluster": model.ids, "size": model.sizes, "share": shares, "radius": radii}
+    rows = zip(*(column.tolist() for column in columns.values()), strict=True)
+    return {
+        "rows": model.summary.n_rows,
+        "labels": sum(file.n_rows or 0 for file in model.seen if file.labeled_in is not None),
+        "files": len(counted),
+        "partitions": len({file.unit for file in counted}),
+        "sse": float(model.sizes @ radii**2),
+        "clusters": [dict(zip(columns, row, strict=True)) for row in rows],
     }
 
 

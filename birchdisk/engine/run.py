@@ -1,12 +1,12 @@
 """A job under way. Each method is one phase; the commands put them in order."""
 
 import math
-from collections.abc import Container, Iterator, Sequence
+from collections.abc import Container, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from copy import copy
 from dataclasses import asdict, replace
 from pathlib import Path
-from typing import Self
+from typing import Any, NamedTuple, Self
 
 from birchdisk import kernels
 from birchdisk.algorithms.tree import TreeFullError
@@ -19,9 +19,16 @@ from birchdisk.data.summary import Summary
 from birchdisk.data.tally import Tally
 from birchdisk.engine.explanation import write_explanation
 from birchdisk.engine.inheritance import with_inherited, with_record
-from birchdisk.engine.job import Job, slow_labeling_notice
+from birchdisk.engine.job import Job, hashed_by, slow_labeling_notice
 from birchdisk.engine.plan import limit_of, outgrown
-from birchdisk.engine.results import RunLog, build_report, cluster_columns, score, shown_threshold
+from birchdisk.engine.results import (
+    RunLog,
+    build_report,
+    cluster_columns,
+    model_facts,
+    score,
+    shown_threshold,
+)
 from birchdisk.engine.scaling import logged_features, unmeasured
 from birchdisk.engine.scanner import Scanner
 from birchdisk.errors import InputError, require
@@ -36,12 +43,13 @@ from birchdisk.phases.label import LabelPass, refined, tally_of_summary
 from birchdisk.phases.measure import MeasurePass
 from birchdisk.phases.passes import Pass, SavedArrays, ScanContext, Total
 from birchdisk.phases.polish import polish
-from birchdisk.phases.row_hashes import HashingPass, as_text, sample_positions
 from birchdisk.phases.summarize import Summarized, SummarizePass
 from birchdisk.storage.filesystem.locations import crc32_of
+from birchdisk.storage.inputs.table_source import InputFile
 from birchdisk.storage.outputs.clusters_file import write_clusters
-from birchdisk.storage.outputs.history import Files, after_update
-from birchdisk.storage.outputs.labels.sinks import LabelParts, LabelsFile, LabelSink
+from birchdisk.storage.outputs.history import Ledger, after_update
+from birchdisk.storage.outputs.labels.sinks import LabelParts, LabelsFile, LabelSink, WrittenFile
+from birchdisk.storage.outputs.labels.writer import Hashing
 from birchdisk.storage.outputs.names import (
     CLUSTERS,
     EXAMPLES,
@@ -62,6 +70,17 @@ from birchdisk.system.threads import ThreadPool
 _WRITTEN = (CLUSTERS, PROFILES, EXAMPLES, MODEL)  # besides the labels and the report
 
 
+class Labeling(NamedTuple):
+    """What a scan has labeled, and where it has written."""
+
+    inputs: Sequence[InputFile]
+    files: list[WrittenFile]
+    is_parquet: bool
+    hashing: Hashing
+    hashed: tuple[str, ...]  # what the rows' hashes cover
+    file_features: Floats | None = None  # each after the position of its file among the `inputs`
+
+
 class Run:
     def __init__(
         self, job: Job, workspace: Workspace, progress: Progress, resources: ExitStack
@@ -69,16 +88,18 @@ class Run:
         self.log = RunLog()
         self.restored_model: Model | None = None  # from a checkpoint after the global step
         self.new_entries: CFTable | None = None  # of an update's new rows, for its drift
-        self.label_files: list[str] = []  # where `label` has written
+        self.labeling: Labeling | None = None  # once `label` has written
         self._evidence: Evidence | None = None  # which `label` has gathered
         self._sample_files: list[str] = []  # of the rows summarized so far
         self._job, self._workspace, self._progress = job, workspace, progress
         self._settings, options = job.settings, job.settings.run
         threads = resources.enter_context(ThreadPool(job.plan.threads(options.threads)))
         self.threads = threads
+        name = job.fingerprint + job.attempt
         self._checkpoints = checkpoints = Checkpoints(
-            workspace.checkpoints, job.fingerprint, options.resume, options.checkpoint_seconds
+            workspace.checkpoints, name, options.resume, options.checkpoint_seconds
         )
+        self.checkpoint_folder = checkpoints.folder
         if checkpoints.discarded:
             progress.say("the checkpoint is of other inputs or settings; starting over")
         temp_folder = Path(options.spill_dir or workspace.folder)
@@ -124,31 +145,33 @@ class Run:
         return Sampler.of(job.source, preparation, job.settings.clustering, job.plan.shape.capacity)
 
     def scan_summary(
-        self, preparation: Preparation, stage: str = "", sampler: Sampler | None = None
+        self,
+        preparation: Preparation,
+        stage: str = "",
+        sampler: Sampler | None = None,
+        most_entries: int | None = None,
     ) -> Summarized:
-        """The summary of the rows, however few are complete. Each file's rows are also sampled."""
-        source = self._job.source
-        files = [file for file in source.files if file.n_rows]
-        positions = sample_positions([file.n_rows for file in files])
+        """The summary of the rows, however few are complete."""
         folder, shared = (
             self._parts_folder or str(self._checkpoints.folder),
             bool(self._parts_folder),
         )
-        scan = KeepingSample(self._summarize_pass(preparation), sampler, folder, stage, shared)
-        with self._within_budget(source.n_rows):
-            ((summary, skipped), sample_files), hashes = self._scan(HashingPass(scan, positions))
+        summarizing = self._summarize_pass(preparation, most_entries)
+        scan = KeepingSample(summarizing, sampler, folder, stage, shared)
+        with self._within_budget(self._job.source.n_rows):
+            (summary, skipped), sample_files = self._scan(scan)
         self._sample_files.extend(sample_files)  # in place, as `over` shares the list
-        for file, sample in zip(files, hashes.reshape(len(files), -1), strict=True):
-            self.log.samples[file.path] = as_text(sample)
         self.log.built_tree = True
         self.log.n_skipped += skipped.n_rows
         return summary, skipped
 
-    def merge(self, summaries: Sequence[Summary], most_entries: int | None = None) -> Summary:
-        """One summary of all their rows."""
+    def merge(self, summaries: Iterable[Summary], most_entries: int | None = None) -> Summary:
+        """One summary of all their rows. They are taken one at a time."""
         merging = self._summarize_pass(Preparation(self._job.source.features), most_entries)
         no_rows = SkippedRows.none(len(self._job.source.features))
-        with self._within_budget(sum(one.n_rows for one in summaries)), ExitStack() as resources:
+        given = self._job.input_model
+        n_rows = self._job.source.n_rows + (given.summary.n_rows if given else 0)
+        with self._within_budget(n_rows), ExitStack() as resources:
             context = ScanContext(range(0), self.threads, self._local.temp_folder, resources)
             return merging.merge(((one, no_rows) for one in summaries), context)[0]
 
@@ -167,10 +190,13 @@ class Run:
         summary: Summary,
         preparation: Preparation,
         start: Floats | None = None,
-        partial_summaries: dict[str, Summary] | None = None,
         new: Summary | None = None,
+        **carried: Any,
     ) -> Model:
-        """The global step, and polishing. In an update, `new` is the part that was sampled."""
+        """The global step, and polishing. In an update, `new` is the part that was sampled.
+
+        `carried` has further fields of the model, which its checkpoint must hold too.
+        """
         options, given = self._settings.clustering, self._job.input_model
         with self._progress.phase("cluster"):
             kept = keep_polish(given, summary, new, options, self.threads) if given else None
@@ -193,7 +219,7 @@ class Run:
             earlier = kept.earlier if kept else None
             with self._progress.phase("polish"):
                 model = polish(model, far_groups, sample, options, self.threads, folder, earlier)
-        model = replace(model, partial_summaries=partial_summaries or {})
+        model = replace(model, **carried)
         self._save_model(model)
         return model
 
@@ -213,7 +239,13 @@ class Run:
         model = with_inherited(model, self._job, self.new_entries, self.log, self.threads)
         return with_record(model, self._job, seen, self.log)
 
-    def label(self, model: Model, name_files: bool = False) -> Tally:
+    def label(
+        self,
+        model: Model,
+        name_files: bool = False,
+        hashing: Hashing = Hashing.NONE,
+        tallies_files: bool = False,
+    ) -> Tally:
         """Write the labels. Under `--refine 0` there are none, and the summary stands in."""
         if not self._settings.clustering.refine:
             if self._job.source.described.order:
@@ -222,43 +254,49 @@ class Run:
         source, labels_format = self._job.source, self._settings.run.labels_format
         name = LABELS[labels_format]
         options = self._settings.clustering
-        top = self._top(model)
+        top, is_parquet = self._top(model), labels_format == "parquet"
+        if hashing is Hashing.STORED and not is_parquet:  # only those of labels/ are read again
+            hashing = Hashing.SUMMED
         sink: LabelSink
         if self._parts_folder:
-            sink = LabelParts(source, name_files, self._parts_folder, top)
+            sink = LabelParts(source, name_files, self._parts_folder, top, hashing)
         else:
             path, draft = self._workspace.staging / name, self._checkpoints.folder / "labels"
-            sink = LabelsFile(source, name_files, labels_format, path, draft, top)
+            sink = LabelsFile(source, name_files, labels_format, path, draft, top, hashing)
         labeling = LabelPass(model, sink, approximate=options.approximate)
-        (tally, files), self._evidence = self._scan(ExplainPass(labeling, source, model.n_clusters))
+        explaining = ExplainPass(labeling, source, model.prepared_centers, tallies_files)
+        (tally, files), self._evidence = self._scan(explaining)
         paths = part_paths(len(files)) if self._parts_folder else [name]
         self.log.crc32 = {path: file.crc32 for path, file in zip(paths, files, strict=True)}
-        self.label_files = [file.location for file in files]
+        features = self._evidence.files.features() if self._evidence.files else None
+        hashed = hashed_by(source, self._settings)
+        self.labeling = Labeling(source.files, files, is_parquet, hashing, hashed, features)
         if self._parts_folder:
-            self._workspace.take_parts(self.label_files)
+            self._workspace.take_parts([file.location for file in files])
         if self._job.command != "update":  # whose gate has judged the rows
             model.preparation.refuse_if_mostly_missing(source.n_rows, tally.skipped, fitting=False)
         return tally
 
-    def label_aside(self, model: Model) -> list[str]:
-        """Write labels as Parquet, but not as the result's. Returns where they are."""
-        source, name = self._job.source, "more-labels"
+    def label_aside(self, model: Model) -> Labeling:
+        """Write labels as Parquet, with the rows' hashes, but not as the result's."""
+        source, name, top = self._job.source, "more-labels", self._top(model)
         path, draft = self._workspace.folder / name, self._checkpoints.folder / name
-        sink: LabelSink = LabelsFile(source, True, "parquet", path, draft, self._top(model))
+        sink: LabelSink = LabelsFile(source, True, "parquet", path, draft, top, Hashing.STORED)
         if self._parts_folder:
-            sink = LabelParts(source, True, self._parts_folder, self._top(model))
+            sink = LabelParts(source, True, self._parts_folder, top, Hashing.STORED)
         scan = LabelPass(model, sink, name, self._settings.clustering.approximate)
-        return [file.location for file in self._scan(scan)[1]]
+        hashed = hashed_by(source, self._settings)
+        return Labeling(source.files, self._scan(scan)[1], True, Hashing.STORED, hashed)
 
     def tally_summary(self, model: Model) -> Tally:
         n_rows = self._job.source.n_rows or model.summary.n_rows
         with_outliers = self._settings.clustering.outliers != "exclude"
         return tally_of_summary(model, n_rows, self.log.n_skipped, with_outliers, self.threads)
 
-    def publish(self, model: Model, tally: Tally, label_parts: Files | None = None) -> Report:
+    def publish(self, model: Model, tally: Tally, ledger: Ledger | None = None) -> Report:
         """Write the clusters, the model and the report, and put all the files in OUT.
 
-        With the parts of a labels/, what the new result replaces goes to the history.
+        With a `ledger`, what the new result replaces goes to the history.
         """
         job, staging = self._job, self._workspace.staging
         job.source.check_unchanged()
@@ -278,9 +316,12 @@ class Run:
             "resumed": saved.resumed,
         }
         report = build_report(job, model, tally, scores, explained, self.log, self._progress)
-        carried: Files = {}
-        if label_parts is not None:
-            carried = {**label_parts, **after_update(self._workspace.held_files(), label_parts)}
+        carried: dict[str, str] = {}
+        if ledger is not None:
+            held, earlier = self._workspace.held_files(), self._workspace.finished()
+            history, report["undo"] = after_update(held, ledger.files, earlier)
+            carried = ledger.files | history
+            report["label_checksums"], report["model"] = ledger.checksums, model_facts(model)
         report = write_report(staging, with_folders(report, carried))
         self._workspace.publish(carried)
         return report
@@ -334,10 +375,12 @@ class Run:
 
 
 @contextmanager
-def start_run(job: Job, workspace: Workspace, progress: Progress) -> Iterator[Run]:
+def start_run(
+    job: Job, workspace: Workspace, progress: Progress, keeps_ledger: bool = False
+) -> Iterator[Run]:
     """Check that the result can be published, and load the kernels."""
     names = [LABELS[job.settings.run.labels_format], *_WRITTEN, REPORT]
-    workspace.check_publishable([*names, *(FOLDERS if job.command == "update" else ())])
+    workspace.check_publishable([*names, *(FOLDERS if keeps_ledger else ())])
     if notice := slow_labeling_notice(job):
         progress.say(notice)
     peak_bytes = kernels.load(job.plan.compilers, lambda: progress.say("compiling, first run only"))

@@ -20,6 +20,7 @@ if TYPE_CHECKING:
         insert,
         kd_tree,
         kmeans,
+        ledger,
         linkage,
         moments,
         nearest,

@@ -33,6 +33,7 @@ MODULES = (
     "density",
     "linkage",
     "profile",
+    "ledger",
     "transpose",
     "moments",
 )

@@ -30,7 +30,7 @@ Type = Scalar | Array | NamedTuple
 Signature = tuple[Type, ...]
 
 boolean, int16, int32, int64 = Scalar("?"), Scalar("i2"), Scalar("i4"), Scalar("i8")
-float32, float64 = Scalar("f4"), Scalar("f8")
+uint8, float32, float64 = Scalar("u1"), Scalar("f4"), Scalar("f8")
 
 
 def dtypes_of(kinds: Signature) -> tuple[Any, ...]:

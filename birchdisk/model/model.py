@@ -1,6 +1,7 @@
 """A fitted model: everything needed to label rows, fold in more, or cluster again."""
 
 import hashlib
+import json
 import os
 from collections.abc import Iterable, Iterator
 from dataclasses import asdict, dataclass, field, replace
@@ -14,7 +15,7 @@ from birchdisk.algorithms.index_choice import fastest_index
 from birchdisk.algorithms.nearest import CenterIndex
 from birchdisk.data.arrays import Floats, Ids, Indices
 from birchdisk.data.cf_table import CFTable
-from birchdisk.data.paging import mapping_of
+from birchdisk.data.paging import mapping_of, pieces
 from birchdisk.data.preparation import Preparation
 from birchdisk.data.prototypes import ClusterTree, Prototypes
 from birchdisk.data.source import Block, ReadingPlan, block_rows
@@ -26,6 +27,7 @@ from birchdisk.options.kinds import location
 from birchdisk.options.settings import parse_options
 from birchdisk.storage.inputs import feature_blocks
 from birchdisk.storage.outputs.model_file import read_model, write_model
+from birchdisk.storage.outputs.summaries_file import StoredSummary
 from birchdisk.system.container import usable_cores
 from birchdisk.system.threads import ThreadPool
 
@@ -43,8 +45,11 @@ class Model:
     next_id: int  # the least id that has never been used
     settings: dict[str, Any] = field(default_factory=dict)  # those that later runs inherit
     seen: tuple[SeenFile, ...] = ()
-    # They add up to `summary`: one for each recent partition, and a base. Empty if all is base.
+    # These two add up to `summary`, and are empty until its first update. Those of a window are
+    # needed every night, so they are held here; any others lie in OUT/summaries/.
     partial_summaries: dict[str, Summary] = field(default_factory=dict)
+    stored_summaries: dict[str, StoredSummary] = field(default_factory=dict)
+    file_features: Floats | None = None  # of the first run: a file's number, then a feature of it
     outlier_rate: float | None = None  # of the rows last labeled
     skip_rate: float = 0.0  # of the rows that it was first fitted to
     emerging: CFTable | None = None  # groups that updates found, and that have no cluster yet
@@ -93,9 +98,15 @@ class Model:
         return sum(array.nbytes for array in held) + _SEEN_BYTES * len(self.seen)
 
     @property
-    def fingerprint(self) -> tuple[Any, ...]:
-        points = hashlib.sha256(np.ascontiguousarray(self.prototypes.points).data).digest()
-        return points, self.prototypes.owners.tobytes(), self.ids.tobytes(), self.next_id, self.seen
+    def fingerprint(self) -> str:
+        """A digest of all that it would save."""
+        facts, arrays = self.parts()
+        digest = hashlib.sha256(json.dumps(facts, sort_keys=True).encode())
+        for name in sorted(arrays):
+            digest.update(f"{name}{arrays[name].shape}".encode())
+            for _, piece in pieces(arrays[name]):
+                digest.update(np.ascontiguousarray(piece).reshape(-1).data)
+        return digest.hexdigest()
 
     @overload
     def predict(self, X: Any, *, top: None = None) -> Ids: ...
@@ -205,6 +216,8 @@ class Model:
             summary=Summary(nothing, nothing, 0.0, 0),
             seen=(),
             partial_summaries={},
+            stored_summaries={},
+            file_features=None,
             baseline=None,
         )
 
@@ -225,6 +238,7 @@ class Model:
             "partial_summaries": [
                 [name, one.threshold_sq, one.n_rows] for name, one in self.partial_summaries.items()
             ],
+            "stored_summaries": self.stored_summaries,
             "outlier_rate": self.outlier_rate,
             "skip_rate": self.skip_rate,
             "polished": self.polished,
@@ -237,6 +251,7 @@ class Model:
             "sizes": self.sizes,
             "entries": summary.entries.table,
             "outliers": summary.outliers.table,
+            "file_features": self.file_features,
             "emerging": None if self.emerging is None else self.emerging.table,
             "baseline": None if self.baseline is None else self.baseline.table,
         }
@@ -275,13 +290,17 @@ class Model:
             sizes=arrays["sizes"],
             next_id=facts["next_id"],
             settings=facts["settings"],
-            seen=tuple(SeenFile(**file) for file in facts["seen"]),
+            seen=tuple(map(SeenFile.from_stored, facts["seen"])),
             partial_summaries={
                 name: Summary(
                     CFTable(arrays[f"entries_{at}"]), CFTable(arrays[f"outliers_{at}"]), *figures
                 )
                 for at, (name, *figures) in enumerate(facts["partial_summaries"])
             },
+            stored_summaries={
+                name: StoredSummary(*place) for name, place in facts["stored_summaries"].items()
+            },
+            file_features=arrays.get("file_features"),
             outlier_rate=facts["outlier_rate"],
             skip_rate=facts["skip_rate"],
             polished=facts["polished"],

@@ -4,15 +4,18 @@
 its value for older models here.
 """
 
+import hashlib
 from typing import Any
 
 import numpy as np
 
 from birchdisk.data.steps import Standardization, UnitLength
 from birchdisk.model.seen import partition_name
+from birchdisk.storage.filesystem import locations
 from birchdisk.storage.inputs.finding.discovery import partition_in_path
 
-VERSION = 2
+VERSION = 3
+_DIGESTED_BYTES = 2**15  # formats 1 and 2 had a digest of half as many at each end of a file
 
 Facts = dict[str, Any]
 Arrays = dict[str, np.ndarray]
@@ -20,7 +23,34 @@ Arrays = dict[str, np.ndarray]
 
 def migrated(version: int, facts: Facts, arrays: Arrays) -> tuple[Facts, Arrays]:
     """The facts and arrays of a stored model, in the newest format."""
-    return _from_version_1(facts, arrays) if version == 1 else (facts, arrays)
+    for migrate in (_from_version_1, _from_version_2)[version - 1 :]:
+        facts, arrays = migrate(facts, arrays)
+    return facts, arrays
+
+
+def has_byte_checksum(location: str, checksum: str) -> bool:
+    """Whether a file has the `byte_checksum` that format 1 or 2 recorded."""
+    if checksum.startswith("crc32:"):
+        return checksum == f"crc32:{locations.crc32_of(location)}"
+    with locations.open_binary(location) as stream:
+        content, n_end = stream.read(_DIGESTED_BYTES), _DIGESTED_BYTES // 2
+    digest = hashlib.sha256(content[:n_end] + content[-n_end:]).hexdigest()[:32]
+    return checksum == f"ends:{digest}"
+
+
+def _from_version_2(facts: Facts, arrays: Arrays) -> tuple[Facts, Arrays]:
+    for file in facts["seen"]:
+        # Only a checksum of all the bytes can tell that a file is unchanged.
+        digest, crc32 = file.pop("digest"), file.pop("checksum", None)
+        if crc32 is not None:
+            file["byte_checksum"] = f"crc32:{crc32}"
+        elif digest and file["n_bytes"] <= _DIGESTED_BYTES:
+            file["byte_checksum"] = f"ends:{digest}"
+        file.pop("sample", None)
+        if file.get("state") == "duplicate":
+            file["state"] = "copy"
+    facts["stored_summaries"] = {}
+    return facts, arrays
 
 
 def _from_version_1(facts: Facts, arrays: Arrays) -> tuple[Facts, Arrays]:

@@ -134,6 +134,10 @@ class ClusteringOptions:
     match: str | None = _option(
         path("MODEL"), "keep that model's ids", commands=("cluster", "recluster"), inherited=False
     )
+    deleted: str | None = _option(
+        one_of("keep", "drop"),
+        "what becomes of the rows of a file that has gone (default: stop if it cannot be known)",
+    )
     window: int = _option(
         whole_number(0),
         "keep only the newest N partitions in the model; 0 keeps all",
@@ -168,6 +172,9 @@ class InputOptions:
     )
     keep: tuple[str, ...] | None = _option(
         NAMES, "columns copied into the labels file (default: identifiers)", commands=_SCANNING
+    )
+    key: tuple[str, ...] = _option(
+        NAMES, "the columns that identify a row, which are also kept (default: its values)", ()
     )
     describe: tuple[str, ...] = _option(
         NAMES, "columns to profile by cluster, though they are not features", (), commands=_SCANNING

@@ -8,10 +8,12 @@ from typing import Any, Self
 import numpy as np
 
 from birchdisk import kernels
-from birchdisk.data.arrays import Rows
+from birchdisk.data.arrays import Floats, Rows
 from birchdisk.data.cluster_sample import ClusterSample
 from birchdisk.data.examples import N_FARTHEST, Examples
 from birchdisk.data.preparation import Prepared
+from birchdisk.data.source import Block
+from birchdisk.phases.file_tallies import FileTallies
 from birchdisk.phases.label import Labeled, LabeledRows, LabelPass
 from birchdisk.phases.passes import Pass, SavedArrays, ScanContext
 from birchdisk.phases.profile import ColumnSums, Profiler
@@ -28,31 +30,43 @@ class Evidence:
     sums: ColumnSums
     sample: ClusterSample
     kept: KeptCache
+    files: FileTallies | None
 
     def absorb(self, other: Self) -> None:
         self.examples.absorb(other.examples)
         self.sums.absorb(other.sums)
         self.sample.absorb(other.sample)
         self.kept.absorb(other.kept, self.examples.rows)
+        if self.files and other.files:
+            self.files.sums += other.files.sums
 
     def arrays(self) -> Iterator[tuple[str, Any, str]]:
         """Each array's name in a checkpoint, its owner, and its name there."""
         for kind in ("examples", "sums", "sample"):
             owner = getattr(self, kind)
             yield from ((f"{kind}.{array.name}", owner, array.name) for array in fields(owner))
+        if self.files:
+            yield "files.sums", self.files, "sums"
 
 
 class ExplainPass(Pass[tuple[Labeled, Evidence]]):
-    def __init__(self, inner: LabelPass, source: TableSource, k: int) -> None:
+    def __init__(
+        self, inner: LabelPass, source: TableSource, centers: Floats, tallies_files: bool = False
+    ) -> None:
         super().__init__(inner.phase, inner.preparation, inner.stage)
-        self._inner, self._source, self._k = inner, source, k
+        self._inner, self._source, self._k = inner, source, len(centers)
+        self._centers = centers if tallies_files else None
         self._profiler = Profiler(source, inner.preparation)
+
+    def prepare(self, block: Block, first_row: int) -> Prepared:
+        return self._inner.prepare(block, first_row)
 
     def start(self, context: ScanContext) -> None:
         self._context = context
         self._described: Iterator[tuple[Rows, Rows]] | None = None
         examples = Examples.none(self._k, len(self.preparation.features))
-        self._evidence = Evidence(examples, *self._profiler.start(self._k), KeptCache())
+        files = None if self._centers is None else FileTallies.none(self._source, self._centers)
+        self._evidence = Evidence(examples, *self._profiler.start(self._k), KeptCache(), files)
         self._inner.observe, self._inner.kept_cache = self._observe, self._evidence.kept
         self._inner.start(context)
 
@@ -68,6 +82,8 @@ class ExplainPass(Pass[tuple[Labeled, Evidence]]):
         _keep_examples(evidence.examples, block, labeled, first_row)
         if self._source.kept and self._k <= _MOST_CACHED_CLUSTERS:
             evidence.kept.wanted = evidence.examples.rows
+        if evidence.files:
+            evidence.files.add(block, labeled.centers, labeled.flagged, first_row)
         gathered = evidence.sums, evidence.sample
         self._profiler.add(gathered, block, described, labeled.centers, first_row)
 

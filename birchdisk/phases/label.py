@@ -14,14 +14,16 @@ from birchdisk.algorithms.nearest import CenterIndex
 from birchdisk.data.arrays import Flags, Floats, Ids, Rows, Singles
 from birchdisk.data.cf_table import CFTable
 from birchdisk.data.preparation import Prepared
+from birchdisk.data.source import Block
 from birchdisk.data.tally import Tally
 from birchdisk.model.coverage import OUTLIER_RADII, Balls, labeling_radii
 from birchdisk.model.model import Model
 from birchdisk.phases.cluster import centers_and_radii, model_clusters
 from birchdisk.phases.passes import Pass, SavedArrays, ScanContext
 from birchdisk.storage.outputs.kept_cache import KeptCache
+from birchdisk.storage.outputs.labels.row_hashes import hash_features
 from birchdisk.storage.outputs.labels.sinks import LabelSink, WrittenFile
-from birchdisk.storage.outputs.labels.writer import LabelWriter
+from birchdisk.storage.outputs.labels.writer import Hashing, LabelWriter
 from birchdisk.storage.scratch.checkpoints import Facts, Snapshot
 from birchdisk.system.threads import BackgroundWriter, ThreadPool
 
@@ -60,6 +62,12 @@ class LabelPass(Pass[Labeled]):
         self._prototypes = model.prototypes
         self._approximate, self._top = approximate, sink.top if sink else 0
 
+    def prepare(self, block: Block, first_row: int) -> Prepared:
+        prepared: Prepared = super().prepare(block, first_row)
+        if self._sink and self._sink.hashing is not Hashing.NONE:
+            return prepared._replace(hashes=hash_features(block))
+        return prepared
+
     def start(self, context: ScanContext) -> None:
         model, self._context, self._draft = self._model, context, dict[str, Any]()
         n_rows, ranks = len(context.rows), bool(self._top)
@@ -88,7 +96,10 @@ class LabelPass(Pass[Labeled]):
                 ids = model.ids_of(model.owners_of(nearest))
                 columns += [(ids, -1), (self._distances(nearest_sq), np.nan)]
             writer, background = self._output
-            background.add(writer.write, *(block.padded(*column) for column in columns))
+            results = [block.padded(*column) for column in columns]
+            background.add(
+                writer.write, *results, *([] if block.hashes is None else [block.hashes])
+            )
 
     def snapshot(self) -> Snapshot:
         if self._sink:
@@ -114,7 +125,7 @@ class LabelPass(Pass[Labeled]):
             return tally, []
         writer, background = self._output
         background.wait()
-        return tally, [WrittenFile(self._location, writer.finish())]
+        return tally, [WrittenFile(self._location, writer.finish(), writer.checksums)]
 
     def merge(self, totals: Iterable[Labeled], context: ScanContext) -> Labeled:
         tally, files = next(totals := iter(totals))

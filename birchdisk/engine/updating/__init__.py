@@ -1,6 +1,7 @@
-"""What an update must do so that every row counts once.
+"""The nightly job's ledger, by which every row counts once and has one current label.
 
-`recognition` tells which files are new, `replacement` which seen files they take the place of,
-`schedule` what must be read, and `summaries` adds it up. `night` plans it all before any change,
-and `new_rows` holds back what does not fit the model.
+`recognition` tells which files are new, `copies` which of them only repeat rows, and `changes`
+which rows they replace. They go by the hashes of `identities`, as `overlap` joins them. `schedule`
+says what must be read, and `summaries` adds it up. `plan` does all that before anything changes,
+and `refit` does as much for a fit from scratch. `labels` keeps OUT/labels/.
 """

@@ -1,111 +1,218 @@
-"""Telling which files a model has seen, though they were moved, copied or touched."""
+"""Telling which files a model has seen, though they were moved or touched, and which have gone."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
+from typing import TypeVar
 
-from birchdisk.model.seen import SeenFile, as_seen, partition_name
+from birchdisk.engine.updating.identities import Identities
+from birchdisk.model.seen import SeenFile
+from birchdisk.model.stored_format import has_byte_checksum
 from birchdisk.storage.filesystem import locations
 from birchdisk.storage.inputs import FoundFile
 from birchdisk.storage.inputs.finding.delta_files import superseded
-from birchdisk.storage.inputs.finding.folders import Folders, parent_of
+from birchdisk.storage.inputs.finding.folders import Folders, real_path
+from birchdisk.text import MIB
+
+Key = TypeVar("Key")
 
 
 @dataclass
 class Recognition:
-    seen: dict[int, SeenFile]  # by number, with today's paths
-    new: list[FoundFile] = field(default_factory=list)
-    rewritten: dict[str, int] = field(default_factory=dict)  # a new file's path, and its old self
-    vanished: set[int] = field(default_factory=set)  # since the last update, rewritten ones too
-    copies: list[str] = field(default_factory=list)  # of files that the input names as well
+    """Files are named by their numbers."""
+
+    seen: dict[int, SeenFile]  # with today's paths
+    new: list[SeenFile] = field(default_factory=list)
+    rewritten: dict[int, int] = field(default_factory=dict)  # a seen file, and its new self
+    vanished: set[int] = field(default_factory=set)  # since the last update
+    superseded: set[int] = field(default_factory=set)  # whose rows are known to be outdated
 
 
-def recognize(files: Sequence[FoundFile], seen: Sequence[SeenFile]) -> Recognition:
+def grouped(files: Iterable[SeenFile], key: Callable[[SeenFile], Key]) -> dict[Key, list[SeenFile]]:
+    groups: dict[Key, list[SeenFile]] = {}
+    for file in files:
+        groups.setdefault(key(file), []).append(file)
+    return groups
+
+
+def is_unchanged(old: SeenFile) -> bool:
+    """Whether a seen file is still at its place, with the size and time that it had."""
+    now = None if old.gone else locations.look_up(old.path)
+    is_same = now and (now.n_bytes, now.modified_ns) == (old.n_bytes, old.modified_ns)
+    return bool(is_same) and not _companion_changed(old)
+
+
+def recognize(
+    files: Sequence[FoundFile],
+    seen: Sequence[SeenFile],
+    identities: Identities,
+    update: int,
+    has_window: bool,
+) -> Recognition:
+    """`files` is the whole input, and `update` the number of this update."""
     found = Recognition({old.number: old for old in seen})
-    by_path = {old.path: old for old in seen if not old.gone}
-    named = {f.path for f in files if f.path in by_path and _is_untouched(f, by_path[f.path])}
-    matched = {by_path[path].number for path in named}
-    by_size: dict[int, list[SeenFile]] = {}
+    named, folders = {file.path: SeenFile.of(file) for file in files}, Folders()
+    matched = set()
     for old in seen:
-        by_size.setdefault(old.n_bytes, []).append(old)
-
-    moved_roots: dict[str, str] = {}
-    # A file at a seen path has the first claim to it.
-    others = sorted((f for f in files if f.path not in named), key=lambda f: f.path not in by_path)
-    new_paths = set()
-    for file in others:
-        twins = _twins(file, by_size.get(file.n_bytes, []))
-        partition = partition_name(file.partition)
-        # The same bytes in another partition are other rows, unless the file has just moved there.
-        free = [
-            old
-            for old in twins
-            if old.number not in matched
-            and (old.partition == partition or not (old.gone or locations.look_up(old.path)))
-        ]
-        if free:
-            old = min(free, key=lambda old: (old.path != file.path, old.partition != partition))
+        now = None if old.gone else named.get(old.path)
+        if now and now.stamp == old.stamp and not _companion_changed(old):
+            found.seen[old.number] = old._replace(table=now.table)
             matched.add(old.number)
-            if old.gone:  # it is back, so no compacted file stands in for it
-                old = old._replace(compaction=None)
-            found.seen[old.number] = _moved(old, file.path)._replace(
-                modified_ns=file.modified_ns, partition=partition, gone=False
-            )
-            moved_roots[_split_root(old)[0]] = _split_root(found.seen[old.number])[0]
-        elif file.path not in by_path and any(old.partition == partition for old in twins):
-            found.copies.append(file.path)
-        else:
-            new_paths.add(file.path)
+    _reconsider_copies(found, matched, named, _removed_by_logs(files, seen), has_window, folders)
 
+    unmatched = [old for old in found.seen.values() if old.number not in matched]
+    known = {old.path for old in found.seen.values() if old.number in matched}
     # An empty object under a new name is an upload that has only begun, or a night with no rows.
-    found.new = [f for f in files if f.path in new_paths and (f.n_bytes or f.path in by_path)]
-    copies = set(_copies_among(found.new)) - by_path.keys()
-    found.copies += sorted(copies)
-    found.new = [file for file in found.new if file.path not in copies]
-    new_paths = {file.path for file in found.new}
-    folders, outdated = Folders(), {file.path for file in files}
-    for table in filter(None, dict.fromkeys(file.table for file in files)):
-        outdated.update(superseded(table, list(by_path)))  # which stay on disk until a vacuum
-    # A flat file is its own partition, so one that returns under its name is a backfill.
-    found.rewritten = {
-        old.path: old.number
-        for old in found.seen.values()
-        if old.gone and not old.partition and old.path in new_paths
-    }
-    for old in by_path.values():
-        if old.number in matched:
-            continue
+    paths = {old.path for old in unmatched if not old.gone}
+    others = [f for f in files if f.path not in known and (f.n_bytes or f.path in paths)]
+    twins = _moved_untouched(unmatched, [named[file.path] for file in others], folders)
+    moved = {file.path for file in twins.values()}
+    new = identities.describe([file for file in others if file.path not in moved])
+    twins |= _twins([old for old in unmatched if old.number not in twins], new, identities, folders)
+
+    roots = {}
+    for number, file in twins.items():
+        old = found.seen[number]
+        found.seen[number] = old.moved_to(file)
+        roots[_split_root(old)[0]] = _split_root(file)[0]
+    moved = {file.path for file in twins.values()}
+    numbered = enumerate((f for f in new if f.path not in moved), 1 + max(f.number for f in seen))
+    found.new = [f._replace(number=n, arrival=(update, f.modified_ns)) for n, f in numbered]
+
+    new_numbers = {file.path: file.number for file in found.new}
+    for old in (old for old in unmatched if old.number not in twins):
         root, names = _split_root(old)
-        old = _moved(old, locations.join(moved_roots.get(root, root), names))
-        if old.path in new_paths:
-            found.rewritten[old.path] = old.number
-        present = folders.visible_entries(parent_of(old.path))
-        if old.path in outdated or locations.name_of(old.path) not in present:
-            old = old._replace(gone=True)
+        old = old.at(locations.join(roots[root], names)) if root in roots else old
+        if old.path in new_numbers:
+            found.rewritten[old.number] = new_numbers[old.path]
+        if not old.gone and (old.path in named or not _exists(old, folders)):
             found.vanished.add(old.number)
-        found.seen[old.number] = old
+        found.seen[old.number] = old._replace(gone=old.gone or old.number in found.vanished)
+    found.superseded |= _removed_by_logs(files, found.seen.values())
+    found.superseded -= twins.keys()
     return found
 
 
-def _copies_among(new: Sequence[FoundFile]) -> Iterator[str]:
-    """Files that have the bytes of an earlier one in their folder, as after a repeated upload."""
-    alike = [file for file in new if not file.table]
-    # Each key costs more than the last, and is computed only where the earlier ones agree.
-    keys: list[Callable[[FoundFile], object]] = [
-        lambda file: file.n_bytes,
-        lambda file: as_seen(file).digest,
-        lambda file: (as_seen(file).digest, locations.crc32_of(file.path)),
+def _removed_by_logs(files: Sequence[FoundFile], seen: Iterable[SeenFile]) -> set[int]:
+    """The seen files that Delta tables no longer list. They stay on disk until a vacuum."""
+    seen, removed = [old for old in seen if not old.is_compacted], set[int]()
+    for table in filter(None, dict.fromkeys(file.table for file in files)):
+        paths, root = superseded(table, [old.path for old in seen]), real_path(table.root)
+        # Those of a shallow clone lie in another table, so only the ledger says whose they were.
+        own = (old for old in seen if old.table == root)
+        removed.update(old.number for old in own if real_path(old.path) not in table.files)
+        removed.update(old.number for old in seen if old.path in paths)
+    return removed
+
+
+def _reconsider_copies(
+    found: Recognition,
+    matched: set[int],
+    named: dict[str, SeenFile],
+    removed: set[int],
+    has_window: bool,
+    folders: Folders,
+) -> None:
+    """Forget the copies whose originals may have changed, so that they are judged as new files."""
+    seen = list(found.seen.values())
+    changed = {f.folder for f in seen if f.has_rows and not f.gone and f.number not in matched}
+    originals = grouped((f for f in seen if f.is_compacted), lambda file: file.compaction)
+    copies = grouped((f for f in seen if f.state == "copy"), lambda file: file.compaction)
+    for compaction, files in copies.items():
+        forgotten = [f for f in files if f.number not in matched or f.folder in changed]
+        if olds := originals.get(compaction):
+            unmatched = [file for file in files if file.number not in matched]
+            is_outdated = any(file.path in named or file.number in removed for file in unmatched)
+            is_wanted = has_window and not any(old.is_stale for old in olds)
+            if is_outdated or not (unmatched or is_wanted):
+                forgotten = files
+                found.superseded.update(old.number for old in olds)
+            elif forgotten := [file for file in unmatched if not _exists(file, folders)]:
+                found.vanished.update(old.number for old in olds)
+            if len(forgotten) == len(files):
+                found.seen |= {old.number: old._replace(compaction=None) for old in olds}
+        for file in forgotten:
+            del found.seen[file.number]
+
+
+def _moved_untouched(
+    olds: Sequence[SeenFile], new: Sequence[SeenFile], folders: Folders
+) -> dict[int, SeenFile]:
+    """The seen files whose folder has moved, each with the file of its name, size and time."""
+
+    def key(file: SeenFile) -> object:
+        return locations.name_of(file.path), file.partition, file.stamp
+
+    alike = grouped(new, key)
+    return {
+        old.number: alike[key(old)].pop()
+        for old in olds
+        if alike.get(key(old)) and not (old.companions or old.gone or _exists(old, folders))
+    }
+
+
+def _twins(
+    olds: Sequence[SeenFile], new: Sequence[SeenFile], identities: Identities, folders: Folders
+) -> dict[int, SeenFile]:
+    """The seen files that have the very content of a new one, by a checksum of all of it."""
+    by_rows, paths = grouped(olds, lambda old: old.n_rows), {file.path for file in new}
+
+    def may_be(old: SeenFile, file: SeenFile) -> bool:
+        if file.table:  # its files never change, and the same rows may be appended twice
+            return locations.name_of(old.path) == locations.name_of(file.path)
+        # The same rows in another partition are other rows, unless the file has just moved there.
+        has_left = not old.gone and (old.path in paths or not _exists(old, folders))
+        return old.partition == file.partition or has_left
+
+    pairs = [
+        (old, file)
+        for file in new
+        for old in (*by_rows.get(file.n_rows, ()), *by_rows.get(None, ()))
+        if (file.n_rows or old.path == file.path) and may_be(old, file)
     ]
-    for key in keys:
-        groups: dict[object, list[FoundFile]] = {}
-        for file in alike:
-            groups.setdefault((parent_of(file.path), file.n_bytes, key(file)), []).append(file)
-        alike = [file for group in groups.values() if len(group) > 1 for file in group]
-    return (file.path for group in groups.values() for file in group[1:])
+    checksums = {}
+    for hashed in {old.hashed for old, file in pairs if old.has_checksums_like(file)}:
+        files = list({file.path: file for old, file in pairs if old.hashed == hashed}.values())
+        for file, total in zip(files, identities.checksums(files, hashed), strict=True):
+            checksums[file.path, hashed] = total
+
+    def are_equal(old: SeenFile, file: SeenFile) -> bool:
+        if old.n_rows == 0:
+            return True
+        if old.has_checksums_like(file):
+            return old.checksums == checksums[file.path, old.hashed]
+        if old.n_bytes != file.n_bytes or old.companions or file.deletion_vector:
+            return False
+        if old.byte_checksum:
+            return has_byte_checksum(file.path, old.byte_checksum)
+        return is_unchanged(old) and _have_same_bytes(old.path, file.path)
+
+    def preference(pair: tuple[SeenFile, SeenFile]) -> tuple[bool, ...]:
+        old, file = pair
+        return old.path != file.path, old.gone, old.partition != file.partition
+
+    twins, taken = {}, set()
+    for old, file in sorted(pairs, key=preference):
+        if old.number not in twins and file.path not in taken and are_equal(old, file):
+            twins[old.number] = file
+            taken.add(file.path)
+    return twins
 
 
-def _is_untouched(file: FoundFile, old: SeenFile) -> bool:
-    is_same = (file.n_bytes, file.modified_ns) == (old.n_bytes, old.modified_ns)
-    return is_same and not _companion_changed(old)
+def _have_same_bytes(location: str, other: str) -> bool:
+    with locations.open_binary(location) as first, locations.open_binary(other) as second:
+        while (piece := first.read(MIB)) == second.read(MIB):
+            if not piece:
+                return True
+    return False
+
+
+def _exists(file: SeenFile, folders: Folders) -> bool:
+    try:
+        return locations.name_of(file.path) in folders.entries(file.folder)
+    except (FileNotFoundError, NotADirectoryError):
+        return False
+    except OSError:  # a folder that cannot be listed has not lost its files
+        return True
 
 
 def _companion_changed(old: SeenFile) -> bool:
@@ -114,35 +221,6 @@ def _companion_changed(old: SeenFile) -> bool:
         (now := locations.look_up(path)) and [now.n_bytes, now.modified_ns] != stamp
         for path, *stamp in old.companions
     )
-
-
-def _twins(file: FoundFile, candidates: Iterable[SeenFile]) -> list[SeenFile]:
-    """Those of the seen files of the same size that have the same content."""
-    if file.table:  # its files never change, and the same rows may be appended twice
-        name = locations.name_of(file.path)
-        candidates = [old for old in candidates if locations.name_of(old.path) == name]
-    if not candidates:
-        return []
-    digest = as_seen(file).digest
-    twins = [old for old in candidates if old.digest == digest and not _companion_changed(old)]
-    if not twins or twins[0].is_digested_whole:
-        return twins
-    checksum = None
-    if any(old.checksum is not None for old in twins):
-        checksum = locations.crc32_of(file.path)
-    with locations.open_binary(file.path) as stream:
-        # Its footer has each column's size and range. An array's ends say nothing of its middle.
-        is_parquet = stream.read(4) == b"PAR1"
-    return [
-        old
-        for old in twins
-        if (is_parquet or not old.sample if old.checksum is None else old.checksum == checksum)
-    ]
-
-
-def _moved(old: SeenFile, path: str) -> SeenFile:
-    labeled_as = old.labeled_as or old.path
-    return old._replace(path=path, labeled_as=None if labeled_as == path else labeled_as)
 
 
 def _split_root(file: SeenFile) -> tuple[str, tuple[str, ...]]:

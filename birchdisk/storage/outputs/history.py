@@ -1,56 +1,98 @@
-"""OUT/history/: the files that each of the last updates replaced, in a numbered folder."""
+"""OUT/history/: the files that each of the last steps replaced, in a numbered folder."""
 
 from collections.abc import Mapping
+from contextlib import suppress
+from typing import NamedTuple
 
+from birchdisk.data.report import Report, Undo
 from birchdisk.errors import InputError
 from birchdisk.storage.filesystem import locations
-from birchdisk.storage.outputs.names import HISTORY, HISTORY_FILE, REPORT, parse_report
+from birchdisk.storage.outputs.labels.dataset import is_intact
+from birchdisk.storage.outputs.names import (
+    HISTORY,
+    HISTORY_FILE,
+    REPORT,
+    dataset_part,
+    parse_report,
+)
 
 KEPT_UPDATES = 7
 
 Files = Mapping[str, str]  # paths in OUT, and where each one's content is now
 
 
-def after_update(old: Files, new: Files) -> dict[str, str]:
-    """The history, once `new` has taken the place of `old`, the files that OUT holds."""
+class Ledger(NamedTuple):
+    """The files of labels/ and summaries/ in a new result."""
+
+    files: dict[str, str]
+    checksums: dict[str, list[int]]  # as the report's `label_checksums`
+
+
+def after_update(old: Files, new: Files, report: Report | None) -> tuple[dict[str, str], Undo]:
+    """The history, once `new` has taken the place of `old`, the files of this `report`."""
     numbers = {path: int(match[1]) for path in old if (match := HISTORY_FILE.fullmatch(path))}
-    newest = max(numbers.values(), default=0) + 1
-    kept = {path: old[path] for path, number in numbers.items() if number > newest - KEPT_UPDATES}
-    return kept | {
-        f"{HISTORY}/{newest:06}/{path}": location
-        for path, location in old.items()
-        if path not in numbers and new.get(path) != location
-    }
+    # The report's own step may be lost, and its number must not pass to another.
+    step = 1 + max(
+        [*numbers.values(), report["undo"]["step"] if report and "undo" in report else 0]
+    )
+    kept = {path: old[path] for path, number in numbers.items() if number > step - KEPT_UPDATES}
+    replaced = [path for path, at in old.items() if path not in numbers and new.get(path) != at]
+    kept |= {f"{HISTORY}/{step:06}/{path}": old[path] for path in replaced}
+    return kept, {"step": step, "files": sorted(replaced)}
 
 
-def before_update(output: str, files: Files) -> dict[str, str]:
-    """What OUT held before its last update, given the `files` that it holds now."""
+def before_update(output: str, files: Files, report: Report | None) -> dict[str, str]:
+    """What OUT held before its last step, given the `files` and the `report` that it holds now."""
     matches = [match for path in files if (match := HISTORY_FILE.fullmatch(path))]
     if not matches:
         raise InputError(
             f"{output} has no update to undo. Only the last {KEPT_UPDATES} that replaced a result "
             "there can be; after an update to a new -o, go back to the earlier folder."
         )
-    newest = max(int(match[1]) for match in matches)
-    older = {match[0]: files[match[0]] for match in matches if int(match[1]) != newest}
-    restored = {match[2]: files[match[0]] for match in matches if int(match[1]) == newest}
-    report = None
+    undo = report.get("undo") if report else None
+    step = undo["step"] if undo else max(int(match[1]) for match in matches)
+    older = {match[0]: files[match[0]] for match in matches if int(match[1]) < step}
+    restored = {match[2]: files[match[0]] for match in matches if int(match[1]) == step}
+    earlier = None
     if REPORT in restored:
         with locations.open_binary(restored[REPORT]) as stream:
-            report = parse_report(stream.read())
-    if not report or not _is_intact(restored, report.get("crc32", {})):
-        raise InputError(
-            f"{HISTORY}/{newest:06} in {output} is damaged, so the update cannot be undone. "
-            "Restore it from a copy, or start again with: birchdisk cluster --match"
-        )
-    unchanged = {path: files[path] for path in report.get("label_parts", ()) if path in files}
-    return older | unchanged | restored
+            earlier = parse_report(stream.read())
+    if not earlier or not (undo or _follows(report, earlier)):
+        raise _damaged(output, step, REPORT)
+    checksums = {path: crc32 for path, (crc32, *_) in earlier.get("label_checksums", {}).items()}
+    checksums |= earlier.get("crc32", {})
+    # Labels that the user had deleted by then do not stand in the way.
+    expected = undo["files"] if undo else [p for p in checksums if not p.startswith("labels")]
+    for path in sorted({*expected, *restored}):
+        is_checked = path in checksums or path.endswith(".parquet")
+        if path not in restored or (
+            is_checked and not is_intact(restored[path], checksums.get(path))
+        ):
+            raise _damaged(output, step, path)
+    parts = [*earlier.get("label_parts", ()), *earlier.get("summary_parts", ())]
+    return older | {path: files[path] for path in parts if path in files} | restored
 
 
-def _is_intact(files: Files, checksums: Mapping[str, int]) -> bool:
-    """Labels that the user had deleted or changed by then do not stand in the way."""
-    return all(
-        path in files and locations.crc32_of(files[path]) == checksum
-        for path, checksum in checksums.items()
-        if not path.startswith("labels")
+def copies_of(output: str, name: str) -> list[str]:
+    """Where each step of the history would have this file, the newest first."""
+    with suppress(FileNotFoundError, NotADirectoryError):
+        steps = locations.list_folder(locations.join(output, (HISTORY,)))
+        return [locations.join(steps[step].location, (name,)) for step in sorted(steps)[::-1]]
+    return []
+
+
+def _follows(report: Report | None, earlier: Report) -> bool:
+    """For a report without `undo`: whether it can have come right after `earlier`.
+
+    Each update adds at most one part to the labels, so two more show that a step is lost.
+    """
+    added = set(report.get("label_parts", ()) if report else ()) - {*earlier.get("label_parts", ())}
+    return len(added - {dataset_part(0)}) <= 1
+
+
+def _damaged(output: str, step: int, path: str) -> InputError:
+    return InputError(
+        f"{HISTORY}/{step:06}/{path} in {output} is lost or damaged, so the last step cannot be "
+        "undone, and nothing was changed. Restore it from a copy, or correct the input and run "
+        "update again."
     )

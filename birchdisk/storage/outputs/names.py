@@ -3,22 +3,27 @@
 import json
 import re
 from collections.abc import Collection
+from contextlib import suppress
 from pathlib import Path
 
 from birchdisk.data.report import Report
+from birchdisk.storage.filesystem import locations
 
 REPORT, MODEL, CLUSTERS, PAGE = "report.json", "model.h5", "clusters.parquet", "report.html"
 PROFILES, EXAMPLES = "profiles.parquet", "examples.parquet"
 LABELS = {"parquet": "labels.parquet", "hdf5": "labels.h5"}
 # The folders that `update` keeps, and the paths in them that are its own.
-FOLDERS = ALL_LABELS, HISTORY = "labels", "history"
+FOLDERS = ALL_LABELS, SUMMARIES, HISTORY = "labels", "summaries", "history"
 DATASET_PART = re.compile(rf"{ALL_LABELS}/part-(\d{{6,}})\.parquet")
+SUMMARIES_PART = re.compile(rf"{SUMMARIES}/part-(\d{{6,}})\.bin")
 HISTORY_FILE = re.compile(rf"{HISTORY}/(\d{{6,}})/(.+)")
 RESULT_FILES = (*LABELS.values(), *FOLDERS, CLUSTERS, PROFILES, EXAMPLES, MODEL, PAGE, REPORT)
 PAGE_MARK = '<meta name="generator" content="birchdisk">'
 # In OUT while a result is on its way in: its files, and the journal that commits it.
 PENDING, JOURNAL_NAME = ".birchdisk-pending", "journal.json"
 JOURNAL = f"{PENDING}/{JOURNAL_NAME}"
+# In OUT from when a rollback takes effect until it ends, so that its retry undoes no second step.
+ROLLED_BACK = ".birchdisk-rolled-back"
 
 
 def parse_report(content: bytes) -> Report | None:
@@ -43,18 +48,31 @@ def write_report(output: Path, report: Report) -> Report:
 
 def with_folders(report: Report, paths: Collection[str]) -> Report:
     """The report of a result that also has these files of labels/ and history/."""
-    files = sorted({*report["files"], *(path.partition("/")[0] for path in paths)})
-    return {**report, "files": files, "label_parts": sorted(filter(DATASET_PART.fullmatch, paths))}
+    files = sorted({*report["files"]} - {*FOLDERS} | {path.partition("/")[0] for path in paths})
+    labels, summaries = (sorted(filter(f.fullmatch, paths)) for f in (DATASET_PART, SUMMARIES_PART))
+    return {**report, "files": files, "label_parts": labels, "summary_parts": summaries}
+
+
+def numbered_files(output: str, folder: str, form: re.Pattern[str]) -> dict[int, locations.Entry]:
+    """The parts in one of OUT's FOLDERS, by their numbers."""
+    with suppress(FileNotFoundError, NotADirectoryError):
+        entries = locations.list_folder(locations.join(output, (folder,))).items()
+        return {int(m[1]): at for name, at in entries if (m := form.fullmatch(f"{folder}/{name}"))}
+    return {}
 
 
 def is_users_own(path: str) -> bool:
     """Whether a file in one of the FOLDERS was put there by someone else."""
-    is_ours = DATASET_PART.fullmatch(path) or HISTORY_FILE.fullmatch(path)
+    is_ours = any(form.fullmatch(path) for form in (DATASET_PART, SUMMARIES_PART, HISTORY_FILE))
     return path.partition("/")[0] in FOLDERS and not is_ours
 
 
 def dataset_part(number: int) -> str:
     return f"{ALL_LABELS}/part-{number:06}.parquet"
+
+
+def summaries_part(number: int) -> str:
+    return f"{SUMMARIES}/part-{number:06}.bin"
 
 
 def part_paths(n_parts: int) -> list[str]:

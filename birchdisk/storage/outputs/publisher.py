@@ -28,6 +28,7 @@ from birchdisk.storage.outputs.names import (
     PENDING,
     REPORT,
     RESULT_FILES,
+    ROLLED_BACK,
     is_users_own,
     parse_report,
     part_paths,
@@ -48,7 +49,6 @@ class Journal(NamedTuple):
 
     put: dict[str, str]  # each new file, and where it is staged
     remove: list[str]  # the old files that no new one replaces
-    is_rollback: bool = False
 
 
 class Publisher(ABC):
@@ -59,8 +59,6 @@ class Publisher(ABC):
         self.location = location
         self.work_path = work_path  # where the run's work folder must be
         self.state = self._state_before = State.UNCHANGED
-        self.finished_rollback = False  # one that an earlier run had left unfinished
-        self.is_rollback = False  # whether this run publishes an earlier result
 
     def report(self) -> Report | None:
         """The report of the result that OUT holds."""
@@ -114,7 +112,6 @@ class Publisher(ABC):
                     stored[path] = copy
                 else:
                     link_or_copy(location, staging / path)
-        self.is_rollback = REPORT in carried
         digest = sha256((staging / REPORT).read_bytes()).digest()
         try:
             self._replace(staging, stored, old_files)
@@ -134,6 +131,14 @@ class Publisher(ABC):
             self.state = State.RECOVERED
         self.clear_pending()
 
+    @property
+    def is_rolled_back(self) -> bool:
+        """Whether a rollback has taken effect, and was stopped before it could end."""
+        return self._exists(ROLLED_BACK)
+
+    def end_rollback(self) -> None:
+        self._remove([ROLLED_BACK])
+
     def clear_pending(self) -> None:
         if self._exists(PENDING):
             self._remove([JOURNAL])  # first: it must never outlive the files that it lists
@@ -141,7 +146,7 @@ class Publisher(ABC):
 
     def _replace(self, staging: Path, parts: Mapping[str, str], old_files: list[str]) -> None:
         put = self._stage(staging, parts)
-        journal = Journal(put, [path for path in old_files if path not in put], self.is_rollback)
+        journal = Journal(put, [path for path in old_files if path not in put])
         self._write(draft := f"{JOURNAL}.draft", json.dumps(journal._asdict()).encode())
         self._begin_change()
         self._place({JOURNAL: draft})
@@ -156,15 +161,15 @@ class Publisher(ABC):
         if not self._exists(JOURNAL):
             return False
         try:
-            journal = Journal(**json.loads(self._read(JOURNAL)))
+            stored = json.loads(self._read(JOURNAL))
+            journal = Journal(stored["put"], stored["remove"])
             paths = [*journal.put.keys(), *journal.put.values(), *journal.remove]
             if any(name in ("", "..") for path in paths for name in path.split("/")):
                 raise ValueError("a path leads out of OUT")
-        except (ValueError, TypeError, AttributeError) as error:
+        except (ValueError, KeyError, TypeError, AttributeError) as error:
             raise self._damaged() from error
         self.state = State.UNFINISHED
         self._apply(journal)
-        self.finished_rollback = journal.is_rollback
         return True
 
     def _apply(self, journal: Journal) -> None:

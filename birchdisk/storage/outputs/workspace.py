@@ -1,6 +1,7 @@
 """All that a run needs of OUT: a locked work folder, and a publisher for what is written there."""
 
 import errno
+import shutil
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -39,9 +40,13 @@ class Workspace:
         return self._publisher.state
 
     @property
-    def finished_rollback(self) -> bool:
-        """Whether entering has finished a rollback that was cut short."""
-        return self._publisher.finished_rollback
+    def is_rolled_back(self) -> bool:
+        """Whether a rollback has taken effect, and was stopped before it could end."""
+        return self._publisher.is_rolled_back
+
+    def end_rollback(self) -> None:
+        """From now on, a rollback undoes a further step."""
+        self._publisher.end_rollback()
 
     def __enter__(self) -> Self:
         self._lock()
@@ -58,17 +63,21 @@ class Workspace:
         # After a failure a server may be gone, and slow to say so.
         reachable = not (self._is_remote and isinstance(error, OSError))
         keep_checkpoints = self._keep_checkpoints and self.state is not State.PUBLISHED
-        # The journal tells the retry of an interrupted rollback not to undo a second update.
-        keep_journal = self.state is State.UNFINISHED or (error and self._publisher.is_rollback)
         # What cannot be removed now does no harm, and the next run removes it.
         try:
-            if reachable and not keep_journal:
+            if reachable and self.state is not State.UNFINISHED:
                 with suppress(OSError):
                     self._publisher.clear_pending()
             with suppress(OSError):
                 self._work.clear(keep_checkpoints)
         finally:
             self._work.unlock()
+
+    def start_over(self) -> None:
+        """Forget what has been staged."""
+        shutil.rmtree(self.staging)
+        self.staging.mkdir()
+        self._parts = ()
 
     def discard_checkpoints(self) -> None:
         self._keep_checkpoints = False

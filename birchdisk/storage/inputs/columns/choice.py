@@ -49,6 +49,7 @@ class Selection(NamedTuple):
     model_features: tuple[str, ...] = ()  # they tell the width of a column that is all null
     describe: tuple[str, ...] = ()
     optional: tuple[str, ...] = ()  # those of `describe` that a model names; new rows may lack them
+    key: tuple[str, ...] = ()  # always kept, and no default features
     coordinates: bool = False  # whether the default features are a latitude and a longitude
     csv: CsvOptions = CsvOptions()
 
@@ -75,7 +76,12 @@ def choose(parts: Sequence[Part], selection: Selection, memory_bytes: int) -> Ch
     for name in (*(named or ()), *selection.exclude, *(selection.keep or ()), *weight_name):
         table.require_known(name, bool(selection.model_features) and name in (named or ()))
 
+    for name in selection.key:
+        table.require_known(name)
+        table.in_every_file(name)
+
     left_out = dict.fromkeys(selection.exclude, "excluded")
+    left_out |= {name: "key" for name in selection.key if named is None}
     if named is None and selection.coordinates:
         offered = [c for c in table.columns.values() if c.name not in (*left_out, *weight_name)]
         numbers = [c.name for c in offered if c.kind in (NUMBER, VECTOR) and not is_identifier(c)]
@@ -126,7 +132,7 @@ def choose(parts: Sequence[Part], selection: Selection, memory_bytes: int) -> Ch
     profiled = {*profiled_features(names, {}), *categories}
     if parts[0].is_matrix:
         names.append(f"(of {len(parts[0].columns)})")
-    kept_columns = tuple(map(table.kept, kept))
+    kept_columns = tuple(map(table.kept, dict.fromkeys([*kept, *selection.key])))
     described = _described(parts, table, selection, profiled, memory_bytes)
     return ChosenColumns(
         features, weight, kept_columns, left_out, tuple(names), categories, described

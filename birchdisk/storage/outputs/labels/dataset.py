@@ -1,8 +1,10 @@
 """OUT/labels/: a Parquet file for each update, all with one schema."""
 
 import shutil
-from collections.abc import Iterator, Sequence, Set
-from contextlib import suppress
+from bisect import bisect_right
+from collections import deque
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import NamedTuple
 
@@ -10,14 +12,16 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from birchdisk.data.arrays import Ids, Indices
 from birchdisk.errors import InputError
 from birchdisk.storage.filesystem import locations
 from birchdisk.storage.inputs import arrow
 from birchdisk.storage.inputs.columns.kept import output_names
-from birchdisk.storage.outputs.names import ALL_LABELS, DATASET_PART
+from birchdisk.storage.outputs.labels.row_hashes import ROW_HASH, add_columns
 from birchdisk.text import KIB, MIB
 
 _ORIGIN = [pa.field("file", pa.string(), False), pa.field("row", pa.int64(), False)]
+_RESULTS = ("cluster", "distance", "outlier")
 _BATCH_BYTES, _GROUP_BYTES = MIB, 4 * MIB  # less than the writer of labels.parquet held
 _PATH_BYTES = 200  # of a row's `file`, once it is decoded
 
@@ -28,24 +32,63 @@ class LabelFiles(NamedTuple):
     locations: Sequence[str]
     only_input: str | None = None  # the file that they are of, if they have no `file` and `row`
     is_part: bool = False  # of a dataset already
+    crc32: int | None = None  # of such a part, if it was recorded
 
 
-def find_parts(output: str) -> dict[int, LabelFiles]:
-    with suppress(FileNotFoundError):
-        return {
-            int(match[1]): LabelFiles([entry.location], is_part=True)
-            for name, entry in locations.list_folder(locations.join(output, (ALL_LABELS,))).items()
-            if (match := DATASET_PART.fullmatch(f"{ALL_LABELS}/{name}"))
-        }
-    return {}
-
-
-def files_at(location: str) -> list[str]:
-    """A labels.parquet, or the parts of one that Dask wrote."""
+def files_at(output: str, name: str) -> dict[str, str]:
+    """A labels.parquet, or the parts of one that Dask wrote, by their paths in OUT."""
+    location = locations.join(output, (name,))
     if not (entry := locations.look_up(location)) or not entry.is_folder:
-        return [location] if entry else []
+        return {name: location} if entry else {}
     entries = sorted(locations.list_folder(location).items())
-    return [part.location for name, part in entries if name.startswith("part-")]
+    return {f"{name}/{part}": at.location for part, at in entries if part.startswith("part-")}
+
+
+def is_intact(location: str, crc32: int | None) -> bool:
+    """Whether a file has its checksum. A Parquet file for which none was recorded must decode."""
+    if crc32 is not None:
+        return locations.crc32_of(location) == crc32
+    try:
+        deque(_batches(LabelFiles([location])), maxlen=0)
+    except InputError:
+        return False
+    return True
+
+
+def spans_by_file(part: LabelFiles) -> dict[bytes, range]:
+    """Where the labels of each input file lie. They are together, and start at row 0."""
+    if part.only_input:
+        return {arrow.utf8(part.only_input): range(_n_rows(part))}
+    paths, starts = [], []
+    for position, batch in _batches(part, ["file", "row"]):
+        for at in np.flatnonzero(arrow.raw_values(batch["row"]) == 0).tolist():
+            paths.append(batch["file"][at].as_buffer().to_pybytes())
+            starts.append(position + at)
+    return dict(zip(paths, map(range, starts, [*starts[1:], _n_rows(part)]), strict=True))
+
+
+def has_kept(part: LabelFiles, names: Sequence[str]) -> bool:
+    with _opened(part.locations[0]) as file:
+        return set(_kept_names(part, names)) <= set(file.schema_arrow.names)
+
+
+def read_hashes(
+    part: LabelFiles, spans: Mapping[int, range], names: Sequence[str] | None
+) -> Iterator[tuple[int, Indices]]:
+    """Runs of the rows' stored hashes, or of the hashes of these kept columns, by their span."""
+    stored = [ROW_HASH] if names is None else _kept_names(part, names)
+    for key, batch in _within(part, spans, stored):
+        if names is None:
+            yield key, arrow.raw_values(batch[ROW_HASH])
+        else:
+            hashes = np.zeros(len(batch), np.int64)
+            add_columns(hashes, {name: batch[own] for name, own in zip(names, stored, strict=True)})
+            yield key, hashes
+
+
+def read_clusters(part: LabelFiles, spans: Mapping[int, range]) -> Iterator[tuple[int, Ids]]:
+    for key, batch in _within(part, spans, ["cluster"]):
+        yield key, arrow.raw_values(batch["cluster"])
 
 
 def common_schema(parts: Sequence[LabelFiles]) -> pa.Schema:
@@ -59,10 +102,19 @@ def common_schema(parts: Sequence[LabelFiles]) -> pa.Schema:
     return pa.schema(fields.values())
 
 
-def write_part(path: Path, part: LabelFiles, schema: pa.Schema, dropped: Set[str]) -> None:
-    """Write the labels in `schema`, without those of the `dropped` input files."""
+def write_part(
+    path: Path,
+    part: LabelFiles,
+    schema: pa.Schema,
+    spans: Sequence[range],
+    successors: Mapping[int, int],
+) -> None:
+    """Write these spans of the labels in `schema`, with some ids changed to their successors."""
     path.parent.mkdir(exist_ok=True)
-    if len(part.locations) == 1 and not (dropped or part.only_input):
+    if part.crc32 is not None and not is_intact(part.locations[0], part.crc32):
+        raise _damaged(part.locations[0])  # or the damage would get a checksum of its own
+    is_all = sum(map(len, spans)) == _n_rows(part)
+    if len(part.locations) == 1 and is_all and not (successors or part.only_input):
         with locations.open_binary(part.locations[0]) as stream:
             # Polars wants the same columns in the same order, but does not mind which are required.
             own = pq.read_schema(stream)
@@ -71,14 +123,16 @@ def write_part(path: Path, part: LabelFiles, schema: pa.Schema, dropped: Set[str
                 with path.open("wb") as file:
                     shutil.copyfileobj(stream, file, MIB)
                 return
+    new_ids = np.arange(-1, max(successors, default=0) + 1, dtype=np.int32)
+    new_ids[np.array(list(successors), np.int64) + 1] = list(successors.values())
     with (
         arrow.local_file(path, "wb") as sink,
         pq.ParquetWriter(sink, schema, use_dictionary=["file", "cluster"]) as writer,
     ):
         waiting: list[pa.RecordBatch] = []
         n_bytes = 0
-        for batch in _batches(part, dropped):
-            waiting.append(_conformed(batch, schema))
+        for _, batch in _within(part, dict(enumerate(spans))):
+            waiting.append(_conformed(_renumbered(batch, new_ids) if successors else batch, schema))
             if (n_bytes := n_bytes + batch.nbytes) >= _GROUP_BYTES:
                 writer.write_table(pa.Table.from_batches(waiting))
                 waiting, n_bytes = [], 0
@@ -86,15 +140,40 @@ def write_part(path: Path, part: LabelFiles, schema: pa.Schema, dropped: Set[str
             writer.write_table(pa.Table.from_batches(waiting))
 
 
-def _schema_of(location: str, only_input: str | None) -> pa.Schema:
+@contextmanager
+def _opened(location: str) -> Iterator[pq.ParquetFile]:
     try:
-        with locations.open_binary(location) as stream:
-            schema = pq.read_schema(stream)
-    except pa.ArrowInvalid as error:
-        raise InputError(
-            f"{location} is damaged. Restore it, or remove it to have its labels made again."
-        ) from error
-    return _with_origin(schema) if only_input else schema
+        with arrow.open_input(location) as stream:
+            yield pq.ParquetFile(stream, pre_buffer=False, buffer_size=64 * KIB)
+    except (pa.ArrowException, OSError, ValueError) as error:
+        if getattr(error, "errno", None) or isinstance(error, MemoryError):
+            raise
+        raise _damaged(location) from error
+
+
+def _damaged(location: str) -> InputError:
+    return InputError(
+        f"{location} is damaged. Restore it, or remove it to have its labels made again."
+    )
+
+
+def _n_rows(part: LabelFiles) -> int:
+    total = 0
+    for location in part.locations:
+        with _opened(location) as file:
+            total += file.metadata.num_rows
+    return total
+
+
+def _schema_of(location: str, only_input: str | None) -> pa.Schema:
+    with _opened(location) as file:
+        return _with_origin(file.schema_arrow) if only_input else file.schema_arrow
+
+
+def _kept_names(part: LabelFiles, names: Sequence[str]) -> list[str]:
+    """What these kept columns are called among the labels."""
+    origin = () if part.only_input else (field.name for field in _ORIGIN)
+    return output_names(names, [*origin, *_RESULTS, ROW_HASH])
 
 
 def _with_origin(schema: pa.Schema) -> pa.Schema:
@@ -115,20 +194,49 @@ def _common_type(first: pa.Field, second: pa.Field) -> pa.DataType:
     return pa.string()
 
 
-def _batches(part: LabelFiles, dropped: Set[str]) -> Iterator[pa.RecordBatch]:
-    position, unwanted = 0, set(map(arrow.utf8, dropped))
+def _batches(
+    part: LabelFiles,
+    names: Sequence[str] | None = None,
+    wanted_until: Callable[[range], int] = lambda rows: rows.stop,
+) -> Iterator[tuple[int, pa.RecordBatch]]:
+    """Each with its position. A row group is read up to the row that `wanted_until` gives."""
+    rows = range(0)
     for location in part.locations:
-        with locations.open_binary(location) as stream:
-            file = pq.ParquetFile(stream, pre_buffer=False, buffer_size=64 * KIB)
+        with _opened(location) as file:
             for index in range(file.num_row_groups):
                 group = file.metadata.row_group(index)
-                row_bytes = _PATH_BYTES + group.total_byte_size // max(group.num_rows, 1)
+                rows = range(rows.stop, rows.stop + group.num_rows)
+                if (position := rows.start) >= (stop := wanted_until(rows)):
+                    continue
+                row_bytes = group.total_byte_size // max(group.num_rows, 1) + 1
+                row_bytes += _PATH_BYTES * (names is None or "file" in names)
                 n_rows = max(_BATCH_BYTES // row_bytes, 1)
-                for batch in file.iter_batches(n_rows, [index], use_threads=False):
-                    if part.only_input:
-                        batch = _named(batch, part.only_input, position)
-                    position += len(batch)
-                    yield from _without(batch, unwanted) if unwanted else [batch]
+                for batch in file.iter_batches(n_rows, [index], names, use_threads=False):
+                    is_named = part.only_input and names is None
+                    yield (
+                        position,
+                        _named(batch, part.only_input or "", position) if is_named else batch,
+                    )
+                    if (position := position + len(batch)) >= stop:
+                        break
+
+
+def _within(
+    part: LabelFiles, spans: Mapping[int, range], names: Sequence[str] | None = None
+) -> Iterator[tuple[int, pa.RecordBatch]]:
+    """The rows of spans that do not overlap, in batches, each with its span's key."""
+    keys = sorted((key for key in spans if spans[key]), key=lambda key: spans[key].start)
+    starts, stops = ([getattr(spans[key], end) for key in keys] for end in ("start", "stop"))
+
+    def overlapping(rows: range) -> range:
+        return range(bisect_right(stops, rows.start), bisect_right(starts, rows.stop - 1))
+
+    def wanted_until(rows: range) -> int:
+        return stops[found[-1]] if (found := overlapping(rows)) else 0
+
+    for position, batch in _batches(part, names, wanted_until):
+        for at in overlapping(range(position, position + len(batch))):
+            yield keys[at], batch[max(starts[at] - position, 0) : stops[at] - position]
 
 
 def _named(batch: pa.RecordBatch, path: str, first_row: int) -> pa.RecordBatch:
@@ -140,12 +248,24 @@ def _named(batch: pa.RecordBatch, path: str, first_row: int) -> pa.RecordBatch:
     )
 
 
-def _without(batch: pa.RecordBatch, paths: Set[bytes]) -> Iterator[pa.RecordBatch]:
-    """Each file's rows are together, and start at row 0."""
-    starts = np.flatnonzero(arrow.raw_values(batch["row"])[1:] == 0) + 1
-    for start, stop in zip([0, *starts], [*starts, len(batch)], strict=True):
-        if batch["file"][start].as_buffer().to_pybytes() not in paths:
-            yield batch.slice(start, stop - start)
+def _renumbered(batch: pa.RecordBatch, new_ids: Ids) -> pa.RecordBatch:
+    """`new_ids` has the successors of the ids from -1 on. Any higher id stays."""
+
+    def renumbered(ids: pa.Array) -> pa.Array:
+        old = arrow.raw_values(ids)
+        return arrow.from_numpy(
+            np.where(old + 1 < len(new_ids), new_ids.take(old + 1, mode="clip"), old)
+        )
+
+    columns = dict(zip(batch.schema.names, batch.columns, strict=True))
+    columns["cluster"] = renumbered(columns["cluster"])
+    # A kept column may have that name too, where no `nearest_distances` follows it.
+    if "nearest_distances" in columns and (lists := columns["nearest"]).null_count < len(lists):
+        buffers, values = lists.buffers()[:2], [renumbered(lists.values)]
+        columns["nearest"] = pa.Array.from_buffers(
+            lists.type, len(lists), buffers, offset=lists.offset, children=values
+        )
+    return pa.RecordBatch.from_arrays(list(columns.values()), schema=batch.schema)
 
 
 def _conformed(batch: pa.RecordBatch, schema: pa.Schema) -> pa.RecordBatch:

@@ -18,12 +18,13 @@ from birchdisk.storage.inputs import FoundFile, arrow
 from birchdisk.storage.inputs.columns.kept import as_texts
 from birchdisk.storage.inputs.parquet import ParquetPart
 from birchdisk.storage.inputs.part import PIECE_BYTES
+from birchdisk.storage.outputs.labels.row_hashes import ROW_HASH
 from birchdisk.storage.outputs.names import LABELS
 
 if TYPE_CHECKING:
     import h5py
 
-_RESULTS = ("cluster", "distance", "outlier")
+_RESULTS = ("cluster", "distance", "outlier", ROW_HASH)
 _BATCH_ROWS = 65_536
 _MOST_PAIRS = 2_000_000
 _LONGEST_SHOWN = 1000  # characters of a kept value

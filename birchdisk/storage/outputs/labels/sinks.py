@@ -1,18 +1,20 @@
 """Where a scan's labels go: to one file, or to a part for each Dask partition."""
 
 import uuid
+from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from birchdisk.storage.filesystem import locations, objects
 from birchdisk.storage.inputs import TableSource
-from birchdisk.storage.outputs.labels.writer import Draft, LabelWriter, open_labels
+from birchdisk.storage.outputs.labels.writer import Draft, Hashing, LabelWriter, open_labels
 
 
 class WrittenFile(NamedTuple):
     location: str
     crc32: int
+    checksums: Mapping[str, Sequence[int]]  # of the rows that it labels, by input file
 
 
 class LabelsFile(NamedTuple):
@@ -22,6 +24,7 @@ class LabelsFile(NamedTuple):
     path: Path
     draft_path: Path
     top: int = 0  # how many nearest clusters each row lists
+    hashing: Hashing = Hashing.NONE
 
     def can_resume(self, saved: dict[str, Any]) -> bool:
         return Draft(self.draft_path, **saved).is_whole
@@ -31,9 +34,8 @@ class LabelsFile(NamedTuple):
     ) -> tuple[LabelWriter, str]:
         """A writer that goes on from `saved`, and where its file will be."""
         draft = Draft(self.draft_path, **saved)
-        writer = open_labels(
-            self.path, self.source, self.labels_format, rows, self.name_files, draft, self.top
-        )
+        layout = self.name_files, draft, self.top, self.hashing
+        writer = open_labels(self.path, self.source, self.labels_format, rows, *layout)
         return resources.enter_context(writer), str(self.path)
 
 
@@ -42,6 +44,7 @@ class LabelParts(NamedTuple):
     name_files: bool
     folder: str  # a path or a URL
     top: int = 0
+    hashing: Hashing = Hashing.NONE
 
     def can_resume(self, saved: dict[str, Any]) -> bool:
         return False
@@ -52,7 +55,8 @@ class LabelParts(NamedTuple):
         # A name for each attempt: one that was given up for lost may still be writing.
         part = locations.join(self.folder, (f"{rows.start}-{uuid.uuid4().hex}",))
         path = resources.enter_context(objects.writing(part, temp_folder))
-        writer = open_labels(path, self.source, "parquet", rows, self.name_files, top=self.top)
+        layout = self.name_files, None, self.top, self.hashing
+        writer = open_labels(path, self.source, "parquet", rows, *layout)
         return resources.enter_context(writer), part
 
 

@@ -1,7 +1,8 @@
 """The labels file: one row for each input row, written as a stream."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing
+from enum import Enum, auto
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
@@ -17,6 +18,12 @@ from birchdisk.storage.inputs import TableSource, arrow
 from birchdisk.storage.inputs.columns.kept import output_names
 from birchdisk.storage.outputs.kept_cache import KeptCache
 from birchdisk.storage.outputs.labels.parquet import ParquetSink, buffer_bytes
+from birchdisk.storage.outputs.labels.row_hashes import (
+    ROW_HASH,
+    Checksums,
+    add_columns,
+    hashed_columns,
+)
 from birchdisk.text import MIB
 
 _RESULTS = [
@@ -26,10 +33,19 @@ _RESULTS = [
 ]
 _FILE_TYPE = pa.dictionary(pa.int32(), pa.string())
 _ORIGIN = [pa.field("file", _FILE_TYPE, nullable=False), pa.field("row", pa.int64(), False)]
+_HASH = pa.field(ROW_HASH, pa.int64(), nullable=False)
 _BATCH_ROWS = 65536
 _WRITER_BYTES = {"parquet": 9 * MIB, "hdf5": 28 * MIB}  # code, and the allocator's slack
 # Of a long text while it is written. For HDF5 it is a Python string, of up to 4 bytes a letter.
 _PIECE_COPIES = {"parquet": 2, "hdf5": 7}
+
+
+class Hashing(Enum):
+    """What becomes of the rows' hashes. If anything, those of the features are the last result."""
+
+    NONE = auto()
+    SUMMED = auto()  # into each file's checksums
+    STORED = auto()  # also as a column
 
 
 class Draft(NamedTuple):
@@ -39,6 +55,7 @@ class Draft(NamedTuple):
     next_row: int = 0
     ends: Sequence[int] = ()  # the byte at which each segment ends
     crc32: int = 0  # of the bytes up to the last end
+    checksums: Mapping[str, Sequence[int]] = {}  # of the rows so far, by input file
 
     @property
     def is_whole(self) -> bool:
@@ -49,11 +66,18 @@ class _Batcher:
     """Sets the kept columns and the rows' origins beside their labels, from row `start` on."""
 
     def __init__(
-        self, source: TableSource, start: int, stop: int, names_files: bool, results: list[pa.Field]
+        self,
+        source: TableSource,
+        rows: range,
+        names_files: bool,
+        results: list[pa.Field],
+        hashing: Hashing,
     ) -> None:
-        self._source, self._at, self._names_files = source, start, names_files
-        self.schema = _schema(source, names_files, results)
-        self._kept = source.kept_pieces(start, stop)
+        self._source, self._at, self._names_files = source, rows.start, names_files
+        self.schema = _schema(source, names_files, results + [_HASH] * (hashing is Hashing.STORED))
+        self._hashing, self._hashed = hashing, hashed_columns(source, source.kept)
+        self.checksums: dict[str, Sequence[int]] = {}
+        self._kept = source.kept_pieces(rows.start, rows.stop)
         self._held: list[pa.Array] = []  # kept values that are read but not yet written
         self.cache: KeptCache | None = None
 
@@ -70,13 +94,26 @@ class _Batcher:
                     self._held = [array.slice(n) for array in self._held]
                     if self.cache:
                         self.cache.offer(self._at, columns)
+                own = [array.slice(self._at - first, n) for array in results]
+                if self._hashing is not Hashing.NONE:
+                    hashes = self._hash(own.pop(), columns, path, row)
+                    own += [hashes] if self._hashing is Hashing.STORED else []
                 if self._names_files:
                     zeros = arrow.from_numpy(np.zeros(n, np.int32))
                     files = pa.DictionaryArray.from_arrays(zeros, arrow.from_texts([path]))
                     columns += [files, arrow.from_numpy(np.arange(row, row + n, dtype=np.int64))]
-                columns += [array.slice(self._at - first, n) for array in results]
-                yield pa.RecordBatch.from_arrays(columns, schema=self.schema)
+                yield pa.RecordBatch.from_arrays(columns + own, schema=self.schema)
                 row, self._at = row + n, self._at + n
+
+    def _hash(self, of_features: pa.Array, kept: list[pa.Array], path: str, row: int) -> pa.Array:
+        """Complete the hashes of a file's rows from `row` on, and add them to its checksums."""
+        hashes = arrow.raw_values(of_features)
+        if self._hashed:
+            hashes, by_name = hashes.copy(), dict(zip(self._source.kept, kept, strict=True))
+            add_columns(hashes, {name: by_name[name] for name in self._hashed})
+        earlier = self.checksums.get(path, Checksums())
+        self.checksums[path] = Checksums.total([earlier, Checksums.of(hashes, row)])
+        return arrow.from_numpy(hashes)
 
     def close(self) -> None:
         self._kept.close()
@@ -98,6 +135,7 @@ class LabelWriter:
         names_files: bool,
         draft: Draft,
         top: int,
+        hashing: Hashing,
     ) -> None:
         self._path, self._source, self._rows, self._draft = path, source, rows, draft
         self._at = max(rows.start, draft.next_row)
@@ -105,8 +143,10 @@ class LabelWriter:
         self._saved, self._finished = bool(draft.ends), False
         first = rows.start if self._converts else self._at
         results = _results(top, fixed_size=self._converts)
-        self._batcher = _Batcher(source, first, rows.stop, names_files, results)
-        self._results = pa.schema(results)
+        self._batcher = _Batcher(source, range(first, rows.stop), names_files, results, hashing)
+        self.checksums = self._batcher.checksums  # of each input file's rows, once finished
+        self.checksums.update(draft.checksums)
+        self._results = pa.schema(results + [_HASH] * (hashing is not Hashing.NONE))
         schema = self._results if self._converts else self._batcher.schema
         n_kept = 0 if self._converts else len(source.kept)
         self._sink = ParquetSink(draft.path, schema, n_kept, len(rows), draft.ends, draft.crc32)
@@ -130,7 +170,7 @@ class LabelWriter:
     def save(self) -> dict[str, Any]:
         """Make the draft outlast this run. Returns the fields of the `Draft` to go on from."""
         self._saved = True
-        return self._sink.save() | {"next_row": self._at}
+        return self._sink.save() | {"next_row": self._at, "checksums": dict(self.checksums)}
 
     def __enter__(self) -> Self:
         return self
@@ -209,12 +249,13 @@ def open_labels(
     always_name_files: bool = False,
     draft: Draft | None = None,
     top: int = 0,
+    hashing: Hashing = Hashing.NONE,
 ) -> LabelWriter:
     """A writer of "parquet" or "hdf5" labels for `rows` of `source`, or all."""
     rows = range(source.n_rows) if rows is None else rows
     names_files = always_name_files or len(source.files) > 1
     draft = draft or Draft(path.with_name(f".{path.name}.draft"))
-    return LabelWriter(path, source, labels_format, rows, names_files, draft, top)
+    return LabelWriter(path, source, labels_format, rows, names_files, draft, top, hashing)
 
 
 def writer_bytes(source: TableSource, labels_format: str, top: int = 0) -> int:
@@ -222,7 +263,7 @@ def writer_bytes(source: TableSource, labels_format: str, top: int = 0) -> int:
     reading_bytes, row_bytes, excess_bytes = source.kept_cost()
     needed_bytes = _WRITER_BYTES[labels_format] + reading_bytes
     needed_bytes += _PIECE_COPIES[labels_format] * excess_bytes
-    n_rows, results = source.n_rows, _results(top)
+    n_rows, results = source.n_rows, [*_results(top), _HASH]
     if labels_format == "parquet":
         needed_bytes += buffer_bytes(_schema(source, True, results), n_rows, row_bytes + 8 * top)
     else:  # the draft is finished before HDF5 is begun

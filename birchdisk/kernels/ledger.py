@@ -1,0 +1,147 @@
+"""Hashing rows and totaling them by file, for the ledger of a nightly job.
+
+Results store these hashes, so the constants and the order of operations are fixed for good.
+"""
+
+import numpy as np
+
+from birchdisk.data.arrays import Flags, Floats, Ids, Indices, Rows
+from birchdisk.kernels import types
+from birchdisk.kernels.jit import (
+    FLAGS,
+    IDS,
+    INDICES,
+    INT,
+    READ_FLOATS,
+    READ_TABLE,
+    ROW_TYPES,
+    TABLE,
+    inlined,
+    kernel,
+)
+
+_WORDS = types.Array(INT, 1, readonly=True)
+_BYTES = types.Array(types.uint8, 1, readonly=True)
+_GOLDEN = np.uint64(0x9E3779B97F4A7C15)
+_FIRST_FACTOR, _SECOND_FACTOR = np.uint64(0xFF51AFD7ED558CCD), np.uint64(0xC4CEB9FE1A85EC53)
+_SHIFT = np.uint64(33)
+_NAN_BITS = np.uint64(0x7FF8000000000000)
+_MOST_DIGITS = 19  # of an int64
+
+
+@inlined
+def _mixed(word: np.uint64) -> np.uint64:
+    """MurmurHash3's finalizer: a bijection in which each bit changes half of the others."""
+    word = (word ^ (word >> _SHIFT)) * _FIRST_FACTOR
+    word = (word ^ (word >> _SHIFT)) * _SECOND_FACTOR
+    return word ^ (word >> _SHIFT)
+
+
+@inlined
+def _cell_hash(value: float, axis: int) -> np.uint64:
+    bits = np.float64(np.float64(value) + 0.0).view(np.uint64)  # the sum turns -0.0 into 0.0
+    bits = _NAN_BITS if value != value else bits
+    return _mixed(bits ^ (np.uint64(axis + 1) * _GOLDEN))
+
+
+@kernel(*[(rows, INT, INDICES) for rows in ROW_TYPES])
+def hash_rows(rows: Rows, first_axis: int, hashes: Indices) -> None:
+    """Add a hash of each row's cells to `hashes`, whatever the width of their floats."""
+    if rows.shape[1] < 16:  # too few cells to fill the vector registers, so go down the columns
+        for axis in range(rows.shape[1]):
+            for i in range(len(rows)):
+                hashes[i] += np.int64(_cell_hash(rows[i, axis], first_axis + axis))
+        return
+    for i in range(len(rows)):
+        total = np.uint64(0)
+        for axis in range(rows.shape[1]):
+            total += _cell_hash(rows[i, axis], first_axis + axis)
+        hashes[i] += np.int64(total)
+
+
+@kernel((_WORDS, FLAGS, INT, INDICES))
+def hash_words(words: Indices, valid: Flags, salt: int, hashes: Indices) -> None:
+    """Add a hash of each valid word to `hashes`."""
+    offset = _mixed(np.uint64(salt) + _GOLDEN)
+    for i in range(len(words)):
+        hashes[i] += np.int64(_mixed(np.uint64(words[i]) ^ offset)) if valid[i] else 0
+
+
+@kernel((_BYTES, _WORDS, INDICES))
+def texts_as_words(content: np.ndarray, offsets: Indices, words: Indices) -> None:
+    """Turn each text into one word: the integer that it spells, or else a hash of its bytes.
+
+    So an identifier is the same whether a file stores it as a number or as text.
+    """
+    for i in range(len(words)):
+        start, stop = offsets[i], offsets[i + 1]
+        at = start + (stop - start > 1 and content[start] == ord("-"))
+        is_integer = 0 < stop - at <= _MOST_DIGITS
+        is_integer = is_integer and (content[at] != ord("0") or stop - start == 1)
+        number, digit_at = np.int64(0), at
+        while is_integer and digit_at < stop:
+            digit = np.int64(content[digit_at]) - ord("0")
+            number, is_integer, digit_at = 10 * number + digit, 0 <= digit <= 9, digit_at + 1
+        if is_integer:
+            words[i] = number if at == start else -number
+            continue
+        state = np.uint64(stop - start) + _GOLDEN
+        for first in range(start, stop, 8):
+            word = np.uint64(0)
+            for position in range(first, min(first + 8, stop)):
+                word = (word << np.uint64(8)) | np.uint64(content[position])
+            state = _mixed(state ^ word)
+        words[i] = np.int64(state)
+
+
+@kernel((_WORDS, INT))
+def sum_hashes(hashes: Indices, first_row: int) -> tuple[np.int64, np.int64]:
+    """Two checksums of these rows: one that depends on their positions, and one that does not."""
+    in_order, in_any_order = np.uint64(0), np.uint64(0)
+    for i in range(len(hashes)):
+        mixed = _mixed(np.uint64(hashes[i]))
+        in_order += mixed * np.uint64(2 * (first_row + i) + 1)
+        in_any_order += mixed
+    return np.int64(in_order), np.int64(in_any_order)
+
+
+@kernel((_WORDS, INDICES))
+def set_bits(hashes: Indices, bitmap: Indices) -> None:
+    """Add the hashes to a Bloom filter. The length of `bitmap` is a power of two."""
+    for value in hashes:
+        bitmap[(value >> 12) & (len(bitmap) - 1)] |= 1 << (value & 63) | 1 << ((value >> 6) & 63)
+
+
+@kernel((_WORDS, _WORDS, FLAGS))
+def test_bits(hashes: Indices, bitmap: Indices, found: Flags) -> None:
+    """Flag the hashes that may have been added to a Bloom filter."""
+    for i in range(len(hashes)):
+        value = hashes[i]
+        bits = 1 << (value & 63) | 1 << ((value >> 6) & 63)
+        found[i] = bitmap[(value >> 12) & (len(bitmap) - 1)] & bits == bits
+
+
+@kernel(*[(rows, READ_FLOATS, IDS, FLAGS, IDS, READ_TABLE, TABLE) for rows in ROW_TYPES])
+def tally_cells(
+    rows: Rows,
+    weights: Floats,
+    clusters: Ids,
+    flagged: Flags,
+    cell_of: Ids,
+    origins: Floats,
+    sums: Floats,
+) -> None:
+    """Add each row's offset from its cell's origin, its weight and its square to `sums`.
+
+    A cell has two lines there: for its ordinary rows, and for the flagged ones.
+    """
+    width = rows.shape[1]
+    for i in range(len(rows)):
+        cell, weight = cell_of[clusters[i]], weights[i] if len(weights) else 1.0
+        line, square = 2 * cell + flagged[i], 0.0
+        for axis in range(width):
+            offset = rows[i, axis] - origins[cell, axis]
+            sums[line, axis] += weight * offset
+            square += offset * offset
+        sums[line, width] += weight
+        sums[line, width + 1] += weight * square

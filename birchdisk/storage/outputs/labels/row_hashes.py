@@ -1,0 +1,97 @@
+"""The hash of a row's values, which is stored with its label, and the checksums of a file's rows.
+
+A row's hash is a sum over its cells, so its columns can be added in any order. It depends on the
+values and not on how a file stores them, and a null adds nothing.
+"""
+
+import zlib
+from collections.abc import Iterable, Mapping
+from typing import NamedTuple, Self
+
+import numpy as np
+import pyarrow as pa
+
+from birchdisk import kernels
+from birchdisk.data.arrays import Indices
+from birchdisk.data.source import Block
+from birchdisk.storage.inputs import TableSource, arrow
+from birchdisk.storage.inputs.columns.kept import as_texts
+from birchdisk.storage.inputs.part import INDEX, PARTITION
+
+ROW_HASH = "row_hash"  # the column of the labels
+_NANOSECONDS = {"s": 10**9, "ms": 10**6, "us": 10**3, "ns": 1}
+_UNNAMED_INDEXES = ("__index_level_", "Unnamed: ")  # as pandas writes them
+
+
+class Checksums(NamedTuple):
+    """Sums over the hashes of rows, modulo 2**64. Those of separate runs of rows add up."""
+
+    in_order: int = 0
+    in_any_order: int = 0
+
+    @classmethod
+    def of(cls, hashes: Indices, first_row: int) -> Self:
+        return cls.total([kernels.ledger.sum_hashes(hashes, first_row)])
+
+    @classmethod
+    def total(cls, parts: Iterable[Iterable[int]]) -> Self:
+        return cls(*(sum(column) % 2**64 for column in zip(*parts, strict=True)))
+
+
+def hashed_columns(source: TableSource, names: Iterable[str]) -> tuple[str, ...]:
+    """Those of these columns that are a row's values, and do not only tell where it is stored."""
+
+    def tells_place(name: str) -> bool:
+        role = source.left_out.get(name)
+        return role == PARTITION or (role == INDEX and name.startswith(_UNNAMED_INDEXES))
+
+    return tuple(sorted(name for name in names if not tells_place(name)))
+
+
+def hash_features(block: Block) -> Indices:
+    """The hash of each row's features and weight."""
+    hashes = np.zeros(len(block.rows), np.int64)
+    kernels.ledger.hash_rows(block.rows, 0, hashes)
+    if block.weights is not None:
+        kernels.ledger.hash_rows(block.weights[:, None], block.rows.shape[1], hashes)
+    return hashes
+
+
+def add_columns(hashes: Indices, columns: Mapping[str, pa.Array]) -> None:
+    """Add the cells of these columns to the hashes of their rows."""
+    for name, array in columns.items():
+        if array.null_count < len(array):
+            salt = zlib.crc32(arrow.utf8(name))
+            kernels.ledger.hash_words(_words(array), arrow.validity(array), salt, hashes)
+
+
+def _words(array: pa.Array) -> Indices:
+    """One 64-bit word for each value, equal for equal values of different types."""
+    array = arrow.storage(array)
+    kind, types = array.type, pa.types
+    if types.is_dictionary(kind):
+        return _words(array.dictionary_decode())
+    if types.is_integer(kind):
+        return np.require(arrow.raw_values(array), np.int64, ["C", "A"])
+    if types.is_floating(kind) or types.is_boolean(kind):
+        values = arrow.to_numbers(array).astype(np.float64)
+        with np.errstate(invalid="ignore"):
+            whole = values.astype(np.int64)
+        values[np.isnan(values)] = np.nan
+        return np.where(whole == values, whole, values.view(np.int64))
+    if types.is_temporal(kind) and not types.is_interval(kind):
+        unit = _NANOSECONDS[getattr(kind, "unit", "ms")]
+        ticks = _words(array.view(pa.int64() if kind.bit_width == 64 else pa.int32()))
+        return ticks * (86_400 * 10**9 if types.is_date32(kind) else unit)
+    if types.is_fixed_size_binary(kind) or types.is_binary_view(kind):
+        array = array.cast(pa.large_binary())
+    elif kind not in (pa.string(), pa.binary(), pa.large_string(), pa.large_binary()):
+        array = arrow.from_texts(as_texts(array))
+    is_large = array.type in (pa.large_string(), pa.large_binary())
+    _, offsets, content = array.buffers()
+    ends = np.frombuffer(offsets, "i8" if is_large else "i4", array.offset + len(array) + 1)
+    words = np.empty(len(array), np.int64)
+    kernels.ledger.texts_as_words(
+        np.frombuffer(content or b"", np.uint8), ends[array.offset :].astype(np.int64), words
+    )
+    return words
