@@ -9,7 +9,7 @@ from birchdisk.commands.request import Inputs, Location, Request
 from birchdisk.commands.result import Result
 from birchdisk.data.report import Report
 from birchdisk.engine.job import inherit_settings
-from birchdisk.engine.run import Run, start_run
+from birchdisk.engine.run import Labeling, Run, start_run
 from birchdisk.engine.updating.plan import UpdatePlan, plan_update
 from birchdisk.engine.updating.staging import stage_ledger, with_labels
 from birchdisk.engine.updating.summaries import Summaries
@@ -20,8 +20,17 @@ from birchdisk.options.signature import CONFIG, PROGRESS, shows_options
 from birchdisk.storage.filesystem import locations
 from birchdisk.storage.inputs import FoundFile
 from birchdisk.storage.inputs.finding.delta import names_below
+from birchdisk.storage.outputs.history import Ledger, after_update
 from birchdisk.storage.outputs.labels.writer import Hashing
-from birchdisk.storage.outputs.names import MODEL, summaries_part, with_folders, write_report
+from birchdisk.storage.outputs.names import (
+    ALL_LABELS,
+    FOLDERS,
+    MODEL,
+    REPORT,
+    summaries_part,
+    with_folders,
+    write_report,
+)
 from birchdisk.storage.outputs.workspace import Workspace
 
 
@@ -41,10 +50,8 @@ def update(
         if not plan.earlier.report:
             refuse_to_lose_labels(request, workspace)
         # A retry in place must not replace the night's labels with none.
-        if not plan.changes_labels and plan.earlier.folder == workspace.location:
-            for note in plan.notes:
-                request.progress.say(note)
-            return request.result(_left_in_place(plan, workspace), reused=True)
+        if not plan.changes_model and plan.earlier.folder == workspace.location:
+            return request.result(_left_in_place(request, plan, workspace), reused=True)
         with start_run(plan.job, workspace, request.progress, keeps_ledger=True) as run:
             summaries = Summaries(input_model, plan, run)
             if not plan.changes_model:
@@ -56,19 +63,9 @@ def update(
                 updated = run.complete(fitted, plan.schedule.seen)
             run.log.notes += plan.notes
             run.log.scans += plan.n_scans
-
             new = run.over(plan.new)
             tally = new.label(updated, name_files=True, hashing=Hashing.STORED)
-            labelings = [new.labeling] if new.labeling else []
-            # labels/ is Parquet, whatever the format of the result's own labels.
-            aside = plan.relabeled.union(*(plan.new for one in labelings if not one.is_parquet))
-            if any(file.n_rows for file in plan.job.source.files if file.path in aside):
-                labelings.append(run.over(aside).label_aside(updated))
-            updated, part = with_labels(updated, labelings, plan.number)
-            successors = successors_of(input_model, updated, keeps_ids=True)
-            updated, ledger = stage_ledger(
-                workspace.staging, updated, plan.earlier, successors, part
-            )
+            updated, ledger = _keep_labels(run, new.labeling, updated, plan, workspace)
             if any(one.part == plan.number for one in updated.stored_summaries.values()):
                 ledger.files[summaries_part(plan.number)] = str(summaries.path)
             if tally.n_clustered:
@@ -113,24 +110,52 @@ def _with_ledger(model: Model, plan: UpdatePlan) -> Model:
     return replace(model, seen=tuple(plan.schedule.seen), settings=model.settings | declared)
 
 
-def _left_in_place(plan: UpdatePlan, workspace: Workspace) -> Report:
-    """With no row changed, OUT only gains a labels/ if it has none, and learns of its files."""
+def _keep_labels(
+    run: Run, own: Labeling | None, model: Model, plan: UpdatePlan, workspace: Workspace
+) -> tuple[Model, Ledger]:
+    """Stage labels/, with the result's `own` labels and those of the files that need new ones."""
+    labelings = [own] if own else []
+    # labels/ is Parquet, whatever the format of the result's own labels.
+    aside = plan.relabeled | plan.new if own and not own.is_parquet else plan.relabeled
+    if any(file.n_rows for file in plan.job.source.files if file.path in aside):
+        labelings.append(run.over(aside).label_aside(model))
+    model, part = with_labels(model, labelings, plan.number)
+    successors = successors_of(plan.earlier.model, model, keeps_ids=True)
+    return stage_ledger(workspace.staging, model, plan.earlier, successors, part)
+
+
+def _left_in_place(request: Request, plan: UpdatePlan, workspace: Workspace) -> Report:
+    """With no row changed, OUT's result stays, and only its ledger and labels/ may change."""
     earlier, staging, report = plan.earlier, workspace.staging, plan.earlier.report
     assert report
+    for note in plan.notes:
+        request.progress.say(note)
     model = _with_ledger(earlier.model, plan)
-    has_learned = model.fingerprint != replace(earlier.model, seen=tuple(earlier.seen)).fingerprint
+    has_learned = (list(model.seen), model.settings) != (earlier.seen, earlier.model.settings)
     lacks_labels = earlier.labels.parts and not earlier.is_nightly
-    if not (workspace.overwrite and (has_learned or lacks_labels)):
+    if not (workspace.overwrite and (plan.changes_labels or has_learned or lacks_labels)):
         return report
-    held = workspace.held_files()
-    if lacks_labels:
+    held, ledger = workspace.held_files(), None
+    if plan.changes_labels:
+        with start_run(plan.job, workspace, request.progress, keeps_ledger=True) as run:
+            model, ledger = _keep_labels(run, None, model, plan, workspace)
+    elif lacks_labels:
+        workspace.check_publishable([ALL_LABELS])
         model, ledger = stage_ledger(staging, model, earlier, {})
-        report = {**with_folders(report, held | ledger.files), "label_checksums": ledger.checksums}
     model.save(staging / MODEL)
+    files = {path: at for path, at in held.items() if path not in (MODEL, REPORT)}
     checksums = report.get("crc32", {}) | {MODEL: locations.crc32_of(str(staging / MODEL))}
     notes = list(dict.fromkeys(report["notes"] + plan.notes))
-    report = write_report(staging, {**report, "crc32": checksums, "notes": notes})
-    workspace.publish({path: at for path, at in held.items() if not (staging / path).exists()})
+    report = {**report, "crc32": checksums, "notes": notes}
+    if ledger:
+        files = {path: at for path, at in files.items() if path.partition("/")[0] not in FOLDERS}
+        files |= ledger.files
+        if earlier.is_nightly:  # earlier steps count on the parts that this one changes
+            history, report["undo"] = after_update(held, files, earlier.report)
+            files |= history
+        report = {**with_folders(report, files), "label_checksums": ledger.checksums}
+    report = write_report(staging, report)
+    workspace.publish(files)
     return report
 
 

@@ -50,10 +50,11 @@ class Segment(TypedDict):
 
 
 class Undo(TypedDict):
-    """What `rollback` must find in history/ to bring back the result before this one."""
+    """What `rollback` needs to bring back the result before this one."""
 
     step: int
     files: list[str]
+    kept: list[str]  # those that the two results share, which are not in history/
 
 
 class ModelFacts(TypedDict):
@@ -100,7 +101,6 @@ class Report(TypedDict):
     fingerprint: str
     files: list[str]
     label_parts: list[str]
-    summary_parts: NotRequired[list[str]]
     # Only a nightly OUT has the next three, and not one that an earlier version wrote.
     label_checksums: NotRequired[dict[str, list[int]]]  # each part's CRC-32, size and time
     undo: NotRequired[Undo]

@@ -3,6 +3,7 @@
 import hashlib
 import tempfile
 import uuid
+import zlib
 from collections.abc import Callable, Container, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
@@ -20,7 +21,7 @@ from birchdisk.model.seen import SeenFile, digest_of
 from birchdisk.options.declaration import OPTIONS, flag
 from birchdisk.options.settings import Settings, is_density, overlay, parse_options
 from birchdisk.phases.profile import ProfileCost
-from birchdisk.storage.filesystem.locations import is_url
+from birchdisk.storage.filesystem.locations import is_url, open_binary
 from birchdisk.storage.inputs import (
     FoundFile,
     PythonObject,
@@ -38,6 +39,7 @@ from birchdisk.text import MIB, name_list
 
 _PRODUCTS_PER_MINUTE = 2e12  # of one core, with AVX2
 
+_END_BYTES = 2**14
 _UNPLANNED_BYTES = 64 * MIB  # for the decoders and the writer of an input too large to plan
 
 
@@ -73,12 +75,21 @@ class Job:
         # Nothing tells whether an object holds the rows that it held in an earlier run.
         data = (
             uuid.uuid4() if self.source.is_object else self.seen,
+            [_ends_of(file) for file in self.seen],
             self.source.companions,
             models,
             self.changes,
         )
         facts = (__version__, self.command, settings, self.plan.shape, distributed, data)
         return hashlib.sha256(repr(facts).encode()).hexdigest()[:32]
+
+
+def _ends_of(file: SeenFile) -> int:
+    """A checksum of a file's two ends, since some tools give every file the same time."""
+    with open_binary(file.path) as stream:
+        head = stream.read(_END_BYTES)
+        stream.seek(max(file.n_bytes - _END_BYTES, 0))
+        return zlib.crc32(head + stream.read(_END_BYTES))
 
 
 def hashed_by(source: TableSource, settings: Settings) -> tuple[str, ...]:

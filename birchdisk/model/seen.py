@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from functools import lru_cache
 from typing import Any, Literal, NamedTuple, Self
 
+from birchdisk.storage.filesystem import locations
 from birchdisk.storage.inputs import FoundFile
 from birchdisk.storage.inputs.finding.delta import Partition
 from birchdisk.storage.inputs.finding.discovery import HIVE_NULL
@@ -95,6 +96,13 @@ class SeenFile(NamedTuple):
     @property
     def folder(self) -> str:
         return _folder_of(self.path)
+
+    @property
+    def root_and_names(self) -> tuple[str, tuple[str, ...]]:
+        """The folder above its partition's folders, and the names below that."""
+        store, names = locations.split(self.path)
+        depth = 1 + len(self.partition_keys)
+        return locations.join(store, names[:-depth]), names[-depth:]
 
     @property
     def partition_keys(self) -> tuple[str, ...]:

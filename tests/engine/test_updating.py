@@ -15,7 +15,6 @@ from deltalake import DeltaTable, write_deltalake
 
 import birchdisk
 from birchdisk import InputError
-from birchdisk.engine.updating.order import oldest_first
 from birchdisk.model.seen import SeenFile
 from tests.support import publishing
 from tests.support.nights import cluster, compact, contents, labeled, put, update, weight

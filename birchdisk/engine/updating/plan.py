@@ -87,6 +87,8 @@ def plan_update(
     relabeled = frozenset(
         file.path for file in seen if changes_labels and (file.is_stale or not file.has_row_hashes)
     )
+    if relabeled:
+        notes.append(f"labels/ has new labels for {name_list(sorted(relabeled), 3)}.")
     if schedule.lost:
         notes.append(
             f"The summary of {name_list([file.path for file in schedule.lost], 3)} in summaries/ "

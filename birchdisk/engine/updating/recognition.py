@@ -73,14 +73,14 @@ def recognize(
     for number, file in twins.items():
         old = found.seen[number]
         found.seen[number] = old.moved_to(file)
-        roots[_split_root(old)[0]] = _split_root(file)[0]
+        roots[old.root_and_names[0]] = file.root_and_names[0]
     moved = {file.path for file in twins.values()}
     numbered = enumerate((f for f in new if f.path not in moved), 1 + max(f.number for f in seen))
     found.new = [f._replace(number=n, arrival=(update, f.modified_ns)) for n, f in numbered]
 
     new_numbers = {file.path: file.number for file in found.new}
     for old in (old for old in unmatched if old.number not in twins):
-        root, names = _split_root(old)
+        root, names = old.root_and_names
         old = old.at(locations.join(roots[root], names)) if root in roots else old
         if old.path in new_numbers:
             found.rewritten[old.number] = new_numbers[old.path]
@@ -221,10 +221,3 @@ def _companion_changed(old: SeenFile) -> bool:
         (now := locations.look_up(path)) and [now.n_bytes, now.modified_ns] != stamp
         for path, *stamp in old.companions
     )
-
-
-def _split_root(file: SeenFile) -> tuple[str, tuple[str, ...]]:
-    """The folder above a file's partition folders, and the names below it."""
-    store, names = locations.split(file.path)
-    depth = 1 + file.partition.count("=")
-    return locations.join(store, names[:-depth]), names[-depth:]

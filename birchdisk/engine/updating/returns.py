@@ -67,7 +67,7 @@ class _Join:
         linked: dict[int, set[int]] = {}
         for hashed, olds in grouped(self.gone, self._identity).items():
             if hashed is None:
-                for old in filter(self._may_have_moved_unseen, olds):
+                for old in filter(self._has_likely_successor, olds):
                     self.found.doubts[old.number] = _UNKNOWN
             else:
                 linked |= self._judge(olds, hashed)
@@ -127,6 +127,13 @@ class _Join:
 
     def _may_have_moved_unseen(self, old: SeenFile) -> bool:
         return old.number in self.vanished and not self._is_other_partition(old)
+
+    def _has_likely_successor(self, old: SeenFile) -> bool:
+        """Whether a new file lies in the same table as a vanished one, or has its name."""
+        root, names = old.root_and_names
+        places = (file.root_and_names for file in self.new)
+        is_near = any(root == its_root or names == its_names for its_root, its_names in places)
+        return is_near and self._may_have_moved_unseen(old)
 
     def _is_other_partition(self, old: SeenFile) -> bool:
         """Whether the new rows differ from the file's in a partition's value, and so are others."""

@@ -38,7 +38,8 @@ def after_update(old: Files, new: Files, report: Report | None) -> tuple[dict[st
     kept = {path: old[path] for path, number in numbers.items() if number > step - KEPT_UPDATES}
     replaced = [path for path, at in old.items() if path not in numbers and new.get(path) != at]
     kept |= {f"{HISTORY}/{step:06}/{path}": old[path] for path in replaced}
-    return kept, {"step": step, "files": sorted(replaced)}
+    unchanged = old.keys() - numbers.keys() - set(replaced)
+    return kept, {"step": step, "files": sorted(replaced), "kept": sorted(unchanged)}
 
 
 def before_update(output: str, files: Files, report: Report | None) -> dict[str, str]:
@@ -69,8 +70,8 @@ def before_update(output: str, files: Files, report: Report | None) -> dict[str,
             is_checked and not is_intact(restored[path], checksums.get(path))
         ):
             raise _damaged(output, step, path)
-    parts = [*earlier.get("label_parts", ()), *earlier.get("summary_parts", ())]
-    return older | {path: files[path] for path in parts if path in files} | restored
+    unchanged = undo["kept"] if undo else earlier.get("label_parts", ())
+    return older | {path: files[path] for path in unchanged if path in files} | restored
 
 
 def copies_of(output: str, name: str) -> list[str]:

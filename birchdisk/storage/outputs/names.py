@@ -49,8 +49,7 @@ def write_report(output: Path, report: Report) -> Report:
 def with_folders(report: Report, paths: Collection[str]) -> Report:
     """The report of a result that also has these files of labels/ and history/."""
     files = sorted({*report["files"]} - {*FOLDERS} | {path.partition("/")[0] for path in paths})
-    labels, summaries = (sorted(filter(f.fullmatch, paths)) for f in (DATASET_PART, SUMMARIES_PART))
-    return {**report, "files": files, "label_parts": labels, "summary_parts": summaries}
+    return {**report, "files": files, "label_parts": sorted(filter(DATASET_PART.fullmatch, paths))}
 
 
 def numbered_files(output: str, folder: str, form: re.Pattern[str]) -> dict[int, locations.Entry]:
