@@ -17,6 +17,7 @@ from birchdisk.errors import InputError, NoRowsError
 from birchdisk.model.model import Model
 from birchdisk.model.successors import successors_of
 from birchdisk.options.signature import CONFIG, PROGRESS, shows_options
+from birchdisk.phases.online_step import online_step
 from birchdisk.storage.filesystem import locations
 from birchdisk.storage.inputs import FoundFile
 from birchdisk.storage.inputs.finding.delta import names_below
@@ -32,6 +33,8 @@ from birchdisk.storage.outputs.names import (
     write_report,
 )
 from birchdisk.storage.outputs.workspace import Workspace
+
+_GLOBAL_STEP = ("method", "outliers")  # options whose change calls for clustering anew
 
 
 @shows_options("update", CONFIG, PROGRESS)
@@ -93,12 +96,19 @@ def _fit(run: Run, model: Model, plan: UpdatePlan, summaries: Summaries) -> Mode
             "The update would leave no row in the model. Check the input, --window and --decay."
         )
     run.note_threshold(summary)
-    carried = {
+    carried: dict[str, Any] = {
         "partial_summaries": summaries.held,
         "stored_summaries": summaries.stored,
         "file_features": summaries.file_features(),
         "outlier_rate": model.outlier_rate,
     }
+    options, given = plan.job.settings.clustering, plan.job.settings.given
+    is_as_before = all(given.get(name) == model.settings.get(name) for name in _GLOBAL_STEP)
+    if new and is_as_before and not plan.schedule.merges_anew:
+        same = replace(model, preparation=preparation)
+        if stepped := online_step(same, new, plan.fade, options, run.threads):
+            run.log.has_ids = True
+            return replace(stepped, summary=summary, **carried)
     start = model.prepared_centers if model.is_round else None
     return run.cluster(summary, preparation, start, new, **carried)
 

@@ -19,7 +19,7 @@ def with_inherited(
     model: Model, job: Job, new_entries: CFTable | None, log: RunLog, threads: ThreadPool
 ) -> Model:
     """`model` with the earlier ids and baseline. An update also notes its drift in `log`."""
-    if job.id_reference:
+    if job.id_reference and not log.has_ids:
         model = with_matched_ids(model, job.id_reference, threads)
     if job.input_model:
         model = replace(model, baseline=job.input_model.baseline)

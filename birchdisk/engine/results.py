@@ -45,6 +45,7 @@ class RunLog:
     refinements: int = 0
     n_skipped: int = 0
     built_tree: bool = False
+    has_ids: bool = False  # whether the clusters are the earlier model's, and need no matching
     dask: DaskFacts | None = None
     checkpoints: dict[str, Any] = field(default_factory=dict)
     crc32: dict[str, int] = field(default_factory=dict)  # of each file written, by its path in OUT

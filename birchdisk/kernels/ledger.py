@@ -105,11 +105,20 @@ def sum_hashes(hashes: Indices, first_row: int) -> tuple[np.int64, np.int64]:
     return np.int64(in_order), np.int64(in_any_order)
 
 
+@inlined
+def _filter_bits(value: int) -> int:
+    """A hash sets five bits of one word, so that testing it reads memory once."""
+    bits = 0
+    for shift in range(0, 30, 6):
+        bits |= 1 << ((value >> shift) & 63)
+    return bits
+
+
 @kernel((_WORDS, INDICES))
 def set_bits(hashes: Indices, bitmap: Indices) -> None:
     """Add the hashes to a Bloom filter. The length of `bitmap` is a power of two."""
     for value in hashes:
-        bitmap[(value >> 12) & (len(bitmap) - 1)] |= 1 << (value & 63) | 1 << ((value >> 6) & 63)
+        bitmap[(value >> 40) & (len(bitmap) - 1)] |= _filter_bits(value)
 
 
 @kernel((_WORDS, _WORDS, FLAGS))
@@ -117,8 +126,8 @@ def test_bits(hashes: Indices, bitmap: Indices, found: Flags) -> None:
     """Flag the hashes that may have been added to a Bloom filter."""
     for i in range(len(hashes)):
         value = hashes[i]
-        bits = 1 << (value & 63) | 1 << ((value >> 6) & 63)
-        found[i] = bitmap[(value >> 12) & (len(bitmap) - 1)] & bits == bits
+        bits = _filter_bits(value)
+        found[i] = bitmap[(value >> 40) & (len(bitmap) - 1)] & bits == bits
 
 
 @kernel(*[(rows, READ_FLOATS, IDS, FLAGS, IDS, READ_TABLE, TABLE) for rows in ROW_TYPES])

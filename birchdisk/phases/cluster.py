@@ -231,7 +231,7 @@ def _quick_kmeans(k: int, seed: int, threads: ThreadPool) -> Callable[[CFTable],
 
 
 def model_clusters(model: Model, which: slice | Indices = slice(None)) -> CFTable:
-    """The inverse of `centers_and_radii`, for polishing, which places on the globe never get."""
+    """The inverse of `centers_and_radii`. On the globe, the means stay on the surface."""
     weight, spread = model.sizes[which], model.radii[which] ** 2
     clusters = CFTable.of(model.prepared_centers[which], weight, weight * spread)
     if model.preparation.cosine:

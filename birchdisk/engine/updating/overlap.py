@@ -38,7 +38,8 @@ class Overlap:
 
 class _BloomFilter:
     def __init__(self, n_rows: int) -> None:
-        self._bitmap = np.zeros(min(1 << n_rows.bit_length(), _MOST_FILTER_WORDS), np.int64)
+        n_words = 1 << (n_rows // 4).bit_length()  # which passes at most 1 in 200 other rows
+        self._bitmap = np.zeros(min(n_words, _MOST_FILTER_WORDS), np.int64)
 
     def add(self, hashes: Indices) -> None:
         kernels.ledger.set_bits(hashes, self._bitmap)
@@ -114,7 +115,7 @@ def _suspects(files: Sequence[int], read: Read) -> dict[int, set[int]]:
     heads = list(read(files, max(min(_PROBES_PER_FILE, _MOST_PROBES // len(files)), 1)))
     owners = np.concatenate([np.full(len(hashes), file) for file, hashes in heads])
     probes, probe_of = np.unique(np.concatenate([one for _, one in heads]), return_inverse=True)
-    (bloom := _BloomFilter(8 * len(probes))).add(probes)
+    (bloom := _BloomFilter(16 * len(probes))).add(probes)
     first, last = np.full(len(probes), max(files)), np.full(len(probes), min(files))
     for file, hashes in read(files):
         passed = np.unique(bloom.passed(hashes))
@@ -131,7 +132,7 @@ def _repeating_earlier(
     files: Sequence[int], suspects: set[int], read: Read, folder: Path
 ) -> set[int]:
     ranks, found = {file: rank for rank, file in enumerate(files)}, set(suspects)
-    bloom = _BloomFilter(_MOST_FILTER_WORDS)
+    bloom = _BloomFilter(4 * _MOST_FILTER_WORDS)
     for _, hashes in read(sorted(suspects)):
         bloom.add(hashes)
     runs = ((ranks[file], bloom.passed(hashes)) for file, hashes in read(sorted(files)))

@@ -59,6 +59,7 @@ class Publisher(ABC):
         self.location = location
         self.work_path = work_path  # where the run's work folder must be
         self.state = self._state_before = State.UNCHANGED
+        self._names: dict[int, list[str]] = {}  # by the hash of the report's bytes
 
     def report(self) -> Report | None:
         """The report of the result that OUT holds."""
@@ -66,20 +67,20 @@ class Publisher(ABC):
 
     def check_replaceable(self, names: Sequence[str], overwrite: bool) -> list[str]:
         """Refuse to replace what must stay. Returns the files of the result that OUT holds."""
-        report = self.report()
-        if report and not overwrite:
+        reported = self._reported_names()
+        if reported and not overwrite:
             raise InputError(
                 f"{self.output} already holds a result. Use --overwrite to replace it, "
                 "or another -o."
             )
-        if not report and self._exists(REPORT) and self._exists(MODEL):
+        if not reported and self._exists(REPORT) and self._exists(MODEL):
             present = ", ".join(filter(self._exists, RESULT_FILES))
             raise InputError(
                 f"The {REPORT} in {self.output} is damaged, so it cannot be told which files there "
                 f"may be replaced. Move away {present}, or use another -o."
             )
-        ours = [name for name in RESULT_FILES if name in report["files"]] if report else []
-        if report and PAGE_MARK.encode() in self._read(PAGE, n_bytes=1024):
+        ours = [name for name in RESULT_FILES if name in reported]
+        if reported and PAGE_MARK.encode() in self._read(PAGE, n_bytes=1024):
             ours.append(PAGE)
         for name in names:
             if name not in ours and self._exists(name):
@@ -143,6 +144,14 @@ class Publisher(ABC):
         if self._exists(PENDING):
             self._remove([JOURNAL])  # first: it must never outlive the files that it lists
             self._remove_folder(PENDING)
+
+    def _reported_names(self) -> list[str]:
+        """The `files` of OUT's report, which at large k is slow to parse. Empty without one."""
+        if hash(content := self._read(REPORT)) not in self._names:
+            self._names[hash(content)] = (
+                report["files"] if (report := parse_report(content)) else []
+            )
+        return self._names[hash(content)]
 
     def _replace(self, staging: Path, parts: Mapping[str, str], old_files: list[str]) -> None:
         put = self._stage(staging, parts)

@@ -1,0 +1,40 @@
+"""The global step for an update with fewer rows than clusters: MacQueen's online k-means."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from birchdisk.algorithms.kmeans import pooled
+from birchdisk.data.summary import Summary
+from birchdisk.model.coverage import OUTLIER_RADII, Balls
+from birchdisk.model.model import Model
+from birchdisk.options.declaration import ClusteringOptions
+from birchdisk.phases.cluster import centers_and_radii, model_clusters
+from birchdisk.system.threads import ThreadPool
+
+
+def online_step(
+    model: Model, new: Summary, fade: float, options: ClusteringOptions, threads: ThreadPool
+) -> Model | None:
+    """`model` with each new row added to its nearest cluster, and no other cluster touched.
+
+    None if the rows could call for other clusters, so that the whole summary must be clustered.
+    """
+    is_same = options.method == "kmeans" and options.n_clusters == model.n_clusters
+    if not is_same or new.n_rows >= model.n_clusters or model.emerging:
+        return None
+    sizes, entries = model.sizes * fade, new.entries.joined(new.outliers)
+    nearest, reach = Balls.of_clusters(model, threads).assign(entries, threads)
+    is_far = reach > OUTLIER_RADII
+    if entries.weight[is_far].sum() >= np.median(sizes):  # enough for a cluster of their own
+        return None
+    if options.outliers == "exclude":
+        entries, nearest = entries[~is_far], nearest[~is_far]
+    touched, labels = np.unique(nearest, return_inverse=True)
+    (before := model_clusters(model, touched)).reweight(fade)
+    labels = np.append(np.arange(len(touched)), labels).astype(np.int32)
+    after = pooled(before.joined(entries), labels, len(touched))
+    centers, radii = model.prepared_centers.copy(), model.radii.copy()
+    centers[touched], radii[touched] = centers_and_radii(after, model.preparation)
+    sizes[touched] = after.weight
+    return replace(model, prepared_centers=centers, radii=radii, sizes=sizes)
