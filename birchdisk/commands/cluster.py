@@ -10,6 +10,7 @@ import numpy as np
 from birchdisk.commands.earlier_result import nightly_result
 from birchdisk.commands.request import Inputs, Location, Request
 from birchdisk.commands.result import Result
+from birchdisk.data.preparation import prepared_width
 from birchdisk.engine.job import Job, load_within_budget, open_source, plan_job
 from birchdisk.engine.plan import Workload, limit_of
 from birchdisk.engine.run import Run, start_run
@@ -54,7 +55,7 @@ def cluster(
             own = inventory.applied_to(job) if inventory else job
             with start_run(own, workspace, request.progress, keeps_ledger=bool(earlier)) as run:
                 model = run.complete(run.refine(_fit(run)), inventory.seen if inventory else None)
-                tally = run.label(model, bool(earlier), hashing, len(own.source.files) > 1)
+                tally = run.label(model, bool(earlier), hashing, tallies_files=True)
                 model, part = _with_record(model, run, earlier.next_number if earlier else 0)
                 # Copies are rare, so they are sought in the labels, which spares the others a scan.
                 if not inventory:
@@ -121,5 +122,6 @@ def plan_cluster(
     source = source or open_source(inputs, settings, work_folder, match=id_reference, say=say)
     settings = with_settled_scale(settings, source, id_reference)
     work = Workload(source.n_rows, source.n_rows, limit=limit_of(settings), remote=remote)
-    work.process_bytes += held_bytes + tallies_bytes(len(source.files), len(source.features))
+    width = prepared_width(len(source.features), settings.input.metric)
+    work.process_bytes += held_bytes + tallies_bytes(len(source.files), width)
     return plan_job("cluster", settings, source, work, id_reference=id_reference)

@@ -264,7 +264,7 @@ class Run:
             path, draft = self._workspace.staging / name, self._checkpoints.folder / "labels"
             sink = LabelsFile(source, name_files, labels_format, path, draft, top, hashing)
         labeling = LabelPass(model, sink, approximate=options.approximate)
-        explaining = ExplainPass(labeling, source, model.prepared_centers, tallies_files)
+        explaining = ExplainPass(labeling, source, model.n_clusters, tallies_files)
         (tally, files), self._evidence = self._scan(explaining)
         paths = part_paths(len(files)) if self._parts_folder else [name]
         self.log.crc32 = {path: file.crc32 for path, file in zip(paths, files, strict=True)}

@@ -12,9 +12,7 @@ from birchdisk.kernels.jit import (
     IDS,
     INDICES,
     INT,
-    READ_FLOATS,
     READ_TABLE,
-    ROW_TYPES,
     TABLE,
     inlined,
     kernel,
@@ -22,6 +20,7 @@ from birchdisk.kernels.jit import (
 
 _WORDS = types.Array(INT, 1, readonly=True)
 _BYTES = types.Array(types.uint8, 1, readonly=True)
+_CELL_TYPES = [types.Array(kind, 1, readonly=True) for kind in (types.float32, types.float64)]
 _GOLDEN = np.uint64(0x9E3779B97F4A7C15)
 _FIRST_FACTOR, _SECOND_FACTOR = np.uint64(0xFF51AFD7ED558CCD), np.uint64(0xC4CEB9FE1A85EC53)
 _SHIFT = np.uint64(33)
@@ -37,26 +36,26 @@ def _mixed(word: np.uint64) -> np.uint64:
     return word ^ (word >> _SHIFT)
 
 
-@inlined
-def _cell_hash(value: float, axis: int) -> np.uint64:
-    bits = np.float64(np.float64(value) + 0.0).view(np.uint64)  # the sum turns -0.0 into 0.0
-    bits = _NAN_BITS if value != value else bits
-    return _mixed(bits ^ (np.uint64(axis + 1) * _GOLDEN))
+@kernel(*[(rows, _WORDS, INDICES, INDICES) for rows in _CELL_TYPES])
+def hash_rows(cells: Rows, salts: Indices, scratch: Indices, hashes: Indices) -> None:
+    """Add a hash of each row's cells to `hashes`, whatever the width of their floats.
 
-
-@kernel(*[(rows, INT, INDICES) for rows in ROW_TYPES])
-def hash_rows(rows: Rows, first_axis: int, hashes: Indices) -> None:
-    """Add a hash of each row's cells to `hashes`, whatever the width of their floats."""
-    if rows.shape[1] < 16:  # too few cells to fill the vector registers, so go down the columns
-        for axis in range(rows.shape[1]):
-            for i in range(len(rows)):
-                hashes[i] += np.int64(_cell_hash(rows[i, axis], first_axis + axis))
-        return
-    for i in range(len(rows)):
-        total = np.uint64(0)
-        for axis in range(rows.shape[1]):
-            total += _cell_hash(rows[i, axis], first_axis + axis)
-        hashes[i] += np.int64(total)
+    `salts` has one for each cell of a few rows, which are hashed together so that even narrow
+    rows fill the vector registers. `scratch` is as long.
+    """
+    width = len(cells) // len(hashes)
+    for start in range(0, len(cells), len(salts)):
+        tile = cells[start : start + len(salts)]
+        for at in range(len(tile)):
+            value = np.float64(tile[at]) + 0.0  # which turns -0.0 into 0.0
+            bits = _NAN_BITS if value != value else np.float64(value).view(np.uint64)
+            scratch[at] = np.int64(_mixed(bits ^ np.uint64(salts[at])))
+        own = hashes[start // width :]
+        for row in range(len(tile) // width):
+            total = 0
+            for axis in range(width):
+                total += scratch[np.uint64(row * width + axis)]
+            own[row] += total
 
 
 @kernel((_WORDS, FLAGS, INT, INDICES))
@@ -130,27 +129,17 @@ def test_bits(hashes: Indices, bitmap: Indices, found: Flags) -> None:
         found[i] = bitmap[(value >> 40) & (len(bitmap) - 1)] & bits == bits
 
 
-@kernel(*[(rows, READ_FLOATS, IDS, FLAGS, IDS, READ_TABLE, TABLE) for rows in ROW_TYPES])
-def tally_cells(
-    rows: Rows,
-    weights: Floats,
-    clusters: Ids,
-    flagged: Flags,
-    cell_of: Ids,
-    origins: Floats,
-    sums: Floats,
-) -> None:
-    """Add each row's offset from its cell's origin, its weight and its square to `sums`.
-
-    A cell has two lines there: for its ordinary rows, and for the flagged ones.
-    """
-    width = rows.shape[1]
-    for i in range(len(rows)):
-        cell, weight = cell_of[clusters[i]], weights[i] if len(weights) else 1.0
-        line, square = 2 * cell + flagged[i], 0.0
-        for axis in range(width):
-            offset = rows[i, axis] - origins[cell, axis]
-            sums[line, axis] += weight * offset
-            square += offset * offset
-        sums[line, width] += weight
-        sums[line, width + 1] += weight * square
+@kernel((READ_TABLE, READ_TABLE, IDS, READ_TABLE, TABLE))
+def pool_cells(sums: Floats, points: Floats, cell_of: Ids, origins: Floats, pooled: Floats) -> None:
+    """Add a tally of offsets from `points` to one of offsets from the origins of their cells."""
+    width = points.shape[1]
+    for line in range(len(sums)):
+        point, weight = line // 2, sums[line, width]
+        cell = cell_of[point]
+        target, square = 2 * cell + line % 2, sums[line, width + 1]
+        for axis in range(width if weight else 0):
+            shift = points[point, axis] - origins[cell, axis]
+            pooled[target, axis] += sums[line, axis] + weight * shift
+            square += shift * (2 * sums[line, axis] + weight * shift)
+        pooled[target, width] += weight
+        pooled[target, width + 1] += square

@@ -8,7 +8,7 @@ from typing import Any, Self
 import numpy as np
 
 from birchdisk import kernels
-from birchdisk.data.arrays import Floats, Rows
+from birchdisk.data.arrays import Rows
 from birchdisk.data.cluster_sample import ClusterSample
 from birchdisk.data.examples import N_FARTHEST, Examples
 from birchdisk.data.preparation import Prepared
@@ -51,11 +51,11 @@ class Evidence:
 
 class ExplainPass(Pass[tuple[Labeled, Evidence]]):
     def __init__(
-        self, inner: LabelPass, source: TableSource, centers: Floats, tallies_files: bool = False
+        self, inner: LabelPass, source: TableSource, k: int, tallies_files: bool = False
     ) -> None:
         super().__init__(inner.phase, inner.preparation, inner.stage)
-        self._inner, self._source, self._k = inner, source, len(centers)
-        self._centers = centers if tallies_files else None
+        self._inner, self._source, self._k = inner, source, k
+        self._tallies_files = tallies_files
         self._profiler = Profiler(source, inner.preparation)
 
     def prepare(self, block: Block, first_row: int) -> Prepared:
@@ -65,7 +65,10 @@ class ExplainPass(Pass[tuple[Labeled, Evidence]]):
         self._context = context
         self._described: Iterator[tuple[Rows, Rows]] | None = None
         examples = Examples.none(self._k, len(self.preparation.features))
-        files = None if self._centers is None else FileTallies.none(self._source, self._centers)
+        points = self._inner.prototypes.points
+        threads = context.threads
+        files = FileTallies.none(self._source, points, threads) if self._tallies_files else None
+        self._inner.file_tallies = files
         self._evidence = Evidence(examples, *self._profiler.start(self._k), KeptCache(), files)
         self._inner.observe, self._inner.kept_cache = self._observe, self._evidence.kept
         self._inner.start(context)
@@ -82,8 +85,6 @@ class ExplainPass(Pass[tuple[Labeled, Evidence]]):
         _keep_examples(evidence.examples, block, labeled, first_row)
         if self._source.kept and self._k <= _MOST_CACHED_CLUSTERS:
             evidence.kept.wanted = evidence.examples.rows
-        if evidence.files:
-            evidence.files.add(block, labeled.centers, labeled.flagged, first_row)
         gathered = evidence.sums, evidence.sample
         self._profiler.add(gathered, block, described, labeled.centers, first_row)
 

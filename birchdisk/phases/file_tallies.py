@@ -1,5 +1,6 @@
 """A few clustering features for each file of a first run, by which its rows can leave the model."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Self
 
@@ -7,56 +8,83 @@ import numpy as np
 
 from birchdisk import kernels
 from birchdisk.algorithms.nearest import CenterIndex
-from birchdisk.data.arrays import Flags, Floats, Ids
-from birchdisk.data.cf_table import SCATTER, WEIGHT, CFTable
+from birchdisk.data.arrays import Floats, Ids, Indices
+from birchdisk.data.cf_table import SCATTER, WEIGHT
 from birchdisk.data.preparation import Prepared
+from birchdisk.data.tally import Tally
 from birchdisk.storage.inputs import TableSource
+from birchdisk.system.threads import ThreadPool
+from birchdisk.text import MIB
 
-_MOST_BYTES = 2**21  # for all the files, unless even one cell each takes more
+# For all the files: what their cells share, and the most for even one cell each.
+_USUAL_BYTES, _MOST_BYTES = 2 * MIB, 16 * MIB
 _MOST_CELLS = 128
 
 
 def _n_cells(n_files: int, width: int) -> int:
-    return min(max(_MOST_BYTES // (n_files * 2 * 8 * (width + 2)), 1), _MOST_CELLS)
+    """0 for a lone file, whose summary is its own, and for more files than there is room for."""
+    cell_bytes = n_files * 2 * 8 * (width + 2)
+    if n_files < 2 or cell_bytes > _MOST_BYTES:
+        return 0
+    return min(max(_USUAL_BYTES // cell_bytes, 1), _MOST_CELLS)
 
 
 def tallies_bytes(n_files: int, width: int) -> int:
     """The most that the sums take, with their copy in the model."""
-    return 0 if n_files < 2 else 2 * n_files * _n_cells(n_files, width) * 2 * 8 * (width + 3)
+    return 2 * n_files * _n_cells(n_files, width) * 2 * 8 * (width + 3)
 
 
 @dataclass
 class FileTallies:
-    """Sums over each file's rows in each cell. A cell is a cluster, or several if they are many."""
+    """Sums over each file's rows in each cell. A cell is a prototype, or several if they are many.
 
-    starts: np.ndarray  # the first row of each file, and then the number of all rows
-    cell_of: Ids  # for each cluster
+    A file's sums are the difference between the running tally at its end and at its start, so they
+    cost nothing for each row.
+    """
+
+    starts: Indices  # the first row of each file, and then the number of all rows
+    cell_of: Ids  # for each prototype
     origins: Floats  # for each cell
     sums: Floats  # (files, 2 * cells, width + 2), as in a `Tally`
 
     @classmethod
-    def none(cls, source: TableSource, centers: Floats) -> Self:
-        (k, width), n_files = centers.shape, len(source.files)
-        origins = centers[:: -(-k // _n_cells(n_files, width))].copy()
-        cell_of = CenterIndex(origins).assign(CFTable.of(centers).table).best
+    def none(cls, source: TableSource, points: Floats, threads: ThreadPool) -> Self | None:
+        (n_points, width), n_files = points.shape, len(source.files)
+        if not (n_cells := _n_cells(n_files, width)):
+            return None
+        origins = points[:: -(-n_points // n_cells)].copy()
+        cell_of = CenterIndex(origins).nearest(points, threads)[0]
         starts = np.cumsum([0, *(file.n_rows for file in source.files)])
-        return cls(starts, cell_of, origins, np.zeros((n_files, 2 * len(origins), width + 2)))
+        sums = np.zeros((n_files, 2 * len(origins), width + 2))
+        return cls(starts, cell_of, origins, sums)
 
-    def add(self, block: Prepared, clusters: Ids, flagged: Flags, first_row: int) -> None:
-        ends = first_row, first_row + len(block.raw) - 1
-        first, last = (np.searchsorted(self.starts, ends, "right") - 1).tolist()
-        edges = np.clip(self.starts[first : last + 2] - first_row, 0, len(block.raw))
-        if block.usable is not None:
-            edges = np.append(0, np.cumsum(block.usable))[edges]
-        for file, run in enumerate(map(slice, edges, edges[1:]), first):
-            kernels.ledger.tally_cells(
-                block.rows[run], block.weights[run], clusters[run], flagged[run],
-                self.cell_of, self.origins, self.sums[file],
-            )  # fmt: skip
+    def runs(
+        self, block: Prepared, first_row: int, stop: int, tally: Tally, points: Floats
+    ) -> Iterator[slice]:
+        """The block's usable rows by file, in a scan up to row `stop`.
+
+        The caller adds each run to `tally`, that of the prototypes at `points`, before the next.
+        """
+        at, end = first_row, first_row + len(block.raw)
+        while at < end:
+            file = self._file_of(at)
+            edges = np.array([at, at := min(int(self.starts[file + 1]), end)]) - first_row
+            if block.usable is not None:
+                edges = np.array([np.count_nonzero(block.usable[:edge]) for edge in edges])
+            yield slice(*edges)
+            if at in (self.starts[file + 1], stop):
+                pooled = np.zeros_like(self.sums[file])
+                kernels.ledger.pool_cells(tally.sums, points, self.cell_of, self.origins, pooled)
+                self.sums[file] += pooled
+                if at < stop:
+                    self.sums[self._file_of(at)] -= pooled
+
+    def _file_of(self, row: int) -> int:
+        return int(np.searchsorted(self.starts, row, "right")) - 1
 
     def features(self) -> Floats:
         """A line for each feature that has rows: its file's position, and then the feature."""
-        files, lines = np.nonzero(self.sums[:, :, WEIGHT])
+        files, lines = np.nonzero(self.sums[:, :, WEIGHT] > 0)
         sums = self.sums[files, lines]
         offsets, weights = sums[:, :WEIGHT] / sums[:, WEIGHT, None], sums[:, WEIGHT]
         scatters = sums[:, SCATTER] - weights * np.einsum("ij,ij->i", offsets, offsets)

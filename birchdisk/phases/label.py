@@ -19,6 +19,7 @@ from birchdisk.data.tally import Tally
 from birchdisk.model.coverage import OUTLIER_RADII, Balls, labeling_radii
 from birchdisk.model.model import Model
 from birchdisk.phases.cluster import centers_and_radii, model_clusters
+from birchdisk.phases.file_tallies import FileTallies
 from birchdisk.phases.passes import Pass, SavedArrays, ScanContext
 from birchdisk.storage.outputs.kept_cache import KeptCache
 from birchdisk.storage.outputs.labels.row_hashes import hash_features
@@ -48,6 +49,7 @@ class LabelPass(Pass[Labeled]):
     # For a pass around this one. It observes each block before the block's labels are written.
     observe: Callable[[Prepared, LabeledRows, int], None] | None = None
     kept_cache: KeptCache | None = None
+    file_tallies: FileTallies | None = None
 
     def __init__(
         self,
@@ -59,7 +61,7 @@ class LabelPass(Pass[Labeled]):
         super().__init__("label" if sink else "refine", model.preparation, stage)
         self._model, self._sink = model.without_summary(), sink
         self._limits_sq = (OUTLIER_RADII * labeling_radii(model)) ** 2
-        self._prototypes = model.prototypes
+        self.prototypes = model.prototypes
         self._approximate, self._top = approximate, sink.top if sink else 0
 
     def prepare(self, block: Block, first_row: int) -> Prepared:
@@ -72,22 +74,25 @@ class LabelPass(Pass[Labeled]):
         model, self._context, self._draft = self._model, context, dict[str, Any]()
         n_rows, ranks = len(context.rows), bool(self._top)
         self._index = model.index(n_rows, context.threads, self._approximate, ranks)
-        self._tally = Tally.none(len(self._prototypes.points), model.preparation)
+        self._tally = Tally.none(len(self.prototypes.points), model.preparation)
 
     def add(self, block: Prepared, first_row: int) -> None:
         tally, model = self._tally, self._model
         nearest, nearest_sq = self._search(block.rows, first_row)
         best, distance_sq = nearest[:, 0].ravel(), nearest_sq[:, 0].ravel()
         flagged = np.empty(len(best), np.bool_)
-        kernels.kmeans.tally(
-            block.rows, block.weights, best, distance_sq, self._prototypes.points, self._limits_sq,
-            flagged, tally.sums, tally.counts,
-        )  # fmt: skip
+        points, stop = self.prototypes.points, self._context.rows.stop
+        files = self.file_tallies
+        for run in files.runs(block, first_row, stop, tally, points) if files else [slice(None)]:
+            kernels.kmeans.tally(
+                block.rows[run], block.weights[run], best[run], distance_sq[run], points,
+                self._limits_sq, flagged[run], tally.sums, tally.counts,
+            )  # fmt: skip
         tally.skip_counts += block.skipped.counts
         tally.n_weighted += len(best) - int((block.weights == 0).sum())
         clusters = model.owners_of(best)
         if self.observe:
-            typical = None if model.is_round else self._prototypes.typical.take(best)
+            typical = None if model.is_round else self.prototypes.typical.take(best)
             self.observe(block, LabeledRows(clusters, distance_sq, flagged, typical), first_row)
         if self._sink:
             distances = self._distances(distance_sq)

@@ -30,9 +30,9 @@ def online_step(
         return None
     if options.outliers == "exclude":
         entries, nearest = entries[~is_far], nearest[~is_far]
-    touched, labels = np.unique(nearest, return_inverse=True)
+    touched, places = np.unique(nearest.astype(np.int64), return_inverse=True)
     (before := model_clusters(model, touched)).reweight(fade)
-    labels = np.append(np.arange(len(touched)), labels).astype(np.int32)
+    labels = np.append(np.arange(len(touched)), places).astype(np.int32)
     after = pooled(before.joined(entries), labels, len(touched))
     centers, radii = model.prepared_centers.copy(), model.radii.copy()
     centers[touched], radii[touched] = centers_and_radii(after, model.preparation)

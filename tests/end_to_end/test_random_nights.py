@@ -1,94 +1,169 @@
-"""Random histories of a watched folder, against a plain ledger of each day's rows."""
+"""Random histories of a watched folder or table, against a plain ledger of its rows."""
 
 import copy
-import itertools
 import os
-import random
 import shutil
+import tempfile
 from contextlib import suppress
 from pathlib import Path
 
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
+from deltalake import DeltaTable, write_deltalake
+from hypothesis import HealthCheck, settings
+from hypothesis import strategies as st
+from hypothesis.stateful import (
+    RuleBasedStateMachine,
+    initialize,
+    precondition,
+    rule,
+    run_state_machine_as_test,
+)
 
 import birchdisk
-from birchdisk.engine.updating.schedule import RowsGoneError
-from birchdisk.storage.outputs.names import JOURNAL
+from birchdisk.storage.outputs.names import JOURNAL, ROLLED_BACK
 from birchdisk.storage.outputs.workspace import Workspace
 from tests.support import nights, publishing
+from tests.support.tables import write
 
-N_STEPS = 28
 MODEL = Path("out/model.h5")
 FILE_OPERATIONS = [(os, name) for name in ("rename", "replace", "link", "symlink", "unlink")]
+KILLS = st.none() | st.integers(0, 60)  # the file operation at which a command is stopped dead
 
 
-class Lake:
-    """Each method changes the folder as a data engineer would, and the ledger to match."""
+def columns_of(rows):
+    """`rows` has each id's version, which decides its values and its group."""
+    points = np.vstack([nights.values([one], version) for one, version in rows.items()])
+    return {"x0": points[:, 0], "x1": points[:, 1], "row_id": np.array(list(rows))}
 
-    def __init__(self, is_hive, seed):
-        self.is_hive, self.random = is_hive, random.Random(seed)
-        self.ids = {}  # the ledger: of each day's rows
-        self.files = {}  # the days whose rows are in each file
-        self.n_written = 0
+
+class Folder:
+    """Each event changes the folder as a data engineer would, and the ledger to match."""
+
+    def __init__(self, is_hive, is_keyed, random):
+        self.is_hive, self.is_keyed, self.random = is_hive, is_keyed, random
+        self.files = {}  # the rows of each, as versions by id; a row's day is its id // 10**4
+        self.expired, self.serial, self.day, self.busy = {}, 0, 0, set()
+
+    def events(self):
+        usual = ["late_file", "correction", "erasure", "rename", "touch", "compaction", "copy"]
+        return usual + ["retention", "empty_file"] + ["renamed_correction"] * self.is_keyed
+
+    @property
+    def rows(self):
+        return {one: version for rows in self.files.values() for one, version in rows.items()}
 
     def new_day(self):
-        self.ids[day := len(self.ids) + 1] = []
-        self._add_file(day)
+        self.day += 1
+        self._put(self._fresh(self.day))
 
     def late_file(self):
-        if self.is_hive:
-            self._add_file(self._some_day())
+        self._put(self._fresh(self._day_of(self._some_file())))
 
-    def backfill(self):
-        names = self._files_of(day := self._some_day())
-        if len(self.files[names[0]]) == 1:
-            self.ids[day] = []
-            for name in names:
-                self._delete(name)
-            self._add_file(day, names[0] if not self.is_hive or self.random.random() < 0.5 else "")
+    def correction(self):
+        name = self._some_file()
+        self._put({one: version + 1 for one, version in self._take(name).items()}, name)
 
-    def compaction(self):
-        names = self._files_of(self._some_day()) if self.is_hive else list(self.files)[-3:]
-        days = set().union(*map(self.files.pop, names))
-        nights.compact(names, name := self._new_name(min(days)))
-        self.files[name] = days
+    def renamed_correction(self):
+        self._put({one: version + 1 for one, version in self._take(self._some_file()).items()})
+
+    def erasure(self):
+        rows = self._take(name := self._some_file())
+        self._put(dict(list(rows.items())[len(rows) > 12 :]), self.random.choice([name, None]))
 
     def rename(self):
-        days = self.files.pop(old := self.random.choice(list(self.files)))
-        Path("in", old).rename(Path("in", name := self._new_name(min(days))))
-        self.files[name] = days
+        self._put(self._take(self._some_file()))
 
     def touch(self):
-        Path("in", self.random.choice(list(self.files))).touch()
+        Path("in", self._some_file()).touch()
+
+    def copy(self):
+        """It lasts until its original changes."""
+        shutil.copy(Path("in", name := self._some_file()), Path("in", f"{name}.copy.parquet"))
+
+    def empty_file(self):
+        day = self._day_of(self._some_file())
+        nights.put(self._name(day), [])
+
+    def compaction(self):
+        day, rows = self._day_of(self._some_file()), {}
+        days = [day] if self.is_hive or day + 1 in self.busy else [day, day + 1]
+        for name in [name for name in self.files if self._day_of(name) in days]:
+            rows |= self._take(name)
+        items, n_files = (
+            self.random.sample(list(rows.items()), len(rows)),
+            self.random.randint(1, 2),
+        )
+        for part in range(n_files):
+            self._put(dict(items[part::n_files]))
 
     def retention(self):
-        names = self._files_of(min(map(min, self.files.values())))
-        for name in names if len(names) < len(self.files) else ():
-            self._delete(name)
+        oldest = min(map(self._day_of, self.files))
+        if oldest not in self.busy and oldest < self.day - 1:
+            for name in [name for name in self.files if self._day_of(name) == oldest]:
+                self.expired |= self._take(name)
 
-    def retry(self):
-        """Nothing changes."""
+    def is_busy(self):
+        return self.busy >= set(map(self._day_of, self.files))
 
-    def _some_day(self):
-        return self.random.choice(sorted(set().union(*self.files.values())))
+    def _fresh(self, day):
+        self.serial += 1
+        first = day * 10**4 + 60 * self.serial
+        return dict.fromkeys(range(first, first + self.random.choice([30, 30, 45])), 0)
 
-    def _files_of(self, day):
-        return [name for name, days in self.files.items() if day in days]
+    def _day_of(self, name):
+        return min(self.files[name]) // 10**4
 
-    def _new_name(self, day):
-        self.n_written += 1
-        return f"day={day}/" * self.is_hive + f"part-{self.n_written}.parquet"
+    def _some_file(self):
+        name = self.random.choice([f for f in self.files if self._day_of(f) not in self.busy])
+        self.busy.add(self._day_of(name))
+        return name
 
-    def _add_file(self, day, name=""):
-        fresh_name = self._new_name(day)  # which also makes the ids new
-        name = name or fresh_name
-        ids = [1000 * self.n_written + row for row in range(self.random.choice([30, 30, 45]))]
-        nights.put(name, ids)
-        self.ids[day] += ids
-        self.files[name] = {day}
+    def _name(self, day):
+        self.serial += 1
+        return f"day={day}/" * self.is_hive + f"part-{self.serial}.parquet"
 
-    def _delete(self, name):
+    def _put(self, rows, name=None):
+        name = name or self._name(min(rows) // 10**4)
+        write(Path("in", name), np.empty((len(rows), 0)), **columns_of(rows))
+        self.files[name] = rows
+        self.busy.add(self._day_of(name))
+
+    def _take(self, name):
+        self.busy.add(self._day_of(name))
         Path("in", name).unlink()
-        del self.files[name]
+        Path("in", f"{name}.copy.parquet").unlink(missing_ok=True)
+        return self.files.pop(name)
+
+
+class Table(Folder):
+    """A Delta table with a partition for each day. Its log takes the place of the files."""
+
+    def events(self):
+        return ["late_file", "correction", "erasure", "compaction"]
+
+    def correction(self):
+        rows = self._take(self._some_file())
+        self._put({one: version + 1 for one, version in rows.items()})
+
+    def erasure(self):
+        if len(rows := self.files[self._some_file()]) > 12:
+            DeltaTable("in").delete(f"row_id = {rows.popitem()[0]}")
+
+    def compaction(self):
+        DeltaTable("in").optimize.compact()
+
+    def _put(self, rows, name=None):
+        day = {"day": [min(rows) // 10**4] * len(rows)}
+        write_deltalake("in", pa.table(columns_of(rows) | day), partition_by="day", mode="append")
+        self.files[self._name(0)] = rows
+
+    def _take(self, name):
+        rows = self.files.pop(name)
+        DeltaTable("in").delete(f"row_id >= {min(rows)} and row_id <= {max(rows)}")
+        return rows
 
 
 def killed(command, step):
@@ -104,52 +179,101 @@ def killed(command, step):
         command()
 
 
-def check(lake, window):
-    days = sorted(lake.ids)
-    assert nights.weight() == sum(len(lake.ids[day]) for day in days[-window:])
-    assert nights.labeled() == sorted(itertools.chain(*lake.ids.values()))
+class Nights(RuleBasedStateMachine):
+    def __init__(self, layout):
+        super().__init__()
+        self.layout = layout
+        os.chdir(tempfile.mkdtemp(dir="."))
+
+    def teardown(self):
+        os.chdir("..")
+
+    @initialize(is_keyed=st.booleans(), random=st.randoms(use_true_random=True))
+    def first_run(self, is_keyed, random):
+        kind = Table if self.layout == "delta" else Folder
+        self.lake = kind(self.layout != "flat", is_keyed, random)
+        for _ in range(3):
+            self.lake.new_day()
+        self.window, self.forgotten = 0, set()  # the expired rows that have no weight
+        nights.cluster(key="row_id" if is_keyed else None)
+        self.night(random, 0, False, None, None)
+
+    @rule(
+        random=st.randoms(use_true_random=True),
+        n_events=st.integers(0, 3),
+        has_new_day=st.booleans(),
+        window=st.sampled_from([None, None, 0, 2, 3]),
+        kill=KILLS,
+    )
+    def night(self, random, n_events, has_new_day, window, kill):
+        lake = self.lake
+        lake.busy, lake.random = set(), random
+        for event in random.choices(lake.events(), k=n_events):
+            if not lake.is_busy():
+                getattr(lake, event)()
+        if has_new_day:
+            lake.new_day()
+        self.update(window if lake.is_hive else None, kill)
+
+    @rule(random=st.randoms(use_true_random=True), kill=KILLS, is_undone=st.booleans())
+    def busy_night(self, random, kill, is_undone):
+        before = self.state()
+        self.night(random, 3, True, None, kill)
+        if is_undone:
+            self.undo(before, kill)
+
+    @precondition(lambda self: self.lake.day > 3)
+    @rule(matches=st.booleans(), kill=KILLS, is_undone=st.booleans())
+    def refit(self, matches, kill, is_undone):
+        before = self.state()
+        nights.cluster(match="out" if matches else None, seed=self.lake.serial)
+        self.window, self.forgotten = 0, set(self.lake.expired)
+        self.check()
+        if is_undone:
+            self.undo(before, kill)
+
+    def update(self, window, kill):
+        if kill is not None:
+            killed(lambda: nights.update(window=window), kill)
+        nights.update(window=window)
+        self.window = self.window if window is None else window
+        self.check()
+
+    def state(self):
+        return MODEL.read_bytes(), self.labels(), self.window, copy.copy(self.forgotten)
+
+    def undo(self, state, kill):
+        model, labels, self.window, self.forgotten = state
+        if kill is not None:
+            killed(lambda: birchdisk.rollback("out"), kill)
+        is_unfinished = Path("out", JOURNAL).exists() or Path("out", ROLLED_BACK).exists()
+        if is_unfinished or MODEL.read_bytes() != model:
+            birchdisk.rollback("out")
+        assert MODEL.read_bytes() == model and self.labels() == labels
+        self.update(None, None)
+
+    def labels(self):
+        return pq.read_table("out/labels", columns=["row_id", "cluster"]).sort_by("row_id")
+
+    def check(self):
+        model, labels, rows = birchdisk.load("out"), self.labels(), self.lake.rows
+        everything = dict(sorted((self.lake.expired | rows).items()))
+        assert labels["row_id"].to_pylist() == list(everything)
+        expected = model.predict(pa.table(columns_of(everything)))
+        assert labels["cluster"].to_pylist() == expected.tolist() and model.n_clusters == 3
+        days = sorted({one // 10**4 for one in everything})[-self.window :]
+        inside = {one for one in everything if one // 10**4 in days}
+        self.forgotten = (self.forgotten | everything.keys() - inside) - (inside & rows.keys())
+        assert nights.weight() == len(inside - self.forgotten)
 
 
-@pytest.mark.parametrize(
-    ("is_hive", "window", "seed"),
-    [(True, 0, 0), (True, 3, 2), (False, 0, 3)],
-)
-def test_the_weight_and_the_labels_follow_the_ledger(is_hive, window, seed, tmp_path, monkeypatch):
+@pytest.mark.parametrize(("layout", "n_examples"), [("flat", 4), ("hive", 4), ("delta", 1)])
+def test_the_weight_and_the_labels_follow_the_ledger(layout, n_examples, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr("birchdisk.engine.updating.night.RECENT_PARTITIONS", 4)
-    lake, choices = Lake(is_hive, seed), random.Random(seed)
-    lake.new_day(), lake.new_day()
-    nights.cluster()
-    lake.new_day()
-    nights.update(window=window)
-    events = ["new_day", "backfill", "compaction"] * 2
-    events += ["late_file", "rename", "touch", "retention", "retry", "new_day"]
-    has_lost_files, n_changes = False, 0
-    for step in range(N_STEPS):
-        before, out_before = copy.deepcopy(lake), nights.contents()
-        shutil.copytree("in", f"in-{step}")
-        getattr(lake, event := choices.choice(events))()
-        has_lost_files |= event == "retention"
-        try:
-            if choices.random() < 0.3:
-                killed(nights.update, choices.randrange(40))
-            nights.update()
-        except RowsGoneError:
-            assert has_lost_files and nights.contents() == out_before
-            lake = before
-            shutil.rmtree("in")
-            Path(f"in-{step}").rename("in")
-        check(lake, window)
-
-        if nights.contents().keys() != out_before.keys():  # the history has grown
-            assert event not in ("rename", "touch", "retention", "retry")
-            n_changes += 1
-            if choices.random() < 0.3:
-                killed(lambda: birchdisk.rollback("out"), choices.randrange(40))
-                if Path("out", JOURNAL).exists() or MODEL.read_bytes() != out_before[MODEL]:
-                    birchdisk.rollback("out")
-                check(before, window)
-                assert MODEL.read_bytes() == out_before[MODEL]
-                nights.update()
-                check(lake, window)
-    assert n_changes > N_STEPS // 4
+    n_examples *= int(os.environ.get("BIRCHDISK_TEST_EFFORT", 1))
+    options = settings(
+        max_examples=n_examples + 1,  # the first is the simplest
+        stateful_step_count=6,
+        suppress_health_check=list(HealthCheck),
+    )
+    run_state_machine_as_test(lambda: Nights(layout), settings=options)

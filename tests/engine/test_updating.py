@@ -1,7 +1,11 @@
 """What `update` makes of each thing that can happen to a folder."""
 
+import json
 import os
 import shutil
+import signal
+import subprocess
+import sys
 from pathlib import Path
 
 import duckdb
@@ -15,9 +19,20 @@ from deltalake import DeltaTable, write_deltalake
 
 import birchdisk
 from birchdisk import InputError
+from birchdisk.engine.updating.order import newest
 from birchdisk.model.seen import SeenFile
 from tests.support import publishing
-from tests.support.nights import cluster, compact, contents, labeled, put, update, weight
+from tests.support.nights import (
+    cluster,
+    compact,
+    contents,
+    labeled,
+    put,
+    scramble,
+    update,
+    values,
+    weight,
+)
 from tests.support.tables import blobs, write
 
 EARLIER = Path(__file__).parents[1] / "end_to_end" / "version_0_1"
@@ -42,21 +57,132 @@ def flat(*days):
         put(f"{day}.parquet", ids(day))
 
 
-def test_a_recent_backfill_needs_no_other_file_and_an_old_one_names_those_that_are_gone():
-    hive(1, 2)
+def center_of_rows():
+    entries = birchdisk.load("out").summary.entries
+    return np.average(entries.mean, axis=0, weights=entries.weight)
+
+
+@pytest.mark.parametrize("day", [2, 4])  # of the first run, and of an update
+def test_a_correction_of_any_age_reads_only_its_own_partition(day):
+    hive(1, 2, 5)
     cluster()
     hive(3, 4)
     update()
     shutil.rmtree("in/day=1"), shutil.rmtree("in/day=3")
-    put("day=4/a.parquet", ids(4)[:12], seed=1)
-    assert update().report["rows"]["total"] == 12
-    assert weight() == 102 and labeled() == ids(1, 2, 3) + ids(4)[:12]
+    for other in {2, 4, 5} - {day}:
+        scramble(f"in/day={other}/a.parquet")
+    put(f"day={day}/a.parquet", ids(day)[:12], seed=1)
+    assert update().report["model"]["rows"] == 132 == weight()
+    others = ids(*{1, 2, 3, 4, 5} - {day})
+    assert labeled() == sorted(others + ids(day)[:12])
+    rows = np.vstack([values(others), values(ids(day)[:12], 1)])
+    np.testing.assert_allclose(center_of_rows(), rows.mean(axis=0), atol=1e-6)
 
-    before = contents()
-    put("day=2/a.parquet", ids(2), seed=1)
-    with pytest.raises(InputError, match=r"day=2/a.*day=1/a\.parquet, which cannot be.*--match"):
+
+def test_a_group_that_only_one_of_the_first_files_had_leaves_with_it():
+    flat(1, 2)
+    write(Path("in/odd.parquet"), 200 + values(ids(3)) % 20 / 20, row_id=ids(3))
+    birchdisk.cluster("in", "out", n_clusters=4)
+    Path("in/1.parquet").unlink()
+    put("odd.parquet", ids(3))
+    assert update().model.summary.entries.mean.max() < 50 and weight() == 90
+
+
+def test_a_file_corrected_in_its_middle_under_the_same_size_is_labeled_again():
+    rows = blobs(9000, 2, 3)[0]
+    size = write(Path("in/a.parquet"), rows).stat().st_size
+    cluster()
+    rows[4000:4002] = rows[4000:4002][::-1].copy()
+    assert write(Path("in/a.parquet"), rows).stat().st_size == size
+    assert update().report["rows"]["total"] == 9000 == weight()
+
+
+def test_a_corrected_kept_column_is_a_change():
+    put("a.parquet", ids(1), note=["old"] * 30)
+    cluster(keep=["row_id", "note"])
+    put("a.parquet", ids(1), note=["old"] * 29 + ["new"])
+    update()
+    assert pq.read_table("out/labels")["note"].to_pylist()[-2:] == ["old", "new"]
+
+
+def test_snapshots_count_though_they_differ_only_in_a_column_that_is_not_read():
+    for day in (1, 2, 3):
+        put(f"{day}.parquet", ids(1), as_of=[f"day {day}"] * 30)
+        if day > 1:
+            cluster() if day == 2 else update()
+    assert weight() == 90 == len(labeled())
+
+
+@pytest.mark.parametrize(
+    ("options", "is_correction", "stays"),
+    [
+        ({"key": "row_id"}, True, False),
+        ({"key": "row_id"}, False, True),
+        ({"deleted": "keep"}, False, True),
+        ({"deleted": "drop"}, True, False),
+    ],
+)
+@pytest.mark.parametrize("is_expired", [False, True])
+def test_where_it_could_be_retention_or_a_correction_the_user_says(
+    options, is_correction, stays, is_expired
+):
+    hive(1, 2)
+    if not is_expired:
+        put("day=1/b.parquet", ids(9))
+    cluster()
+    Path("in/day=1/a.parquet").unlink()
+    if is_expired:
+        update()
+    before, rows = contents(), (ids(1) if is_correction else ids(3))[:20]
+    put("day=1/c.parquet", rows, seed=1)
+    with pytest.raises(InputError, match=r"day=1/a\.parquet have expired.*--key.*--deleted"):
         update()
     assert contents() == before
+    assert update(**options).model.settings.keys() >= options.keys()
+    assert labeled() == sorted(ids(1) * stays + ids(2) + ids(9) * (not is_expired) + rows)
+    assert weight() == len(labeled())
+
+
+def test_a_key_is_kept_inherited_and_the_same_as_a_number_or_as_text():
+    write(Path("in/1.parquet"), values(ids(1)), account=ids(1))
+    assert cluster(key="account").model.features == ("x0", "x1")
+    for name, accounts in (("2", list(map(str, ids(1)))), ("3", ids(1)[:20])):
+        shutil.rmtree("in")
+        write(
+            Path(f"in/{name}.parquet"), values(ids(1), int(name))[: len(accounts)], account=accounts
+        )
+        update()
+        assert weight() == len(accounts) == len(pq.read_table("out/labels")["account"])
+
+
+def test_deleted_drop_makes_the_model_mirror_the_folder():
+    flat(1, 2)
+    cluster(deleted="drop")
+    Path("in/1.parquet").unlink()
+    update()
+    assert weight() == 30 and labeled() == ids(2)
+
+
+def test_a_vanished_file_of_which_some_rows_return_is_replaced():
+    flat(1, 2)
+    cluster()
+    Path("in/1.parquet").unlink()
+    put("erased.parquet", ids(1)[3:] + ids(3))
+    update()
+    assert weight() == 87 and labeled() == ids(1, 2, 3)[3:]
+
+
+@pytest.mark.parametrize("n_equal", [1, 2])
+def test_without_identifiers_a_row_that_is_equal_by_chance_costs_no_label(n_equal):
+    def put_day(day):
+        write(Path(f"in/{day}.parquet"), np.vstack([values(ids(day)), np.zeros((n_equal, 2))]))
+
+    put_day(1), cluster(), shutil.rmtree("in"), put_day(2)
+    if n_equal == 1:
+        with pytest.raises(InputError, match="nothing shows that they are the same rows"):
+            update()
+    update(**{"deleted": "keep"} if n_equal == 1 else {})
+    assert weight() == 60 + 2 * n_equal
 
 
 def test_a_mere_compaction_goes_through_though_other_rows_are_gone():
@@ -69,17 +195,6 @@ def test_a_mere_compaction_goes_through_though_other_rows_are_gone():
         hive(day)
         update()
     assert weight() == 150 and labeled() == ids(1, 2, 3, 4, 9)
-
-
-def test_retention_within_a_partition_keeps_the_rows():
-    put("region=eu/1.parquet", ids(1))
-    cluster()
-    put("region=eu/2.parquet", ids(2))
-    update()
-    Path("in/region=eu/1.parquet").unlink()
-    put("region=eu/3.parquet", ids(3))
-    update()
-    assert weight() == 90 and labeled() == ids(1, 2, 3)
 
 
 def test_naming_only_a_late_file_adds_it():
@@ -98,7 +213,8 @@ def test_a_flat_compaction_is_told_from_new_rows(keep):
     update()
     assert weight() == 150 and labeled() == ids(1, 2, 3, 4, 5)
     Path("in/1.parquet").unlink(missing_ok=True)
-    assert update().reused
+    update()
+    assert weight() == 150 and labeled() == ids(1, 2, 3, 4, 5)
 
 
 @pytest.mark.parametrize(("into", "days"), [("all", (1, 3)), ("all", (2, 3, 4)), ("1", (1, 2))])
@@ -123,16 +239,15 @@ def test_rows_of_few_distinct_values_are_not_taken_for_a_compaction():
         write(Path(f"in/{seed}.parquet"), ratings(seed))
     cluster()
     compact(["1.parquet", "2.parquet"], "both.parquet")
-    with pytest.raises(InputError, match="cannot be told whether it holds their rows"):
-        update()
-    write(Path("in/both.parquet"), np.vstack([ratings(1), ratings(2)]))
     update()
     assert weight() == 1000
     for seed in (3, 4):
         shutil.rmtree("in")
         write(Path(f"in/{seed}.parquet"), ratings(seed))
         update()
-    assert weight() == 2000
+    write(Path("in/few.parquet"), ratings(5)[:100])
+    update()
+    assert weight() == 2100
 
 
 def test_a_copy_counts_once_unless_it_is_in_another_partition():
@@ -152,6 +267,18 @@ def test_a_copy_that_arrives_with_its_original_counts_once():
     shutil.copy("in/2.parquet", "in/2-retry.parquet")
     update()
     assert weight() == 90 and labeled() == ids(1, 2, 3) and update().reused
+
+
+@pytest.mark.parametrize("options", [{}, {"refine": 0}])
+def test_cluster_counts_a_copy_once_as_update_does(options):
+    flat(1, 2)
+    compact(["1.parquet"], "1 (sorted).parquet", keep=True)
+    (note,) = cluster(**options).report["notes"]
+    assert "1 (sorted).parquet" in note and weight() == 60
+    assert cluster(resume=True, **options).reused
+    Path("in/1.parquet").unlink()
+    update(**{"deleted": "drop"} if options else {})
+    assert weight() == 60 and labeled() == ids(1, 2)
 
 
 def test_arrays_with_equal_ends_are_not_taken_for_one():
@@ -224,11 +351,42 @@ def test_a_flat_window_still_counts_the_files_that_were_compacted():
         ["shard=7/dt=2025-12-31", "shard=1/dt=2026-01-01"],
         ["year=2025/month=12", "year=2026/month=1"],
         ["day=__HIVE_DEFAULT_PARTITION__", "day=1"],
+        ["date=12-31-2026", "date=01-01-2027"],
+        ["date=31.12.2026", "date=01.01.2027"],
+        ["dt=12312026", "dt=01012027"],
+        ["day=31/month=12/year=2026", "day=1/month=1/year=2027"],
+        ["month=12-2026", "month=1-2027"],
+        ["dt=2026-12-31 23:00:00", "dt=2027-01-01 00:00:00"],
+        ["export_12-31-2026.csv", "export_01-01-2027.csv"],
     ],
 )
 def test_the_newest_partition_is_told_by_its_name_before_its_arrival(names):
-    files = [SeenFile("/a", 0, 0, "", partition=n, arrival=(-at, 0)) for at, n in enumerate(names)]
-    assert oldest_first(files) == names
+    files = seen_as(names[::-1])
+    assert newest(files, 1) == {files[0].unit}
+
+
+@pytest.mark.parametrize(
+    "names",
+    [
+        ["date=01-02-2027", "date=02-01-2027"],
+        ["date=26-12-31", "date=27-01-01"],
+        ["date=12-31", "date=01-01"],
+        ["month=12/day=31", "month=1/day=1"],
+        ["date=31-Dec-2026", "date=01-Jan-2027"],
+    ],
+)
+def test_names_that_allow_two_orders_stop_a_window(names):
+    with pytest.raises(InputError, match="more than one order"):
+        newest(seen_as(names), 1)
+    assert len(newest(seen_as(names), 0)) == 2
+
+
+def seen_as(names):
+    """Partitions or flat files that have arrived in this order."""
+    return [
+        SeenFile(f"/{name}", 0, 0, partition=name * ("=" in name), number=at, arrival=(at, 0))
+        for at, name in enumerate(names)
+    ]
 
 
 def test_a_rewrite_keeps_its_decay_and_decays_nothing():
@@ -286,7 +444,7 @@ def test_every_reader_opens_the_labels_after_the_kept_columns_changed():
         ]
 
 
-def test_the_history_is_bounded_and_a_refit_clears_it():
+def test_the_history_is_bounded():
     hive(0)
     cluster()
     for day in range(1, 10):
@@ -297,12 +455,119 @@ def test_the_history_is_bounded_and_a_refit_clears_it():
     assert weight() == 90 and labeled() == ids(0, 1, 2)
     with pytest.raises(InputError, match="no update to undo"):
         birchdisk.rollback("out")
+
+
+def test_rollback_changes_nothing_if_any_of_the_last_step_is_damaged_or_lost():
+    hive(1), cluster(), hive(2), update()
+    put("day=2/a.parquet", ids(2), seed=1)
     update()
-    Path("out/history/000001/model.h5").write_bytes(b"")
-    with pytest.raises(InputError, match="damaged"):
+    step = Path("out/history/000002")
+    for path in [path for path in step.rglob("*") if path.is_file()]:
+        content = path.read_bytes()
+        for harm in (Path.unlink, scramble):
+            path.unlink(missing_ok=True), path.write_bytes(content), harm(path)
+            if path.suffix == ".bin" and harm is scramble:  # which is found if it is ever needed
+                continue
+            before = contents()
+            with pytest.raises(InputError, match=f"{path.name} in out is lost or damaged"):
+                birchdisk.rollback("out")
+            assert contents() == before
+        path.write_bytes(content)
+    shutil.rmtree(step)
+    with pytest.raises(InputError, match=r"000002/report\.json in out is lost"):
         birchdisk.rollback("out")
-    cluster()
-    assert not any(path.is_dir() for path in Path("out").iterdir())
+
+
+def test_damage_is_mended_from_the_input_or_a_spare_and_otherwise_named():
+    hive(1, 2), cluster(), hive(3), update()
+    first, second = sorted(Path("out/labels").iterdir())
+    shutil.rmtree("in/day=3")
+    scramble(first), scramble(second)
+    assert len(update().labels) == 30 and labeled() == ids(1, 2, 3)
+
+    scramble("out/labels.parquet"), scramble(second)
+    with pytest.raises(InputError, match=rf"{second.name} is damaged.*day=3/a\.parquet cannot be"):
+        update()
+    second.unlink()
+    assert any("day=3/a.parquet are lost" in note for note in update().report["notes"])
+    assert labeled() == ids(1, 2)
+
+
+@pytest.mark.parametrize("is_gone", [False, True])
+def test_a_correction_goes_through_though_the_summaries_are_damaged(is_gone):
+    hive(1), cluster(), hive(2, 3), update()
+    scramble("out/summaries/part-000001.bin")
+    if is_gone:
+        shutil.rmtree("in/day=1")
+    put("day=2/a.parquet", ids(2)[:12], seed=1)
+    notes = update().report["notes"]
+    assert weight() == 72 == len(labeled()) and any("damaged" in n for n in notes) == is_gone
+
+
+def clusters_by_id():
+    table = pq.read_table("out/labels").to_pydict()
+    return dict(zip(table["row_id"], table["cluster"], strict=True))
+
+
+@pytest.mark.parametrize("step", ["refit", "recluster", "update"])
+def test_rows_that_have_gone_take_their_clusters_successor(step):
+    hive(1), cluster(top=2), hive(2), update()
+    shutil.rmtree("in/day=1")
+    before = contents()
+    if step == "refit":  # whose ids mean other things
+        birchdisk.cluster("in", "out", n_clusters=2, columns="x1", overwrite=True)
+    elif step == "recluster":
+        birchdisk.recluster("out", "out", n_clusters=2, overwrite=True)
+    else:
+        hive(3), update(n_clusters=2)
+    model, found = birchdisk.load("out"), clusters_by_id()
+    rows = values(ids(1, 2))[:, -len(model.features) :]
+    assert [found[one] for one in ids(1, 2)] == model.predict(rows).tolist()
+    nearest = pq.read_table("out/labels")["nearest"].combine_chunks().flatten()
+    assert set(nearest.to_pylist()) == set(model.ids)
+    birchdisk.rollback("out")
+    assert contents() == before
+
+
+def test_the_update_after_a_recluster_labels_afresh_though_nothing_is_new():
+    hive(1), birchdisk.cluster("in", "out", n_clusters=2), hive(2), update()
+    birchdisk.recluster("out", "out", n_clusters=3, overwrite=True)
+    model = update().model
+    assert [clusters_by_id()[one] for one in ids(1, 2)] == model.predict(values(ids(1, 2))).tolist()
+
+
+def test_another_model_may_not_replace_labels_that_cannot_be_made_again():
+    hive(1), cluster(), hive(2), update()
+    shutil.rmtree("in/day=1")
+    other, before = birchdisk.cluster("in", n_clusters=2).model, contents()
+    for command in (birchdisk.predict, birchdisk.update):
+        with pytest.raises(InputError, match="labels/ of another model"):
+            command(other, "in", "out", overwrite=True)
+    with pytest.raises(InputError, match="a model of other features"):
+        birchdisk.cluster({"height": [1.0, 2, 3]}, "out", n_clusters=2, overwrite=True)
+    assert contents() == before
+
+
+def test_resume_tells_apart_models_that_differ_only_in_their_preparation():
+    rows = values(ids(1))
+    path = write(Path("rows.parquet"), rows)
+    for factor in (1, 4):
+        model = birchdisk.cluster(rows * factor, n_clusters=3, scale="standard").model
+        result = birchdisk.predict(model, path, "out", resume=True, overwrite=True)
+        assert result.labels["cluster"].to_pylist() == model.predict(rows).tolist()
+
+
+def test_fewer_rows_than_clusters_move_only_their_own_clusters():
+    rows = blobs(4000, 2, 3)[0]
+    write(Path("in/1.parquet"), rows)
+    first = birchdisk.cluster("in", "out", n_clusters=100, outliers="off").model
+    write(Path("in/2.parquet"), new := rows[:20] + 0.01)
+    model = update().model
+    moved = np.flatnonzero((model.centers != first.centers).any(axis=1))
+    assert model.ids.tolist() == first.ids.tolist() and set(moved) == set(first.predict(new))
+    np.testing.assert_allclose(model.sizes @ model.centers, rows.sum(axis=0) + new.sum(axis=0))
+    write(Path("in/3.parquet"), rows[:90] / 100 + 500)
+    assert update(max_drift=1).model.centers.max() > 400
 
 
 def test_an_out_within_the_input_is_not_read_and_a_users_folder_is_not_replaced():
@@ -358,7 +623,7 @@ def test_a_compacted_file_that_is_corrected_replaces_the_rows_that_it_held():
     assert weight() == 80 and labeled() == ids(1, 2, 3)[:80]
 
 
-def test_correcting_one_of_several_compacted_files_stops_the_update():
+def test_correcting_one_of_several_compacted_files_replaces_its_rows():
     flat(1, 2, 3)
     cluster()
     update(window=3)
@@ -366,8 +631,8 @@ def test_correcting_one_of_several_compacted_files_stops_the_update():
     put("a.parquet", ids(1, 2, 3)[:45]), put("b.parquet", ids(1, 2, 3)[45:])
     update()
     put("a.parquet", ids(1), seed=1)
-    with pytest.raises(InputError, match=r"compacted together with .*b\.parquet"):
-        update()
+    update()
+    assert weight() == 75 and labeled() == ids(1) + ids(1, 2, 3)[45:]
 
 
 def append_to_delta(day):
@@ -403,6 +668,22 @@ def test_a_delta_table_that_is_optimized_under_a_window_loses_no_row():
         assert weight() == 90 and labeled() == ids(*range(1, day + 1))
 
 
+def test_rows_removed_from_a_shallow_clone_leave_the_model():
+    append_to_delta(1), append_to_delta(2)
+    shutil.copytree("table/_delta_log", "clone/_delta_log")
+    for log in Path("clone/_delta_log").glob("*.json"):
+        log.write_text(
+            log.read_text().replace('"path":"', f'"path":"{Path("table").resolve().as_uri()}/')
+        )
+    birchdisk.cluster("clone", "out", n_clusters=3)
+    lines = Path("clone/_delta_log", f"{1:020}.json").read_text().splitlines()
+    (path,) = (json.loads(line)["add"]["path"] for line in lines if '"add"' in line)
+    removal = {"remove": {"path": path, "dataChange": True, "deletionTimestamp": 1}}
+    Path("clone/_delta_log", f"{2:020}.json").write_text(json.dumps(removal))
+    birchdisk.update("out", "clone", "out", overwrite=True)
+    assert weight() == 30 and labeled() == ids(1)
+
+
 def test_predict_and_recluster_in_place_keep_the_labels_of_deleted_files():
     flat(1)
     cluster()
@@ -431,6 +712,17 @@ def test_the_retry_of_an_interrupted_rollback_undoes_one_update(step, monkeypatc
         birchdisk.rollback("out")
     birchdisk.rollback("out")
     assert weight() == 60 and labeled() == ids(1, 2)
+
+
+def test_the_retry_of_a_rollback_that_was_killed_as_it_ended_undoes_one_update():
+    hive(1), cluster(), hive(2), update(), hive(3), update()
+    shutil.copytree("out", "trial")
+    killable = [sys.executable, Path(publishing.__file__).with_name("killable.py")]
+    listed = subprocess.run([*killable, "-1", "rollback", "trial"], capture_output=True, check=True)
+    last = len(listed.stderr.splitlines()) - 1
+    assert subprocess.run([*killable, str(last), "rollback", "out"]).returncode == -signal.SIGKILL
+    for n_rows in (60, 30):
+        assert birchdisk.rollback("out").model.summary.n_rows == n_rows
 
 
 def test_a_flat_file_that_comes_back_corrected_after_a_later_update_replaces_its_rows():

@@ -61,7 +61,7 @@ def test_one_config_serves_every_command(run, tmp_path):
     config = {"config": tmp_path / "job.toml", "overwrite": True}
     write(tmp_path / "more.parquet", blobs(200, 2, 3)[0])
     updated = birchdisk.update(inputs=tmp_path / "more.parquet", max_drift=1, **config)
-    assert updated.report["scans"] == 2
+    assert updated.report["settings"]["refine"] == 1
     with pytest.raises(InputError, match="--refine 0 or 1"):
         birchdisk.update(refine=3, **config)
     with (tmp_path / "job.toml").open("a") as file:

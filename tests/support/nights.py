@@ -1,5 +1,6 @@
 """A folder that a nightly job watches, in the current folder: `in`, and the result `out`."""
 
+import os
 from pathlib import Path
 
 import numpy as np
@@ -13,8 +14,13 @@ from tests.support.tables import write
 def put(name, ids, seed=0, **more_columns):
     """Write rows of three steady groups. A row's values follow from its id and the seed."""
     ids = np.array(ids, np.int64)
-    rows = [np.random.default_rng([seed, one]).normal(20 * (one % 3), 1, 2) for one in ids.tolist()]
-    return write(Path("in", name), np.reshape(rows, (-1, 2)), row_id=ids, **more_columns)
+    return write(Path("in", name), values(ids, seed), row_id=ids, **more_columns)
+
+
+def values(ids, seed=0):
+    """With another seed, a row is in another group."""
+    rows = [np.random.default_rng([seed, one]).normal(20 * ((one + seed) % 3), 1, 2) for one in ids]
+    return np.reshape(rows, (-1, 2))
 
 
 def compact(names, into, keep=False):
@@ -39,6 +45,14 @@ def labeled(out="out"):
 
 def weight(out="out"):
     return round(birchdisk.load(out).summary.weight, 6)
+
+
+def scramble(path):
+    """Change a file's bytes, but not its size or time, nor another link to it."""
+    status, content = (path := Path(path)).stat(), path.read_bytes()
+    path.unlink()
+    path.write_bytes(content[::-1])
+    os.utime(path, ns=(status.st_atime_ns, status.st_mtime_ns))
 
 
 def contents(folder="out"):

@@ -31,8 +31,8 @@ def test_a_model_of_format_version_1_opens_whole(tmp_path):
 def test_a_newer_format_is_refused_by_name(tmp_path):
     path = shutil.copy(VERSION_1, tmp_path / "future.h5")
     with h5py.File(path, "r+") as file:
-        file.attrs["format_version"] = 3
-    with pytest.raises(InputError, match=r"future\.h5 has model format version 3.*Upgrade"):
+        file.attrs["format_version"] = 4
+    with pytest.raises(InputError, match=r"future\.h5 has model format version 4.*Upgrade"):
         birchdisk.load(path)
 
 

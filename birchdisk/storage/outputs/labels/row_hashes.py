@@ -6,6 +6,7 @@ values and not on how a file stores them, and a null adds nothing.
 
 import zlib
 from collections.abc import Iterable, Mapping
+from functools import cache
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -19,6 +20,7 @@ from birchdisk.storage.inputs.columns.kept import as_texts
 from birchdisk.storage.inputs.part import INDEX, PARTITION
 
 ROW_HASH = "row_hash"  # the column of the labels
+_GOLDEN, _TILE_CELLS = np.uint64(0x9E3779B97F4A7C15), 1024
 _NANOSECONDS = {"s": 10**9, "ms": 10**6, "us": 10**3, "ns": 1}
 _UNNAMED_INDEXES = ("__index_level_", "Unnamed: ")  # as pandas writes them
 
@@ -51,10 +53,19 @@ def hashed_columns(source: TableSource, names: Iterable[str]) -> tuple[str, ...]
 def hash_features(block: Block) -> Indices:
     """The hash of each row's features and weight."""
     hashes = np.zeros(len(block.rows), np.int64)
-    kernels.ledger.hash_rows(block.rows, 0, hashes)
-    if block.weights is not None:
-        kernels.ledger.hash_rows(block.weights[:, None], block.rows.shape[1], hashes)
+    width = block.rows.shape[1]
+    for cells, axes in ((block.rows, range(width)), (block.weights, range(width, width + 1))):
+        if cells is not None:
+            salts = _salts(axes)
+            kernels.ledger.hash_rows(cells.reshape(-1), salts, np.empty_like(salts), hashes)
     return hashes
+
+
+@cache
+def _salts(axes: range) -> Indices:
+    """One for each axis, repeated for as many rows as stay in the processor's cache."""
+    salts = np.arange(axes.start + 1, axes.stop + 1, dtype=np.uint64) * _GOLDEN
+    return np.tile(salts.view(np.int64), max(_TILE_CELLS // len(axes), 1))
 
 
 def add_columns(hashes: Indices, columns: Mapping[str, pa.Array]) -> None:
