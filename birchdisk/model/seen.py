@@ -46,12 +46,13 @@ class SeenFile(NamedTuple):
     @classmethod
     def of(cls, file: FoundFile) -> Self:
         """What can be recorded without opening the file."""
+        vector = file.deletion_vector
         return cls(
             file.path,
             file.n_bytes,
             file.modified_ns,
             table=real_path(file.table.root) if file.table else "",
-            deletion_vector=digest_of([file.deletion_vector]) if file.deletion_vector else "",
+            deletion_vector=digest_of([vector.unique_id]) if vector else "",
             partition=partition_name(file.partition),
             arrival=(0, file.modified_ns),
         )

@@ -34,7 +34,7 @@ def test_a_join_in_memory_or_on_disk_agrees_with_counting(old, new, most_held):
         patch.setattr(hash_join, "MOST_HELD_RECORDS", most_held)
         patch.setattr(hash_join, "_BUCKET_BITS", 2)
         shared = sharing(*sides, 1, reader(files), None)
-        found = overlaps(*sides, reader(files), None)
+        found = overlaps(sides[0], (), sides[1], reader(files), None)
     assert shared == [at for at in sides[0] if set(old[at]) & set().union(*new)]
     for at, rows in enumerate(map(Counter, files)):
         there = sum(map(Counter, new if at in sides[0] else old), Counter())

@@ -21,6 +21,7 @@ import birchdisk
 from birchdisk import InputError
 from birchdisk.engine.updating.order import newest
 from birchdisk.model.seen import SeenFile
+from tests.storage.inputs.test_delta import WITH_VECTORS, delete_rows
 from tests.support import publishing
 from tests.support.nights import (
     cluster,
@@ -122,25 +123,52 @@ def test_snapshots_count_though_they_differ_only_in_a_column_that_is_not_read():
         ({"deleted": "drop"}, True, False),
     ],
 )
-@pytest.mark.parametrize("is_expired", [False, True])
-def test_where_it_could_be_retention_or_a_correction_the_user_says(
-    options, is_correction, stays, is_expired
-):
+def test_where_it_could_be_retention_or_a_correction_the_user_says(options, is_correction, stays):
     hive(1, 2)
-    if not is_expired:
-        put("day=1/b.parquet", ids(9))
+    put("day=1/b.parquet", ids(9))
     cluster()
     Path("in/day=1/a.parquet").unlink()
-    if is_expired:
-        update()
     before, rows = contents(), (ids(1) if is_correction else ids(3))[:20]
     put("day=1/c.parquet", rows, seed=1)
     with pytest.raises(InputError, match=r"day=1/a\.parquet have expired.*--key.*--deleted"):
         update()
     assert contents() == before
     assert update(**options).model.settings.keys() >= options.keys()
-    assert labeled() == sorted(ids(1) * stays + ids(2) + ids(9) * (not is_expired) + rows)
+    assert labeled() == sorted(ids(1) * stays + ids(2) + ids(9) + rows)
     assert weight() == len(labeled())
+
+
+@pytest.mark.parametrize(("n_rows", "name"), [(3, "late"), (30, "late"), (30, "a")])
+def test_any_number_of_late_rows_join_an_expired_day_unless_identifiers_recur(n_rows, name):
+    hive(1, 2), cluster(), shutil.rmtree("in/day=1"), update()
+    put("day=1/late.parquet", ids(1)[:n_rows], seed=1)
+    with pytest.raises(InputError, match="--key"):
+        update()
+    shutil.rmtree("in/day=1")
+    put(f"day=1/{name}.parquet", ids(3)[:n_rows])
+    update()
+    assert weight() == 60 + n_rows and labeled() == ids(1, 2) + ids(3)[:n_rows]
+
+
+def test_snapshots_of_the_same_customers_outlast_retention():
+    rows = values(ids(1))
+    for day in range(1, 6):
+        rows[day] += 0.1
+        write(Path(f"in/{day}.parquet"), rows, row_id=ids(1))
+        Path(f"in/{day - 2}.parquet").unlink(missing_ok=True)
+        cluster() if day == 1 else update()
+    assert weight() == 150 == len(labeled())
+
+
+def test_a_lone_first_file_gets_its_hashes_from_the_first_update():
+    first = birchdisk.cluster(put("1.parquet", ids(1)), "out", n_clusters=3)
+    assert "row_hash" not in first.labels.column_names
+    put("2.parquet", ids(2), note=["a"] * 30)
+    assert "has no column 'note'" in update(keep=["row_id", "note"]).report["notes"][0]
+    flat(3), update(keep=["row_id"])
+    compact(["1.parquet", "3.parquet"], "both.parquet"), flat(4)
+    update()
+    assert weight() == 120 and labeled() == ids(1, 2, 3, 4)
 
 
 def test_a_key_is_kept_inherited_and_the_same_as_a_number_or_as_text():
@@ -599,6 +627,22 @@ def test_a_result_of_version_0_1_keeps_its_labels_and_rolls_back():
     assert contents() == before
 
 
+def test_a_nightly_result_of_format_2_updates_and_rolls_back_with_every_label():
+    """See version_2/README.md."""
+    shutil.copytree(EARLIER.with_name("version_2"), ".", dirs_exist_ok=True)
+    before = contents()
+    assert labeled() == ids(1, 2, 3, 4)
+    shutil.rmtree("in/day=2"), hive(5)
+    put("day=3/a.parquet", ids(3)[:12], seed=1)
+    model = update().model
+    assert weight() == 132 and labeled() == ids(1, 2) + ids(3)[:12] + ids(4, 5)
+    assert set(clusters_by_id().values()) == set(model.ids)
+    birchdisk.rollback("out")
+    assert contents() == before
+    for days in ((1, 2, 3, 4), (1, 2, 3)):
+        assert birchdisk.rollback("out").model.n_clusters == 3 and labeled() == ids(*days)
+
+
 def test_csv_partitions_are_replaced_too():
     def put_csv(day, seed):
         Path(f"in/day={day}").mkdir(parents=True, exist_ok=True)
@@ -666,6 +710,14 @@ def test_a_delta_table_that_is_optimized_under_a_window_loses_no_row():
         append_to_delta(day)
         update_from_delta()
         assert weight() == 90 and labeled() == ids(*range(1, day + 1))
+
+
+def test_a_deletion_vector_rewrites_its_file():
+    write_deltalake("table", pq.read_table(put("1.parquet", ids(1))), configuration=WITH_VECTORS)
+    birchdisk.cluster("table", "out", n_clusters=3)
+    delete_rows(Path("table").absolute(), [0, 1, 2])
+    update_from_delta()
+    assert weight() == 27 and labeled() == ids(1)[3:] and update_from_delta().reused
 
 
 def test_rows_removed_from_a_shallow_clone_leave_the_model():

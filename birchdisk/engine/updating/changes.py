@@ -41,20 +41,28 @@ def find_changes(
     options = settings.clustering
     found = recognize(files, seen, identities, update, bool(options.window))
     found.seen |= {n: found.seen[n]._replace(gone=True) for n in found.superseded}
-    folders = {file.folder for file in found.new}
-    present = [old for old in found.seen.values() if old.folder in folders and is_unchanged(old)]
-    copies = find_copies(present, found.new, identities)
+    named, folders = {file.path for file in files}, {file.folder for file in found.new}
+    present = [old for old in found.seen.values() if old.has_rows and not old.gone]
+    beside = (old for old in present if old.folder in folders)
+    beside = (old for old in beside if old.path in named or is_unchanged(old))
+    copies = find_copies(list(beside), found.new, identities)
     copied = {file.number for file in copies}
     new = {file.number: file for file in found.new if file.number not in copied}
 
-    settled = found.rewritten.keys() | found.superseded
+    # Writers name the first file of every partition alike, so late rows may take an expired name.
+    expired = {n for n in found.rewritten.keys() - found.vanished if found.seen[n].partition}
+    settled = found.rewritten.keys() - expired | found.superseded
     gone = [old for old in found.seen.values() if old.gone and old.has_rows]
     # A flat folder's window counts files, so there it matters where superseded rows have moved.
     counted = {old.number for old in gone if options.window and not old.partition}
     sought = [old for old in gone if old.number not in settled - counted]
     # The rows of a table are what its log says, so a compacted file cannot lose them to another.
     sought = [old for old in sought if not (old.table and old.is_compacted)]
-    returns = find_returns(sought, found.vanished, [*new.values()], settings.input.key, identities)
+    present = [old for old in present if old.number not in copied]
+    key = settings.input.key
+    returns = find_returns(sought, found.vanished, present, [*new.values()], key, identities)
+    for number in expired & returns.uncorrected:
+        del found.rewritten[number]
     moves = _joined(_pairs(returns.places.items()))
     spared = [
         one
@@ -146,7 +154,7 @@ def _unexplained(
         if unrelated and not is_rewritten:
             cause = f"its partition has gained {name_list([f.path for f in unrelated], 3)}"
             doubts = {
-                n: why or (None if n in returns.keyed else cause) for n, why in doubts.items()
+                n: why or (None if n in returns.uncorrected else cause) for n, why in doubts.items()
             }
         in_doubt = [old for old in lost if doubts[old.number]]
         if deleted == "drop":

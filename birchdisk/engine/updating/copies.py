@@ -16,12 +16,16 @@ def find_copies(
     # A Delta table's log says which rows it has, and it may hold the same ones twice.
     new = [file for file in new if file.n_rows and not file.table]
     folders = {file.folder for file in new}
-    present = [file for file in present if file.folder in folders and file.has_rows]
+    present = [file for file in present if file.folder in folders]
     sizes = Counter(file.folder for file in (*present, *new))
     # Of two equal files, the older or the one with the shorter name is taken for the original.
     new = sorted(new, key=lambda file: (file.modified_ns, len(file.path), file.path))
     if not (new := [file for file in new if sizes[file.folder] > 1]):
         return []
+    # Files that cannot be opened as the new ones are have other columns, and so other rows.
+    unhashed = [old for old in present if not identities.are_stored(old, _hashed(old, new[0]))]
+    if not identities.can_open(unhashed):
+        present = sorted({*present} - {*unhashed}, key=lambda file: file.number)
     n_rows, files = sum(file.n_rows or 0 for file in new), []
     for hashed in dict.fromkeys(_hashed(file, new[0]) for file in present):
         old = [file for file in present if _hashed(file, new[0]) == hashed]
@@ -39,6 +43,8 @@ def find_copies(
     # Snapshots may differ only in a column that no run reads, such as their date.
     folders = {file.folder for file in copies}
     files = [file for file in files if file.folder in folders]
+    if not identities.can_open(files):
+        return []
     hashed = identities.all_columns(files)
     return copies if hashed == new[0].hashed else copies_by(hashed)
 

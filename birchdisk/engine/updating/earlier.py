@@ -43,6 +43,7 @@ class EarlierResult:
     summaries: dict[int, str] = field(default_factory=dict)  # the files of summaries/
     damaged: dict[int, str] = field(default_factory=dict)  # parts of the labels, by their numbers
     may_have_other_rows: bool = False  # in its parts, than those of the files that the model lists
+    orphans: set[int] = field(default_factory=set)  # ids in the labels that the model lacks
     _lost: dict[int, int] = field(default_factory=dict)  # the part that a file's labels were in
 
     def __post_init__(self) -> None:
@@ -58,6 +59,8 @@ class EarlierResult:
         for at, file in enumerate(self.seen):
             if file.labeled_in is not None and file.labeled_in not in self.labels.parts:
                 self._lost[file.number], self.seen[at] = file.labeled_in, file.unlabeled()
+        if self.report and self.is_nightly and "label_checksums" not in self.report:
+            self._find_orphans(self.report)
         # A model of a Python object lists no file for its rows, which cannot be read again.
         if not self._holders() and not any(file.has_weight for file in self.seen):
             number = 1 + max((file.number for file in self.seen), default=0)
@@ -69,9 +72,9 @@ class EarlierResult:
 
     @property
     def needs_mending(self) -> bool:
-        """Whether a part of labels/ is lost, damaged, or must be restored from another file."""
+        """Whether a part of labels/ is lost, damaged, restored from a spare, or has orphans."""
         is_restored = any(not part.is_part for part in self.labels.parts.values())
-        return self.is_nightly and bool(self._lost or self.damaged or is_restored)
+        return self.is_nightly and bool(self._lost or self.damaged or self.orphans or is_restored)
 
     def summary(self, name: str) -> Summary | None:
         """One of the model's partial summaries, or None if it is lost or damaged."""
@@ -118,6 +121,15 @@ class EarlierResult:
         for location in history.copies_of(self.folder, MODEL) if self.folder else ():
             with suppress(InputError):
                 yield load(location)
+
+    def _find_orphans(self, report: Report) -> None:
+        """Until format 3, the labels did not follow a recluster, or a cluster that was retired."""
+        labeled = {at: file for at, file in enumerate(self.seen) if file.labeled_in is not None}
+        known = set(self.model.ids.tolist())
+        for at, counts in self.labels.cluster_counts(labeled).items():
+            self.orphans |= (unknown := counts.keys() - known)
+            if unknown or report["command"] == "recluster":
+                self.seen[at] = labeled[at]._replace(is_stale=True)
 
     def _holders(self) -> list[str]:
         return [*self.model.partial_summaries, *self.model.stored_summaries]

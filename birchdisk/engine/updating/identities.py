@@ -11,7 +11,7 @@ from birchdisk.engine.job import hashed_by, opening_bytes, plan_job, seen_files
 from birchdisk.engine.plan import Workload
 from birchdisk.engine.updating.labels import EarlierLabels
 from birchdisk.engine.updating.overlap import Read, Runs
-from birchdisk.errors import NoRowsError
+from birchdisk.errors import BudgetError, InputError, NoRowsError
 from birchdisk.model.seen import SeenFile
 from birchdisk.options.settings import Settings
 from birchdisk.storage.inputs import FoundFile, TableSource, find_files
@@ -70,6 +70,15 @@ class Identities:
         if opened:
             self.adopt(opened)
         return opened
+
+    def can_open(self, files: Sequence[SeenFile]) -> bool:
+        try:
+            self._opened(files)
+        except BudgetError:
+            raise
+        except InputError:
+            return False
+        return True
 
     def describe(self, files: Sequence[FoundFile]) -> list[SeenFile]:
         """The files with their numbers of rows."""

@@ -32,8 +32,8 @@ class Overlap:
     others: set[int] = field(default_factory=set)
     is_covered: bool = True  # all of its rows are there
     is_balanced: bool = True  # and each just as often
-    has_repeats: bool = False  # some of its own rows are equal
-    has_single_match: bool = False  # some row occurs once here, and once there
+    has_repeats: bool = False  # some row occurs twice in it, or in a bystander
+    has_single_match: bool = False  # some row that is not repeated occurs there just once
 
 
 class _BloomFilter:
@@ -72,21 +72,27 @@ def sharing(old: range, new: range, n_new_rows: int, read: Read, folder: Path) -
     return sorted(found)
 
 
-def overlaps(old: Sequence[int], new: range, read: Read, folder: Path) -> dict[int, Overlap]:
-    """For each of the files, its overlap with those of the other side."""
-    found = {file: Overlap() for file in (*old, *new)}
-    for lines in count_hashes(chain(read(old), read(new)), folder) if old else ():
+def overlaps(
+    old: Sequence[int], bystanders: Sequence[int], new: range, read: Read, folder: Path
+) -> dict[int, Overlap]:
+    """For each old and new file, its overlap with those of the other side.
+
+    The `bystanders` lie between the two. A row that they have as well is a repeated one.
+    """
+    found = {file: Overlap() for file in (*old, *bystanders, *new)}
+    for lines in count_hashes(chain(read(old), read(bystanders), read(new)), folder):
         files, counts, groups = lines
-        is_new = files >= new.start
-        in_new, in_old = lines.total(counts * is_new), lines.total(counts * ~is_new)
-        here, there = np.where(is_new, in_new, in_old), np.where(is_new, in_old, in_new)
+        is_old, is_new = files <= max(old), files >= new.start
+        in_new, in_old = lines.total(counts * is_new), lines.total(counts * is_old)
+        here, there = np.where(is_new, in_new, in_old), in_old * is_new + in_new * is_old
+        is_repeated = (counts > 1) | (lines.total(~is_old & ~is_new) > 0)
         for file in _any_of(files, there < counts):
             found[file].is_covered = False
         for file in _any_of(files, (there != counts) & (there != here)):
             found[file].is_balanced = False
-        for file in _any_of(files, counts > 1):
+        for file in _any_of(files, is_repeated):
             found[file].has_repeats = True
-        for file in _any_of(files, (counts == 1) & (there == 1)):
+        for file in _any_of(files, ~is_repeated & (there == 1)):
             found[file].has_single_match = True
         # The lines of a hash start with an old file, and end with a new one.
         ends = np.searchsorted(groups, groups + ~is_new) - ~is_new

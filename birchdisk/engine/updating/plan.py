@@ -13,7 +13,7 @@ from birchdisk.engine.updating.earlier import EarlierResult
 from birchdisk.engine.updating.identities import Identities
 from birchdisk.engine.updating.recognition import is_unchanged
 from birchdisk.engine.updating.schedule import Schedule, make_schedule
-from birchdisk.errors import NoRowsError
+from birchdisk.errors import BudgetError, InputError, NoRowsError
 from birchdisk.model.model import Model
 from birchdisk.model.seen import SeenFile
 from birchdisk.options.settings import Settings
@@ -87,16 +87,23 @@ def plan_update(
     relabeled = frozenset(
         file.path for file in seen if changes_labels and (file.is_stale or not file.has_row_hashes)
     )
-    if relabeled:
-        notes.append(f"labels/ has new labels for {name_list(sorted(relabeled), 3)}.")
     if schedule.lost:
         notes.append(
             f"The summary of {name_list([file.path for file in schedule.lost], 3)} in summaries/ "
             "is lost or damaged, so rows are now subtracted from the model's whole summary."
         )
 
-    paths = new.union(relabeled, *(reading.paths for reading in schedule.readings))
-    source = identities.source_of(sorted(paths))
+    paths = new.union(*(reading.paths for reading in schedule.readings))
+    try:
+        source = identities.source_of(sorted(paths | relabeled))
+    except InputError as error:  # such as for a column that is kept now, and that old files lack
+        needed = {file.path for file in seen if file.labeled_in is None}
+        if isinstance(error, BudgetError) or relabeled <= needed:
+            raise
+        source = identities.source_of(sorted(paths | (relabeled := relabeled & needed)))
+        notes.append(f"Earlier files keep the labels that they have: {error}")
+    if relabeled:
+        notes.append(f"labels/ has new labels for {name_list(sorted(relabeled), 3)}.")
     if source is None:
         source = TableSource.of_no_files(model.features, model.settings["columns"])
         with suppress(NoRowsError):  # any file gives the columns of the empty labels

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
+from itertools import islice
 from typing import TypeVar
 
 from birchdisk.engine.updating.identities import Identities
@@ -154,37 +155,38 @@ def _twins(
     olds: Sequence[SeenFile], new: Sequence[SeenFile], identities: Identities, folders: Folders
 ) -> dict[int, SeenFile]:
     """The seen files that have the very content of a new one, by a checksum of all of it."""
-    by_rows, paths = grouped(olds, lambda old: old.n_rows), {file.path for file in new}
+    paths = {file.path for file in new}
+
+    def has_left(old: SeenFile) -> bool:
+        return not old.gone and (old.path in paths or not _exists(old, folders))
 
     def may_be(old: SeenFile, file: SeenFile) -> bool:
         if file.table:  # its files never change, and the same rows may be appended twice
             return locations.name_of(old.path) == locations.name_of(file.path)
         # The same rows in another partition are other rows, unless the file has just moved there.
-        has_left = not old.gone and (old.path in paths or not _exists(old, folders))
-        return old.partition == file.partition or has_left
+        return old.partition == file.partition or has_left(old)
 
-    pairs = [
-        (old, file)
-        for file in new
-        for old in (*by_rows.get(file.n_rows, ()), *by_rows.get(None, ()))
-        if (file.n_rows or old.path == file.path) and may_be(old, file)
-    ]
-    checksums = {}
-    for hashed in {old.hashed for old, file in pairs if old.has_checksums_like(file)}:
-        files = list({file.path: file for old, file in pairs if old.hashed == hashed}.values())
-        for file, total in zip(files, identities.checksums(files, hashed), strict=True):
-            checksums[file.path, hashed] = total
-
-    def are_equal(old: SeenFile, file: SeenFile) -> bool:
-        if old.n_rows == 0:
-            return True
-        if old.has_checksums_like(file):
-            return old.checksums == checksums[file.path, old.hashed]
-        if old.n_bytes != file.n_bytes or old.companions or file.deletion_vector:
-            return False
-        if old.byte_checksum:
-            return has_byte_checksum(file.path, old.byte_checksum)
-        return is_unchanged(old) and _have_same_bytes(old.path, file.path)
+    filled = [file for file in new if file.n_rows]
+    empty = {file.path: file for file in new if not file.n_rows}
+    pairs = [(old, empty[old.path]) for old in olds if old.n_rows == 0 and old.path in empty]
+    by_rows = grouped(olds, lambda old: old.n_rows)
+    alike = grouped(
+        olds, lambda old: old.hashed if filled and old.has_checksums_like(filled[0]) else ()
+    )
+    for hashed, members in alike.items():
+        if not hashed:
+            by_size = grouped(members, lambda old: old.n_bytes)
+            for file in filled:
+                # Many files may be of one size, so those that have its name are tried first.
+                name, sized = locations.name_of(file.path), by_size.get(file.n_bytes, [])
+                tried = sorted(sized, key=lambda old: not old.path.endswith(name))
+                same = (old for old in tried if may_be(old, file) and _have_same_bytes(old, file))
+                pairs += [(old, file) for old in islice(same, 1)]
+            continue
+        files = [f for f in filled if any(may_be(old, f) for old in by_rows.get(f.n_rows, ()))]
+        by_checksums = grouped(members, lambda old: old.checksums)
+        for file, checksums in zip(files, identities.checksums(files, hashed), strict=True):
+            pairs += [(old, file) for old in by_checksums.get(checksums, ()) if may_be(old, file)]
 
     def preference(pair: tuple[SeenFile, SeenFile]) -> tuple[bool, ...]:
         old, file = pair
@@ -192,14 +194,21 @@ def _twins(
 
     twins, taken = {}, set()
     for old, file in sorted(pairs, key=preference):
-        if old.number not in twins and file.path not in taken and are_equal(old, file):
+        if old.number not in twins and file.path not in taken:
             twins[old.number] = file
             taken.add(file.path)
     return twins
 
 
-def _have_same_bytes(location: str, other: str) -> bool:
-    with locations.open_binary(location) as first, locations.open_binary(other) as second:
+def _have_same_bytes(old: SeenFile, file: SeenFile) -> bool:
+    """For a seen file without checksums of its rows, as those of earlier formats are."""
+    if old.companions or old.deletion_vector != file.deletion_vector:
+        return False
+    if old.byte_checksum:
+        return has_byte_checksum(file.path, old.byte_checksum)
+    if not is_unchanged(old):
+        return False
+    with locations.open_binary(old.path) as first, locations.open_binary(file.path) as second:
         while (piece := first.read(MIB)) == second.read(MIB):
             if not piece:
                 return True

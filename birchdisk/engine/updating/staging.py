@@ -30,7 +30,7 @@ def with_labels(model: Model, labelings: Sequence[Labeling], part: int) -> tuple
                 sums.setdefault(path, []).append(checksums)
         for path, n_rows, _, _ in (file for file in labeling.inputs if file.path in sums):
             facts = {"checksums": tuple(Checksums.total(sums[path])), "hashed": labeling.hashed}
-            found[path] = {**facts, "n_rows": n_rows, "byte_checksum": ""}
+            found[path] = {**facts, "n_rows": n_rows, "byte_checksum": "", "has_row_hashes": False}
             if labeling.is_parquet:
                 found[path] |= {"labeled_in": part, "label_row": position, "labeled_as": None}
                 found[path] |= {"has_row_hashes": labeling.hashing is Hashing.STORED}
@@ -97,13 +97,10 @@ def _outdated(
     files: dict[int, SeenFile], earlier: EarlierResult, model: Model, successors: Mapping[int, int]
 ) -> tuple[dict[int, int], set[int]]:
     """Every id that must change, with its successor, and the files that have any of them."""
-    # Until format 3, labels kept ids that the model had lost.
-    is_checked = not earlier.report or "label_checksums" in earlier.report
-    if not successors and (is_checked or not earlier.is_nightly):
+    if not (successors or earlier.orphans):
         return {}, set()
     counts = earlier.labels.cluster_counts(files)
-    orphans = set().union(*counts.values()) - set(earlier.model.ids.tolist())
-    found = dict(successors)
+    found, orphans = dict(successors), earlier.orphans
     for past in earlier.past_models() if orphans else ():
         known = successors_of(past, model, keeps_ids=False)
         known = {old: known.get(old, old) for old in past.ids.tolist()}

@@ -1,5 +1,6 @@
 """Bringing a model's summary, and its partial summaries, up to date with an update's schedule."""
 
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import chain
@@ -164,12 +165,11 @@ class Summaries:
         return CFTable(np.ascontiguousarray(own)) if len(own) else None
 
     def _estimated_features(self, file: SeenFile, summary: CFTable) -> CFTable:
-        """Its rows as if they were typical of their clusters or, without labels, of the summary."""
-        if file.labeled_in is None or not len(summary):
-            features, n_rows = pooled_all(summary), np.array([file.n_rows or 0])
-        else:
+        """Its rows as if they were typical of their clusters, or else of the summary."""
+        counts, ids = Counter({-1: file.n_rows or 0}), self._model.ids.tolist()
+        if file.labeled_in is not None:
             counts = self._plan.earlier.labels.cluster_counts({0: file})[0]
-            features = model_clusters(self._model)
-            n_rows = np.array([counts[cluster] for cluster in self._model.ids.tolist()])
+        n_rows = np.array([*(counts.pop(cluster, 0) for cluster in ids), counts.total()])
+        features = model_clusters(self._model).joined(pooled_all(summary))
         weights = n_rows * summary.row_weight
         return CFTable.of(features.mean, weights, weights * features.radius**2)[n_rows > 0]
