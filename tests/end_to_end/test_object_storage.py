@@ -140,7 +140,11 @@ def test_a_model_in_s3_is_updated_in_place_once(folder, job):
     assert result.model.summary.n_rows == N_ROWS + 600
     assert birchdisk.update(job["output"], **job, overwrite=True).reused
     assert set(folder.labels("out")["file"].to_pylist()) == {new}
-    parts = ["labels/part-000000.parquet", "labels/part-000001.parquet"]
+    parts = [
+        "labels/part-000000.parquet",
+        "labels/part-000001.parquet",
+        "summaries/part-000001.bin",
+    ]
     assert folder.names("out") == sorted(
         [*RESULT, *parts, *(f"history/000001/{n}" for n in RESULT)]
     )
@@ -339,7 +343,7 @@ def test_a_user_who_has_only_the_keys_below_out_can_publish(command, store, tmp_
     np.save(rows := tmp_path / "more.npy", blobs(1, 200))
     command("update", out, rows, "-o", out, "--overwrite", *options, env=store.limited_env)
     listed = store.filesystem.get_file_info(FileSelector(out.removeprefix("s3://")))
-    updated = {*RESULT, "history", "labels"}
+    updated = {*RESULT, "history", "labels", "summaries"}
     assert sorted(info.base_name for info in listed) == sorted(updated)
     refusal = command("cluster", rows, "-o", f"{out}-2", *options, env=store.limited_env, code=1)
     assert "credentials" in refusal.stderr

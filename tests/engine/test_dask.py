@@ -209,7 +209,7 @@ def test_an_update_adds_the_new_rows_to_the_model(blobs, on_dask, undisturbed, t
     assert np.mean(birchdisk.load(undisturbed).predict(rows) == labels["cluster"]) > 0.999
 
     write_blobs(new, n_rows=15_000, seed=2)
-    (tmp_path / "out/labels/part-000000.parquet").unlink()
+    (tmp_path / "out/labels/part-000001.parquet").unlink()
     result = birchdisk.update(tmp_path / "out", [blobs, new], tmp_path / "next", **on_dask)
     assert result.model.summary.weight == pytest.approx(N_ROWS + 15_000)
     assert len(result.labels) == 15_000
