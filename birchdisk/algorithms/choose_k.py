@@ -7,9 +7,9 @@ from typing import NamedTuple
 import numpy as np
 
 from birchdisk.algorithms.kmeans import KMeans, pooled_all
-from birchdisk.algorithms.nearest import CenterIndex
 from birchdisk.algorithms.scores import STRONG_SILHOUETTE, separation, silhouette
 from birchdisk.data.cf_table import CFTable
+from birchdisk.search import two_nearest
 from birchdisk.system.threads import ThreadPool
 
 MOST_AUTO_CLUSTERS = 600
@@ -140,11 +140,8 @@ def _is_conclusive(score: float, other: float) -> bool:
 
 def _median_separation(features: CFTable, clusters: CFTable, threads: ThreadPool) -> float:
     """Of each cluster from its nearest neighbor."""
-    index = CenterIndex(clusters.mean)
-    labels, neighbors = (
-        index.assign(features.table, threads).best,
-        index.assign(clusters.table).second,
-    )
+    labels = two_nearest(clusters.mean, features.table, threads).best
+    neighbors = two_nearest(clusters.mean, clusters.table).second
     pairs = (
         (features[labels == one], features[labels == other]) for one, other in enumerate(neighbors)
     )

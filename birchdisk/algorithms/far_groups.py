@@ -11,10 +11,10 @@ from typing import NamedTuple
 import numpy as np
 
 from birchdisk.algorithms.kmeans import distances_sq, pooled, pooled_all
-from birchdisk.algorithms.nearest import CenterIndex
 from birchdisk.algorithms.scores import STRONG_SILHOUETTE, separation, silhouette
 from birchdisk.data.arrays import Flags
 from birchdisk.data.cf_table import CFTable
+from birchdisk.search import two_nearest
 from birchdisk.system.threads import ThreadPool
 
 # A cluster is rare below this share of the weight, and below this part of an even share.
@@ -61,7 +61,7 @@ def set_aside_far_groups(
         far = _flag_rare_and_far(clusters, rare_share, uncounted, threads)
         if not far.any():
             break
-        is_member = far[CenterIndex(clusters.mean).assign(features.table, threads).best]
+        is_member = far[two_nearest(clusters.mean, features.table, threads).best]
         more_groups, more_members = (
             groups.joined(clusters[far]),
             members.joined(features[is_member]),
@@ -129,7 +129,7 @@ def is_tight_majority(division: Division, least_rows: int) -> bool:
     if len(members) < least_rows:
         return False
     rest = pooled_all(clusters)
-    neighbor = CenterIndex(members.mean).assign(members.table).second
+    neighbor = two_nearest(members.mean, members.table).second
     spacing_sq = np.median(distances_sq(members, neighbor, members))
     return bool(spacing_sq > (_TIGHT_RATIO * rest.radius[0]) ** 2)
 
@@ -138,10 +138,10 @@ def _merges_without_gaps(
     features: CFTable, clusters: CFTable, threads: ThreadPool
 ) -> Iterator[CFTable]:
     """The clusters after each merge of two neighbors that are parts of one group."""
-    labels = CenterIndex(clusters.mean).assign(features.table, threads).best
+    labels = two_nearest(clusters.mean, features.table, threads).best
     separate: set[tuple[int, float]] = set()  # a pair is known by its sizes and its cost
     while (k := len(clusters)) > 1:
-        neighbor = CenterIndex(clusters.mean).assign(clusters.table, threads).second
+        neighbor = two_nearest(clusters.mean, clusters.table, threads).second
         gaps_sq = distances_sq(clusters, neighbor, clusters)
         costs = gaps_sq / (1 / clusters.weight + 1 / clusters.weight[neighbor])  # Ward's
         sizes = np.bincount(labels, minlength=k)
@@ -167,6 +167,6 @@ def _flag_rare_and_far(
     shares = clusters.weight / (clusters.weight.sum() - uncounted)
     rare = shares < min(rare_share, _RARE_PART / len(clusters))
     common = clusters[~rare]
-    nearest, _, gaps_sq = CenterIndex(common.mean).assign(clusters.table, threads)
+    nearest, _, gaps_sq = two_nearest(common.mean, clusters.table, threads)
     n_radii = _FAR_RADII * np.maximum(shares / SLIVER_SHARE, 1) ** 2
     return rare & (gaps_sq > (n_radii * common.radius[nearest]) ** 2)

@@ -6,9 +6,9 @@ from typing import NamedTuple
 import numpy as np
 
 from birchdisk import kernels
-from birchdisk.algorithms.quantized_index import exact_index
 from birchdisk.data.arrays import Floats, Ids
 from birchdisk.data.cf_table import CFTable
+from birchdisk.search import index_for
 from birchdisk.system.threads import ThreadPool
 
 # A squared distance below this share of the center's squared length is only rounding error.
@@ -63,7 +63,7 @@ class KMeans:
         for _ in range(steps):
             # Multiplications, with constants for summing the clusters and for Python's overhead.
             self.spent += len(features) * (len(centers) + 200) * (features.n_features + 8) + 10**7
-            labels, second, _ = exact_index(centers).assign(features.table, self._threads)
+            labels, second, _ = index_for(centers).assign(features.table, self._threads)
             clusters = pooled(features, labels, len(centers))
             kernels.kmeans.transfer(features.table, labels, second, clusters.table)
             if not (alive := clusters.weight > 0).all():
@@ -140,7 +140,7 @@ class KMeans:
         added_error = distances_sq(self.features, solution.second, clusters)
         added_error -= distances_sq(self.features, labels, clusters)
         utility = np.bincount(labels, self._weight * added_error, len(clusters))
-        neighbor = exact_index(clusters.mean).assign(clusters.table, self._threads).second
+        neighbor = index_for(clusters.mean).assign(clusters.table, self._threads).second
         kept, protected = np.ones(len(clusters), np.bool_), set()
         for cluster in np.argsort(utility, kind="stable")[: 3 * n_surplus].tolist():
             if n_surplus and cluster not in protected and kept[neighbor[cluster]]:

@@ -9,9 +9,9 @@ from typing import NamedTuple
 import numpy as np
 
 from birchdisk import kernels
-from birchdisk.algorithms.nearest import CenterIndex
 from birchdisk.data.arrays import Floats, Ids
 from birchdisk.data.cf_table import CFTable
+from birchdisk.search import index_for
 from birchdisk.system.threads import ThreadPool
 
 _N_NEIGHBORS = 24  # from these, a neighborhood that holds more weight is extrapolated
@@ -34,7 +34,7 @@ class SpanningTree(NamedTuple):
 
 
 def neighborhoods(features: CFTable, weight: float, threads: ThreadPool) -> Neighborhoods:
-    n, index, radii = len(features), CenterIndex(features.mean), features.radius
+    n, index, radii = len(features), index_for(features.mean), features.radius
     sample = features.table[:: n // _PIECE + 1].copy()
     sampled = np.sqrt(index.ranked(sample, _N_NEIGHBORS, threads)[1]).clip(1e-100)
     dimension = min(_dimension(sampled), features.n_features)

@@ -5,9 +5,9 @@ import math
 import numpy as np
 
 from birchdisk.algorithms.kmeans import distances_sq, pooled_all
-from birchdisk.algorithms.nearest import CenterIndex
 from birchdisk.data.arrays import Floats
 from birchdisk.data.cf_table import CFTable
+from birchdisk.search import two_nearest
 from birchdisk.system.threads import ThreadPool
 
 STRONG_SILHOUETTE = 0.7  # above it, the clusters are well separated
@@ -23,11 +23,10 @@ def silhouette_step(n_entries: int, k: int, n_features: int) -> int:
 
 def silhouette(features: CFTable, centers: Floats, threads: ThreadPool) -> float:
     """The simplified silhouette. A feature's rows lie at their root mean square distance."""
-    index = CenterIndex(centers)
-    _, second, distance_sq = index.assign(features.table, threads)
+    _, second, distance_sq = two_nearest(centers, features.table, threads)
     spread = features.scatter / features.weight
     own = np.sqrt(distance_sq + spread)
-    other = np.sqrt(index.distances_sq(features.table, second[:, None])[:, 0] + spread)
+    other = np.sqrt(distances_sq(features, second, CFTable.of(centers)) + spread)
     widths = (other - own) / np.where(other > 0, other, np.inf)
     return float((features.weight * widths).sum() / features.weight.sum())
 

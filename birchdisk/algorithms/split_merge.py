@@ -3,9 +3,9 @@
 import numpy as np
 
 from birchdisk.algorithms.kmeans import distances_sq, pooled
-from birchdisk.algorithms.quantized_index import exact_index
 from birchdisk.data.arrays import Floats, Ids, Indices
 from birchdisk.data.cf_table import WEIGHT, CFTable
+from birchdisk.search import index_for
 from birchdisk.system.threads import ThreadPool
 
 # Real clusters are not round, and even sizes help an index. A wrong guess costs this many rows'
@@ -23,7 +23,7 @@ def merge_cheapest(
     factor of `most_bias` at most, or two rare clusters that lie far apart would seem cheap.
     Also returns the cluster that each one began as; the heavier of a pair goes on.
     """
-    index, survivors = exact_index(clusters.mean), np.arange(len(clusters))
+    index, survivors = index_for(clusters.mean), np.arange(len(clusters))
     neighbors = index.top(clusters.table, 1 + _N_NEIGHBORS, threads)
     del index
     while n_surplus := len(clusters) - k:

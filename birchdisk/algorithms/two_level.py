@@ -10,9 +10,9 @@ import numpy as np
 
 from birchdisk.algorithms.agglomeration import Dendrogram
 from birchdisk.algorithms.kmeans import KMeans, pooled
-from birchdisk.algorithms.nearest import CenterIndex
 from birchdisk.data.arrays import Indices
 from birchdisk.data.cf_table import CFTable
+from birchdisk.search import index_for
 from birchdisk.system.threads import ThreadPool
 
 # Ward's method costs each feature about 3 distances to every other in its cell. So a cell has
@@ -93,7 +93,7 @@ def _cells(
     sample = clusters.take(np.sort(random.choice(ids, _SAMPLE_PER_PIVOT * n_pivots, replace=False)))
     sample.weight[:] = 1  # cells should be even in members, not in rows
     seeds = sample.mean[::_SAMPLE_PER_PIVOT]
-    index = CenterIndex(KMeans(sample, 0, threads).converge(seeds, _PIVOT_STEPS).clusters.mean)
+    index = index_for(KMeans(sample, 0, threads).converge(seeds, _PIVOT_STEPS).clusters.mean)
     tables = (clusters.take(piece).table for piece in clusters.in_pieces(ids))
     labels = np.concatenate([index.nearest(table, threads)[0] for table in tables])
     if np.bincount(labels).max() > 0.9 * len(ids):  # k-means would only peel off a few at a time

@@ -12,8 +12,6 @@ from pathlib import Path
 from typing import Any
 
 from birchdisk import __version__
-from birchdisk.algorithms.index_choice import MOST_KD_FEATURES
-from birchdisk.algorithms.inverted_index import pays_to_approximate
 from birchdisk.engine.plan import LEAST_BYTES, Plan, Workload, make_plan, too_small, top_of
 from birchdisk.errors import ConversionBudgetError, InputError, OpeningBudgetError
 from birchdisk.model.model import Model, load
@@ -22,6 +20,8 @@ from birchdisk.options.declaration import OPTIONS, flag
 from birchdisk.options.settings import Settings, is_density, overlay, parse_options
 from birchdisk.phases.profile import ProfileCost
 from birchdisk.storage.filesystem.locations import is_url, open_binary
+from birchdisk.search import MOST_KD_FEATURES
+from birchdisk.search.inverted import pays_to_approximate
 from birchdisk.storage.inputs import (
     FoundFile,
     PythonObject,

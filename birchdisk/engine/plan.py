@@ -5,8 +5,6 @@ from bisect import bisect_right
 from dataclasses import dataclass, field, replace
 
 from birchdisk.algorithms.choose_k import MOST_AUTO_CLUSTERS
-from birchdisk.algorithms.nearest import RANKING_BYTES
-from birchdisk.algorithms.quantized_index import scratch_bytes
 from birchdisk.algorithms.tree import KEPT_AT_LEAST
 from birchdisk.algorithms.tree_shape import LEAST_ENTRIES, Limit, TreeShape, max_unabsorbed
 from birchdisk.data.examples import MOST_CLUSTERS_WITH_EXAMPLES
@@ -21,6 +19,8 @@ from birchdisk.phases.density import least_rows, wanted_entries
 from birchdisk.phases.keep_sample import can_polish
 from birchdisk.phases.label import WRITE_BEHIND_BLOCKS
 from birchdisk.phases.profile import ProfileCost
+from birchdisk.search.flat import RANKING_BYTES
+from birchdisk.search.quantized import scratch_bytes
 from birchdisk.system.memory import COMPILER_BYTES, WAITING_BYTES
 from birchdisk.text import KIB, MIB, format_size
 

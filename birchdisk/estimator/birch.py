@@ -22,7 +22,6 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 from birchdisk import kernels
 from birchdisk.algorithms.kmeans import pooled
-from birchdisk.algorithms.nearest import CenterIndex
 from birchdisk.algorithms.tree_shape import Limit
 from birchdisk.data.arrays import Floats
 from birchdisk.data.cf_table import CFTable
@@ -48,6 +47,7 @@ from birchdisk.phases.cluster import centers_and_radii, cluster
 from birchdisk.phases.keep_sample import KeepingSample, Sampler
 from birchdisk.phases.polish import polish
 from birchdisk.phases.summarize import SummarizePass
+from birchdisk.search import two_nearest
 from birchdisk.storage.scratch.sample_file import Sample
 from birchdisk.system.threads import ThreadPool
 from birchdisk.text import MIB, format_size
@@ -323,7 +323,7 @@ class Birch(ClassNamePrefixFeaturesOutMixin, ClusterMixin, TransformerMixin, Bas
             if sample:
                 model = polish(model, found.far_groups, sample, settings.clustering, threads)
             centers = model.prepared_centers
-            return CenterIndex(centers).assign(self._subclusters.table, threads).best, centers
+            return two_nearest(centers, self._subclusters.table, threads).best, centers
 
     def _labels_without_k(self) -> np.ndarray:
         """Those of a given estimator; otherwise each subcluster is a cluster."""

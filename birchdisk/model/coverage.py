@@ -6,11 +6,11 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from birchdisk.algorithms.kmeans import distances_sq, pooled
-from birchdisk.algorithms.nearest import CenterIndex
 from birchdisk.data.arrays import Floats, Ids
 from birchdisk.data.cf_table import CFTable
 from birchdisk.data.quantiles import quantiles_by_label
 from birchdisk.model.model import Model
+from birchdisk.search import two_nearest
 from birchdisk.system.threads import ThreadPool
 
 # The paper's 2 would flag 1.8% of a clean normal cluster in two dimensions; this flags 0.2%.
@@ -36,7 +36,7 @@ class Balls(NamedTuple):
         few = model.sizes < FEW_ROWS * model.summary.row_weight
         if few.any():
             small = CFTable.of(centers[few])
-            neighbor = CenterIndex(centers).assign(small.table, threads).second
+            neighbor = two_nearest(centers, small.table, threads).second
             gaps = np.linalg.norm(small.mean - centers[neighbor], axis=1)
             radii[few] = np.maximum(radii[few], gaps)
         return cls(centers, radii)
@@ -50,7 +50,7 @@ class Balls(NamedTuple):
         whole, entries, k = cls.of_clusters(model, threads), model.summary.entries, model.n_clusters
         if not model.is_round:  # its far rows are in no prototype
             return whole
-        labels = CenterIndex(whole.centers).assign(entries.table, threads).best
+        labels = two_nearest(whole.centers, entries.table, threads).best
         cores = CFTable.of(whole.centers)
         for reach in (*[1.0] * _CONCENTRATION_STEPS, OUTLIER_RADII):
             spread_sq = distances_sq(entries, labels, cores) + entries.radius**2
@@ -65,7 +65,7 @@ class Balls(NamedTuple):
 
     def assign(self, entries: CFTable, threads: ThreadPool) -> tuple[Ids, Floats]:
         """Each entry's nearest ball, and the root mean square distance of its rows, in radii."""
-        best, _, distance_sq = CenterIndex(self.centers).assign(entries.table, threads)
+        best, _, distance_sq = two_nearest(self.centers, entries.table, threads)
         return best, np.sqrt(distance_sq + entries.radius**2) / np.maximum(self.radii[best], 1e-150)
 
 

@@ -12,7 +12,6 @@ from typing import NamedTuple
 import numpy as np
 
 from birchdisk.algorithms.kmeans import distances_sq, pooled
-from birchdisk.algorithms.nearest import CenterIndex
 from birchdisk.data.arrays import Flags, Floats, Ids
 from birchdisk.data.cf_table import CFTable
 from birchdisk.model.coverage import (
@@ -25,6 +24,7 @@ from birchdisk.model.coverage import (
     surprise,
 )
 from birchdisk.model.model import Model
+from birchdisk.search import two_nearest
 from birchdisk.system.threads import ThreadPool
 
 BASELINE_ENTRIES = 512  # they need only tell where there were no rows
@@ -88,7 +88,7 @@ def find_emerging(
 
 def own_clusters(groups: CFTable, model: Model, cores: Balls) -> Ids:
     """For each group, the position of the prototype that is now mostly that group, or -1."""
-    best, _, distance_sq = CenterIndex(cores.centers).assign(groups.table)
+    best, _, distance_sq = two_nearest(cores.centers, groups.table)
     radii = np.maximum(groups.radius, least_radius(model.prototypes.sizes, cores.radii))
     return np.where(distance_sq <= radii**2, best, -1)
 
@@ -100,7 +100,7 @@ class _Entries:
         self._entries, self._floor = entries, floor
         # How far an entry's rows reach in any one direction: three standard deviations.
         self._blur = entries.radius * 3 / math.sqrt(_n_dimensions(entries))
-        self._to_core = np.sqrt(CenterIndex(cores.centers).nearest(entries.table, threads)[1])
+        self._to_core = np.sqrt(two_nearest(cores.centers, entries.table, threads).distance_sq)
         self.free: Flags = np.ones(len(entries), np.bool_)  # in no group yet
         self._n_all = self.n_rows(self.free)
 
@@ -133,7 +133,7 @@ class _Entries:
             return
         positions = np.unique(sample_by_weight(self._entries, self._entries.weight * untried))
         seeds = self._entries[positions]
-        neighbor = CenterIndex(seeds.mean).assign(seeds.table).second
+        neighbor = two_nearest(seeds.mean, seeds.table).second
         gaps = np.sqrt(distances_sq(seeds, neighbor, seeds))
         spacing = np.where(seeds.weight >= FEW_ROWS / 2 * seeds.row_weight, seeds.radius, gaps)
         in_order = positions[np.argsort(spacing, kind="stable")].tolist()

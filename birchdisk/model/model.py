@@ -10,9 +10,6 @@ from typing import Any, Self, overload
 
 import numpy as np
 
-from birchdisk.algorithms.group_index import GroupIndex
-from birchdisk.algorithms.index_choice import fastest_index
-from birchdisk.algorithms.nearest import CenterIndex
 from birchdisk.data.arrays import Floats, Ids, Indices
 from birchdisk.data.cf_table import CFTable
 from birchdisk.data.paging import mapping_of, pieces
@@ -25,6 +22,9 @@ from birchdisk.model.seen import SeenFile
 from birchdisk.model.stored_format import VERSION, migrated
 from birchdisk.options.kinds import location
 from birchdisk.options.settings import parse_options
+from birchdisk.search import index_for
+from birchdisk.search.grouped import GroupIndex
+from birchdisk.search.index import Index
 from birchdisk.storage.inputs import feature_blocks
 from birchdisk.storage.outputs.model_file import read_model, write_model
 from birchdisk.storage.outputs.summaries_file import StoredSummary
@@ -163,7 +163,7 @@ class Model:
 
     def index(
         self, n_rows: int, threads: ThreadPool, approximate: bool = False, ranks: bool = False
-    ) -> CenterIndex:
+    ) -> Index:
         """For finding the nearest prototypes of about this many prepared rows.
 
         If it `ranks` them, it lists no cluster twice.
@@ -171,7 +171,7 @@ class Model:
         prototypes = self.prototypes
         if ranks and not self.is_round:
             return GroupIndex(prototypes.points, prototypes.owners, n_rows, threads)
-        return fastest_index(prototypes.points, n_rows, threads, approximate)
+        return index_for(prototypes.points, n_rows, threads, approximate)
 
     def owners_of(self, prototypes: Ids) -> Ids:
         """The positions of these prototypes' clusters."""

@@ -3,10 +3,10 @@
 import numpy as np
 
 from birchdisk.algorithms.kmeans import pooled
-from birchdisk.algorithms.nearest import CenterIndex
 from birchdisk.data.arrays import Floats
 from birchdisk.data.cf_table import CFTable
 from birchdisk.model.coverage import OUTLIER_RADII
+from birchdisk.search import two_nearest
 from birchdisk.system.threads import ThreadPool
 
 _REWEIGHTING_STEPS = 3  # each lets a cluster's radius grow by the tail that the last took in
@@ -21,7 +21,7 @@ def with_tails(clusters: CFTable, outliers: CFTable, threads: ThreadPool) -> CFT
     if not len(outliers):
         return clusters
     k, whole = len(clusters), clusters
-    nearest, _, distance_sq = CenterIndex(clusters.mean).assign(outliers.table, threads)
+    nearest, _, distance_sq = two_nearest(clusters.mean, outliers.table, threads)
     distances = np.sqrt(distance_sq + outliers.radius**2)
     for _ in range(_REWEIGHTING_STEPS):
         within = distances <= OUTLIER_RADII * whole.radius[nearest]
@@ -35,7 +35,7 @@ def radii_without_repeats(clusters: CFTable, features: CFTable) -> Floats:
     radii = clusters.radius
     heavy = features[features.weight > _LEAST_SHARE * features.weight.sum()].in_rows()
     if len(heavy):
-        own = CenterIndex(clusters.mean).assign(heavy.table).best
+        own = two_nearest(clusters.mean, heavy.table).best
         # The tree may hold one row in several entries.
         repeated = heavy.weight * (heavy.radius < _REPEAT_RADIUS * radii[own])
         others = 1 - np.bincount(own, repeated, len(clusters)) / np.maximum(clusters.weight, 1e-300)

@@ -7,12 +7,12 @@ from functools import lru_cache
 import numpy as np
 
 from birchdisk.algorithms.kmeans import distances_sq
-from birchdisk.algorithms.nearest import CenterIndex
 from birchdisk.data.arrays import Flags, Floats, Ids, Indices
 from birchdisk.data.cf_table import CFTable
 from birchdisk.model.coverage import OUTLIER_RADII, Balls
 from birchdisk.model.emerging import own_clusters
 from birchdisk.model.model import Model
+from birchdisk.search import two_nearest
 from birchdisk.system.threads import ThreadPool
 
 _CACHED_COSTS = 2**20
@@ -43,7 +43,7 @@ def _costs_by_distance(
     old = CFTable.of(in_space_of(model, earlier, earlier.prepared_centers))
     new = CFTable.of(model.prepared_centers)
     # A cluster is still itself within its radius, or nearer than halfway to its old neighbor.
-    neighbor = CenterIndex(old.mean).assign(old.table, threads).second
+    neighbor = two_nearest(old.mean, old.table, threads).second
     halfway_sq = distances_sq(old, neighbor, old) / 4 if len(old) > 1 else np.full(1, np.inf)
     new_radii_sq, were = model.radii**2, Balls.of_clusters(earlier, threads)
 

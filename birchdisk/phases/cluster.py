@@ -19,7 +19,6 @@ from birchdisk.algorithms.far_groups import (
     set_aside_sentinels,
 )
 from birchdisk.algorithms.kmeans import KMeans, Solution, distances_sq, pooled
-from birchdisk.algorithms.nearest import CenterIndex
 from birchdisk.algorithms.tree import CFTree
 from birchdisk.algorithms.tree_shape import TreeShape
 from birchdisk.algorithms.two_level import cluster_in_cells, needs_two_levels
@@ -33,6 +32,7 @@ from birchdisk.model.coverage import FEW_ROWS
 from birchdisk.model.model import Model
 from birchdisk.model.spread import radii_without_repeats, with_tails
 from birchdisk.options.declaration import ClusteringOptions
+from birchdisk.search import two_nearest
 from birchdisk.system.threads import ThreadPool
 
 # In multiplications: about 0.2 s for the local search, and 10 s for an agglomeration.
@@ -254,7 +254,7 @@ def _agglomerated(features: CFTable, method: str, diameter: float, threads: Thre
     alone = features[:0]
     if len(features) > _most_agglomerated(features):
         # Agglomeration takes quadratic time, so spare it the entries that are near no other.
-        neighbor = CenterIndex(features.mean).assign(features.table, threads).second
+        neighbor = two_nearest(features.mean, features.table, threads).second
         is_near = distances_sq(features, neighbor, features) <= diameter**2
         if not is_near.any():
             return features

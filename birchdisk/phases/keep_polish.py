@@ -5,12 +5,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from birchdisk.algorithms.nearest import CenterIndex
 from birchdisk.data.cf_table import CFTable
 from birchdisk.data.summary import Summary
 from birchdisk.model.model import Model
 from birchdisk.options.declaration import ClusteringOptions
 from birchdisk.phases.cluster import model_clusters
+from birchdisk.search import two_nearest
 from birchdisk.system.threads import ThreadPool
 
 # An entry this many squared radii from its cluster's center is some group of its own.
@@ -49,13 +49,13 @@ def keep_polish(
 def _earlier_rows(model: Model, summary: Summary, weight: float, threads: ThreadPool) -> CFTable:
     """Features of `weight` in all, for those rows of `model` that `summary` still has."""
     entries = model.summary.entries
-    label, distance_sq = CenterIndex(model.prepared_centers).nearest(entries.table, threads)
+    label, _, distance_sq = two_nearest(model.prepared_centers, entries.table, threads)
     # These count twice, but lightly; without them a slowly growing group would never get a center.
     strays = entries[distance_sq > _STRAY_RADII_SQ * model.radii[label] ** 2]
     features = model_clusters(model).joined(strays)
     # A feature that touches no entry has left with its partition.
     present = summary.entries.joined(summary.outliers)
-    nearest, distance_sq = CenterIndex(present.mean).nearest(features.table, threads)
+    nearest, _, distance_sq = two_nearest(present.mean, features.table, threads)
     touching = features.radius + present.radius[nearest]
     features = features[(np.sqrt(distance_sq) <= touching) & (weight > 0)]
     if len(features):

@@ -8,9 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from birchdisk import kernels
-from birchdisk.algorithms.inverted_index import InvertedIndex
 from birchdisk.algorithms.kmeans import pooled
-from birchdisk.algorithms.nearest import CenterIndex
 from birchdisk.data.arrays import Flags, Floats, Ids, Rows, Singles
 from birchdisk.data.cf_table import CFTable
 from birchdisk.data.preparation import Prepared
@@ -21,6 +19,7 @@ from birchdisk.model.model import Model
 from birchdisk.phases.cluster import centers_and_radii, model_clusters
 from birchdisk.phases.file_tallies import FileTallies
 from birchdisk.phases.passes import Pass, SavedArrays, ScanContext
+from birchdisk.search import two_nearest
 from birchdisk.storage.outputs.kept_cache import KeptCache
 from birchdisk.storage.outputs.labels.row_hashes import hash_features
 from birchdisk.storage.outputs.labels.sinks import LabelSink, WrittenFile
@@ -111,16 +110,14 @@ class LabelPass(Pass[Labeled]):
             writer, background = self._output
             background.wait()
             self._draft = writer.save()
-        trials = self._index.trials.tolist() if isinstance(self._index, InvertedIndex) else None
-        facts = {"draft": self._draft, "trials": trials}
+        facts = {"draft": self._draft, "calibration": self._index.calibration.tolist()}
         return facts, {name: [one] for name, one in vars(self._tally).items()}
 
     def restore(self, facts: Facts, arrays: SavedArrays) -> bool:
         if self._sink and not self._sink.can_resume(facts["draft"]):
             return False
         self._draft = facts["draft"]
-        if isinstance(self._index, InvertedIndex):
-            self._index.trials[:] = facts["trials"]
+        self._index.calibration = np.array(facts["calibration"])
         self._tally = Tally(**{name: next(arrays[name]) for name in vars(self._tally)})
         return True
 
@@ -152,7 +149,7 @@ class LabelPass(Pass[Labeled]):
     def _search(self, rows: Rows, first_row: int) -> tuple[Ids, Floats]:
         """Each row's nearest prototypes and squared distances, in one column or more."""
         index, threads = self._index, self._context.threads
-        if isinstance(index, InvertedIndex):
+        if not index.is_exact:
             share = max(_LEAST_AUDITED / len(self._context.rows), _LEAST_AUDITED_SHARE)
             audited = np.random.default_rng(first_row).random(len(rows)) < share
             least_sq = index.audit(rows[audited], threads)
@@ -195,14 +192,16 @@ def tally_of_summary(
         features = summary.entries.joined(summary.outliers)
         far = Balls.of_clusters(model, threads).assign(features, threads)[1] > OUTLIER_RADII
         parts = features[~far], features[far]
-    tally, index = Tally.none(len(centers), model.preparation), CenterIndex(centers)
+    tally = Tally.none(len(centers), model.preparation)
     for kind, features in enumerate(parts):
         if model.polished and not kind:  # entries are a blurred picture of such clusters
             clusters = model_clusters(model)
             weight = summary.weight if with_outliers else features.weight.sum()
             clusters.reweight(weight / clusters.weight.sum())
         else:
-            clusters = pooled(features, index.assign(features.table, threads).best, len(centers))
+            clusters = pooled(
+                features, two_nearest(centers, features.table, threads).best, len(centers)
+            )
         offset, weights = clusters.mean - centers, clusters.weight
         scatter = clusters.scatter + weights * np.einsum("ij,ij->i", offset, offset)
         tally.sums[kind::2] = CFTable.of(offset * weights[:, None], weights, scatter).table

@@ -17,9 +17,7 @@ import numpy as np
 
 from birchdisk import kernels
 from birchdisk.algorithms.hartigan import Hartigan
-from birchdisk.algorithms.index_choice import fastest_index
 from birchdisk.algorithms.kmeans import pooled
-from birchdisk.algorithms.nearest import CenterIndex
 from birchdisk.algorithms.split_merge import merge_cheapest, relocate
 from birchdisk.data.arrays import Floats, Ids, Indices, Rows
 from birchdisk.data.cf_table import WEIGHT, CFTable, in_units
@@ -34,6 +32,7 @@ from birchdisk.phases.cluster import (
     largest_first,
     model_clusters,
 )
+from birchdisk.search import index_for
 from birchdisk.storage.scratch.sample_file import Sample
 from birchdisk.system.threads import ThreadPool, read_ahead
 
@@ -158,13 +157,13 @@ class _Polisher:
         self._excludes = options.outliers == "exclude" and len(outliers) > 0
         # A plan for two levels has no room for a copy of many outliers, so distance alone decides.
         fits = outliers.table.size <= _MOST_OUTLIER_CELLS
-        self._outliers = CenterIndex(outliers.mean) if self._excludes and fits else None
+        self._outliers = index_for(outliers.mean) if self._excludes and fits else None
 
     def assign(self, sample: Sample, file: BinaryIO) -> float:
         """Put each row in its nearest cluster, and its candidates in `file`. Returns the weight."""
         clusters, threads = self.clusters, self._threads
         centers, radii = centers_and_radii(clusters, self._model.preparation)
-        index = fastest_index(centers, sample.n_rows, threads, self._approximate)
+        index = index_for(centers, sample.n_rows, threads, self._approximate)
         # Up to a row's weight stands for the unsampled rows, so that a rare cluster stays put.
         clusters.scatter[:] = (1 - sample.share) * clusters.radius**2
         clusters.weight[:] = 1 - sample.share
@@ -256,7 +255,7 @@ class _Polisher:
     def relocate(self, seed: int) -> None:
         clusters = self.clusters
         means = np.ascontiguousarray(clusters.mean)
-        index = fastest_index(means, len(means), self._threads, self._approximate)
+        index = index_for(means, len(means), self._threads, self._approximate)
         relocate(clusters, index.top(means, 2, self._threads)[:, -1].copy(), seed)
 
     def _variances(self) -> Floats:

@@ -2,9 +2,9 @@ import numpy as np
 import pytest
 
 from birchdisk.algorithms.kmeans import pooled_all
-from birchdisk.algorithms.nearest import CenterIndex
 from birchdisk.algorithms.split_merge import merge_cheapest, relocate
 from birchdisk.data.cf_table import CFTable
+from birchdisk.search import two_nearest
 from birchdisk.system.threads import ONE_THREAD
 
 
@@ -44,5 +44,5 @@ def test_no_center_leaves_a_separate_cluster():
     weight = np.geomspace(100, 2000, 50)
     clusters = CFTable.of(random.normal(size=(50, 128)), weight, 128 * weight)
     before = clusters.table.copy()
-    relocate(clusters, CenterIndex(clusters.mean).assign(clusters.table).second, seed=0)
+    relocate(clusters, two_nearest(clusters.mean, clusters.table).second, seed=0)
     assert np.array_equal(clusters.table, before)

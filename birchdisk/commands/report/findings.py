@@ -10,13 +10,13 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from birchdisk.algorithms.nearest import CenterIndex
 from birchdisk.data.arrays import Floats, Ids
 from birchdisk.data.cf_table import CFTable
 from birchdisk.data.profiles import ColumnProfile, Profiles
 from birchdisk.data.report import Report
 from birchdisk.errors import InputError
 from birchdisk.model.model import Model, load
+from birchdisk.search import two_nearest
 from birchdisk.storage.outputs.clusters_file import read_clusters
 from birchdisk.storage.outputs.labels.reader import kept_values
 from birchdisk.storage.outputs.names import CLUSTERS, EXAMPLES, FOLDERS, LABELS, PROFILES
@@ -57,11 +57,14 @@ class Findings:
     @cached_property
     def dots(self) -> Dots:
         summary, prototypes = self.model.summary, self.model.prototypes
-        index = CenterIndex(prototypes.points)
         if self.model.is_round:
-            return Dots(summary.entries, index.assign(summary.entries.table).best, summary.outliers)
+            return Dots(
+                summary.entries,
+                two_nearest(prototypes.points, summary.entries.table).best,
+                summary.outliers,
+            )
         features = summary.entries.joined(summary.outliers)
-        nearest, _, distances_sq = index.assign(features.table)
+        nearest, _, distances_sq = two_nearest(prototypes.points, features.table)
         others = features[distances_sq > prototypes.radii[nearest] ** 2]
         return Dots(CFTable.of(prototypes.points, prototypes.sizes), prototypes.owners, others)
 

@@ -5,9 +5,10 @@ import math
 import numpy as np
 
 from birchdisk import kernels
-from birchdisk.algorithms.nearest import CenterIndex, Nearest, origin_and_scale
 from birchdisk.data.arrays import Floats, Ids, Rows, aligned_zeros
 from birchdisk.kernels.target import instruction_set
+from birchdisk.search.flat import origin_and_scale
+from birchdisk.search.index import Index, Nearest
 from birchdisk.system.threads import ONE_THREAD, ThreadPool
 
 # With fewer, rounding a row and ranking its scores cost more than the product saves.
@@ -18,17 +19,14 @@ _MOST_CENTERS, _SCORE_BYTES = 2**15, 4 * 32
 _MOST_CLOSE_PAIRS, _N_PROBED = 0.02, 32
 
 
-def exact_index(centers: Floats) -> CenterIndex:
-    """The quicker of the two indexes that compare each row with every center."""
+def pays_to_quantize(centers: Floats) -> bool:
     k, n_features = centers.shape
-    if (
+    return (
         (k >= _LEAST_CENTERS and n_features >= _LEAST_FEATURES and centers.size >= _LEAST_CELLS)
         and k <= _MOST_CENTERS
         and instruction_set() in ("x86-64-v3", "x86-64-v4")
         and _are_distinct(centers)
-    ):
-        return QuantizedIndex(centers)
-    return CenterIndex(centers)
+    )
 
 
 def scratch_bytes(k: int, n_features: int) -> int:
@@ -49,10 +47,10 @@ def _are_distinct(centers: Floats) -> bool:
     return bool(n_close <= _MOST_CLOSE_PAIRS * _N_PROBED**2)
 
 
-class QuantizedIndex(CenterIndex):
+class QuantizedIndex(Index):
     """Labels and `ranked` are exact. The next nearest, and the rest of `top`, are to 16 bits.
 
-    It shares only `centers` with its base. Each value of its tiles holds two 16-bit integers.
+    Each value of its tiles holds two 16-bit integers.
     """
 
     def __init__(self, centers: Floats) -> None:
@@ -63,10 +61,6 @@ class QuantizedIndex(CenterIndex):
         tiles = np.zeros((-(-k // tile), self._n_pairs + 2, tile), np.float32)
         self.centers = kernels.nearest.Centers(exact, tiles, *origin_and_scale(exact))
         kernels.quantized.fill_tiles(self.centers, np.zeros(2 * self._n_pairs, np.int16))
-
-    def nearest(self, rows: Rows, threads: ThreadPool) -> tuple[Ids, Floats]:
-        best, _, distance_sq = self.assign(rows, threads)
-        return best, distance_sq
 
     def assign(self, rows: Rows, threads: ThreadPool = ONE_THREAD) -> Nearest:
         two, two_sq = self._rank(rows, 2, 1, threads)

@@ -11,8 +11,8 @@ from typing import Self
 import numpy as np
 
 from birchdisk import kernels
-from birchdisk.algorithms.nearest import CenterIndex, empty_lists, in_whole_tiles
 from birchdisk.data.arrays import Floats, Ids, Indices, Rows, Singles
+from birchdisk.search.flat import FlatIndex, empty_lists, in_whole_tiles
 from birchdisk.system.threads import ONE_THREAD, ThreadPool
 
 # The share of rows that should get their nearest center. Candidates from `top` are only a start
@@ -30,42 +30,43 @@ def pays_to_approximate(k: int, n_features: int) -> bool:
     return k >= 1024 and k * (n_features + 8) >= 2**19
 
 
-class InvertedIndex(CenterIndex):
+class InvertedIndex(FlatIndex):
+    is_exact = False
+
     def __init__(self, centers: Floats, threads: ThreadPool) -> None:
         centers = np.ascontiguousarray(centers)
         cells, pivots = _cells(centers, threads)
         members = [in_whole_tiles(cell) for cell in cells]
         super().__init__(centers, np.concatenate(members))
-        self._pivots, self._cell_of = CenterIndex(pivots), np.empty(len(centers), np.int32)
+        self._pivots, self._cell_of = FlatIndex(pivots), np.empty(len(centers), np.int32)
         for number, cell in enumerate(cells):
             self._cell_of[cell] = number
         self._tile_ends = np.cumsum([len(cell) // kernels.nearest.TILE for cell in members])
         # How many rows have had their nearest center in their nearest cell, their second, ...
-        self.trials = np.zeros(len(cells))
+        self.calibration = np.zeros(len(cells))
         self._recall = _RECALL
 
     @property
     def n_probes(self) -> int:
         """The cells that a row is searched in."""
-        running = np.cumsum(self.trials)
+        running = np.cumsum(self.calibration)
         needed = int(np.searchsorted(running, self._recall * running[-1])) + 1
         return min(max(needed, _LEAST_PROBES), len(running))
 
     def top(self, rows: Rows, m: int, threads: ThreadPool = ONE_THREAD) -> Ids:
         self._calibrate(rows, threads)
-        return CenterIndex.top(self._at(_TOP_RECALL), rows, m, threads)
+        return FlatIndex.top(self._at(_TOP_RECALL), rows, m, threads)
 
     def ranked(self, rows: Rows, m: int, threads: ThreadPool) -> tuple[Ids, Floats]:
         self._calibrate(rows, threads)
         return super().ranked(rows, m, threads)
 
     def audit(self, rows: Rows, threads: ThreadPool) -> Floats:
-        """The squared distances to the truly nearest centers. `n_probes` learns from them."""
         best, distance_sq = self._at(1).nearest(rows, threads)
-        cells = self._pivots.top(rows, len(self.trials), threads)
+        cells = self._pivots.top(rows, len(self.calibration), threads)
         ranks = (cells == self._cell_of[best, None]).argmax(axis=1)
-        self.trials += np.bincount(ranks, minlength=len(self.trials))
-        self.trials *= _RECENT_TRIALS / max(self.trials.sum(), _RECENT_TRIALS)
+        self.calibration += np.bincount(ranks, minlength=len(self.calibration))
+        self.calibration *= _RECENT_TRIALS / max(self.calibration.sum(), _RECENT_TRIALS)
         return distance_sq
 
     def _at(self, recall: float) -> Self:
@@ -75,15 +76,15 @@ class InvertedIndex(CenterIndex):
         return other
 
     def _calibrate(self, rows: Rows, threads: ThreadPool) -> None:
-        if self._recall < 1 and self.trials.sum() < _FIRST_TRIALS:
+        if self._recall < 1 and self.calibration.sum() < _FIRST_TRIALS:
             self.audit(rows[:: len(rows) // (2 * _FIRST_TRIALS) + 1].copy(), threads)
 
     def _shortlist(self, rows: Rows, points: Singles, width: int) -> Singles:
-        if self._recall == 1 or 2 * (n_probes := self.n_probes) > len(self.trials):
+        if self._recall == 1 or 2 * (n_probes := self.n_probes) > len(self.calibration):
             return super()._shortlist(rows, points, width)
         cells = self._pivots.top(rows, n_probes).astype(np.uint16).ravel()
         positions = np.argsort(cells, kind="stable") // n_probes
-        ends = np.bincount(cells, minlength=len(self.trials)).cumsum()
+        ends = np.bincount(cells, minlength=len(self.calibration)).cumsum()
         lists = empty_lists(len(points), width)
         self._score(points, positions, ends, self._tile_ends, lists)
         return lists
@@ -101,7 +102,7 @@ def _cells(centers: Floats, threads: ThreadPool) -> tuple[list[Indices], Floats]
         if centers.shape[1] >= _BY_DIRECTION_FROM:
             lengths = np.linalg.norm(pivots - middle, axis=1, keepdims=True)
             pivots = middle + (pivots - middle) * (lengths.mean() / np.where(lengths, lengths, 1))
-        labels = CenterIndex(pivots).nearest(centers, threads)[0]
+        labels = FlatIndex(pivots).nearest(centers, threads)[0]
         ends = np.bincount(labels).cumsum()
         cells = [cell for cell in np.split(np.argsort(labels, kind="stable"), ends) if len(cell)]
     # The very pivots that placed the centers, so that a row near a center finds its cell first.

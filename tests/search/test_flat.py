@@ -3,8 +3,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from birchdisk.algorithms.grid_index import GridIndex
-from birchdisk.algorithms.nearest import CenterIndex
+from birchdisk.search.flat import FlatIndex
+from birchdisk.search.grid import GridIndex
 from birchdisk.system.threads import ThreadPool
 from tests.support.reference import pair_distances_sq
 
@@ -32,7 +32,7 @@ def test_every_label_is_the_nearest_center_by_float64_brute_force(
     rows = np.vstack([near_ties, a + random.normal(size=a.shape), wild])
     rows, centers = ((rows + offset) * scale).astype(dtype), (centers + offset) * scale
 
-    found = CenterIndex(centers).assign(rows)
+    found = FlatIndex(centers).assign(rows)
     gaps = pair_distances_sq(rows.astype(np.float64), centers)
     np.testing.assert_allclose(gaps[np.arange(len(rows)), found.best], gaps.min(axis=1), rtol=1e-13)
     np.testing.assert_allclose(found.distance_sq, gaps.min(axis=1), rtol=1e-13)
@@ -42,7 +42,7 @@ def test_threads_find_the_two_nearest_centers():
     random = np.random.default_rng(0)
     rows, centers = random.normal(size=(20_001, 4)), random.normal(size=(101, 4))
     with ThreadPool(3) as threads:
-        found = CenterIndex(centers).assign(rows, threads)
+        found = FlatIndex(centers).assign(rows, threads)
     ranked = pair_distances_sq(rows, centers).argsort(axis=1)
     assert (found.best == ranked[:, 0]).all()
     assert (found.second == ranked[:, 1]).mean() > 0.999
@@ -53,7 +53,7 @@ def test_top_ranks_the_nearest_centers(k, m):
     random = np.random.default_rng(0)
     rows, centers = random.normal(size=(3001, 9)) + 1e6, random.normal(size=(k, 9)) + 1e6
     with ThreadPool(2) as threads:
-        found = CenterIndex(centers).top(rows, m, threads)
+        found = FlatIndex(centers).top(rows, m, threads)
     gaps = pair_distances_sq(rows, centers)
     np.testing.assert_allclose(np.take_along_axis(gaps, found, 1), np.sort(gaps)[:, :m], atol=1e-4)
 
@@ -65,7 +65,7 @@ def test_ranking_is_exact_where_float32_is_not(far_group):
     centers[::3] += far_group
     rows = centers[random.integers(90, size=300)] + random.normal(size=(300, 5))
     rows[0] = 1e40
-    _, distances_sq = CenterIndex(centers).ranked(rows, 4, ThreadPool())
+    _, distances_sq = FlatIndex(centers).ranked(rows, 4, ThreadPool())
     expected = np.sort(pair_distances_sq(rows, centers))[:, :4]
     np.testing.assert_allclose(distances_sq, expected, rtol=1e-13)
 
@@ -78,13 +78,13 @@ def test_the_grid_gives_the_labels_of_a_full_search(k, offset, grain):
         (random.standard_t(2, (n, 2)) * 9 / grain).round() * grain + offset for n in (k, 50_000)
     )
     grid = GridIndex(centers, ThreadPool()).nearest(rows, ThreadPool())
-    np.testing.assert_array_equal(grid, CenterIndex(centers).nearest(rows, ThreadPool()))
+    np.testing.assert_array_equal(grid, FlatIndex(centers).nearest(rows, ThreadPool()))
 
 
 def test_rows_whose_scaled_squares_all_but_overflow_get_their_nearest_center():
     random = np.random.default_rng(0)
     for _ in range(60):
-        index = CenterIndex(centers := random.normal(size=(3, 4)))
+        index = FlatIndex(centers := random.normal(size=(3, 4)))
         directions = random.normal(size=(200, 4))
         lengths = 2.0**64 / index.centers.scale * (1 - random.uniform(0, 2e-7, (200, 1)))
         rows = (

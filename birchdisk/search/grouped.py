@@ -2,23 +2,23 @@
 
 import numpy as np
 
-from birchdisk.algorithms.index_choice import fastest_index
-from birchdisk.algorithms.nearest import CenterIndex
 from birchdisk.data.arrays import Floats, Ids, Rows
+from birchdisk.search import index_for
+from birchdisk.search.index import Index
 from birchdisk.system.threads import ThreadPool
 
 
-class GroupIndex(CenterIndex):
+class GroupIndex(Index):
     """`ranked` lists only the nearest center of each group."""
 
     def __init__(self, centers: Floats, groups: Ids, n_rows: int, threads: ThreadPool) -> None:
-        super().__init__(centers)
+        self._n_centers = len(centers)
         order = np.argsort(groups, kind="stable").astype(np.int32)
         self._members = np.split(order, np.cumsum(np.bincount(groups))[:-1])
-        self._indexes = [fastest_index(centers[own], n_rows, threads) for own in self._members]
+        self._indexes = [index_for(centers[own], n_rows, threads) for own in self._members]
 
     def ranked(self, rows: Rows, m: int, threads: ThreadPool) -> tuple[Ids, Floats]:
-        found = np.full((len(rows), m + 1), len(self.centers.exact), np.int32)
+        found = np.full((len(rows), m + 1), self._n_centers, np.int32)
         distances_sq = np.full(found.shape, np.inf)
         for members, index in zip(self._members, self._indexes, strict=True):
             member, member_sq = index.nearest(rows, threads)

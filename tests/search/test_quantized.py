@@ -4,7 +4,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from birchdisk.algorithms import quantized_index
-from birchdisk.algorithms.quantized_index import QuantizedIndex, exact_index
+from birchdisk.search import index_for
+from birchdisk.search.quantized import QuantizedIndex
 from birchdisk.system.threads import ONE_THREAD, ThreadPool
 from tests.support.reference import pair_distances_sq
 
@@ -65,4 +66,4 @@ def test_centers_that_16_bits_would_blur_get_float32(far_group, is_quantized, mo
     monkeypatch.setattr(quantized_index, "instruction_set", lambda: "x86-64-v3")
     centers = np.random.default_rng(0).normal(size=(300, 128))
     centers[::3] += far_group
-    assert isinstance(exact_index(centers), QuantizedIndex) == is_quantized
+    assert isinstance(index_for(centers), QuantizedIndex) == is_quantized

@@ -1,36 +1,25 @@
-"""Finding the nearest of a set of centers."""
+"""An exact search that compares each row with every center."""
 
 from collections.abc import Callable
-from typing import NamedTuple
 
 import numpy as np
 
 from birchdisk import kernels
 from birchdisk.data.arrays import Floats, Ids, Indices, Rows, Singles, aligned_zeros
+from birchdisk.search.index import Index, Nearest
 from birchdisk.system.threads import ONE_THREAD, ThreadPool
 from birchdisk.text import MIB
 
 # Centers are scaled to this extent, so that their squares neither overflow nor vanish in float32.
 _SCALED_EXTENT = 2.0**40
 _SPARE_CANDIDATES = 5  # ranked beyond those asked for, so that a near-tie rarely needs a search
-# Among so many centers of so many features, near-ties are common and costly to settle one by
-# one, while a ranking costs no more than a plain search.
+# From these sizes on, near-ties are common and costly to settle one by one, while ranking a few
+# candidates costs no more than a plain search.
 _RANKS_FROM_CENTERS, _RANKS_FROM_FEATURES = 2048, 64
 RANKING_BYTES = 4 * MIB  # the scratch of one thread
 
 
-class Nearest(NamedTuple):
-    best: Ids
-    second: Ids  # equal to `best` when there is one center
-    distance_sq: Floats  # squared distance to the best
-
-
-class CenterIndex:
-    """An exact search that compares each row with every center.
-
-    Rows are (n, n_features) or a table of features; finite and in C order.
-    """
-
+class FlatIndex(Index):
     def __init__(self, centers: Floats, order: Ids | None = None) -> None:
         """`centers` may be kept, not copied. `order` lays them out in tiles, with -1 for a gap."""
         exact = np.require(centers, np.float64, ["C", "W"])
@@ -45,18 +34,14 @@ class CenterIndex:
         kernels.nearest.fill_tiles(self.centers, self._order)
 
     def nearest(self, rows: Rows, threads: ThreadPool) -> tuple[Ids, Floats]:
-        """Each row's nearest center, and its squared distance."""
         if self._ranks:
             best, distance_sq = self.ranked(rows, 1, threads)
             return best.ravel(), distance_sq.ravel()
-        best, _, distance_sq = self.assign(rows, threads)
-        return best, distance_sq
+        return super().nearest(rows, threads)
 
     def assign(self, rows: Rows, threads: ThreadPool = ONE_THREAD) -> Nearest:
-        """As `nearest`, with the next nearest too."""
         if self._ranks:
-            two, two_sq = self.ranked(rows, 2, threads)
-            return Nearest(two[:, 0].copy(), two[:, 1].copy(), two_sq[:, 0].copy())
+            return super().assign(rows, threads)
         k, n_features = self.centers.exact.shape
         n = len(rows)
         found = Nearest(np.empty(n, np.int32), np.empty(n, np.int32), np.empty(n))
@@ -71,7 +56,6 @@ class CenterIndex:
         return found
 
     def top(self, rows: Rows, m: int, threads: ThreadPool = ONE_THREAD) -> Ids:
-        """Each row's `m` nearest centers (all, if there are fewer), nearest first, to float32."""
         found = np.empty((len(rows), m := min(m, len(self.centers.exact))), np.int32)
 
         def rank(piece: slice) -> None:
@@ -82,7 +66,6 @@ class CenterIndex:
         return found
 
     def ranked(self, rows: Rows, m: int, threads: ThreadPool) -> tuple[Ids, Floats]:
-        """As `top`, but right in float64, and with the squared distances."""
         k, n_features = self.centers.exact.shape
         m, width = min(m, k), min(m + m // 8 + _SPARE_CANDIDATES, k)
         found, distances_sq = np.empty((len(rows), m), np.int32), np.empty((len(rows), m))

@@ -3,7 +3,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy.spatial.distance import cdist
 
-from birchdisk.algorithms.kd_index import KDIndex
+from birchdisk.search.kd_tree import KDIndex
 from birchdisk.system.threads import ONE_THREAD
 
 

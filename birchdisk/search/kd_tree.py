@@ -7,14 +7,14 @@ triangle inequality leaves room for a nearer one does the search backtrack.
 import numpy as np
 
 from birchdisk import kernels
-from birchdisk.algorithms.nearest import CenterIndex
 from birchdisk.data.arrays import Floats, Ids, Rows, aligned_zeros
+from birchdisk.search.flat import FlatIndex
 from birchdisk.system.threads import ThreadPool
 
 _LEAF_SIZE = 8
 
 
-class KDIndex(CenterIndex):
+class KDIndex(FlatIndex):
     def __init__(self, centers: Floats, threads: ThreadPool) -> None:
         super().__init__(centers)
         centers, lanes = self.centers.exact, kernels.kd_tree.LANES

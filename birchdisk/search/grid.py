@@ -7,8 +7,8 @@ rows in other squares, a few percent, are searched.
 import numpy as np
 
 from birchdisk import kernels
-from birchdisk.algorithms.nearest import CenterIndex
 from birchdisk.data.arrays import Floats, Ids, Rows
+from birchdisk.search.flat import FlatIndex
 from birchdisk.system.threads import ThreadPool
 
 _SIDE = 512  # squares; the table then fits in the processor's second cache
@@ -17,7 +17,7 @@ _STRAYS, _MARGIN = 0.02, 0.2  # the share of the centers that a side may leave o
 _LEAST_SQUARE = 1e-7  # of its coordinates, whose rounding must not move a row to another square
 
 
-class GridIndex(CenterIndex):
+class GridIndex(FlatIndex):
     def __init__(self, centers: Floats, threads: ThreadPool) -> None:
         super().__init__(centers)
         n_strays = int(_STRAYS * len(centers))

@@ -1,0 +1,35 @@
+"""Finding the nearest of a set of points. `index_for` chooses among the indexes in this folder."""
+
+import numpy as np
+
+from birchdisk.data.arrays import Floats, Rows
+from birchdisk.search.flat import FlatIndex
+from birchdisk.search.grid import LEAST_GRID_ROWS, GridIndex
+from birchdisk.search.index import Index, Nearest
+from birchdisk.search.inverted import InvertedIndex, pays_to_approximate
+from birchdisk.search.kd_tree import KDIndex
+from birchdisk.search.quantized import QuantizedIndex, pays_to_quantize
+from birchdisk.system.threads import ONE_THREAD, ThreadPool
+
+# A k-d tree pays from so many points, by the number of features, and from so many queries.
+_LEAST_POINTS, _LEAST_QUERIES = {1: 1024, 2: 1024, 3: 1024, 4: 2048, 5: 8192}, 65_536
+MOST_KD_FEATURES = 3  # with more, it spares only a part of the work
+
+
+def index_for(
+    points: Floats, n_queries: int = 0, threads: ThreadPool = ONE_THREAD, approximate: bool = False
+) -> Index:
+    """Choose the fastest index for about this many queries. It is exact unless `approximate`."""
+    k, n_features = points.shape
+    if k >= _LEAST_POINTS.get(n_features, np.inf) and n_queries >= _LEAST_QUERIES:
+        return KDIndex(points, threads)
+    if n_features == 2 and n_queries >= LEAST_GRID_ROWS:
+        return GridIndex(points, threads)
+    if approximate and pays_to_approximate(k, n_features):
+        return InvertedIndex(points, threads)
+    return QuantizedIndex(points) if pays_to_quantize(points) else FlatIndex(points)
+
+
+def two_nearest(points: Floats, rows: Rows, threads: ThreadPool = ONE_THREAD) -> Nearest:
+    """Search once, with no index to keep. The second nearest is right to single precision."""
+    return FlatIndex(points).assign(rows, threads)
