@@ -42,7 +42,8 @@ def rounding_steps(features: CFTable, preparation: Preparation, least_weight: fl
     if not steps.any():
         return np.zeros(len(features))
     moves = np.abs(preparation.to_space(places + steps) - preparation.to_space(places))
-    lengths = np.linalg.norm(moves, axis=1) if preparation.globe else moves.max(axis=1)
+    mixes_axes = preparation.space.takes_coordinates
+    lengths = np.linalg.norm(moves, axis=1) if mixes_axes else moves.max(axis=1)
     return np.asarray(lengths, np.float64)
 
 

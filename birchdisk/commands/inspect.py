@@ -99,7 +99,7 @@ def _column_lines(columns: tuple[tuple[str, str], ...]) -> list[str]:
 
 def _model_lines(target: str) -> list[str]:
     model, root = load(target), locations.locate(target)
-    sizes, radii, centers = model.sizes, model.preparation.distances(model.radii), model.centers
+    sizes, radii, centers = model.sizes, model.preparation.space.lengths(model.radii), model.centers
     lines = [
         f"Model of {model.n_clusters:,} clusters, from {model.summary.n_rows:,} rows "
         f"in {len(model.seen):,} files; {len(model.summary.entries):,} leaf entries",

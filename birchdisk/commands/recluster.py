@@ -49,7 +49,7 @@ def recluster(
 def _plan(request: Request, model: Model, has_labels: bool) -> Job:
     settings, entries = inherit_settings(model, request.options), model.summary.entries
     if (diameter := request.options.get("max_diameter")) is not None:
-        diameters = model.preparation.distances(entries.diameter)
+        diameters = model.preparation.space.lengths(entries.diameter)
         too_wide = entries.weight[diameters > diameter * (1 + 1e-9)]
         if (share := too_wide.sum() / entries.weight.sum()) > 0.5:
             raise InputError(

@@ -6,12 +6,14 @@ special. The straight chord between two points ranks distances as the arc over t
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
-from birchdisk.data.arrays import Floats, Indices, Rows
-from birchdisk.data.steps import Step
+from birchdisk.data.arrays import Floats, Indices, Rows, Singles
+from birchdisk.data.cf_table import CFTable
+from birchdisk.data.coordinates import coordinate_axes
+from birchdisk.data.space import Space
 from birchdisk.errors import InputError
 
 EARTH_RADIUS = 6371.0088  # the mean radius, in km
@@ -24,11 +26,33 @@ _LENGTHS_IN_A_CHORD = {"diameter": 1, "radius": 2}
 
 
 @dataclass(frozen=True)
-class Globe(Step):
+class Globe(Space):
     """From two features in degrees to three axes. The inverse is the place above a point."""
 
-    name = "globe"
+    name, metric = "globe", "haversine"
+    is_flat, takes_coordinates, n_temporaries = False, True, 2
     coordinate_axes: Indices  # of the latitude, then the longitude, among the features
+
+    @classmethod
+    def of(cls, features: Sequence[str]) -> Self:
+        return cls(np.array(coordinate_axes(features)))
+
+    @staticmethod
+    def width(n_features: int) -> int:
+        return 3
+
+    @staticmethod
+    def bound(length: float, criterion: str) -> float:
+        if not (n := _LENGTHS_IN_A_CHORD.get(criterion)):
+            return length
+        angle = min(n * length / EARTH_RADIUS, np.pi)
+        return float(2 * EARTH_RADIUS * np.sin(angle / 2) / n)
+
+    @staticmethod
+    def shown_bound(length: float, criterion: str) -> float:
+        """Without the last digits, which the round trip changes."""
+        n = _LENGTHS_IN_A_CHORD.get(criterion)
+        return float(f"{_arcs(n * length) / n:.12g}") if n else length
 
     @property
     def latitude(self) -> int:
@@ -49,6 +73,29 @@ class Globe(Step):
         places[..., self.latitude] = np.degrees(np.arctan2(z, np.hypot(x, y)))
         places[..., self.longitude] = np.degrees(np.arctan2(y, x))
         return places
+
+    def lengths(self, distances: Any) -> Any:
+        return _arcs(distances)
+
+    def single_lengths(self, distances_sq: Floats) -> Singles:
+        # Half the world away, an arc needs all the digits of its chord.
+        return _arcs(np.sqrt(distances_sq)).astype(np.float32)
+
+    def centers_and_radii(self, clusters: CFTable) -> tuple[Floats, Floats]:
+        centers = np.asarray(self.apply(self.invert(clusters.mean)), np.float64)  # above the means
+        return centers, np.hypot(clusters.radius, np.linalg.norm(centers - clusters.mean, axis=1))
+
+    def shown_radii(self, clusters: CFTable) -> Floats:
+        return _arcs(self.centers_and_radii(clusters)[1])
+
+    def sse(self, clusters: CFTable) -> float:
+        return float(clusters.weight @ self.shown_radii(clusters) ** 2)
+
+    def differences(self, values: Floats, origins: Floats) -> Floats:
+        """Longitudes go the short way around."""
+        found = values - origins
+        found[..., self.longitude] = nearest_turn(found[..., self.longitude], 0)
+        return found
 
     def offsets(self, points: Floats, origins: Floats) -> Floats:
         """Each point's kilometers north and east of its origin, in the features' order."""
@@ -81,23 +128,9 @@ def _outside(degrees: Rows, kind: str) -> Indices:
     return found[np.isfinite(degrees[found])]
 
 
-def arcs(chords: Any) -> Any:
+def _arcs(chords: Any) -> Any:
     """The great-circle distances between points that are so far apart in a straight line."""
     return 2 * EARTH_RADIUS * np.arcsin(np.minimum(chords / (2 * EARTH_RADIUS), 1))
-
-
-def bound_in_space(kilometers: float, criterion: str) -> float:
-    """A great-circle limit on a group's radius or diameter, as the tree measures it."""
-    if not (n := _LENGTHS_IN_A_CHORD.get(criterion)):
-        return kilometers
-    angle = min(n * kilometers / EARTH_RADIUS, np.pi)
-    return float(2 * EARTH_RADIUS * np.sin(angle / 2) / n)
-
-
-def bound_on_surface(length: float, criterion: str) -> float:
-    """The inverse of `bound_in_space`, without the last digits, which the round trip changes."""
-    n = _LENGTHS_IN_A_CHORD.get(criterion)
-    return float(f"{arcs(n * length) / n:.12g}") if n else length
 
 
 def nearest_turn(longitudes: Any, reference: Any) -> Any:

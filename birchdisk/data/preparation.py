@@ -9,10 +9,11 @@ import numpy as np
 
 from birchdisk.data.arrays import Flags, Floats, Indices, Rows
 from birchdisk.data.categories import Categories, category_features
-from birchdisk.data.globe import Globe, arcs, nearest_turn
+from birchdisk.data.globe import Globe
 from birchdisk.data.report import PreparationFacts
 from birchdisk.data.source import Block
-from birchdisk.data.steps import Logarithm, Standardization, Step, UnitLength
+from birchdisk.data.space import Space, Sphere
+from birchdisk.data.steps import Logarithm, Standardization, Step
 from birchdisk.errors import InputError
 from birchdisk.text import name_list
 
@@ -20,9 +21,8 @@ from birchdisk.text import name_list
 LARGEST_VALUE = 1e100
 LARGEST_WEIGHT = 1e30
 _CACHED_CELLS = 2**15  # float64 values that stay in the processor's cache
-_STEPS: dict[str, type] = {
-    kind.name: kind for kind in (Logarithm, Standardization, UnitLength, Globe)
-}
+SPACES: dict[str, type[Space]] = {kind.metric: kind for kind in (Space, Sphere, Globe)}
+_STEPS: dict[str, type] = {kind.name: kind for kind in (Logarithm, Standardization, Sphere, Globe)}
 
 
 class SkippedRows(NamedTuple):
@@ -72,23 +72,27 @@ class Preparation:
     categories: Categories = field(default_factory=dict)  # the reader makes their features
     mean: Floats | None = None  # of each feature as read, if they were measured
 
+    @classmethod
+    def unmeasured(
+        cls, features: tuple[str, ...], metric: str, missing: str | None, categories: Categories
+    ) -> Self:
+        """The preparation, but for the steps that must be fitted to the rows."""
+        space = SPACES[metric].of(features)
+        return cls(features, missing, () if type(space) is Space else (space,), categories)
+
     @property
-    def cosine(self) -> bool:
-        return any(isinstance(step, UnitLength) for step in self.steps)
+    def space(self) -> Space:
+        return next((step for step in self.steps if isinstance(step, Space)), Space())
 
     @property
     def globe(self) -> Globe | None:
-        """Under the haversine metric, its only step."""
-        return next((step for step in self.steps if isinstance(step, Globe)), None)
-
-    @property
-    def metric(self) -> str:
-        return "haversine" if self.globe else "cosine" if self.cosine else "euclidean"
+        """Its space, if results can be drawn on a map."""
+        return self.space if isinstance(self.space, Globe) else None
 
     @property
     def width(self) -> int:
         """Of a prepared row."""
-        return prepared_width(len(self.features), self.metric)
+        return self.space.width(len(self.features))
 
     @property
     def longitude(self) -> str | None:
@@ -134,7 +138,7 @@ class Preparation:
         facts = {
             "features": self.features,
             "missing": self.missing,
-            "metric": self.metric,
+            "metric": self.space.metric,
             "steps": [step.name for step in self.steps],
             "categories": self.categories,
         }
@@ -156,12 +160,9 @@ class Preparation:
         weights = np.empty(0) if block.weights is None else block.weights
         if not usable.all():
             rows, weights = rows[usable], weights[usable] if len(weights) else weights
-        rows = (
-            self._to_singles(rows)
-            if holds_singles(self.cosine, rows.shape[1])
-            else self.to_space(rows)
-        )
-        if self.cosine and not (nonzero := rows.any(axis=1)).all():
+        space = self.space
+        rows = self._to_singles(rows) if space.holds_singles(rows.shape[1]) else self.to_space(rows)
+        if not space.keeps_magnitudes and not (nonzero := rows.any(axis=1)).all():
             positions = np.flatnonzero(usable)[~nonzero]
             if self.missing == "error":
                 raise self._missing_error(first_row + positions[0], "is a zero vector")
@@ -176,8 +177,7 @@ class Preparation:
         rows, weights = block.rows, block.weights
         usable: Flags = np.ones(len(rows), np.bool_)
         skip_counts = SkippedRows.none(len(self.features)).counts
-        if self.globe:
-            self.globe.refuse_out_of_range(rows, first_row, self.features)
+        self.space.refuse_out_of_range(rows, first_row, self.features)
         if not _is_in_range(block):
             present = np.isfinite(rows)
             if (huge := present & (np.abs(rows) > np.float64(LARGEST_VALUE))).any():
@@ -209,7 +209,7 @@ class Preparation:
         return rows, usable, skip_counts
 
     def _missing_error(self, row: int, what: str) -> InputError:
-        rules = "skip" if self.globe else "skip or mean"
+        rules = "skip" if self.space.takes_coordinates else "skip or mean"
         return InputError(f"Row {row:,} {what}. Correct the input, or use --missing {rules}.")
 
     def _cell_name(self, axis: int) -> str:
@@ -231,21 +231,6 @@ class Preparation:
             points = step.invert(points)
         return points
 
-    def distances(self, lengths: Any) -> Any:
-        """Lengths in the prepared space, as users are given them: on the globe, as arcs."""
-        return arcs(lengths) if self.globe else lengths
-
-    def offsets(self, points: Floats, origins: Floats) -> Floats:
-        """From prepared origins to prepared points, along each feature, in prepared units."""
-        return self.globe.offsets(points, origins) if self.globe else points - origins
-
-    def differences(self, values: Floats, origins: Floats) -> Floats:
-        """`values - origins`, in the input's units. Longitudes go the short way around."""
-        found = values - origins
-        if self.globe:
-            found[..., self.globe.longitude] = nearest_turn(found[..., self.globe.longitude], 0)
-        return found
-
     def unit_sizes(self, point: Floats) -> Floats:
         """For each feature, the input's units in one prepared unit, near a prepared point."""
         sizes = np.ones(len(point))
@@ -255,7 +240,7 @@ class Preparation:
 
     def without_unit_length(self) -> "Preparation":
         """For means of prepared rows, which the cosine metric leaves shorter than 1."""
-        steps = tuple(step for step in self.steps if not isinstance(step, UnitLength))
+        steps = tuple(step for step in self.steps if not isinstance(step, Sphere))
         return replace(self, steps=steps)
 
     def advice_on(self, skipped: SkippedRows) -> str:
@@ -269,7 +254,7 @@ class Preparation:
         remedy = "Leave those columns out with --exclude, or fill them with --missing mean"
         if len(set(names)) == 1 < len(names) and not self.categories:  # a single vector
             remedy = "Fill in the vectors"
-        if self.globe:
+        if self.space.takes_coordinates:
             remedy = "Fill in the coordinates"
         return f"{causes}. {remedy}"
 
@@ -286,15 +271,6 @@ class Preparation:
             f"{n_skipped:,} of {n_rows:,} rows have missing values, in {advice}, "
             "or accept the loss with --missing skip."
         )
-
-
-def prepared_width(n_features: int, metric: str) -> int:
-    return 3 if metric == "haversine" else n_features
-
-
-def holds_singles(cosine: bool, n_features: int) -> bool:
-    """Whether prepared rows are float32, whatever the input. It is ample for a wide unit vector."""
-    return cosine and n_features >= 64
 
 
 def _is_in_range(block: Block) -> bool:

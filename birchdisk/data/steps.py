@@ -1,7 +1,6 @@
 """The steps from the input's units to the space that is clustered.
 
-Each applies itself, inverts itself and stores itself. `Globe`, in globe.py, is the only one that
-changes the width of a row.
+Each applies itself, inverts itself and stores itself. The last may be a `Space`.
 """
 
 import math
@@ -96,27 +95,6 @@ class Standardization(Step):
 
     def slope(self, point: Floats) -> Floats:
         return self.deviation
-
-
-@dataclass(frozen=True)
-class UnitLength(Step):
-    """For the cosine metric. A row's length is lost, so its inverse is a direction too."""
-
-    name = "unit length"
-
-    def apply(self, rows: Rows) -> Rows:
-        return unit_rows(rows)
-
-    def invert(self, points: Floats) -> Floats:
-        return unit_rows(points)
-
-
-def unit_rows(rows: Rows) -> Floats:
-    """Each row at length 1; a zero row stays zero."""
-    unit = np.array(rows, np.float64, order="C")
-    length = np.sqrt(np.einsum("ij,ij->i", unit, unit))
-    unit /= np.where(length > 0, length, np.inf)[:, None]
-    return unit
 
 
 def joined_rows(rows: Rows) -> tuple[Rows, int]:

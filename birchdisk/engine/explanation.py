@@ -32,11 +32,10 @@ def write_explanation(
     profiles = Profiler(job.source, preparation).profiles(model, tally, gathered)
     write_profiles(folder / PROFILES, profiles)
     examples = list(evidence.examples.listed(profiles.sizes)) if evidence else []
-    examples = [e._replace(distance=float(preparation.distances(e.distance))) for e in examples]
+    examples = [e._replace(distance=float(preparation.space.lengths(e.distance))) for e in examples]
     cache = evidence.kept if evidence else KeptCache()
     write_examples(folder / EXAMPLES, examples, model.ids, job.source, cache)
-    # Under the cosine metric the entries are directions, and tell nothing of the input's units.
-    spreads = feature_spreads(model) if profiles.columns and not preparation.cosine else {}
+    spreads = feature_spreads(model) if profiles.columns and preparation.space.is_flat else {}
     names = [column.name for column in profiles.columns]
     segments = profiles.segments(_MOST_SEGMENTS, spreads, correlations(model, names), places)
     return segments, reported_examples(model, examples)

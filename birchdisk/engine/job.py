@@ -131,7 +131,8 @@ def plan_job(
     if source.n_rows and settings.clustering.refine:
         work.writer_bytes = writer_bytes(source, settings.run.labels_format, top_of(settings, work))
     options = settings.input
-    sums_features = bool(options.log) or options.metric == "cosine" or options.missing == "mean"
+    sums_features = bool(options.log) or options.missing == "mean"
+    sums_features |= not settings.space.keeps_magnitudes
     work.profile_cost = ProfileCost.of(source, bool(work.writer_bytes), sums_features)
     plan = make_plan(source, work, settings)
     return Job(command, settings, plan, source, input_model, id_reference)
@@ -232,7 +233,7 @@ def open_source(
     selection = selection._replace(key=options.key)
     if earlier := model or match:
         selection = selection._replace(categories=earlier.preparation.categories)
-    if options.metric == "haversine":  # text is then refused, as not numeric
+    if settings.space.takes_coordinates:  # text is then refused, as not numeric
         selection = selection._replace(coordinates=True, categories={})
     try:
         if isinstance(inputs, PythonObject):

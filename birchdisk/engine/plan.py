@@ -9,10 +9,9 @@ from birchdisk.algorithms.tree import KEPT_AT_LEAST
 from birchdisk.algorithms.tree_shape import LEAST_ENTRIES, Limit, TreeShape, max_unabsorbed
 from birchdisk.data.examples import MOST_CLUSTERS_WITH_EXAMPLES
 from birchdisk.data.paging import PAGED_FROM_BYTES
-from birchdisk.data.preparation import holds_singles, prepared_width
 from birchdisk.data.source import ReadingPlan, Source, block_rows
 from birchdisk.errors import BudgetError, InputError
-from birchdisk.options.declaration import MOST_SLOTS, InputOptions, TreeOptions
+from birchdisk.options.declaration import MOST_SLOTS, TreeOptions
 from birchdisk.options.settings import Settings
 from birchdisk.phases.cluster import has_two_levels
 from birchdisk.phases.density import least_rows, wanted_entries
@@ -109,7 +108,7 @@ def outgrown(plan: Plan, settings: Settings, n_entries: int, growth: float) -> B
 
 def make_plan(source: Source, work: Workload, settings: Settings) -> Plan:
     """The largest useful tree that fits, or BudgetError with the budget that would do."""
-    if (width := prepared_width(len(source.features), settings.input.metric)) > MOST_FEATURES:
+    if (width := settings.space.width(len(source.features))) > MOST_FEATURES:
         raise InputError(
             f"There are {width:,} features, and the limit is {MOST_FEATURES:,}. "
             "Choose some with --columns, or transpose the matrix if its rows are the features."
@@ -117,7 +116,7 @@ def make_plan(source: Source, work: Workload, settings: Settings) -> Plan:
     budget, rows, most_read_ahead = settings.run.memory, block_rows(width), MOST_READ_AHEAD
     if not work.process_bytes:  # such a budget may be only a few blocks, and the tree comes first
         rows, most_read_ahead = min(rows, source.n_rows), 1
-    held_bytes, working_bytes = _block_bytes(rows, width, source.itemsize, settings.input)
+    held_bytes, working_bytes = _block_bytes(rows, width, source.itemsize, settings)
     working_bytes += block_rows(width) * top_of(settings, work) * _LISTED_BYTES
     fixed = {
         "process": work.process_bytes + work.model_bytes,
@@ -260,14 +259,14 @@ def _node_sizes(n_features: int, options: TreeOptions) -> tuple[int, int]:
     return min(branching_factor, MOST_SLOTS), min(leaf_size, MOST_SLOTS)
 
 
-def _block_bytes(rows: int, width: int, itemsize: int, options: InputOptions) -> tuple[int, int]:
+def _block_bytes(rows: int, width: int, itemsize: int, settings: Settings) -> tuple[int, int]:
     """What each block that is read ahead holds, and the scratch for working on one."""
-    n_steps = (options.scale == "standard") + (options.metric == "cosine")
-    n_steps += 2 * (options.metric == "haversine")  # its sines and cosines are temporaries
+    options = settings.input
+    n_steps = (options.scale == "standard") + settings.space.n_temporaries
     n_steps += (options.missing == "mean") + 3 * bool(options.log)  # a logarithm has temporaries
     # A transformed block is float64. Any other may need a copy without its missing rows.
     copy_bytes = 8 if n_steps else itemsize * (options.missing != "error")
-    if holds_singles(options.metric == "cosine", width):  # its steps take a few rows at a time
+    if settings.space.holds_singles(width):  # its steps take a few rows at a time
         copy_bytes, n_steps = 4, 1 if options.missing == "mean" else 0
     preparing = rows * width * (8 * n_steps + itemsize + 3)
     routing = 8 * (width + 2) * 2 * max_unabsorbed(width)

@@ -12,7 +12,6 @@ from birchdisk import __version__
 from birchdisk.algorithms import scores
 from birchdisk.data.cf_table import SCATTER, WEIGHT
 from birchdisk.data.examples import Example
-from birchdisk.data.globe import bound_on_surface
 from birchdisk.data.paging import pieces
 from birchdisk.data.report import DaskFacts, ModelFacts, Report, Segment
 from birchdisk.data.tally import Tally
@@ -22,7 +21,7 @@ from birchdisk.model.drift import drift
 from birchdisk.model.model import Model
 from birchdisk.options.declaration import ClusteringOptions
 from birchdisk.options.settings import Settings
-from birchdisk.phases.cluster import centers_and_radii, clustered_features
+from birchdisk.phases.cluster import clustered_features
 from birchdisk.storage.outputs.names import REPORT
 from birchdisk.system.progress import Progress
 from birchdisk.system.threads import ThreadPool
@@ -60,13 +59,10 @@ def score(model: Model, tally: Tally, options: ClusteringOptions, threads: Threa
         silhouette = scores.silhouette(features, centers, threads)
     clusters = tally.clusters(centers, with_outliers=True)
     quality = scores.quality(clusters, tally.n_clustered, silhouette)
-    preparation = model.preparation
-    if not preparation.globe:
-        return float(clusters.scatter.sum()), quality
+    space = model.preparation.space
     if diameter := quality["weighted_diameter"]:
-        quality["weighted_diameter"] = float(preparation.distances(diameter))
-    radii = preparation.distances(centers_and_radii(clusters, preparation)[1])
-    return float(clusters.weight @ radii**2), quality
+        quality["weighted_diameter"] = float(space.lengths(diameter))
+    return space.sse(clusters), quality
 
 
 def cluster_columns(model: Model, tally: Tally, settings: Settings) -> dict[str, np.ndarray]:
@@ -74,27 +70,23 @@ def cluster_columns(model: Model, tally: Tally, settings: Settings) -> dict[str,
     weights: np.ndarray = np.array([clusters.weight, tally.sums[1::2, WEIGHT]])
     if settings.input.weight is None:
         weights = weights.round().astype(np.int64)
-    preparation, centers, radii = model.preparation, clusters.mean, clusters.radius
-    if preparation.globe:
-        radii = centers_and_radii(clusters, preparation)[1]
-        centers = preparation.to_input_units(centers)
-    else:  # in place, as the centers may be many and wide
-        for _, means in pieces(centers):
-            means[:] = preparation.to_input_units(means)
+    preparation, centers = model.preparation, clusters.mean
+    radii = preparation.space.shown_radii(clusters)
+    for _, means in pieces(centers):  # in place, as the centers may be many and wide
+        means[:, : len(model.features)] = preparation.to_input_units(means)
     return {
         "cluster": model.ids,
         "size": weights[0],
         "outliers": weights[1],
-        "radius": preparation.distances(radii),
-        "diameter": preparation.distances(clusters.diameter),
-        "center": centers,
+        "radius": radii,
+        "diameter": preparation.space.lengths(clusters.diameter),
+        "center": centers[:, : len(model.features)],
     }
 
 
 def shown_threshold(threshold: float, settings: Settings) -> float:
     """A tree's threshold, as `--threshold` would give it."""
-    on_globe = settings.input.metric == "haversine"
-    return bound_on_surface(threshold, settings.tree.criterion) if on_globe else threshold
+    return settings.space.shown_bound(threshold, settings.tree.criterion)
 
 
 def build_report(

@@ -3,10 +3,7 @@
 import numpy as np
 
 from birchdisk.data.arrays import Flags
-from birchdisk.data.coordinates import coordinate_axes
-from birchdisk.data.globe import Globe
 from birchdisk.data.preparation import Preparation
-from birchdisk.data.steps import Step, UnitLength
 from birchdisk.data.units import share_a_unit
 from birchdisk.errors import InputError, suggestion
 from birchdisk.model.model import Model
@@ -21,7 +18,7 @@ def with_settled_scale(settings: Settings, source: TableSource, match: Model | N
     if options.scale != "auto":
         return settings
     given = dict(settings.given)
-    if gives_a_length(settings) or options.metric != "euclidean":
+    if gives_a_length(settings) or not settings.space.is_flat:
         standardize = False
     elif match:  # ids can only be kept for clusters of the same kind
         standardize = match.preparation.is_standardized
@@ -39,11 +36,10 @@ def gives_a_length(settings: Settings) -> bool:
 
 
 def unmeasured(settings: Settings, source: TableSource) -> Preparation:
-    """The preparation, but for the steps that must be fitted to the rows."""
-    steps: tuple[Step, ...] = (UnitLength(),) if settings.input.metric == "cosine" else ()
-    if settings.input.metric == "haversine":
-        steps = (Globe(np.array(coordinate_axes(source.features))),)
-    return Preparation(source.features, settings.input.missing, steps, source.categories)
+    options = settings.input
+    return Preparation.unmeasured(
+        source.features, options.metric, options.missing, source.categories
+    )
 
 
 def logged_features(preparation: Preparation, names: tuple[str, ...]) -> Flags:

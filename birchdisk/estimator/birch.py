@@ -26,7 +26,6 @@ from birchdisk.algorithms.tree_shape import Limit
 from birchdisk.data.arrays import Floats
 from birchdisk.data.cf_table import CFTable
 from birchdisk.data.preparation import Preparation
-from birchdisk.data.steps import UnitLength
 from birchdisk.data.summary import Summary
 from birchdisk.engine.plan import Workload, make_plan
 from birchdisk.engine.scanner import Scanner
@@ -43,7 +42,7 @@ from birchdisk.model.model import Model
 from birchdisk.model.stable_ids import closest_numbering
 from birchdisk.options.declaration import MOST_SLOTS
 from birchdisk.options.settings import Settings, parse_options
-from birchdisk.phases.cluster import centers_and_radii, cluster
+from birchdisk.phases.cluster import cluster
 from birchdisk.phases.keep_sample import KeepingSample, Sampler
 from birchdisk.phases.polish import polish
 from birchdisk.phases.summarize import SummarizePass
@@ -179,8 +178,8 @@ class Birch(ClassNamePrefixFeaturesOutMixin, ClusterMixin, TransformerMixin, Bas
     def _fit(self, X: Any, sample_weight: Any, earlier: Summary | None) -> Self:
         settings, source = self._settings(), self._source(X, earlier is None, sample_weight)
         if earlier is None:
-            steps = (UnitLength(),) if self.metric == "cosine" else ()
-            self._preparation = Preparation(source.features, settings.input.missing, steps)
+            missing = settings.input.missing
+            self._preparation = Preparation.unmeasured(source.features, self.metric, missing, {})
             self._dtype: np.dtype = source.dtype
         elif self._criterion != settings.tree.criterion:
             earlier = replace(earlier, threshold_sq=0.0)  # it was of another criterion
@@ -345,7 +344,7 @@ class Birch(ClassNamePrefixFeaturesOutMixin, ClusterMixin, TransformerMixin, Bas
         sums = pooled(
             self._subclusters[grouped], labels[grouped].astype(np.int32), labels.max() + 1
         )
-        return centers_and_radii(sums, self._preparation)[0]
+        return self._preparation.space.centers_and_radii(sums)[0]
 
     def _labels_of(self, source: ValidatedRows) -> np.ndarray:
         return self._model.label_blocks(source, np.empty(source.n_rows, self._model.ids.dtype))

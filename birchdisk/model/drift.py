@@ -22,7 +22,7 @@ def drift(model: Model, earlier: Model) -> dict[str, Any]:
     """What the two models tell alone. For an update, `new_rows_drift` adds to it."""
     old_centers = in_space_of(model, earlier, earlier.prepared_centers)
     kept, now, before = np.intersect1d(model.ids, earlier.ids, return_indices=True)
-    distances = model.preparation.distances
+    distances = model.preparation.space.lengths
     clusters = [
         {
             "cluster": int(cluster),
@@ -100,7 +100,7 @@ def _shifts(model: Model, earlier: Model, now: Balls, n_rows: Floats) -> list[di
     _, new, old = np.intersect1d(model.ids, earlier.ids, return_indices=True)
     new, old = new[n_rows[new] >= FEW_ROWS], old[n_rows[new] >= FEW_ROWS]
     before, after = in_space_of(model, earlier, earlier.prepared_centers[old]), now.centers[new]
-    moves = np.abs(model.preparation.offsets(after, before))
+    moves = np.abs(model.preparation.space.offsets(after, before))
     moves /= np.maximum(now.radii[new], 1e-150)[:, None]
     ranks = moves - 2 / np.sqrt(n_rows[new] * moves.shape[1])[:, None]
     ranks[moves < 1e-9] = -np.inf
@@ -113,12 +113,12 @@ def _shifts(model: Model, earlier: Model, now: Balls, n_rows: Floats) -> list[di
 
 
 def _changes(model: Model, before: Floats, after: Floats) -> list[dict[str, Any]]:
-    moves = np.abs(model.preparation.offsets(after, before))
+    moves = np.abs(model.preparation.space.offsets(after, before))
     largest = np.argsort(-moves, kind="stable")[:_MOST_SHIFTS]
     return [_change(model, before, after, at) for at in largest if 4 * moves[at] >= moves.max()]
 
 
 def _change(model: Model, before: Floats, after: Floats, axis: int) -> dict[str, Any]:
     old, new = model.preparation.to_input_units(np.array([before, after]))
-    values = {"before": old, "after": new, "change": model.preparation.differences(new, old)}
+    values = {"before": old, "after": new, "change": model.preparation.space.differences(new, old)}
     return {"feature": model.features[axis]} | {key: float(v[axis]) for key, v in values.items()}

@@ -16,7 +16,7 @@ _MOST_CORRELATED = 256  # columns
 
 def feature_spreads(model: Model) -> dict[str, float]:
     """Each feature's deviation, in the input's units. The globe's axes are not its features."""
-    if model.preparation.globe:
+    if model.preparation.space.takes_coordinates:
         return {}
     mean, offsets = _weighted_offsets(model)
     variances = (offsets**2).sum(axis=0)
@@ -28,7 +28,7 @@ def feature_spreads(model: Model) -> dict[str, float]:
 
 def correlations(model: Model, columns: Sequence[str]) -> Floats | None:
     """Between each pair of `columns`; 0 for one that is not a numeric feature."""
-    if model.preparation.globe or not 0 < len(columns) <= _MOST_CORRELATED:
+    if model.preparation.space.takes_coordinates or not 0 < len(columns) <= _MOST_CORRELATED:
         return None
     offsets, axes = _weighted_offsets(model)[1], {n: at for at, n in enumerate(model.features)}
     own = offsets[:, [axes.get(name, 0) for name in columns]] * [name in axes for name in columns]

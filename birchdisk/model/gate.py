@@ -124,14 +124,14 @@ class Gate:
         """The features that make up most of the outliers' distance from their centers."""
         sample = sample_by_weight(entries, entries.weight * far)
         points, centers = entries.mean[sample], self._clusters.centers[labels[sample]]
-        offsets_sq = self._model.preparation.offsets(points, centers) ** 2
+        offsets_sq = self._model.preparation.space.offsets(points, centers) ** 2
         parts = (offsets_sq / np.maximum(offsets_sq.sum(axis=1), 1e-300)[:, None]).sum(axis=0)
         worst = [at for at in np.argsort(-parts, kind="stable") if 4 * parts[at] >= parts.max()]
         new, old = self._values(entries[sample]), self._values(self._model.summary.entries)
         # One wrong feature can send rows to a far cluster, from which the sound ones differ too.
         worst = [at for at in worst if _largest_gap(new[:, at], old[:, at]) > _BLUR_GAP] or worst
         unscaled = self._model.preparation.to_input_units
-        offsets = self._model.preparation.differences(unscaled(points), unscaled(centers))
+        offsets = self._model.preparation.space.differences(unscaled(points), unscaled(centers))
         return {
             self._model.features[at]: _ranges(new[:, at], old[:, at])
             or f"is in its usual range, but on average {numeral(offset, trimmed=True)} from the "
@@ -142,7 +142,7 @@ class Gate:
     def _rescaled_or_filled(self, entries: CFTable, labels: Ids, n_rows: int) -> dict[str, str]:
         """The features in another unit, or all filled in. Neither need make any outliers."""
         model, preparation = self._model, self._model.preparation
-        if preparation.cosine:  # a row's length, and so its unit, is gone
+        if not preparation.space.keeps_magnitudes:  # a row's length, and so its unit, is gone
             return {}
         new, old = self._values(entries), self._values(model.summary.entries)
         rounding = 1e-9 * np.abs(old).max(axis=0)
@@ -166,7 +166,7 @@ class Gate:
         low, high = np.quantile(new, (0.1, 0.9), axis=0)
         rescaled &= (np.median(np.abs(new), axis=0) > rounding) & (high - low > rounding)
         # Radians shrink both coordinates. One alone is small near the equator, or Greenwich.
-        if rescaled.all() if preparation.globe else rescaled.any():
+        if rescaled.all() if preparation.space.takes_coordinates else rescaled.any():
             # A partition may simply hold only the clusters that have small values.
             drawn = np.bincount(labels, entries.weight, model.n_clusters)[self._labels]
             own = np.bincount(self._labels, held.weight)[self._labels]

@@ -156,7 +156,7 @@ class Model:
                 prepared = self.preparation.apply(block, position)
                 found, distances_sq = index.ranked(prepared.rows, m, threads)
                 ids.append(prepared.padded(self.ids_of(self.owners_of(found)), -1))
-                lengths = self.preparation.distances(np.sqrt(distances_sq))
+                lengths = self.preparation.space.lengths(np.sqrt(distances_sq))
                 distances.append(prepared.padded(lengths, np.nan))
                 position += len(block.rows)
         return np.concatenate(ids), np.concatenate(distances)

@@ -134,7 +134,7 @@ def cheapest_matching(costs: Callable[[int], Floats], n_rows: int, n_columns: in
 
 def in_space_of(model: Model, other: Model, points: Floats) -> Floats:
     """Points of `other`'s prepared space, in that of `model`."""
-    if model.preparation.globe and other.preparation.globe:
+    if model.preparation.space.takes_coordinates and other.preparation.space.takes_coordinates:
         return points
     position = {name: axis for axis, name in enumerate(other.features)}
     in_order = other.preparation.to_input_units(points)[:, [position[f] for f in model.features]]

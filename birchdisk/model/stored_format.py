@@ -9,7 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from birchdisk.data.steps import Standardization, UnitLength
+from birchdisk.data.space import Sphere
+from birchdisk.data.steps import Standardization
 from birchdisk.model.seen import partition_name
 from birchdisk.storage.filesystem import locations
 from birchdisk.storage.inputs.finding.discovery import partition_in_path
@@ -65,7 +66,7 @@ def _from_version_1(facts: Facts, arrays: Arrays) -> tuple[Facts, Arrays]:
         arrays["origin"] = arrays["mean"]
         facts["steps"].append(Standardization.name)
     if facts["metric"] == "cosine":
-        facts["steps"].append(UnitLength.name)
+        facts["steps"].append(Sphere.name)
     # It is unknown, and under --missing skip most rows may go missing every night.
     facts["skip_rate"] = 0.9 if facts["missing"] == "skip" else 0.0
     facts["polished"], facts["design_effect"] = False, 1.0

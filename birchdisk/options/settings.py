@@ -5,7 +5,8 @@ from dataclasses import fields
 from typing import Any, TypeVar
 
 from birchdisk.data.csv_format import CsvOptions
-from birchdisk.data.globe import bound_in_space
+from birchdisk.data.preparation import SPACES
+from birchdisk.data.space import Space
 from birchdisk.errors import InputError, suggestion
 from birchdisk.options.declaration import (
     OPTIONS,
@@ -41,10 +42,10 @@ class Settings:
             for name, option in OPTIONS.items()
             if option.derive and name not in given
         }
-        if values["metric"] == "haversine":
-            values["threshold"] = bound_in_space(values["threshold"], values["criterion"])
-            if diameter := values["max_diameter"]:
-                values["max_diameter"] = bound_in_space(diameter, "diameter")
+        self.space = space = SPACES[values["metric"]]
+        values["threshold"] = space.bound(values["threshold"], values["criterion"])
+        if diameter := values["max_diameter"]:
+            values["max_diameter"] = space.bound(diameter, "diameter")
         self.clustering = _group(ClusteringOptions, values)
         self.input = _group(InputOptions, values)
         self.csv = CsvOptions(*(values[name] for name in CsvOptions._fields))
@@ -135,14 +136,14 @@ def _check_combination(given: Mapping[str, Any]) -> None:
         raise InputError("--method density joins the leaves. Give -k a number, or leave it out.")
     elif given.get("refine", 1) > 1:
         raise InputError("--method density has no centers to refine. Give --refine 0 or 1.")
-    if given.get("metric") == "haversine":
+    if SPACES[metric := given.get("metric", Space.metric)].takes_coordinates:
         for option, is_given, harm in (
             ("--scale standard", given.get("scale") == "standard", "distort the distances"),
             ("--log", given.get("log"), "distort the distances"),
             ("--missing mean", given.get("missing") == "mean", "make up places"),
         ):
             if is_given:
-                raise InputError(f"With --metric haversine, {option} would {harm}. Leave it out.")
+                raise InputError(f"With --metric {metric}, {option} would {harm}. Leave it out.")
     if "scheduler" not in given:
         for name in given.keys() & {"workers", "partition_rows"}:
             raise InputError(f"{flag(name)} is for Dask. Add --scheduler local, or an address.")

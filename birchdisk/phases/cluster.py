@@ -26,7 +26,6 @@ from birchdisk.data.arrays import Floats, Ids, Indices
 from birchdisk.data.cf_table import CFTable
 from birchdisk.data.paging import pieces
 from birchdisk.data.preparation import Preparation
-from birchdisk.data.steps import unit_rows
 from birchdisk.data.summary import Summary
 from birchdisk.model.coverage import FEW_ROWS
 from birchdisk.model.model import Model
@@ -75,7 +74,7 @@ def cluster(
         spreads = radii_without_repeats(clusters, features)
     order = largest_first(clusters)
     clusters = clusters[order]
-    centers, radii = centers_and_radii(clusters, preparation)
+    centers, radii = preparation.space.centers_and_radii(clusters)
     radii = np.maximum(radii, spreads[order])
     ids = np.arange(len(clusters), dtype=np.int32)
     sizes = clusters.weight * summary.row_weight
@@ -151,17 +150,6 @@ def _clustered_tables(summary: Summary, options: ClusteringOptions) -> tuple[CFT
     return summary.entries, summary.outliers[:0] if excluded else summary.outliers
 
 
-def centers_and_radii(clusters: CFTable, preparation: Preparation) -> tuple[Floats, Floats]:
-    """The centers to label by, and the root mean square distance of the rows from them."""
-    if globe := preparation.globe:  # a mean lies below the surface
-        centers = np.asarray(globe.apply(globe.invert(clusters.mean)), np.float64)
-        return centers, np.hypot(clusters.radius, np.linalg.norm(centers - clusters.mean, axis=1))
-    if not preparation.cosine:
-        return clusters.mean.copy(), clusters.radius
-    lengths = np.sqrt(np.einsum("ij,ij->i", clusters.mean, clusters.mean))
-    return unit_rows(clusters.mean), np.hypot(clusters.radius, (lengths > 0) - lengths)
-
-
 def _with_given_k(
     features: CFTable, k: int, options: ClusteringOptions, threads: ThreadPool, start: Floats | None
 ) -> tuple[CFTable, CFTable]:
@@ -231,14 +219,9 @@ def _quick_kmeans(k: int, seed: int, threads: ThreadPool) -> Callable[[CFTable],
 
 
 def model_clusters(model: Model, which: slice | Indices = slice(None)) -> CFTable:
-    """The inverse of `centers_and_radii`. On the globe, the means stay on the surface."""
-    weight, spread = model.sizes[which], model.radii[which] ** 2
-    clusters = CFTable.of(model.prepared_centers[which], weight, weight * spread)
-    if model.preparation.cosine:
-        spread = np.minimum(spread, 2)
-        clusters.mean[:] *= (1 - spread / 2)[:, None]
-        clusters.scatter[:] *= 1 - spread / 4
-    return clusters
+    """The features that have the model's centers, sizes and radii."""
+    parts = model.prepared_centers[which], model.sizes[which], model.radii[which]
+    return model.preparation.space.clusters_at(*parts)
 
 
 def _clusters_of(features: CFTable, labels: Ids) -> CFTable:

@@ -17,7 +17,7 @@ from birchdisk.data.quantiles import quantiles_by_label
 from birchdisk.data.summary import Summary
 from birchdisk.model.model import Model
 from birchdisk.options.declaration import ClusteringOptions
-from birchdisk.phases.cluster import Clustering, centers_and_radii, condensed, largest_first
+from birchdisk.phases.cluster import Clustering, condensed, largest_first
 from birchdisk.system.threads import ThreadPool
 
 # A density is measured over this many rows (HDBSCAN's min_samples), or this many average entries.
@@ -133,10 +133,10 @@ def _model(
     # An entry of one row has no radius, but the next row will fall about a spacing from it.
     spacings = of_own_cluster(np.minimum(near.spacings, near.cores)[inside], _USUAL_QUANTILE)
     members = features[inside[kept]]
-    points, radii = centers_and_radii(members, preparation)
+    points, radii = preparation.space.centers_and_radii(members)
     radii = np.maximum(np.hypot(radii, spacings[kept]), 1e-12 * np.abs(points).max(axis=1))
     unit, clusters = summary.row_weight, pooled(members, labels[kept], k)
-    centers, cluster_radii = centers_and_radii(clusters, preparation)
+    centers, cluster_radii = preparation.space.centers_and_radii(clusters)
     ids: Ids = np.arange(k, dtype=np.int32)
     model = Model(
         preparation,

@@ -52,7 +52,7 @@ class Sampler:
         # Exactly the prepared rows, so that the input's type changes nothing; but float32 is
         # ample for a unit vector.
         as_read = not preparation.steps and preparation.missing != "mean"
-        itemsize = 4 if preparation.cosine else source.itemsize if as_read else 8
+        itemsize = source.itemsize if as_read else 8 if preparation.space.keeps_magnitudes else 4
         return cls(RecordType(width, itemsize), min(n_rows / source.n_rows, 1), options.seed)
 
     def sample_in(self, files: list[str]) -> Sample:

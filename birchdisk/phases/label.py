@@ -9,14 +9,14 @@ import numpy as np
 
 from birchdisk import kernels
 from birchdisk.algorithms.kmeans import pooled
-from birchdisk.data.arrays import Flags, Floats, Ids, Rows, Singles
+from birchdisk.data.arrays import Flags, Floats, Ids, Rows
 from birchdisk.data.cf_table import CFTable
 from birchdisk.data.preparation import Prepared
 from birchdisk.data.source import Block
 from birchdisk.data.tally import Tally
 from birchdisk.model.coverage import OUTLIER_RADII, Balls, labeling_radii
 from birchdisk.model.model import Model
-from birchdisk.phases.cluster import centers_and_radii, model_clusters
+from birchdisk.phases.cluster import model_clusters
 from birchdisk.phases.file_tallies import FileTallies
 from birchdisk.phases.passes import Pass, SavedArrays, ScanContext
 from birchdisk.search import two_nearest
@@ -94,11 +94,11 @@ class LabelPass(Pass[Labeled]):
             typical = None if model.is_round else self.prototypes.typical.take(best)
             self.observe(block, LabeledRows(clusters, distance_sq, flagged, typical), first_row)
         if self._sink:
-            distances = self._distances(distance_sq)
+            distances = self.preparation.space.single_lengths(distance_sq)
             columns = [(model.ids_of(clusters), -1), (distances, np.nan), (flagged, False)]
             if self._top:
                 ids = model.ids_of(model.owners_of(nearest))
-                columns += [(ids, -1), (self._distances(nearest_sq), np.nan)]
+                columns += [(ids, -1), (self.preparation.space.single_lengths(nearest_sq), np.nan)]
             writer, background = self._output
             results = [block.padded(*column) for column in columns]
             background.add(
@@ -161,12 +161,6 @@ class LabelPass(Pass[Labeled]):
         best, distance_sq = index.nearest(rows, threads)
         return best[:, None], distance_sq[:, None]
 
-    def _distances(self, distances_sq: Floats) -> Singles:
-        if self.preparation.globe:  # half the world away, an arc needs all the digits of its chord
-            return self.preparation.distances(np.sqrt(distances_sq)).astype(np.float32)
-        with np.errstate(over="ignore"):
-            return np.sqrt(distances_sq, out=np.empty(distances_sq.shape, np.float32))
-
 
 def _of_clusters(tally: Tally, model: Model) -> Tally:
     """From a tally of the model's prototypes."""
@@ -176,7 +170,7 @@ def _of_clusters(tally: Tally, model: Model) -> Tally:
 def refined(model: Model, tally: Tally, with_outliers: bool) -> Model:
     """`model` with its centers moved to the means of their rows."""
     clusters = tally.clusters(model.prepared_centers, with_outliers)
-    centers, radii = centers_and_radii(clusters, model.preparation)
+    centers, radii = model.preparation.space.centers_and_radii(clusters)
     if not with_outliers:
         radii = np.maximum(radii, model.radii)  # or each scan would trim the cluster further
     return replace(model, prepared_centers=centers, radii=radii, sizes=clusters.weight.copy())

@@ -27,7 +27,6 @@ from birchdisk.model.model import Model
 from birchdisk.model.spread import radii_without_repeats
 from birchdisk.options.declaration import ClusteringOptions
 from birchdisk.phases.cluster import (
-    centers_and_radii,
     has_two_levels,
     largest_first,
     model_clusters,
@@ -105,7 +104,7 @@ def polish(
     clusters = polisher.clusters
     del polisher
     clusters = clusters[largest_first(clusters)]
-    centers, radii = centers_and_radii(clusters, model.preparation)
+    centers, radii = model.preparation.space.centers_and_radii(clusters)
     if not two_levels:  # there, the entries wait on disk
         radii = np.maximum(radii, radii_without_repeats(clusters, model.summary.entries))
     sizes = clusters.weight * (model.sizes.sum() / clusters.weight.sum())
@@ -162,7 +161,7 @@ class _Polisher:
     def assign(self, sample: Sample, file: BinaryIO) -> float:
         """Put each row in its nearest cluster, and its candidates in `file`. Returns the weight."""
         clusters, threads = self.clusters, self._threads
-        centers, radii = centers_and_radii(clusters, self._model.preparation)
+        centers, radii = self._model.preparation.space.centers_and_radii(clusters)
         index = index_for(centers, sample.n_rows, threads, self._approximate)
         # Up to a row's weight stands for the unsampled rows, so that a rare cluster stays put.
         clusters.scatter[:] = (1 - sample.share) * clusters.radius**2
@@ -208,7 +207,8 @@ class _Polisher:
         self, sample: Sample, file: BinaryIO, slacks: Sequence[float], size_penalty: float = 0.0
     ) -> int:
         """Returns the number of moves."""
-        hartigan = Hartigan(self.clusters, self._model.preparation.cosine, size_penalty)
+        are_directions = not self._model.preparation.space.keeps_magnitudes
+        hartigan = Hartigan(self.clusters, are_directions, size_penalty)
         n_moves = 0
         for slack in slacks:
             slack /= math.sqrt(self.clusters.n_features)

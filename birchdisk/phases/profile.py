@@ -62,7 +62,7 @@ class Profiler:
             self._described.order or preparation.is_standardized
         )
         # Otherwise the tally has the means already.
-        is_linear = not (preparation.cosine or preparation.logged_columns)
+        is_linear = preparation.space.keeps_magnitudes and not preparation.logged_columns
         self._sums_features = not is_linear or preparation.missing == "mean"
 
     def start(self, k: int) -> tuple[ColumnSums, ClusterSample]:

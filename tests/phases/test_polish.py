@@ -8,7 +8,7 @@ import pyarrow.parquet as pq
 import pytest
 
 import birchdisk
-from birchdisk.data.steps import unit_rows
+from birchdisk.data.space import unit_rows
 from birchdisk.phases import keep_sample, polish
 from birchdisk.phases.keep_sample import Sampler
 from birchdisk.phases.summarize import SummarizePass

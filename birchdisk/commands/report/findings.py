@@ -141,7 +141,7 @@ def read_findings(out: Path, report: Report) -> Findings:
         stored = read_profiles(str(out)) if PROFILES in report["files"] else None
     sizes, radii = clusters["size"].astype(np.float64), clusters["radius"]
     if not sizes.any():  # such as an update that found nothing new
-        sizes, radii = model.sizes, model.preparation.distances(model.radii)
+        sizes, radii = model.sizes, model.preparation.space.lengths(model.radii)
     order = np.argsort(-sizes, kind="stable")
 
     rank = {int(model.ids[position]): at for at, position in enumerate(order[:MOST_LISTED])}

@@ -20,7 +20,7 @@ _ABOVE_SPLITS, _BELOW_SPLITS = 2, 30
 
 def icicles(findings: Findings, tree: ClusterTree) -> Figure:
     preparation, ids = findings.model.preparation, findings.model.ids
-    births, deaths = preparation.distances(tree.births), preparation.distances(tree.deaths)
+    births, deaths = preparation.space.lengths(tree.births), preparation.space.lengths(tree.deaths)
     has_split = len(births) > 1
     top = _ABOVE_SPLITS * deaths[-1] if has_split else births[-1]
     bottom = min(max(deaths.min(), births.min() / _BELOW_SPLITS), births.min() / 1.2)

@@ -35,7 +35,7 @@ class ProfileTables:
         self._findings, self._profiles = findings, findings.profiles
         profiles, model = findings.profiles, findings.model
         # Under the cosine metric the entries are directions, as the centers are.
-        are_comparable = not model.preparation.cosine or not findings.has_profiles
+        are_comparable = model.preparation.space.keeps_magnitudes or not findings.has_profiles
         self._spreads = feature_spreads(model) if are_comparable else {}
         self._deviations = profiles.deviations(self._spreads)
         self.listed = profiles.order[:MOST_LISTED]
@@ -130,7 +130,9 @@ class ProfileTables:
             value = cells[[self._axes[name]]]
             cell = self._cell(at, value, trimmed=value[0] % 1 == 0)
             # A row of any length has no color against centers of length 1.
-            is_direction = self._findings.model.preparation.cosine and self._spreads
+            is_direction = (
+                not self._findings.model.preparation.space.keeps_magnitudes and self._spreads
+            )
             return Cell(cell.text) if is_direction else cell
         marks = cells[[self._axes[one] for one in category_features(name, categories[name])]]
         return Cell(
@@ -146,8 +148,8 @@ class ProfileTables:
             points = model.prototypes.points
             center = findings.unscaled(points[((points - prepared) ** 2).sum(axis=1).argmin()])
         point = findings.unscaled(prepared)
-        offsets = model.preparation.offsets(prepared, findings.scaled(center))
-        gaps = np.abs(model.preparation.differences(point, center))
+        offsets = model.preparation.space.offsets(prepared, findings.scaled(center))
+        gaps = np.abs(model.preparation.space.differences(point, center))
         return [
             ShownTrait(
                 offsets[axis] > 0,
