@@ -13,9 +13,10 @@ _COMPACT_BELOW = 0.9
 class Dendrogram:
     """Every merge of Ward's method or of average linkage, to be cut at a k or a diameter."""
 
-    def __init__(self, features: CFTable, method: str) -> None:
+    def __init__(self, features: CFTable, measure: int | None = None) -> None:
+        """`measure` is a distance in `kernels.features`; by default D4, which is Ward's."""
         table = features.table.copy()
-        measure = kernels.features.D4 if method == "ward" else kernels.features.D2
+        measure = kernels.features.D4 if measure is None else measure
         self._n_entries = len(table)
         merges: list[tuple[float, float, int, int]] = []  # height, squared diameter, the pair
         # Rounding must not put a merge below those that made its parts.

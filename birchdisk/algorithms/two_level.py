@@ -110,7 +110,7 @@ def _cheapest_merges(
 
     def agglomerate(piece: slice) -> None:
         for cell in range(piece.start, piece.stop):
-            dendrograms[cell] = Dendrogram(clusters.take(cells[cell]), "ward")
+            dendrograms[cell] = Dendrogram(clusters.take(cells[cell]))
 
     threads.for_slices(agglomerate, len(cells), len(clusters) // len(cells) * _CELL_VALUES)
     heights = [dendrograms[cell].heights for cell in range(len(cells))]

@@ -10,7 +10,6 @@ import numpy as np
 from birchdisk.commands.earlier_result import nightly_result
 from birchdisk.commands.request import Inputs, Location, Request
 from birchdisk.commands.result import Result
-from birchdisk.data.preparation import prepared_width
 from birchdisk.engine.job import Job, load_within_budget, open_source, plan_job
 from birchdisk.engine.plan import Workload, limit_of
 from birchdisk.engine.run import Run, start_run
@@ -122,6 +121,6 @@ def plan_cluster(
     source = source or open_source(inputs, settings, work_folder, match=id_reference, say=say)
     settings = with_settled_scale(settings, source, id_reference)
     work = Workload(source.n_rows, source.n_rows, limit=limit_of(settings), remote=remote)
-    width = prepared_width(len(source.features), settings.input.metric)
+    width = settings.space.width(len(source.features))
     work.process_bytes += held_bytes + tallies_bytes(len(source.files), width)
     return plan_job("cluster", settings, source, work, id_reference=id_reference)

@@ -14,10 +14,10 @@ from birchdisk.engine.updating.plan import UpdatePlan, plan_update
 from birchdisk.engine.updating.staging import stage_ledger, with_labels
 from birchdisk.engine.updating.summaries import Summaries
 from birchdisk.errors import InputError, NoRowsError
+from birchdisk.methods import method_for
 from birchdisk.model.model import Model
 from birchdisk.model.successors import successors_of
 from birchdisk.options.signature import CONFIG, PROGRESS, shows_options
-from birchdisk.phases.online_step import online_step
 from birchdisk.storage.filesystem import locations
 from birchdisk.storage.inputs import FoundFile
 from birchdisk.storage.inputs.finding.delta import names_below
@@ -106,7 +106,9 @@ def _fit(run: Run, model: Model, plan: UpdatePlan, summaries: Summaries) -> Mode
     is_as_before = all(given.get(name) == model.settings.get(name) for name in _GLOBAL_STEP)
     if new and is_as_before and not plan.schedule.merges_anew:
         same = replace(model, preparation=preparation)
-        if stepped := online_step(same, new, plan.fade, options, run.threads):
+        if stepped := method_for(options, preparation.width).step(
+            same, new, plan.fade, run.threads
+        ):
             run.log.has_ids = True
             return replace(stepped, summary=summary, **carried)
     start = model.prepared_centers if model.is_round else None

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
+from birchdisk.algorithms.condense import condensed
 from birchdisk.data.cf_table import CFTable
 from birchdisk.engine.job import Job
 from birchdisk.engine.results import RunLog
@@ -11,7 +12,6 @@ from birchdisk.model.emerging import BASELINE_ENTRIES
 from birchdisk.model.model import Model
 from birchdisk.model.seen import SeenFile
 from birchdisk.model.stable_ids import with_matched_ids
-from birchdisk.phases.cluster import condensed
 from birchdisk.system.threads import ThreadPool
 
 

@@ -14,14 +14,15 @@ from typing import Any
 from birchdisk import __version__
 from birchdisk.engine.plan import LEAST_BYTES, Plan, Workload, make_plan, too_small, top_of
 from birchdisk.errors import ConversionBudgetError, InputError, OpeningBudgetError
+from birchdisk.methods import method_for
 from birchdisk.model.model import Model, load
 from birchdisk.model.seen import SeenFile, digest_of
 from birchdisk.options.declaration import OPTIONS, flag
 from birchdisk.options.settings import Settings, is_density, overlay, parse_options
 from birchdisk.phases.profile import ProfileCost
-from birchdisk.storage.filesystem.locations import is_url, open_binary
 from birchdisk.search import MOST_KD_FEATURES
 from birchdisk.search.inverted import pays_to_approximate
+from birchdisk.storage.filesystem.locations import is_url, open_binary
 from birchdisk.storage.inputs import (
     FoundFile,
     PythonObject,
@@ -141,7 +142,8 @@ def plan_job(
 def slow_labeling_notice(job: Job) -> str | None:
     """Advice for a run that `--approximate` would spare minutes."""
     options, n_features = job.settings.clustering, len(job.source.features)
-    k = job.plan.shape.capacity if options.method == "density" else options.n_clusters
+    by_entries = method_for(options, job.plan.shape.n_features).labels_by_entries
+    k = job.plan.shape.capacity if by_entries else options.n_clusters
     if job.input_model and job.command == "predict":
         k = len(job.input_model.prototypes.points)
     if options.approximate or not isinstance(k, int) or n_features <= MOST_KD_FEATURES:

@@ -4,18 +4,15 @@ import math
 from bisect import bisect_right
 from dataclasses import dataclass, field, replace
 
-from birchdisk.algorithms.choose_k import MOST_AUTO_CLUSTERS
-from birchdisk.algorithms.tree import KEPT_AT_LEAST
 from birchdisk.algorithms.tree_shape import LEAST_ENTRIES, Limit, TreeShape, max_unabsorbed
 from birchdisk.data.examples import MOST_CLUSTERS_WITH_EXAMPLES
 from birchdisk.data.paging import PAGED_FROM_BYTES
 from birchdisk.data.source import ReadingPlan, Source, block_rows
 from birchdisk.errors import BudgetError, InputError
+from birchdisk.methods import method_for
+from birchdisk.methods.method import Needs
 from birchdisk.options.declaration import MOST_SLOTS, TreeOptions
 from birchdisk.options.settings import Settings
-from birchdisk.phases.cluster import has_two_levels
-from birchdisk.phases.density import least_rows, wanted_entries
-from birchdisk.phases.keep_sample import can_polish
 from birchdisk.phases.label import WRITE_BEHIND_BLOCKS
 from birchdisk.phases.profile import ProfileCost
 from birchdisk.search.flat import RANKING_BYTES
@@ -34,9 +31,10 @@ MOST_READ_AHEAD = 3  # blocks
 _SURE_THREADS = 2  # that every plan has room for
 _LISTED_BYTES = 56  # of each of a row's nearest clusters, from ranking to encoding
 _KMEANS_COPIES = 10  # tables of k centers that the local search holds at once
-# With fewer features, a coarse tree merges small separate clusters, which polishing cannot undo.
-_COARSE_FROM_FEATURES = 256
-_DENSITY_BYTES, _DENSITY_COPIES = 600, 8  # for each entry: the hierarchy, and tables of its width
+_PROTOTYPE_BYTES, _PROTOTYPE_COPIES = (
+    600,
+    8,
+)  # for each entry: the hierarchy, and tables of its width
 _GROWTH_MARGIN = 1.25  # over the entries that a scan cut short suggests
 
 
@@ -221,24 +219,9 @@ def _shapes(n_features: int, work: Workload, settings: Settings) -> list[TreeSha
                 f"features needs --tree-memory {needed}KiB or more."
             )
         return [replace(shape, capacity=min(capacity, ample))]
-    # Polishing makes up for a coarser tree, in less time than a finer one takes.
-    is_polished = n_features >= _COARSE_FROM_FEATURES and can_polish(
-        n_features, settings.clustering
-    )
-    # Half the entries cost about 0.1% in SSE, and save a quarter of a long first scan.
-    is_long = work.n_to_summarize * n_features > (2**24 if is_polished else 2**26)
-    enough = 4096 if is_polished else 16384
-    useful = max(2048 if k and is_long else 4096, min(12 * k, enough), 4 * k)
-    if has_two_levels(settings.clustering, n_features) and can_polish(
-        n_features, settings.clustering
-    ):
-        useful = max(min(useful, 16384), 2 * k)
-    if settings.clustering.method == "density":
-        useful = wanted_entries(settings.clustering, work.n_rows, n_features)
+    useful, least, _ = _needs(work, settings, n_features)
     # Few, fixed steps: the reader's needs, which vary with the file, then rarely change the tree.
     capacities = [min(useful, ample)]
-    if has_two_levels(settings.clustering, n_features):
-        least = math.ceil(k / KEPT_AT_LEAST)
     least = min(max(least, 256), capacities[0])
     while capacities[-1] > least:
         capacities.append(max(capacities[-1] * 3 // 4, least))
@@ -274,19 +257,24 @@ def _block_bytes(rows: int, width: int, itemsize: int, settings: Settings) -> tu
     return rows * (width * (itemsize + copy_bytes) + 25), preparing + routing + labeling
 
 
-def _most_centers(work: Workload, settings: Settings, capacity: int) -> int:
+def _needs(work: Workload, settings: Settings, width: int) -> Needs:
+    return method_for(settings.clustering, width).needs(work.n_rows, work.n_to_summarize)
+
+
+def _most_centers(work: Workload, settings: Settings, shape: TreeShape) -> int:
     asked = settings.clustering.n_clusters
-    if limit_of(settings) or asked == "leaves":
-        asked = capacity
-    elif asked == "auto" and settings.clustering.method == "density":
-        asked = math.ceil(work.n_rows / least_rows(settings.clustering, work.n_rows))
-    return work.n_centers or min(asked if isinstance(asked, int) else MOST_AUTO_CLUSTERS, capacity)
+    if work.n_centers or limit_of(settings) or asked == "leaves":
+        return work.n_centers or shape.capacity
+    if not isinstance(asked, int):
+        asked = _needs(work, settings, shape.n_features).most_clusters
+    return min(asked, shape.capacity)
 
 
 def _thread_bytes(work: Workload, settings: Settings, shape: TreeShape) -> int:
     """The scratch of one thread."""
-    options, k = settings.clustering, _most_centers(work, settings, shape.capacity)
-    n_compared = max(work.n_prototypes, shape.capacity if options.method == "density" else k)
+    options, k = settings.clustering, _most_centers(work, settings, shape)
+    by_entries = method_for(options, shape.n_features).labels_by_entries
+    n_compared = max(work.n_prototypes, shape.capacity if by_entries else k)
     ranking = 2 * RANKING_BYTES * bool(top_of(settings, work) or options.approximate)
     return 132 * shape.n_features + MIB // 2 + ranking + scratch_bytes(n_compared, shape.n_features)
 
@@ -295,7 +283,7 @@ def _summary_bytes(
     work: Workload, settings: Settings, shape: TreeShape, idle_bytes: int = 0
 ) -> dict[str, int]:
     """The most that any phase holds of entries and centers, and what Dask holds of them."""
-    capacity, k = shape.capacity, _most_centers(work, settings, shape.capacity)
+    capacity, k = shape.capacity, _most_centers(work, settings, shape)
     centers, entries = k * shape.feature_bytes, capacity * shape.feature_bytes
     # A cluster also has its examples: in arrays, and as Python objects in the report.
     examples = k * 256 + min(k, MOST_CLUSTERS_WITH_EXAMPLES) * 2 * KIB
@@ -304,15 +292,15 @@ def _summary_bytes(
     # Labeling holds the centers, a float32 copy, and two tables of sums. Then the copy and the
     # blocks (`idle_bytes`) give way to the clusters as labeled.
     labeling = 3 * centers + max(3 * centers // 5, centers - idle_bytes) + examples
-    options = settings.clustering
-    by_density = _DENSITY_BYTES + _DENSITY_COPIES * shape.feature_bytes
+    options, method = settings.clustering, method_for(settings.clustering, shape.n_features)
+    as_prototype = _PROTOTYPE_BYTES + _PROTOTYPE_COPIES * shape.feature_bytes
     if work.n_centers:
         n_bytes = labeling - centers  # which the model's bytes include
-        n_bytes += work.n_prototypes * by_density
-    elif options.method == "density":
+        n_bytes += work.n_prototypes * as_prototype
+    elif method.labels_by_entries:
         # The outliers of a scan may be as many as its entries.
         n_entries = 2 * capacity if work.n_to_summarize else capacity
-        n_bytes = max(scanning + 4 * entries, n_entries * by_density + labeling)
+        n_bytes = max(scanning + 4 * entries, n_entries * as_prototype + labeling)
     elif work.model_bytes or not work.process_bytes or settings.run.scheduler or work.limit:
         # These merge summaries, or hold an earlier one beside the new.
         n_bytes = 4 * entries + max(scanning, 400 * capacity + _KMEANS_COPIES * centers + examples)
@@ -322,7 +310,7 @@ def _summary_bytes(
         pool = (capacity + shape.n_nodes) * shape.feature_bytes
         finishing = groups + max(pool + entries, 3 * entries // 2 + 2 * spilled)
         clustering = 400 * capacity + entries + spilled
-        if has_two_levels(options, shape.n_features):
+        if method.pages_entries:
             clustering += max(centers, entries // 2) + 2 * PAGED_FROM_BYTES
             clustering = max(
                 clustering, labeling + 2 * PAGED_FROM_BYTES + 2 * centers * (options.refine > 1)

@@ -17,11 +17,11 @@ from birchdisk.data.report import DaskFacts, ModelFacts, Report, Segment
 from birchdisk.data.tally import Tally
 from birchdisk.engine.job import Job
 from birchdisk.kernels.cache import numba_version
+from birchdisk.methods.round import clustered_features
 from birchdisk.model.drift import drift
 from birchdisk.model.model import Model
 from birchdisk.options.declaration import ClusteringOptions
 from birchdisk.options.settings import Settings
-from birchdisk.phases.cluster import clustered_features
 from birchdisk.storage.outputs.names import REPORT
 from birchdisk.system.progress import Progress
 from birchdisk.system.threads import ThreadPool
@@ -192,7 +192,7 @@ def build_report(
 def model_facts(model: Model) -> ModelFacts:
     """The whole model. Its sizes and its SSE are estimates, from the summary."""
     counted = [file for file in model.seen if file.has_weight]
-    radii, shares = model.preparation.distances(model.radii), model.sizes / model.sizes.sum()
+    radii, shares = model.preparation.space.lengths(model.radii), model.sizes / model.sizes.sum()
     columns = {"cluster": model.ids, "size": model.sizes, "share": shares, "radius": radii}
     rows = zip(*(column.tolist() for column in columns.values()), strict=True)
     return {

@@ -32,17 +32,14 @@ from birchdisk.engine.results import (
 from birchdisk.engine.scaling import logged_features, unmeasured
 from birchdisk.engine.scanner import Scanner
 from birchdisk.errors import InputError, require
+from birchdisk.methods import method_for
 from birchdisk.model.model import Model
 from birchdisk.model.seen import SeenFile
-from birchdisk.phases.cluster import cluster
-from birchdisk.phases.density import cluster_by_density
 from birchdisk.phases.explain import Evidence, ExplainPass
-from birchdisk.phases.keep_polish import keep_polish
 from birchdisk.phases.keep_sample import KeepingSample, Sampler
 from birchdisk.phases.label import LabelPass, refined, tally_of_summary
 from birchdisk.phases.measure import MeasurePass
 from birchdisk.phases.passes import Pass, SavedArrays, ScanContext, Total
-from birchdisk.phases.polish import polish
 from birchdisk.phases.summarize import Summarized, SummarizePass
 from birchdisk.storage.filesystem.locations import crc32_of
 from birchdisk.storage.inputs.table_source import InputFile
@@ -197,18 +194,16 @@ class Run:
 
         `carried` has further fields of the model, which its checkpoint must hold too.
         """
-        options, given = self._settings.clustering, self._job.input_model
+        method = method_for(self._settings.clustering, preparation.width)
+        given = self._job.input_model
         with self._progress.phase("cluster"):
-            kept = keep_polish(given, summary, new, options, self.threads) if given else None
-            if options.method == "density":
-                found = cluster_by_density(summary, preparation, options, self.threads)
-            else:
-                source = kept.summary if kept else summary
-                found = cluster(source, preparation, options, self.threads, start)
-        model, self.log.k_choice, notes, far_groups = found
-        self.log.notes += notes
-        model = replace(model, summary=summary, polished=bool(kept))
-        if given and given.polished and not kept and options.method == "kmeans":
+            kept = method.keep_polish(given, summary, new, self.threads) if given else None
+            found = method.fit(kept.summary if kept else summary, preparation, self.threads, start)
+        self.log.k_choice = found.k_choice
+        self.log.notes += found.notes
+        model = replace(found.model, summary=summary, polished=bool(kept))
+        found = found._replace(model=model)
+        if given and given.polished and not kept and method.polishes:
             self.log.notes.append(
                 "The model's centers were polished on its rows, and these come from its summary "
                 "alone. birchdisk cluster on the input may give an SSE a few percent lower."
@@ -218,7 +213,7 @@ class Run:
             sample, folder = sampler.sample_in(self._sample_files), self._local.temp_folder
             earlier = kept.earlier if kept else None
             with self._progress.phase("polish"):
-                model = polish(model, far_groups, sample, options, self.threads, folder, earlier)
+                model = method.polish(found, sample, self.threads, folder, earlier)
         model = replace(model, **carried)
         self._save_model(model)
         return model

@@ -38,13 +38,12 @@ from birchdisk.estimator.compatible import (
     ward,
 )
 from birchdisk.estimator.validated import ValidatedRows
+from birchdisk.methods import method_for
 from birchdisk.model.model import Model
 from birchdisk.model.stable_ids import closest_numbering
 from birchdisk.options.declaration import MOST_SLOTS
 from birchdisk.options.settings import Settings, parse_options
-from birchdisk.phases.cluster import cluster
 from birchdisk.phases.keep_sample import KeepingSample, Sampler
-from birchdisk.phases.polish import polish
 from birchdisk.phases.summarize import SummarizePass
 from birchdisk.search import two_nearest
 from birchdisk.storage.scratch.sample_file import Sample
@@ -317,10 +316,9 @@ class Birch(ClassNamePrefixFeaturesOutMixin, ClusterMixin, TransformerMixin, Bas
         """The command's global step: the cluster of each subcluster, and the centers."""
         start = None if earlier is None else earlier.astype(np.float64)
         with ThreadPool(settings.run.threads) as threads:
-            found = cluster(self._summary, self._preparation, settings.clustering, threads, start)
-            model = found.model
-            if sample:
-                model = polish(model, found.far_groups, sample, settings.clustering, threads)
+            method = method_for(settings.clustering, self._preparation.width)
+            found = method.fit(self._summary, self._preparation, threads, start)
+            model = method.polish(found, sample, threads) if sample else found.model
             centers = model.prepared_centers
             return two_nearest(centers, self._subclusters.table, threads).best, centers
 

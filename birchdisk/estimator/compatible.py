@@ -45,7 +45,7 @@ class TextbookPass(SummarizePass):
 
 def ward(features: CFTable, k: int) -> NDArray[np.intp]:
     """In linear memory, with the clusters numbered as AgglomerativeClustering numbers them."""
-    dendrogram, n = Dendrogram(features, "ward"), len(features)
+    dendrogram, n = Dendrogram(features), len(features)
     node_of, member_of, children = list(range(n)), list(range(n)), []
     for node, (survivor, other) in enumerate(dendrogram.pairs, n):
         children.append(sorted((node_of[survivor], node_of[other])))

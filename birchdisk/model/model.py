@@ -173,6 +173,11 @@ class Model:
             return GroupIndex(prototypes.points, prototypes.owners, n_rows, threads)
         return index_for(prototypes.points, n_rows, threads, approximate)
 
+    def as_features(self, which: slice | Indices = slice(None)) -> CFTable:
+        """Clustering features with the centers, sizes and radii of these clusters."""
+        parts = self.prepared_centers[which], self.sizes[which], self.radii[which]
+        return self.preparation.space.clusters_at(*parts)
+
     def owners_of(self, prototypes: Ids) -> Ids:
         """The positions of these prototypes' clusters."""
         return prototypes if self.is_round else self.prototypes.owners.take(prototypes)

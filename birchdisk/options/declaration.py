@@ -24,6 +24,7 @@ from birchdisk.options.kinds import (
     text,
     whole_number,
 )
+from birchdisk.options.methods import METHODS, methods_with
 from birchdisk.system.container import default_budget_bytes, usable_cores
 
 MOST_SLOTS = 1024
@@ -68,9 +69,8 @@ def _run_option(kind: Kind, about: str, default: Any = None, **traits: Any) -> A
 
 def implied_method(values: Mapping[str, Any]) -> str:
     """The global step, where `--method` does not name it."""
-    if values.get("min_cluster_size") is not None:
-        return "density"
-    return "kmeans" if values.get("max_diameter") is None else "ward"
+    given = [name for name in ("min_cluster_size", "max_diameter") if values.get(name) is not None]
+    return methods_with(given[0])[0] if given else next(iter(METHODS))
 
 
 def _default_distance(values: Mapping[str, Any]) -> str:
@@ -94,7 +94,7 @@ class ClusteringOptions:
         replaces=("max_diameter",),
     )
     method: str = _option(
-        one_of("kmeans", "ward", "average", "density"),
+        one_of(*METHODS),
         "the global step; density finds clusters of any shape (default: kmeans)",
         derive=implied_method,
         commands=_CLUSTERING,

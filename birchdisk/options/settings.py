@@ -18,11 +18,12 @@ from birchdisk.options.declaration import (
     flag,
     implied_method,
 )
+from birchdisk.options.methods import METHODS, methods_with
 
 Group = TypeVar("Group")
 _IN_SCIKIT_LEARN = {"random_state": "seed", "sample_weight": "weight"}
 _LONGEST_VALUE_SHOWN = 60  # characters; a longer one, such as an array, is named by its type
-_WITHOUT_DIAMETER = ("kmeans", "density")  # methods that cannot stop at one
+_WITHOUT_DIAMETER = METHODS.keys() - methods_with("max_diameter")
 _SYNONYMS = {"k": "n_clusters", "o": "output", "out": "output", "input": "inputs"}
 
 
@@ -126,16 +127,16 @@ def _check_combination(given: Mapping[str, Any]) -> None:
                 f"{flag(name)} takes the place of {flag(other)}. Give only one of them."
             )
     if "max_diameter" in given and given.get("method") in _WITHOUT_DIAMETER:
-        raise InputError("--max-diameter agglomerates. Use --method ward or average with it.")
-    if not is_density(given):
-        if "min_cluster_size" in given:
-            raise InputError(
-                "--min-cluster-size is for --method density. Use that, or leave it out."
-            )
-    elif given.get("n_clusters") == "leaves":
-        raise InputError("--method density joins the leaves. Give -k a number, or leave it out.")
-    elif given.get("refine", 1) > 1:
-        raise InputError("--method density has no centers to refine. Give --refine 0 or 1.")
+        names = " or ".join(methods_with("max_diameter"))
+        raise InputError(f"--max-diameter agglomerates. Use --method {names} with it.")
+    takes = METHODS[method := given.get("method") or implied_method(given)]
+    if "min_cluster_size" in given and "min_cluster_size" not in takes:
+        names = " or ".join(methods_with("min_cluster_size"))
+        raise InputError(f"--min-cluster-size is for --method {names}. Use that, or leave it out.")
+    if given.get("n_clusters") == "leaves" and "leaves" not in takes:
+        raise InputError(f"--method {method} joins the leaves. Give -k a number, or leave it out.")
+    if given.get("refine", 1) > 1 and "refine" not in takes:
+        raise InputError(f"--method {method} has no centers to refine. Give --refine 0 or 1.")
     if SPACES[metric := given.get("metric", Space.metric)].takes_coordinates:
         for option, is_given, harm in (
             ("--scale standard", given.get("scale") == "standard", "distort the distances"),

@@ -7,11 +7,11 @@ from typing import Self
 import numpy as np
 
 from birchdisk import kernels
-from birchdisk.algorithms.nearest import CenterIndex
 from birchdisk.data.arrays import Floats, Ids, Indices
 from birchdisk.data.cf_table import SCATTER, WEIGHT
 from birchdisk.data.preparation import Prepared
 from birchdisk.data.tally import Tally
+from birchdisk.search import two_nearest
 from birchdisk.storage.inputs import TableSource
 from birchdisk.system.threads import ThreadPool
 from birchdisk.text import MIB
@@ -53,7 +53,7 @@ class FileTallies:
         if not (n_cells := _n_cells(n_files, width)):
             return None
         origins = points[:: -(-n_points // n_cells)].copy()
-        cell_of = CenterIndex(origins).nearest(points, threads)[0]
+        cell_of = two_nearest(origins, points, threads).best
         starts = np.cumsum([0, *(file.n_rows for file in source.files)])
         sums = np.zeros((n_files, 2 * len(origins), width + 2))
         return cls(starts, cell_of, origins, sums)

@@ -10,6 +10,7 @@ import numpy as np
 from birchdisk.data.arrays import Indices, Rows
 from birchdisk.data.preparation import Preparation, Prepared
 from birchdisk.data.source import Block, Source
+from birchdisk.methods import method_for
 from birchdisk.options.declaration import ClusteringOptions
 from birchdisk.phases.passes import Pass, SavedArrays, ScanContext, Total
 from birchdisk.storage.filesystem import locations, objects
@@ -20,14 +21,7 @@ from birchdisk.storage.scratch.sample_file import RecordType, Sample, SampleWrit
 _ROWS_PER_CLUSTER = 400
 _LEAST_ROWS, _LEAST_CELLS = 2**16, 2**24  # few clusters can afford more: the lesser of these
 _MOST_CELLS, _LEAST_ROWS_PER_CLUSTER = 2**30, 32  # 4 GiB of float32, unless that is too few rows
-# With fewer, a row nearly always reaches its nearest entry, and the tree's centers are as good.
-_LEAST_FEATURES = 8
 _PIECE_CELLS = 2**16  # copied at a time
-
-
-def can_polish(n_features: int, options: ClusteringOptions) -> bool:
-    is_kmeans = options.method == "kmeans" and options.n_clusters != "leaves"
-    return is_kmeans and n_features >= _LEAST_FEATURES
 
 
 @dataclass(frozen=True)
@@ -44,7 +38,7 @@ class Sampler:
     ) -> Self | None:
         """None if the rows could tell no more than a tree with room for `n_entries`."""
         width = len(source.features)
-        if source.n_rows <= n_entries or not can_polish(width, options):
+        if source.n_rows <= n_entries or not method_for(options, preparation.width).polishes:
             return None
         k = options.n_clusters if isinstance(options.n_clusters, int) else 1
         n_rows = max(_ROWS_PER_CLUSTER * k, min(_LEAST_ROWS, _LEAST_CELLS // width))

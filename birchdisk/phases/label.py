@@ -16,7 +16,6 @@ from birchdisk.data.source import Block
 from birchdisk.data.tally import Tally
 from birchdisk.model.coverage import OUTLIER_RADII, Balls, labeling_radii
 from birchdisk.model.model import Model
-from birchdisk.phases.cluster import model_clusters
 from birchdisk.phases.file_tallies import FileTallies
 from birchdisk.phases.passes import Pass, SavedArrays, ScanContext
 from birchdisk.search import two_nearest
@@ -189,7 +188,7 @@ def tally_of_summary(
     tally = Tally.none(len(centers), model.preparation)
     for kind, features in enumerate(parts):
         if model.polished and not kind:  # entries are a blurred picture of such clusters
-            clusters = model_clusters(model)
+            clusters = model.as_features()
             weight = summary.weight if with_outliers else features.weight.sum()
             clusters.reweight(weight / clusters.weight.sum())
         else:

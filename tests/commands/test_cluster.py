@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 from sklearn import metrics
 
 import birchdisk
-from birchdisk.phases.polish import polish
+from birchdisk.methods.polish import polish
 from tests.support.reference import pair_distances_sq
 from tests.support.tables import blobs, clusters, labels, same_partition, sse, write
 
@@ -181,7 +181,7 @@ def test_the_default_run_reads_the_input_exactly_twice(tmp_path, monkeypatch):
         sample_bytes.append(bytes_read() - start)
         return model
 
-    monkeypatch.setattr("birchdisk.engine.run.polish", counted_polish)
+    monkeypatch.setattr("birchdisk.methods.kmeans.polish", counted_polish)
     before = bytes_read()
     birchdisk.cluster(source, tmp_path / "out", n_clusters=5)
     assert 1.9 < (bytes_read() - before - sum(sample_bytes)) / source.stat().st_size < 2.2

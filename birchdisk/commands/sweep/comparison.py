@@ -8,7 +8,7 @@ from statistics import fmean
 from birchdisk.commands.sweep.grid import Grid, described
 from birchdisk.commands.sweep.runs import DONE, Outcome, Run
 from birchdisk.options.declaration import flag
-from birchdisk.options.settings import Settings
+from birchdisk.options.settings import is_density
 from birchdisk.text import MIB, format_size, printable
 
 TOLERANCE = 0.01
@@ -76,7 +76,7 @@ def series_of(grid: Grid, runs: Sequence[Run], outcomes: Mapping[str, Outcome]) 
     budgets = sorted(grid.values[grid.budget])
     found: dict[tuple[object, ...], Series] = {}
     for run in runs:
-        by_density = Settings(run.options).clustering.method == "density"
+        by_density = is_density(run.options)
         fresh = Series(described(run.options, names), {size: [] for size in budgets}, by_density)
         series = found.setdefault(tuple(run.options[name] for name in names), fresh)
         series.outcomes[run.options[grid.budget]].append(outcomes[run.key])

@@ -14,10 +14,10 @@ from birchdisk.engine.updating.identities import Identities
 from birchdisk.engine.updating.recognition import is_unchanged
 from birchdisk.engine.updating.schedule import Schedule, make_schedule
 from birchdisk.errors import BudgetError, InputError, NoRowsError
+from birchdisk.methods import method_for
 from birchdisk.model.model import Model
 from birchdisk.model.seen import SeenFile
 from birchdisk.options.settings import Settings
-from birchdisk.phases.density import wanted_entries
 from birchdisk.storage.inputs import FoundFile, TableSource
 from birchdisk.text import MIB, name_list
 
@@ -146,8 +146,9 @@ def _entries_apart(model: Model, settings: Settings) -> int | None:
     if limit_of(settings):
         return None
     width = model.preparation.width
-    if settings.clustering.method == "density":  # a shape takes many entries to draw
-        return wanted_entries(settings.clustering, model.summary.n_rows, width) // 2
+    if (method := method_for(settings.clustering, width)).labels_by_entries:
+        # A shape takes many entries to draw.
+        return method.needs(model.summary.n_rows, 0).useful_entries // 2
     asked, window = settings.clustering.n_clusters, settings.clustering.window
     k = asked if isinstance(asked, int) else model.n_clusters
     for_clusters = max(min(_ENTRIES_PER_CLUSTER * k, _MOST_SUMMARY_BYTES // (8 * width)), 2 * k)

@@ -8,6 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
+from birchdisk.algorithms.condense import condensed
 from birchdisk.algorithms.kmeans import pooled_all
 from birchdisk.algorithms.subtraction import subtracted
 from birchdisk.data.cf_table import CFTable
@@ -18,7 +19,6 @@ from birchdisk.engine.updating.plan import UpdatePlan
 from birchdisk.model.gate import Gate, hold_back
 from birchdisk.model.model import Model
 from birchdisk.model.seen import BASE, SeenFile
-from birchdisk.phases.cluster import condensed, model_clusters
 from birchdisk.storage.outputs.summaries_file import StoredSummary, append_summary, read_summary
 from birchdisk.text import name_list
 
@@ -170,6 +170,6 @@ class Summaries:
         if file.labeled_in is not None:
             counts = self._plan.earlier.labels.cluster_counts({0: file})[0]
         n_rows = np.array([*(counts.pop(cluster, 0) for cluster in ids), counts.total()])
-        features = model_clusters(self._model).joined(pooled_all(summary))
+        features = self._model.as_features().joined(pooled_all(summary))
         weights = n_rows * summary.row_weight
         return CFTable.of(features.mean, weights, weights * features.radius**2)[n_rows > 0]

@@ -9,7 +9,8 @@ import pytest
 
 import birchdisk
 from birchdisk.data.space import unit_rows
-from birchdisk.phases import keep_sample, polish
+from birchdisk.methods import polish
+from birchdisk.phases import keep_sample
 from birchdisk.phases.keep_sample import Sampler
 from birchdisk.phases.summarize import SummarizePass
 from birchdisk.storage.scratch.sample_file import RecordType, Sample
@@ -31,7 +32,7 @@ def fit(tmp_path, monkeypatch):
         np.save(tmp_path / "rows.npy", rows)
         with monkeypatch.context() as patch:
             if not polished:
-                patch.setattr(keep_sample, "_LEAST_FEATURES", 10**6)
+                patch.setattr("birchdisk.methods.kmeans._POLISH_FROM_FEATURES", 10**6)
             birchdisk.cluster(tmp_path / "rows.npy", tmp_path / "out", **SMALL_TREE | options)
         return birchdisk.load(tmp_path / "out"), labels(tmp_path / "out")
 
@@ -72,12 +73,12 @@ def test_threads_the_type_and_the_magnitude_change_nothing(fit, small_sample, ro
 
 
 def test_spare_centers_find_the_clusters_that_the_tree_missed(fit, monkeypatch):
-    def from_a_poor_start(model, *arguments):
-        model.prepared_centers[:20] = model.prepared_centers[20:40] + 0.01
-        return polish.polish(model, *arguments)
+    def from_a_poor_start(found, *arguments):
+        found.model.prepared_centers[:20] = found.model.prepared_centers[20:40] + 0.01
+        return polish.polish(found, *arguments)
 
     rows = blobs(6000, 48, 60, spread=1.0)[0]
-    monkeypatch.setattr("birchdisk.engine.run.polish", from_a_poor_start)
+    monkeypatch.setattr("birchdisk.methods.kmeans.polish", from_a_poor_start)
     monkeypatch.setattr(polish, "_CHEAP_ROUND", 1e6)
     spared = sse(rows, fit(rows, k=60)[1])
     monkeypatch.setattr(polish, "_SPARE_SHARE", 0)
@@ -85,11 +86,11 @@ def test_spare_centers_find_the_clusters_that_the_tree_missed(fit, monkeypatch):
 
 
 def test_a_center_that_draws_no_row_is_put_to_use(fit, monkeypatch):
-    def with_a_lost_center(model, *arguments):
-        model.prepared_centers[-1] += 2
-        return polish.polish(model, *arguments)
+    def with_a_lost_center(found, *arguments):
+        found.model.prepared_centers[-1] += 2
+        return polish.polish(found, *arguments)
 
-    monkeypatch.setattr("birchdisk.engine.run.polish", with_a_lost_center)
+    monkeypatch.setattr("birchdisk.methods.kmeans.polish", with_a_lost_center)
     monkeypatch.setattr(polish, "_CHEAP_ROUND", 1e6)
     monkeypatch.setattr(polish, "_LEAST_MOVED", 1)  # as if no row would move
     assert np.bincount(fit(blobs(6000, 48, K - 1)[0])[1], minlength=K).min() > 0

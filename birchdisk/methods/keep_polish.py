@@ -1,25 +1,19 @@
 """Going on from a polished model, whose clusters are a sharper summary than its entries."""
 
 from dataclasses import replace
-from typing import NamedTuple
 
 import numpy as np
 
 from birchdisk.data.cf_table import CFTable
 from birchdisk.data.summary import Summary
+from birchdisk.methods.method import KeptPolish
 from birchdisk.model.model import Model
 from birchdisk.options.declaration import ClusteringOptions
-from birchdisk.phases.cluster import model_clusters
 from birchdisk.search import two_nearest
 from birchdisk.system.threads import ThreadPool
 
 # An entry this many squared radii from its cluster's center is some group of its own.
 _STRAY_RADII_SQ = 2
-
-
-class KeptPolish(NamedTuple):
-    summary: Summary  # for the global step: `earlier`, and the new rows' entries
-    earlier: CFTable  # the model's clusters
 
 
 def keep_polish(
@@ -35,7 +29,7 @@ def keep_polish(
     if not (model.polished and isinstance(k, int) and k <= model.n_clusters):
         return None
     polished_with = model.settings.get("outliers") or "exclude"
-    if options.method != "kmeans" or options.outliers != polished_with:
+    if options.outliers != polished_with:
         return None
     earlier = _earlier_rows(model, summary, summary.weight - (new.weight if new else 0), threads)
     entries, outliers = (
@@ -52,7 +46,7 @@ def _earlier_rows(model: Model, summary: Summary, weight: float, threads: Thread
     label, _, distance_sq = two_nearest(model.prepared_centers, entries.table, threads)
     # These count twice, but lightly; without them a slowly growing group would never get a center.
     strays = entries[distance_sq > _STRAY_RADII_SQ * model.radii[label] ** 2]
-    features = model_clusters(model).joined(strays)
+    features = model.as_features().joined(strays)
     # A feature that touches no entry has left with its partition.
     present = summary.entries.joined(summary.outliers)
     nearest, _, distance_sq = two_nearest(present.mean, features.table, threads)

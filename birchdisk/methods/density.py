@@ -1,10 +1,11 @@
-"""The global step of `--method density`: HDBSCAN over the summary's weighted features."""
+"""`--method density`: HDBSCAN over the summary's weighted features."""
 
 import math
 from dataclasses import replace
 
 import numpy as np
 
+from birchdisk.algorithms.condense import condensed
 from birchdisk.algorithms.granularity import lump_weight, rounding_steps
 from birchdisk.algorithms.hierarchy import Hierarchy
 from birchdisk.algorithms.kmeans import pooled
@@ -15,9 +16,9 @@ from birchdisk.data.preparation import Preparation
 from birchdisk.data.prototypes import ClusterTree, Prototypes
 from birchdisk.data.quantiles import quantiles_by_label
 from birchdisk.data.summary import Summary
+from birchdisk.methods.method import Clustering, Method, Needs, largest_first
 from birchdisk.model.model import Model
 from birchdisk.options.declaration import ClusteringOptions
-from birchdisk.phases.cluster import Clustering, condensed, largest_first
 from birchdisk.system.threads import ThreadPool
 
 # A density is measured over this many rows (HDBSCAN's min_samples), or this many average entries.
@@ -42,13 +43,34 @@ _MOST_OUTLIERS = 4096  # which are mostly noise, and need no fine drawing
 _LONG_ROWS, _MOST_QUICK_FEATURES, _LONG_WIDE_ROWS = 2**23, 5, 2**18
 
 
-def cluster_by_density(
+class Density(Method):
+    labels_by_entries = True
+
+    def needs(self, n_rows: int, n_to_summarize: int) -> Needs:
+        k = self.options.n_clusters if isinstance(self.options.n_clusters, int) else 0
+        most_clusters = math.ceil(n_rows / _least_rows(self.options, n_rows))
+        return Needs(_wanted_entries(self.options, n_rows, self.width), 2 * k, most_clusters)
+
+    def fit(
+        self,
+        summary: Summary,
+        preparation: Preparation,
+        threads: ThreadPool,
+        start: Floats | None = None,
+    ) -> Clustering:
+        return _cluster(summary, preparation, self.options, threads)
+
+
+METHOD = Density
+
+
+def _cluster(
     summary: Summary, preparation: Preparation, options: ClusteringOptions, threads: ThreadPool
 ) -> Clustering:
     entries = condensed(summary.entries.in_rows(), _most_entries(preparation.width))
     features = entries.joined(condensed(summary.outliers.in_rows(), _MOST_OUTLIERS))
     n_rows = float(features.weight.sum())
-    least_size = least_rows(options, n_rows)
+    least_size = _least_rows(options, n_rows)
     lump = lump_weight(features, summary.design_effect)
     resolution = _NEIGHBORHOOD_ENTRIES * n_rows / max(len(features), _FEWEST_ENTRIES)
     neighborhood_weight = max(min(_NEIGHBORHOOD_ROWS, least_size) * lump, resolution)
@@ -76,19 +98,19 @@ def cluster_by_density(
     return Clustering(model, None, list(filter(None, notes)), features[:0])
 
 
-def least_rows(options: ClusteringOptions, n_rows: float) -> float:
+def _least_rows(options: ClusteringOptions, n_rows: float) -> float:
     """The size of the smallest cluster."""
     size = options.min_cluster_size
     return size if size >= 1 else max(size * n_rows, _NEIGHBORHOOD_ROWS)
 
 
-def wanted_entries(options: ClusteringOptions, n_rows: int, width: int) -> int:
+def _wanted_entries(options: ClusteringOptions, n_rows: int, width: int) -> int:
     """The tree that draws shapes finely, and gives the smallest cluster several entries."""
     usual = _USUAL_ENTRIES // 2 if n_rows > _LONG_ROWS else _USUAL_ENTRIES
     if width > _MOST_QUICK_FEATURES and n_rows > _LONG_WIDE_ROWS:
         usual = _USUAL_ENTRIES // 4
     usual = min(usual, _most_entries(width) // 2)
-    resolving = math.ceil(_ENTRIES_OF_SMALLEST * n_rows / least_rows(options, n_rows))
+    resolving = math.ceil(_ENTRIES_OF_SMALLEST * n_rows / _least_rows(options, n_rows))
     return max(usual, min(resolving, _most_entries(width)))
 
 
@@ -170,7 +192,9 @@ def _count_note(
             "Give a smaller --min-cluster-size."
         )
     if not isinstance(k, int):
-        return (n_found == 1) * (
+        if n_found > 1:
+            return ""
+        return (
             f"The data shows no cluster structure by density: no two regions of {least_size:,.0f} "
             "rows or more have a clearly sparser gap between them. Try a smaller "
             "--min-cluster-size, or --method kmeans to divide it up."
@@ -185,7 +209,9 @@ def _count_note(
             f"The data shows no structure of {k:,} clusters by density: some of the gaps between "
             f"them could be chance. -k auto gives {n_unasked:,}."
         )
-    return (1 < k < n_unasked) * (
+    if not 1 < k < n_unasked:
+        return ""
+    return (
         f"-k auto gives {n_unasked:,} clusters. Those that -k {k:,} has no room for are merged, "
         "or their rows are flagged as outliers."
     )

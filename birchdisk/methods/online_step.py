@@ -9,7 +9,6 @@ from birchdisk.data.summary import Summary
 from birchdisk.model.coverage import OUTLIER_RADII, Balls
 from birchdisk.model.model import Model
 from birchdisk.options.declaration import ClusteringOptions
-from birchdisk.phases.cluster import centers_and_radii, model_clusters
 from birchdisk.system.threads import ThreadPool
 
 
@@ -20,8 +19,7 @@ def online_step(
 
     None if the rows could call for other clusters, so that the whole summary must be clustered.
     """
-    is_same = options.method == "kmeans" and options.n_clusters == model.n_clusters
-    if not is_same or new.n_rows >= model.n_clusters or model.emerging:
+    if options.n_clusters != model.n_clusters or new.n_rows >= model.n_clusters or model.emerging:
         return None
     sizes, entries = model.sizes * fade, new.entries.joined(new.outliers)
     nearest, reach = Balls.of_clusters(model, threads).assign(entries, threads)
@@ -31,10 +29,10 @@ def online_step(
     if options.outliers == "exclude":
         entries, nearest = entries[~is_far], nearest[~is_far]
     touched, places = np.unique(nearest.astype(np.int64), return_inverse=True)
-    (before := model_clusters(model, touched)).reweight(fade)
+    (before := model.as_features(touched)).reweight(fade)
     labels = np.append(np.arange(len(touched)), places).astype(np.int32)
     after = pooled(before.joined(entries), labels, len(touched))
     centers, radii = model.prepared_centers.copy(), model.radii.copy()
-    centers[touched], radii[touched] = centers_and_radii(after, model.preparation)
+    centers[touched], radii[touched] = model.preparation.space.centers_and_radii(after)
     sizes[touched] = after.weight
     return replace(model, prepared_centers=centers, radii=radii, sizes=sizes)

@@ -22,15 +22,11 @@ from birchdisk.algorithms.split_merge import merge_cheapest, relocate
 from birchdisk.data.arrays import Floats, Ids, Indices, Rows
 from birchdisk.data.cf_table import WEIGHT, CFTable, in_units
 from birchdisk.data.source import block_rows
+from birchdisk.methods.method import Clustering, largest_first
 from birchdisk.model.coverage import OUTLIER_RADII
 from birchdisk.model.model import Model
 from birchdisk.model.spread import radii_without_repeats
 from birchdisk.options.declaration import ClusteringOptions
-from birchdisk.phases.cluster import (
-    has_two_levels,
-    largest_first,
-    model_clusters,
-)
 from birchdisk.search import index_for
 from birchdisk.storage.scratch.sample_file import Sample
 from birchdisk.system.threads import ThreadPool, read_ahead
@@ -60,22 +56,22 @@ _MOST_OUTLIER_CELLS = 2**20
 
 
 def polish(
-    model: Model,
-    far_groups: CFTable,
+    found: Clustering,
     sample: Sample,
     options: ClusteringOptions,
+    two_levels: bool,
     threads: ThreadPool,
     temp_folder: Path | None = None,
     earlier: CFTable | None = None,
 ) -> Model:
-    """`model` with better centers, or as it is if the sample shows none.
+    """The model with better centers, or as it is if the sample shows none.
 
     `earlier` stands for those of its rows that the sample was not drawn from.
     """
+    model, n_features = found.model, sample.record_type.n_features
     if not model.radii.any():
         return model
-    polisher = _Polisher(model, far_groups, options, threads, earlier)
-    two_levels = has_two_levels(options, n_features := sample.record_type.n_features)
+    polisher = _Polisher(model, found.far_groups, options, threads, earlier)
     # An update's clusters should stay in place, and a plan for two levels has no room for spares.
     allows_spares = earlier is None and not two_levels
     steps = _steps(sample.n_rows, model.n_clusters, n_features, allows_spares)
@@ -148,7 +144,7 @@ class _Polisher:
         self._model, self._threads, self._earlier = model, threads, earlier
         self._approximate, self._unit = options.approximate, model.summary.row_weight
         self._n_candidates = min(_N_CANDIDATES, model.n_clusters)
-        self.clusters = model_clusters(model)
+        self.clusters = model.as_features()
         self.clusters.table[:, WEIGHT:] = in_units(self.clusters.table[:, WEIGHT:], self._unit)
         self._start_weight, self._start_radius = self.clusters.weight.copy(), self.clusters.radius
         self._starts = np.arange(model.n_clusters)  # the model's cluster that each one comes from
@@ -271,7 +267,7 @@ class _Polisher:
         step = block_rows(self.clusters.n_features) // 8
         for first in range(0, len(self.clusters), step):
             run = slice(first, first + step)
-            yield run, model_clusters(self._model, self._starts[run]).mean
+            yield run, self._model.as_features(self._starts[run]).mean
 
     def _blocks(self, sample: Sample) -> Iterator[tuple[Rows, Floats]]:
         with closing(read_ahead(sample.blocks(), 1)) as blocks:

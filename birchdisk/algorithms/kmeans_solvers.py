@@ -1,0 +1,45 @@
+"""Solving k-means for many k, each from the solution for a nearby one."""
+
+import math
+from collections.abc import Callable
+
+from birchdisk.algorithms.kmeans import KMeans, Solution, pooled
+from birchdisk.data.arrays import Floats, Ids
+from birchdisk.data.cf_table import CFTable
+from birchdisk.system.threads import ThreadPool
+
+_SEARCH_EFFORT = 2e10  # in multiplications; about 0.2 s
+
+
+def kmeans_solvers(
+    features: CFTable, seed: int, threads: ThreadPool, start: Floats | None
+) -> tuple[Callable[[int], CFTable], Callable[[int], CFTable]]:
+    """A quick solver, for trying many k, and a thorough one. Each starts from a nearby k."""
+    kmeans = KMeans(features, seed, threads)
+    # Only labels are kept, since the centers of every k tried would outweigh the summary.
+    tried: dict[int, Ids] = {}
+
+    def nearest_tried(k: int) -> Solution:
+        if not tried:
+            return kmeans.single()
+        labels = tried[min(tried, key=lambda other: abs(math.log(other / k)))]
+        return kmeans.converge(clusters_of(features, labels).mean, steps=1)
+
+    def solve_roughly(k: int) -> CFTable:
+        solution = kmeans.search(kmeans.resized(nearest_tried(k), k), _SEARCH_EFFORT / 8, 3)
+        tried[k] = solution.labels
+        return solution.clusters
+
+    def solve(k: int) -> CFTable:
+        first = nearest_tried(k) if start is None else kmeans.converge(start)
+        # One trial would far exceed the effort, and for such wide rows polishing gains more.
+        is_costly = start is None and len(features) * k * features.n_features > _SEARCH_EFFORT / 12
+        return kmeans.search(
+            kmeans.resized(first, k), _SEARCH_EFFORT * (not is_costly), 30
+        ).clusters
+
+    return solve_roughly, solve
+
+
+def clusters_of(features: CFTable, labels: Ids) -> CFTable:
+    return pooled(features, labels, labels.max() + 1)

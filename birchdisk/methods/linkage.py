@@ -1,0 +1,61 @@
+"""What the agglomerative methods share. They differ only in the cost of a merge."""
+
+import math
+from abc import abstractmethod
+
+import numpy as np
+
+from birchdisk.algorithms.agglomeration import Dendrogram
+from birchdisk.algorithms.condense import condensed
+from birchdisk.algorithms.kmeans import distances_sq
+from birchdisk.algorithms.kmeans_solvers import clusters_of
+from birchdisk.data.arrays import Floats
+from birchdisk.data.cf_table import CFTable
+from birchdisk.methods.round import RoundMethod, Solved, Solvers
+from birchdisk.search import two_nearest
+from birchdisk.system.threads import ThreadPool
+
+_EFFORT = 1e10  # in multiplications; about 10 s
+
+
+class Linkage(RoundMethod):
+    @abstractmethod
+    def dendrogram(self, features: CFTable) -> Dendrogram: ...
+
+    @property
+    def _most_features(self) -> int:
+        return math.isqrt(int(_EFFORT / (self.width + 8)))
+
+    def solvers(
+        self, features: CFTable, k: int, threads: ThreadPool, start: Floats | None
+    ) -> Solvers:
+        fewer = condensed(features, max(self._most_features, 2 * k))
+        dendrogram = self.dendrogram(fewer)
+
+        def cut(k: int) -> CFTable:
+            return clusters_of(fewer, dendrogram.cut_to(k))
+
+        return Solvers(fewer, cut, cut)
+
+    def _solve(self, features: CFTable, threads: ThreadPool, start: Floats | None) -> Solved:
+        if (diameter := self.options.max_diameter) is None:
+            return super()._solve(features, threads, start)
+        clusters, notes = self._within(features, diameter, threads), []
+        if n_wide := np.count_nonzero(clusters.diameter > diameter * (1 + 1e-9)):
+            notes.append(
+                f"{n_wide:,} clusters are single leaf entries wider than --max-diameter. "
+                "birchdisk cluster --max-diameter, without --tree-memory, keeps within it."
+            )
+        return Solved(clusters, features[:0], notes)
+
+    def _within(self, features: CFTable, diameter: float, threads: ThreadPool) -> CFTable:
+        """Clusters of a diameter of at most `diameter`."""
+        alone = features[:0]
+        if len(features) > self._most_features:
+            # Agglomeration takes quadratic time, so spare it the entries that are near no other.
+            neighbor = two_nearest(features.mean, features.table, threads).second
+            is_near = distances_sq(features, neighbor, features) <= diameter**2
+            if not is_near.any():
+                return features
+            features, alone = features[is_near], features[~is_near]
+        return clusters_of(features, self.dendrogram(features).cut_at(diameter)).joined(alone)

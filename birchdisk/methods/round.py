@@ -1,0 +1,181 @@
+"""What the methods share that give each cluster one center: choosing k, and far groups."""
+
+from abc import abstractmethod
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from birchdisk.algorithms.choose_k import MOST_AUTO_CLUSTERS, KChoice, choose_k
+from birchdisk.algorithms.far_groups import (
+    RARE_SHARE,
+    SLIVER_SHARE,
+    Division,
+    excess_of_heavy_rows,
+    is_tight_majority,
+    make_room,
+    set_aside_far_groups,
+    set_aside_sentinels,
+)
+from birchdisk.algorithms.kmeans_solvers import kmeans_solvers
+from birchdisk.data.arrays import Floats
+from birchdisk.data.cf_table import CFTable
+from birchdisk.data.paging import pieces
+from birchdisk.data.preparation import Preparation
+from birchdisk.data.summary import Summary
+from birchdisk.methods.method import Clustering, Method, Needs, largest_first
+from birchdisk.model.coverage import FEW_ROWS
+from birchdisk.model.model import Model
+from birchdisk.model.spread import radii_without_repeats, with_tails
+from birchdisk.options.declaration import ClusteringOptions
+from birchdisk.system.threads import ThreadPool
+
+# With more clusters than this, there is room for every far group.
+_MOST_CONTESTED_CLUSTERS = 600
+
+
+class Solvers(NamedTuple):
+    """A method's ways from a number of clusters to the clusters."""
+
+    features: CFTable  # condensed, if they were too many
+    rough: Callable[[int], CFTable]  # for trying many k
+    thorough: Callable[[int], CFTable]
+
+
+class Solved(NamedTuple):
+    clusters: CFTable
+    far_groups: CFTable  # those that got no cluster
+    notes: list[str]
+    k_choice: dict[str, Any] | None = None
+
+
+class RoundMethod(Method):
+    @abstractmethod
+    def solvers(
+        self, features: CFTable, k: int, threads: ThreadPool, start: Floats | None
+    ) -> Solvers:
+        """For `k` clusters, or any small number."""
+
+    def needs(self, n_rows: int, n_to_summarize: int, is_coarse: bool = False) -> Needs:
+        k = self.options.n_clusters if isinstance(self.options.n_clusters, int) else 0
+        # Half the entries cost about 0.1% in SSE, and save a quarter of a long first scan.
+        is_long = n_to_summarize * self.width > (2**24 if is_coarse else 2**26)
+        enough = 4096 if is_coarse else 16384
+        useful = max(2048 if k and is_long else 4096, min(12 * k, enough), 4 * k)
+        return Needs(useful, 2 * k, MOST_AUTO_CLUSTERS)
+
+    def fit(
+        self,
+        summary: Summary,
+        preparation: Preparation,
+        threads: ThreadPool,
+        start: Floats | None = None,
+    ) -> Clustering:
+        options = self.options
+        features = clustered_features(summary, options).in_rows()
+        solved = self._solve(features, threads, start)
+        has_k = options.n_clusters != "leaves" and options.max_diameter is None
+        if has_k and len(features) == len(summary.entries):
+            clusters = with_tails(solved.clusters, summary.outliers.in_rows(), threads)
+            solved = solved._replace(clusters=clusters)
+        spreads = radii_without_repeats(solved.clusters, features)
+        return as_clustering(solved, spreads, summary, preparation)
+
+    def _solve(self, features: CFTable, threads: ThreadPool, start: Floats | None) -> Solved:
+        k, rows_merged = self.options.n_clusters, bool(features.scatter.any())
+        if k == "leaves":
+            return Solved(features, features[:0], [])
+        if isinstance(k, int):
+            clusters, far_groups = self._with_given_k(features, k, threads, start)
+            return Solved(clusters, far_groups, shortfall(clusters, k, rows_merged))
+        clusters, far_groups, choice = self._with_automatic_k(features, threads, start)
+        points, notes = [point._asdict() for point in choice.curve], []
+        if not choice.structure:
+            notes.append(
+                "The data shows no clear cluster structure: no k stands out, so the clusters "
+                "only divide it up. Give the -k that suits your purpose."
+            )
+        k_choice = {"k": len(clusters), "structure": choice.structure, "curve": points}
+        return Solved(clusters, far_groups, notes, k_choice)
+
+    def _with_given_k(
+        self, features: CFTable, k: int, threads: ThreadPool, start: Floats | None
+    ) -> tuple[CFTable, CFTable]:
+        """k clusters, and the rare far groups for which the rest could spare none."""
+        clusters = self.solvers(features, k, threads, start).thorough(k)
+        if self.options.outliers != "exclude" or k > _MOST_CONTESTED_CLUSTERS:
+            return clusters, clusters[:0]
+        solve = _quick_kmeans(k, self.options.seed, threads)
+        rest, clusters, groups, members = set_aside_far_groups(
+            features, clusters, solve, RARE_SHARE, threads, excess_of_heavy_rows(features, k)
+        )
+        if not len(groups):
+            return clusters, groups
+        clusters = self.solvers(rest, k, threads, start).thorough(k)
+        division = Division(rest, clusters, groups, members)
+        if len(fewer := make_room(division, k, threads)) < len(clusters):
+            clusters = self.solvers(rest, k, threads, fewer.mean).thorough(len(fewer))
+        return clusters.joined(groups[: k - len(clusters)]), groups[k - len(clusters) :]
+
+    def _with_automatic_k(
+        self, features: CFTable, threads: ThreadPool, start: Floats | None
+    ) -> tuple[CFTable, CFTable, KChoice]:
+        """Likewise, with k chosen without the far groups that would take the first cut."""
+        groups = features[:0]
+        if self.options.outliers == "exclude":
+            features, groups = set_aside_sentinels(features)
+            halve = _quick_kmeans(2, self.options.seed, threads)
+            division = set_aside_far_groups(features, halve(features), halve, SLIVER_SHARE, threads)
+            if not is_tight_majority(division, FEW_ROWS):
+                features, groups = division.rest, groups.joined(division.far_groups)
+        solvers = self.solvers(features, 1, threads, start)
+        choice = choose_k(solvers.features, solvers.rough, threads)
+        n_kept = min(
+            int((groups.weight >= FEW_ROWS).sum()), choice.k, MOST_AUTO_CLUSTERS - choice.k
+        )
+        return solvers.thorough(choice.k).joined(groups[:n_kept]), groups[n_kept:], choice
+
+
+def as_clustering(
+    solved: Solved, least_radii: Floats, summary: Summary, preparation: Preparation
+) -> Clustering:
+    order = largest_first(solved.clusters)
+    clusters = solved.clusters[order]
+    centers, radii = preparation.space.centers_and_radii(clusters)
+    radii = np.maximum(radii, least_radii[order])
+    ids = np.arange(len(clusters), dtype=np.int32)
+    sizes = clusters.weight * summary.row_weight
+    model = Model(preparation, summary, centers, ids, radii, sizes, len(ids))
+    return Clustering(model, solved.k_choice, solved.notes, solved.far_groups)
+
+
+def shortfall(clusters: CFTable, k: int, rows_merged: bool) -> list[str]:
+    note = (
+        f"There are fewer clusters than the {k:,} asked for: the data has only "
+        f"{len(clusters):,} {'leaf entries' if rows_merged else 'distinct rows'}."
+    )
+    return [note] if len(clusters) < k else []
+
+
+def clustered_features(summary: Summary, options: ClusteringOptions, step: int = 1) -> CFTable:
+    """The features that the global step takes, or one in every `step` of them."""
+    entries, outliers = clustered_tables(summary, options)
+    if step == 1:
+        return entries.joined(outliers)
+    samples = [
+        piece[-run.start % step :: step].copy()
+        for features in (entries, outliers)
+        for run, piece in pieces(features.table)
+    ]
+    return CFTable(np.concatenate(samples), entries.row_weight)
+
+
+def clustered_tables(summary: Summary, options: ClusteringOptions) -> tuple[CFTable, CFTable]:
+    """The entries, and also the outliers if they are included or the entries are too few."""
+    too_few = isinstance(options.n_clusters, int) and len(summary.entries) < options.n_clusters
+    excluded = options.outliers == "exclude" and not too_few
+    return summary.entries, summary.outliers[:0] if excluded else summary.outliers
+
+
+def _quick_kmeans(k: int, seed: int, threads: ThreadPool) -> Callable[[CFTable], CFTable]:
+    return lambda features: kmeans_solvers(features, seed, threads, None)[0](k)
