@@ -38,7 +38,11 @@ def predict(
         if result := request.finished_result(job, workspace):
             return result
         with start_run(job, workspace, request.progress) as run:
-            tally = run.label(input_model.with_missing_rule(settings.input.missing))
+            labeler = input_model.with_missing_rule(settings.input.missing)
+            tally = run.label(labeler)
+            labeler.preparation.refuse_if_mostly_missing(
+                source.n_rows, tally.skipped, fitting=False
+            )
             ledger = None
             if earlier:
                 listed = replace(input_model, seen=tuple(earlier.seen))

@@ -7,6 +7,7 @@ from typing import Any
 from birchdisk.commands.earlier_result import refuse_to_lose_labels, result_of
 from birchdisk.commands.request import Inputs, Location, Request
 from birchdisk.commands.result import Result
+from birchdisk.data.cf_table import CFTable
 from birchdisk.data.report import Report
 from birchdisk.engine.job import inherit_settings
 from birchdisk.engine.run import Labeling, Run, start_run
@@ -89,7 +90,7 @@ def _fit(run: Run, model: Model, plan: UpdatePlan, summaries: Summaries) -> Mode
     """Summarize each partition that must be read, and cluster again from the old centers."""
     preparation = model.with_missing_rule(plan.job.settings.input.missing).preparation
     summary, new = summaries.update(preparation)
-    run.new_entries = new.entries.joined(new.outliers) if new else None
+    run.new_entries = new.entries.joined(new.outliers) if new else CFTable.none(preparation.width)
     run.log.scans = min(run.log.scans, 1)  # together they read each file once
     if not len(summary.entries):
         raise InputError(

@@ -23,9 +23,8 @@ def with_inherited(
         model = with_matched_ids(model, job.id_reference, threads)
     if job.input_model:
         model = replace(model, baseline=job.input_model.baseline)
-    if job.command == "update" and job.input_model:
-        new = new_entries or CFTable.none(model.preparation.width)
-        model, log.drift = new_rows_drift(new, model, job.input_model, threads)
+    if job.input_model and new_entries is not None:
+        model, log.drift = new_rows_drift(new_entries, model, job.input_model, threads)
         if not model.baseline:
             summary = job.input_model.summary
             first_rows = summary.entries.joined(summary.outliers).in_rows()

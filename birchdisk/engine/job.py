@@ -46,12 +46,13 @@ _UNPLANNED_BYTES = 64 * MIB  # for the decoders and the writer of an input too l
 
 @dataclass(frozen=True)
 class Job:
-    command: str
+    command: str  # only for the report and the fingerprint
     settings: Settings
     plan: Plan
     source: TableSource  # it has no rows if the command reads none
     input_model: Model | None  # the MODEL argument
     id_reference: Model | None  # the model whose cluster ids are kept
+    only_labels: bool = False  # by `input_model`, whose clusters stay as they are
     changes: str = ""  # what else an update's result depends on
     attempt: str = ""  # tells apart the checkpoints of a job that starts over with fewer files
     whole: "Job | None" = None  # the job that this is a part of
@@ -136,7 +137,7 @@ def plan_job(
     sums_features |= not settings.space.keeps_magnitudes
     work.profile_cost = ProfileCost.of(source, bool(work.writer_bytes), sums_features)
     plan = make_plan(source, work, settings)
-    return Job(command, settings, plan, source, input_model, id_reference)
+    return Job(command, settings, plan, source, input_model, id_reference, bool(work.n_centers))
 
 
 def slow_labeling_notice(job: Job) -> str | None:
@@ -144,7 +145,7 @@ def slow_labeling_notice(job: Job) -> str | None:
     options, n_features = job.settings.clustering, len(job.source.features)
     by_entries = method_for(options, job.plan.shape.n_features).labels_by_entries
     k = job.plan.shape.capacity if by_entries else options.n_clusters
-    if job.input_model and job.command == "predict":
+    if job.input_model and job.only_labels:
         k = len(job.input_model.prototypes.points)
     if options.approximate or not isinstance(k, int) or n_features <= MOST_KD_FEATURES:
         return None

@@ -101,7 +101,7 @@ def build_report(
     source, settings, summary = job.source, job.settings, model.summary
     history = summary.history
     (sse, quality), notes, shape = scored, list(log.notes), job.plan.shape.fully_grown
-    keeps_outliers_out = settings.clustering.outliers == "exclude" and job.command != "predict"
+    keeps_outliers_out = settings.clustering.outliers == "exclude" and not job.only_labels
     if keeps_outliers_out and model.is_round and 2 * tally.sums[1::2, SCATTER].sum() > sse > 0:
         notes.append(
             "Outliers make up most of the SSE. They are kept out of the centers; "
@@ -116,7 +116,7 @@ def build_report(
     if settings.clustering.approximate and settings.clustering.refine and not n_checked:
         notes.append("The labels are exact: --approximate would not be quicker for this model.")
     n_total = source.n_rows or tally.n_clustered
-    skips_by_default = job.command == "cluster" and model.preparation.missing is None
+    skips_by_default = not job.input_model and model.preparation.missing is None
     if skips_by_default and (loss := tally.skipped.n_rows / n_total) > _NOTABLE_LOSS:
         advice = model.preparation.advice_on(tally.skipped)
         notes.append(f"{loss:.0%} of the rows got no cluster: values are missing in {advice}.")

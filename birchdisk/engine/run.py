@@ -268,8 +268,6 @@ class Run:
         self.labeling = Labeling(source.files, files, is_parquet, hashing, hashed, features)
         if self._parts_folder:
             self._workspace.take_parts([file.location for file in files])
-        if self._job.command != "update":  # whose gate has judged the rows
-            model.preparation.refuse_if_mostly_missing(source.n_rows, tally.skipped, fitting=False)
         return tally
 
     def label_aside(self, model: Model) -> Labeling:
@@ -353,7 +351,7 @@ class Run:
         def snapshot() -> Snapshot:
             facts, arrays = model.parts()
             saved: Facts = {"model": facts, "log": log}
-            if new := self.new_entries:
+            if (new := self.new_entries) is not None:
                 saved["new_row_weight"], arrays["new_entries"] = new.row_weight, new.table
             return saved, {name: [one] for name, one in arrays.items()}
 

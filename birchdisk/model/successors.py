@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from birchdisk.algorithms.nearest import CenterIndex
 from birchdisk.data.arrays import Floats
 from birchdisk.data.cf_table import CFTable
 from birchdisk.model.model import Model
+from birchdisk.search import index_for
 
 
 def successors_of(earlier: Model, model: Model, keeps_ids: bool) -> dict[int, int]:
@@ -19,7 +19,7 @@ def successors_of(earlier: Model, model: Model, keeps_ids: bool) -> dict[int, in
     if not (chosen := np.isin(old_ids, changing)).any():
         return {}
     points = _in_space_of(model, earlier, prototypes.points[chosen])
-    nearest = CenterIndex(model.prototypes.points).assign(CFTable.of(points).table).best
+    nearest = index_for(model.prototypes.points).assign(CFTable.of(points).table).best
     pairs = np.column_stack([old_ids[chosen], model.ids[model.owners_of(nearest)]])
     pairs, pair_of = np.unique(pairs, axis=0, return_inverse=True)
     votes = np.bincount(pair_of, prototypes.sizes[chosen])
