@@ -132,6 +132,11 @@ class TestReading:
         assert kept_table(path, keep=tuple(ids)).to_pydict() == ids
         assert read_rows(path).tolist() == [[9], [10]]
 
+    def test_a_key_is_kept_as_written(self, write, kept_table):
+        path = write("a,ref,lot\n1,1.10,007\n2,1.1,7\n3,1.2,A7\n")
+        kept = kept_table(path, key=("ref", "lot"), keep=())
+        assert kept.to_pydict() == {"ref": ["1.10", "1.1", "1.2"], "lot": ["007", "7", "A7"]}
+
     def test_floats_are_read_exactly(self, write, read_rows):
         rows = np.random.default_rng(0).normal(size=(N_EARLY, 3)) * [1e-30, 1, 1e30]
         assert (read_rows(write(pd.DataFrame(rows).to_csv())) == rows).all()

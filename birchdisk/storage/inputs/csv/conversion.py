@@ -133,5 +133,7 @@ def _possible_features(names: Sequence[str], selection: Selection) -> set[str]:
         names = sum(coordinate_pairs(names), ()) or names
     else:
         names = [name for name in names if not is_identifier(Column(name, None, NUMBER))]
-        names = [name for name in names if not is_named_like_a_code(name)]
+        names = [
+            name for name in names if not (is_named_like_a_code(name) or name in selection.key)
+        ]
     return {*names, selection.weight or ""} - {*selection.exclude}
