@@ -3,8 +3,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from birchdisk.algorithms import quantized_index
-from birchdisk.search import index_for
+from birchdisk.search import index_for, quantized
 from birchdisk.search.quantized import QuantizedIndex
 from birchdisk.system.threads import ONE_THREAD, ThreadPool
 from tests.support.reference import pair_distances_sq
@@ -63,7 +62,7 @@ def test_candidates_are_nearly_exact_and_the_same_for_any_threads():
 
 @pytest.mark.parametrize(("far_group", "is_quantized"), [(0, True), (1e3, False)])
 def test_centers_that_16_bits_would_blur_get_float32(far_group, is_quantized, monkeypatch):
-    monkeypatch.setattr(quantized_index, "instruction_set", lambda: "x86-64-v3")
+    monkeypatch.setattr(quantized, "instruction_set", lambda: "x86-64-v3")
     centers = np.random.default_rng(0).normal(size=(300, 128))
     centers[::3] += far_group
     assert isinstance(index_for(centers), QuantizedIndex) == is_quantized
