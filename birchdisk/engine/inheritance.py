@@ -38,6 +38,11 @@ def with_record(model: Model, job: Job, seen: Sequence[SeenFile] | None, log: Ru
     if seen is None:
         seen = job.input_model.seen if job.input_model else job.seen
     settings |= {"columns": job.source.columns}
+    # Alone in a later file, 1.200 would pass for a decimal. Between semicolons it stops the run.
+    if job.source.csv and all(
+        f["decimal"] == "," and ";" not in f["delimiter"] for f in job.source.csv
+    ):
+        settings["decimal"] = ","
     first = job.input_model
     skip_rate = first.skip_rate if first else log.n_skipped / job.source.n_rows
     return replace(model, settings=settings, seen=tuple(seen), skip_rate=skip_rate)

@@ -51,13 +51,17 @@ class TestReading:
             "n,a,b\n'tis,1.5,2000\nboys',-3,4\n",
             'n,a,b\n"x,""y""\nz",1.5,2000\n#1,-3,4\n',
             "sep=:\na:b\n1.5:2000\n-3:4\n",
-            "Survey;;\n;;\nRows;2;\nn;a;b\nx;1,5;2000\ny;-3;4\n",
+            "Survey;;;;\n;;;;\nRows;2;;;\nn;a;b;;\nx;1,5;2000;;\ny;-3;4;;\n",
             ",Sizes,\nn,a,b\nx,1.5,2000\ny,-3,4\n",
             '"a" "b"\n"1" 1.5 2000\n"2" -3 4\n',
             "a,b\n1.5,2000,\n-3,4,\n",
             "   a     b\n 1.5  2000 \n  -3     4 \n",
             'n, a, b\n"x, y", 1.5, 2000\nz, -3, 4\n',
             'n\ta\tb\n"Help" by them\t1.5\t2000\n12"\t-3\t4\n',
+            "Product name,a,b\nModel 100,1.5,2000\nModel 101,-3,4\n",
+            "<n>,a,b\nx,1.5,2000\ny,-3,4\n",
+            'n,a,b\n"1 Main St, 4, B\nRome",1.5,2000\ny,-3,4\n',
+            "# n,a,b\n# x,1.5,2000\ny,-3,4\n",
             "tags,a,b\nx;444,1.5,2000\ny;555,-3,4\n",
             "n;a;b\nZürich;1,5;2000\n€;-3;4\n".encode("cp1252"),
             "a\tb\r\n1.5\t2000\r\n-3\t4\r\n".encode("utf-16"),
@@ -85,6 +89,10 @@ class TestReading:
             ("land,2019,2020\nPeru,1.5,2\n", ("2019", "2020"), [[1.5, 2]]),
             ("0,oak\n1.5,elm\n", ("x0",), [[0], [1.5]]),
             ("n,2,4,5,6,7,8,9,9.5\nx" + ",1" * 8, (*"2456789", "9.5"), [[1] * 8]),
+            ("A name,b\nModel 100,20\nModel 101,21\n", ("b",), [[20], [21]]),
+            ("23 Mar 2019 20:21,7.5\n24 Mar 2019 20:22,5\n", ("x1",), [[7.5], [5]]),
+            ("1,5 2,5\n3,5 4,5\n", ("x0", "x1"), [[1.5, 2.5], [3.5, 4.5]]),
+            ("the 0.5\nof 1.5\n7 2.5\nto 3.5\n", ("x1",), [[0.5], [1.5], [2.5], [3.5]]),
             ("CDF,y\n1,2\n", ("CDF", "y"), [[1, 2]]),
             ("a,a,\n1,2,3\n", ("a", "a.1", "x2"), [[1, 2, 3]]),
             ("a,b\nN/A,null\n#N/A,1\n2,\n", ("a", "b"), [[NAN, NAN], [NAN, 1], [2, NAN]]),
@@ -179,8 +187,15 @@ class TestReading:
             ('n\ta\n"x\t1\ny\t2\nz"\t3\n', "line 2 has a quote .*--quote none"),
             ('"n","a"\n"x",1\n"y"z,2\n', "line 3 has a quote"),
             ("a,b\n1,2\n3," + "4" * 2**17 + "\n", "line 3 starts a row of over"),
+            (",n,v\n0,ann,unknown\n1,b,2.5\n2,c,3.5\n", "'unknown' in row 1 "),
+            ("p,0.5\n" * 9 + "n,v\n" + "q,1.5\n" * 9, "'v' in row 10 "),
+            ("a,b\n12,50,7\n13,60,8\n", "line 2 "),
+            ('a,n\n1,"x\ny"\n2,"a\n3,b\n4,5"\n', "line 4 has a quote that joins"),
+            ('a,b,n\n1,"0.5","ok"\n2,"1.5","o', "line 3 has a quote"),
+            ("a,b\n" + "1,2\n" * N_EARLY + "0x10,3\n", "'0x10' in row 3,001 "),
+            ("n,0.0,1.0,2.0\n" + "x,9.5,8.5,7.5\n" * 3, "could be data or the names"),
             ("0,1\n5,6\n", "could be data or the names"),
-            ("a,b\n1,2\n3,4\n5,6,7\n8,9,1\n", "line 4 .*5,6,7"),
+            ("a,b\n1,2\n3,4\n5,6,7\n8,9,1\n", "line 4 .*count of 3"),
             ("a,b\n" + "1,2\n" * N_EARLY + "3\n", "line 3,002 "),
             ('a,b\n1,2\n3,"4\n5,6\n', "'\"4' in row 2 |line 3 "),
             ("n,a\nx,1\ny,2\nTotal,3\n", "row 3, starts with 'Total'"),
@@ -205,11 +220,21 @@ class TestReading:
     def test_only_features_decide_the_decimal_mark(self, write, read_rows, delimiter, choice):
         assert read_rows(write(f'a{delimiter}b\n5.279{delimiter}"1,6"\n'), **choice) == [[5.279]]
 
+    def test_each_delimiter_has_its_own_mark(self, write, read_rows):
+        write("a;b\n1,5;2,5\n", "1.csv")
+        folder = write("a,b\n3.125,4.500\n", "2.csv").parent
+        assert read_rows(folder).tolist() == [[1.5, 2.5], [3.125, 4.5]]
+
+    def test_a_described_column_finds_its_own_mark(self, write, kept_table):
+        options = {"columns": ("a",), "describe": ("z",), "keep": ("z",)}
+        assert kept_table(write("a;z\n1;0,25\n2;1,5\n"), **options)["z"].to_pylist() == [0.25, 1.5]
+        with pytest.raises(InputError, match="--decimal"):
+            kept_table(write("a;z\n1;1,500\n"), **options)
+
     def test_a_column_that_turns_out_to_be_text_decides_no_mark(self, write, read_rows):
-        lines = ["a\tb", *["5.279\t1,6"] * 50, *["5.279\t"] * N_EARLY, *["5.279\tno"] * 200]
-        with pytest.raises(InputError, match="holds numbers"):
-            read_rows(write("\n".join(lines + ["5.279\t1,6"] * 200)))
-        assert (read_rows(write("\n".join(lines[:1] + lines[:0:-1]))) == 5.279).all()
+        write("a\tb\n" + "5.279\t1,6\n" * 50, "1.csv")
+        folder = write("a\tb\n" + "5.279\tother\n" * 110, "2.csv").parent
+        assert read_rows(folder).tolist() == [[5.279]] * 160
 
     @pytest.mark.parametrize(
         ("content", "options", "rows"),
@@ -330,3 +355,9 @@ def test_the_dialect_is_shown_and_inherited(command, write, tmp_path):
     assert birchdisk.predict(out, path).labels["cluster"] == labels["cluster"]
     with pytest.raises(InputError, match="--decimal"):
         birchdisk.predict(out, path, decimal="auto")
+
+
+def test_a_model_remembers_a_decimal_comma_between_tabs(csv_in_process, write):
+    model = birchdisk.cluster(write("a\tb\n1.200\t0,5\n9.400\t0,5\n"), k=2, scale="none").model
+    distances = birchdisk.predict(model, write("a\tb\n1.200\t1\n")).labels["distance"]
+    assert distances.to_pylist() == [0.5]

@@ -17,7 +17,7 @@ pytestmark = pytest.mark.usefixtures("csv_in_process")
 many = settings(max_examples=300, suppress_health_check=[HealthCheck.function_scoped_fixture])
 WITH_POINT = re.compile(r"NA|-?(\d+|\d{1,3}(,\d{3})+)(\.\d+)?")
 TEXTS = st.text("ab1 ,;\t|\"'\\\n\ré€#", max_size=8).map("x{}".format) | st.sampled_from(
-    ["1,6", '"a', " b ", "NA", "[1.5, 2]", "\n"]
+    ["1,6", "Model 100", "7 Main St", '"a', " b ", "NA", "[1.5, 2]", "\n"]
 )
 
 
@@ -51,7 +51,7 @@ def test_a_table_reads_back(tmp_path, read_rows, kept_table, data):
     # Spark's way shows only where a cell has a quote.
     notes = ['x"y', *(data.draw(TEXTS) for _ in rows[1:])]
     n_plain = pick(0, 0, 600)  # so that the odd cells come in a later chunk
-    rows, notes = [first] * n_plain + rows, ["x"] * n_plain + notes
+    rows, notes = [first] * n_plain + rows, [pick("x", "Model 100")] * n_plain + notes
     has_groups, quotes_all, place = pick(False, True), pick(False, True), pick(0, len(names))
     table = [names, *([*map(written, row, decimals, mark * 3, [has_groups] * 3)] for row in rows)]
     lines = [

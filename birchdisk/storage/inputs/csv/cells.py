@@ -16,10 +16,14 @@ from pyarrow.csv import ConvertOptions, ParseOptions, ReadOptions, read_csv
 from birchdisk.data.csv_format import CsvFacts, CsvOptions
 from birchdisk.errors import InputError
 from birchdisk.storage.inputs.csv.dialect import ONE_COLUMN, Dialect, find_dialect, split
-from birchdisk.storage.inputs.csv.numbers import MISSING
+from birchdisk.storage.inputs.csv.numbers import MISSING, is_number
 from birchdisk.storage.inputs.csv.text import Text
 
-_JSON_OR_XML = re.compile(rb'\s*(\{\s*"|\[\s*[\[{"\d-]|<[?!a-zA-Z][^,;\t\n]*>)')
+_JSON_OR_XML = re.compile(rb'\s*(\{\s*"|\[\s*[\[{"\d-]|<[?!]|<\w[^,;\t\n]*>\s*<)')
+_ODD_ROW = (
+    "has a cell count of {:,} between {!r}, where the table has {:,}. Correct it; or give "
+    "--skip-rows if the table starts lower down, or another --delimiter"
+)
 
 
 class QuoteError(InputError):
@@ -31,10 +35,10 @@ class Parser:
         self, path: str, stream: Any, declared: CsvOptions, quote: str, earlier: Dialect | None
     ) -> None:
         """A file that starts with the header of the `earlier` dialect has that dialect."""
-        self._text = text = Text(path, stream, declared.encoding)
+        self.text = text = Text(path, stream, declared.encoding)
         text.skip(declared.skip_rows or 0)
-        if _JSON_OR_XML.match(text.lines):
-            raise InputError(f"{path} is JSON or XML, not CSV. Write it as CSV or Parquet.")
+        if _JSON_OR_XML.match(text.lines) and not declared.delimiter:
+            raise InputError(f"{path} is JSON or XML, not CSV. Convert it, or give --delimiter.")
         if earlier and earlier.has_header and text.lines.startswith(earlier.top):
             self.dialect = earlier
         else:
@@ -43,32 +47,23 @@ class Parser:
         if self.dialect.has_header is None:
             problem = "could be data or the names of the columns. Give --header or --no-header"
             raise text.error(self._first_line, problem)
-        if quote == "none" and not declared.quote and self.dialect.names[0].startswith('"'):
-            raise QuoteError
+        self._declared_quote = declared.quote
         text.advance(len(self.dialect.top))
-        # Two stray quotes look like one cell, but its lines are each a whole row. This is where
-        # that starts; or 0, once the quotes are known to mean what they say.
-        self._joined_line = 0 if declared.quote else None
 
-    @property
-    def is_done(self) -> bool:
-        if self._joined_line and not self._text.lines:
-            problem = "has a quote that joins whole rows. If quotes are plain text, give --quote"
-            raise self._text.error(self._joined_line, f"{problem} none, and otherwise double")
-        return not self._text.lines
-
-    def facts(self) -> CsvFacts:
+    def facts(self, mark: str) -> CsvFacts:
         delimiter, quote, _, has_header, n_title_lines, top = self.dialect
-        delimiter, encoding = delimiter.replace(ONE_COLUMN, ""), self._text.encoding or "ascii"
-        found = CsvOptions(delimiter, ".", self._first_line - 1, encoding, quote, has_header)
+        delimiter, encoding = delimiter.replace(ONE_COLUMN, ""), self.text.encoding or "ascii"
+        found = CsvOptions(delimiter, mark, self._first_line - 1, encoding, quote, has_header)
         title = top.splitlines()[0].decode()[:60] if n_title_lines else ""
         return found._asdict() | {"title": title}
 
     def next_batch(self, types: dict[str, pa.DataType], mark: str) -> pa.RecordBatch:
         """The next rows, with these types if they fit them, and otherwise as text."""
-        content, (delimiter, quote, names, *_) = self._text.lines, self.dialect
+        content, (delimiter, quote, names, *_) = self.text.lines, self.dialect
+        if b"x" in content and b"0x" in content:  # Arrow would take it for a hexadecimal integer
+            types = {name: pa.string() if t == pa.int64() else t for name, t in types.items()}
         table = None
-        if len(delimiter) == 1 and self._is_simple(content):
+        if self._is_simple(content):
             options = (
                 ReadOptions(use_threads=False, block_size=len(content) + 1, column_names=names),
                 ParseOptions(delimiter=delimiter, quote_char=quote != "none" and '"'),
@@ -77,41 +72,38 @@ class Parser:
             with suppress(pa.ArrowInvalid):
                 table = read_csv(pa.BufferReader(content), *options)
         if table:
-            self._text.advance(len(content))
+            self.text.advance(len(content))
             return table.combine_chunks().to_batches()[0]
         columns = list(zip(*self._strict_rows(content), strict=True)) or [()] * len(names)
         return pa.record_batch([pa.array(cells, pa.string()) for cells in columns], names)
 
     def _is_simple(self, content: bytes) -> bool:
         """Whether each quoted cell ends on its line, at a delimiter, and has no escapes."""
-        delimiter, quote, *_ = self.dialect
+        delimiter, quote, *_, top = self.dialect
+        borders, escape = rf"\x{ord(delimiter[0]):02x}\r\n", r"\\" if quote == "backslash" else ""
+        if quote == "none" and not self._declared_quote:
+            quoted_cell = rf'"(?<![^{borders}]")[^"\r\n]*"(?![^{borders}])'
+            if re.search(quoted_cell.encode(), top + content):  # so quotes are not plain text
+                raise QuoteError
         if quote == "none" or b'"' not in content:
-            return True
-        borders, escape = rf"\x{ord(delimiter):02x}\r\n", r"\\" * (quote == "backslash")
+            return len(delimiter) == 1
         cell = rf'(?:"(?:[^"\r\n{escape}]|"")*"|[^"{borders}][^{borders}]*)?'
         pattern = f"^{cell}(?:[{borders}]{cell})*$"
-        return pc.match_substring_regex(pa.scalar(content), pattern).as_py()
+        return len(delimiter) == 1 and pc.match_substring_regex(pa.scalar(content), pattern).as_py()
 
     def _strict_rows(self, content: bytes) -> list[list[str]]:
-        text, (delimiter, quote, names, *_) = self._text, self.dialect
+        text, (delimiter, quote, names, *_) = self.text, self.dialect
         lines, rows, n_done, problem = content.splitlines(keepends=True), [], 0, ""
         reader = split(lines, delimiter, quote, is_strict=True)
         try:
             for cells in reader:
                 if len(cells) > 1 or lines[n_done].strip():
                     if len(cells) != len(names):
-                        problem = (
-                            f"({lines[n_done].decode().strip()[:60]!r}) has a cell count of "
-                            f"{len(cells):,}, not {len(names):,}. Correct it; or give --skip-rows "
-                            "if the table starts lower down, or --delimiter"
-                        )
+                        problem = _ODD_ROW.format(len(cells), delimiter, len(names))
                         break
                     rows.append(cells)
-                if reader.line_num > n_done + 1 and self._joined_line != 0:
-                    own_lines = filter(bytes.strip, lines[n_done : reader.line_num])
-                    counts = {line.count(delimiter[0].encode()) + 1 for line in own_lines}
-                    are_rows = counts == {len(names)} != {1}
-                    self._joined_line = (self._joined_line or text.line + n_done) * are_rows
+                if reader.line_num > n_done + 1 and len(cells) > 1 and not self._declared_quote:
+                    self._refuse_joined_rows(cells, lines[n_done : reader.line_num], n_done)
                 n_done = reader.line_num
         except csv.Error:
             if reader.line_num < len(lines) or not text.has_more:  # or else the cell may go on
@@ -121,3 +113,14 @@ class Parser:
             raise QuoteError(*error.args) if b'"' in lines[n_done] else error
         text.advance(sum(map(len, lines[:n_done])))
         return rows
+
+    def _refuse_joined_rows(self, cells: list[str], lines: list[bytes], at: int) -> None:
+        """Two stray quotes look like one cell, but each of its lines has the numbers of a row."""
+        numeric = [place for place, cell in enumerate(cells) if is_number(cell)]
+        for line in filter(bytes.strip, lines):
+            row = line.decode().split(self.dialect.delimiter[0])
+            values = (row[place].strip() for place in numeric)
+            if len(row) != len(cells) or not all(v in MISSING or is_number(v) for v in values):
+                return
+        problem = "has a quote that joins whole rows. If quotes are plain text, give --quote none"
+        raise self.text.error(self.text.line + at, f"{problem}, and otherwise --quote double")

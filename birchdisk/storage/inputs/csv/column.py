@@ -25,11 +25,11 @@ class CsvColumn:
     """A column of all the files in a run. If its `reading` changes, they must be read again."""
 
     def __init__(self, name: str, selection: Selection, features: Container[str]) -> None:
-        # One night's values of a model's category may all look like numbers, such as 07 and 1.50.
+        # The values of a model's category may all look like numbers, such as 07 and 1.50.
         is_category = name in (selection.categories or ())
         self.reading = Reading.TEXT if is_category else Reading.EMPTY
         self.is_feature = name in features and not is_category
-        self._is_used = self.is_feature or name in selection.describe
+        self.is_used = self.is_feature or name in selection.describe
         self._is_identifier = name in selection.key or is_identifier(Column(name, None, NUMBER))
         self._is_kept = self._is_identifier if selection.keep is None else name in selection.keep
         self._is_kept |= name in selection.key
@@ -40,19 +40,15 @@ class CsvColumn:
     @property
     def parsed_type(self) -> pa.DataType:
         """Arrow is quickest if it makes the numbers while it parses."""
-        return _TEXT if self._is_kept else _PARSED_TYPES.get(self.reading, _TEXT)
+        is_text = self._is_kept or (self.is_used and not self.is_feature)
+        return _TEXT if is_text else _PARSED_TYPES.get(self.reading, _TEXT)
 
-    def is_kept_as_written(self, mark: str) -> bool:
+    @property
+    def is_kept_as_written(self) -> bool:
         """Whether the labels get its text, because its values would not give that back."""
-        if self.reading is Reading.PLAIN and mark == ".":
-            return self._is_kept and self._is_identifier
-        differs = self.reading in (
-            Reading.MISSING,
-            Reading.PLAIN,
-            Reading.FORMATTED,
-            Reading.VECTOR,
-        )
-        return self._is_kept and (self.reading is Reading.DIGITS or (differs and not self._is_used))
+        lossy = [Reading.DIGITS, *([Reading.PLAIN] if self._is_identifier else [])]
+        lossy += [] if self.is_used else [Reading.MISSING, Reading.FORMATTED, Reading.VECTOR]
+        return self._is_kept and self.reading in lossy
 
     @property
     def obstacle(self) -> str:
@@ -87,11 +83,12 @@ class CsvColumn:
         return as_text(cells) if self.reading is Reading.TEXT else typed
 
     def _pattern(self, reading: Reading, mark: str) -> str:
+        is_plain = mark == "." or self.is_used or not self._is_kept  # or else 1,6 is kept as text
         return {
             Reading.BOOLEAN: "(?i:true|false)",
             Reading.INTEGER: r"0|-?[1-9]\d{0,18}",
             Reading.DIGITS: r"[-+]?\d+",
-            Reading.PLAIN: numbers.plain(mark),
+            Reading.PLAIN: numbers.plain(mark) if is_plain else "",
             Reading.FORMATTED: numbers.formatted(mark, self._unit),
             Reading.VECTOR: numbers.VECTOR,
             Reading.TEXT: "(?s:.*)",
@@ -120,23 +117,25 @@ class CsvColumn:
         return pc.replace_substring(values, ",", ".").cast(pa.float64())
 
 
-def find_decimal_mark(features: dict[str, pa.Array], delimiter: str, path: str) -> str | None:
-    """The mark that all cells of some feature fit, and the other does not. None if none has one."""
+def find_decimal_mark(
+    columns: dict[str, pa.Array], delimiter: str, path: str
+) -> tuple[str, str] | None:
+    """The mark that alone fits all the cells of a column, and its name. None if none has a mark."""
     found = doubt = None
-    for name, cells in features.items():
+    for name, cells in columns.items():
         values = without_missing(cells)
         if marked := values.filter(fit(values, ".*[.,].*"))[:1].to_pylist():
             fits = [mark for mark in ".," if not fit(values, numbers.formatted(mark)).false_count]
             if fits == ["."] or (len(fits) == 2 and delimiter == "," and "," not in marked[0]):
-                return "."
-            found = "," if fits == [","] else found
+                return ".", name
+            found = (",", name) if fits == [","] else found
             doubt = doubt or (len(fits) == 2 and (name, marked[0]))
     if not found and doubt and ("," in doubt[1] or delimiter == ";"):
         raise InputError(
             f"Column {doubt[0]!r} has {doubt[1]!r} in {path}, and no feature shows whether that "
             "mark is for decimals or for thousands. Give --decimal '.' or --decimal ','."
         )
-    return found or ("." if doubt else None)
+    return found or ((".", doubt[0]) if doubt else None)
 
 
 def as_text(cells: pa.Array) -> pa.Array:

@@ -54,7 +54,8 @@ class _Conversion:
     def __init__(self, selection: Selection, quote: str, memory_bytes: int) -> None:
         self._selection, self._quote, self._memory_bytes = selection, quote, memory_bytes
         self._columns: dict[str, CsvColumn] = {}
-        self._mark = selection.csv.decimal  # None until a feature has a point or a comma
+        # By delimiter, and for the features ("") or another column: a mark, and what showed it.
+        self._marks: dict[tuple[str, str], tuple[str, str]] = {}
         self._earlier: Dialect | None = None  # of the last file with rows
 
     def convert(self, copies: dict[FoundFile, Path]) -> list[CsvFacts]:
@@ -67,10 +68,18 @@ class _Conversion:
             if column.obstacle:
                 raise InputError(
                     f"Column {name!r} holds numbers, but also {column.obstacle}. Make that cell "
-                    "empty, or a number like the others; or give --skip-rows or --decimal. To go "
-                    "on without the column, use --exclude or --columns."
+                    "empty or a number, remove any row of units, or give --skip-rows or --decimal. "
+                    "To go on without the column, use --exclude or --columns."
                 )
-        return [facts | {"decimal": self._mark or "."} for facts, _ in done.values()]
+        for (_, owner), (_, name) in self._marks.items():
+            if not owner and self._columns[name].reading is Reading.TEXT:  # no feature after all
+                selection = self._selection._replace(exclude=(*self._selection.exclude, name))
+                return _Conversion(selection, self._quote, self._memory_bytes).convert(copies)
+        return [facts for facts, _ in done.values()]
+
+    def _mark(self, delimiter: str, owner: str = "") -> str | None:
+        found = self._marks.get((delimiter, "")) or self._marks.get((delimiter, owner))
+        return self._selection.csv.decimal or (found and found[0])
 
     def _readings(self, names: Iterable[str]) -> dict[str, Reading]:
         return {name: self._columns[name].reading for name in names}
@@ -83,7 +92,7 @@ class _Conversion:
             if (needed_bytes := _PROCESS_BYTES + len(names) * _COLUMN_BYTES) > self._memory_bytes:
                 task = f"converting the {len(names):,} columns of {file.path}"
                 raise ConversionBudgetError(task, needed_bytes)
-            while writer is None or not parser.is_done:
+            while writer is None or parser.text.lines:
                 exit_if_orphaned()
                 batch = self._next_batch(parser, file.path, n_rows)
                 if writer is None:
@@ -96,31 +105,33 @@ class _Conversion:
                         writer.write_batch(batch)
         file.check_unchanged()
         last = str(labels[-1].as_py()) if n_rows > 1 else ""
-        if _TOTAL.fullmatch(last) and labels.to_pylist().count(last) == 1:  # and so no category
+        if _TOTAL.fullmatch(last) and labels.to_pylist().count(last) == 1:  # a category would recur
             raise InputError(
                 f"The last row of {file.path}, row {n_rows:,}, starts with {last!r}, so it sums "
                 "up the others. Remove it."
             )
-        return parser.facts(), written
+        return parser.facts(self._mark(parser.dialect.delimiter[0]) or "."), written
 
     def _next_batch(self, parser: Parser, path: str, n_above: int) -> pa.RecordBatch:
-        names = parser.dialect.names
+        names, delimiter = parser.dialect.names, parser.dialect.delimiter[0]
         if new := [name for name in names if name not in self._columns]:
             features = _possible_features(names, self._selection)
             self._columns |= {name: CsvColumn(name, self._selection, features) for name in new}
-        batch = parser.next_batch(
-            {n: self._columns[n].parsed_type for n in names}, self._mark or "."
-        )
+        types = {name: self._columns[name].parsed_type for name in names}
+        batch = parser.next_batch(types, self._mark(delimiter) or ".")
         if pa.string() not in batch.schema.types:
             return batch
         arrays = dict(zip(names, batch.columns, strict=True))
         texts = {name: cells for name, cells in arrays.items() if cells.type == pa.string()}
-        if not self._mark:
-            shown = {n: cells for n, cells in texts.items() if self._columns[n].is_feature}
-            self._mark = find_decimal_mark(shown, parser.dialect.delimiter[0], path)
+        groups = {"": {name: texts[name] for name in texts if self._columns[name].is_feature}}
+        groups |= {name: {name: texts[name]} for name in self._selection.describe if name in texts}
+        for owner in (owner for owner in groups if not self._mark(delimiter, owner)):
+            if found := find_decimal_mark(groups[owner], delimiter, path):
+                self._marks[delimiter, owner] = found
         for name, cells in texts.items():
-            arrays[name] = self._columns[name].read(cells, self._mark or ".", path, n_above)
-            if self._columns[name].is_kept_as_written(self._mark or "."):
+            column, mark = self._columns[name], self._mark(delimiter, name) or "."
+            arrays[name] = column.read(cells, mark, path, n_above)
+            if column.is_kept_as_written:
                 arrays[AS_WRITTEN + name] = as_text(cells)
         return pa.record_batch(list(arrays.values()), list(arrays))
 
@@ -133,7 +144,5 @@ def _possible_features(names: Sequence[str], selection: Selection) -> set[str]:
         names = sum(coordinate_pairs(names), ()) or names
     else:
         names = [name for name in names if not is_identifier(Column(name, None, NUMBER))]
-        names = [
-            name for name in names if not (is_named_like_a_code(name) or name in selection.key)
-        ]
+        names = [n for n in names if not is_named_like_a_code(n) and n not in selection.key]
     return {*names, selection.weight or ""} - {*selection.exclude}

@@ -9,11 +9,11 @@ from typing import Any, NamedTuple
 
 from birchdisk.data.csv_format import CsvOptions
 from birchdisk.storage.inputs.csv.header import column_names, is_header
-from birchdisk.storage.inputs.csv.numbers import is_number
+from birchdisk.storage.inputs.csv.numbers import MISSING, is_number
 
 ONE_COLUMN = "\x1f"  # the delimiter of a file that has none
 # Ties go to the earlier one. With a last space, the spaces that pad each cell do not count.
-_DELIMITERS = ("\t", "; ", ";", "|", ", ", ",", ONE_COLUMN, " ", "  ")
+_DELIMITERS = ("\t", "; ", ";", "|", ", ", ",")
 _EXCEL_HINT = re.compile(rb'"?sep=([ -~\t])"?[,;\t]*[\r\n]')
 _COMMENT = re.compile(rb"\s*$|#[#\s]|" + _EXCEL_HINT.pattern)
 _HEAD_ROWS, _HEAD_CELLS = 64, 20_000
@@ -49,23 +49,14 @@ def _with_doubled_quotes(cell: re.Match[bytes]) -> bytes:
 
 
 def find_dialect(lines: Sequence[bytes], declared: CsvOptions, quote: str) -> Dialect:
-    """The dialect that finds a header, and the most digits in numbers, in a file's first lines.
-
-    This is a form of the data consistency measure of van den Burg, Nazábal and Sutton (2019).
-    """
-    n_comments = len(list(takewhile(_COMMENT.match, lines))) * (declared.skip_rows is None)
-    given = declared.delimiter or (
-        (hint := _EXCEL_HINT.match(b"".join(lines[:1]))) and hint[1].decode()
-    )
+    """The dialect that finds a header and the most numbers in `lines`, the start of a file."""
+    n_comments = len(list(takewhile(_COMMENT.match, lines))) if declared.skip_rows is None else 0
+    hint = _EXCEL_HINT.match(b"".join(lines[:1]))
+    given = hint[1].decode() if hint and not declared.delimiter else declared.delimiter
     unquoted = re.sub(r'"[^"]*"', "", b"".join(lines[n_comments:][:_HEAD_ROWS]).decode())
-    delimiters = [
-        delimiter
-        for delimiter in _DELIMITERS
-        if given in (None, delimiter[0])
-        and (delimiter[0] in unquoted or delimiter == ONE_COLUMN)
-        and (delimiter[0] == " " or unquoted.count(delimiter[0]) == unquoted.count(delimiter))
-    ]
-    tried = [_try(lines, n_comments, one, quote, declared) for one in delimiters or [str(given)]]
+    found = [one for one in _DELIMITERS if unquoted.count(one[0]) == unquoted.count(one) > 0]
+    choices = {None: [*found, ONE_COLUMN, " ", "  "], " ": [" ", "  "]}.get(given) or [str(given)]
+    tried = [_try(lines, n_comments, one, quote, declared) for one in choices]
     return max(tried, key=lambda pair: pair[0])[1]
 
 
@@ -86,48 +77,58 @@ def _try(
         return (), Dialect(delimiter, quote, ["x0"], False, 0, b"".join(lines))
     rows = rows[:-1] if rows[1:] and rows[-1][-1].endswith("\n") else rows  # it may be cut short
     width = Counter(map(len, reversed(rows[len(rows) // 2 :]))).most_common(1)[0][0]
-    start, has_header, header = _find_header(rows, width, declared)
+    is_quoted = lines[extents[0][0]].startswith(b'"')
+    start, has_header, header = _find_header(rows, width, declared, is_quoted)
     first_line, last_line = extents[start]
-    if has_header is False and lines[n_comments - 1].startswith(b"# ") and n_comments:
-        comment = next(split([lines[n_comments - 1][2:]], delimiter, quote))
-        if len(comment) == width and declared.header is None:  # as numpy.savetxt writes names
+    if n_comments and lines[n_comments - 1].startswith(b"# "):
+        comment: list[str] = next(split([lines[n_comments - 1][2:]], delimiter, quote), [])
+        if len(comment) == width > 1 and is_number(comment[-1]):  # a row, and no comment
+            return _try(lines, 0, delimiter, quote, declared)
+        if len(comment) == width and has_header is False and declared.header is None:
+            # numpy.savetxt writes the names as a comment.
             has_header, header, first_line, last_line = True, comment, n_comments - 1, n_comments
-    numbers = (cell for row in rows[start:] if len(row) == width for cell in row if is_number(cell))
-    n_digits = len(re.sub(r"\D+", "", "".join(numbers)))
-    is_named = bool(has_header) and len(rows[start]) == width
-    is_named &= width > 1 or not re.search("[,;\t|]", header[0])
     names = column_names(header if has_header else [""] * len(header))
     top = b"".join(lines[: last_line if has_header else first_line])
-    score = (is_named and n_digits > 0, n_digits, is_named)
-    return score, Dialect(delimiter, quote, names, has_header, first_line, top)
+    table = [row for row in (rows[start + 1 :] if has_header else rows) if len(row) == width]
+    are_numbers = [is_number(cell) for row in table for cell in row if cell.strip() not in MISSING]
+    is_whole = len(names) == width and not (width == 1 and re.search("[,;\t|]", names[0]))
+    dialect = Dialect(delimiter, quote, names, has_header, first_line, top)
+    if not (is_whole and any(are_numbers)):
+        return (0, sum(are_numbers)), dialect
+    # Spaces also stand between words, so they win only if they leave nothing but numbers.
+    return (1, all(are_numbers), delimiter[0] != " ", bool(has_header), sum(are_numbers)), dialect
 
 
-def _could_be_title(cells: list[str]) -> bool:
-    """Whether it is a line of words, or a name and its value."""
+def _could_be_title(cells: list[str], width: int) -> bool:
+    """Whether it is words, or a name and its value, that leave most of the table's width empty."""
     filled = [cell for cell in cells if cell.strip()]
+    if len(cells) == width <= 2 * len(filled) and (width == 1 or filled != cells[:1]):
+        return False
     return not any(map(is_number, filled if len(filled) > 2 else filled[:1]))
 
 
 def _find_header(
-    rows: list[list[str]], width: int, declared: CsvOptions
+    rows: list[list[str]], width: int, declared: CsvOptions, is_quoted: bool
 ) -> tuple[int, bool | None, list[str]]:
     """The row at which the table starts, whether that is a header, and its cells."""
 
-    def below(at: int) -> list[list[str]]:
-        return [row for row in rows[at + 1 :] if len(row) == width and any(map(is_number, row))]
+    def names_columns(at: int) -> bool | None:
+        below = [row for row in rows[at + 1 :] if len(row) == width and any(map(is_number, row))]
+        return is_header(rows[at], below)
 
-    # The header is the line that names the most columns, with nothing but titles above it.
-    n_titles = len(list(takewhile(_could_be_title, rows[:-1]))) * (declared.skip_rows is None)
-    places = [at for at in range(n_titles + 1) if len(rows[at]) == width]
-    for at in sorted(places, key=lambda at: -sum(bool(cell.strip()) for cell in rows[at])):
-        if declared.header is not False and is_header(rows[at], below(at)):
-            return at, True, rows[at]
+    if declared.header is False:
+        return 0, False, rows[0]
+    titles = takewhile(lambda row: _could_be_title(row, width), rows[:-1])
+    start = len(list(titles)) if declared.skip_rows is None else 0
+    if len(rows[start]) == width and names_columns(start):
+        return start, True, rows[start]
     if {len(row) - 1 for row in rows[1:]} == {len(rows[0])} and not any(map(is_number, rows[0])):
-        keys = [row[0] for row in rows[1:]]
         if not any(row[-1] for row in rows[1:]):  # each row ends with a delimiter
             return 0, True, [*rows[0], ""]
-        if len(set(keys)) == len(keys) and not re.search(r"(?m)^-?\d+[.,]\d+$", "\n".join(keys)):
-            return 0, True, ["", *rows[0]]  # R's row names
-    if declared.header is not None or len(rows[0]) != width:  # the parse names an odd line
+        keys = [row[0] for row in rows[1:]]
+        are_names = is_quoted or keys[:2] in (["0", "1"], ["1", "2"]) or not is_number(keys[0])
+        if are_names and len(set(keys)) == len(keys):  # R's row names
+            return 0, True, ["", *rows[0]]
+    if declared.header or len(rows[0]) != width:  # the parse names an odd line
         return 0, bool(declared.header), rows[0]
-    return 0, is_header(rows[0], below(0)), rows[0]
+    return 0, names_columns(0), rows[0]

@@ -13,12 +13,13 @@ def is_header(row: Sequence[str], below: Sequence[Sequence[str]]) -> bool | None
     """A header has words above numbers, or a series such as years. None if it could be data."""
     columns = [[cell.strip() for cell in column] for column in zip(row, *below, strict=True)]
     numbered = [column for column in columns if is_number(column[0])]
-    others = [top for top, *cells in columns if not is_number(top) and any(map(is_number, cells))]
+    others = [top for top, *cells in columns if not is_number(top) and _are_numbers(cells)]
     n_words = sum(top not in MISSING for top in others)
     if n_words > len(numbered) or not numbered:
         return bool(n_words) or (not others and any(map(str.strip, row)))
     names, *rows = zip(*numbered, strict=True)
-    if len(names) >= _SURE_COUNT and _rises(names) and not any(map(_rises, rows)):
+    alone_rises = _rises(names) and not any(map(_rises, rows))
+    if alone_rises and len(names) >= _SURE_COUNT:
         return True  # such as wavelengths
     start = int(names[0]) if all(map(str.isdecimal, names)) else -1
     counts_up = start >= 0 and list(map(int, names)) == list(range(start, start + len(names)))
@@ -27,8 +28,12 @@ def is_header(row: Sequence[str], below: Sequence[Sequence[str]]) -> bool | None
     if n_words or columns[0][:3] == ["", "0", "1"]:  # such as "id", or pandas' index
         return True if start >= 0 and (has_fractions or is_series or counts_up) else None
     if not is_series or (len(names) == 1 and not (has_fractions and len(row) == 1)):
-        return False
+        return None if alone_rises and min(len(names), len(rows)) >= 3 else False
     return True if has_fractions and (start or len(names) > 2) else None  # data may start 0, 1
+
+
+def _are_numbers(cells: Sequence[str]) -> bool:
+    return 2 * sum(map(is_number, cells)) > sum(cell not in MISSING for cell in cells)
 
 
 def _rises(cells: Sequence[str]) -> bool:
@@ -41,6 +46,7 @@ def _rises(cells: Sequence[str]) -> bool:
 def column_names(header: Sequence[str]) -> list[str]:
     """Distinct names. Unnamed columns at the left are an index, and named as pandas does."""
     given = [cell.strip() for cell in header]
+    given[0] = given[0].removeprefix("# ")
     n_indexes = len(list(takewhile(lambda name: not name, given))) if any(given) else 0
     names: dict[str, None] = {}
     for position, name in enumerate(given):

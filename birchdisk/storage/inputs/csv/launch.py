@@ -20,7 +20,7 @@ def open_csv_files(
     """The parts, whose copies are below `folder`, and the peak bytes with the child."""
     if not files:
         return [], 0
-    key = hashlib.sha256(repr((files, selection)).encode()).hexdigest()[:16]
+    key = hashlib.sha256(repr(([file[:3] for file in files], selection)).encode()).hexdigest()[:16]
     folder = folder.absolute() / f"csv-{key}"
     copies = {file: folder / f"{number}.arrow" for number, file in enumerate(files)}
     index, peak_bytes = folder / "facts.json", 0

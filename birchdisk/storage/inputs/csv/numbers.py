@@ -40,7 +40,7 @@ _AFFIX = f"(?:[-+{MINUS}()<>~='{_SPACES}]|{UNIT})*"
 _SUFFIX = r"[dD][-+]\d+| ?(?:[km]?g|lbs?|[kcm]?m|ms|°[CF]?|[kKM]|[KMGT]i?B|kWh?|km/h|mph)"
 LIKE_A_NUMBER = (
     rf"{_AFFIX}(?:{formatted('.', '')}|{formatted(',', '')})(?:{_SUFFIX})?{_AFFIX}"
-    r"|\[\s*-?\d+\.[-+.,\deE\s]*\]"
+    r"|\[\s*-?\d[-+.,\deE\s]*\]"
 )
 _IS_NUMBER = re.compile(LIKE_A_NUMBER, re.ASCII)
 

@@ -48,7 +48,7 @@ class Text:
         while self.has_more and not end and (not n_bytes or len(self.lines) < CHUNK_BYTES // 2):
             if len(self.lines) + len(self._rest) > LONGEST_ROW_BYTES:
                 problem = f"starts a row of over {LONGEST_ROW_BYTES // MIB} MiB, which is the limit"
-                line = self.line + _count_lines(self.lines) * bool(n_bytes)
+                line = self.line + (_count_lines(self.lines) if n_bytes else 0)
                 raise self.error(line, f"{problem}. Close any open quote, or use Parquet")
             self._rest += self._read()
             end = max(self._rest.rfind(b"\n"), self._rest.rfind(b"\r", 0, -1)) + 1
@@ -59,6 +59,8 @@ class Text:
         while n_lines and (lines := self.lines.splitlines(keepends=True)[:n_lines]):
             self.advance(sum(map(len, lines)))
             n_lines -= len(lines)
+        if n_lines:
+            raise self.error(self.line, "is its last, short of --skip-rows. Skip fewer")
 
     def error(self, line: int, problem: str) -> InputError:
         return InputError(f"{self.path} cannot be read as CSV: line {line:,} {problem}.")
