@@ -95,8 +95,9 @@ def _try(
     dialect = Dialect(delimiter, quote, names, has_header, first_line, top)
     if not (is_whole and any(are_numbers)):
         return (0, sum(are_numbers)), dialect
+    is_named = bool(has_header) and len(rows[start]) == width
     # Spaces also stand between words, so they win only if they leave nothing but numbers.
-    return (1, all(are_numbers), delimiter[0] != " ", bool(has_header), sum(are_numbers)), dialect
+    return (1, all(are_numbers), delimiter[0] != " ", is_named, sum(are_numbers)), dialect
 
 
 def _could_be_title(cells: list[str], width: int) -> bool:
@@ -120,7 +121,8 @@ def _find_header(
         return 0, False, rows[0]
     titles = takewhile(lambda row: _could_be_title(row, width), rows[:-1])
     start = len(list(titles)) if declared.skip_rows is None else 0
-    if len(rows[start]) == width and names_columns(start):
+    n_numeric = sum(any(map(is_number, row)) for row in rows[:start])  # most, in another table
+    if len(rows[start]) == width and names_columns(start) and 2 * n_numeric <= start + 1:
         return start, True, rows[start]
     if {len(row) - 1 for row in rows[1:]} == {len(rows[0])} and not any(map(is_number, rows[0])):
         if not any(row[-1] for row in rows[1:]):  # each row ends with a delimiter
