@@ -557,6 +557,15 @@ def test_rows_that_have_gone_take_their_clusters_successor(step):
     assert contents() == before
 
 
+def test_what_a_refit_left_out_keeps_its_labels_and_returns_only_if_named():
+    hive(1), cluster(), hive(2), update()
+    birchdisk.cluster("in/day=2", "out", n_clusters=3, overwrite=True)
+    birchdisk.update("out", "in/day=2", "out", overwrite=True)
+    assert weight() == 30 and labeled() == ids(1, 2)
+    update()
+    assert weight() == 60 and labeled() == ids(1, 2)
+
+
 def test_the_update_after_a_recluster_labels_afresh_though_nothing_is_new():
     hive(1), birchdisk.cluster("in", "out", n_clusters=2), hive(2), update()
     birchdisk.recluster("out", "out", n_clusters=3, overwrite=True)

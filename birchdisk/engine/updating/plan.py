@@ -65,12 +65,16 @@ def plan_update(
         """A seen file need not be among the input's."""
         return not file.gone and (file.path in named or is_unchanged(file))
 
+    def may_return(file: SeenFile) -> bool:
+        """Rows that a refit left out return only if named, unlike those outside a window."""
+        return is_readable(file) and (file.path in named or bool(model.settings.get("window")))
+
     held_bytes = model.n_bytes + OBJECT_STORAGE_BYTES * remote
     identities = Identities(files, open_files, earlier.labels, settings, work_folder, held_bytes)
     with closing(identities):
         changes = find_changes(files, earlier.seen, settings, identities, number)
     schedule = make_schedule(
-        changes, window, number, is_readable, lambda name: bool(earlier.summary(name))
+        changes, window, number, is_readable, may_return, lambda name: bool(earlier.summary(name))
     )
     new = frozenset(file.path for file in changes.taken)
     changes_model = bool(changes.removed or schedule.readings or schedule.merges_anew)

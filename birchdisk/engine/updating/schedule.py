@@ -39,9 +39,10 @@ def make_schedule(
     window: int,
     update: int,
     is_readable: Callable[[SeenFile], bool],
+    may_return: Callable[[SeenFile], bool],
     is_intact: Callable[[str], bool],
 ) -> Schedule:
-    """`is_intact` tells whether a partial summary can be loaded."""
+    """`may_return` judges an expired file, and `is_intact` the name of a partial summary."""
     files = {file.number: file for file in (*changes.staying, *changes.taken)}
     new = {file.number for file in changes.taken}
     with_rows = [file for file in files.values() if file.has_rows]
@@ -52,7 +53,7 @@ def make_schedule(
         if file.unit not in inside:
             files[file.number] = file._replace(state="expired", held_in=BASE)
             leaving += [file] if file.has_weight and file.number not in new else []
-        elif file.number in new or (file.state == "expired" and is_readable(file)):
+        elif file.number in new or (file.state == "expired" and may_return(file)):
             unread.append(file)
         elif file.has_weight:
             held.append(file)
