@@ -62,10 +62,14 @@ def _buckets(records: Iterator[Indices], folder: Path | None, shift: int) -> Ite
         spills = [
             files.enter_context(closing(SpillFile(folder, 3))) for _ in range(2**_BUCKET_BITS)
         ]
-        while held:
-            _distribute(held.pop(), spills, shift)
-        for table in records:
-            _distribute(table, spills, shift)
+        for table in records:  # which may be tiny, and each distribution writes to every spill
+            if n_held > MOST_HELD_RECORDS:
+                _distribute(np.concatenate(held), spills, shift)
+                held, n_held = [], 0
+            held.append(table)
+            n_held += len(table)
+        _distribute(np.concatenate(held), spills, shift)
+        held.clear()
         for spill in spills:
             pieces = (piece.view(np.int64) for piece in spill.drain())
             yield from _buckets(pieces, folder, shift + _BUCKET_BITS)
