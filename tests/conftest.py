@@ -25,11 +25,6 @@ def pytest_configure():
     ensure_compiled(at_once=2)
 
 
-def pytest_collection_modifyitems(items):
-    # The bounds check takes over a minute, so it must not start last.
-    items.sort(key=lambda item: item.path.name != "test_cache.py")
-
-
 def pytest_collection_finish():
     # The imported libraries are millions of objects, which each full collection would visit again.
     gc.freeze()

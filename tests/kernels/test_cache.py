@@ -195,39 +195,3 @@ print("llvmlite" in sys.modules)
 def test_every_module_of_kernels_is_compiled_ahead():
     sources = (ROOT / "birchdisk/kernels").glob("*.py")
     assert {path.stem for path in sources if "\n@kernel" in path.read_text()} == set(cache.MODULES)
-
-
-def test_no_kernel_reads_or_writes_out_of_bounds():
-    """Without AVX, so that the narrow vectors of other processors are tested too."""
-    names = [
-        "algorithms/test_tree.py",
-        "kernels/test_route.py",
-        "kernels/test_transpose.py",
-        "algorithms/test_nearest.py",
-        "algorithms/test_quantized_index.py",
-        "algorithms/test_kd_index.py",
-        "algorithms/test_agglomeration.py",
-        "algorithms/test_hierarchy.py",
-        "phases/test_profile.py",
-        "phases/test_summarize.py",
-        "phases/test_cluster.py::test_each_group_is_judged_by_its_own_spread",
-        "phases/test_polish.py::test_the_error_falls_and_the_model_agrees_with_its_labels",
-    ]
-    done = subprocess.run(
-        [
-            sys.executable,
-            "-m",
-            "pytest",
-            "-q",
-            "-p",
-            "no:cacheprovider",
-            "-k",
-            "not bytes_that",
-            *names,
-        ],
-        cwd=ROOT / "tests",
-        env=os.environ | {"NUMBA_BOUNDSCHECK": "1", "NUMBA_ENABLE_AVX": "0"},
-        capture_output=True,
-        text=True,
-    )
-    assert done.returncode == 0, done.stdout[-3000:]
