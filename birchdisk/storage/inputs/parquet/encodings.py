@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from birchdisk.storage.inputs.parquet.pages import varint
+from birchdisk.storage.inputs.parquet.thrift import varint
 
 PLAIN, DELTA_LENGTH_BYTE_ARRAY, DELTA_BYTE_ARRAY = 0, 6, 7
 DICTIONARY_INDICES = (2, 8)

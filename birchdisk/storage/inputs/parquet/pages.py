@@ -6,6 +6,7 @@ from typing import BinaryIO, NamedTuple
 
 import pyarrow.parquet as pq
 
+from birchdisk.storage.inputs.parquet.thrift import ThriftReader
 from birchdisk.text import KIB, MIB
 
 # A header is short unless its statistics hold long values. Arrow reads none above 16 MiB.
@@ -66,10 +67,18 @@ def _read_header(file: BinaryIO, at: int, data: bytes) -> Header:
     for n_bytes in _HEADER_BYTES:
         data += file.read(n_bytes - len(data))
         with suppress(LookupError):  # it is longer than that, or lacks a field
-            fields, length = _struct(data, 0, mask := bytearray(b"\xff") * len(data))
-            parsed, bits = int.from_bytes(mask[:length]), int.from_bytes(data[:length])
-            return Header(_page(fields), fields["3"], length, parsed, bits & parsed)
+            return _parse_header(data)
     raise ValueError(f"the page header at byte {at} cannot be read")
+
+
+def _parse_header(data: bytes) -> Header:
+    thrift = ThriftReader(data)
+    fields, length = thrift.numbers(), thrift.at
+    mask = bytearray(b"\xff") * length
+    for span in thrift.strings:
+        mask[span] = bytes(span.stop - span.start)
+    parsed, bits = int.from_bytes(mask), int.from_bytes(data[:length])
+    return Header(_page(fields), fields["3"], length, parsed, bits & parsed)
 
 
 def _page(fields: dict[str, int]) -> Page | None:
@@ -86,47 +95,6 @@ def _page(fields: dict[str, int]) -> Page | None:
             *place, fields["8.1"], fields["8.4"], False, levels, is_compressed, has_checksum
         )
     return None
-
-
-def varint(data: bytes | memoryview, at: int) -> tuple[int, int]:
-    """The unsigned LEB128 number at `at`, and where it ends."""
-    value = shift = 0
-    while (byte := data[at]) & 0x80:
-        value |= (byte & 0x7F) << shift
-        shift += 7
-        at += 1
-    return value | byte << shift, at + 1
-
-
-def _struct(data: bytes, at: int, mask: bytearray, prefix: str = "") -> tuple[dict[str, int], int]:
-    """Parse a Thrift compact struct of a page header. Returns its numbers, and its end.
-
-    Field 2 of the struct in field 5 has the key "5.2". `mask` is cleared where bytes are skipped.
-    """
-    fields: dict[str, int] = {}
-    number = 0
-    while tag := data[at]:
-        at += 1
-        number += tag >> 4
-        if tag < 16:
-            number, at = varint(data, at)
-            number >>= 1
-        match tag & 0x0F:
-            case 4 | 5 | 6:  # zigzag integers; none that matters is negative
-                value, at = varint(data, at)
-                fields[f"{prefix}{number}"] = value >> 1
-            case 8:
-                length, at = varint(data, at)
-                mask[at : at + length] = bytes(len(data[at : at + length]))
-                at += length
-            case 12:
-                inner, at = _struct(data, at, mask, f"{prefix}{number}.")
-                fields |= inner
-            case 1 | 2 as code:  # a boolean lives in its tag
-                fields[f"{prefix}{number}"] = code == 1
-            case _:
-                raise ValueError("a page header cannot be read")
-    return fields, at + 1
 
 
 def decoder_bytes(

@@ -17,7 +17,8 @@ from birchdisk.data.arrays import Rows
 from birchdisk.storage.inputs.arrow_part import suits_a_tensor
 from birchdisk.storage.inputs.parquet import encodings
 from birchdisk.storage.inputs.parquet.page_content import open_page
-from birchdisk.storage.inputs.parquet.pages import Header, Page, chunk_start, read_pages, varint
+from birchdisk.storage.inputs.parquet.pages import Header, Page, chunk_start, read_pages
+from birchdisk.storage.inputs.parquet.thrift import varint
 from birchdisk.storage.inputs.part import ColumnSpan, Piece, PlacedValues
 from birchdisk.text import MIB
 
