@@ -47,7 +47,8 @@ def open_files(
         part.columns = schemas.setdefault(part.columns, part.columns)  # one copy for all parts
         parts.append(part)
         held_bytes += part.held_bytes()
-        held_bytes += _COLUMN_BYTES * len(part.columns) * (0 < n_schemas < len(schemas))
+        if 0 < n_schemas < len(schemas):  # its schema is new, and not the first
+            held_bytes += _COLUMN_BYTES * len(part.columns)
         if held_bytes > memory_bytes:
             needed_bytes = held_bytes * len(files) // len(parts)
             task = f"keeping track of {len(files):,} files"
@@ -100,7 +101,7 @@ def _refuse_exports(csv_files: Sequence[FoundFile], others: Sequence[FoundFile])
     def stem(file: FoundFile) -> tuple[str, str]:
         name = locations.name_of(file.path)
         is_packed = name.endswith((".gz", ".zst", ".bz2", ".xz"))
-        return parent_of(file.path), name.rsplit(".", 1 + is_packed)[0]
+        return parent_of(file.path), name.rsplit(".", 2 if is_packed else 1)[0]
 
     originals = {stem(file): file for file in others} if csv_files else {}
     for file in csv_files:
