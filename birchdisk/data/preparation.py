@@ -252,6 +252,8 @@ class Preparation:
         listed = [f"{name} ({worst[name]:,} row{'s' * (worst[name] > 1)})" for name in ranked]
         causes = name_list(listed, most=5)
         remedy = "Leave those columns out with --exclude, or fill them with --missing mean"
+        if (skipped.counts[: len(names)] == skipped.n_rows).all():  # no column is to blame
+            remedy = "Those rows hold no value at all, so fill them in or remove them"
         if len(set(names)) == 1 < len(names) and not self.categories:  # a single vector
             remedy = "Fill in the vectors"
         if self.space.takes_coordinates:
