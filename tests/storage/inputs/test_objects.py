@@ -200,6 +200,17 @@ def test_bad_objects_are_refused(opened, data, message):
         rows_of(opened(data))
 
 
+def test_duckdb_is_asked_for_few_rows_and_short_ones_are_joined():
+    query = "select range as i, repeat('x', 5000 * (i >= 20000)::int) as text from range(30000)"
+    batches = batches_of(duckdb.connect().sql(query), "it")
+    ids, held_bytes = [], 0
+    for batch in batches:
+        ids.append(batch["i"].to_pylist())
+        held_bytes = max(held_bytes, batch["text"].buffers()[2].size)
+    assert [i for run in ids for i in run] == list(range(30000))
+    assert len(ids[0]) >= 20000 and held_bytes < 10 * MIB
+
+
 def test_a_dataset_leaves_out_its_partition_columns_as_its_path_does(opened, tmp_path):
     table = TABLE.append_column("day", pa.array(np.arange(len(TABLE)) % 2))
     folder, hive = tmp_path / "days", {"partitioning": "hive"}

@@ -17,6 +17,7 @@ from birchdisk.storage.inputs.objects.sizing import (
     BATCH_BYTES,
     Batch,
     batch_slices,
+    joined,
     python_bytes,
     small_batches,
 )
@@ -24,6 +25,7 @@ from birchdisk.storage.inputs.objects.sizing import (
 _PYTHON_GROWTH = 8  # how many times larger numbers are as Python objects
 _MEASURED_ROWS = 16  # of an iterator at a time: measuring each by itself would be slow
 _SCAN_ROWS = 8192  # asked of a query at a time, since the size of its rows is not known
+_DUCKDB_ROWS = 1024  # it holds a few copies of a batch. Polars and Arrow hold a row group anyway
 
 
 def batches_of(data: Any, name: str, first_row: int = 0) -> Iterator[Batch]:
@@ -45,7 +47,7 @@ def batches_of(data: Any, name: str, first_row: int = 0) -> Iterator[Batch]:
     if is_instance(data, "pyarrow.dataset", "Scanner"):
         data = data.to_reader()
     if is_instance(data, "duckdb", "DuckDBPyRelation", "DuckDBPyConnection"):
-        data = data.to_arrow_reader(_SCAN_ROWS)  # by default it gives a million rows at a time
+        return chain.from_iterable(map(small_batches, joined(data.to_arrow_reader(_DUCKDB_ROWS))))
     if isinstance(data, pa.Array | pa.ChunkedArray):
         is_table = pa.types.is_struct(data.type)
         data = pa.Table.from_struct_array(data) if is_table else pa.table({"x0": data})

@@ -2,7 +2,7 @@
 
 import datetime
 import numbers
-from collections.abc import Iterator, Mapping, Sequence, Set
+from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
 from itertools import chain
 from operator import length_hint
 from typing import Any, TypeAlias
@@ -34,6 +34,20 @@ def small_batches(batch: pa.RecordBatch) -> Iterator[pa.RecordBatch]:
             if plain == batch.schema
             else pa.record_batch(list(map(to_plain, piece.columns)), plain)
         )
+
+
+def joined(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+    """Join short batches, since each one costs time in the spool and in every scan."""
+    held: list[pa.RecordBatch] = []
+    n_bytes = 0
+    for batch in batches:
+        held.append(batch)
+        n_bytes += batch.get_total_buffer_size()
+        if n_bytes >= BATCH_BYTES // 2:
+            yield pa.concat_batches(held) if len(held) > 1 else batch
+            held, n_bytes = [], 0
+    if held:
+        yield pa.concat_batches(held)
 
 
 def batch_slices(columns: Sequence[Any], n_rows: int) -> Iterator[slice]:
