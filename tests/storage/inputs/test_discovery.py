@@ -46,6 +46,32 @@ def test_the_summary_names_the_files_that_were_not_read(tmp_path, write_parquet)
     assert list(find_files([folder / "**/a*"])[0].unread.reasons) == [f"{folder}/_old"]
 
 
+def test_unread_files_are_not_repeated_for_each_file_that_is_read(tmp_path):
+    touch(tmp_path, *(f"{i}.{kind}" for i in range(50) for kind in ("npy", "json")))
+    files = find_files([tmp_path])
+    assert ".json" not in repr(files)
+    assert pickle.dumps(files).count(b".json") == 50
+
+
+def test_an_empty_csv_part_is_passed_over_until_it_has_rows(tmp_path):
+    (folder := tmp_path / "in").mkdir()
+    (folder / "a.csv").write_text("x\n0.5\n9.5\n")
+    (late := folder / "b.csv").touch()
+    for inputs in (folder / "*.csv", folder):
+        result = birchdisk.cluster(inputs, k=2)
+        assert result.report["unread"] == {str(late): "empty"}
+    with pytest.raises(InputError, match=r"b\.csv is empty"):
+        birchdisk.cluster(late, k=2)
+    birchdisk.cluster(folder, out := tmp_path / "out", k=2)
+    for text, n_rows in (("", 2), ("x\n1.5\n", 3), ("", 3), ("x\n1.5\n2.5\n", 4)):
+        late.write_text(text)
+        model = birchdisk.update(out, folder, out, overwrite=True).model
+        assert sum(file.n_rows for file in model.seen if not file.gone) == n_rows
+    (folder / "c.parquet").touch()
+    with pytest.raises(InputError, match=r"c\.parquet is empty"):
+        birchdisk.cluster(folder, k=2)
+
+
 def test_a_file_url_is_decoded_once(tmp_path):
     touch(tmp_path, "my data/100%25 é?")
     (file,) = find_files([(tmp_path / "my data").as_uri()])

@@ -41,7 +41,8 @@ DECIMAL = re.compile(r"-?\d+(\.\d+)?")  # a partition value that is a number
 class UnreadFiles:
     """What one search for input files passed over, by path, with the reason."""
 
-    reasons: dict[str, str] = field(default_factory=dict)
+    # Every found file points here, and callers hash the repr of all those files.
+    reasons: dict[str, str] = field(default_factory=dict, repr=False)
 
 
 class FoundFile(NamedTuple):
@@ -242,6 +243,8 @@ def _is_data(name: str, entry: Entry, folders: Folders) -> bool:
         folders.passed_over[entry.location] = "hidden"
     elif _NOTES.fullmatch(name):
         folders.passed_over[entry.location] = "named like a note"
+    elif not entry.n_bytes and name.lower().endswith((".csv", ".tsv")):
+        folders.passed_over[entry.location] = "empty"  # Spark writes one for an empty partition
     else:
         return True
     return False
