@@ -73,7 +73,7 @@ def _open_parquet(file: FoundFile, selection: Selection, memory_bytes: int) -> P
 def _open_hdf5(file: FoundFile, selection: Selection, memory_bytes: int) -> Part:
     from birchdisk.storage.inputs.hdf5.reader import Hdf5Part  # h5py is slow to import
 
-    return Hdf5Part(file, selection.dataset, selection.columns is not None, memory_bytes)
+    return Hdf5Part(file, selection.dataset, selection.columns is not None)
 
 
 FORMATS = (

@@ -162,8 +162,8 @@ class Part(ABC):
                 (values,), *_ = self.read_kept([name], 0, min(PEEK_ROWS, self.n_rows))
                 yield name, values
 
-    def notes(self) -> list[str]:
-        """What the summary must say of how the file was read."""
+    def notes(self, spans: Sequence[ColumnSpan]) -> list[str]:
+        """What the summary must say of how these columns were read. It may read a few rows."""
         return []
 
     def held_bytes(self) -> int:

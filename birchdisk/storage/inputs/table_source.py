@@ -93,7 +93,7 @@ class TableSource:
 
     def notes(self) -> list[str]:
         """What the summary must say of how the files were read."""
-        notes = [note for part in self._parts for note in part.notes()]
+        notes = [note for part in self._parts for note in part.notes(self._split_spans(part)[0])]
         if len(notes) > _MOST_NOTES:
             notes[_MOST_NOTES:] = [f"The same goes for {len(notes) - _MOST_NOTES:,} more files."]
         return notes

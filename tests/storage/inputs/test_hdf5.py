@@ -281,49 +281,63 @@ def test_no_fill_setting_passes_unwritten_rows_as_data(path, read_rows, options,
     np.testing.assert_array_equal(read_rows(path)[:, 0], [1, 1, NAN, NAN])
 
 
-@pytest.mark.parametrize("dtype", ["f4", "i2"])
-@pytest.mark.parametrize(
-    ("options", "written"),
-    [
-        ({}, [(0, 70)]),
-        ({"chunks": (40, 2)}, [(0, 90)]),
-        ({"chunks": (8, 3), "compression": "gzip"}, [(0, 21), (43, 70)]),
-        ({"chunks": (10, 1), "fill_time": "never"}, [(10, 20), (90, 100)]),
-    ],
-)
-def test_rows_that_were_never_written_are_missing(path, read_rows, options, written, dtype):
+@pytest.mark.parametrize("seed", range(20))
+def test_exactly_the_rows_of_absent_chunks_are_missing(path, read_rows, seed):
+    rng = np.random.default_rng(seed)
+    step, dtype = int(rng.integers(1, 30)), rng.choice(["f4", "i2"])
+    options = [{}, {"compression": "gzip"}, {"fill_time": "never"}][seed % 3]
     expected = np.full((100, 3), NAN)
     with h5py.File(path, "w") as file:
-        dataset = file.create_dataset("X", (100, 3), dtype, **options)
-        for start, stop in written:
-            dataset[start:stop] = expected[start:stop] = np.arange(start, stop)[:, None] * [0, 1, 2]
+        dataset = file.create_dataset("X", (100, 3), dtype, chunks=(step, 2), **options)
+        for start in rng.choice(range(0, 100, step), 3):
+            rows = slice(start, start + step)
+            dataset[rows] = expected[rows] = rng.poisson(0.2, expected[rows].shape)
     np.testing.assert_array_equal(read_rows(path), expected)
 
 
-def test_zeros_that_may_well_be_data_are_data(path, read_rows):
-    def ending_in(n_zero, *zero_rows):
-        rows = np.ones((100, 2))
-        rows[[*zero_rows, *range(100 - n_zero, 100)]] = 0
-        return rows
+@pytest.mark.parametrize("options", [{}, {"chunks": (600, 2), "compression": "gzip"}])
+@pytest.mark.parametrize("width", [2, 3])
+def test_final_zeros_are_data_and_get_a_note(path, options, width):
+    counts = np.random.default_rng(0).poisson(0.4, (1000, width))
+    counts = counts[np.argsort(-counts.sum(axis=1))]
+    report = birchdisk.cluster(write(path, data=counts, **options), k=2).report
+    assert report["rows"]["clustered"] == 1000
+    assert f"ends in {(~counts.any(axis=1)).sum()} rows of zeros" in report["notes"][0]
 
+
+def test_a_zero_in_some_columns_of_the_last_row_gets_no_note(path, open_source):
     with h5py.File(path, "w") as file:
-        file["one row"], file["as elsewhere"] = ending_in(1), ending_in(3, 1, 2, 3)
-        file["all"] = ending_in(100)
-        file.create_dataset("a whole chunk", data=ending_in(30), chunks=(25, 2))
-        file["group/x"], file["group/label"] = np.ones(100), ending_in(50)[:, 0]
-    for name in ("one row", "as elsewhere", "all", "a whole chunk", "group"):
-        assert np.isfinite(read_rows(path, dataset=name)).all(), name
+        file.create_dataset("matrix", data=np.eye(3)[[0, 2, 1]], chunks=(3, 1))
+        file["group/x"], file["group/y"] = [0.0, 1.5, 0.0], [0.0, 0.0, 2.5]
+    for name in ("matrix", "group"):
+        assert open_source(path, dataset=name).notes() == []
+
+
+def test_only_the_end_of_a_long_run_of_zeros_is_read(path, open_source):
+    write(path, data=np.zeros((3000, 128)))
+    assert "ends in at least 1,024 rows of zeros" in open_source(path).notes()[0]
+
+
+def test_a_hole_in_the_file_is_data_and_gets_a_note(path, open_source, read_rows):
+    with h5py.File(write(path, shape=(100_000, 3), dtype="f8"), "a") as file:
+        file["X"][:300] = file["X"][-300:] = 1
+    if 512 * path.stat().st_blocks >= path.stat().st_size:
+        pytest.skip("this file system has no holes")
+    assert "a stretch of zeros" in open_source(path).notes()[0]
+    assert np.isfinite(read_rows(path)).all()
 
 
 def test_unwritten_rows_get_no_cluster_and_a_note(path):
     with h5py.File(path, "w") as file:
         for name in ("a", "b", "id"):
-            file.create_dataset(name, (9,), "i4")[:6] = [0, 1, 2, 50, 51, 52]
-        file.create_dataset("other/X", (9, 2), "f4")[:6] = 1
+            file.create_dataset(name, (9,), "i4", chunks=(3,))[:5] = [0, 1, 2, 50, 51]
+        file.create_dataset("other/X", (9, 2), "f4", chunks=(3, 2))[:6] = 1
     result = birchdisk.cluster(path, k=2, dataset="/")
     assert result.labels["cluster"].to_pylist()[6:] == [-1] * 3
-    assert result.labels["id"].to_pylist() == [0, 1, 2, 50, 51, 52, None, None, None]
-    assert "3 rows of 'a'" in result.report["notes"][0]
+    assert result.labels["id"].to_pylist() == [0, 1, 2, 50, 51, 0, None, None, None]
+    of_file, of_loss = result.report["notes"]
+    assert "3 rows of 'a'" in of_file and "ends in 1 row of zeros" in of_file
+    assert "--exclude" not in of_loss and "--missing mean" not in of_loss
     with h5py.File(path) as file:
         assert (result.model.predict(file["other/X"]) < 0).tolist() == [False] * 6 + [True] * 3
 

@@ -12,7 +12,7 @@ from birchdisk.storage.inputs.arrays.packing import Packing
 from birchdisk.storage.inputs.hdf5.fill_values import starts_as_zeros
 from birchdisk.storage.inputs.hdf5.netcdf import packing_of
 from birchdisk.storage.inputs.hdf5.storage import inspect_storage
-from birchdisk.storage.inputs.hdf5.unwritten import absent_rows
+from birchdisk.storage.inputs.hdf5.unwritten import absent_rows, has_hole
 from birchdisk.text import KIB, MIB
 
 _CACHE_BYTES = MIB  # for small plain chunks, which HDF5 would otherwise read a row at a time
@@ -44,6 +44,7 @@ def stored_array(dataset: h5py.Dataset, path: str, transposed: bool = False) -> 
     unwritten = () if storage.gaps_are_marked else absent_rows(dataset, axis=int(transposed))
     if unwritten is None:
         raise UnusableError("has parts that were never written, and no fill value to mark them")
+    hides_gaps = starts_as_zeros(dataset) and not (storage.files or storage.fills)
     return StoredArray(
         path,
         dtype.base,
@@ -58,8 +59,8 @@ def stored_array(dataset: h5py.Dataset, path: str, transposed: bool = False) -> 
         packing_of(dataset, storage.fills.get("", ())),
         {name: Packing(missing=fills) for name, fills in storage.fills.items() if name},
         tuple(storage.files),
-        starts_as_zeros(dataset) and not (storage.files or storage.fills),
-        dataset.id.get_create_plist().get_alloc_time() == h5py.h5d.ALLOC_TIME_INCR,
+        hides_gaps,
+        hides_gaps and has_hole(dataset),
         unwritten,
     )
 

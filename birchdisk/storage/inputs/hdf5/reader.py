@@ -19,7 +19,6 @@ from birchdisk.storage.inputs.hdf5.candidates import Survey, choose_table, surve
 from birchdisk.storage.inputs.hdf5.datasets import chunk_cache_bytes
 from birchdisk.storage.inputs.hdf5.files import open_hdf5
 from birchdisk.storage.inputs.hdf5.storage import inspect_storage
-from birchdisk.storage.inputs.hdf5.unwritten import with_unwritten_rows
 from birchdisk.storage.inputs.hdf5.variable_length import measure_text
 from birchdisk.storage.inputs.part import PEEK_ROWS, decoding
 from birchdisk.text import MIB
@@ -29,9 +28,7 @@ class Hdf5Part(ArrayPart):
     format = "HDF5"
     library_bytes = 10 * MIB
 
-    def __init__(
-        self, file: FoundFile, dataset: str | None, columns_named: bool, memory_bytes: int
-    ) -> None:
+    def __init__(self, file: FoundFile, dataset: str | None, columns_named: bool) -> None:
         self.file = file
         self._measured: dict[str, TextSizes] = {}
         other_files: set[str] = set()
@@ -46,9 +43,7 @@ class Hdf5Part(ArrayPart):
             for entry in map(locations.look_up, sorted(other_files))
             if entry
         )
-        with self._open() as fetch:
-            arrays = with_unwritten_rows(layout.arrays, fetch, memory_bytes)
-        self._set_layout(layout._replace(arrays=arrays))
+        self._set_layout(layout)
 
     @contextmanager
     def _open(self) -> Iterator[Fetch]:

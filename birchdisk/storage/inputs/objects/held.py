@@ -22,7 +22,7 @@ from birchdisk.storage.inputs.arrays.part import ArrayPart, Fetch
 from birchdisk.storage.inputs.batches import READING_BYTES, UNIT_BYTES, BatchPart, decoded_bytes
 from birchdisk.storage.inputs.finding.discovery import FoundFile
 from birchdisk.storage.inputs.part import ColumnSpan, KeptCost, Part, ReadCost, overlaps
-from birchdisk.text import GIB, MIB
+from birchdisk.text import MIB
 
 _MAPPED_SPAN_BYTES = 4 * MIB  # of a memory map that is read between two releases of its pages
 
@@ -64,11 +64,9 @@ class HeldArray(ArrayPart):
         try:
             if is_instance(array, "h5py", "Dataset"):
                 from birchdisk.storage.inputs.hdf5.datasets import is_transposed, stored_array
-                from birchdisk.storage.inputs.hdf5.unwritten import with_unwritten_rows
 
                 array.file.flush()  # or the latest rows would look unwritten
                 stored = stored_array(array, array.name, is_transposed(array))
-                (stored,) = with_unwritten_rows([stored], self._fetch, GIB)
             else:
                 n_rows, width = table_shape(array.shape, array.dtype)
                 dtype = rows_of(array, slice(0)).dtype
