@@ -143,7 +143,7 @@ def plan_job(
 def slow_labeling_notice(job: Job) -> str | None:
     """Advice for a run that `--approximate` would spare minutes."""
     options, n_features = job.settings.clustering, len(job.source.features)
-    by_entries = method_for(options, job.plan.shape.n_features).labels_by_entries
+    by_entries = method_for(options, job.settings.space.width(n_features)).labels_by_entries
     k = job.plan.shape.capacity if by_entries else options.n_clusters
     if job.input_model and job.only_labels:
         k = len(job.input_model.prototypes.points)

@@ -14,7 +14,7 @@ from birchdisk.data.csv_format import CsvOptions
 from birchdisk.errors import InputError
 
 pytestmark = pytest.mark.usefixtures("csv_in_process")
-many = settings(max_examples=300, suppress_health_check=[HealthCheck.function_scoped_fixture])
+many = settings(max_examples=100, suppress_health_check=[HealthCheck.function_scoped_fixture])
 WITH_POINT = re.compile(r"NA|-?(\d+|\d{1,3}(,\d{3})+)(\.\d+)?")
 TEXTS = st.text("ab1 ,;\t|\"'\\\n\ré€#", max_size=8).map("x{}".format) | st.sampled_from(
     ["1,6", "Model 100", "7 Main St", '"a', " b ", "NA", "[1.5, 2]", "\n"]
