@@ -78,7 +78,8 @@ class CsvColumn:
                 if re.fullmatch(self._pattern(wider, mark), value, re.ASCII)
             )
         if self.reading is Reading.TEXT and self.is_feature:
-            n_numbers = fit(values, numbers.LIKE_A_NUMBER).true_count
+            has_digits = pc.match_substring_regex(values, r"\d").true_count  # a far quicker pattern
+            n_numbers = has_digits and fit(values, numbers.LIKE_A_NUMBER).true_count
             self._counts[path, n_above] = n_numbers, len(values) - values.null_count
         return as_text(cells) if self.reading is Reading.TEXT else typed
 
