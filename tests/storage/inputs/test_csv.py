@@ -158,6 +158,7 @@ class TestReading:
         numbers = np.random.default_rng(0).integers(10**9, size=50_000)
         packed = compress("\n".join(["a", *map(str, numbers)]).encode())
         assert (read_rows(write(packed))[:, 0] == numbers).all()
+        assert len(read_rows(write(packed + compress(b"\n7\n")))) == len(numbers) + 1
         for damaged in packed[:-500], packed[:10] + b"\xff" * 40 + packed[50:]:
             with pytest.raises(InputError, match="corrupt or truncated"):
                 read_rows(write(damaged))
@@ -314,6 +315,11 @@ class TestReading:
 def test_a_conversion_that_cannot_fit_is_refused(write, open_source):
     with pytest.raises(BudgetError, match="30,000 columns"):
         open_source(write(",".join(["1.5"] * 30_000)))
+
+
+def test_a_line_of_too_many_cells_is_refused_at_once(write, open_source):
+    with pytest.raises(InputError, match="line 1 has over 131,072 cells"):
+        open_source(write("1," * 2**18 + "1\n"))
 
 
 def test_csv_gives_the_labels_of_parquet(tmp_path, capfd, monkeypatch):

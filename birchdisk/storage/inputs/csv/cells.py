@@ -20,6 +20,7 @@ from birchdisk.storage.inputs.csv.numbers import MISSING, is_number
 from birchdisk.storage.inputs.csv.text import Text
 
 _JSON_OR_XML = re.compile(rb'\s*(\{\s*"|\[\s*[\[{"\d-]|<[?!]|<\w[^,;\t\n]*>\s*<)')
+_MOST_COLUMNS = 2**17  # twice the most features; finding a dialect holds all the cells of a line
 _ODD_ROW = (
     "has a cell count of {:,} between {!r}, where the table has {:,}. Correct it; or give "
     "--skip-rows if the table starts lower down, or another --delimiter"
@@ -39,6 +40,11 @@ class Parser:
         text.skip(declared.skip_rows or 0)
         if _JSON_OR_XML.match(text.lines) and not declared.delimiter:
             raise InputError(f"{path} is JSON or XML, not CSV. Convert it, or give --delimiter.")
+        if (
+            max(map(re.split(rb"[\r\n]", text.lines, maxsplit=1)[0].count, b",;\t|"))
+            > _MOST_COLUMNS
+        ):
+            raise text.error(text.line, f"has over {_MOST_COLUMNS:,} cells. Transpose the table")
         if earlier and earlier.has_header and text.lines.startswith(earlier.top):
             self.dialect = earlier
         else:

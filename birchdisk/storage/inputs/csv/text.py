@@ -1,12 +1,8 @@
 """The lines of a CSV file as UTF-8, whatever its compression and its encoding."""
 
-import bz2
 import codecs
-import gzip
 import io
 import lzma
-import zlib
-from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -17,12 +13,7 @@ from birchdisk.errors import InputError
 from birchdisk.text import MIB
 
 CHUNK_BYTES, LONGEST_ROW_BYTES = MIB, 2 * MIB
-_DECOMPRESSORS: dict[bytes, Callable[[Any], Any]] = {
-    b"\x1f\x8b": gzip.open,
-    b"\x28\xb5\x2f\xfd": partial(pa.CompressedInputStream, compression="zstd"),
-    b"BZh": bz2.open,
-    b"\xfd7zXZ": lzma.open,
-}
+_CODECS = {b"\x1f\x8b": "gzip", b"\x28\xb5\x2f\xfd": "zstd", b"BZh": "bz2", b"\xfd7zXZ": "xz"}
 # A table has too few words to tell one code page from another, so the others must be declared.
 _ENCODINGS = ("utf-8", "utf-8-sig", "utf-16", "cp1252")
 
@@ -35,9 +26,9 @@ class Text:
         self.lines, self.line, self.has_more, self._rest = b"", 1, True, b""
         self._decoder: codecs.IncrementalDecoder | None = None
         start = self._stream.peek()
-        for signature, decompress in _DECOMPRESSORS.items():
-            if start.startswith(signature):
-                self._stream = decompress(self._stream)
+        if codec := next((name for mark, name in _CODECS.items() if start.startswith(mark)), ""):
+            undo: Any = lzma.open if codec == "xz" else partial(pa.input_stream, compression=codec)
+            self._stream = undo(self._stream)
         self.advance(0)
         self.lines = self.lines.removeprefix(codecs.BOM_UTF8)
 
@@ -78,7 +69,7 @@ class Text:
                 return raw
             self._decoder = self._decoder or codecs.getincrementaldecoder(self.encoding)()
             return self._decoder.decode(raw, final=not self.has_more).encode()
-        except (zlib.error, lzma.LZMAError) as error:
+        except lzma.LZMAError as error:
             raise ValueError(error) from error  # which `decoding` reports as damage
         except UnicodeDecodeError as error:
             line = self.line + _count_lines(self.lines + error.object[: error.start])
