@@ -19,9 +19,9 @@ from birchdisk.system.threads import ThreadPool
 
 # A cluster is rare below this share of the weight, and below this part of an even share.
 RARE_SHARE, _RARE_PART = 0.05, 0.25
-# A sliver is far beyond this many radii of the nearest cluster that is not rare. A heavier cluster
-# may be a segment of a long tail, so it must be farther, by the square of its weight.
-SLIVER_SHARE, _FAR_RADII = 0.02, 3
+# A tiny group is far beyond this many radii of the nearest cluster that is not rare. A heavier
+# cluster may be a segment of a long tail, so it must be farther, by the square of its weight.
+TINY_SHARE, _FAR_RADII = 0.02, 3
 _MOST_SET_ASIDE = 0.2  # of the weight; a larger part of the data is not rare
 _MOST_UNCOUNTED = 1 - 1e-12  # of the heavy rows, so that rounding leaves a total above 0
 # Each round finds at least one group. A table may have a sentinel in each of dozens of columns.
@@ -78,14 +78,14 @@ def set_aside_far_groups(
 
 
 def set_aside_sentinels(features: CFTable) -> tuple[CFTable, CFTable]:
-    """The rest, and each group larger than a sliver that has one far value in some column."""
+    """The rest, and each group that is not tiny and has one far value in some column."""
     groups, total = features[:0], features.weight.sum()
     for column in range(features.n_features):
         values = features.mean[:, column].copy()
         is_member = values > (values.min() + values.max()) / 2
         if features.weight @ is_member > features.weight.sum() / 2:
             is_member = ~is_member
-        if not SLIVER_SHARE < features.weight @ is_member / total <= _MOST_SET_ASIDE:
+        if not TINY_SHARE < features.weight @ is_member / total <= _MOST_SET_ASIDE:
             continue
         own, others = values[is_member], values[~is_member]
         gap = np.ptp(values) - np.ptp(others)
@@ -124,7 +124,7 @@ def make_room(division: Division, k: int, threads: ThreadPool) -> CFTable:
 
 
 def is_tight_majority(division: Division, least_rows: int) -> bool:
-    """Whether the whole rest is a mere point beside the spacing of the far groups' own rows."""
+    """True if the other rows lie far closer together than those of the far groups do."""
     clusters, members = division.clusters, division.members
     if len(members) < least_rows:
         return False
@@ -168,5 +168,5 @@ def _flag_rare_and_far(
     rare = shares < min(rare_share, _RARE_PART / len(clusters))
     common = clusters[~rare]
     nearest, _, gaps_sq = two_nearest(common.mean, clusters.table, threads)
-    n_radii = _FAR_RADII * np.maximum(shares / SLIVER_SHARE, 1) ** 2
+    n_radii = _FAR_RADII * np.maximum(shares / TINY_SHARE, 1) ** 2
     return rare & (gaps_sq > (n_radii * common.radius[nearest]) ** 2)

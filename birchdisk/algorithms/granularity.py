@@ -12,16 +12,16 @@ _FEW_HEAVY = 16  # so many heavy features are dense spots; more are the grain of
 _MANY_VALUES, _SOME_VALUES = 12, 5
 
 
-def lump_weight(features: CFTable, design_effect: float) -> float:
+def observation_weight(features: CFTable, design_effect: float) -> float:
     """The weight that comes in one piece, as a repeated or heavy row does. The unit is a row."""
     if len(features) <= _FEW_HEAVY:
         return 1.0
 
-    def usual(lumps: Floats) -> float:
+    def usual(repeats: Floats) -> float:
         """Their mean as a row sees it, which the few heaviest cannot sway."""
-        most = np.partition(lumps, -_FEW_HEAVY)[-_FEW_HEAVY]
-        weights = np.minimum(features.weight, np.where(lumps > most, most, np.inf))
-        return float(np.average(np.minimum(lumps, most), weights=weights))
+        most = np.partition(repeats, -_FEW_HEAVY)[-_FEW_HEAVY]
+        weights = np.minimum(features.weight, np.where(repeats > most, most, np.inf))
+        return float(np.average(np.minimum(repeats, most), weights=weights))
 
     is_point = features.radius <= 1e-9 * np.abs(features.mean).max(axis=1)
     repeated = usual(np.where(is_point, features.weight, 1))

@@ -76,7 +76,7 @@ class Standardization(Step):
         try:
             with np.errstate(over="raise"):
                 return self._computed(rows, self.origin.dtype)
-        except FloatingPointError:  # a wild cell has outgrown single precision
+        except FloatingPointError:  # a gross error has outgrown single precision
             return self._computed(rows, np.dtype(np.float64))
 
     def _computed(self, rows: Rows, dtype: np.dtype) -> Rows:

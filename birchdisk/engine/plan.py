@@ -137,7 +137,8 @@ def make_plan(source: Source, work: Workload, settings: Settings) -> Plan:
             break
     else:
         has_size = settings.tree.tree_memory is not None
-        raise too_small(settings, needed, "this run" + ", with its --tree-memory," * has_size)
+        task = "this run, with its --tree-memory," if has_size else "this run"
+        raise too_small(settings, needed, task)
     full_bytes = 0 if shape == shapes[0] else full_bytes
     thread_bytes = _thread_bytes(work, settings, shape)
     n_wanted = max(settings.run.threads - _SURE_THREADS, 0)

@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from birchdisk.algorithms.condense import condensed
-from birchdisk.algorithms.granularity import lump_weight, rounding_steps
+from birchdisk.algorithms.granularity import observation_weight, rounding_steps
 from birchdisk.algorithms.hierarchy import Hierarchy
 from birchdisk.algorithms.kmeans import pooled
 from birchdisk.algorithms.reachability import Neighborhoods, neighborhoods, spanning_tree
@@ -71,15 +71,15 @@ def _cluster(
     features = entries.joined(condensed(summary.outliers.in_rows(), _MOST_OUTLIERS))
     n_rows = float(features.weight.sum())
     least_size = _least_rows(options, n_rows)
-    lump = lump_weight(features, summary.design_effect)
+    unit = observation_weight(features, summary.design_effect)
     resolution = _NEIGHBORHOOD_ENTRIES * n_rows / max(len(features), _FEWEST_ENTRIES)
-    neighborhood_weight = max(min(_NEIGHBORHOOD_ROWS, least_size) * lump, resolution)
+    neighborhood_weight = max(min(_NEIGHBORHOOD_ROWS, least_size) * unit, resolution)
     near = neighborhoods(features, neighborhood_weight, threads)
     steps = rounding_steps(features, preparation, max(_GRID_SHARE * least_size, 2))
     near = near._replace(cores=np.maximum(near.cores, steps))
     tree = spanning_tree(features, near.cores, near.dimension)
 
-    contrast = _least_contrast(neighborhood_weight / lump, near.dimension)
+    contrast = _least_contrast(neighborhood_weight / unit, near.dimension)
     hierarchy = Hierarchy.of(tree, features.weight, least_size, contrast)
     chosen, n_clear = hierarchy.most_persistent(), hierarchy.n_leaves
     n_unasked = int(chosen.sum())

@@ -9,7 +9,7 @@ import numpy as np
 from birchdisk.algorithms.choose_k import MOST_AUTO_CLUSTERS, KChoice, choose_k
 from birchdisk.algorithms.far_groups import (
     RARE_SHARE,
-    SLIVER_SHARE,
+    TINY_SHARE,
     Division,
     excess_of_heavy_rows,
     is_tight_majority,
@@ -125,7 +125,7 @@ class RoundMethod(Method):
         if self.options.outliers == "exclude":
             features, groups = set_aside_sentinels(features)
             halve = _quick_kmeans(2, self.options.seed, threads)
-            division = set_aside_far_groups(features, halve(features), halve, SLIVER_SHARE, threads)
+            division = set_aside_far_groups(features, halve(features), halve, TINY_SHARE, threads)
             if not is_tight_majority(division, FEW_ROWS):
                 features, groups = division.rest, groups.joined(division.far_groups)
         solvers = self.solvers(features, 1, threads, start)

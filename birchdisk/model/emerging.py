@@ -49,21 +49,21 @@ def find_emerging(
 ) -> Emerging:
     """The emerging groups among `new`, the entries that made `model` out of `earlier`."""
     floor = least_radius(model.prototypes.sizes, cores.radii)
-    tonight, total = _Entries(new, cores, floor, threads), new.weight.sum()
+    arrivals, total = _Entries(new, cores, floor, threads), new.weight.sum()
     groups = remembered = new[:0]
 
     def take(members: Flags) -> CFTable:
         """Report a group, and return it as it is remembered."""
         nonlocal groups
-        groups = groups.joined(group := tonight.pooled(members))
-        tonight.free &= ~members
+        groups = groups.joined(group := arrivals.pooled(members))
+        arrivals.free &= ~members
         return CFTable.of(group.mean, group.weight / total, group.scatter / total)
 
     known = earlier.emerging or new[:0]
     for at in np.flatnonzero(own_clusters(known, model, cores) < 0).tolist():
         group = known[at : at + 1]
-        members = tonight.around(group)
-        n_rows, share = tonight.n_rows(members), new.weight[members].sum() / total
+        members = arrivals.around(group)
+        n_rows, share = arrivals.n_rows(members), new.weight[members].sum() / total
         if n_rows >= _LEAST_LASTING_ROWS and share >= _LEAST_LASTING_PART * group.weight[0]:
             lasting = take(members)
             group = lasting if n_rows >= FEW_ROWS else group
@@ -73,17 +73,17 @@ def find_emerging(
     pasts = [earlier.summary.entries.joined(earlier.summary.outliers), earlier.baseline]
     before = [_Entries(past, cores, floor, threads) for past in pasts if past]
     reach = reach_in_radii(new.n_features)
-    for members in tonight.candidates(cores.assign(new, threads)[1] > reach):
-        group = tonight.pooled(members)
+    for members in arrivals.candidates(cores.assign(new, threads)[1] > reach):
+        group = arrivals.pooled(members)
         # A cluster of the usual spread, if it lay there, would be out of reach.
         is_apart = math.hypot(cores.assign(CFTable.of(group.mean), threads)[1][0], 1) > reach
-        if is_apart and any(past.lacks(group, tonight) for past in before):
+        if is_apart and any(past.lacks(group, arrivals) for past in before):
             remembered = remembered.joined(take(members))
     groups, remembered = (
         found[np.argsort(-found.weight, kind="stable")[:_MOST_GROUPS]]
         for found in (groups, remembered)
     )
-    return Emerging(groups, ~tonight.free, remembered)
+    return Emerging(groups, ~arrivals.free, remembered)
 
 
 def own_clusters(groups: CFTable, model: Model, cores: Balls) -> Ids:
@@ -116,13 +116,13 @@ class _Entries:
         reach = OUTLIER_RADII * max(group.radius[0], self._floor)
         return self.free & (distance <= reach) & (distance < self._to_core)
 
-    def lacks(self, group: CFTable, tonight: "_Entries") -> bool:
-        """Whether these entries have far fewer rows where tonight's group is, and not by chance."""
-        n_rows = float(group.weight[0] / tonight._entries.row_weight)
+    def lacks(self, group: CFTable, arrivals: "_Entries") -> bool:
+        """Whether these entries have far fewer rows where the new group is, and not by chance."""
+        n_rows = float(group.weight[0] / arrivals._entries.row_weight)
         n_here = self.n_rows(self.around(group, blurred=True))
-        chance = tonight._n_all / (tonight._n_all + self._n_all)
+        chance = arrivals._n_all / (arrivals._n_all + self._n_all)
         return (
-            n_rows / tonight._n_all >= _LEAST_GROWTH * n_here / self._n_all
+            n_rows / arrivals._n_all >= _LEAST_GROWTH * n_here / self._n_all
             and surprise(n_rows, n_rows + n_here, chance) >= _LEAST_SURPRISE
         )
 

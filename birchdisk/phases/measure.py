@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from birchdisk import kernels
-from birchdisk.algorithms.wild_cells import wild_cells
+from birchdisk.algorithms.gross_errors import gross_errors
 from birchdisk.data.arrays import Flags, Floats, Rows
 from birchdisk.data.moments import Moments
 from birchdisk.data.preparation import LARGEST_VALUE, Preparation
@@ -28,7 +28,7 @@ _LONG_INPUT_ROWS, _LARGEST_SINGLE = 2**20, 1e30
 
 @dataclass
 class Measures:
-    """The moments of all rows, and a sample that shows whether wild cells have distorted them."""
+    """The moments of all rows, and a sample that shows whether gross errors have distorted them."""
 
     moments: Moments
     sample: list[Floats]  # in pieces; each row is followed by its weight
@@ -61,7 +61,7 @@ class Measures:
                 if not is_category:
                     scale = self._scale(rows[:, axis], weights, None if logged[axis] else of_all)
                     origin[axis], deviation[axis] = _rounded(*scale)
-                    if not logged[axis]:  # or wild cells would make outliers of the filled ones
+                    if not logged[axis]:  # or gross errors would make outliers of the filled ones
                         mean[axis] = scale[0]
             is_plain = not steps and preparation.missing != "mean"  # both make doubles
             is_single = is_plain and self.n_rows > _LONG_INPUT_ROWS and _are_singles(rows)
@@ -71,13 +71,13 @@ class Measures:
     def _scale(
         self, values: Floats, weights: Floats, of_all: tuple[float, float] | None
     ) -> tuple[float, float]:
-        """A column's mean and deviation: of all its rows, unless wild cells have inflated that."""
+        """A column's mean and deviation: of all its rows, unless gross errors inflate that."""
         present = np.isfinite(values)
         if not present.any():
             return of_all or (0, 0)
         values, weights = values[present], weights[present]
-        tame = ~wild_cells(values)
-        moments = Moments.of(values[tame][:, None], weights[tame])
+        sound = ~gross_errors(values)
+        moments = Moments.of(values[sound][:, None], weights[sound])
         mean, deviation = float(moments.mean[0]), float(moments.deviation[0])
         if of_all is None:
             return mean, deviation

@@ -33,7 +33,7 @@ def test_auto_scales_only_what_has_no_unit_in_common(names, options, is_scaled):
     assert report["scans"] == 2 + is_scaled
 
 
-def test_wild_cells_and_layout_leave_the_scale_alone(tmp_path):
+def test_gross_errors_and_layout_leave_the_scale_alone(tmp_path):
     rows = np.random.default_rng(0).normal(size=(70_001, 3)) * [1, 100, 1e-3]
     clean = rows.std(axis=0)
     rows[::1000, 0], rows[12_345, 1] = -9999, 1e20
@@ -145,7 +145,7 @@ def test_a_common_sentinel_leaves_the_other_rows_their_segments(share):
         assert np.ptp(frame["heat"][~unknown].groupby(found[~unknown]).mean()) > 1
 
 
-def test_wild_cells_stay_out_of_the_mean_that_fills_gaps():
+def test_gross_errors_stay_out_of_the_mean_that_fills_gaps():
     rows = np.random.default_rng(0).normal(40, 5, size=(2000, 2))
     rows[::100, 0], rows[1::50, 0] = -9999, np.nan
     result = birchdisk.cluster(pd.DataFrame(rows, columns=["age", "spend"]), k=3, missing="mean")

@@ -5,7 +5,7 @@ import numpy as np
 from birchdisk.data.arrays import Flags, Floats
 
 # More far cells than this share are a group of the data. A short column may still have two.
-_MOST_WILD_SHARE, _FEW_CELLS, _MOST_SHARE_OF_FEW = 0.02, 2, 0.1
+_MOST_SHARE, _FEW_CELLS, _MOST_SHARE_OF_FEW = 0.02, 2, 0.1
 # The tail of a skewed column is gradual: a cell is seldom this many times as far out as the next.
 _GAP_RATIO = 5
 # A normal column has no cell beyond 5 times its 99th percentile, and an exponential hardly any.
@@ -15,14 +15,14 @@ _NINES = 10.0 ** np.arange(3, 10) - 1
 _MOST_NINES_SHARE = 0.05  # more would be no rare far group, and take a real group's cluster
 
 
-def wild_cells(values: Floats) -> Flags:
+def gross_errors(values: Floats) -> Flags:
     """The cells that lie beyond a wide gap, or far beyond the tail of the rest.
 
     Cells at the median are not ranked, so a flag or a column of mostly zeros keeps its other cells.
     """
     n = len(values)
     offsets = np.abs(values - np.sort(values)[(n - 1) // 2])  # quicker than NumPy's median
-    most = max(_MOST_WILD_SHARE * n, min(_FEW_CELLS, _MOST_SHARE_OF_FEW * n))
+    most = max(_MOST_SHARE * n, min(_FEW_CELLS, _MOST_SHARE_OF_FEW * n))
     nines = np.isin(np.abs(values), _NINES)
     others = offsets[~nines].max(initial=0)
     nearest = offsets[nines].min(initial=np.inf)

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from birchdisk.algorithms.wild_cells import wild_cells
+from birchdisk.algorithms.gross_errors import gross_errors
 
 N = 20_000
 RANDOM = np.random.default_rng(0)
@@ -16,8 +16,8 @@ COLUMNS = {
 
 
 @pytest.mark.parametrize("name", COLUMNS)
-def test_an_ordinary_column_has_no_wild_cell(name):
-    assert not wild_cells(COLUMNS[name]).any()
+def test_an_ordinary_column_has_no_gross_error(name):
+    assert not gross_errors(COLUMNS[name]).any()
 
 
 @pytest.mark.parametrize("name", [name for name in COLUMNS if name != "constant"])
@@ -25,14 +25,14 @@ def test_an_ordinary_column_has_no_wild_cell(name):
 def test_sentinels_and_only_they_are_wild(name, sentinel):
     values = COLUMNS[name].copy()
     values[::1000] = sentinel
-    assert (wild_cells(values) == (values == sentinel)).all()
+    assert (gross_errors(values) == (values == sentinel)).all()
 
 
 def test_sentinels_may_outnumber_the_ones_of_a_flag():
     values = np.repeat([0.0, 1, -999], [N, 5, 50])
-    assert (wild_cells(values) == (values == -999)).all()
+    assert (gross_errors(values) == (values == -999)).all()
 
 
 @pytest.mark.parametrize("sigma", [1, 2, 3])
 def test_a_heavy_tail_loses_only_its_tip(sigma):
-    assert wild_cells(np.random.default_rng(sigma).lognormal(0, sigma, N)).mean() < 0.005
+    assert gross_errors(np.random.default_rng(sigma).lognormal(0, sigma, N)).mean() < 0.005
