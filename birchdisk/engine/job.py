@@ -3,7 +3,6 @@
 import hashlib
 import tempfile
 import uuid
-import zlib
 from collections.abc import Callable, Container, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
@@ -22,7 +21,7 @@ from birchdisk.options.settings import Settings, is_density, overlay, parse_opti
 from birchdisk.phases.profile import ProfileCost
 from birchdisk.search import MOST_KD_FEATURES
 from birchdisk.search.inverted import pays_to_approximate
-from birchdisk.storage.filesystem.locations import is_url, open_binary
+from birchdisk.storage.filesystem.locations import is_url
 from birchdisk.storage.inputs import (
     FoundFile,
     PythonObject,
@@ -40,7 +39,6 @@ from birchdisk.text import MIB, name_list
 
 _PRODUCTS_PER_MINUTE = 2e12  # of one core, with AVX2
 
-_END_BYTES = 2**14
 _UNPLANNED_BYTES = 64 * MIB  # for the decoders and the writer of an input too large to plan
 
 
@@ -77,7 +75,7 @@ class Job:
         # Nothing tells whether an object holds the rows that it held in an earlier run.
         data = (
             uuid.uuid4() if self.source.is_object else self.seen,
-            [_ends_of(file) for file in self.seen],
+            [_changed_ns(file) for file in self.seen],
             self.source.companions,
             models,
             self.changes,
@@ -86,12 +84,9 @@ class Job:
         return hashlib.sha256(repr(facts).encode()).hexdigest()[:32]
 
 
-def _ends_of(file: SeenFile) -> int:
-    """A checksum of a file's two ends, since some tools give every file the same time."""
-    with open_binary(file.path) as stream:
-        head = stream.read(_END_BYTES)
-        stream.seek(max(file.n_bytes - _END_BYTES, 0))
-        return zlib.crc32(head + stream.read(_END_BYTES))
+def _changed_ns(file: SeenFile) -> int:
+    """Some tools give every file the same time, but none can set this one, or an object's."""
+    return 0 if is_url(file.path) else Path(file.path).stat().st_ctime_ns
 
 
 def hashed_by(source: TableSource, settings: Settings) -> tuple[str, ...]:
