@@ -92,13 +92,13 @@ def _perform(
     if command == "rollback":
         from birchdisk.commands.rollback import begin_rollback
 
-        result, workspace = begin_rollback(**options)
+        result, workspace, notes = begin_rollback(**options)
         last_steps.append(workspace.end_rollback)
         report = result.report
         return (
             f"Undid the last step. {options['output']} holds the result of the "
             f"{report['command']} before it, with {report['n_clusters']:,} clusters."
-        )
+        ) + "".join(f"\nNote: {note}" for note in notes)
     if command == "sweep":
         return birchdisk.sweep(progress=progress, **options).summary
     if command == "compile":

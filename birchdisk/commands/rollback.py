@@ -8,18 +8,22 @@ from birchdisk.storage.filesystem import locations
 from birchdisk.storage.outputs import history
 from birchdisk.storage.outputs.names import ROLLED_BACK
 from birchdisk.storage.outputs.workspace import Workspace
+from birchdisk.text import name_list
 
 
 def rollback(output: Location) -> Result:
     """Undo the last `update`, refit or `recluster` of `output`: its model, report and labels."""
-    result, workspace = begin_rollback(output)
+    result, workspace, _ = begin_rollback(output)
     workspace.end_rollback()
     return result
 
 
-def begin_rollback(output: Location) -> tuple[Result, Workspace]:
-    """Undo the last step. Until `end_rollback`, a retry finds that done and undoes no second."""
-    output = location(output)
+def begin_rollback(output: Location) -> tuple[Result, Workspace, list[str]]:
+    """Undo the last step. Until `end_rollback`, a retry finds that done and undoes no second.
+
+    The notes that it returns are among the result's as well.
+    """
+    output, notes = location(output), []
     if not locations.look_up(locations.locate(output)):
         raise InputError(f"{output} does not exist. Name the OUT of an update.")
     with Workspace(output, overwrite=True) as workspace:
@@ -27,6 +31,11 @@ def begin_rollback(output: Location) -> tuple[Result, Workspace]:
             files = history.before_update(output, workspace.held_files(), workspace.finished())
             (workspace.staging / ROLLED_BACK).write_text("The next command removes this file.\n")
             workspace.publish(files)
-        report = workspace.finished()
+        report, held = workspace.finished(), workspace.held_files()
     assert report
-    return Result(output, report), workspace
+    if lost := [path for path in report.get("label_parts", ()) if path not in held]:
+        notes.append(
+            f"labels/ lacks {name_list(lost, 3)}, which was lost or damaged before that step. "
+            "The next update labels those rows again."
+        )
+    return Result(output, {**report, "notes": report["notes"] + notes}), workspace, notes

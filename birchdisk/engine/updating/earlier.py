@@ -24,12 +24,13 @@ from birchdisk.storage.outputs.names import (
     SUMMARIES,
     SUMMARIES_PART,
     dataset_part,
+    is_users_own,
     numbered_files,
 )
 from birchdisk.storage.outputs.summaries_file import read_summary
 from birchdisk.text import MIB, name_list
 
-# Damage need not change a file's time, so each update checks this much of the labels in any case.
+# Damage need not change a file's time, so updates check the parts in turn, about this much each.
 _SCRUBBED_BYTES = 32 * MIB
 
 
@@ -45,6 +46,7 @@ class EarlierResult:
     may_have_other_rows: bool = False  # in its parts, than those of the files that the model lists
     orphans: set[int] = field(default_factory=set)  # ids in the labels that the model lacks
     _lost: dict[int, int] = field(default_factory=dict)  # the part that a file's labels were in
+    _notes: list[str] = field(default_factory=list)
 
     def __post_init__(self) -> None:
         model, self.seen = self.model, list(self.model.seen)
@@ -76,6 +78,10 @@ class EarlierResult:
         is_restored = any(not part.is_part for part in self.labels.parts.values())
         return self.is_nightly and bool(self._lost or self.damaged or self.orphans or is_restored)
 
+    def without_input(self) -> list[SeenFile]:
+        """The seen files that are no longer there, for a command that names no input."""
+        return [file for file in self.seen if file.gone or not locations.look_up(file.path)]
+
     def summary(self, name: str) -> Summary | None:
         """One of the model's partial summaries, or None if it is lost or damaged."""
         model = self.model
@@ -100,7 +106,7 @@ class EarlierResult:
                     "labeled again. Restore either from a copy, or remove the damaged file to go "
                     "on without those labels."
                 )
-        notes = [
+        notes = self._notes + [
             f"{at} was damaged, so its rows are labeled again." for at in self.damaged.values()
         ]
         if lost:
@@ -137,21 +143,25 @@ class EarlierResult:
     def _find_labels(self, report: Report) -> None:
         parts = self.labels.parts
         entries = numbered_files(self.folder, ALL_LABELS, DATASET_PART) if self.is_nightly else {}
-        numbers, budget_bytes = sorted(entries), _SCRUBBED_BYTES
-        turn = self.next_number % max(len(numbers), 1)
-        for number in numbers[turn:] + numbers[:turn]:
-            entry, path = entries[number], dataset_part(number)
-            crc32, *stamp = report.get("label_checksums", {}).get(path, [None])
-            is_scrubbed = entry.n_bytes <= budget_bytes
-            budget_bytes -= entry.n_bytes * is_scrubbed
+        # A power of two, so that the turns go round though the labels grow.
+        n_turns = 1 << (sum(e.n_bytes for e in entries.values()) // _SCRUBBED_BYTES).bit_length()
+        for number, entry in sorted(entries.items()):
+            crc32, *stamp = report.get("label_checksums", {}).get(dataset_part(number), [None])
+            is_scrubbed = (self.next_number - number) % n_turns == 0
             part = LabelFiles([entry.location], is_part=True, crc32=crc32)
             is_trusted = stamp == [entry.n_bytes, entry.modified_ns] and not is_scrubbed
             if is_trusted or dataset.is_intact(entry.location, crc32):
                 parts[number] = part
             elif spare := self._spare(crc32):
                 parts[number] = LabelFiles([spare])
+                self._notes.append(f"{entry.location} was damaged, and is restored from {spare}.")
             else:
                 self.damaged[number] = entry.location
+        if entries and (strays := _strays(self.folder)):
+            self._notes.append(
+                f"{name_list(strays, 3)} in labels/ is no part of it, and a reader of the folder "
+                "would count its rows. Move it away."
+            )
         first_files = self._find_first_labels(report)
         # The model of an earlier format, or one put here by hand, does not say where labels lie.
         crc32, location = report.get("crc32", {}).get(MODEL), locations.join(self.folder, (MODEL,))
@@ -195,3 +205,8 @@ class EarlierResult:
         entries = filter(None, map(locations.look_up, spares))
         files = (entry.location for entry in entries if not entry.is_folder)
         return next((at for at in files if locations.crc32_of(at) == crc32), None)
+
+
+def _strays(folder: str) -> list[str]:
+    names = locations.list_folder(locations.join(folder, (ALL_LABELS,)))
+    return sorted(n for n in names if n.endswith(".parquet") and is_users_own(f"{ALL_LABELS}/{n}"))

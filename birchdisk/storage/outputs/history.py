@@ -9,6 +9,7 @@ from birchdisk.errors import InputError
 from birchdisk.storage.filesystem import locations
 from birchdisk.storage.outputs.labels.dataset import is_intact
 from birchdisk.storage.outputs.names import (
+    ALL_LABELS,
     HISTORY,
     HISTORY_FILE,
     REPORT,
@@ -37,8 +38,15 @@ def after_update(old: Files, new: Files, report: Report | None) -> tuple[dict[st
     )
     kept = {path: old[path] for path, number in numbers.items() if number > step - KEPT_UPDATES}
     replaced = [path for path, at in old.items() if path not in numbers and new.get(path) != at]
-    kept |= {f"{HISTORY}/{step:06}/{path}": old[path] for path in replaced}
     unchanged = old.keys() - numbers.keys() - set(replaced)
+    # Labels that are damaged already stay out of the history, where they would bar a rollback.
+    checksums = _checksums(report) if report else {}
+    for path in [path for path in replaced if path.startswith(ALL_LABELS)]:
+        if _is_damaged(path, old[path], checksums):
+            replaced.remove(path)
+            if path in new and locations.crc32_of(new[path]) == checksums.get(path):
+                unchanged.add(path)
+    kept |= {f"{HISTORY}/{step:06}/{path}": old[path] for path in replaced}
     return kept, {"step": step, "files": sorted(replaced), "kept": sorted(unchanged)}
 
 
@@ -60,15 +68,11 @@ def before_update(output: str, files: Files, report: Report | None) -> dict[str,
             earlier = parse_report(stream.read())
     if not earlier or not (undo or _follows(report, earlier)):
         raise _damaged(output, step, REPORT)
-    checksums = {path: crc32 for path, (crc32, *_) in earlier.get("label_checksums", {}).items()}
-    checksums |= earlier.get("crc32", {})
+    checksums = _checksums(earlier)
     # Labels that the user had deleted by then do not stand in the way.
     expected = undo["files"] if undo else [p for p in checksums if not p.startswith("labels")]
     for path in sorted({*expected, *restored}):
-        is_checked = path in checksums or path.endswith(".parquet")
-        if path not in restored or (
-            is_checked and not is_intact(restored[path], checksums.get(path))
-        ):
+        if path not in restored or _is_damaged(path, restored[path], checksums):
             raise _damaged(output, step, path)
     unchanged = undo["kept"] if undo else earlier.get("label_parts", ())
     return older | {path: files[path] for path in unchanged if path in files} | restored
@@ -80,6 +84,16 @@ def copies_of(output: str, name: str) -> list[str]:
         steps = locations.list_folder(locations.join(output, (HISTORY,)))
         return [locations.join(steps[step].location, (name,)) for step in sorted(steps)[::-1]]
     return []
+
+
+def _checksums(report: Report) -> dict[str, int]:
+    of_parts = {path: crc32 for path, (crc32, *_) in report.get("label_checksums", {}).items()}
+    return of_parts | report.get("crc32", {})
+
+
+def _is_damaged(path: str, location: str, checksums: Mapping[str, int]) -> bool:
+    can_be_checked = path in checksums or path.endswith(".parquet")
+    return can_be_checked and not is_intact(location, checksums.get(path))
 
 
 def _follows(report: Report | None, earlier: Report) -> bool:

@@ -69,7 +69,8 @@ def read_model(
     entry = find_model(given)
     damaged = InputError(
         f"{entry.location} is damaged, or is not a birchdisk model. "
-        "Restore it from a copy, or run birchdisk cluster again."
+        "Restore it from a copy, or run birchdisk cluster again. In a nightly OUT, birchdisk "
+        "rollback brings back the one before it."
     )
     with locations.open_binary(entry.location) as stream:
         try:

@@ -21,6 +21,7 @@ from birchdisk.errors import BirchdiskError, InputError
 from birchdisk.storage.filesystem import locations
 from birchdisk.storage.filesystem.durable import link_or_copy
 from birchdisk.storage.outputs.names import (
+    ALL_LABELS,
     JOURNAL,
     MODEL,
     PAGE,
@@ -78,6 +79,11 @@ class Publisher(ABC):
             raise InputError(
                 f"The {REPORT} in {self.output} is damaged, so it cannot be told which files there "
                 f"may be replaced. Move away {present}, or use another -o."
+            )
+        if not reported and self._exists(MODEL) and self._exists(ALL_LABELS):
+            raise InputError(
+                f"The {REPORT} in {self.output} is missing, and its {ALL_LABELS}/ cannot be "
+                "carried on without it. Restore it from a copy, or use another -o."
             )
         ours = [name for name in RESULT_FILES if name in reported]
         if reported and PAGE_MARK.encode() in self._read(PAGE, n_bytes=1024):
