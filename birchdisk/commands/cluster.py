@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from birchdisk.commands.earlier_result import nightly_result
+from birchdisk.commands.earlier_result import result_to_refit
 from birchdisk.commands.request import Inputs, Location, Request
 from birchdisk.commands.result import Result
 from birchdisk.engine.job import Job, load_within_budget, open_source, plan_job
@@ -16,7 +16,7 @@ from birchdisk.engine.run import Run, start_run
 from birchdisk.engine.scaling import with_settled_scale
 from birchdisk.engine.updating.labels import EarlierLabels
 from birchdisk.engine.updating.refit import for_refit, with_copies
-from birchdisk.engine.updating.staging import stage_ledger, with_labels
+from birchdisk.engine.updating.staging import stage_ledger, with_all_labels, with_labels
 from birchdisk.errors import InputError
 from birchdisk.model.model import Model
 from birchdisk.options.settings import Settings, parse_options
@@ -24,7 +24,6 @@ from birchdisk.options.signature import CONFIG, PROGRESS, shows_options
 from birchdisk.phases.file_tallies import tallies_bytes
 from birchdisk.storage.filesystem.locations import locate
 from birchdisk.storage.inputs import FoundFile, PythonObject
-from birchdisk.storage.outputs.labels.dataset import LabelFiles
 from birchdisk.storage.outputs.labels.writer import Hashing
 
 
@@ -37,7 +36,7 @@ def cluster(
     with request.workspace() as workspace:
         found, folder = request.files_or_object(), request.spool_folder(workspace)
         settings, files = request.settings, [] if isinstance(found, PythonObject) else found
-        if earlier := nightly_result(request, workspace):
+        if earlier := result_to_refit(request, workspace):
             declared = {name: earlier.model.settings.get(name) for name in ("key", "deleted")}
             settings = Settings({**parse_options(declared), **settings.given})
         held_bytes, say = earlier.model.n_bytes if earlier else 0, request.progress.say
@@ -55,7 +54,11 @@ def cluster(
             with start_run(own, workspace, request.progress, keeps_ledger=bool(earlier)) as run:
                 model = run.complete(run.refine(_fit(run)), inventory.seen if inventory else None)
                 tally = run.label(model, bool(earlier), hashing, tallies_files=True)
-                model, part = _with_record(model, run, earlier.next_number if earlier else 0)
+                model = _with_file_features(model, run)
+                if earlier:
+                    model, part = with_all_labels(model, run, run.labeling, (), earlier.next_number)
+                else:
+                    model, part = with_labels(model, [run.labeling] if run.labeling else [], 0)
                 # Copies are rare, so they are sought in the labels, which spares the others a scan.
                 if not inventory:
                     inventory = with_copies(job, model.seen, EarlierLabels({0: part}), folder)
@@ -67,7 +70,7 @@ def cluster(
                 if earlier:
                     successors = earlier.successors(model, job.id_reference)
                     model, ledger = stage_ledger(
-                        workspace.staging, model, earlier, successors, part
+                        workspace.staging, model, earlier, successors, part, inventory.thinned
                     )
                 return request.result(run.publish(model.with_outlier_rate(tally), tally, ledger))
 
@@ -87,15 +90,15 @@ def _hashing(request: Request, job: Job, is_refit: bool) -> Hashing:
     return Hashing.SUMMED if is_lone and not is_refit else Hashing.STORED
 
 
-def _with_record(model: Model, run: Run, part: int) -> tuple[Model, LabelFiles]:
-    """The model with what labeling has found of each file, and the files of the labels."""
+def _with_file_features(model: Model, run: Run) -> Model:
+    """The model with the clustering features that labeling has gathered for each file."""
     if not (labeling := run.labeling):
-        return model, LabelFiles([])
+        return model
     if (features := labeling.file_features) is not None:
         numbers = {file.path: file.number for file in model.seen if not file.gone}
         by_position = np.array([numbers.get(file.path, -1) for file in labeling.inputs])
         features[:, 0] = by_position[features[:, 0].astype(np.int64)]
-    return with_labels(replace(model, file_features=features), [labeling], part)
+    return replace(model, file_features=features)
 
 
 def plan_cluster(

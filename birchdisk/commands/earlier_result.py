@@ -23,13 +23,17 @@ def result_of(model: Model, request: Request, workspace: Workspace) -> EarlierRe
 
 
 def result_in_place(model: Model, request: Request, workspace: Workspace) -> EarlierResult | None:
-    """OUT's result, if it is the model's own and a nightly one, whose folders must then stay."""
-    if not _holds_labels(workspace):
+    """OUT's result, if it is the model's own and has labels that must stay."""
+    is_nightly = _holds_labels(workspace)
+    if not (is_nightly or (workspace.overwrite and _has_lost_files(model))):
         return None
     folder, report = _folder_of(model, request, workspace)
-    if folder != workspace.location:
+    if folder == workspace.location and report:
+        earlier = EarlierResult(model, folder, report)
+        return earlier if is_nightly or _has_only_labels(earlier) else None
+    if is_nightly:
         raise _other_labels(workspace)
-    return EarlierResult(model, folder, report)
+    return None
 
 
 def nightly_result(request: Request, workspace: Workspace) -> EarlierResult | None:
@@ -48,11 +52,43 @@ def nightly_result(request: Request, workspace: Workspace) -> EarlierResult | No
     return EarlierResult(model, workspace.location, workspace.finished())
 
 
-def refuse_to_lose_labels(request: Request, workspace: Workspace) -> None:
-    """For an update that brings no labels along, and so would replace all of OUT's."""
-    held = nightly_result(request, workspace)
-    if held and any(f.labeled_in is not None and not is_unchanged(f) for f in held.seen):
+def result_to_refit(request: Request, workspace: Workspace) -> EarlierResult | None:
+    """OUT's result, if `cluster` must carry its labels on. --match says so of a first run's."""
+    earlier, match = nightly_result(request, workspace), request.settings.clustering.match
+    if earlier or not (match and workspace.overwrite and workspace.finished()):
+        return earlier
+    model = load_within_budget(match, request.settings)
+    if _has_lost_files(model) and _is_in(workspace, model):
+        earlier = EarlierResult(model, workspace.location, workspace.finished())
+    return earlier if earlier and _has_only_labels(earlier) else None
+
+
+def refuse_to_lose_labels(earlier: EarlierResult, request: Request, workspace: Workspace) -> None:
+    """For an update of a model from elsewhere, whose labels would replace all of OUT's."""
+    if not (held := nightly_result(request, workspace)):
+        return
+    # Two OUTs may take turns.
+    if earlier.report and earlier.report.get("earlier_model") == held.model.fingerprint:
+        return
+    brought = {(f.path, f.stamp) for f in earlier.seen if f.labeled_in is not None}
+    others = (f for f in held.seen if (f.path, f.stamp) not in brought)
+    if any(file.labeled_in is not None and not is_unchanged(file) for file in others):
         raise _other_labels(workspace)
+
+
+def _has_lost_files(model: Model) -> bool:
+    return any(file.has_rows and not locations.look_up(file.path) for file in model.seen)
+
+
+def _has_only_labels(earlier: EarlierResult) -> bool:
+    """Whether its labels are all that is left of some file."""
+    return any(file.labeled_in is not None for file in earlier.without_input())
+
+
+def _is_in(workspace: Workspace, model: Model) -> bool:
+    with suppress(InputError):
+        return load(workspace.output).fingerprint == model.fingerprint
+    return False
 
 
 def _holds_labels(workspace: Workspace) -> bool:
@@ -79,8 +115,6 @@ def _folder_of(model: Model, request: Request, workspace: Workspace) -> tuple[st
             if entry and (report := parse_report(read_bytes(entry))):
                 return folder, report
     # The model may be a copy of OUT's own, or have been loaded from it.
-    with suppress(InputError):
-        report = workspace.finished()
-        if report and load(workspace.output).fingerprint == model.fingerprint:
-            return workspace.location, report
+    if (report := workspace.finished()) and _is_in(workspace, model):
+        return workspace.location, report
     return "", None

@@ -37,7 +37,9 @@ def predict(
         job = plan_job("predict", settings, source, work, input_model)
         if result := request.finished_result(job, workspace):
             return result
+        notes = earlier.name_losses(earlier.without_input()) if earlier else []
         with start_run(job, workspace, request.progress) as run:
+            run.log.notes += notes
             labeler = input_model.with_missing_rule(settings.input.missing)
             tally = run.label(labeler)
             labeler.preparation.refuse_if_mostly_missing(

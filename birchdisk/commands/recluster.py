@@ -29,6 +29,7 @@ def recluster(
         job = _plan(request, input_model, has_labels=bool(earlier))
         if result := request.finished_result(job, workspace):
             return result
+        notes = earlier.name_losses(earlier.without_input()) if earlier else []
         with start_run(job, workspace, request.progress) as run:
             new = run.restored_model or run.cluster(input_model.summary, input_model.preparation)
             new = replace(new, **{name: getattr(input_model, name) for name in _PARTS_OF_SUMMARY})
@@ -38,6 +39,7 @@ def recluster(
                 "No row was read, so the sizes and the SSE are estimates, not comparable with a "
                 "labeled run's or across k. birchdisk predict with this model gives the true ones."
             )
+            run.log.notes += notes
             tally = run.tally_summary(new)
             ledger = None
             if earlier:

@@ -12,7 +12,7 @@ from birchdisk.data.report import Report
 from birchdisk.engine.job import inherit_settings
 from birchdisk.engine.run import Labeling, Run, start_run
 from birchdisk.engine.updating.plan import UpdatePlan, plan_update
-from birchdisk.engine.updating.staging import stage_ledger, with_labels
+from birchdisk.engine.updating.staging import stage_ledger, with_all_labels
 from birchdisk.engine.updating.summaries import Summaries
 from birchdisk.errors import InputError, NoRowsError
 from birchdisk.methods import method_for
@@ -51,8 +51,8 @@ def update(
         plan = _plan(request, input_model := request.input_model(), workspace)
         if result := request.finished_result(plan.job, workspace):
             return result
-        if not plan.earlier.report:
-            refuse_to_lose_labels(request, workspace)
+        if plan.earlier.folder != workspace.location:
+            refuse_to_lose_labels(plan.earlier, request, workspace)
         # A retry in place must not replace the night's labels with none.
         if not plan.changes_model and plan.earlier.folder == workspace.location:
             return request.result(_left_in_place(request, plan, workspace), reused=True)
@@ -127,14 +127,10 @@ def _keep_labels(
     run: Run, own: Labeling | None, model: Model, plan: UpdatePlan, workspace: Workspace
 ) -> tuple[Model, Ledger]:
     """Stage labels/, with the result's `own` labels and those of the files that need new ones."""
-    labelings = [own] if own else []
-    # labels/ is Parquet, whatever the format of the result's own labels.
-    aside = plan.relabeled | plan.new if own and not own.is_parquet else plan.relabeled
-    if any(file.n_rows for file in plan.job.source.files if file.path in aside):
-        labelings.append(run.over(aside).label_aside(model))
-    model, part = with_labels(model, labelings, plan.number)
+    relabeled = [file for file in plan.job.source.files if file.path in plan.relabeled]
+    model, part = with_all_labels(model, run, own, relabeled, plan.number)
     successors = successors_of(plan.earlier.model, model, keeps_ids=True)
-    return stage_ledger(workspace.staging, model, plan.earlier, successors, part)
+    return stage_ledger(workspace.staging, model, plan.earlier, successors, part, plan.thinned)
 
 
 def _left_in_place(request: Request, plan: UpdatePlan, workspace: Workspace) -> Report:

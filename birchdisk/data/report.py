@@ -101,8 +101,9 @@ class Report(TypedDict):
     fingerprint: str
     files: list[str]
     label_parts: list[str]
-    # Only a nightly OUT has the next three, and not one that an earlier version wrote.
+    # Only a nightly OUT has the next four, and not one that an earlier version wrote.
     label_checksums: NotRequired[dict[str, list[int]]]  # each part's CRC-32, size and time
     undo: NotRequired[Undo]
+    earlier_model: NotRequired[str]  # the fingerprint of the MODEL argument
     model: NotRequired[ModelFacts]
     crc32: dict[str, int]

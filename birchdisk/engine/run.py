@@ -315,6 +315,8 @@ class Run:
             history, report["undo"] = after_update(held, ledger.files, earlier)
             carried = ledger.files | history
             report["label_checksums"], report["model"] = ledger.checksums, model_facts(model)
+            if job.input_model:
+                report["earlier_model"] = job.input_model.fingerprint
         report = write_report(staging, with_folders(report, carried))
         self._workspace.publish(carried)
         return report

@@ -42,14 +42,26 @@ def columns_of(rows):
 class Folder:
     """Each event changes the folder as a data engineer would, and the ledger to match."""
 
-    def __init__(self, is_hive, is_keyed, random):
+    def __init__(self, is_hive, is_keyed, keeps_deleted, random):
         self.is_hive, self.is_keyed, self.random = is_hive, is_keyed, random
+        self.keeps_deleted, self.sampled = keeps_deleted, set()
+        self.free_names, self.long_expired = [], []  # as the last update has seen
+        self.retained_names = []
         self.files = {}  # the rows of each, as versions by id; a row's day is its id // 10**4
         self.expired, self.serial, self.day, self.busy = {}, 0, 0, set()
 
     def events(self):
         usual = ["late_file", "correction", "erasure", "rename", "touch", "compaction", "copy"]
-        return usual + ["retention", "empty_file"] + ["renamed_correction"] * self.is_keyed
+        usual += ["retention", "retention", "empty_file", "sample"]
+        if self.is_keyed:
+            usual.append("renamed_correction")
+        return [*usual, "redelivery"] if self.is_keyed or self.keeps_deleted else usual
+
+    def start_night(self, random):
+        self.busy, self.random = set(), random
+        self.long_expired = sorted(self.expired.keys() - self.sampled)
+        self.free_names += self.retained_names
+        self.retained_names = []
 
     @property
     def rows(self):
@@ -57,7 +69,8 @@ class Folder:
 
     def new_day(self):
         self.day += 1
-        self._put(self._fresh(self.day))
+        is_inbox = self.free_names and not self.is_hive
+        self._put(self._fresh(self.day), self.free_names.pop() if is_inbox else None)
 
     def late_file(self):
         self._put(self._fresh(self._day_of(self._some_file())))
@@ -71,7 +84,19 @@ class Folder:
 
     def erasure(self):
         rows = self._take(name := self._some_file())
-        self._put(dict(list(rows.items())[len(rows) > 12 :]), self.random.choice([name, None]))
+        name = self.random.choice([name, None])
+        if len(rows) > 12:
+            erased = dict([rows.popitem()])
+            if self.keeps_deleted and not name:
+                self.expired |= erased
+        self._put(rows, name)
+
+    def redelivery(self):
+        """Of a few rows that retention took on an earlier night."""
+        day = self.random.choice(self.long_expired or [0]) // 10**4
+        ids = [one for one in self.long_expired if one // 10**4 == day][-4:]
+        if len(ids) == 4 and day not in self.busy:
+            self._put({one: self.expired.pop(one) + self.is_keyed for one in ids})
 
     def rename(self):
         self._put(self._take(self._some_file()))
@@ -82,6 +107,13 @@ class Folder:
     def copy(self):
         """It lasts until its original changes."""
         shutil.copy(Path("in", name := self._some_file()), Path("in", f"{name}.copy.parquet"))
+
+    def sample(self):
+        """A copy of a few rows, which outlasts retention."""
+        if len(rows := self.files[name := self._some_file()]) > 12:
+            rows = dict(list(rows.items())[:5])
+            write(Path("in", f"{name}.sample.parquet"), np.empty((5, 0)), **columns_of(rows))
+            self.sampled.update(rows)
 
     def empty_file(self):
         day = self._day_of(self._some_file())
@@ -103,7 +135,9 @@ class Folder:
         oldest = min(map(self._day_of, self.files))
         if oldest not in self.busy and oldest < self.day - 1:
             for name in [name for name in self.files if self._day_of(name) == oldest]:
-                self.expired |= self._take(name)
+                self.expired |= self._take(name, copies=["copy"])
+                if not Path("in", f"{name}.sample.parquet").exists():
+                    self.retained_names.append(name)
 
     def is_busy(self):
         return self.busy >= set(map(self._day_of, self.files))
@@ -131,10 +165,11 @@ class Folder:
         self.files[name] = rows
         self.busy.add(self._day_of(name))
 
-    def _take(self, name):
+    def _take(self, name, copies=("copy", "sample")):
         self.busy.add(self._day_of(name))
         Path("in", name).unlink()
-        Path("in", f"{name}.copy.parquet").unlink(missing_ok=True)
+        for kind in copies:
+            Path("in", f"{name}.{kind}.parquet").unlink(missing_ok=True)
         return self.files.pop(name)
 
 
@@ -188,14 +223,16 @@ class Nights(RuleBasedStateMachine):
     def teardown(self):
         os.chdir("..")
 
-    @initialize(is_keyed=st.booleans(), random=st.randoms(use_true_random=True))
-    def first_run(self, is_keyed, random):
+    @initialize(
+        is_keyed=st.booleans(), keeps=st.booleans(), random=st.randoms(use_true_random=True)
+    )
+    def first_run(self, is_keyed, keeps, random):
         kind = Table if self.layout == "delta" else Folder
-        self.lake = kind(self.layout != "flat", is_keyed, random)
+        self.lake = kind(self.layout != "flat", is_keyed, keeps, random)
         for _ in range(3):
             self.lake.new_day()
         self.window, self.forgotten = 0, set()  # the expired rows that have no weight
-        nights.cluster(key="row_id" if is_keyed else None)
+        nights.cluster(key="row_id" if is_keyed else None, deleted="keep" if keeps else None)
         self.night(random, 0, False, None, None)
 
     @rule(
@@ -207,7 +244,9 @@ class Nights(RuleBasedStateMachine):
     )
     def night(self, random, n_events, has_new_day, window, kill):
         lake = self.lake
-        lake.busy, lake.random = set(), random
+        lake.start_night(random)
+        if not (n_events or lake.expired) and (parts := sorted(Path("out/labels").glob("*"))):
+            nights.scramble(random.choice(parts))
         for event in random.choices(lake.events(), k=n_events):
             if not lake.is_busy():
                 getattr(lake, event)()
@@ -223,11 +262,16 @@ class Nights(RuleBasedStateMachine):
             self.undo(before, kill)
 
     @precondition(lambda self: self.lake.day > 3)
-    @rule(matches=st.booleans(), kill=KILLS, is_undone=st.booleans())
-    def refit(self, matches, kill, is_undone):
+    @rule(
+        way=st.sampled_from(["afresh", "match", "recluster"]), kill=KILLS, is_undone=st.booleans()
+    )
+    def refit(self, way, kill, is_undone):
         before = self.state()
-        nights.cluster(match="out" if matches else None, seed=self.lake.serial)
-        self.window, self.forgotten = 0, set(self.lake.expired)
+        if way == "recluster":
+            birchdisk.recluster("out", "out", n_clusters=3, seed=self.lake.serial, overwrite=True)
+        else:
+            nights.cluster(match="out" if way == "match" else None, seed=self.lake.serial)
+            self.window, self.forgotten = 0, set(self.lake.expired)
         self.check()
         if is_undone:
             self.undo(before, kill)

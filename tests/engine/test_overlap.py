@@ -3,6 +3,7 @@
 import datetime
 from collections import Counter
 from decimal import Decimal
+from itertools import chain
 
 import numpy as np
 import pyarrow as pa
@@ -39,10 +40,19 @@ def test_a_join_in_memory_or_on_disk_agrees_with_counting(old, new, most_held):
     for at, rows in enumerate(map(Counter, files)):
         there = sum(map(Counter, new if at in sides[0] else old), Counter())
         assert found[at].is_covered == (rows <= there)
+        assert found[at].n_shared == (rows & there).total()
         assert found[at].has_repeats == (max(rows.values()) > 1)
         assert found[at].has_single_match == any(rows[row] == there[row] == 1 for row in rows)
         assert bool(found[at].others) == bool(rows & there)
         assert all(rows.keys() & files[other] for other in found[at].others)
+
+
+@given(FILES, FILES)
+def test_each_new_row_takes_one_equal_row_of_a_file(old, new):
+    rows, others = list(chain(*old)), Counter(chain(*new))
+    runs = ([HASHES[rows] for rows in files] for files in (old, new))
+    mask = hash_join.unmatched_rows(next(runs), len(rows), next(runs), None)
+    assert mask.to_pylist() == [rows[:at].count(row) >= others[row] for at, row in enumerate(rows)]
 
 
 @given(FILES, st.data())

@@ -6,6 +6,7 @@ import shutil
 import signal
 import subprocess
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 import duckdb
@@ -19,6 +20,7 @@ from deltalake import DeltaTable, write_deltalake
 
 import birchdisk
 from birchdisk import InputError
+from birchdisk.engine.updating import earlier
 from birchdisk.engine.updating.order import newest
 from birchdisk.model.seen import SeenFile
 from tests.storage.inputs.test_delta import WITH_VECTORS, delete_rows
@@ -200,17 +202,88 @@ def test_a_vanished_file_of_which_some_rows_return_is_replaced():
     assert weight() == 87 and labeled() == ids(1, 2, 3)[3:]
 
 
-@pytest.mark.parametrize("n_equal", [1, 2])
-def test_without_identifiers_a_row_that_is_equal_by_chance_costs_no_label(n_equal):
+@pytest.mark.parametrize(("n_equal", "n_rows"), [(1, 61), (2, 64)])
+def test_without_identifiers_a_row_that_is_equal_by_chance_costs_no_other_label(n_equal, n_rows):
     def put_day(day):
         write(Path(f"in/{day}.parquet"), np.vstack([values(ids(day)), np.zeros((n_equal, 2))]))
 
     put_day(1), cluster(), shutil.rmtree("in"), put_day(2)
     if n_equal == 1:
-        with pytest.raises(InputError, match="nothing shows that they are the same rows"):
+        with pytest.raises(InputError, match="1 of its 31 rows equal new ones, but nothing shows"):
             update()
     update(**{"deleted": "keep"} if n_equal == 1 else {})
-    assert weight() == 60 + 2 * n_equal
+    assert weight() == n_rows == len(pq.read_table("out/labels"))
+
+
+@pytest.mark.parametrize(("deleted", "days"), [(None, (1, 2)), ("drop", (2,))])
+def test_a_partial_copy_counts_only_once_the_rows_that_it_repeats_leave(deleted, days):
+    flat(1, 2), put("sample.parquet", ids(1)[:5]), cluster(deleted=deleted)
+    Path("in/1.parquet").unlink()
+    update()
+    assert labeled() == sorted({*ids(*days), *ids(1)[:5]}) and weight() == len(labeled())
+
+
+def test_a_key_that_recurs_in_another_partition_takes_only_its_own_label():
+    hive(1, 2), cluster(key="row_id"), shutil.rmtree("in/day=1")
+    put("day=3/a.parquet", [100, 117, *ids(3)], seed=1)
+    model = update().model
+    assert labeled() == ids(1, 2, 3) and weight() == 90
+    assert clusters_by_id()[117] == model.predict(values([117], 1))[0]
+    shutil.rmtree("in/day=3"), put("day=1/late.parquet", [101, 129], seed=1)
+    birchdisk.cluster("in", "out", n_clusters=3, overwrite=True)
+    assert labeled() == ids(1, 2, 3)
+
+
+def test_a_redelivered_row_does_not_take_the_rest_of_an_expired_file():
+    flat(1, 2), cluster(), Path("in/1.parquet").unlink(), update()
+    put("3.parquet", [107, *ids(3)])
+    with pytest.raises(InputError, match="only 1 of its 30 rows are back"):
+        update()
+    update(deleted="keep")
+    assert labeled() == ids(1, 2, 3) and weight() == 90
+
+
+def test_a_key_finds_a_correction_that_came_before_its_original_went():
+    flat(1, 2), put("fixed.parquet", ids(1)[:20], seed=1), cluster(key="row_id")
+    Path("in/1.parquet").unlink()
+    update()
+    assert labeled() == ids(1, 2) and weight() == 60
+
+
+def test_a_flat_file_whose_identifiers_all_return_with_other_values_needs_a_key():
+    flat(1, 2), cluster(), Path("in/1.parquet").unlink(), put("fixed.parquet", ids(1), seed=1)
+    with pytest.raises(InputError, match=r"identifiers recur with other values.*--key"):
+        update()
+
+
+@pytest.mark.parametrize("has_expired", [False, True])
+def test_keep_does_not_double_rows_whose_values_cannot_be_compared(has_expired):
+    flat(1, 2), cluster(deleted="keep"), update(), Path("in/1.parquet").unlink()
+    if has_expired:
+        update()
+    put("back.parquet", ids(1))
+    with pytest.raises(InputError, match=r"identifiers recur.*--key\. Or give --deleted drop"):
+        cluster(columns="x1")
+    cluster(columns="x1", key="row_id")
+    assert labeled() == ids(1, 2)
+
+
+def test_an_equal_snapshot_is_no_rename_if_the_key_or_another_file_shows_a_date():
+    hive(1, 2), cluster(key=["day", "row_id"]), shutil.rmtree("in/day=1")
+    put("day=3/a.parquet", ids(1))
+    assert update().model.summary.n_rows == 90
+    shutil.rmtree("in"), shutil.rmtree("out")
+    put("1.parquet", ids(1), as_of=["1st"] * 30), put("2.parquet", ids(1), as_of=["2nd"] * 30)
+    cluster(), Path("in/1.parquet").unlink(), put("3.parquet", ids(1), as_of=["third"] * 30)
+    with pytest.raises(InputError, match="a file that counts separately"):
+        update()
+
+
+def test_a_renamed_partition_is_noted_and_its_kept_column_follows():
+    hive(1), cluster(keep=["row_id", "day"]), hive(2), update()
+    Path("in/day=2").rename("in/day=9")
+    assert any("Taken as renamed" in note for note in update().report["notes"])
+    assert sorted(pq.read_table("out/labels")["day"].to_pylist()) == [1] * 30 + [9] * 30
 
 
 def test_a_mere_compaction_goes_through_though_other_rows_are_gone():
@@ -386,6 +459,9 @@ def test_a_flat_window_still_counts_the_files_that_were_compacted():
         ["month=12-2026", "month=1-2027"],
         ["dt=2026-12-31 23:00:00", "dt=2027-01-01 00:00:00"],
         ["export_12-31-2026.csv", "export_01-01-2027.csv"],
+        ["2026-01-01-3ef.parquet", "2026-01-02-ab1.parquet"],
+        ["2026-01-01/a.parquet", "2026-01-02/a.parquet"],
+        ["month=202612", "month=202701"],
     ],
 )
 def test_the_newest_partition_is_told_by_its_name_before_its_arrival(names):
@@ -401,12 +477,28 @@ def test_the_newest_partition_is_told_by_its_name_before_its_arrival(names):
         ["date=12-31", "date=01-01"],
         ["month=12/day=31", "month=1/day=1"],
         ["date=31-Dec-2026", "date=01-Jan-2027"],
+        ["dt=2026-Jan-10", "dt=2026-Feb-01"],
+        ["dt=123126", "dt=010127"],
     ],
 )
 def test_names_that_allow_two_orders_stop_a_window(names):
     with pytest.raises(InputError, match="more than one order"):
         newest(seen_as(names), 1)
     assert len(newest(seen_as(names), 0)) == 2
+
+
+@pytest.mark.parametrize(
+    "names",
+    [["month=Jan", "month=Feb"], ["year=2026/month=Jan", "year=2026/month=Feb"], ["b", "a"]],
+)
+def test_names_that_tell_no_order_go_by_their_updates_or_a_log_but_not_by_their_times(names):
+    files = seen_as(names)
+    assert newest(files, 1) == {files[1].unit}
+    together = [file._replace(arrival=(0, file.number)) for file in files]
+    with pytest.raises(InputError, match="more than one order"):
+        newest(together, 1)
+    if not files[0].partition:
+        assert newest([file._replace(table="/") for file in together], 1) == {files[1].unit}
 
 
 def seen_as(names):
@@ -510,15 +602,41 @@ def test_damage_is_mended_from_the_input_or_a_spare_and_otherwise_named():
     hive(1, 2), cluster(), hive(3), update()
     first, second = sorted(Path("out/labels").iterdir())
     shutil.rmtree("in/day=3")
-    scramble(first), scramble(second)
-    assert len(update().labels) == 30 and labeled() == ids(1, 2, 3)
+    scramble(first), scramble(second), scramble("out/history/000001/labels.parquet")
+    notes = "".join((mended := update()).report["notes"])
+    assert len(mended.labels) == 30 and labeled() == ids(1, 2, 3)
+    assert "is restored from" in notes and "are labeled again" in notes
+    # What was damaged does not bar the way back.
+    assert f"lacks labels/{first.name}" in birchdisk.rollback("out").report["notes"][-1]
+    assert labeled() == ids(3)
+    shutil.copy(second, stray := second.with_name("copy.parquet"))
+    assert any(stray.name in note for note in update().report["notes"])
+    stray.unlink()
 
     scramble("out/labels.parquet"), scramble(second)
+    with pytest.raises(InputError, match="is damaged"):
+        birchdisk.recluster("out", "out", n_clusters=2, overwrite=True)
     with pytest.raises(InputError, match=rf"{second.name} is damaged.*day=3/a\.parquet cannot be"):
         update()
     second.unlink()
     assert any("day=3/a.parquet are lost" in note for note in update().report["notes"])
     assert labeled() == ids(1, 2)
+
+
+def test_parts_of_any_size_are_checked_in_turn(monkeypatch):
+    hive(1), cluster(), hive(2), update()
+    parts = sorted(Path("out/labels").iterdir())
+    list(map(scramble, parts))
+    monkeypatch.setattr(earlier, "_SCRUBBED_BYTES", min(part.stat().st_size for part in parts) - 1)
+    model, report = birchdisk.load("out"), json.loads(Path("out/report.json").read_text())
+    found = []
+    for night in range(2, 6):
+        seen = tuple(file._replace(arrival=(night, 0)) for file in model.seen)
+        result = earlier.EarlierResult(
+            replace(model, seen=seen), str(Path("out").absolute()), report
+        )
+        found += result.name_losses([])
+    assert sorted(note.split()[0] for note in found) == [str(part.absolute()) for part in parts]
 
 
 @pytest.mark.parametrize("is_gone", [False, True])
@@ -576,13 +694,37 @@ def test_the_update_after_a_recluster_labels_afresh_though_nothing_is_new():
 def test_another_model_may_not_replace_labels_that_cannot_be_made_again():
     hive(1), cluster(), hive(2), update()
     shutil.rmtree("in/day=1")
-    other, before = birchdisk.cluster("in", n_clusters=2).model, contents()
-    for command in (birchdisk.predict, birchdisk.update):
+    other, before = birchdisk.cluster("in", "other", n_clusters=2).model, contents()
+    for command, model in ((birchdisk.predict, other), (birchdisk.update, "other")):
         with pytest.raises(InputError, match="labels/ of another model"):
-            command(other, "in", "out", overwrite=True)
-    with pytest.raises(InputError, match="a model of other features"):
-        birchdisk.cluster({"height": [1.0, 2, 3]}, "out", n_clusters=2, overwrite=True)
+            command(model, "in", "out", overwrite=True)
+    pq.write_table(pa.table({"height": [1.0, 2.5, 3.5]}), "heights.parquet")
+    for rows, why in (("heights.parquet", "other features"), (values(ids(2)), "Python object")):
+        with pytest.raises(InputError, match=why):
+            birchdisk.cluster(rows, "out", n_clusters=2, overwrite=True)
     assert contents() == before
+    Path("out/report.json").unlink()
+    with pytest.raises(InputError, match=r"report\.json in out is missing"):
+        update()
+
+
+def test_two_outs_may_take_turns():
+    hive(1), cluster(), update()
+    for seed, (model, output) in enumerate([("out", "other"), ("other", "out")], 1):
+        put("day=1/a.parquet", ids(1), seed)
+        birchdisk.update(model, "in", output, overwrite=True)
+    assert labeled() == ids(1)
+
+
+@pytest.mark.parametrize("step", ["refit", "recluster"])
+def test_the_first_runs_labels_of_an_expired_day_outlast_a_step_in_place(step):
+    hive(1, 2), cluster(), shutil.rmtree("in/day=1")
+    if step == "refit":
+        hive(3)
+        assert "30 earlier rows" in cluster(match="out", labels_format="hdf5").report["notes"][-1]
+    else:
+        birchdisk.recluster("out", "out", n_clusters=2, overwrite=True)
+    assert labeled() == (ids(1, 2, 3) if step == "refit" else ids(1, 2))
 
 
 def test_resume_tells_apart_models_that_differ_only_in_their_preparation():
@@ -786,14 +928,11 @@ def test_the_retry_of_a_rollback_that_was_killed_as_it_ended_undoes_one_update()
         assert birchdisk.rollback("out").model.summary.n_rows == n_rows
 
 
-def test_a_flat_file_that_comes_back_corrected_after_a_later_update_replaces_its_rows():
-    flat(1)
-    cluster()
-    flat(2)
-    update()
-    Path("in/2.parquet").unlink()
-    flat(3)
-    update()
+def test_a_name_that_is_used_again_replaces_only_the_rows_that_return():
+    flat(1, 2), cluster(), Path("in/2.parquet").unlink(), update()
     put("2.parquet", ids(2)[:20], seed=1)
+    with pytest.raises(InputError, match="its name is back"):
+        update()
+    put("2.parquet", ids(3))
     update()
-    assert weight() == 80 and labeled() == ids(1) + ids(2)[:20] + ids(3)
+    assert weight() == 90 and labeled() == ids(1, 2, 3)

@@ -3,7 +3,8 @@
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
-from birchdisk.engine.updating.copies import copies_note, find_copies
+from birchdisk.engine.updating.copies import copies_note, find_copies, sharing_rows
+from birchdisk.engine.updating.fates import Fate, find_fates
 from birchdisk.engine.updating.identities import Identities
 from birchdisk.engine.updating.recognition import Recognition, grouped, is_unchanged, recognize
 from birchdisk.engine.updating.returns import Returns, find_returns, have_same_rows
@@ -12,6 +13,7 @@ from birchdisk.model.seen import SeenFile, partition_name
 from birchdisk.options.settings import Settings
 from birchdisk.storage.inputs import FoundFile
 from birchdisk.storage.inputs.finding.folders import real_path
+from birchdisk.storage.scratch.hash_join import RowMask
 from birchdisk.text import name_list
 
 
@@ -19,6 +21,8 @@ class Changes(NamedTuple):
     staying: list[SeenFile]  # with the copies
     removed: list[SeenFile]  # whose rows leave the model and the labels
     taken: list[SeenFile]  # whose rows join them
+    # The rows that stay, of gone files that lose only some. These are both staying and removed.
+    thinned: dict[int, RowMask]
     fade: float  # what --decay leaves of the earlier weight; the files' own fades include it
     notes: list[str]
 
@@ -39,57 +43,97 @@ def find_changes(
 ) -> Changes:
     """Raises InputError where the input could mean two things."""
     options = settings.clustering
-    found = recognize(files, seen, identities, update, bool(options.window))
-    found.seen |= {n: found.seen[n]._replace(gone=True) for n in found.superseded}
-    named, folders = {file.path for file in files}, {file.folder for file in found.new}
-    present = [old for old in found.seen.values() if old.has_rows and not old.gone]
-    beside = (old for old in present if old.folder in folders)
-    beside = (old for old in beside if old.path in named or is_unchanged(old))
-    copies = find_copies(list(beside), found.new, identities)
-    copied = {file.number for file in copies}
+    found = recognize(files, seen, settings, identities, update)
+    copies = find_copies(_still_beside_new(files, found), found.new, identities)
+    copied = _numbers(copies)
     new = {file.number: file for file in found.new if file.number not in copied}
+    returns = _returns(found, copied, settings, identities)
+    compactions = _mere_compactions(found, returns, new, identities) if options.window else []
+    olds, spared = dict(found.seen), {number for one in compactions for number in one.old}
+    for one in compactions:
+        olds |= {n: olds[n]._replace(compaction=min(one.new)) for n in one.old}
+        olds |= {n: new.pop(n).as_copy(compaction=min(one.new)) for n in one.new}
 
-    # Writers name the first file of every partition alike, so late rows may take an expired name.
-    expired = {n for n in found.rewritten.keys() - found.vanished if found.seen[n].partition}
-    settled = found.rewritten.keys() - expired | found.superseded
-    gone = [old for old in found.seen.values() if old.gone and old.has_rows]
-    # A flat folder's window counts files, so there it matters where superseded rows have moved.
-    counted = {old.number for old in gone if options.window and not old.partition}
-    sought = [old for old in gone if old.number not in settled - counted]
-    # The rows of a table are what its log says, so a compacted file cannot lose them to another.
-    sought = [old for old in sought if not (old.table and old.is_compacted)]
-    present = [old for old in present if old.number not in copied]
-    key = settings.input.key
-    returns = find_returns(sought, found.vanished, present, [*new.values()], key, identities)
-    for number in expired & returns.uncorrected:
-        del found.rewritten[number]
-    moves = _joined(_pairs(returns.places.items()))
-    spared = [
-        one
-        for one in moves
-        if one.old <= counted and _is_mere_compaction(one, found.seen, new, identities)
-    ]
-    for one in spared:
-        found.seen |= {n: found.seen[n]._replace(compaction=min(one.new)) for n in one.old}
-        found.seen |= {n: new.pop(n).as_copy(compaction=min(one.new)) for n in one.new}
-        found.superseded -= one.old
-
+    # Where a name or a log says that rows are outdated, there is nothing to judge.
+    outdated = (found.rewritten.keys() | found.superseded) - spared
     replacements = [
-        *(one for one in moves if one not in spared),
-        *_pairs(
-            (old, {n}) for old, n in found.rewritten.items() if not found.seen[old].is_compacted
-        ),
-        *_by_logs(files, found, new.values()),
-        *_taken_over([old for old in copies if old.number in found.seen], new.values()),
+        *_pairs((n, returns.back[n].files) for n in outdated & returns.back.keys()),
+        *_pairs((n, [found.rewritten[n]]) for n in outdated & found.rewritten.keys()),
+        *_by_logs(files, olds, found.superseded - spared, new.values()),
+        *_taken_over([old for old in copies if old.number in olds], new.values()),
     ]
-    replacements += _unexplained(found, new.values(), replacements, returns, options.deleted)
-    notes = [copies_note(copies)] if copies else []
+    explained = {number for one in replacements for number in one.new}
+    explained.update(number for back in returns.back.values() for number in back.files)
+    gone = [old for old in found.gone if old.number not in outdated | spared]
+    gone = [old for old in gone if not old.is_compacted or old.number in returns.back]
+    arrived = [file for file in new.values() if file.number not in found.former_copies]
+    fates = find_fates(gone, found, arrived, explained, returns, options.deleted)
+    replacements += _pairs((case.old.number, case.successors) for case in fates[Fate.REPLACED])
+    thinned = {}
+    for case in fates[Fate.THINNED]:
+        back = case.returned_rows
+        assert back
+        if (mask := identities.absent_from(case.old, back.sought_in, back.hashed)).true_count:
+            thinned[case.old.number] = mask
+        else:
+            replacements += _pairs([(case.old.number, back.files)])
+
+    # A copy stays one for as long as the rows that it repeats stay, even if their file has gone.
+    leaving = [olds[number] for one in replacements for number in one.old]
+    former = [file for file in new.values() if file.number in found.former_copies]
+    needed = _numbers(sharing_rows(former, leaving, identities))
+    copies += [new.pop(file.number) for file in former if file.number not in needed]
+
+    changes = _applied(olds, new, _joined(replacements), thinned, options.decay)
+    notes = changes.notes + found.notes + ([copies_note(copies)] if copies else [])
+    notes += [
+        f"--deleted keep keeps the rows of {case.old.path}, though {case.doubt.cause}."
+        for case in fates[Fate.RETAINED]
+        if case.doubt and case.has_just_gone
+    ][:3]
     if spared:
-        names = _names(found.seen[number] for one in spared for number in one.old)
+        names = _names(olds[number] for number in spared)
         notes.append(f"The rows of {names} are in other files now, and stay as they are.")
-    changes = _applied(found.seen, new, _joined(replacements), options.decay)
     staying = [*changes.staying, *(file.as_copy() for file in copies)]
-    return changes._replace(staying=staying, notes=changes.notes + notes)
+    return changes._replace(staying=staying, notes=notes)
+
+
+def _still_beside_new(files: Sequence[FoundFile], found: Recognition) -> list[SeenFile]:
+    """The seen files of which a new one could be a copy."""
+    named, folders = {file.path for file in files}, {file.folder for file in found.new}
+    beside = (old for old in found.present if old.folder in folders)
+    return [old for old in beside if old.path in named or is_unchanged(old)]
+
+
+def _returns(
+    found: Recognition, copied: frozenset[int], settings: Settings, identities: Identities
+) -> Returns:
+    def is_sought(old: SeenFile) -> bool:
+        if old.table and old.is_compacted:  # a table's rows are where its log says
+            return False
+        # A flat folder's window counts files, so there it matters where outdated rows have moved.
+        is_outdated = old.number in found.rewritten or old.number in found.superseded
+        return not is_outdated or bool(settings.clustering.window and not old.partition)
+
+    sought, key = list(filter(is_sought, found.gone)), settings.input.key
+    present = [old for old in found.present if old.number not in copied]
+    new = [file for file in found.new if file.number not in copied]
+    returns = find_returns(sought, found, present, new, key, identities)
+    if len(arrived := [file for file in new if file.number not in found.former_copies]) < len(new):
+        # What was a copy already may stand in for a whole file, but shows nothing about a part.
+        whole = {number: back for number, back in returns.back.items() if back.is_whole}
+        rest = [old for old in sought if old.number not in whole]
+        returns = find_returns(rest, found, present, arrived, key, identities)
+        returns.back.update(whole)
+    return returns
+
+
+def _mere_compactions(
+    found: Recognition, returns: Returns, new: dict[int, SeenFile], identities: Identities
+) -> list[_Replacement]:
+    """Flat files whose rows have only moved. A window goes on counting each of them."""
+    moves = _joined(_pairs((number, back.files) for number, back in returns.back.items()))
+    return [one for one in moves if _is_mere_compaction(one, found.seen, new, identities)]
 
 
 def _is_mere_compaction(
@@ -99,20 +143,28 @@ def _is_mere_compaction(
     # If retention took one of several such files, it could not be told which rows it held.
     is_traceable = len(files) == 1 or all(file.table for file in files)
     are_labeled = all(old.labeled_in is not None and not old.is_stale for old in olds)
-    return is_traceable and are_labeled and have_same_rows(olds, files, identities)
+    are_flat = not any(old.partition for old in olds)
+    return are_flat and is_traceable and are_labeled and have_same_rows(olds, files, identities)
 
 
 def _by_logs(
-    files: Sequence[FoundFile], found: Recognition, new: Iterable[SeenFile]
+    files: Sequence[FoundFile],
+    seen: dict[int, SeenFile],
+    superseded: set[int],
+    new: Iterable[SeenFile],
 ) -> Iterator[_Replacement]:
-    """The superseded files. A Delta table's partition that is not all named waits."""
+    """Replace the superseded files by the new ones of their partitions.
+
+    If the input leaves out a new file of a Delta partition, their rows may be in that file. So
+    they stay until an update names it.
+    """
     unnamed: set[str] = set()
     for table in filter(None, dict.fromkeys(file.table for file in files)):
         named = (file.path for file in files if file.table is table)
-        known = {*map(real_path, named), *(real_path(old.path) for old in found.seen.values())}
+        known = {*map(real_path, named), *(real_path(old.path) for old in seen.values())}
         unnamed |= {partition_name(f.partition) for p, f in table.files.items() if p not in known}
     successors = grouped((file for file in new if file.table), lambda file: file.partition)
-    lost = (found.seen[number] for number in sorted(found.superseded))
+    lost = (seen[number] for number in sorted(superseded))
     for partition, olds in grouped(lost, lambda old: old.partition).items():
         if partition not in unnamed:
             yield _Replacement(_numbers(olds), _numbers(successors.get(partition, ())))
@@ -131,61 +183,17 @@ def _taken_over(olds: Sequence[SeenFile], new: Iterable[SeenFile]) -> Iterator[_
         yield _Replacement(_numbers(files), _numbers(beside.get(folder, ())))
 
 
-def _unexplained(
-    found: Recognition,
-    new: Iterable[SeenFile],
-    replacements: Sequence[_Replacement],
-    returns: Returns,
-    deleted: str | None,
-) -> list[_Replacement]:
-    """Those of the other gone files whose rows leave. The rest stay, as retention."""
-    replaced = {number for one in replacements for number in one.old}
-    explained = {number for one in replacements for number in one.new}
-    gained, leaving = grouped(new, lambda file: file.folder), []
-    for folder, olds in grouped(found.seen.values(), lambda old: old.folder).items():
-        lost = [old for old in olds if old.gone and old.has_rows and not old.is_compacted]
-        lost = [old for old in lost if old.number not in replaced | found.superseded]
-        vanished = [old for old in lost if old.number in found.vanished]
-        doubts = {old.number: returns.doubts.get(old.number) for old in lost}
-        files = gained.get(folder, []) if olds[0].partition else []
-        unrelated = [file for file in files if file.n_rows and file.number not in explained]
-        is_rewritten = files and all(old.gone or not old.has_rows for old in olds)
-        is_rewritten = is_rewritten and not found.vanished.isdisjoint(_numbers(olds))
-        if unrelated and not is_rewritten:
-            cause = f"its partition has gained {name_list([f.path for f in unrelated], 3)}"
-            doubts = {
-                n: why or (None if n in returns.uncorrected else cause) for n, why in doubts.items()
-            }
-        in_doubt = [old for old in lost if doubts[old.number]]
-        if deleted == "drop":
-            numbers = _numbers([*vanished, *in_doubt])
-        elif deleted == "keep":
-            continue
-        elif is_rewritten:
-            numbers = _numbers(vanished)
-        elif in_doubt:
-            raise InputError(
-                f"It cannot be told whether the rows of {name_list([f.path for f in in_doubt], 3)} "
-                "have expired or were replaced: the file has gone, and "
-                f"{doubts[in_doubt[0].number]}. Name the columns that identify a row with --key, "
-                "or give --deleted keep if such rows stay, or --deleted drop if they go."
-            )
-        else:
-            continue
-        if numbers:
-            leaving.append(_Replacement(numbers, _numbers(files if is_rewritten else unrelated)))
-    return leaving
-
-
 def _applied(
     seen: dict[int, SeenFile],
     new: dict[int, SeenFile],
     replacements: Sequence[_Replacement],
+    thinned: dict[int, RowMask],
     decay: float,
 ) -> Changes:
     """A replacement takes over the decay and the age of the rows that it replaces."""
     replacing = {number for one in replacements for number in one.new}
-    fade = 1 - decay * any(file.n_rows and n not in replacing for n, file in new.items())
+    adds_rows = any(file.n_rows and n not in replacing for n, file in new.items())
+    fade = 1 - decay if adds_rows else 1.0
     staying = {number: old._replace(fade=old.fade * fade) for number, old in seen.items()}
     taken, removed = dict(new), []
     outcomes: dict[str, list[SeenFile]] = {}
@@ -199,8 +207,16 @@ def _applied(
             removed += olds
             outcomes.setdefault("replaced" if successors else "removed", []).extend(olds)
     notes = [f"The rows of {_names(olds)} were {what}." for what, olds in outcomes.items()]
+    for number, mask in thinned.items():
+        old, n_left = staying.pop(number), mask.true_count
+        removed.append(old._replace(fade=old.fade * (1 - n_left / len(mask))))
+        staying[number] = old._replace(n_rows=n_left, checksums=(), byte_checksum="")
+        notes.append(
+            f"Of the {len(mask):,} rows of {old.path}, which has gone, other files replace "
+            f"{len(mask) - n_left:,}. The others stay."
+        )
     listed = [old for old in staying.values() if old.has_rows or not old.gone]
-    return Changes(listed, removed, list(taken.values()), fade, notes)
+    return Changes(listed, removed, list(taken.values()), thinned, fade, notes)
 
 
 def _joined(replacements: Iterable[_Replacement]) -> list[_Replacement]:
@@ -213,7 +229,7 @@ def _joined(replacements: Iterable[_Replacement]) -> list[_Replacement]:
     return list(dict.fromkeys(of_file.values()))
 
 
-def _pairs(places: Iterable[tuple[int, set[int]]]) -> Iterator[_Replacement]:
+def _pairs(places: Iterable[tuple[int, Iterable[int]]]) -> Iterator[_Replacement]:
     return (_Replacement(frozenset([old]), frozenset(new)) for old, new in places)
 
 

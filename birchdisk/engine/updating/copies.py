@@ -49,6 +49,23 @@ def find_copies(
     return copies if hashed == new[0].hashed else copies_by(hashed)
 
 
+def sharing_rows(
+    files: Sequence[SeenFile], olds: Sequence[SeenFile], identities: Identities
+) -> list[SeenFile]:
+    """Those of the `files` that may have a row of one of the `olds` in their folder."""
+    folders, found = {file.folder for file in files}, list[SeenFile]()
+    for old in (old for old in olds if old.folder in folders and old.has_rows):
+        beside = [file for file in files if file.folder == old.folder and file not in found]
+        if beside and identities.are_stored(old, hashed := _hashed(old, beside[0])):
+            read = identities.reader([*beside, old], hashed, lambda file: file.folder)
+            sides = range(len(beside)), range(len(beside), len(beside) + 1)
+            beside = [
+                beside[at] for at in sharing(*sides, old.n_rows or 0, read, identities.folder)
+            ]
+        found += beside
+    return found
+
+
 def copies_note(copies: Sequence[SeenFile]) -> str:
     names = name_list([file.path for file in copies], 3)
     return f"Left out, as they only repeat rows of other files in their folder: {names}."

@@ -17,10 +17,15 @@ from birchdisk.options.settings import Settings
 from birchdisk.storage.inputs import FoundFile, TableSource, find_files
 from birchdisk.storage.outputs.labels.row_hashes import Checksums, hashed_columns
 from birchdisk.storage.scratch.hash_file import HashFile, column_bytes
+from birchdisk.storage.scratch.hash_join import RowMask, unmatched_rows
 
 # What is hashed, as in `SeenFile.hashed`. It starts with NO_FEATURES if only columns are.
 Hashed = tuple[str, ...]
 NO_FEATURES = ""
+
+
+def _salt(scope: str) -> int:
+    return zlib.crc32(ascii(scope).encode())
 
 
 class Identities:
@@ -107,7 +112,7 @@ class Identities:
         self, files: Sequence[SeenFile], hashed: Hashed, scope: Callable[[SeenFile], str]
     ) -> Read:
         """What reads these files for a join, in which only rows of the same `scope` are equal."""
-        salts = [zlib.crc32(ascii(scope(file)).encode()) for file in files]
+        salts = [_salt(scope(file)) for file in files]
 
         def read(chosen: Sequence[int], /, most_rows: int | None = None) -> Runs:
             runs = self._runs([files[at] for at in chosen], hashed, most_rows)
@@ -116,6 +121,12 @@ class Identities:
             return ((chosen[at], hashes ^ salts[chosen[at]]) for at, hashes in runs)
 
         return read
+
+    def absent_from(self, old: SeenFile, new: Sequence[SeenFile], hashed: Hashed) -> RowMask:
+        """Which rows of a labeled file are not in the `new` ones."""
+        others = self.reader(new, hashed, lambda file: "")(range(len(new)))
+        own = (hashes ^ _salt("") for _, hashes in self._runs([old], hashed))
+        return unmatched_rows(own, old.n_rows or 0, (hashes for _, hashes in others), self.folder)
 
     def _runs(
         self, files: Sequence[SeenFile], hashed: Hashed, most_rows: int | None = None

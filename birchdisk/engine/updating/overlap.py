@@ -30,9 +30,11 @@ class Overlap:
     """How the rows of one file occur among those of the files on the other side of a join."""
 
     others: set[int] = field(default_factory=set)
+    n_shared: int = 0  # of its rows are there
     is_covered: bool = True  # all of its rows are there
     is_balanced: bool = True  # and each just as often
     has_repeats: bool = False  # some row occurs twice in it, or in a bystander
+    repeats_peers: bool = False  # some row occurs in another file of its own side
     has_single_match: bool = False  # some row that is not repeated occurs there just once
 
 
@@ -92,6 +94,11 @@ def overlaps(
             found[file].is_balanced = False
         for file in _any_of(files, is_repeated):
             found[file].has_repeats = True
+        for file in _any_of(files, here > counts):
+            found[file].repeats_peers = True
+        n_shared = np.bincount(files, np.minimum(counts, there))
+        for file in np.flatnonzero(n_shared).tolist():
+            found[file].n_shared += int(n_shared[file])
         for file in _any_of(files, ~is_repeated & (there == 1)):
             found[file].has_single_match = True
         # The lines of a hash start with an old file, and end with a new one.

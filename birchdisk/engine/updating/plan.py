@@ -19,6 +19,7 @@ from birchdisk.model.model import Model
 from birchdisk.model.seen import SeenFile
 from birchdisk.options.settings import Settings
 from birchdisk.storage.inputs import FoundFile, TableSource
+from birchdisk.storage.scratch.hash_join import RowMask
 from birchdisk.text import MIB, name_list
 
 # A partition's own summary has at least these entries, and as many for each cluster. The
@@ -34,6 +35,7 @@ class UpdatePlan:
     schedule: Schedule
     new: frozenset[str]  # the files whose rows are this update's own
     relabeled: frozenset[str]  # seen files whose labels are made again
+    thinned: dict[int, RowMask]  # as in `Changes`
     fade: float  # what is left of the old weight
     entries_apart: int | None  # the most in a partition's own summary
     changes_model: bool
@@ -86,7 +88,8 @@ def plan_update(
     seen = list(filter(is_readable, seen)) if settings.clustering.refine else []
     # A retry of an update must change nothing, so labels that are merely dated wait for new rows.
     follows_update = not earlier.report or earlier.report["command"] == "update"
-    are_due = any(f.labeled_in is None or (f.is_stale and not follows_update) for f in seen)
+    waiting = {file.number for file in earlier.seen if file.is_stale and follows_update}
+    are_due = any(f.labeled_in is None or (f.is_stale and f.number not in waiting) for f in seen)
     changes_labels = changes_model or bool(earlier.report and (are_due or earlier.needs_mending))
     relabeled = frozenset(
         file.path for file in seen if changes_labels and (file.is_stale or not file.has_row_hashes)
@@ -118,8 +121,8 @@ def plan_update(
     job = plan_job("update", settings, source, work, model, id_reference=model)
     job = replace(job, changes=repr((schedule.readings, changes.removed, sorted(relabeled))))
     return UpdatePlan(
-        job, earlier, schedule, new, relabeled, changes.fade, entries_apart, changes_model,
-        changes_labels, int(identities.has_scanned), notes,
+        job, earlier, schedule, new, relabeled, changes.thinned, changes.fade, entries_apart,
+        changes_model, changes_labels, int(identities.has_scanned), notes,
     )  # fmt: skip
 
 
@@ -139,8 +142,9 @@ def _workload(
     # the new rows' own, with the copy from which drift is found.
     largest = min(max(model.summary.n_entries, _USUAL_ENTRIES), work.n_to_summarize)
     n_held = n_readings + min(len(model.stored_summaries), settings.clustering.window)
-    n_held_entries = min(n_held * (entries_apart or largest), work.n_to_summarize)
-    n_held_entries *= bool(settings.clustering.window)
+    n_held_entries = 0
+    if settings.clustering.window:
+        n_held_entries = min(n_held * (entries_apart or largest), work.n_to_summarize)
     work.process_bytes += (2 * n_held_entries + 4 * largest) * 8 * (model.preparation.width + 2)
     return work
 

@@ -5,27 +5,40 @@ from dataclasses import dataclass, field
 from itertools import islice
 from typing import TypeVar
 
-from birchdisk.engine.updating.identities import Identities
+from birchdisk.engine.updating.identities import NO_FEATURES, Identities
 from birchdisk.model.seen import SeenFile
 from birchdisk.model.stored_format import has_byte_checksum
+from birchdisk.options.settings import Settings
 from birchdisk.storage.filesystem import locations
 from birchdisk.storage.inputs import FoundFile
 from birchdisk.storage.inputs.finding.delta_files import superseded
 from birchdisk.storage.inputs.finding.folders import Folders, real_path
-from birchdisk.text import MIB
+from birchdisk.text import MIB, name_list
 
 Key = TypeVar("Key")
 
 
 @dataclass
 class Recognition:
-    """Files are named by their numbers."""
+    """Files are named by their numbers. Only this module changes it."""
 
     seen: dict[int, SeenFile]  # with today's paths
     new: list[SeenFile] = field(default_factory=list)
     rewritten: dict[int, int] = field(default_factory=dict)  # a seen file, and its new self
     vanished: set[int] = field(default_factory=set)  # since the last update
     superseded: set[int] = field(default_factory=set)  # whose rows are known to be outdated
+    former_copies: set[int] = field(default_factory=set)  # among the new, but unchanged
+    # Gone files that differ from one that stays only in columns that no hash covers.
+    lookalikes: set[int] = field(default_factory=set)
+    notes: list[str] = field(default_factory=list)
+
+    @property
+    def present(self) -> list[SeenFile]:
+        return [old for old in self.seen.values() if old.has_rows and not old.gone]
+
+    @property
+    def gone(self) -> list[SeenFile]:
+        return [old for old in self.seen.values() if old.has_rows and old.gone]
 
 
 def grouped(files: Iterable[SeenFile], key: Callable[[SeenFile], Key]) -> dict[Key, list[SeenFile]]:
@@ -45,9 +58,9 @@ def is_unchanged(old: SeenFile) -> bool:
 def recognize(
     files: Sequence[FoundFile],
     seen: Sequence[SeenFile],
+    settings: Settings,
     identities: Identities,
     update: int,
-    has_window: bool,
 ) -> Recognition:
     """`files` is the whole input, and `update` the number of this update."""
     found = Recognition({old.number: old for old in seen})
@@ -58,6 +71,7 @@ def recognize(
         if now and now.stamp == old.stamp and not _companion_changed(old):
             found.seen[old.number] = old._replace(table=now.table)
             matched.add(old.number)
+    has_window = bool(settings.clustering.window)
     _reconsider_copies(found, matched, named, _removed_by_logs(files, seen), has_window, folders)
 
     unmatched = [old for old in found.seen.values() if old.number not in matched]
@@ -68,29 +82,72 @@ def recognize(
     twins = _moved_untouched(unmatched, [named[file.path] for file in others], folders)
     moved = {file.path for file in twins.values()}
     new = identities.describe([file for file in others if file.path not in moved])
-    twins |= _twins([old for old in unmatched if old.number not in twins], new, identities, folders)
+    staying = (old for old in found.present if old.number in matched and not old.table)
+    contents = {(old.folder, old.checksums) for old in staying if old.checksums}
+    found.lookalikes = {old.number for old in unmatched if (old.folder, old.checksums) in contents}
+
+    def may_be(old: SeenFile, file: SeenFile) -> bool:
+        if file.table:  # its files never change, and the same rows may be appended twice
+            return locations.name_of(old.path) == locations.name_of(file.path)
+        if old.number in found.lookalikes and old.path != file.path and old.stamp != file.stamp:
+            return False
+        if old.partition == file.partition:
+            return True
+        # The same rows in another partition are other rows, unless the file has just moved there.
+        has_left = not old.gone and (old.path in named or not _exists(old, folders))
+        return has_left and _changed_keys(old, file).isdisjoint(settings.input.key)
+
+    rest = [old for old in unmatched if old.number not in twins]
+    equal = _twins(rest, new, identities, may_be)
+    if renamed := [
+        f"{found.seen[number].path} is now {file.path}"
+        for number, file in equal.items()
+        if found.seen[number].root_and_names[1] != file.root_and_names[1]
+    ]:
+        found.notes.append(f"Taken as renamed, since the rows are equal: {name_list(renamed, 3)}.")
+    twins |= equal
 
     roots = {}
     for number, file in twins.items():
         old = found.seen[number]
-        found.seen[number] = old.moved_to(file)
+        # Its labels may have the old partition's values, as kept columns.
+        is_stale = any(
+            identities.are_stored(old, (NO_FEATURES, k)) for k in _changed_keys(old, file)
+        )
+        found.seen[number] = old.moved_to(file)._replace(is_stale=old.is_stale or is_stale)
         roots[old.root_and_names[0]] = file.root_and_names[0]
     moved = {file.path for file in twins.values()}
     numbered = enumerate((f for f in new if f.path not in moved), 1 + max(f.number for f in seen))
     found.new = [f._replace(number=n, arrival=(update, f.modified_ns)) for n, f in numbered]
 
+    plain_copies = (old for old in seen if old.state == "copy" and old.compaction is None)
+    copies = set(map(_name_and_stamp, plain_copies))
+    found.former_copies = {file.number for file in found.new if _name_and_stamp(file) in copies}
+
     new_numbers = {file.path: file.number for file in found.new}
     for old in (old for old in unmatched if old.number not in twins):
         root, names = old.root_and_names
         old = old.at(locations.join(roots[root], names)) if root in roots else old
-        if old.path in new_numbers:
+        if old.path in new_numbers and not old.gone:  # or else its name is merely used again
             found.rewritten[old.number] = new_numbers[old.path]
         if not old.gone and (old.path in named or not _exists(old, folders)):
             found.vanished.add(old.number)
         found.seen[old.number] = old._replace(gone=old.gone or old.number in found.vanished)
     found.superseded |= _removed_by_logs(files, found.seen.values())
     found.superseded -= twins.keys()
+    found.seen |= {number: found.seen[number]._replace(gone=True) for number in found.superseded}
     return found
+
+
+def _name_and_stamp(file: SeenFile) -> object:
+    """What stays the same when a file's whole table is moved."""
+    return locations.name_of(file.path), file.partition, file.stamp
+
+
+def _changed_keys(old: SeenFile, file: SeenFile) -> set[str]:
+    """The partition columns in which the two differ."""
+    pairs = {*old.partition.split("/")} ^ {*file.partition.split("/")}
+    return {pair.partition("=")[0] for pair in pairs if pair}
 
 
 def _removed_by_logs(files: Sequence[FoundFile], seen: Iterable[SeenFile]) -> set[int]:
@@ -139,33 +196,22 @@ def _moved_untouched(
     olds: Sequence[SeenFile], new: Sequence[SeenFile], folders: Folders
 ) -> dict[int, SeenFile]:
     """The seen files whose folder has moved, each with the file of its name, size and time."""
-
-    def key(file: SeenFile) -> object:
-        return locations.name_of(file.path), file.partition, file.stamp
-
-    alike = grouped(new, key)
+    alike = grouped(new, _name_and_stamp)
     return {
-        old.number: alike[key(old)].pop()
+        old.number: files.pop()
         for old in olds
-        if alike.get(key(old)) and not (old.companions or old.gone or _exists(old, folders))
+        if (files := alike.get(_name_and_stamp(old)))
+        and not (old.companions or old.gone or _exists(old, folders))
     }
 
 
 def _twins(
-    olds: Sequence[SeenFile], new: Sequence[SeenFile], identities: Identities, folders: Folders
+    olds: Sequence[SeenFile],
+    new: Sequence[SeenFile],
+    identities: Identities,
+    may_be: Callable[[SeenFile, SeenFile], bool],
 ) -> dict[int, SeenFile]:
     """The seen files that have the very content of a new one, by a checksum of all of it."""
-    paths = {file.path for file in new}
-
-    def has_left(old: SeenFile) -> bool:
-        return not old.gone and (old.path in paths or not _exists(old, folders))
-
-    def may_be(old: SeenFile, file: SeenFile) -> bool:
-        if file.table:  # its files never change, and the same rows may be appended twice
-            return locations.name_of(old.path) == locations.name_of(file.path)
-        # The same rows in another partition are other rows, unless the file has just moved there.
-        return old.partition == file.partition or has_left(old)
-
     filled = [file for file in new if file.n_rows]
     empty = {file.path: file for file in new if not file.n_rows}
     pairs = [(old, empty[old.path]) for old in olds if old.n_rows == 0 and old.path in empty]

@@ -16,6 +16,7 @@ from birchdisk.errors import InputError
 from birchdisk.model.seen import BASE, SeenFile
 from birchdisk.options.settings import Settings
 from birchdisk.storage.inputs import FoundFile, TableSource
+from birchdisk.storage.scratch.hash_join import RowMask
 
 
 class Inventory(NamedTuple):
@@ -23,6 +24,7 @@ class Inventory(NamedTuple):
 
     seen: list[SeenFile]
     notes: list[str]
+    thinned: dict[int, RowMask]  # as in `Changes`
 
     def applied_to(self, job: Job) -> Job:
         """The job without the copies."""
@@ -40,13 +42,18 @@ def with_copies(
     with closing(_identities(job, (), labels, work_folder, 0)) as identities:
         copies = find_copies((), seen, identities)
     marked = {file.number: file for file in job.seen} | {f.number: f.as_copy() for f in copies}
-    return Inventory(list(marked.values()), [copies_note(copies)] if copies else [])
+    return Inventory(list(marked.values()), [copies_note(copies)] if copies else [], {})
 
 
 def for_refit(
     job: Job, files: Sequence[FoundFile], earlier: EarlierResult, work_folder: Path
 ) -> Inventory:
     """The input's files, and the earlier ones whose labels stay though the refit lacks the rows."""
+    if job.source.is_object:
+        raise InputError(
+            f"{earlier.folder} holds a nightly job's labels, and the next update could not tell "
+            "which of its files a Python object stands for. Pass the files, or use another output."
+        )
     identities = _identities(job, files, earlier.labels, work_folder, earlier.model.n_bytes)
     with closing(identities):
         changes = find_changes(files, earlier.seen, job.settings, identities, earlier.next_number)
@@ -60,13 +67,18 @@ def for_refit(
             seen.append(file._replace(state="expired", compaction=None))
     outside = [file for file in changes.staying if file.gone or file.path not in named]
     notes = changes.notes + earlier.name_losses(outside)
-    has_others = any(file.state == "expired" for file in seen)
-    if has_others and set(earlier.model.features).isdisjoint(job.source.features):
+    n_others = sum(file.n_rows or 0 for file in seen if file.state == "expired")
+    if n_others and set(earlier.model.features).isdisjoint(job.source.features):
         raise InputError(
             f"{earlier.folder} holds the labels of rows that this input lacks, and a model of "
             "other features cannot take them over. Use another -o, or move labels/ away."
         )
-    return Inventory(seen, notes)
+    if n_others:
+        notes.append(
+            f"labels/ keeps the labels of {n_others:,} earlier rows that this input lacks. To "
+            "start afresh without them, use another -o."
+        )
+    return Inventory(seen, notes, changes.thinned)
 
 
 def _identities(

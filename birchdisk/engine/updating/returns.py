@@ -1,46 +1,83 @@
 """Whether the rows of files that have gone are back in new ones."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from typing import NamedTuple
 
 from birchdisk.engine.updating.identities import NO_FEATURES, Hashed, Identities
 from birchdisk.engine.updating.overlap import Overlap, overlaps, sharing
-from birchdisk.engine.updating.recognition import grouped
+from birchdisk.engine.updating.recognition import Recognition, grouped
 from birchdisk.model.seen import SeenFile
 from birchdisk.storage.outputs.labels.row_hashes import Checksums
 
-_CHANCE = "some of the rows are equal, but nothing shows that they are the same rows"
-_UNKNOWN = "the values of the earlier rows are not on record"
+
+class Return(NamedTuple):
+    """Rows of a gone file that are in others."""
+
+    files: frozenset[int]  # the new ones among those
+    n_rows: int
+    is_whole: bool  # all of its rows are there
+    is_in_place: bool  # some are in new files of its own partition or flat folder
+    hashed: Hashed  # what they were known by
+    sought_in: tuple[SeenFile, ...]
+
+    @property
+    def is_keyed(self) -> bool:
+        return self.hashed[0] == NO_FEATURES
+
+
+class Doubt(NamedTuple):
+    cause: str
+    equal: Return | None = None  # its rows that new ones equal, if no value of it repeats
+    may_hide_return: bool = False  # its identifiers recur, and its values cannot be compared
+
+
+_UNKNOWN = Doubt("the values of the earlier rows are not on record")
+_UNKNOWN_AND_RECURRING = Doubt(
+    "its identifiers recur, but its values are not on record", may_hide_return=True
+)
+_RECURRING = Doubt("its identifiers recur with other values")
+_LOOKALIKE = Doubt("new rows equal its own, but so do those of a file that counts separately")
 
 
 @dataclass
 class Returns:
     """What a join says of gone files, by their numbers."""
 
-    places: dict[int, set[int]] = field(default_factory=dict)  # the new files with their rows
-    doubts: dict[int, str] = field(default_factory=dict)  # why it cannot be told
-    # Those whose identifiers show that the new rows are no corrections of theirs.
-    uncorrected: set[int] = field(default_factory=set)
+    back: dict[int, Return] = field(default_factory=dict)
+    doubts: dict[int, Doubt] = field(default_factory=dict)
+    # Those whose key or identifiers rule out that a new row is a correction of theirs.
+    unrelated: set[int] = field(default_factory=set)
 
 
 def find_returns(
     gone: Sequence[SeenFile],
-    vanished: set[int],
+    recognized: Recognition,
     present: Sequence[SeenFile],
     new: Sequence[SeenFile],
     key: tuple[str, ...],
     identities: Identities,
 ) -> Returns:
-    """Each file is sought in its own partition, and one that has just `vanished` in the others."""
-    found, new = Returns(), [file for file in new if file.n_rows]
-    partitions = {file.partition for file in new}
+    """Each file is sought in its own partition, and one that has just vanished in the others."""
+    found, new, vanished = Returns(), [file for file in new if file.n_rows], recognized.vanished
+    partitions, paths = {file.partition for file in new}, {file.path for file in new}
     own = [old for old in gone if old.partition in partitions]
     join = _Join(vanished, present, new, key, identities, found, within_partitions=True)
     join.judge(own)
-    join.clear_expired([old for old in own if old.partition and old.number not in vanished])
     rest = [old for old in gone if old.number in vanished and partitions - {old.partition}]
-    replace(join, within_partitions=False).judge([f for f in rest if f.number not in found.places])
+    replace(join, within_partitions=False).judge([f for f in rest if f.number not in found.back])
+    for number in recognized.lookalikes & found.back.keys():
+        if not found.back[number].is_keyed:
+            del found.back[number]
+            found.doubts[number] = _LOOKALIKE
+    settled = found.back.keys() | found.unrelated
+    unsettled = [old for old in own if old.number not in settled]
+    expired = (old for old in unsettled if old.number not in vanished)
+    join.rule_out_backfills([old for old in expired if old.partition or old.path in paths])
+    join.suspect_corrections([f for f in unsettled if f.number in vanished and not f.partition])
+    if key:
+        join.find_earlier_corrections([old for old in gone if old.number in vanished])
     return found
 
 
@@ -86,16 +123,46 @@ class _Join:
             for files in (new, [f for f in new if f.number in numbers], *([f] for f in new)):
                 if have_same_rows(olds, files, self.identities):
                     for old in olds:
-                        self.found.doubts.pop(old.number, None)
-                        self.found.places[old.number] = {file.number for file in files}
+                        self._record(
+                            old,
+                            self._return(
+                                old, _numbers(files), Overlap(n_shared=old.n_rows or 0), old.hashed
+                            ),
+                        )
                     break
 
-    def clear_expired(self, expired: Sequence[SeenFile]) -> None:
-        """Late rows for a partition that has expired are no backfill if no identifier recurs."""
+    def find_earlier_corrections(self, vanished: Sequence[SeenFile]) -> None:
+        """A correction may have come in an earlier update than the one that its original left."""
+        hashed, backs = (NO_FEATURES, *self.key), self.found.back
+        olds = [old for old in vanished if not (old.number in backs and backs[old.number].is_whole)]
+        olds = [old for old in olds if self.identities.are_stored(old, hashed)]
+        if not (holders := self._bystanders(olds, hashed)):
+            return
+        wider = replace(self, new=[*holders, *self.new])
+        for old, (overlap, others) in wider._overlaps(olds, hashed, []).items():
+            if others.keys() & _numbers(holders):
+                # A key in a file that stays does not show that the whole file was written again.
+                is_in_place = old.number in backs and backs[old.number].is_in_place
+                files = others.keys() - _numbers(holders)
+                back = wider._return(old, files, overlap, hashed)
+                self._record(old, back._replace(is_in_place=is_in_place))
+
+    def suspect_corrections(self, vanished: Sequence[SeenFile]) -> None:
+        """A flat file whose every value was corrected shows only by its identifiers."""
+        if vanished and len(hashed := (NO_FEATURES, *self.new[0].hashed[1:])) > 1:
+            olds = [old for old in vanished if self.identities.are_stored(old, hashed)]
+            olds = self._sharing(olds, hashed)
+            found = self._overlaps(olds, hashed, self._bystanders(olds, hashed))
+            for old, (overlap, _) in found.items():
+                if _identifiers_recur(overlap):
+                    self.found.doubts.setdefault(old.number, _RECURRING)
+
+    def rule_out_backfills(self, expired: Sequence[SeenFile]) -> None:
+        """New rows in the place of an expired file do not correct it if no identifier recurs."""
         if expired and len(hashed := (NO_FEATURES, *self.new[0].hashed[1:])) > 1:
             olds = [old for old in expired if self.identities.are_stored(old, hashed)]
             shared = self._sharing(olds, hashed)
-            self.found.uncorrected.update(old.number for old in olds if old not in shared)
+            self.found.unrelated.update(old.number for old in olds if old not in shared)
 
     def _sharing(self, olds: Sequence[SeenFile], hashed: Hashed) -> list[SeenFile]:
         """Those that have any row of the new files."""
@@ -108,33 +175,70 @@ class _Join:
     def _judge(self, olds: Sequence[SeenFile], hashed: Hashed) -> dict[int, set[int]]:
         """Returns, for each file that is back or in doubt, the new files that share a row."""
         is_keyed, has_values = hashed == (NO_FEATURES, *self.key), hashed[0] != NO_FEATURES
-        self.found.uncorrected.update(old.number for old in olds if is_keyed)
-        if not (olds := self._sharing(olds, hashed)):
-            return {}
-        # Snapshots have most rows in common, so a row that stays in another file has not moved.
-        scopes = set(map(self._scope, olds)) if has_values else set()
+        if is_keyed:
+            self.found.unrelated.update(old.number for old in olds)
+        olds, linked = self._sharing(olds, hashed), {}
+        bystanders = [] if is_keyed else self._bystanders(olds, hashed)
+        for old, (overlap, others) in self._overlaps(olds, hashed, bystanders).items():
+            back = self._return(old, others, overlap, hashed)
+            is_back = True if is_keyed else None
+            if has_values:
+                is_back = _is_back(overlap, list(others.values()), hashed)
+                if self._is_other_partition(old) and not (is_back and overlap.is_covered):
+                    is_back = False
+            if is_back:
+                self._record(old, back)
+            elif is_back is False:
+                continue
+            elif has_values:
+                self.found.doubts[old.number] = Doubt(
+                    f"{overlap.n_shared:,} of its {old.n_rows:,} rows equal new ones, but nothing "
+                    "shows that they are the same rows",
+                    None if overlap.has_repeats else back,
+                )
+            elif _identifiers_recur(overlap):
+                self.found.doubts[old.number] = _UNKNOWN_AND_RECURRING
+            elif old.number in self.vanished:
+                self.found.doubts[old.number] = _UNKNOWN
+            linked[old.number] = set(others)
+        return linked
+
+    def _bystanders(self, olds: Sequence[SeenFile], hashed: Hashed) -> list[SeenFile]:
+        """The files that stay beside these, and have any of their rows."""
+        scopes = set(map(self._scope, olds))
         staying = (file for file in self.present if self._scope(file) in scopes)
-        staying = (file for file in staying if self.identities.are_stored(file, hashed))
-        files = [*olds, *self._sharing(list(staying), hashed)]
+        stored = [file for file in staying if self.identities.are_stored(file, hashed)]
+        return replace(self, new=olds)._sharing(stored, hashed)
+
+    def _overlaps(
+        self, olds: Sequence[SeenFile], hashed: Hashed, bystanders: Sequence[SeenFile]
+    ) -> dict[SeenFile, tuple[Overlap, dict[int, Overlap]]]:
+        """Each file's overlap with the new ones, and by their numbers, theirs that share a row.
+
+        Snapshots have most rows in common, so a row that stays in a bystander has not moved.
+        """
+        if not olds:
+            return {}
+        files = [*olds, *bystanders]
         sides = range(len(olds)), range(len(olds), len(files))
         files += self._new_beside(olds)
         read = self.identities.reader(files, hashed, self._scope)
         found = overlaps(*sides, range(sides[1].stop, len(files)), read, self.identities.folder)
-        linked = {}
-        for old, overlap in zip(olds, found.values(), strict=False):
-            is_back = True if is_keyed else None
-            if has_values:
-                is_back = _is_back(overlap, [found[other] for other in overlap.others], hashed)
-                if self._is_other_partition(old) and not (is_back and overlap.is_covered):
-                    is_back = False
-            if is_back is not False:
-                linked[old.number] = {files[other].number for other in overlap.others}
-            if is_back:
-                self.found.places[old.number] = linked[old.number]
-                self.found.doubts.pop(old.number, None)
-            elif is_back is None:
-                self.found.doubts[old.number] = _CHANCE if has_values else _UNKNOWN
-        return linked
+        return {
+            old: (found[at], {files[other].number: found[other] for other in found[at].others})
+            for at, old in enumerate(olds)
+        }
+
+    def _return(
+        self, old: SeenFile, files: Iterable[int], overlap: Overlap, hashed: Hashed
+    ) -> Return:
+        n_rows, is_whole = overlap.n_shared, overlap.is_covered
+        sought_in = () if is_whole else tuple(self._new_beside([old]))
+        return Return(frozenset(files), n_rows, is_whole, self.within_partitions, hashed, sought_in)
+
+    def _record(self, old: SeenFile, back: Return) -> None:
+        self.found.doubts.pop(old.number, None)
+        self.found.back[old.number] = back
 
     def _identity(self, old: SeenFile) -> Hashed | None:
         """The best that its labels have: the key, all the values, or only kept identifiers."""
@@ -142,18 +246,16 @@ class _Join:
         choices = [(NO_FEATURES, *self.key)] if self.key else []
         if old.hashed[:1] == (features,):
             choices.append(old.hashed)
-        if kept and self._may_have_moved_unseen(old):
+        if kept and not self._is_other_partition(old):
             choices.append((NO_FEATURES, *kept))
         return next((one for one in choices if self.identities.are_stored(old, one)), None)
-
-    def _may_have_moved_unseen(self, old: SeenFile) -> bool:
-        return old.number in self.vanished and not self._is_other_partition(old)
 
     def _has_likely_successor(self, old: SeenFile) -> bool:
         """Whether a new file lies in the same table as a vanished one, or has its name."""
         root, names = old.root_and_names
         places = (file.root_and_names for file in self._new_beside([old]))
-        return self._may_have_moved_unseen(old) and any(root == r or names == n for r, n in places)
+        is_beside = any(root == r or names == n for r, n in places)
+        return is_beside and old.number in self.vanished and not self._is_other_partition(old)
 
     def _is_other_partition(self, old: SeenFile) -> bool:
         """Whether the new rows differ from the file's in a partition's value, and so are others."""
@@ -169,6 +271,16 @@ class _Join:
 
     def _scope(self, file: SeenFile) -> str:
         return file.partition if self.within_partitions else ""
+
+
+def _numbers(files: Iterable[SeenFile]) -> set[int]:
+    return {file.number for file in files}
+
+
+def _identifiers_recur(old: Overlap) -> bool:
+    """Of a join by kept columns. Categories, and the customers of snapshots, identify no row."""
+    is_unique = not old.has_repeats or (old.is_covered and old.is_balanced)
+    return old.has_single_match and is_unique and not old.repeats_peers
 
 
 def _is_back(old: Overlap, new: Sequence[Overlap], hashed: Hashed) -> bool | None:

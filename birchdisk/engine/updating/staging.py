@@ -1,22 +1,36 @@
 """Staging OUT/labels/, with one label for each row that the model lists, under the model's ids."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from birchdisk.engine.run import Labeling
+from birchdisk.engine.run import Labeling, Run
 from birchdisk.engine.updating.earlier import EarlierResult
 from birchdisk.engine.updating.recognition import grouped
 from birchdisk.model.model import Model
 from birchdisk.model.seen import SeenFile
 from birchdisk.model.successors import successors_of
 from birchdisk.storage.filesystem import locations
+from birchdisk.storage.inputs.table_source import InputFile
 from birchdisk.storage.outputs.history import Ledger
 from birchdisk.storage.outputs.labels import dataset
 from birchdisk.storage.outputs.labels.dataset import LabelFiles
 from birchdisk.storage.outputs.labels.row_hashes import Checksums
 from birchdisk.storage.outputs.labels.writer import Hashing
 from birchdisk.storage.outputs.names import dataset_part, summaries_part
+from birchdisk.storage.scratch.hash_join import RowMask
+
+
+def with_all_labels(
+    model: Model, run: Run, own: Labeling | None, relabeled: Collection[InputFile], part: int
+) -> tuple[Model, LabelFiles]:
+    """As `with_labels`, with the result's `own` labels and new ones for the `relabeled` files."""
+    labelings, aside = [own] if own else [], [*relabeled]
+    if own and not own.is_parquet:  # labels/ is, whatever the format of the result's own labels
+        aside += own.inputs
+    if any(file.n_rows for file in aside):
+        labelings.append(run.over({file.path for file in aside}).label_aside(model))
+    return with_labels(model, labelings, part)
 
 
 def with_labels(model: Model, labelings: Sequence[Labeling], part: int) -> tuple[Model, LabelFiles]:
@@ -47,13 +61,17 @@ def stage_ledger(
     earlier: EarlierResult,
     successors: Mapping[int, int],
     new_part: LabelFiles | None = None,
+    thinned: Mapping[int, RowMask] | None = None,
 ) -> tuple[Model, Ledger]:
     """Write the parts of labels/ that change, and give earlier labels their `successors`.
 
     Returns the model, which lists where each file's labels lie, and the files of the two folders.
     """
     seen = {file.number: file for file in model.seen}
-    labeled = sorted((f for f in model.seen if f.labeled_in is not None), key=_place)
+    # A thinned file's labels still lie where they did, with all its earlier rows.
+    thinned = thinned or {}
+    listed = seen | {file.number: file for file in earlier.seen if file.number in thinned}
+    labeled = sorted((f for f in listed.values() if f.labeled_in is not None), key=_place)
     old = {file.number: file for file in labeled if file.labeled_in != earlier.next_number}
     successors, outdated = _outdated(old, earlier, model, successors)
     seen |= {number: seen[number]._replace(is_stale=True) for number in outdated}
@@ -72,15 +90,16 @@ def stage_ledger(
         is_outdated = not outdated.isdisjoint(file.number for file in own)
         is_whole = len(own) == len(before.get(number, own)) and not earlier.may_have_other_rows
         location, crc32 = part.locations[0], part.crc32
-        if all_change or is_outdated or not (part.is_part and is_whole):
+        masks = {at: thinned[f.number] for at, f in enumerate(own) if f.number in thinned}
+        if all_change or is_outdated or masks or not (part.is_part and is_whole):
             spans, location, crc32 = [file.label_rows for file in own], str(staging / path), None
             dataset.write_part(
-                staging / path, part, schema, spans, successors if is_outdated else {}
+                staging / path, part, schema, spans, successors if is_outdated else {}, masks
             )
             position = 0
             for file in own:
                 seen[file.number] = seen[file.number]._replace(label_row=position)
-                position += file.n_rows or 0
+                position += seen[file.number].n_rows or 0
         entry = locations.look_up(location)
         assert entry
         crc32 = locations.crc32_of(location) if crc32 is None else crc32

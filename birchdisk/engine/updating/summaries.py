@@ -77,6 +77,7 @@ class Summaries:
             return None
         seen = self._plan.schedule.seen
         numbers = [file.number for file in seen if file.has_weight and file.held_in == BASE]
+        numbers = [number for number in numbers if number not in self._plan.thinned]
         features = features[np.isin(features[:, 0], numbers)]
         return features if len(features) else None
 
@@ -160,6 +161,8 @@ class Summaries:
 
     def _recorded_features(self, file: SeenFile) -> CFTable | None:
         if (features := self._model.file_features) is None or file.held_in != BASE:
+            return None
+        if file.number in self._plan.thinned:  # they are of all its rows
             return None
         own = features[features[:, 0] == file.number, 1:]
         return CFTable(np.ascontiguousarray(own)) if len(own) else None

@@ -3,15 +3,17 @@
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, closing
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
+import pyarrow as pa
 
 from birchdisk.data.arrays import Flags, Indices
 from birchdisk.storage.scratch.spill import SpillFile
 
 MOST_HELD_RECORDS = 2**17  # which take about 16 MiB while they are sorted and judged
 _BUCKET_BITS = 5
+RowMask: TypeAlias = pa.BooleanArray  # a bit for each row
 
 
 class Counts(NamedTuple):
@@ -39,9 +41,34 @@ def count_hashes(runs: Iterable[tuple[int, Indices]], folder: Path | None) -> It
             distinct, counts = np.unique(hashes, return_counts=True)
             yield np.column_stack([distinct, np.full(len(distinct), file), counts])
 
-    for table in _buckets(records(), folder, 0):
-        hashes, files, counts = table.T
-        yield Counts(files, counts, np.cumsum(np.diff(hashes, prepend=hashes[0]) != 0))
+    return map(_counts, _buckets(records(), folder, 0))
+
+
+def unmatched_rows(
+    runs: Iterable[Indices], n_rows: int, others: Iterable[Indices], folder: Path | None
+) -> RowMask:
+    """Which of the rows with these `runs` of hashes are left, once each other row has taken one."""
+
+    def records() -> Iterator[Indices]:
+        # Positions stand where the files' numbers do, so the others sort first.
+        for hashes in others:
+            yield np.column_stack([hashes, np.full_like(hashes, -1), np.ones_like(hashes)])
+        start = 0
+        for hashes in runs:
+            positions = np.arange(start, start := start + len(hashes))
+            yield np.column_stack([hashes, positions, np.ones_like(hashes)])
+
+    bits = np.zeros(n_rows // 8 + 1, np.uint8)
+    for lines in map(_counts, _buckets(records(), folder, 0)):
+        n_others = lines.total(lines.counts * (lines.files < 0))
+        left = lines.files[lines.total_before() >= 2 * n_others]
+        np.bitwise_or.at(bits, left // 8, (1 << left % 8).astype(np.uint8))
+    return pa.Array.from_buffers(pa.bool_(), n_rows, [None, pa.py_buffer(bits)])
+
+
+def _counts(table: Indices) -> Counts:
+    hashes, files, counts = table.T
+    return Counts(files, counts, np.cumsum(np.diff(hashes, prepend=hashes[0]) != 0))
 
 
 def _buckets(records: Iterator[Indices], folder: Path | None, shift: int) -> Iterator[Indices]:

@@ -18,6 +18,7 @@ from birchdisk.storage.filesystem import locations
 from birchdisk.storage.inputs import arrow
 from birchdisk.storage.inputs.columns.kept import output_names
 from birchdisk.storage.outputs.labels.row_hashes import ROW_HASH, add_columns
+from birchdisk.storage.scratch.hash_join import RowMask
 from birchdisk.text import KIB, MIB
 
 _ORIGIN = [pa.field("file", pa.string(), False), pa.field("row", pa.int64(), False)]
@@ -56,15 +57,16 @@ def is_intact(location: str, crc32: int | None) -> bool:
 
 
 def spans_by_file(part: LabelFiles) -> dict[bytes, range]:
-    """Where the labels of each input file lie. They are together, and start at row 0."""
+    """Where the labels of each input file lie. They are together."""
     if part.only_input:
         return {arrow.utf8(part.only_input): range(_n_rows(part))}
-    paths, starts = [], []
-    for position, batch in _batches(part, ["file", "row"]):
-        for at in np.flatnonzero(arrow.raw_values(batch["row"]) == 0).tolist():
-            paths.append(batch["file"][at].as_buffer().to_pybytes())
-            starts.append(position + at)
-    return dict(zip(paths, map(range, starts, [*starts[1:], _n_rows(part)]), strict=True))
+    starts: dict[bytes, int] = {}
+    for position, batch in _batches(part, ["file"]):
+        codes = arrow.raw_values(batch["file"].dictionary_encode().indices)
+        for at in np.flatnonzero(np.diff(codes, prepend=-1)).tolist():
+            starts.setdefault(batch["file"][at].as_buffer().to_pybytes(), position + at)
+    bounds = [*starts.values(), _n_rows(part)]
+    return dict(zip(starts, map(range, bounds, bounds[1:]), strict=True))
 
 
 def has_kept(part: LabelFiles, names: Sequence[str]) -> bool:
@@ -108,12 +110,16 @@ def write_part(
     schema: pa.Schema,
     spans: Sequence[range],
     successors: Mapping[int, int],
+    masks: Mapping[int, RowMask],
 ) -> None:
-    """Write these spans of the labels in `schema`, with some ids changed to their successors."""
+    """Write these spans of the labels in `schema`, with some ids changed to their successors.
+
+    Of the spans at some positions, only the rows in `masks` are written.
+    """
     path.parent.mkdir(exist_ok=True)
     if part.crc32 is not None and not is_intact(part.locations[0], part.crc32):
         raise _damaged(part.locations[0])  # or the damage would get a checksum of its own
-    is_all = sum(map(len, spans)) == _n_rows(part)
+    is_all = sum(map(len, spans)) == _n_rows(part) and not masks
     if len(part.locations) == 1 and is_all and not (successors or part.only_input):
         with locations.open_binary(part.locations[0]) as stream:
             # Polars wants the same columns in the same order, but does not mind which are required.
@@ -130,8 +136,10 @@ def write_part(
         pq.ParquetWriter(sink, schema, use_dictionary=["file", "cluster"]) as writer,
     ):
         waiting: list[pa.RecordBatch] = []
-        n_bytes = 0
-        for _, batch in _within(part, dict(enumerate(spans))):
+        n_bytes, unread = 0, dict(masks)
+        for at, batch in _within(part, dict(enumerate(spans))):
+            if (mask := unread.get(at)) is not None:
+                batch, unread[at] = batch.filter(mask[: len(batch)]), mask[len(batch) :]
             waiting.append(_conformed(_renumbered(batch, new_ids) if successors else batch, schema))
             if (n_bytes := n_bytes + batch.nbytes) >= _GROUP_BYTES:
                 writer.write_table(pa.Table.from_batches(waiting))
