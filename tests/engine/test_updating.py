@@ -193,13 +193,23 @@ def test_deleted_drop_makes_the_model_mirror_the_folder():
     assert weight() == 30 and labeled() == ids(2)
 
 
-def test_a_vanished_file_of_which_some_rows_return_is_replaced():
+def test_a_vanished_file_of_which_some_rows_return_alone_is_replaced():
     flat(1, 2)
     cluster()
     Path("in/1.parquet").unlink()
     put("erased.parquet", ids(1)[3:] + ids(3))
+    with pytest.raises(InputError, match="only 27 of its 30 rows are back"):
+        update()
+    put("erased.parquet", ids(1)[3:]), flat(3)
     update()
     assert weight() == 87 and labeled() == ids(1, 2, 3)[3:]
+
+
+def test_keep_counts_rows_that_return_once_though_some_of_them_repeat():
+    rows = values([*ids(1), 100])
+    write(Path("in/1.parquet"), rows), cluster(deleted="keep"), shutil.rmtree("in")
+    write(Path("in/erased.parquet"), np.delete(rows, 5, axis=0))
+    assert update().model.summary.n_rows == 31 == len(pq.read_table("out/labels"))
 
 
 @pytest.mark.parametrize(("n_equal", "n_rows"), [(1, 61), (2, 64)])
@@ -223,13 +233,15 @@ def test_a_partial_copy_counts_only_once_the_rows_that_it_repeats_leave(deleted,
     assert labeled() == sorted({*ids(*days), *ids(1)[:5]}) and weight() == len(labeled())
 
 
-def test_a_key_that_recurs_in_another_partition_takes_only_its_own_label():
-    hive(1, 2), cluster(key="row_id"), shutil.rmtree("in/day=1")
-    put("day=3/a.parquet", [100, 117, *ids(3)], seed=1)
+@pytest.mark.parametrize("folder", ["day=", "day-"])  # partitions, and one flat folder
+def test_a_key_that_recurs_among_new_rows_takes_only_its_own_label(folder):
+    put(f"{folder}1/a.parquet", ids(1)), put(f"{folder}2/a.parquet", ids(2)), cluster(key="row_id")
+    shutil.rmtree(f"in/{folder}1")
+    put(f"{folder}3/a.parquet", [100, 117, *ids(3)], seed=1)
     model = update().model
     assert labeled() == ids(1, 2, 3) and weight() == 90
     assert clusters_by_id()[117] == model.predict(values([117], 1))[0]
-    shutil.rmtree("in/day=3"), put("day=1/late.parquet", [101, 129], seed=1)
+    shutil.rmtree(f"in/{folder}3"), put(f"{folder}1/late.parquet", [101, 129], seed=1)
     birchdisk.cluster("in", "out", n_clusters=3, overwrite=True)
     assert labeled() == ids(1, 2, 3)
 

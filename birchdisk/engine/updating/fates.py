@@ -43,7 +43,7 @@ class Case(NamedTuple):
             if self.returned_rows:
                 return Fate.THINNED
             return Fate.IN_DOUBT if doubt and doubt.may_hide_return else Fate.RETAINED
-        if self.has_just_gone and (self.is_partition_replaced or (back and back.is_in_place)):
+        if self.has_just_gone and (self.is_partition_replaced or (back and back.is_rewrite)):
             return Fate.REPLACED
         if back:  # without a key, the rows that seem not to be back may have been corrected
             return Fate.THINNED if back.is_keyed else Fate.IN_DOUBT

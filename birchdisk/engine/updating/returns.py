@@ -18,9 +18,10 @@ class Return(NamedTuple):
     files: frozenset[int]  # the new ones among those
     n_rows: int
     is_whole: bool  # all of its rows are there
-    is_in_place: bool  # some are in new files of its own partition or flat folder
     hashed: Hashed  # what they were known by
     sought_in: tuple[SeenFile, ...]
+    # A new file beside it has nothing but rows that return, as an erasure or a compaction leaves.
+    is_rewrite: bool = False
 
     @property
     def is_keyed(self) -> bool:
@@ -29,7 +30,7 @@ class Return(NamedTuple):
 
 class Doubt(NamedTuple):
     cause: str
-    equal: Return | None = None  # its rows that new ones equal, if no value of it repeats
+    equal: Return | None = None  # its rows that new ones equal, unless they are merely common ones
     may_hide_return: bool = False  # its identifiers recur, and its values cannot be compared
 
 
@@ -142,10 +143,10 @@ class _Join:
         for old, (overlap, others) in wider._overlaps(olds, hashed, []).items():
             if others.keys() & _numbers(holders):
                 # A key in a file that stays does not show that the whole file was written again.
-                is_in_place = old.number in backs and backs[old.number].is_in_place
+                is_rewrite = old.number in backs and backs[old.number].is_rewrite
                 files = others.keys() - _numbers(holders)
                 back = wider._return(old, files, overlap, hashed)
-                self._record(old, back._replace(is_in_place=is_in_place))
+                self._record(old, back._replace(is_rewrite=is_rewrite))
 
     def suspect_corrections(self, vanished: Sequence[SeenFile]) -> None:
         """A flat file whose every value was corrected shows only by its identifiers."""
@@ -180,7 +181,8 @@ class _Join:
         olds, linked = self._sharing(olds, hashed), {}
         bystanders = [] if is_keyed else self._bystanders(olds, hashed)
         for old, (overlap, others) in self._overlaps(olds, hashed, bystanders).items():
-            back = self._return(old, others, overlap, hashed)
+            is_rewrite = self.within_partitions and any(new.is_covered for new in others.values())
+            back = self._return(old, others, overlap, hashed)._replace(is_rewrite=is_rewrite)
             is_back = True if is_keyed else None
             if has_values:
                 is_back = _is_back(overlap, list(others.values()), hashed)
@@ -194,7 +196,7 @@ class _Join:
                 self.found.doubts[old.number] = Doubt(
                     f"{overlap.n_shared:,} of its {old.n_rows:,} rows equal new ones, but nothing "
                     "shows that they are the same rows",
-                    None if overlap.has_repeats else back,
+                    back if is_rewrite or not overlap.has_repeats else None,
                 )
             elif _identifiers_recur(overlap):
                 self.found.doubts[old.number] = _UNKNOWN_AND_RECURRING
@@ -234,7 +236,7 @@ class _Join:
     ) -> Return:
         n_rows, is_whole = overlap.n_shared, overlap.is_covered
         sought_in = () if is_whole else tuple(self._new_beside([old]))
-        return Return(frozenset(files), n_rows, is_whole, self.within_partitions, hashed, sought_in)
+        return Return(frozenset(files), n_rows, is_whole, hashed, sought_in)
 
     def _record(self, old: SeenFile, back: Return) -> None:
         self.found.doubts.pop(old.number, None)
