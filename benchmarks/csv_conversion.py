@@ -4,6 +4,7 @@ Our time has the start of the converting child and the writing of the copies. Du
 a start nor any writing, and is taken on one thread, where it needs the least.
 """
 
+import os
 import resource
 import sys
 import tempfile
@@ -62,6 +63,7 @@ def cpu_seconds(task: Callable[[], object]) -> float:
 def run(case: str, n_rows: int, n_repeats: int) -> list[object]:
     with tempfile.TemporaryDirectory() as folder:
         write(case, Path(folder), n_rows)
+        os.sync()  # or writing the input back would be charged to whoever writes next
         files, database = find_files([folder]), duckdb.connect(config={"threads": 1})
 
         def convert() -> None:
@@ -81,7 +83,7 @@ def run(case: str, n_rows: int, n_repeats: int) -> list[object]:
 def main() -> None:
     parser = new_parser(__doc__)
     parser.add_argument("--million-rows", type=int, default=3)
-    parser.add_argument("--repeats", type=int, default=3)
+    parser.add_argument("--repeats", type=int, default=5)
     add_selection(parser, "--cases", list(CASES))
     options = parser.parse_args()
     print_table(

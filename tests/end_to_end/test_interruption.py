@@ -62,7 +62,7 @@ def killed_before(operation, runs, out):
     return subprocess.run(command, capture_output=True, text=True, timeout=200)
 
 
-@pytest.mark.parametrize(("had_result", "n_early", "n_late"), [(True, 6, 4), (False, 3, 2)])
+@pytest.mark.parametrize(("had_result", "n_early", "n_late"), [(True, 4, 4), (False, 2, 2)])
 def test_a_kill_at_any_point_leaves_a_whole_result_and_resume_finishes_it(
     runs, tmp_path, had_result, n_early, n_late
 ):

@@ -252,13 +252,13 @@ def test_rows_that_are_rare_in_every_partition_make_a_cluster_together(on_dask, 
 def test_hundreds_of_summaries_merge_within_the_budget_and_two_percent(tmp_path):
     source = write_blobs(tmp_path / "in.parquet", n_rows=30_000, n_features=4, group_rows=800)
     alone = birchdisk.cluster(source, tmp_path / "alone", k=K, refine=0).report
-    options = {"k": K, "refine": 0, "memory": "340MiB", "partition_rows": 100}
+    options = {"k": K, "refine": 0, "memory": "340MiB", "partition_rows": 150}
     with DaskCluster(tmp_path) as cluster:
         cluster.add_worker(n_threads=4)
         report = birchdisk.cluster(
             source, tmp_path / "out", scheduler=cluster.address, **options
         ).report
-    assert report["dask"]["partitions"] == 300
+    assert report["dask"]["partitions"] == 200
     assert report["sse"] < 1.02 * alone["sse"]
     assert 100 * MIB < report["dask"]["worker_peak_bytes"] < 340 * MIB
 

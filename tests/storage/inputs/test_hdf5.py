@@ -282,7 +282,7 @@ def test_no_fill_setting_passes_unwritten_rows_as_data(path, read_rows, options,
 
 
 @pytest.mark.parametrize("seed", range(20))
-def test_exactly_the_rows_of_absent_chunks_are_missing(path, read_rows, seed):
+def test_the_rows_that_writing_never_reached_are_missing(path, read_rows, seed):
     rng = np.random.default_rng(seed)
     step, dtype = int(rng.integers(1, 30)), rng.choice(["f4", "i2"])
     options = [{}, {"compression": "gzip"}, {"fill_time": "never"}][seed % 3]
@@ -292,7 +292,15 @@ def test_exactly_the_rows_of_absent_chunks_are_missing(path, read_rows, seed):
         for start in rng.choice(range(0, 100, step), 3):
             rows = slice(start, start + step)
             dataset[rows] = expected[rows] = rng.poisson(0.2, expected[rows].shape)
+            last = min(start + step, 100) - 1
+            dataset[last, 0] = expected[last, 0] = 1
     np.testing.assert_array_equal(read_rows(path), expected)
+
+
+def test_writing_that_stops_within_a_chunk_leaves_no_zeros(path, read_rows):
+    with h5py.File(path, "w") as file:
+        file.create_dataset("X", (40, 2), "f4", chunks=(10, 2))[:23] = 1
+    np.testing.assert_array_equal(read_rows(path)[:, 0], [1] * 23 + [NAN] * 17)
 
 
 @pytest.mark.parametrize("options", [{}, {"chunks": (600, 2), "compression": "gzip"}])
@@ -333,10 +341,10 @@ def test_unwritten_rows_get_no_cluster_and_a_note(path):
             file.create_dataset(name, (9,), "i4", chunks=(3,))[:5] = [0, 1, 2, 50, 51]
         file.create_dataset("other/X", (9, 2), "f4", chunks=(3, 2))[:6] = 1
     result = birchdisk.cluster(path, k=2, dataset="/")
-    assert result.labels["cluster"].to_pylist()[6:] == [-1] * 3
-    assert result.labels["id"].to_pylist() == [0, 1, 2, 50, 51, 0, None, None, None]
+    assert result.labels["cluster"].to_pylist()[5:] == [-1] * 4
+    assert result.labels["id"].to_pylist() == [0, 1, 2, 50, 51, *[None] * 4]
     of_file, of_loss = result.report["notes"]
-    assert "3 rows of 'a'" in of_file and "ends in 1 row of zeros" in of_file
+    assert "4 rows of 'a'" in of_file
     assert "--exclude" not in of_loss and "--missing mean" not in of_loss
     with h5py.File(path) as file:
         assert (result.model.predict(file["other/X"]) < 0).tolist() == [False] * 6 + [True] * 3
