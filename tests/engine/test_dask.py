@@ -250,9 +250,9 @@ def test_rows_that_are_rare_in_every_partition_make_a_cluster_together(on_dask, 
 
 
 def test_hundreds_of_summaries_merge_within_the_budget_and_two_percent(tmp_path):
-    source = write_blobs(tmp_path / "in.parquet", n_rows=30_000, n_features=4, group_rows=800)
+    source = write_blobs(tmp_path / "in.parquet", n_rows=20_000, n_features=4, group_rows=800)
     alone = birchdisk.cluster(source, tmp_path / "alone", k=K, refine=0).report
-    options = {"k": K, "refine": 0, "memory": "340MiB", "partition_rows": 150}
+    options = {"k": K, "refine": 0, "memory": "340MiB", "partition_rows": 100}
     with DaskCluster(tmp_path) as cluster:
         cluster.add_worker(n_threads=4)
         report = birchdisk.cluster(
