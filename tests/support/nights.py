@@ -23,6 +23,20 @@ def values(ids, seed=0):
     return np.reshape(rows, (-1, 2))
 
 
+def ids(*days):
+    return [100 * day + row for day in days for row in range(30)]
+
+
+def hive(*days):
+    for day in days:
+        put(f"day={day}/a.parquet", ids(day))
+
+
+def flat(*days):
+    for day in days:
+        put(f"{day}.parquet", ids(day))
+
+
 def compact(names, into, keep=False):
     """Into one file, in another order."""
     table = pa.concat_tables(pq.ParquetFile(Path("in", name)).read() for name in names)
@@ -41,6 +55,11 @@ def update(**options):
 
 def labeled(out="out"):
     return sorted(pq.read_table(Path(out, "labels"))["row_id"].to_pylist())
+
+
+def clusters_by_id():
+    table = pq.read_table("out/labels").to_pydict()
+    return dict(zip(table["row_id"], table["cluster"], strict=True))
 
 
 def weight(out="out"):
