@@ -123,6 +123,7 @@ def test_int96_times_keep_their_range_digits_and_zone(write_parquet, kept_table)
     for names in (["far", "nested"], ["fine"]):
         kept = kept_table(path, columns=("x",), keep=tuple(names))
         assert kept.equals(table.select(names))
+    assert kept_table(path, columns=("x",), key=("fine",)).equals(table.select(["fine"]))
     with pytest.raises(InputError, match=r"nanoseconds in 'fine'.*2262 in 'nested'"):
         kept_table(path, columns=("x",), keep=("nested", "fine"))
 

@@ -54,6 +54,8 @@ class Selection(NamedTuple):
     csv: CsvOptions = CsvOptions()
 
     def keeps(self, column: Column) -> bool:
+        if column.name in self.key:
+            return True
         return is_identifier(column) if self.keep is None else column.name in self.keep
 
 
@@ -124,7 +126,7 @@ def choose(parts: Sequence[Part], selection: Selection, memory_bytes: int) -> Ch
             "text must be rewritten, as lists in Parquet or as a column for each number."
         )
     if selection.keep is None:
-        kept = [c.name for c in table.columns.values() if selection.keeps(c) and c.type is not None]
+        kept = [c.name for c in table.columns.values() if is_identifier(c) and c.type is not None]
     else:
         kept = list(dict.fromkeys(selection.keep))
         for name in kept:

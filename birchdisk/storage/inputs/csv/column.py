@@ -30,9 +30,9 @@ class CsvColumn:
         self.reading = Reading.TEXT if is_category else Reading.EMPTY
         self.is_feature = name in features and not is_category
         self.is_used = self.is_feature or name in selection.describe
-        self._is_identifier = name in selection.key or is_identifier(Column(name, None, NUMBER))
-        self._is_kept = self._is_identifier if selection.keep is None else name in selection.keep
-        self._is_kept |= name in selection.key
+        as_numbers = Column(name, None, NUMBER)
+        self._is_identifier = name in selection.key or is_identifier(as_numbers)
+        self._is_kept = selection.keeps(as_numbers)
         self._unit = ""  # a pattern for the "$" or "%" that all values must share
         self._misfit, self._n_above_misfit = "", 0  # the cell that made it text
         self._counts: dict[tuple[str, int], tuple[int, int]] = {}  # of numbers, and of all values
