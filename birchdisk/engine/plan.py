@@ -31,10 +31,8 @@ MOST_READ_AHEAD = 3  # blocks
 _SURE_THREADS = 2  # that every plan has room for
 _LISTED_BYTES = 56  # of each of a row's nearest clusters, from ranking to encoding
 _KMEANS_COPIES = 10  # tables of k centers that the local search holds at once
-_PROTOTYPE_BYTES, _PROTOTYPE_COPIES = (
-    600,
-    8,
-)  # for each entry: the hierarchy, and tables of its width
+_PROTOTYPE_BYTES = 600  # of the hierarchy, for each entry
+_PROTOTYPE_COPIES = 8  # tables as large as the entries
 _GROWTH_MARGIN = 1.25  # over the entries that a scan cut short suggests
 
 

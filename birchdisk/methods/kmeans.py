@@ -47,10 +47,13 @@ class KMeansMethod(RoundMethod):
     def polishes(self) -> bool:
         return self.options.n_clusters != "leaves" and self.width >= _POLISH_FROM_FEATURES
 
-    def needs(self, n_rows: int, n_to_summarize: int, is_coarse: bool = False) -> Needs:
-        # Polishing makes up for a coarser tree, in less time than a finer one takes.
-        is_coarse = self.polishes and self.width >= _COARSE_FROM_FEATURES
-        needs = super().needs(n_rows, n_to_summarize, is_coarse)
+    @property
+    def _is_coarse(self) -> bool:
+        """Polishing makes up for a coarser tree, in less time than a finer one takes."""
+        return self.polishes and self.width >= _COARSE_FROM_FEATURES
+
+    def needs(self, n_rows: int, n_to_summarize: int) -> Needs:
+        needs = super().needs(n_rows, n_to_summarize)
         if not self.pages_entries:
             return needs
         k, useful = int(self.options.n_clusters), needs.useful_entries

@@ -56,11 +56,16 @@ class RoundMethod(Method):
     ) -> Solvers:
         """For `k` clusters, or any small number."""
 
-    def needs(self, n_rows: int, n_to_summarize: int, is_coarse: bool = False) -> Needs:
+    @property
+    def _is_coarse(self) -> bool:
+        """Whether a tree of fewer entries will do."""
+        return False
+
+    def needs(self, n_rows: int, n_to_summarize: int) -> Needs:
         k = self.options.n_clusters if isinstance(self.options.n_clusters, int) else 0
         # Half the entries cost about 0.1% in SSE, and save a quarter of a long first scan.
-        is_long = n_to_summarize * self.width > (2**24 if is_coarse else 2**26)
-        enough = 4096 if is_coarse else 16384
+        is_long = n_to_summarize * self.width > (2**24 if self._is_coarse else 2**26)
+        enough = 4096 if self._is_coarse else 16384
         useful = max(2048 if k and is_long else 4096, min(12 * k, enough), 4 * k)
         return Needs(useful, 2 * k, MOST_AUTO_CLUSTERS)
 

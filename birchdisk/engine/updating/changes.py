@@ -6,7 +6,13 @@ from typing import NamedTuple
 from birchdisk.engine.updating.copies import copies_note, find_copies, sharing_rows
 from birchdisk.engine.updating.fates import Fate, find_fates
 from birchdisk.engine.updating.identities import Identities
-from birchdisk.engine.updating.recognition import Recognition, grouped, is_unchanged, recognize
+from birchdisk.engine.updating.recognition import (
+    Recognition,
+    grouped,
+    is_unchanged,
+    numbers_of,
+    recognize,
+)
 from birchdisk.engine.updating.returns import Returns, find_returns, have_same_rows
 from birchdisk.errors import InputError
 from birchdisk.model.seen import SeenFile, partition_name
@@ -45,7 +51,7 @@ def find_changes(
     options = settings.clustering
     found = recognize(files, seen, settings, identities, update)
     copies = find_copies(_still_beside_new(files, found), found.new, identities)
-    copied = _numbers(copies)
+    copied = numbers_of(copies)
     new = {file.number: file for file in found.new if file.number not in copied}
     returns = _returns(found, copied, settings, identities)
     compactions = _mere_compactions(found, returns, new, identities) if options.window else []
@@ -81,7 +87,7 @@ def find_changes(
     # A copy stays one for as long as the rows that it repeats stay, even if their file has gone.
     leaving = [olds[number] for one in replacements for number in one.old]
     former = [file for file in new.values() if file.number in found.former_copies]
-    needed = _numbers(sharing_rows(former, leaving, identities))
+    needed = numbers_of(sharing_rows(former, leaving, identities))
     copies += [new.pop(file.number) for file in former if file.number not in needed]
 
     changes = _applied(olds, new, _joined(replacements), thinned, options.decay)
@@ -167,7 +173,7 @@ def _by_logs(
     lost = (seen[number] for number in sorted(superseded))
     for partition, olds in grouped(lost, lambda old: old.partition).items():
         if partition not in unnamed:
-            yield _Replacement(_numbers(olds), _numbers(successors.get(partition, ())))
+            yield _Replacement(numbers_of(olds), numbers_of(successors.get(partition, ())))
         elif partition in successors:
             raise InputError(
                 f"The Delta table {successors[partition][0].table} has rewritten {olds[0].path}, "
@@ -180,7 +186,7 @@ def _taken_over(olds: Sequence[SeenFile], new: Iterable[SeenFile]) -> Iterator[_
     """Seen files that are copies now, since new files beside them have their rows and more."""
     beside = grouped(new, lambda file: file.folder)
     for folder, files in grouped(olds, lambda old: old.folder).items():
-        yield _Replacement(_numbers(files), _numbers(beside.get(folder, ())))
+        yield _Replacement(numbers_of(files), numbers_of(beside.get(folder, ())))
 
 
 def _applied(
@@ -231,10 +237,6 @@ def _joined(replacements: Iterable[_Replacement]) -> list[_Replacement]:
 
 def _pairs(places: Iterable[tuple[int, Iterable[int]]]) -> Iterator[_Replacement]:
     return (_Replacement(frozenset([old]), frozenset(new)) for old, new in places)
-
-
-def _numbers(files: Iterable[SeenFile]) -> frozenset[int]:
-    return frozenset(file.number for file in files)
 
 
 def _names(files: Iterable[SeenFile]) -> str:

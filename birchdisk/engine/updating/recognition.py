@@ -48,6 +48,10 @@ def grouped(files: Iterable[SeenFile], key: Callable[[SeenFile], Key]) -> dict[K
     return groups
 
 
+def numbers_of(files: Iterable[SeenFile]) -> frozenset[int]:
+    return frozenset(file.number for file in files)
+
+
 def is_unchanged(old: SeenFile) -> bool:
     """Whether a seen file is still at its place, with the size and time that it had."""
     now = None if old.gone else locations.look_up(old.path)

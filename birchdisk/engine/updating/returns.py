@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from birchdisk.engine.updating.identities import NO_FEATURES, Hashed, Identities
 from birchdisk.engine.updating.overlap import Overlap, overlaps, sharing
-from birchdisk.engine.updating.recognition import Recognition, grouped
+from birchdisk.engine.updating.recognition import Recognition, grouped, numbers_of
 from birchdisk.model.seen import SeenFile
 from birchdisk.storage.outputs.labels.row_hashes import Checksums
 
@@ -124,12 +124,8 @@ class _Join:
             for files in (new, [f for f in new if f.number in numbers], *([f] for f in new)):
                 if have_same_rows(olds, files, self.identities):
                     for old in olds:
-                        self._record(
-                            old,
-                            self._return(
-                                old, _numbers(files), Overlap(n_shared=old.n_rows or 0), old.hashed
-                            ),
-                        )
+                        whole = Overlap(n_shared=old.n_rows or 0)
+                        self._record(old, self._return(old, numbers_of(files), whole, old.hashed))
                     break
 
     def find_earlier_corrections(self, vanished: Sequence[SeenFile]) -> None:
@@ -141,10 +137,10 @@ class _Join:
             return
         wider = replace(self, new=[*holders, *self.new])
         for old, (overlap, others) in wider._overlaps(olds, hashed, []).items():
-            if others.keys() & _numbers(holders):
+            if others.keys() & numbers_of(holders):
                 # A key in a file that stays does not show that the whole file was written again.
                 is_rewrite = old.number in backs and backs[old.number].is_rewrite
-                files = others.keys() - _numbers(holders)
+                files = others.keys() - numbers_of(holders)
                 back = wider._return(old, files, overlap, hashed)
                 self._record(old, back._replace(is_rewrite=is_rewrite))
 
@@ -273,10 +269,6 @@ class _Join:
 
     def _scope(self, file: SeenFile) -> str:
         return file.partition if self.within_partitions else ""
-
-
-def _numbers(files: Iterable[SeenFile]) -> set[int]:
-    return {file.number for file in files}
 
 
 def _identifiers_recur(old: Overlap) -> bool:

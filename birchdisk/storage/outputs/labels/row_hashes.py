@@ -80,8 +80,6 @@ def _words(array: pa.Array) -> Indices:
     """One 64-bit word for each value, equal for equal values of different types."""
     array = arrow.storage(array)
     kind, types = array.type, pa.types
-    if types.is_dictionary(kind):
-        return _words(array.dictionary_decode())
     if types.is_integer(kind):
         return np.require(arrow.raw_values(array), np.int64, ["C", "A"])
     if types.is_floating(kind) or types.is_boolean(kind):
@@ -96,11 +94,10 @@ def _words(array: pa.Array) -> Indices:
         return ticks * (86_400 * 10**9 if types.is_date32(kind) else unit)
     if types.is_fixed_size_binary(kind) or types.is_binary_view(kind):
         array = array.cast(pa.large_binary())
-    elif kind not in (pa.string(), pa.binary(), pa.large_string(), pa.large_binary()):
+    elif kind not in arrow.BYTES_OFFSETS:
         array = arrow.from_texts(as_texts(array))
-    is_large = array.type in (pa.large_string(), pa.large_binary())
     _, offsets, content = array.buffers()
-    ends = np.frombuffer(offsets, "i8" if is_large else "i4", array.offset + len(array) + 1)
+    ends = np.frombuffer(offsets, arrow.BYTES_OFFSETS[array.type], array.offset + len(array) + 1)
     words = np.empty(len(array), np.int64)
     kernels.ledger.texts_as_words(
         np.frombuffer(content or b"", np.uint8), ends[array.offset :].astype(np.int64), words
