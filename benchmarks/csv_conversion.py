@@ -18,8 +18,8 @@ import pandas as pd
 
 from benchmarks.support.options import add_selection, new_parser
 from benchmarks.support.tables import print_table
-from birchdisk.storage.inputs import Selection, find_files
-from birchdisk.storage.inputs.csv.launch import open_csv_files
+from birchdisk.read import Selection, find_files
+from birchdisk.read.csv.launch import open_csv_files
 
 N_FEATURES, BLOCK_ROWS, N_SMALL_FILES = 16, 50_000, 1000
 # How pandas writes each, and what DuckDB must be told to read its numbers as numbers.

@@ -10,7 +10,7 @@ from sklearn.datasets import load_digits
 
 from benchmarks.support.measuring import ROOT
 from birchdisk.commands.generate import synthetic
-from birchdisk.storage.outputs.samples import write_sample
+from birchdisk.write.samples import write_sample
 
 GRID_ROWS, GRID_NOISE_ROWS = 100_000, 3_000
 GRID_NOISE_BOX = (np.full(2, -60.0), np.full(2, 100.0))

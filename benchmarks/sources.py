@@ -17,7 +17,7 @@ import birchdisk
 from benchmarks.support.measuring import ROOT, measure
 from benchmarks.support.options import add_selection, new_parser
 from benchmarks.support.tables import mebibytes, print_table
-from birchdisk.storage.inputs.arrow import from_numpy
+from birchdisk.read.arrow import from_numpy
 
 N_FEATURES, N_CLUSTERS, BATCH_ROWS = 16, 100, 2**15
 NAMES = [f"x{i}" for i in range(N_FEATURES)]

@@ -11,6 +11,8 @@ from hypothesis import settings
 from birchdisk.kernels.cache import ensure_compiled
 from birchdisk.system.memory import evict_fresh_libraries
 
+pytest_plugins = ["tests.support.reading"]
+
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=25, database=None)
 settings.load_profile("seeded")
 

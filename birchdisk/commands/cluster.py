@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from birchdisk.collectors.file_tallies import tallies_bytes
 from birchdisk.commands.earlier_result import result_to_refit
 from birchdisk.commands.request import Inputs, Location, Request
 from birchdisk.commands.result import Result
@@ -14,17 +15,16 @@ from birchdisk.engine.job import Job, load_within_budget, open_source, plan_job
 from birchdisk.engine.plan import Workload, limit_of
 from birchdisk.engine.run import Run, start_run
 from birchdisk.engine.scaling import with_settled_scale
-from birchdisk.engine.updating.labels import EarlierLabels
-from birchdisk.engine.updating.refit import for_refit, with_copies
-from birchdisk.engine.updating.staging import stage_ledger, with_all_labels, with_labels
 from birchdisk.errors import InputError
+from birchdisk.filesystem.locations import locate
 from birchdisk.model.model import Model
+from birchdisk.nightly.labels import EarlierLabels
+from birchdisk.nightly.refit import for_refit, with_copies
+from birchdisk.nightly.staging import stage_ledger, with_all_labels, with_labels
 from birchdisk.options.settings import Settings, parse_options
 from birchdisk.options.signature import CONFIG, PROGRESS, shows_options
-from birchdisk.phases.file_tallies import tallies_bytes
-from birchdisk.storage.filesystem.locations import locate
-from birchdisk.storage.inputs import FoundFile, PythonObject
-from birchdisk.storage.outputs.labels.writer import Hashing
+from birchdisk.read import FoundFile, PythonObject
+from birchdisk.write.labels.writer import Hashing
 
 
 @shows_options("cluster", CONFIG, PROGRESS)

@@ -5,15 +5,15 @@ from contextlib import suppress
 from birchdisk.commands.request import Request
 from birchdisk.data.report import Report
 from birchdisk.engine.job import load_within_budget
-from birchdisk.engine.updating.earlier import EarlierResult
-from birchdisk.engine.updating.recognition import is_unchanged
 from birchdisk.errors import BudgetError, InputError
+from birchdisk.filesystem import locations
 from birchdisk.model.model import Model, load
-from birchdisk.storage.filesystem import locations
-from birchdisk.storage.inputs.finding.folders import parent_of, read_bytes, real_path
-from birchdisk.storage.outputs.model_file import find_model
-from birchdisk.storage.outputs.names import ALL_LABELS, MODEL, REPORT, parse_report
-from birchdisk.storage.outputs.workspace import Workspace
+from birchdisk.nightly.earlier import EarlierResult
+from birchdisk.nightly.recognition import is_unchanged
+from birchdisk.read.finding.folders import parent_of, read_bytes, real_path
+from birchdisk.write.model_file import find_model
+from birchdisk.write.names import ALL_LABELS, MODEL, REPORT, parse_report
+from birchdisk.write.workspace import Workspace
 
 
 def result_of(model: Model, request: Request, workspace: Workspace) -> EarlierResult:

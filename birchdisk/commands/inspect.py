@@ -19,18 +19,18 @@ from birchdisk.commands.run_summary import (
 from birchdisk.engine.job import opening_bytes
 from birchdisk.engine.scaling import unmeasured
 from birchdisk.errors import InputError
+from birchdisk.filesystem import locations
 from birchdisk.model.model import load
 from birchdisk.options.config import read_config
 from birchdisk.options.kinds import location
 from birchdisk.options.settings import Settings, canonical_options, overlay, parse_options
 from birchdisk.options.signature import shows_options
-from birchdisk.storage.filesystem import locations
-from birchdisk.storage.inputs import column_types, describe, find_files
-from birchdisk.storage.outputs.clusters_file import read_clusters
-from birchdisk.storage.outputs.model_file import is_model
-from birchdisk.storage.outputs.names import CLUSTERS, PROFILES, REPORT, parse_report
-from birchdisk.storage.outputs.profiles_file import read_profiles
+from birchdisk.read import column_types, describe, find_files
 from birchdisk.text import format_size, one_line, printable
+from birchdisk.write.clusters_file import read_clusters
+from birchdisk.write.model_file import is_model
+from birchdisk.write.names import CLUSTERS, PROFILES, REPORT, parse_report
+from birchdisk.write.profiles_file import read_profiles
 
 _MOST_LINES, _MOST_FEATURES = 100, 10
 _PLOT_WIDTH = 40

@@ -9,8 +9,8 @@ from birchdisk.commands.result import Result
 from birchdisk.engine.job import inherit_settings, open_source, plan_job
 from birchdisk.engine.plan import Workload
 from birchdisk.engine.run import start_run
-from birchdisk.engine.updating.staging import stage_ledger
 from birchdisk.model.model import Model
+from birchdisk.nightly.staging import stage_ledger
 from birchdisk.options.signature import CONFIG, PROGRESS, shows_options
 
 _NOT_INHERITED = ("weight", "top", "key")

@@ -9,11 +9,11 @@ from birchdisk.commands.result import Result
 from birchdisk.engine.job import Job, inherit_settings, load_within_budget, plan_job
 from birchdisk.engine.plan import Workload
 from birchdisk.engine.run import start_run
-from birchdisk.engine.updating.staging import stage_ledger
 from birchdisk.errors import InputError
 from birchdisk.model.model import Model
+from birchdisk.nightly.staging import stage_ledger
 from birchdisk.options.signature import CONFIG, PROGRESS, shows_options
-from birchdisk.storage.inputs import TableSource
+from birchdisk.read import TableSource
 
 _PARTS_OF_SUMMARY = ("partial_summaries", "stored_summaries", "file_features")
 

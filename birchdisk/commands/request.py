@@ -14,18 +14,18 @@ from birchdisk.commands.result import Result
 from birchdisk.data.report import Report
 from birchdisk.engine.job import Job, load_within_budget, opening_bytes, writing_in
 from birchdisk.errors import BirchdiskError, InputError
+from birchdisk.filesystem.locations import is_url
 from birchdisk.model.model import Model
 from birchdisk.options.config import for_command, read_config
 from birchdisk.options.declaration import OPTIONS
 from birchdisk.options.kinds import location
 from birchdisk.options.settings import Settings, canonical_options, overlay, parse_options
-from birchdisk.storage.filesystem.locations import is_url
-from birchdisk.storage.inputs import FoundFile, PythonObject, find_files, paths_or_object
-from birchdisk.storage.outputs.publisher import State
-from birchdisk.storage.outputs.tables import is_whole
-from birchdisk.storage.outputs.workspace import Workspace
+from birchdisk.read import FoundFile, PythonObject, find_files, paths_or_object
 from birchdisk.system.memory import resident_bytes
 from birchdisk.system.progress import Progress
+from birchdisk.write.publisher import State
+from birchdisk.write.tables import is_whole
+from birchdisk.write.workspace import Workspace
 
 Location = str | os.PathLike[str]
 Inputs = Location | Sequence[Location]

@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING
 from birchdisk.data.report import Report
 from birchdisk.errors import InputError
 from birchdisk.model.model import Model, load
-from birchdisk.storage.inputs.part import INDEX
-from birchdisk.storage.outputs.names import CLUSTERS, EXAMPLES, LABELS, PROFILES
-from birchdisk.storage.outputs.tables import read_table
+from birchdisk.read.part import INDEX
+from birchdisk.write.names import CLUSTERS, EXAMPLES, LABELS, PROFILES
+from birchdisk.write.tables import read_table
 
 if TYPE_CHECKING:
     import pyarrow as pa

@@ -3,12 +3,12 @@
 from birchdisk.commands.request import Location
 from birchdisk.commands.result import Result
 from birchdisk.errors import InputError
+from birchdisk.filesystem import locations
 from birchdisk.options.kinds import location
-from birchdisk.storage.filesystem import locations
-from birchdisk.storage.outputs import history
-from birchdisk.storage.outputs.names import ROLLED_BACK
-from birchdisk.storage.outputs.workspace import Workspace
 from birchdisk.text import name_list
+from birchdisk.write import history
+from birchdisk.write.names import ROLLED_BACK
+from birchdisk.write.workspace import Workspace
 
 
 def rollback(output: Location) -> Result:

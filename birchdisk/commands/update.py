@@ -11,20 +11,20 @@ from birchdisk.data.cf_table import CFTable
 from birchdisk.data.report import Report
 from birchdisk.engine.job import inherit_settings
 from birchdisk.engine.run import Labeling, Run, start_run
-from birchdisk.engine.updating.plan import UpdatePlan, plan_update
-from birchdisk.engine.updating.staging import stage_ledger, with_all_labels
-from birchdisk.engine.updating.summaries import Summaries
 from birchdisk.errors import InputError, NoRowsError
+from birchdisk.filesystem import locations
 from birchdisk.methods import method_for
 from birchdisk.model.model import Model
-from birchdisk.model.successors import successors_of
+from birchdisk.nightly.plan import UpdatePlan, plan_update
+from birchdisk.nightly.staging import stage_ledger, with_all_labels
+from birchdisk.nightly.successors import successors_of
+from birchdisk.nightly.summaries import Summaries
 from birchdisk.options.signature import CONFIG, PROGRESS, shows_options
-from birchdisk.storage.filesystem import locations
-from birchdisk.storage.inputs import FoundFile
-from birchdisk.storage.inputs.finding.delta import names_below
-from birchdisk.storage.outputs.history import Ledger, after_update
-from birchdisk.storage.outputs.labels.writer import Hashing
-from birchdisk.storage.outputs.names import (
+from birchdisk.read import FoundFile
+from birchdisk.read.delta.table import names_below
+from birchdisk.write.history import Ledger, after_update
+from birchdisk.write.labels.writer import Hashing
+from birchdisk.write.names import (
     ALL_LABELS,
     FOLDERS,
     MODEL,
@@ -33,7 +33,7 @@ from birchdisk.storage.outputs.names import (
     with_folders,
     write_report,
 )
-from birchdisk.storage.outputs.workspace import Workspace
+from birchdisk.write.workspace import Workspace
 
 _GLOBAL_STEP = ("method", "outliers")  # options whose change calls for clustering anew
 

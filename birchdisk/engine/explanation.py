@@ -2,18 +2,18 @@
 
 from pathlib import Path
 
+from birchdisk.collectors.explain import Evidence
+from birchdisk.collectors.profile import Profiler
 from birchdisk.data.profiles import Places
 from birchdisk.data.tally import Tally
 from birchdisk.engine.job import Job
 from birchdisk.engine.results import Explained, reported_examples
 from birchdisk.model.feature_statistics import correlations, feature_spreads
 from birchdisk.model.model import Model
-from birchdisk.phases.explain import Evidence
-from birchdisk.phases.profile import Profiler
-from birchdisk.storage.outputs.examples_file import write_examples
-from birchdisk.storage.outputs.kept_cache import KeptCache
-from birchdisk.storage.outputs.names import EXAMPLES, PROFILES
-from birchdisk.storage.outputs.profiles_file import write_profiles
+from birchdisk.write.examples_file import write_examples
+from birchdisk.write.kept_cache import KeptCache
+from birchdisk.write.names import EXAMPLES, PROFILES
+from birchdisk.write.profiles_file import write_profiles
 
 _MOST_SEGMENTS = 10  # in the report, and so in the closing summary
 

@@ -11,18 +11,16 @@ from pathlib import Path
 from typing import Any
 
 from birchdisk import __version__
+from birchdisk.collectors.profile import ProfileCost
 from birchdisk.engine.plan import LEAST_BYTES, Plan, Workload, make_plan, too_small, top_of
 from birchdisk.errors import ConversionBudgetError, InputError, OpeningBudgetError
+from birchdisk.filesystem.locations import is_url
 from birchdisk.methods import method_for
 from birchdisk.model.model import Model, load
 from birchdisk.model.seen import SeenFile, digest_of
 from birchdisk.options.declaration import OPTIONS, flag
 from birchdisk.options.settings import Settings, is_density, overlay, parse_options
-from birchdisk.phases.profile import ProfileCost
-from birchdisk.search import MOST_KD_FEATURES
-from birchdisk.search.inverted import pays_to_approximate
-from birchdisk.storage.filesystem.locations import is_url
-from birchdisk.storage.inputs import (
+from birchdisk.read import (
     FoundFile,
     PythonObject,
     Selection,
@@ -31,11 +29,13 @@ from birchdisk.storage.inputs import (
     open_files,
     open_object,
 )
-from birchdisk.storage.outputs.labels.row_hashes import hashed_columns
-from birchdisk.storage.outputs.labels.writer import writer_bytes
-from birchdisk.storage.outputs.model_file import find_model
+from birchdisk.search import MOST_KD_FEATURES
+from birchdisk.search.inverted import pays_to_approximate
 from birchdisk.system.memory import WAITING_BYTES
 from birchdisk.text import MIB, name_list
+from birchdisk.write.labels.row_hashes import hashed_columns
+from birchdisk.write.labels.writer import writer_bytes
+from birchdisk.write.model_file import find_model
 
 _PRODUCTS_PER_MINUTE = 2e12  # of one core, with AVX2
 

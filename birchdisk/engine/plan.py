@@ -5,6 +5,8 @@ from bisect import bisect_right
 from dataclasses import dataclass, field, replace
 
 from birchdisk.algorithms.tree_shape import LEAST_ENTRIES, Limit, TreeShape, max_unabsorbed
+from birchdisk.collectors.label import WRITE_BEHIND_BLOCKS
+from birchdisk.collectors.profile import ProfileCost
 from birchdisk.data.examples import MOST_CLUSTERS_WITH_EXAMPLES
 from birchdisk.data.paging import PAGED_FROM_BYTES
 from birchdisk.data.source import ReadingPlan, Source, block_rows
@@ -13,8 +15,6 @@ from birchdisk.methods import method_for
 from birchdisk.methods.method import Needs
 from birchdisk.options.declaration import MOST_SLOTS, TreeOptions
 from birchdisk.options.settings import Settings
-from birchdisk.phases.label import WRITE_BEHIND_BLOCKS
-from birchdisk.phases.profile import ProfileCost
 from birchdisk.search.flat import RANKING_BYTES
 from birchdisk.search.quantized import scratch_bytes
 from birchdisk.system.memory import COMPILER_BYTES, WAITING_BYTES

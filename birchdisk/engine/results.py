@@ -22,10 +22,10 @@ from birchdisk.model.drift import drift
 from birchdisk.model.model import Model
 from birchdisk.options.declaration import ClusteringOptions
 from birchdisk.options.settings import Settings
-from birchdisk.storage.outputs.names import REPORT
 from birchdisk.system.progress import Progress
 from birchdisk.system.threads import ThreadPool
 from birchdisk.text import MIB
+from birchdisk.write.names import REPORT
 
 _MOST_OUTLIER_CELLS = 4096  # of one row, in the report
 _NOTABLE_LOSS = 0.05  # skipping more of the rows than this can change the segments

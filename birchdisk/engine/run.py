@@ -10,6 +10,12 @@ from typing import Any, NamedTuple, Self
 
 from birchdisk import kernels
 from birchdisk.algorithms.tree import TreeFullError
+from birchdisk.collectors.explain import Evidence, ExplainPass
+from birchdisk.collectors.keep_sample import KeepingSample, Sampler
+from birchdisk.collectors.label import LabelPass, refined, tally_of_summary
+from birchdisk.collectors.measure import MeasurePass
+from birchdisk.collectors.passes import Pass, SavedArrays, ScanContext, Total
+from birchdisk.collectors.summarize import Summarized, SummarizePass
 from birchdisk.data.arrays import Floats
 from birchdisk.data.cf_table import CFTable
 from birchdisk.data.preparation import Preparation, SkippedRows
@@ -32,22 +38,19 @@ from birchdisk.engine.results import (
 from birchdisk.engine.scaling import logged_features, unmeasured
 from birchdisk.engine.scanner import Scanner
 from birchdisk.errors import InputError, require
+from birchdisk.filesystem.locations import crc32_of
 from birchdisk.methods import method_for
 from birchdisk.model.model import Model
 from birchdisk.model.seen import SeenFile
-from birchdisk.phases.explain import Evidence, ExplainPass
-from birchdisk.phases.keep_sample import KeepingSample, Sampler
-from birchdisk.phases.label import LabelPass, refined, tally_of_summary
-from birchdisk.phases.measure import MeasurePass
-from birchdisk.phases.passes import Pass, SavedArrays, ScanContext, Total
-from birchdisk.phases.summarize import Summarized, SummarizePass
-from birchdisk.storage.filesystem.locations import crc32_of
-from birchdisk.storage.inputs.table_source import InputFile
-from birchdisk.storage.outputs.clusters_file import write_clusters
-from birchdisk.storage.outputs.history import Ledger, after_update
-from birchdisk.storage.outputs.labels.sinks import LabelParts, LabelsFile, LabelSink, WrittenFile
-from birchdisk.storage.outputs.labels.writer import Hashing
-from birchdisk.storage.outputs.names import (
+from birchdisk.read.table_source import InputFile
+from birchdisk.scratch.checkpoints import Checkpoints, Facts, Snapshot
+from birchdisk.system.progress import Progress
+from birchdisk.system.threads import ThreadPool
+from birchdisk.write.clusters_file import write_clusters
+from birchdisk.write.history import Ledger, after_update
+from birchdisk.write.labels.sinks import LabelParts, LabelsFile, LabelSink, WrittenFile
+from birchdisk.write.labels.writer import Hashing
+from birchdisk.write.names import (
     CLUSTERS,
     EXAMPLES,
     FOLDERS,
@@ -59,10 +62,7 @@ from birchdisk.storage.outputs.names import (
     with_folders,
     write_report,
 )
-from birchdisk.storage.outputs.workspace import Workspace
-from birchdisk.storage.scratch.checkpoints import Checkpoints, Facts, Snapshot
-from birchdisk.system.progress import Progress
-from birchdisk.system.threads import ThreadPool
+from birchdisk.write.workspace import Workspace
 
 _WRITTEN = (CLUSTERS, PROFILES, EXAMPLES, MODEL)  # besides the labels and the report
 

@@ -8,7 +8,7 @@ from birchdisk.data.units import share_a_unit
 from birchdisk.errors import InputError, suggestion
 from birchdisk.model.model import Model
 from birchdisk.options.settings import Settings
-from birchdisk.storage.inputs import TableSource
+from birchdisk.read import TableSource
 
 
 def with_settled_scale(settings: Settings, source: TableSource, match: Model | None) -> Settings:

@@ -7,10 +7,10 @@ from pathlib import Path
 from typing import Any
 
 from birchdisk import kernels
+from birchdisk.collectors.passes import Pass, ScanContext, Total
 from birchdisk.data.source import Source
 from birchdisk.engine.plan import Plan
-from birchdisk.phases.passes import Pass, ScanContext, Total
-from birchdisk.storage.scratch.checkpoints import Checkpoints
+from birchdisk.scratch.checkpoints import Checkpoints
 from birchdisk.system.progress import Progress
 from birchdisk.system.threads import ThreadPool, read_ahead
 

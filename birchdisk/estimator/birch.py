@@ -23,6 +23,8 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 from birchdisk import kernels
 from birchdisk.algorithms.kmeans import pooled
 from birchdisk.algorithms.tree_shape import Limit
+from birchdisk.collectors.keep_sample import KeepingSample, Sampler
+from birchdisk.collectors.summarize import SummarizePass
 from birchdisk.data.arrays import Floats
 from birchdisk.data.cf_table import CFTable
 from birchdisk.data.preparation import Preparation
@@ -43,10 +45,8 @@ from birchdisk.model.model import Model
 from birchdisk.model.stable_ids import closest_numbering
 from birchdisk.options.declaration import MOST_SLOTS
 from birchdisk.options.settings import Settings, parse_options
-from birchdisk.phases.keep_sample import KeepingSample, Sampler
-from birchdisk.phases.summarize import SummarizePass
+from birchdisk.scratch.sample_file import Sample
 from birchdisk.search import two_nearest
-from birchdisk.storage.scratch.sample_file import Sample
 from birchdisk.system.threads import ThreadPool
 from birchdisk.text import MIB, format_size
 

@@ -7,11 +7,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from birchdisk.algorithms.agglomeration import Dendrogram
+from birchdisk.collectors.passes import ScanContext
+from birchdisk.collectors.summarize import SummarizePass
 from birchdisk.data.cf_table import CFTable
 from birchdisk.data.preparation import Prepared
 from birchdisk.data.summary import Summary
-from birchdisk.phases.passes import ScanContext
-from birchdisk.phases.summarize import SummarizePass
 
 SCIKIT_LEARN_SLOTS = 50  # its default branching factor
 # Ward's method takes quadratic time. At this size scikit-learn's also takes 8 GiB.

@@ -25,7 +25,7 @@ from birchdisk.methods.round import (
     shortfall,
 )
 from birchdisk.model.model import Model
-from birchdisk.storage.scratch.sample_file import Sample
+from birchdisk.scratch.sample_file import Sample
 from birchdisk.system.threads import ThreadPool
 
 # On more features than this, the local search would spend its effort in a few steps.

@@ -13,7 +13,7 @@ from birchdisk.data.preparation import Preparation
 from birchdisk.data.summary import Summary
 from birchdisk.model.model import Model
 from birchdisk.options.declaration import ClusteringOptions
-from birchdisk.storage.scratch.sample_file import Sample
+from birchdisk.scratch.sample_file import Sample
 from birchdisk.system.threads import ThreadPool
 
 

@@ -27,8 +27,8 @@ from birchdisk.model.coverage import OUTLIER_RADII
 from birchdisk.model.model import Model
 from birchdisk.model.spread import radii_without_repeats
 from birchdisk.options.declaration import ClusteringOptions
+from birchdisk.scratch.sample_file import Sample
 from birchdisk.search import index_for
-from birchdisk.storage.scratch.sample_file import Sample
 from birchdisk.system.threads import ThreadPool, read_ahead
 
 # Centers move most in the first rounds, so those take only a part of the sample: a quarter of the

@@ -22,14 +22,14 @@ from birchdisk.model.seen import SeenFile
 from birchdisk.model.stored_format import VERSION, migrated
 from birchdisk.options.kinds import location
 from birchdisk.options.settings import parse_options
+from birchdisk.read import feature_blocks
 from birchdisk.search import index_for
 from birchdisk.search.grouped import GroupIndex
 from birchdisk.search.index import Index
-from birchdisk.storage.inputs import feature_blocks
-from birchdisk.storage.outputs.model_file import read_model, write_model
-from birchdisk.storage.outputs.summaries_file import StoredSummary
 from birchdisk.system.container import usable_cores
 from birchdisk.system.threads import ThreadPool
+from birchdisk.write.model_file import read_model, write_model
+from birchdisk.write.summaries_file import StoredSummary
 
 _SEEN_BYTES = 1000  # of a seen file, as Python objects
 

@@ -5,11 +5,11 @@ from collections.abc import Sequence
 from functools import lru_cache
 from typing import Any, Literal, NamedTuple, Self
 
-from birchdisk.storage.filesystem import locations
-from birchdisk.storage.inputs import FoundFile
-from birchdisk.storage.inputs.finding.delta import Partition
-from birchdisk.storage.inputs.finding.discovery import HIVE_NULL
-from birchdisk.storage.inputs.finding.folders import parent_of, real_path
+from birchdisk.filesystem import locations
+from birchdisk.read import FoundFile
+from birchdisk.read.delta.table import Partition
+from birchdisk.read.finding.discovery import HIVE_NULL
+from birchdisk.read.finding.folders import parent_of, real_path
 
 BASE = ""  # the name of the partial summary that holds the rows of the first run
 _folder_of = lru_cache(2**16)(parent_of)

@@ -11,9 +11,9 @@ import numpy as np
 
 from birchdisk.data.space import Sphere
 from birchdisk.data.steps import Standardization
+from birchdisk.filesystem import locations
 from birchdisk.model.seen import partition_name
-from birchdisk.storage.filesystem import locations
-from birchdisk.storage.inputs.finding.discovery import partition_in_path
+from birchdisk.read.finding.discovery import partition_in_path
 
 VERSION = 3
 _DIGESTED_BYTES = 2**15  # formats 1 and 2 had a digest of half as many at each end of a file

@@ -8,8 +8,8 @@ import pytest
 
 from birchdisk.commands.generate import KINDS, generate, synthetic
 from birchdisk.errors import BirchdiskError, InputError
-from birchdisk.storage.inputs.hdf5.candidates import find_candidates
-from birchdisk.storage.outputs.samples import write_sample
+from birchdisk.read.hdf5.candidates import find_candidates
+from birchdisk.write.samples import write_sample
 
 
 @pytest.fixture(autouse=True)

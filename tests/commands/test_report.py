@@ -15,9 +15,9 @@ import birchdisk
 from birchdisk import InputError
 from birchdisk.commands.report.findings import read_findings
 from birchdisk.commands.report.projection import plane_of
-from birchdisk.storage.outputs.labels.reader import kept_values
-from birchdisk.storage.outputs.names import read_report
 from birchdisk.text import count, numeral
+from birchdisk.write.labels.reader import kept_values
+from birchdisk.write.names import read_report
 
 EVENTS = Path(__file__).parents[2] / "data_samples" / "events"
 NAMES = ("<script>", "$\\nonsense{$", '</svg>"&_[')

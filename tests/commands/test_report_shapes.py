@@ -15,7 +15,7 @@ from birchdisk.commands.report.icicles import icicles
 from birchdisk.commands.report.profiles import ProfileTables
 from birchdisk.commands.report.projection import plane_of
 from birchdisk.commands.report.shape_map import shape_map
-from birchdisk.storage.outputs.names import read_report
+from birchdisk.write.names import read_report
 from tests.commands.test_report import page_of
 from tests.support.shapes import rings
 

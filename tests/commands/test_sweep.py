@@ -23,7 +23,7 @@ from birchdisk.commands.sweep.comparison import Series
 from birchdisk.commands.sweep.grid import grid_of
 from birchdisk.commands.sweep.rand_index import adjusted_rand_index
 from birchdisk.options.config import read_config
-from birchdisk.storage.outputs.labels.reader import class_counts
+from birchdisk.write.labels.reader import class_counts
 
 CONFIGS = Path(__file__).parents[2] / "configs"
 FORMULA = "=1+$x^$"

@@ -10,9 +10,9 @@ from scipy.spatial.distance import cdist
 from sklearn.metrics import adjusted_rand_score
 
 import birchdisk
+from birchdisk.collectors.label import LabelPass
 from birchdisk.commands.run_summary import closing_summary
 from birchdisk.errors import DriftError, InputError
-from birchdisk.phases.label import LabelPass
 from tests.support.interrupting import interrupted
 from tests.support.shapes import rings
 from tests.support.tables import same_partition

@@ -18,8 +18,8 @@ import pytest
 
 import birchdisk
 from birchdisk import InputError
-from birchdisk.phases.label import LabelPass
-from birchdisk.storage.outputs.workspace import Workspace
+from birchdisk.collectors.label import LabelPass
+from birchdisk.write.workspace import Workspace
 from tests.support.interrupting import interrupted
 from tests.support.publishing import RESULT, refuse
 from tests.support.tables import blobs, labels, labels_digest, write

@@ -7,7 +7,7 @@ import pytest
 
 import birchdisk
 from birchdisk import BudgetError, InputError
-from birchdisk.phases.summarizer import Summarizer
+from birchdisk.collectors.summarizer import Summarizer
 from tests.support.tables import blobs, clusters, labels, same_partition, write
 
 LIMITS = [{"max_diameter": 0.1}, {"k": "leaves", "threshold": 0.05}]

@@ -20,7 +20,7 @@ import birchdisk
 from benchmarks.support.measuring import measure
 from benchmarks.support.servers import DaskCluster, ObjectStore
 from birchdisk import BirchdiskError, BudgetError, InputError
-from birchdisk.storage.filesystem import locations, objects
+from birchdisk.filesystem import locations, objects
 from birchdisk.text import MIB
 from tests.support import publishing
 from tests.support.publishing import RESULT
@@ -34,7 +34,7 @@ PAUSING = """
 import sys
 from birchdisk import cli
 from birchdisk.system.progress import Progress
-from birchdisk.storage.filesystem import objects
+from birchdisk.filesystem import objects
 
 owner, name = {"scan": (Progress, "phase"), "copy": (objects, "copy")}[sys.argv.pop(1)]
 awaited, original = sys.argv.pop(1), getattr(owner, name)

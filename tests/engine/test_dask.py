@@ -24,9 +24,9 @@ from birchdisk.engine.dask import connection
 from birchdisk.engine.dask.local_cluster import local_cluster
 from birchdisk.engine.dask.partitions import default_rows, fold, partition
 from birchdisk.engine.plan import MERGE_FAN_IN
-from birchdisk.storage.outputs.workspace import Workspace
 from birchdisk.system.progress import Progress
 from birchdisk.text import MIB
+from birchdisk.write.workspace import Workspace
 from tests.support.shapes import rings
 from tests.support.tables import customers, same_partition
 

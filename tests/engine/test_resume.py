@@ -8,8 +8,8 @@ import numpy as np
 import pytest
 
 import birchdisk
-from birchdisk.phases.label import LabelPass
-from birchdisk.storage.scratch.checkpoints import Checkpoints
+from birchdisk.collectors.label import LabelPass
+from birchdisk.scratch.checkpoints import Checkpoints
 from tests.support.interrupting import interrupted
 from tests.support.tables import blobs, labels, labels_digest, same_partition, write
 

@@ -8,12 +8,12 @@ import pyarrow.parquet as pq
 import pytest
 
 import birchdisk
+from birchdisk.collectors import keep_sample
+from birchdisk.collectors.keep_sample import Sampler
+from birchdisk.collectors.summarize import SummarizePass
 from birchdisk.data.space import unit_rows
 from birchdisk.methods import polish
-from birchdisk.phases import keep_sample
-from birchdisk.phases.keep_sample import Sampler
-from birchdisk.phases.summarize import SummarizePass
-from birchdisk.storage.scratch.sample_file import RecordType, Sample
+from birchdisk.scratch.sample_file import RecordType, Sample
 from tests.support.interrupting import interrupted
 from tests.support.tables import blobs, labels, sse
 

@@ -8,10 +8,10 @@ from pathlib import Path
 
 import pytest
 
-from birchdisk.storage.filesystem import locations, objects
-from birchdisk.storage.outputs.names import part_paths
-from birchdisk.storage.outputs.publisher import State
-from birchdisk.storage.outputs.workspace import Workspace
+from birchdisk.filesystem import locations, objects
+from birchdisk.write.names import part_paths
+from birchdisk.write.publisher import State
+from birchdisk.write.workspace import Workspace
 
 RESULT = [
     "clusters.parquet",

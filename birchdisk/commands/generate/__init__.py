@@ -7,7 +7,7 @@ from pathlib import Path
 
 from birchdisk.commands.generate import synthetic
 from birchdisk.errors import InputError, suggestion
-from birchdisk.storage.outputs.samples import write_sample
+from birchdisk.write.samples import write_sample
 
 KINDS = ("ds1", "ds2", "ds3", "blobs")
 DEFAULT_ROWS = 100_000

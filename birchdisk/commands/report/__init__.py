@@ -8,11 +8,11 @@ import os
 from pathlib import Path
 
 from birchdisk.errors import InputError, require
+from birchdisk.filesystem import locations
+from birchdisk.filesystem.durable import replacing
 from birchdisk.options.kinds import location
-from birchdisk.storage.filesystem import locations
-from birchdisk.storage.filesystem.durable import replacing
-from birchdisk.storage.outputs.names import JOURNAL, PAGE, PAGE_MARK, REPORT, read_report
-from birchdisk.storage.outputs.workspace import Workspace
+from birchdisk.write.names import JOURNAL, PAGE, PAGE_MARK, REPORT, read_report
+from birchdisk.write.workspace import Workspace
 
 
 def report(output: str | os.PathLike[str]) -> Path:

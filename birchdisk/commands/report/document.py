@@ -15,10 +15,10 @@ from birchdisk.commands.report.icicles import icicles
 from birchdisk.commands.report.profiles import MOST_COLUMNS, ProfileTables
 from birchdisk.commands.report.shape_map import shape_map
 from birchdisk.commands.run_summary import csv_phrases, density_method
+from birchdisk.filesystem import locations
 from birchdisk.options.declaration import flag
-from birchdisk.storage.filesystem import locations
-from birchdisk.storage.outputs.names import PAGE_MARK
 from birchdisk.text import count, format_size, name_list, numeral
+from birchdisk.write.names import PAGE_MARK
 
 _NO_METADATA = dict.fromkeys(("Creator", "Date", "Format", "Type"))
 _MOST_LETTERS = 400

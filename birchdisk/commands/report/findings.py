@@ -17,10 +17,10 @@ from birchdisk.data.report import Report
 from birchdisk.errors import InputError
 from birchdisk.model.model import Model, load
 from birchdisk.search import two_nearest
-from birchdisk.storage.outputs.clusters_file import read_clusters
-from birchdisk.storage.outputs.labels.reader import kept_values
-from birchdisk.storage.outputs.names import CLUSTERS, EXAMPLES, FOLDERS, LABELS, PROFILES
-from birchdisk.storage.outputs.profiles_file import read_profiles
+from birchdisk.write.clusters_file import read_clusters
+from birchdisk.write.labels.reader import kept_values
+from birchdisk.write.names import CLUSTERS, EXAMPLES, FOLDERS, LABELS, PROFILES
+from birchdisk.write.profiles_file import read_profiles
 
 MOST_LISTED = 1000
 

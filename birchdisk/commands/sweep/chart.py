@@ -9,8 +9,8 @@ from matplotlib.ticker import MaxNLocator, NullLocator
 
 from birchdisk.commands import drawing
 from birchdisk.commands.sweep.comparison import TOLERANCE, Series
+from birchdisk.filesystem.durable import replacing
 from birchdisk.options.declaration import flag
-from birchdisk.storage.filesystem.durable import replacing
 from birchdisk.text import format_size
 
 _PANELS = {

@@ -11,17 +11,17 @@ from birchdisk.commands.sweep.grid import Grid, described, grid_of
 from birchdisk.commands.sweep.runs import DONE, FAILED, Run, perform, planned
 from birchdisk.commands.sweep.saved_runs import SavedRuns
 from birchdisk.errors import BirchdiskError, InputError, require
+from birchdisk.filesystem import locations
 from birchdisk.kernels.cache import ensure_compiled
 from birchdisk.options.config import read_config
 from birchdisk.options.kinds import location
 from birchdisk.options.settings import canonical_options, overlay, parse_options
 from birchdisk.options.signature import Keyword, shows_options
-from birchdisk.storage.filesystem import locations
-from birchdisk.storage.inputs import find_files
-from birchdisk.storage.inputs.finding.earlier_results import PICTURE, TABLE
-from birchdisk.storage.outputs.workspace import Workspace
+from birchdisk.read import find_files
+from birchdisk.read.finding.earlier_results import PICTURE, TABLE
 from birchdisk.system.progress import Progress
 from birchdisk.text import printable
+from birchdisk.write.workspace import Workspace
 
 
 @dataclass(frozen=True, repr=False)

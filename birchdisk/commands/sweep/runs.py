@@ -16,12 +16,12 @@ from birchdisk.commands.cluster import plan_cluster
 from birchdisk.commands.sweep.rand_index import adjusted_rand_index
 from birchdisk.data.report import Report
 from birchdisk.errors import BudgetError, InputError
+from birchdisk.filesystem import locations
 from birchdisk.options.declaration import PATH_OPTIONS
 from birchdisk.options.settings import Settings, parse_options
-from birchdisk.storage.filesystem import locations
-from birchdisk.storage.inputs import FoundFile
-from birchdisk.storage.outputs.labels.reader import class_counts
-from birchdisk.storage.outputs.names import LABELS, REPORT
+from birchdisk.read import FoundFile
+from birchdisk.write.labels.reader import class_counts
+from birchdisk.write.names import LABELS, REPORT
 
 DONE, TOO_SMALL, FAILED = "ok", "too small", "failed"
 Outcome = dict[str, Any]

@@ -10,9 +10,9 @@ from typing import Any
 from birchdisk.commands.sweep.grid import BUDGETS, Grid
 from birchdisk.commands.sweep.runs import FAILED, Outcome, Run
 from birchdisk.errors import InputError
+from birchdisk.filesystem.durable import replacing
 from birchdisk.options.declaration import OPTIONS
-from birchdisk.storage.filesystem.durable import replacing
-from birchdisk.storage.inputs.finding.earlier_results import (
+from birchdisk.read.finding.earlier_results import (
     PICTURE,
     STATE,
     SWEEP_FILES,

@@ -3,13 +3,13 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+from birchdisk.collectors.passes import Pass, Total
 from birchdisk.data.report import DaskFacts
 from birchdisk.engine.dask.connection import Connection, connect
 from birchdisk.engine.dask.dispatch import Dispatcher
 from birchdisk.engine.dask.partitions import default_rows, partition
 from birchdisk.engine.dask.work import Work
 from birchdisk.engine.job import Job
-from birchdisk.phases.passes import Pass, Total
 from birchdisk.system.progress import Progress
 
 

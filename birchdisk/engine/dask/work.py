@@ -7,12 +7,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from birchdisk.collectors.passes import Pass, ScanContext
 from birchdisk.engine.plan import Plan
 from birchdisk.engine.scanner import Scanner
 from birchdisk.errors import BirchdiskError, InputError
-from birchdisk.phases.passes import Pass, ScanContext
-from birchdisk.storage.filesystem import locations
-from birchdisk.storage.inputs import TableSource
+from birchdisk.filesystem import locations
+from birchdisk.read import TableSource
 from birchdisk.system.memory import peak_resident_bytes
 from birchdisk.system.threads import ThreadPool
 

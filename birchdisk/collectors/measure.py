@@ -1,0 +1,177 @@
+"""The optional scan before the first: it measures the features, and fits the steps to them."""
+
+import math
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from birchdisk import kernels
+from birchdisk.algorithms.gross_errors import gross_errors
+from birchdisk.collectors.passes import Pass, SavedArrays, ScanContext
+from birchdisk.data.arrays import Flags, Floats, Rows
+from birchdisk.data.moments import Moments
+from birchdisk.data.preparation import LARGEST_VALUE, Preparation
+from birchdisk.data.source import Block, block_rows
+from birchdisk.data.steps import Logarithm, Standardization, Step, joined_rows
+from birchdisk.errors import InputError
+from birchdisk.scratch.checkpoints import Facts, Snapshot
+
+# The logarithm is nearly linear below this quantile of a column's magnitudes, whatever its unit.
+_LOG_UNIT_QUANTILE = 0.01
+_FEWEST_VARIED = 10  # sampled cells away from the median, for part of a column to tell its scale
+_KEPT_BITS = 30  # of a scale. The rest depend on the order in which partitions were added up.
+_LEAST_DEVIATION = 1e-40  # of a column's largest magnitude, so that squared distances stay finite
+# A longer input of single precision stays so, which makes the later scans faster.
+_LONG_INPUT_ROWS, _LARGEST_SINGLE = 2**20, 1e30
+
+
+@dataclass
+class Measures:
+    """The moments of all rows, and a sample that shows whether gross errors have distorted them."""
+
+    moments: Moments
+    sample: list[Floats]  # in pieces; each row is followed by its weight
+    n_rows: int  # of the input
+
+    def fitted(self, preparation: Preparation, logged: Flags, standardize: bool) -> Preparation:
+        """`preparation`, with the means, and with the measured steps ahead of its own."""
+        if preparation.missing == "mean" and not self.moments.weight.all():
+            raise InputError(
+                f"{preparation.columns[np.argmin(self.moments.weight)]!r} has no value in any row, "
+                "so it has no mean. Leave it out with --exclude."
+            )
+        sample = np.concatenate(self.sample)
+        self.sample = [sample]
+        rows, weights = sample[:, :-1], sample[:, -1]
+        steps: list[Step] = []
+        mean = self.moments.mean.copy()
+        if logged.any():
+            units = np.zeros(len(logged))
+            units[logged] = [_log_unit(rows[:, axis]) for axis in np.flatnonzero(logged)]
+            steps.append(Logarithm(units))
+            rows = np.asarray(steps[0].apply(rows), np.float64)
+        if standardize:
+            # A category's features stay 0 or 1: together they vary about as much as one number.
+            origin, deviation = np.zeros(len(logged)), np.ones(len(logged))
+            exact = zip(self.moments.mean.tolist(), self.moments.deviation.tolist(), strict=True)
+            for axis, (of_all, is_category) in enumerate(
+                zip(exact, preparation.in_category, strict=True)
+            ):
+                if not is_category:
+                    scale = self._scale(rows[:, axis], weights, None if logged[axis] else of_all)
+                    origin[axis], deviation[axis] = _rounded(*scale)
+                    if not logged[axis]:  # or gross errors would make outliers of the filled ones
+                        mean[axis] = scale[0]
+            is_plain = not steps and preparation.missing != "mean"  # both make doubles
+            is_single = is_plain and self.n_rows > _LONG_INPUT_ROWS and _are_singles(rows)
+            steps.append(Standardization(origin.astype("f4" if is_single else "f8"), deviation))
+        return replace(preparation, steps=(*steps, *preparation.steps), mean=mean)
+
+    def _scale(
+        self, values: Floats, weights: Floats, of_all: tuple[float, float] | None
+    ) -> tuple[float, float]:
+        """A column's mean and deviation: of all its rows, unless gross errors inflate that."""
+        present = np.isfinite(values)
+        if not present.any():
+            return of_all or (0, 0)
+        values, weights = values[present], weights[present]
+        sound = ~gross_errors(values)
+        moments = Moments.of(values[sound][:, None], weights[sound])
+        mean, deviation = float(moments.mean[0]), float(moments.deviation[0])
+        if of_all is None:
+            return mean, deviation
+        if self.n_rows > block_rows(len(self.moments.mean)):  # or else all are in the sample
+            n_varied = np.count_nonzero(values != np.median(values))
+            # Three standard errors of a skewed sample's deviation.
+            if n_varied < _FEWEST_VARIED or of_all[1] <= deviation * (1 + 6 / math.sqrt(n_varied)):
+                return of_all
+        return mean, max(deviation, _LEAST_DEVIATION * of_all[1])
+
+
+def _are_singles(rows: Floats) -> bool:
+    """By value, and not by stored type, so that every format gives the same result."""
+    sizes = np.abs(rows)
+    in_range = sizes.max(initial=0) < _LARGEST_SINGLE
+    in_range &= sizes.min(where=sizes > 0, initial=1) > 1 / _LARGEST_SINGLE
+    return bool(in_range) and np.array_equal(rows, rows.astype(np.float32))
+
+
+def _log_unit(values: Floats) -> float:
+    magnitudes = np.abs(values[np.isfinite(values) & (values != 0)])
+    if not len(magnitudes):
+        return 1.0
+    unit = float(np.quantile(magnitudes, _LOG_UNIT_QUANTILE, method="lower"))
+    return max(unit, 1 / LARGEST_VALUE)
+
+
+def _rounded(mean: float, deviation: float) -> tuple[float, float]:
+    if not deviation:
+        return mean, 1.0
+    grain = 2.0 ** (math.frexp(deviation)[1] - _KEPT_BITS)
+    return round(mean / grain) * grain, round(deviation / grain) * grain
+
+
+def _moments_of_complete(rows: Rows) -> Moments:
+    """As `Moments.of`, many times as fast, for rows of weight 1 with no missing cell."""
+    (joined, n_joined), anchor = joined_rows(rows), rows[0].astype(np.float64)
+    totals = np.zeros((2, joined.shape[1]))
+    kernels.moments.add_offsets(joined, np.tile(anchor, n_joined), *totals)
+    sums, squares = totals.reshape(2, n_joined, -1).sum(axis=1)
+    weight = np.full(len(anchor), float(len(rows)))
+    return Moments(weight, anchor + sums / weight, np.maximum(squares - sums**2 / weight, 0))
+
+
+class MeasurePass(Pass[Measures]):
+    saves_its_end = True  # the next pass needs its result to resume
+
+    def __init__(self, preparation: Preparation, n_rows: int) -> None:
+        super().__init__("measure", preparation)
+        # One row from each of many equal runs, so that no layout or partition changes the sample.
+        n_sampled = min(block_rows(len(preparation.features)), n_rows)
+        edges = np.arange(n_sampled + 1) * n_rows // n_sampled
+        self._positions = np.random.default_rng(0).integers(edges[:-1], edges[1:])
+        self._n_rows = n_rows
+
+    def prepare(self, block: Block, first_row: int) -> Block:
+        """The reading thread has enough to do, so the work is left to `add`."""
+        return block
+
+    def start(self, context: ScanContext) -> None:
+        width = len(self.preparation.features)
+        nothing = Moments(*np.zeros((3, width)))
+        self._total = Measures(nothing, [np.empty((0, width + 1))], self._n_rows)
+
+    def add(self, block: Block, first_row: int) -> None:
+        rows, usable, _ = self.preparation.screen(block, first_row)
+        weights: Floats = np.where(usable, 1.0 if block.weights is None else block.weights, 0.0)
+        if block.weights is not None or self.preparation.missing == "mean":
+            self._total.moments += Moments.of(rows, weights)
+        elif usable.any():
+            self._total.moments += _moments_of_complete(rows if usable.all() else rows[usable])
+        self._sample(rows, weights, first_row)
+
+    def _sample(self, rows: Rows, weights: Floats, first_row: int) -> None:
+        start, stop = np.searchsorted(self._positions, [first_row, first_row + len(rows)])
+        here = self._positions[start:stop] - first_row
+        if len(here := here[weights[here] > 0]):
+            self._total.sample.append(np.column_stack([rows[here], weights[here]]))
+
+    def snapshot(self) -> Snapshot:
+        moments = {name: [array] for name, array in vars(self._total.moments).items()}
+        return {}, moments | {"sample": [np.concatenate(self._total.sample)]}
+
+    def restore(self, facts: Facts, arrays: SavedArrays) -> bool:
+        moments = Moments(*(next(arrays[name]) for name in ("weight", "mean", "scatter")))
+        self._total = Measures(moments, list(arrays["sample"]), self._n_rows)
+        return True
+
+    def finish(self) -> Measures:
+        return self._total
+
+    def merge(self, totals: Iterable[Measures], context: ScanContext) -> Measures:
+        self.start(context)
+        for total in totals:
+            self._total.moments += total.moments
+            self._total.sample += total.sample
+        return self._total

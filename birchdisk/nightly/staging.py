@@ -1,0 +1,128 @@
+"""Staging OUT/labels/, with one label for each row that the model lists, under the model's ids."""
+
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from birchdisk.engine.run import Labeling, Run
+from birchdisk.filesystem import locations
+from birchdisk.model.model import Model
+from birchdisk.model.seen import SeenFile
+from birchdisk.nightly.earlier import EarlierResult
+from birchdisk.nightly.recognition import grouped
+from birchdisk.nightly.successors import successors_of
+from birchdisk.read.table_source import InputFile
+from birchdisk.scratch.hash_join import RowMask
+from birchdisk.write.history import Ledger
+from birchdisk.write.labels import dataset
+from birchdisk.write.labels.dataset import LabelFiles
+from birchdisk.write.labels.row_hashes import Checksums
+from birchdisk.write.labels.writer import Hashing
+from birchdisk.write.names import dataset_part, summaries_part
+
+
+def with_all_labels(
+    model: Model, run: Run, own: Labeling | None, relabeled: Collection[InputFile], part: int
+) -> tuple[Model, LabelFiles]:
+    """As `with_labels`, with the result's `own` labels and new ones for the `relabeled` files."""
+    labelings, aside = [own] if own else [], [*relabeled]
+    if own and not own.is_parquet:  # labels/ is, whatever the format of the result's own labels
+        aside += own.inputs
+    if any(file.n_rows for file in aside):
+        labelings.append(run.over({file.path for file in aside}).label_aside(model))
+    return with_labels(model, labelings, part)
+
+
+def with_labels(model: Model, labelings: Sequence[Labeling], part: int) -> tuple[Model, LabelFiles]:
+    """The model, listing what these scans found of each file, and the part that they make."""
+    found: dict[str, dict[str, object]] = {}
+    position, files = 0, []
+    for labeling in labelings:
+        sums: dict[str, list[Sequence[int]]] = {}
+        for written in labeling.files:
+            for path, checksums in written.checksums.items():
+                sums.setdefault(path, []).append(checksums)
+        for path, n_rows, _, _ in (file for file in labeling.inputs if file.path in sums):
+            facts = {"checksums": tuple(Checksums.total(sums[path])), "hashed": labeling.hashed}
+            found[path] = {**facts, "n_rows": n_rows, "byte_checksum": "", "has_row_hashes": False}
+            if labeling.is_parquet:
+                found[path] |= {"labeled_in": part, "label_row": position, "labeled_as": None}
+                found[path] |= {"has_row_hashes": labeling.hashing is Hashing.STORED}
+                found[path] |= {"is_stale": False}
+                position += n_rows
+        files += [written.location for written in labeling.files if labeling.is_parquet]
+    seen = (f if f.gone else f._replace(**found.get(f.path, {})) for f in model.seen)  # type: ignore[arg-type]
+    return replace(model, seen=tuple(seen)), LabelFiles(files)
+
+
+def stage_ledger(
+    staging: Path,
+    model: Model,
+    earlier: EarlierResult,
+    successors: Mapping[int, int],
+    new_part: LabelFiles | None = None,
+    thinned: Mapping[int, RowMask] | None = None,
+) -> tuple[Model, Ledger]:
+    """Write the parts of labels/ that change, and give earlier labels their `successors`.
+
+    Returns the model, which lists where each file's labels lie, and the files of the two folders.
+    """
+    seen = {file.number: file for file in model.seen}
+    # A thinned file's labels still lie where they did, with all its earlier rows.
+    thinned = thinned or {}
+    listed = seen | {file.number: file for file in earlier.seen if file.number in thinned}
+    labeled = sorted((f for f in listed.values() if f.labeled_in is not None), key=_place)
+    old = {file.number: file for file in labeled if file.labeled_in != earlier.next_number}
+    successors, outdated = _outdated(old, earlier, model, successors)
+    seen |= {number: seen[number]._replace(is_stale=True) for number in outdated}
+
+    members = grouped(labeled, lambda file: file.labeled_in or 0)
+    known = earlier.labels.parts | ({earlier.next_number: new_part} if new_part else {})
+    parts = {number: known[number] for number in members}
+    # The parts of the dataset agree already, so one speaks for them all.
+    placed = [part for part in parts.values() if part.is_part][:1]
+    schema = dataset.common_schema([*placed, *(p for p in parts.values() if not p.is_part)])
+    all_change = bool(placed) and dataset.common_schema(placed) != schema
+    before = grouped(earlier.seen, lambda file: file.labeled_in)
+    files, checksums = {}, {}
+    for number, part in parts.items():
+        path, own = dataset_part(number), members[number]
+        is_outdated = not outdated.isdisjoint(file.number for file in own)
+        is_whole = len(own) == len(before.get(number, own)) and not earlier.may_have_other_rows
+        location, crc32 = part.locations[0], part.crc32
+        masks = {at: thinned[f.number] for at, f in enumerate(own) if f.number in thinned}
+        if all_change or is_outdated or masks or not (part.is_part and is_whole):
+            spans, location, crc32 = [file.label_rows for file in own], str(staging / path), None
+            dataset.write_part(
+                staging / path, part, schema, spans, successors if is_outdated else {}, masks
+            )
+            position = 0
+            for file in own:
+                seen[file.number] = seen[file.number]._replace(label_row=position)
+                position += seen[file.number].n_rows or 0
+        entry = locations.look_up(location)
+        assert entry
+        crc32 = locations.crc32_of(location) if crc32 is None else crc32
+        files[path], checksums[path] = location, [crc32, entry.n_bytes, entry.modified_ns]
+    files |= {summaries_part(n): at for n, at in earlier.summary_files(model).items()}
+    return replace(model, seen=tuple(seen.values())), Ledger(files, checksums)
+
+
+def _place(file: SeenFile) -> tuple[int, int]:
+    return file.labeled_in or 0, file.label_row or 0
+
+
+def _outdated(
+    files: dict[int, SeenFile], earlier: EarlierResult, model: Model, successors: Mapping[int, int]
+) -> tuple[dict[int, int], set[int]]:
+    """Every id that must change, with its successor, and the files that have any of them."""
+    if not (successors or earlier.orphans):
+        return {}, set()
+    counts = earlier.labels.cluster_counts(files)
+    found, orphans = dict(successors), earlier.orphans
+    for past in earlier.past_models() if orphans else ():
+        known = successors_of(past, model, keeps_ids=False)
+        known = {old: known.get(old, old) for old in past.ids.tolist()}
+        found |= {old: known[old] for old in orphans & known.keys() - found.keys()}
+    found |= dict.fromkeys(orphans - found.keys(), -1)
+    return found, {number for number, own in counts.items() if not found.keys().isdisjoint(own)}

@@ -1,0 +1,98 @@
+"""The columns that are copied to the labels: stored ones, range indexes and partition values."""
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+import pyarrow as pa
+
+from birchdisk.errors import InputError
+from birchdisk.read import arrow
+from birchdisk.read.part import Column, KeptCost, Part
+from birchdisk.text import MIB
+
+_PIECE_ROWS = 16384
+_CAST_BYTES = 12 * MIB  # Arrow's compute kernels, loaded for a part of another type
+
+
+def _stored_names(part: Part, kept: Sequence[Column]) -> list[str]:
+    present = {column.name for column in part.columns} - part.range_indexes.keys()
+    return [column.name for column in kept if column.name in present]
+
+
+def cost(part: Part, kept: Sequence[Column]) -> KeptCost:
+    """The memory that `read_kept` needs."""
+    stored = _stored_names(part, kept)
+    resident_bytes, row_bytes, excess_bytes = part.kept_cost(stored) if stored else KeptCost(0, 0)
+    partition = dict(part.file.partition)
+    constant_bytes = sum(8 + len(partition.get(c.name) or "") for c in kept if c.name not in stored)
+    types = {column.name: column.type for column in part.columns}
+    types |= {c.name: pa.string() for c in kept if c.name in partition and c.type != pa.int64()}
+    resident_bytes += _CAST_BYTES * any(types.get(c.name, c.type) != c.type for c in kept)
+    resident_bytes += 2 * _PIECE_ROWS * constant_bytes
+    return KeptCost(resident_bytes, row_bytes + constant_bytes, excess_bytes)
+
+
+def read_kept(
+    part: Part, kept: Sequence[Column], start: int, stop: int
+) -> Iterator[list[pa.Array]]:
+    """Pieces of the `kept` columns, in the types that all parts share."""
+    stored = _stored_names(part, kept)
+    partition = dict(part.file.partition)
+    part.check_unchanged()
+    pieces = part.read_kept(stored, start, stop) if stored else iter(())
+    while start < stop:
+        arrays = dict(zip(stored, next(pieces), strict=True)) if stored else {}
+        n_rows = len(arrays[stored[0]]) if stored else min(_PIECE_ROWS, stop - start)
+        for name, values in part.range_indexes.items():
+            piece = values[start : start + n_rows]
+            arrays[name] = arrow.from_numpy(np.arange(piece.start, piece.stop, piece.step))
+        start += n_rows
+        if start == stop:
+            part.check_unchanged()
+        yield [
+            _convert(arrays[column.name], column, part)
+            if column.name in arrays
+            else _constant(partition.get(column.name), column, n_rows, part)
+            for column in kept
+        ]
+
+
+def _constant(text: str | None, column: Column, n_rows: int, part: Part) -> pa.Array:
+    if text is None:
+        return pa.nulls(n_rows, column.type)
+    if column.type == pa.int64():
+        return arrow.from_numpy(np.full(n_rows, int(text), np.int64))
+    return _convert(arrow.repeat_text(text, n_rows), column, part)
+
+
+def _convert(array: pa.Array, column: Column, part: Part) -> pa.Array:
+    try:
+        return array if array.type == column.type else arrow.storage(array).cast(column.type)
+    except pa.ArrowException as error:
+        raise InputError(
+            f"The kept column {column.name!r} of {part.file.path} does not fit {column.type}, "
+            f"its type in other files ({error}). Choose other columns with --keep."
+        ) from error
+
+
+def as_texts(array: pa.Array) -> list[str]:
+    """Each value as text. Null becomes the empty string."""
+    if pa.types.is_temporal(array.type):  # as Python objects, nanoseconds would import pandas
+        array = array.cast(pa.string())
+    return [
+        "" if value is None else value.hex() if isinstance(value, bytes) else str(value)
+        for value in array.to_pylist()
+    ]
+
+
+def output_names(names: Sequence[str], reserved: Sequence[str]) -> list[str]:
+    """`names`, with "input_" before any that is `reserved`. Many readers ignore letter case."""
+    taken = {name.casefold() for name in (*names, *reserved)}
+    renamed = []
+    for name in names:
+        if name.casefold() in reserved:
+            while name.casefold() in taken:
+                name = f"input_{name}"
+            taken.add(name.casefold())
+        renamed.append(name)
+    return renamed

@@ -1,0 +1,148 @@
+"""Converting CSV files to Arrow files, with one type for each column across all of them.
+
+A file is written as it is read, with the types that the cells so far allow, and again if a later
+cell overturns them.
+"""
+
+import csv
+import re
+from collections.abc import Iterable, Sequence
+from contextlib import ExitStack
+from pathlib import Path
+
+import pyarrow as pa
+
+from birchdisk.data.coordinates import coordinate_pairs
+from birchdisk.data.csv_format import QUOTES, CsvFacts
+from birchdisk.errors import ConversionBudgetError, InputError
+from birchdisk.filesystem import locations
+from birchdisk.read import arrow
+from birchdisk.read.columns.choice import Selection
+from birchdisk.read.columns.codes import is_named_like_a_code
+from birchdisk.read.columns.default_features import is_identifier
+from birchdisk.read.csv.cells import Parser, QuoteError
+from birchdisk.read.csv.column import CsvColumn, Reading, as_text, find_decimal_mark
+from birchdisk.read.csv.dialect import Dialect
+from birchdisk.read.csv.part import AS_WRITTEN
+from birchdisk.read.finding.discovery import FoundFile
+from birchdisk.read.part import NUMBER, Column, decoding
+from birchdisk.system.children import exit_if_orphaned
+from birchdisk.system.memory import keep_freed_memory
+from birchdisk.text import KIB, MIB
+
+_TOTAL = re.compile(r"\s*(grand )?totals?:?\s*", re.IGNORECASE)
+# Measured. Chunks are bounded in bytes, so nothing else in a file adds to the memory.
+_PROCESS_BYTES, _COLUMN_BYTES = 165 * MIB, 16 * KIB
+
+
+def convert(
+    copies: dict[FoundFile, Path], selection: Selection, memory_bytes: int
+) -> list[CsvFacts]:
+    """Write the copies, under the first way of quoting by which every line parses."""
+    csv.field_size_limit(2**30)
+    keep_freed_memory(16 * MIB)
+    errors = []
+    for quote in [selection.csv.quote] if selection.csv.quote else QUOTES:
+        try:
+            return _Conversion(selection, quote, memory_bytes).convert(copies)
+        except QuoteError as error:
+            errors.append(str(error))
+    raise InputError(errors[0])
+
+
+class _Conversion:
+    def __init__(self, selection: Selection, quote: str, memory_bytes: int) -> None:
+        self._selection, self._quote, self._memory_bytes = selection, quote, memory_bytes
+        self._columns: dict[str, CsvColumn] = {}
+        # By delimiter, and for the features ("") or another column: a mark, and what showed it.
+        self._marks: dict[tuple[str, str], tuple[str, str]] = {}
+        self._earlier: Dialect | None = None  # of the last file with rows
+
+    def convert(self, copies: dict[FoundFile, Path]) -> list[CsvFacts]:
+        done: dict[FoundFile, tuple[CsvFacts, dict[str, Reading]]] = {}
+        stale = list(copies)
+        while stale:
+            done |= {file: self._write(file, copies[file]) for file in stale}
+            stale = [file for file, (_, used) in done.items() if used != self._readings(used)]
+        for name, column in self._columns.items():
+            if column.obstacle:
+                raise InputError(
+                    f"Column {name!r} holds numbers, but also {column.obstacle}. Make that cell "
+                    "empty or a number, remove any row of units, or give --skip-rows or --decimal. "
+                    "To go on without the column, use --exclude or --columns."
+                )
+        for (_, owner), (_, name) in self._marks.items():
+            if not owner and self._columns[name].reading is Reading.TEXT:  # no feature after all
+                selection = self._selection._replace(exclude=(*self._selection.exclude, name))
+                return _Conversion(selection, self._quote, self._memory_bytes).convert(copies)
+        return [facts for facts, _ in done.values()]
+
+    def _mark(self, delimiter: str, owner: str = "") -> str | None:
+        found = self._marks.get((delimiter, "")) or self._marks.get((delimiter, owner))
+        return self._selection.csv.decimal or (found and found[0])
+
+    def _readings(self, names: Iterable[str]) -> dict[str, Reading]:
+        return {name: self._columns[name].reading for name in names}
+
+    def _write(self, file: FoundFile, target: Path) -> tuple[CsvFacts, dict[str, Reading]]:
+        """Returns the readings of the first batch. The copy is whole only if they still hold."""
+        with decoding(file), locations.open_binary(file.path) as stream, ExitStack() as stack:
+            parser = Parser(file.path, stream, self._selection.csv, self._quote, self._earlier)
+            names, writer, n_rows = parser.dialect.names, None, 0
+            if (needed_bytes := _PROCESS_BYTES + len(names) * _COLUMN_BYTES) > self._memory_bytes:
+                task = f"converting the {len(names):,} columns of {file.path}"
+                raise ConversionBudgetError(task, needed_bytes)
+            while writer is None or parser.text.lines:
+                exit_if_orphaned()
+                batch = self._next_batch(parser, file.path, n_rows)
+                if writer is None:
+                    sink = stack.enter_context(arrow.local_file(target, "wb"))
+                    writer = stack.enter_context(pa.ipc.new_file(sink, batch.schema))
+                    written = self._readings(names)
+                if len(batch):
+                    n_rows, labels, self._earlier = n_rows + len(batch), batch[0], parser.dialect
+                    if written == self._readings(names):
+                        writer.write_batch(batch)
+        file.check_unchanged()
+        last = str(labels[-1].as_py()) if n_rows > 1 else ""
+        if _TOTAL.fullmatch(last) and labels.to_pylist().count(last) == 1:  # a category would recur
+            raise InputError(
+                f"The last row of {file.path}, row {n_rows:,}, starts with {last!r}, so it sums "
+                "up the others. Remove it."
+            )
+        return parser.facts(self._mark(parser.dialect.delimiter[0]) or "."), written
+
+    def _next_batch(self, parser: Parser, path: str, n_above: int) -> pa.RecordBatch:
+        names, delimiter = parser.dialect.names, parser.dialect.delimiter[0]
+        if new := [name for name in names if name not in self._columns]:
+            features = _possible_features(names, self._selection)
+            self._columns |= {name: CsvColumn(name, self._selection, features) for name in new}
+        types = {name: self._columns[name].parsed_type for name in names}
+        batch = parser.next_batch(types, self._mark(delimiter) or ".")
+        if pa.string() not in batch.schema.types:
+            return batch
+        arrays = dict(zip(names, batch.columns, strict=True))
+        texts = {name: cells for name, cells in arrays.items() if cells.type == pa.string()}
+        groups = {"": {name: texts[name] for name in texts if self._columns[name].is_feature}}
+        groups |= {name: {name: texts[name]} for name in self._selection.describe if name in texts}
+        for owner in (owner for owner in groups if not self._mark(delimiter, owner)):
+            if found := find_decimal_mark(groups[owner], delimiter, path):
+                self._marks[delimiter, owner] = found
+        for name, cells in texts.items():
+            column, mark = self._columns[name], self._mark(delimiter, name) or "."
+            arrays[name] = column.read(cells, mark, path, n_above)
+            if column.is_kept_as_written:
+                arrays[AS_WRITTEN + name] = as_text(cells)
+        return pa.record_batch(list(arrays.values()), list(arrays))
+
+
+def _possible_features(names: Sequence[str], selection: Selection) -> set[str]:
+    """The columns that are features, or the weight, if they hold numbers."""
+    if selection.columns:
+        names = selection.columns
+    elif selection.coordinates:
+        names = sum(coordinate_pairs(names), ()) or names
+    else:
+        names = [name for name in names if not is_identifier(Column(name, None, NUMBER))]
+        names = [n for n in names if not is_named_like_a_code(n) and n not in selection.key]
+    return {*names, selection.weight or ""} - {*selection.exclude}

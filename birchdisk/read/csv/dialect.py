@@ -1,0 +1,136 @@
+"""Finding how a CSV file is written: its delimiter, the lines above its table, and its header."""
+
+import csv
+import re
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from itertools import takewhile
+from typing import Any, NamedTuple
+
+from birchdisk.data.csv_format import CsvOptions
+from birchdisk.read.csv.header import column_names, is_header
+from birchdisk.read.csv.numbers import MISSING, is_number
+
+ONE_COLUMN = "\x1f"  # the delimiter of a file that has none
+# Ties go to the earlier one. With a last space, the spaces that pad each cell do not count.
+_DELIMITERS = ("\t", "; ", ";", "|", ", ", ",")
+_EXCEL_HINT = re.compile(rb'"?sep=([ -~\t])"?[,;\t]*[\r\n]')
+_COMMENT = re.compile(rb"\s*$|#[#\s]|" + _EXCEL_HINT.pattern)
+_HEAD_ROWS, _HEAD_CELLS = 64, 20_000
+
+
+class Dialect(NamedTuple):
+    delimiter: str
+    quote: str
+    names: list[str]
+    has_header: bool | None  # None if that is in doubt
+    n_title_lines: int
+    top: bytes  # those lines, and the header
+
+
+def split(lines: Iterable[bytes], delimiter: str, quote: str, is_strict: bool = False) -> Any:
+    """A `csv.reader` of the lines."""
+    if quote == "backslash":  # the reader's own way would also drop backslashes outside quotes
+        quoted = rb'(?s)(?<![^\r\n%s])"[^"\\]*(?:\\.[^"\\]*)*"?' % re.escape(delimiter.encode())
+        lines = re.sub(quoted, _with_doubled_quotes, b"".join(lines)).splitlines(keepends=True)
+    if delimiter == "  ":
+        lines = (re.sub(rb" +(?=[\r\n]|\Z)", b"", line) for line in lines)
+    return csv.reader(
+        map(bytes.decode, lines),
+        delimiter=delimiter[0],
+        skipinitialspace=len(delimiter) > 1,
+        quoting=csv.QUOTE_NONE if quote == "none" else csv.QUOTE_MINIMAL,
+        strict=is_strict,
+    )
+
+
+def _with_doubled_quotes(cell: re.Match[bytes]) -> bytes:
+    return b"\\".join(part.replace(b'\\"', b'""') for part in cell[0].split(b"\\\\"))
+
+
+def find_dialect(lines: Sequence[bytes], declared: CsvOptions, quote: str) -> Dialect:
+    """The dialect that finds a header and the most numbers in `lines`, the start of a file."""
+    n_comments = len(list(takewhile(_COMMENT.match, lines))) if declared.skip_rows is None else 0
+    hint = _EXCEL_HINT.match(b"".join(lines[:1]))
+    given = hint[1].decode() if hint and not declared.delimiter else declared.delimiter
+    unquoted = re.sub(r'"[^"]*"', "", b"".join(lines[n_comments:][:_HEAD_ROWS]).decode())
+    found = [one for one in _DELIMITERS if unquoted.count(one[0]) == unquoted.count(one) > 0]
+    choices = {None: [*found, ONE_COLUMN, " ", "  "], " ": [" ", "  "]}.get(given) or [str(given)]
+    tried = [_try(lines, n_comments, one, quote, declared) for one in choices]
+    return max(tried, key=lambda pair: pair[0])[1]
+
+
+def _try(
+    lines: Sequence[bytes], n_comments: int, delimiter: str, quote: str, declared: CsvOptions
+) -> tuple[tuple[int, ...], Dialect]:
+    """How well the delimiter fits, and the dialect that follows from it."""
+    reader, above, n_cells = split(lines[n_comments:], delimiter, quote), n_comments, 0
+    rows, extents = [], []
+    for cells in reader:
+        if len(cells) > 1 or lines[above].strip():
+            rows.append(cells)
+            extents.append((above, n_comments + reader.line_num))
+        above, n_cells = n_comments + reader.line_num, n_cells + len(cells)
+        if len(rows) == _HEAD_ROWS or n_cells > _HEAD_CELLS + 4 * len(cells):
+            break
+    if not rows:
+        return (), Dialect(delimiter, quote, ["x0"], False, 0, b"".join(lines))
+    rows = rows[:-1] if rows[1:] and rows[-1][-1].endswith("\n") else rows  # it may be cut short
+    width = Counter(map(len, reversed(rows[len(rows) // 2 :]))).most_common(1)[0][0]
+    is_quoted = lines[extents[0][0]].startswith(b'"')
+    start, has_header, header = _find_header(rows, width, declared, is_quoted)
+    first_line, last_line = extents[start]
+    if n_comments and lines[n_comments - 1].startswith(b"# "):
+        comment: list[str] = next(split([lines[n_comments - 1][2:]], delimiter, quote), [])
+        if len(comment) == width > 1 and is_number(comment[-1]):  # a row, and no comment
+            return _try(lines, 0, delimiter, quote, declared)
+        if len(comment) == width and has_header is False and declared.header is None:
+            # numpy.savetxt writes the names as a comment.
+            has_header, header, first_line, last_line = True, comment, n_comments - 1, n_comments
+    names = column_names(header if has_header else [""] * len(header))
+    top = b"".join(lines[: last_line if has_header else first_line])
+    table = [row for row in (rows[start + 1 :] if has_header else rows) if len(row) == width]
+    are_numbers = [is_number(cell) for row in table for cell in row if cell.strip() not in MISSING]
+    is_whole = len(names) == width and not (width == 1 and re.search("[,;\t|]", names[0]))
+    dialect = Dialect(delimiter, quote, names, has_header, first_line, top)
+    if not (is_whole and any(are_numbers)):
+        return (0, sum(are_numbers)), dialect
+    is_named = bool(has_header) and len(rows[start]) == width
+    # Spaces also stand between words, so they win only if they leave nothing but numbers.
+    return (1, all(are_numbers), delimiter[0] != " ", is_named, sum(are_numbers)), dialect
+
+
+def _could_be_title(cells: list[str], width: int) -> bool:
+    """Whether it is words, or a name and its value, that leave most of the table's width empty."""
+    filled = [cell for cell in cells if cell.strip()]
+    if len(cells) == width <= 2 * len(filled) and (width == 1 or filled != cells[:1]):
+        return False
+    return not any(map(is_number, filled if len(filled) > 2 else filled[:1]))
+
+
+def _find_header(
+    rows: list[list[str]], width: int, declared: CsvOptions, is_quoted: bool
+) -> tuple[int, bool | None, list[str]]:
+    """The row at which the table starts, whether that is a header, and its cells."""
+
+    def names_columns(at: int) -> bool | None:
+        below = [row for row in rows[at + 1 :] if len(row) == width and any(map(is_number, row))]
+        return is_header(rows[at], below)
+
+    if declared.header is False:
+        return 0, False, rows[0]
+    titles = takewhile(lambda row: _could_be_title(row, width), rows[:-1])
+    start = len(list(titles)) if declared.skip_rows is None else 0
+    n_numeric = sum(any(map(is_number, row)) for row in rows[:start])  # most, in another table
+    if len(rows[start]) == width and names_columns(start) and 2 * n_numeric <= start + 1:
+        return start, True, rows[start]
+    if {len(row) - 1 for row in rows[1:]} == {len(rows[0])} and not any(map(is_number, rows[0])):
+        if not any(row[-1] for row in rows[1:]):  # each row ends with a delimiter
+            return 0, True, [*rows[0], ""]
+        keys = [row[0] for row in rows[1:]]
+        are_names = is_quoted or keys[:2] in (["0", "1"], ["1", "2"]) or not is_number(keys[0])
+        if are_names and len(set(keys)) == len(keys):  # R's row names
+            return 0, True, ["", *rows[0]]
+    if declared.header or len(rows[0]) != width:  # the parse names an odd line
+        return 0, bool(declared.header), rows[0]
+    return 0, names_columns(0), rows[0]

@@ -1,0 +1,108 @@
+"""The file formats that birchdisk reads, and recognizing them by content. Add a format here."""
+
+import re
+from collections.abc import Callable
+from contextlib import suppress
+from typing import BinaryIO, NamedTuple
+
+from birchdisk.errors import InputError
+from birchdisk.filesystem import locations
+from birchdisk.read.arrays.npy import NpyPart
+from birchdisk.read.columns.choice import Selection
+from birchdisk.read.delta.part import DeltaPart
+from birchdisk.read.finding.discovery import FoundFile
+from birchdisk.read.ipc.messages import is_ipc
+from birchdisk.read.ipc.part import IpcPart
+from birchdisk.read.parquet import ParquetPart
+from birchdisk.read.part import Part, decoding
+
+_HEAD_BYTES = 512
+_HDF5_SIGNATURE = b"\x89HDF\r\n\x1a\n"
+_OTHER_FORMATS = {
+    b"PARE": "is encrypted Parquet. Write a decrypted copy",
+    b"CDF": "is netCDF-3, which is not HDF5. Convert it with: nccopy -k nc4 IN.nc OUT.nc",
+    b"MATLAB 5": "is a MATLAB file older than 7.3. Save it again with: save(..., '-v7.3')",
+    b"PK\x03\x04": "is a zip archive, as .npz is. Unzip it and name the data in it",
+    b"\xd0\xcf\x11\xe0": "is an Office file, as .xls is. Save the sheet as CSV, and name that",
+    b"FEA1": "is Feather version 1. Read it with pyarrow.feather, and write it again",
+}
+# The signatures of gzip, Zstandard, bzip2, xz and UTF-16.
+_PACKED_TEXT = (b"\x1f\x8b", b"\x28\xb5\x2f\xfd", b"BZh", b"\xfd7zXZ", b"\xff\xfe", b"\xfe\xff")
+# A line of cells, of which a later one may hold a NUL; or UTF-16 without its signature.
+_TEXT_WITH_NULS = re.compile(rb"[ -~]*[,;\t|][\t -~]*[\r\n]|\0?([\t-~]\0){8}")
+
+
+class Format(NamedTuple):
+    name: str
+    matches: Callable[[bytes, BinaryIO], bool]  # given a file's first bytes, and the open file
+    # Within that many bytes of memory. None for CSV, whose files are opened together.
+    open: Callable[[FoundFile, Selection, int], Part] | None
+
+
+def _is_hdf5(head: bytes, stream: BinaryIO) -> bool:
+    offset, n_bytes = 0, stream.seek(0, 2)
+    while offset < n_bytes:  # a user block of any power of two can come first
+        stream.seek(offset)
+        if stream.read(len(_HDF5_SIGNATURE)) == _HDF5_SIGNATURE:
+            return True
+        offset = max(512, 2 * offset)
+    return False
+
+
+def _is_text(head: bytes, stream: BinaryIO) -> bool:
+    return b"\0" not in head or head.startswith(_PACKED_TEXT) or bool(_TEXT_WITH_NULS.match(head))
+
+
+def _is_workbook(head: bytes, stream: BinaryIO) -> bool:
+    """Whether it is the zip archive of a spreadsheet, in Excel's or the OpenDocument format."""
+    import zipfile
+
+    if b"application/vnd.oasis.opendocument.spreadsheet" in head:
+        return True
+    with suppress(zipfile.BadZipFile), zipfile.ZipFile(stream) as archive:
+        return any(name.startswith("xl/workbook.") for name in archive.namelist())
+    return False
+
+
+def _open_parquet(file: FoundFile, selection: Selection, memory_bytes: int) -> Part:
+    if file.table:
+        return DeltaPart(file, file.table, memory_bytes)
+    return ParquetPart(file, memory_bytes, selection.keeps)
+
+
+def _open_hdf5(file: FoundFile, selection: Selection, memory_bytes: int) -> Part:
+    from birchdisk.read.hdf5.reader import Hdf5Part  # h5py is slow to import
+
+    return Hdf5Part(file, selection.dataset, selection.columns is not None)
+
+
+FORMATS = (
+    Format("Parquet", lambda head, _: head.startswith(b"PAR1"), _open_parquet),
+    Format("NumPy", lambda head, _: head.startswith(b"\x93NUMPY"), lambda file, *_: NpyPart(file)),
+    Format(
+        "Arrow",
+        lambda head, _: is_ipc(head),
+        lambda file, _, memory_bytes: IpcPart(file, memory_bytes),
+    ),
+    Format("HDF5", _is_hdf5, _open_hdf5),
+    Format("CSV", _is_text, None),
+)
+
+
+def format_of(file: FoundFile) -> Format:
+    if not file.n_bytes:
+        raise InputError(f"{file.path} is empty (0 bytes). Write it again, or leave it out.")
+    with decoding(file), locations.open_binary(file.path) as stream:
+        head = stream.read(_HEAD_BYTES)
+        for known in FORMATS:
+            if known.matches(head, stream):
+                return known
+        if _is_workbook(head, stream):
+            raise InputError(f"{file.path} is a workbook. Save the sheet as CSV, and name that.")
+    for signature, problem in _OTHER_FORMATS.items():
+        if head.startswith(signature):
+            raise InputError(f"{file.path} {problem}")
+    names = ", ".join(known.name for known in FORMATS)
+    raise InputError(
+        f"{file.path} is in no format that birchdisk reads. Convert it to one: {names}."
+    )

@@ -1,0 +1,206 @@
+"""Opening a Python object as a source, or reading a model's features from it."""
+
+import os
+from collections import Counter
+from collections.abc import Iterator, Sequence, Set, ValuesView
+from contextlib import contextmanager
+from dataclasses import dataclass
+from itertools import chain, islice
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from birchdisk.data.categories import Categories
+from birchdisk.data.source import Block, ReadingPlan
+from birchdisk.errors import InputError
+from birchdisk.read.columns.choice import Selection, choose
+from birchdisk.read.objects.conversion import batches_of, is_flat
+from birchdisk.read.objects.held import held_part
+from birchdisk.read.objects.spool import spool
+from birchdisk.read.part import ALL_NULL, INDEX, NUMBER, VECTOR, Column, Part
+from birchdisk.read.table_source import InputFile, TableSource
+from birchdisk.text import GIB, name_list
+
+
+@dataclass(frozen=True)
+class PythonObject:
+    """An input that is not files."""
+
+    data: Any
+    name: str  # what messages and the report call it
+
+
+def paths_or_object(inputs: Any) -> list[Any] | PythonObject:
+    """Tell a path, or a collection or iterator of paths, from an object that holds rows."""
+    name = _name_of(inputs)
+    first: list[Any] = []
+    if isinstance(inputs, str | os.PathLike):
+        return [inputs]
+    if isinstance(inputs, Sequence | Set | ValuesView):
+        first = list(islice(inputs, 1)) or [""]  # an empty list has no input files
+    elif isinstance(inputs, Iterator) and not hasattr(inputs, "__arrow_c_stream__"):
+        first = list(islice(inputs, 1))
+        inputs = chain(first, inputs)
+    is_paths = first and isinstance(first[0], str | os.PathLike)
+    return list(inputs) if is_paths else PythonObject(inputs, name)
+
+
+def open_object(
+    given: PythonObject,
+    selection: Selection,
+    *,
+    spool_dir: Path,
+    memory_bytes: int,
+    features: Sequence[str] | None = None,
+    always_spool: bool = False,
+) -> TableSource:
+    """The object as a source. What cannot be read in place is written below `spool_dir`.
+
+    `features` are those of a model, which an array gives by position.
+    """
+    data, name = given.data, given.name
+    if selection.dataset is not None:
+        raise InputError(f"dataset names an object in an HDF5 file, not in {name}. Leave it out.")
+    held = None if always_spool else held_part(data, name)
+    parts = [held] if held else spool(batches_of(data, name), name, spool_dir, memory_bytes)
+    if not (filled := [part for part in parts if part.n_rows and part.columns]):
+        is_one_pass = isinstance(data, Iterator | pa.RecordBatchReader)
+        hint = " An iterator or a stream can be read only once." if is_one_pass else ""
+        raise InputError(f"{name} is empty: it has no rows.{hint} Pass one with data.")
+    if selection.keep is not None:  # without a frame's index, labels would not align with it
+        index = [c.name for c in filled[0].columns if c.role == INDEX and c.type is not None]
+        index = [n for n in index if all(n in (c.name for c in p.columns) for p in filled)]
+        selection = selection._replace(keep=(*selection.keep, *index))
+    with _explaining_one_row(data, features or ()):
+        return _source(filled, name, selection, features, memory_bytes)
+
+
+def feature_blocks(
+    data: Any,
+    columns: Sequence[str] | None,
+    features: Sequence[str],
+    categories: Categories,
+    plan: ReadingPlan,
+) -> Iterator[Block]:
+    """A model's `features`, which come from its `columns`, in one pass and with no disk.
+
+    A block can be a view of the caller's buffer, so use it before asking for the next.
+    """
+    if isinstance(data, str | os.PathLike):
+        raise InputError(
+            "Model.predict takes rows, not a path. For files, use birchdisk.predict(model, path)."
+        )
+    name = _name_of(data)
+    selection = Selection(tuple(columns) if columns else None, keep=(), categories=categories)
+    order = _matrix_positions(columns, len(features))
+    for batch in [data] if isinstance(data, pa.Table) else batches_of(data, name):
+        if isinstance(batch, np.ndarray) and batch.shape[1] == len(features):  # nothing to choose
+            rows = batch if order in (None, [*range(len(features))]) else batch[:, order]
+            rows = np.require(rows, "f4" if np.can_cast(batch.dtype, "f4") else "f8", ["C", "A"])
+            for at in range(0, len(rows), plan.block_rows):
+                yield Block(rows[at : at + plan.block_rows], None)
+        elif len(batch) and (part := held_part(batch, name)):
+            with _explaining_one_row(data, features):
+                source = _source([part], name, selection, features, GIB)
+            yield from source.blocks(plan)
+
+
+@contextmanager
+def _explaining_one_row(data: Any, features: Sequence[str]) -> Iterator[None]:
+    """A lone row is read as a column, so the usual complaints about it would mislead."""
+    try:
+        yield
+    except InputError:
+        if len(features) > 1 and is_flat(data):
+            raise InputError(
+                f"{_name_of(data)} has one dimension, but the model takes rows of "
+                f"{len(features):,} features. For one row, pass X[[i]], frame.iloc[[i]] or [row]."
+            ) from None
+        raise
+
+
+def _name_of(data: object) -> str:
+    return f"<{type(data).__name__}>"
+
+
+def _source(
+    parts: Sequence[Part],
+    name: str,
+    selection: Selection,
+    features: Sequence[str] | None,
+    memory_bytes: int,
+) -> TableSource:
+    schemas: dict[tuple[Column, ...], tuple[Column, ...]] = {}
+    for part in parts:
+        columns = part.columns if features is None else _with_known_nulls(part.columns, features)
+        part.columns = schemas.setdefault(columns, columns)  # one copy for all parts
+    by_position = features is not None and _is_positional(parts[0], selection.columns, features)
+    if by_position:
+        stored = [column.name for column in parts[0].columns if not column.role]
+        if positions := _matrix_positions(selection.columns, len(stored)):
+            stored = [stored[position] for position in positions]
+        selection = selection._replace(columns=tuple(n for n in stored if n != selection.weight))
+    elif features is not None:
+        _require_columns(parts[0], selection.columns or ())
+    inputs = [InputFile(name, sum(part.n_rows for part in parts), 0, 0)]
+    source = TableSource(parts, choose(parts, selection, memory_bytes), inputs)
+    source.is_object = True
+    if features is not None:
+        if len(source.features) != len(features):
+            raise InputError(
+                f"The model takes rows of {len(features):,} features, but {name} has the shape "
+                f"({source.n_rows}, {len(source.features)}). Pass one of shape (rows, features)."
+            )
+        if by_position:
+            source.features = tuple(features)
+    return source
+
+
+def _require_columns(part: Part, columns: Sequence[str]) -> None:
+    present = dict.fromkeys(column.name for column in part.columns)
+    for name in columns:
+        if name not in present and not name.startswith("(of "):
+            raise InputError(
+                f"The model needs the column {name!r}, which {part.file.path} lacks. "
+                f"Add it. Its columns are {name_list(list(present), 12)}."
+            )
+
+
+def _matrix_positions(columns: Sequence[str] | None, width: int) -> list[int] | None:
+    """Where a model's columns lie in a matrix of this width, if it was made from such a one."""
+    if not columns or columns[-1] != f"(of {width})":
+        return None
+    positions = {f"x{position}": position for position in range(width)}
+    are_stored = all(name in positions for name in columns[:-1])  # and not partition values
+    return [positions[name] for name in columns[:-1]] if are_stored else None
+
+
+def _is_positional(part: Part, columns: Sequence[str] | None, features: Sequence[str]) -> bool:
+    """Whether the part, or the matrix that the model was made from, has no names to match."""
+    if not columns:
+        return True
+    names = [column.name for column in part.columns if not column.role]
+    of_matrix = columns[-1].startswith("(of ")
+    if part.is_matrix:  # as wide as the model's matrix, it has the columns that were left out too
+        return columns[-1] != f"(of {len(names)})"
+    if set(columns[: -1 if of_matrix else None]) <= {column.name for column in part.columns}:
+        return False
+    is_numbered = all(name.isdigit() for name in names)  # as in pandas.DataFrame(array)
+    return of_matrix or is_numbered
+
+
+def _with_known_nulls(columns: Sequence[Column], features: Sequence[str]) -> tuple[Column, ...]:
+    """A model tells the shape of a column in which every value is missing."""
+    if all(column.kind != ALL_NULL and column.width for column in columns):
+        return tuple(columns)
+    widths = Counter(name.rpartition("[")[0] for name in features)
+    return tuple(
+        column._replace(
+            kind=VECTOR if widths[column.name] else NUMBER, width=widths[column.name] or 1
+        )
+        if column.kind == ALL_NULL or not column.width
+        else column
+        for column in columns
+    )

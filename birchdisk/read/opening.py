@@ -1,0 +1,138 @@
+"""Opening files as one source."""
+
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from birchdisk.errors import InputError, NoRowsError, OpeningBudgetError
+from birchdisk.filesystem import locations
+from birchdisk.read.columns.choice import Selection, choose, partition_columns
+from birchdisk.read.csv.launch import open_csv_files
+from birchdisk.read.finding.discovery import FoundFile
+from birchdisk.read.finding.folders import parent_of
+from birchdisk.read.formats import format_of
+from birchdisk.read.part import Candidate, Column, Part
+from birchdisk.read.table_source import InputFile, TableSource
+from birchdisk.text import GIB, MIB, format_size
+
+_QUICK_CSV_BYTES = 8 * MIB  # converting this much is too short a wait to announce
+_COLUMN_BYTES = 768  # of each further schema among the files
+
+
+class Description(NamedTuple):
+    format: str  # of the first file, as `formats` names it
+    columns: tuple[
+        tuple[str, str], ...
+    ]  # name and type; none for CSV, or an unsettled HDF5 dataset
+    datasets: tuple[Candidate, ...]  # HDF5 only
+
+
+def open_files(
+    files: Sequence[FoundFile],
+    selection: Selection,
+    *,
+    work_folder: Path,
+    memory_bytes: int,
+    say: Callable[[str], None] | None = None,
+) -> TableSource:
+    """Read and check the metadata of every file, in no more than `memory_bytes`.
+
+    CSV files are converted to `work_folder`, which the caller clears when done with the source.
+    """
+    parts, held_bytes = [], 0
+    schemas: dict[tuple[Column, ...], tuple[Column, ...]] = {}
+    opened, conversion_bytes = _open_parts(files, selection, work_folder, memory_bytes, say)
+    for part in opened:
+        n_schemas = len(schemas)
+        part.columns = schemas.setdefault(part.columns, part.columns)  # one copy for all parts
+        parts.append(part)
+        held_bytes += part.held_bytes()
+        if 0 < n_schemas < len(schemas):  # its schema is new, and not the first
+            held_bytes += _COLUMN_BYTES * len(part.columns)
+        if held_bytes > memory_bytes:
+            needed_bytes = held_bytes * len(files) // len(parts)
+            task = f"keeping track of {len(files):,} files"
+            raise OpeningBudgetError(task, needed_bytes, " Fewer, larger files need less.")
+    if selection.dataset is not None and all(part.dataset is None for part in parts):
+        raise InputError(
+            f"--dataset names an object in an HDF5 file, but {files[0].path} is a "
+            f"{parts[0].format} file. Leave it out; --columns chooses columns."
+        )
+    filled = [part for part in parts if part.n_rows and part.columns]
+    if not filled:
+        others = ", and neither has any other input file" if len(files) > 1 else ""
+        raise NoRowsError(f"{files[0].path} is empty: it has no rows{others}. Name one with data.")
+    inputs = [
+        InputFile(p.file.path, p.n_rows if p.columns else 0, p.file.n_bytes, p.file.modified_ns)
+        for p in parts
+    ]
+    source = TableSource(filled, choose(filled, selection, memory_bytes), inputs)
+    source.conversion_bytes, source.held_bytes = conversion_bytes, held_bytes
+    for unread in dict.fromkeys(filter(None, (file.unread for file in files))):
+        source.unread = {**source.unread, **unread.reasons}
+    return source
+
+
+def _open_parts(
+    files: Sequence[FoundFile],
+    selection: Selection,
+    folder: Path,
+    memory_bytes: int,
+    say: Callable[[str], None] | None,
+) -> tuple[Iterator[Part], int]:
+    """The part of each file, and the peak bytes of converting those that are CSV."""
+    openers = [(file, format_of(file).open) for file in files]
+    csv_files = [file for file, opener in openers if not opener]
+    _refuse_exports(csv_files, [file for file, opener in openers if opener])
+    if say and (n_bytes := sum(file.n_bytes for file in csv_files)) > _QUICK_CSV_BYTES:
+        say(f"converting {format_size(n_bytes)} of CSV")
+    csv_parts, peak_bytes = open_csv_files(csv_files, selection, folder, memory_bytes)
+    converted = iter(csv_parts)
+    parts = (
+        opener(file, selection, memory_bytes) if opener else next(converted)
+        for file, opener in openers
+    )
+    return parts, peak_bytes
+
+
+def _refuse_exports(csv_files: Sequence[FoundFile], others: Sequence[FoundFile]) -> None:
+    """Stop at sales.csv beside sales.parquet, which would count each row twice."""
+
+    def stem(file: FoundFile) -> tuple[str, str]:
+        name = locations.name_of(file.path)
+        is_packed = name.endswith((".gz", ".zst", ".bz2", ".xz"))
+        return parent_of(file.path), name.rsplit(".", 2 if is_packed else 1)[0]
+
+    originals = {stem(file): file for file in others} if csv_files else {}
+    for file in csv_files:
+        if original := originals.get(stem(file)):
+            raise InputError(
+                f"{file.path} looks like a copy of {original.path}, and both are inputs. Name "
+                "only one of them, or rename one if their rows differ."
+            )
+
+
+def describe(files: Sequence[FoundFile], dataset: str | None) -> Description:
+    """What the first file with rows holds, whether or not it can be clustered."""
+    if table := files[0].table:
+        return Description(f"Delta table, version {table.version}", (*table.columns.items(),), ())
+    for file in files:
+        datasets: tuple[Candidate, ...] = ()
+        if (known := format_of(file)).name == "HDF5":
+            from birchdisk.read.hdf5.reader import survey_file
+
+            found = survey_file(file)
+            datasets = found.listed()
+            if dataset is None and found.default is None:
+                return Description("HDF5", (), datasets)
+        if not known.open:  # its types are known only once all of it is converted
+            return Description(known.name, (), ())
+        part = known.open(file, Selection(dataset=dataset), GIB)
+        if part.n_rows:
+            break
+    return Description(part.format, column_types(part), datasets)
+
+
+def column_types(part: Part) -> tuple[tuple[str, str], ...]:
+    columns = partition_columns([part]) | {column.name: column for column in part.columns}
+    return tuple((name, str(column.type or column.kind)) for name, column in columns.items())

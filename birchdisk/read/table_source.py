@@ -1,0 +1,285 @@
+"""Reading many files as one table, within a memory budget."""
+
+from bisect import bisect_left, bisect_right
+from collections.abc import Callable, Container, Generator, Iterator, Mapping, Sequence
+from dataclasses import replace
+from itertools import accumulate, groupby, repeat
+from typing import NamedTuple, Self
+
+import numpy as np
+import pyarrow as pa
+
+from birchdisk.data.arrays import Rows
+from birchdisk.data.categories import category_features
+from birchdisk.data.source import Block, ReadingPlan
+from birchdisk.read.assembly import assemble
+from birchdisk.read.columns import categories, kept
+from birchdisk.read.columns.choice import ChosenColumns
+from birchdisk.read.part import (
+    NUMBER,
+    TEXT,
+    VECTOR,
+    Column,
+    ColumnSpan,
+    KeptCost,
+    Part,
+    Piece,
+    PlacedValues,
+    ReadCost,
+    overlaps,
+    side_by_side,
+)
+from birchdisk.read.staging import STAGING_BYTES, read_staged
+from birchdisk.text import MIB
+
+_STAGED_UNITS_BYTES = 32 * MIB  # more columns at a time than this are no faster
+_MOST_NOTES = 5
+
+
+class InputFile(NamedTuple):
+    path: str  # absolute, or a URL without credentials
+    n_rows: int
+    n_bytes: int
+    modified_ns: int
+
+
+class TableSource:
+    """A `Source` made of parts. It holds metadata only: it pickles, and keeps no file open."""
+
+    is_object = False  # a Python object, which no later run can recognize
+    unread: Mapping[str, str] = {}  # the files among the input that are not read, and why
+    held_bytes = 0  # what is remembered of all its files, for the whole run
+    conversion_bytes = 0  # the peak of this process and its child, if CSV files were converted
+
+    def __init__(
+        self, parts: Sequence[Part], choice: ChosenColumns, files: Sequence[InputFile]
+    ) -> None:
+        self._parts = tuple(parts)  # those with rows
+        self._starts = list(accumulate((part.n_rows for part in parts), initial=0))
+        self._choice, self._kept = choice, choice.kept
+        self.n_rows = self._starts[-1]
+        self.files = tuple(files)
+        self.companions = tuple(file for part in parts for file in part.companions)
+        dialects = {(*part.csv.values(),): part.csv for part in parts if part.csv}
+        self.csv = list(dialects.values())  # each way in which its CSV files are written
+        self.columns = choice.columns
+        self.left_out = choice.left_out
+        self.kept = tuple(column.name for column in choice.kept)
+        self.categories, self.described = choice.categories, choice.described
+        self.features = tuple(name for column in choice.features for name in self._names(column))
+        self._texts = [column for column in choice.features if column.kind == TEXT]
+        self.itemsize = max(column.itemsize for column in choice.features)
+
+        # A weight is read as one more column, after the features.
+        read = (*choice.features, *filter(None, [choice.weight]))
+        self._column_spans = side_by_side([ColumnSpan(c.name, 0, c.width, 0) for c in read])
+        self._width = sum(column.width for column in read)
+        self._dtype = np.dtype(f"f{max(column.itemsize for column in read)}")
+
+    def _names(self, column: Column) -> list[str]:
+        if column.kind == TEXT:
+            return category_features(column.name, self.categories[column.name])
+        if column.kind == VECTOR:
+            return [f"{column.name}[{i}]" for i in range(column.width)]
+        return [column.name]
+
+    @classmethod
+    def of_no_files(cls, features: Sequence[str], columns: Sequence[str]) -> Self:
+        numbers = tuple(Column(name, None, NUMBER) for name in features)
+        return cls((), ChosenColumns(numbers, None, (), {}, tuple(columns), {}), ())
+
+    def without_rows(self) -> Self:
+        return type(self)((), self._choice, ())
+
+    def notes(self) -> list[str]:
+        """What the summary must say of how the files were read."""
+        notes = [note for part in self._parts for note in part.notes(self._split_spans(part)[0])]
+        if len(notes) > _MOST_NOTES:
+            notes[_MOST_NOTES:] = [f"The same goes for {len(notes) - _MOST_NOTES:,} more files."]
+        return notes
+
+    def parts_by_path(self) -> dict[str, Part]:
+        """Of the files that have rows."""
+        return {part.file.path: part for part in self._parts}
+
+    def subset(self, paths: Container[str], plan: ReadingPlan) -> tuple[Self, ReadingPlan]:
+        """Only these files, with the same columns, and what `plan` comes to for them."""
+        chosen = [at for at, part in enumerate(self._parts) if part.file.path in paths]
+        staged = {new: n for new, old in enumerate(chosen) if (n := plan.staged_units.get(old))}
+        files = [file for file in self.files if file.path in paths]
+        source = type(self)([self._parts[at] for at in chosen], self._choice, files)
+        source.unread, source.held_bytes = self.unread, self.held_bytes
+        return source, replace(plan, staged_units=staged)
+
+    def blocks(self, plan: ReadingPlan, rows: range | None = None) -> Iterator[Block]:
+        rows = range(self.n_rows) if rows is None else rows
+        spans = overlaps(self._starts, rows.start, rows.stop)
+        pieces = (piece for span in spans for piece in self._read(plan, *span))
+        blocks = assemble(
+            pieces, len(rows), plan.block_rows, self._width, self._dtype, plan.quick_copy
+        )
+        for block in self._with_categories(blocks, rows, plan) if self._texts else blocks:
+            if self._width == len(self.features):
+                yield block
+            else:
+                features = block.rows[:, :-1].astype(f"f{self.itemsize}", order="C")
+                yield Block(features, block.rows[:, -1].astype(np.float64), block.is_in_range)
+
+    def _with_categories(
+        self, blocks: Iterator[Block], rows: range, plan: ReadingPlan
+    ) -> Iterator[Block]:
+        """The blocks, in which the features of categories are 0 so far, with those filled in."""
+        values = [self.categories[column.name] for column in self._texts]
+        pieces = (
+            [PlacedValues(0, codes)]
+            for index, first, last in overlaps(self._starts, rows.start, rows.stop)
+            for codes in categories.read_codes(self._parts[index], self._texts, values, first, last)
+        )
+        spans = [span for span in self._column_spans if span.name in self.categories]
+        all_codes = assemble(pieces, len(rows), plan.block_rows, len(spans), np.dtype("f4"))
+        for block, codes in zip(blocks, all_codes, strict=True):
+            for span, column in zip(spans, codes.rows.T, strict=True):
+                categories.mark(block.rows[:, span.position : span.position + span.width], column)
+            yield block._replace(is_in_range=False)  # a category may be missing
+
+    def _split_spans(self, part: Part) -> tuple[list[ColumnSpan], list[ColumnSpan]]:
+        """The spans stored as numbers, and the rest: categories, partitions, or all null."""
+        names = {column.name for column in part.columns} - self.categories.keys()
+        stored = [span for span in self._column_spans if span.name in names]
+        return stored, [span for span in self._column_spans if span.name not in names]
+
+    def _read(self, plan: ReadingPlan, index: int, start: int, stop: int) -> Iterator[Piece]:
+        part = self._parts[index]
+        part.check_unchanged()
+        stored, others = self._split_spans(part)
+        partition = dict(part.file.partition) | dict.fromkeys(self.categories, "0")
+        constants = [(span, float(partition.get(span.name) or "nan")) for span in others]
+        pieces: Iterator[Piece]
+        if at_once := plan.staged_units.get(index):
+            units = part.read_units(stored)
+            groups = [
+                [span for unit in units[i : i + at_once] for span in unit]
+                for i in range(0, len(units), at_once)
+            ]
+            pieces = read_staged(part, groups, start, stop, self._dtype, plan.staging_dir)
+        else:
+            pieces = part.read(stored, start, stop) if stored else iter([[]])
+        for piece in pieces:
+            n_rows = len(piece[0].values) if stored else stop - start
+            start += n_rows
+            if start == stop:  # before the last rows are handed on
+                part.check_unchanged()
+            yield piece + [
+                PlacedValues(span.position, np.broadcast_to(value, (n_rows, span.width)))
+                for span, value in constants
+            ]
+
+    def plan_reading(self, block_rows: int, available_bytes: int) -> ReadingPlan:
+        block_bytes = min(block_rows, self.n_rows) * self._width * self._dtype.itemsize
+        # The allocator holds on to a freed block, and weights are split off a copy.
+        block_bytes *= 2 if self._width == len(self.features) else 4
+        if self._texts and self._parts:
+            block_bytes += 8 * block_rows * (len(self._texts) + 3)  # codes, and placing them
+            block_bytes += max(categories.reading_bytes(part, self._texts) for part in self._parts)
+        block_bytes += self.held_bytes
+        staged_units, needed_bytes = {}, 0
+        for index, part in enumerate(self._parts):
+            units = part.read_units(self._split_spans(part)[0])
+            at_once, part_bytes = _plan_part(part, units, available_bytes - block_bytes)
+            if at_once < len(units):
+                staged_units[index] = at_once
+            needed_bytes = max(needed_bytes, part_bytes)
+        return ReadingPlan(block_rows, block_bytes + needed_bytes, staged_units)
+
+    def boundaries(self) -> list[int]:
+        """The rows, from 0 on and short of `n_rows`, at which reading starts cheaply."""
+        starts = zip(self._parts, self._starts, strict=False)
+        return [offset + row for part, offset in starts for row in part.boundaries()]
+
+    def check_unchanged(self) -> None:
+        for part in self._parts:
+            part.check_unchanged()
+
+    def kept_fields(self) -> list[pa.Field]:
+        return [pa.field(column.name, column.type) for column in self._kept]
+
+    def kept_cost(self) -> KeptCost:
+        """The memory needed to read the kept columns of the costliest file."""
+        costs = [kept.cost(part, self._kept) for part in self._parts]
+        return KeptCost(*map(max, zip(*costs, strict=True)))
+
+    def kept_pieces(self, start: int, stop: int) -> Generator[list[pa.Array], None, None]:
+        """The kept columns of these rows, in small pieces."""
+        for index, first, last in overlaps(self._starts, start, stop):
+            yield from kept.read_kept(self._parts[index], self._kept, first, last)
+
+    def kept_at(self, rows: Sequence[int]) -> Iterator[list[pa.Array]]:
+        """The kept columns of each of a few rows, which ascend, as arrays of one value."""
+        if not self._kept:
+            yield from ([] for _ in rows)
+            return
+        boundaries = self.boundaries()
+        for _, group in groupby(rows, lambda row: bisect_right(boundaries, row)):
+            wanted = list(group)
+            at = wanted[0]
+            for arrays in self.kept_pieces(at, wanted[-1] + 1):
+                end = at + len(arrays[0])
+                for row in wanted[bisect_left(wanted, at) : bisect_left(wanted, end)]:
+                    # Joining copies the value, and so lets go of its piece.
+                    yield [pa.concat_arrays([array.slice(row - at, 1)]) for array in arrays]
+                at = end
+
+    def described_bytes(self) -> int:
+        return max(map(self.described.reading_bytes, self._parts), default=0)
+
+    def described_blocks(
+        self, rows: range, block_rows: int
+    ) -> Generator[tuple[Rows, Rows], None, None]:
+        """For each block, the described numbers, and the codes of the described categories."""
+
+        def blocks(read: Callable[[Part, int, int], Iterator[Piece]], width: int) -> Iterator[Rows]:
+            if not width:
+                return repeat(np.empty((block_rows, 0)))
+            spans = overlaps(self._starts, rows.start, rows.stop)
+            pieces = (piece for at, *span in spans for piece in read(self._parts[at], *span))
+            assembled = assemble(pieces, len(rows), block_rows, width, np.dtype("f8"))
+            return (block.rows for block in assembled)
+
+        described = self.described
+        numbers = blocks(described.read_numbers, len(described.numbers))
+        yield from zip(numbers, blocks(described.read_codes, len(described.texts)), strict=False)
+
+    def locations(self, rows: range) -> list[str]:
+        """The input files that hold these rows, or those of an object's spool."""
+        parts = (
+            self._parts[index] for index, _, _ in overlaps(self._starts, rows.start, rows.stop)
+        )
+        return [part.location if self.is_object else part.file.path for part in parts]
+
+    def origins(self, start: int, stop: int) -> Iterator[tuple[str, int, int]]:
+        """Each file that holds some of these rows, and which rows of its own they are."""
+        for index, first, last in overlaps(self._starts, start, stop):
+            yield self._parts[index].file.path, first, last
+
+
+def _plan_part(part: Part, units: list[list[ColumnSpan]], available_bytes: int) -> tuple[int, int]:
+    """Plan one file as `_fastest_plan` does, from the quick cost where that is good enough."""
+    quick = part.cost(units, quick=True)
+    if part.is_remote:  # staging is quicker than a request for every page
+        plan = _fastest_plan(quick, available_bytes)
+        if plan[1] <= available_bytes:
+            return plan
+    elif quick.total_bytes() <= available_bytes // 2:  # the rest is for reading ahead
+        return len(units), quick.total_bytes()
+    return _fastest_plan(part.cost(units), available_bytes)
+
+
+def _fastest_plan(cost: ReadCost, available_bytes: int) -> tuple[int, int]:
+    """How many units to read at once, and the bytes that takes."""
+    n_units, direct_bytes = len(cost.unit_bytes), cost.total_bytes()
+    if direct_bytes <= available_bytes:
+        return n_units, direct_bytes
+    room_bytes = min(available_bytes - STAGING_BYTES, cost.fixed_bytes + _STAGED_UNITS_BYTES)
+    at_once = max(1, bisect_right(range(1, n_units), room_bytes, key=cost.total_bytes))
+    staged_bytes = STAGING_BYTES + cost.total_bytes(at_once)
+    return (at_once, staged_bytes) if staged_bytes < direct_bytes else (n_units, direct_bytes)

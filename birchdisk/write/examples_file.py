@@ -1,0 +1,98 @@
+"""examples.parquet: each cluster's most typical rows and the farthest outliers."""
+
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from birchdisk.data.examples import Example
+from birchdisk.data.profiles import profiled_features, values_of
+from birchdisk.read import TableSource, arrow
+from birchdisk.read.columns.kept import output_names
+from birchdisk.text import MIB
+from birchdisk.write.kept_cache import KeptCache, held_bytes
+
+_OWN = [
+    pa.field("cluster", pa.int32()),
+    pa.field("outlier", pa.bool_()),
+    pa.field("distance", pa.float64()),
+    pa.field("file", pa.string()),
+    pa.field("row", pa.int64()),
+]
+_GROUP_BYTES = 4 * MIB  # held at a time, however long the kept values are
+Held = list[tuple[Example, list[pa.Array]]]
+
+
+def write_examples(
+    path: Path, examples: Sequence[Example], ids: np.ndarray, source: TableSource, cache: KeptCache
+) -> None:
+    features = profiled_features(source.features, source.categories)
+    features = {name: span for name, span in features.items() if name not in source.kept}
+    inputs = source.kept_fields() + [
+        pa.field(name, pa.string() if name in source.categories else pa.float64())
+        for name in features
+    ]
+    names = output_names([field.name for field in inputs], [field.name for field in _OWN])
+    schema = pa.schema(_OWN + [f.with_name(name) for f, name in zip(inputs, names, strict=True)])
+    with (
+        arrow.local_file(path, "wb") as file,
+        pq.ParquetWriter(file, schema, use_dictionary=False, write_statistics=False) as writer,
+    ):
+        for held in _with_kept(examples, source, cache):
+            held.sort(key=lambda pair: _rank(pair[0]))
+            rows, kept = zip(*held, strict=True)
+            arrays = [*_own_columns(rows, ids, source), *map(pa.concat_arrays, zip(*kept))]  # noqa: B905
+            arrays += _feature_columns(rows, features, source)
+            writer.write_batch(pa.RecordBatch.from_arrays(arrays, schema=schema))
+
+
+def _rank(example: Example) -> tuple[int, int, float]:
+    return (
+        (1, 0, -example.distance) if example.is_outlier else (0, example.center, example.distance)
+    )
+
+
+def _with_kept(
+    examples: Sequence[Example], source: TableSource, cache: KeptCache
+) -> Iterator[Held]:
+    in_order = sorted(examples, key=lambda example: example.row)
+    held: Held = []
+    n_bytes, all_kept = 0, cache.values([example.row for example in in_order], source)
+    for example, kept in zip(in_order, all_kept, strict=True):
+        held.append((example, kept))
+        n_bytes += held_bytes(kept)
+        if n_bytes > _GROUP_BYTES:
+            yield held
+            held, n_bytes = [], 0
+    if held:
+        yield held
+
+
+def _own_columns(rows: Sequence[Example], ids: np.ndarray, source: TableSource) -> list[pa.Array]:
+    origins = [next(source.origins(example.row, example.row + 1)) for example in rows]
+    return [
+        arrow.from_numpy(ids[[example.center for example in rows]].astype(np.int32)),
+        arrow.from_numpy(np.array([example.is_outlier for example in rows])),
+        arrow.from_numpy(np.array([example.distance for example in rows])),
+        arrow.from_texts([path for path, _, _ in origins]),
+        arrow.from_numpy(np.array([row for _, row, _ in origins], np.int64)),
+    ]
+
+
+def _feature_columns(
+    rows: Sequence[Example], features: dict[str, slice], source: TableSource
+) -> Iterator[pa.Array]:
+    recorded = [at for at, example in enumerate(rows) if len(example.cells)]
+    for name, span in features.items():
+        cells = np.full((len(rows), span.stop - span.start), np.nan)
+        for at in recorded:
+            cells[at] = rows[at].cells[span]
+        valid = ~np.isnan(cells[:, 0])
+        if values := values_of(name, source.categories):
+            texts = arrow.from_texts([values[place] for place in cells.argmax(axis=1)])
+            buffers = [arrow.from_numpy(valid).buffers()[1], *texts.buffers()[1:]]
+            yield pa.Array.from_buffers(pa.string(), len(rows), buffers)
+        else:
+            yield arrow.from_numpy(cells[:, 0], valid)

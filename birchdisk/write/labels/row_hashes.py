@@ -1,0 +1,105 @@
+"""The hash of a row's values, which is stored with its label, and the checksums of a file's rows.
+
+A row's hash is a sum over its cells, so its columns can be added in any order. It depends on the
+values and not on how a file stores them, and a null adds nothing.
+"""
+
+import zlib
+from collections.abc import Iterable, Mapping
+from functools import cache
+from typing import NamedTuple, Self
+
+import numpy as np
+import pyarrow as pa
+
+from birchdisk import kernels
+from birchdisk.data.arrays import Indices
+from birchdisk.data.source import Block
+from birchdisk.read import TableSource, arrow
+from birchdisk.read.columns.kept import as_texts
+from birchdisk.read.part import INDEX, PARTITION
+
+ROW_HASH = "row_hash"  # the column of the labels
+_GOLDEN, _TILE_CELLS = np.uint64(0x9E3779B97F4A7C15), 1024
+_NANOSECONDS = {"s": 10**9, "ms": 10**6, "us": 10**3, "ns": 1}
+_UNNAMED_INDEXES = ("__index_level_", "Unnamed: ")  # as pandas writes them
+
+
+class Checksums(NamedTuple):
+    """Sums over the hashes of rows, modulo 2**64. Those of separate runs of rows add up."""
+
+    in_order: int = 0
+    in_any_order: int = 0
+
+    @classmethod
+    def of(cls, hashes: Indices, first_row: int) -> Self:
+        return cls.total([kernels.ledger.sum_hashes(hashes, first_row)])
+
+    @classmethod
+    def total(cls, parts: Iterable[Iterable[int]]) -> Self:
+        return cls(*(sum(column) % 2**64 for column in zip(*parts, strict=True)))
+
+
+def hashed_columns(source: TableSource, names: Iterable[str]) -> tuple[str, ...]:
+    """Those of these columns that are a row's values, and do not only tell where it is stored."""
+
+    def tells_place(name: str) -> bool:
+        role = source.left_out.get(name)
+        return role == PARTITION or (role == INDEX and name.startswith(_UNNAMED_INDEXES))
+
+    return tuple(sorted(name for name in names if not tells_place(name)))
+
+
+def hash_features(block: Block) -> Indices:
+    """The hash of each row's features and weight."""
+    hashes = np.zeros(len(block.rows), np.int64)
+    width = block.rows.shape[1]
+    for cells, axes in ((block.rows, range(width)), (block.weights, range(width, width + 1))):
+        if cells is not None:
+            salts = _salts(axes)
+            kernels.ledger.hash_rows(cells.reshape(-1), salts, np.empty_like(salts), hashes)
+    return hashes
+
+
+@cache
+def _salts(axes: range) -> Indices:
+    """One for each axis, repeated for as many rows as stay in the processor's cache."""
+    salts = np.arange(axes.start + 1, axes.stop + 1, dtype=np.uint64) * _GOLDEN
+    return np.tile(salts.view(np.int64), max(_TILE_CELLS // len(axes), 1))
+
+
+def add_columns(hashes: Indices, columns: Mapping[str, pa.Array]) -> None:
+    """Add the cells of these columns to the hashes of their rows."""
+    for name, array in columns.items():
+        if array.null_count < len(array):
+            salt = zlib.crc32(arrow.utf8(name))
+            kernels.ledger.hash_words(_words(array), arrow.validity(array), salt, hashes)
+
+
+def _words(array: pa.Array) -> Indices:
+    """One 64-bit word for each value, equal for equal values of different types."""
+    array = arrow.storage(array)
+    kind, types = array.type, pa.types
+    if types.is_integer(kind):
+        return np.require(arrow.raw_values(array), np.int64, ["C", "A"])
+    if types.is_floating(kind) or types.is_boolean(kind):
+        values = arrow.to_numbers(array).astype(np.float64)
+        with np.errstate(invalid="ignore"):
+            whole = values.astype(np.int64)
+        values[np.isnan(values)] = np.nan
+        return np.where(whole == values, whole, values.view(np.int64))
+    if types.is_temporal(kind) and not types.is_interval(kind):
+        unit = _NANOSECONDS[getattr(kind, "unit", "ms")]
+        ticks = _words(array.view(pa.int64() if kind.bit_width == 64 else pa.int32()))
+        return ticks * (86_400 * 10**9 if types.is_date32(kind) else unit)
+    if types.is_fixed_size_binary(kind) or types.is_binary_view(kind):
+        array = array.cast(pa.large_binary())
+    elif kind not in arrow.BYTES_OFFSETS:
+        array = arrow.from_texts(as_texts(array))
+    _, offsets, content = array.buffers()
+    ends = np.frombuffer(offsets, arrow.BYTES_OFFSETS[array.type], array.offset + len(array) + 1)
+    words = np.empty(len(array), np.int64)
+    kernels.ledger.texts_as_words(
+        np.frombuffer(content or b"", np.uint8), ends[array.offset :].astype(np.int64), words
+    )
+    return words

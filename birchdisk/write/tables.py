@@ -1,0 +1,33 @@
+"""Reading a finished result back: its tables, and whether its files are undamaged."""
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from birchdisk.data.report import Report
+from birchdisk.filesystem import locations
+from birchdisk.write.names import LABELS
+
+
+def read_table(output: str, name: str) -> pa.Table:
+    """A table of OUT: one file, or a folder of parts."""
+    location = locations.join(locations.locate(output), (name,))
+    if (entry := locations.look_up(location)) and entry.is_folder:
+        parts = sorted(part for part in locations.list_folder(location) if part.startswith("part-"))
+        return pa.concat_tables([read_table(location, part) for part in parts])
+    with locations.open_binary(location) as stream:
+        if name != LABELS["hdf5"]:
+            return pq.ParquetFile(stream).read(use_threads=False)
+        from birchdisk.write.labels.hdf5 import read_labels
+
+        return read_labels(stream)
+
+
+def is_whole(output: str, report: Report) -> bool:
+    root = locations.locate(output)
+    try:
+        return all(
+            locations.crc32_of(locations.join(root, tuple(path.split("/")))) == crc32
+            for path, crc32 in report["crc32"].items()
+        )
+    except OSError:
+        return False

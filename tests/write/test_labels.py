@@ -1,0 +1,166 @@
+import zlib
+from decimal import Decimal
+
+import duckdb
+import h5py
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+
+from birchdisk.errors import BirchdiskError
+from birchdisk.write.labels import parquet as labels_parquet
+from birchdisk.write.labels.writer import open_labels
+
+FORMATS = ["parquet", "hdf5"]
+
+
+def write_labels(path, source, labels_format, start=0, stop=None, **options):
+    """Row i gets cluster i. Saving now and then gives the file several segments."""
+    rows = np.arange(source.n_rows)[start:stop]
+    with open_labels(
+        path, source, labels_format, range(source.n_rows)[start:stop], **options
+    ) as writer:
+        for piece in np.split(rows, range(0, len(rows), 7)):
+            writer.write(piece.astype(np.int32), (piece / 2).astype(np.float32), piece % 3 == 0)
+            if piece.sum() % 2:
+                writer.save()
+        assert writer.finish() == zlib.crc32(path.read_bytes())
+    return read_labels(path, labels_format)
+
+
+def read_labels(path, labels_format):
+    if labels_format == "parquet":
+        return pq.read_table(path).to_pydict()
+    with h5py.File(path) as file:
+        return {
+            name: (item.asstr() if item.dtype.kind in "SO" else item)[()].tolist()
+            for name, item in file.items()
+            if isinstance(item, h5py.Dataset)
+        }
+
+
+@pytest.mark.parametrize("labels_format", FORMATS)
+@pytest.mark.parametrize(("start", "stop"), [(0, None), (13, 41), (9, 9)])
+def test_labels_stay_in_step_with_kept_columns_across_files(
+    tmp_path, write_parquet, open_source, monkeypatch, labels_format, start, stop
+):
+    monkeypatch.setattr(labels_parquet, "_SMALLEST_GROUP_BYTES", 30_000)
+    paths = [
+        write_parquet(
+            f"t/day={day}/é", {"x": rows, "id": [f"n{i}" for i in rows]}, row_group_size=9
+        )
+        for day, rows in enumerate([range(30), range(0), range(30, 50)])
+    ]
+    source = open_source(tmp_path / "t", keep=("id", "day"))
+    labels = write_labels(tmp_path / "out", source, labels_format, start, stop)
+    rows = range(50)[start:stop]
+    assert list(labels.items()) == [
+        ("id", [f"n{i}" for i in rows]),
+        ("day", [0 if i < 30 else 2 for i in rows]),
+        ("file", [str(paths[0 if i < 30 else 2]) for i in rows]),
+        ("row", [i % 30 for i in rows]),
+        ("cluster", list(rows)),
+        ("distance", [i / 2 for i in rows]),
+        ("outlier", [i % 3 == 0 for i in rows]),
+    ]
+
+
+def test_other_readers_see_plain_types_and_skipped_rows(tmp_path, write_parquet, open_source):
+    source, out = open_source(write_parquet("a", {"x": [1, 2]})), tmp_path / "out"
+    with open_labels(out, source, "parquet", always_name_files=True) as writer:
+        writer.write(np.int32([-1, 4]), np.float32([np.nan, 1]), np.array([False, True]))
+        writer.finish()
+    types = [pa.string(), pa.int64(), pa.int32(), pa.float32(), pa.bool_()]
+    assert pq.read_schema(out).types == types
+    query = f"select row, cluster, isnan(distance), outlier from read_parquet('{out}')"
+    assert duckdb.sql(query).fetchall() == [(0, -1, True, False), (1, 4, False, True)]
+
+
+@pytest.mark.parametrize("labels_format", FORMATS)
+def test_a_kept_column_with_an_output_name_is_renamed(
+    tmp_path, write_parquet, open_source, labels_format
+):
+    table = {"x": [1], "cluster": ["a"], "input_cluster": ["b"], "Distance": ["c"], "row": ["d"]}
+    source = open_source(write_parquet("a", table), keep=tuple(table)[1:])
+    assert write_labels(tmp_path / "out", source, labels_format) == {
+        "input_input_cluster": ["a"],
+        "input_cluster": ["b"],
+        "input_Distance": ["c"],
+        "row": ["d"],
+        "cluster": [0],
+        "distance": [0],
+        "outlier": [True],
+    }
+
+
+KEPT = pa.table(
+    {
+        "id": [2**60 + 1, None],
+        "when": pa.array([5, 6], pa.timestamp("ns", "Europe/Oslo")),
+        "price": [Decimal("1.50"), None],
+        "a/b": pa.array(["u", "v"]).dictionary_encode(),
+        "v": pa.array([[1, 2], [3, 4]], pa.list_(pa.float32(), 2)),
+        "on": [True, None],
+        "raw": [b"\0\xff", b""],
+    }
+)
+
+
+def test_parquet_labels_keep_every_type(tmp_path, write_parquet, open_source):
+    source = open_source(write_parquet("a", KEPT), keep=tuple(KEPT.column_names))
+    write_labels(tmp_path / "out", source, "parquet")
+    expected = KEPT.set_column(3, "a/b", pa.array(["u", "v"]))
+    assert pq.read_table(tmp_path / "out").select(KEPT.column_names).equals(expected)
+
+
+def test_hdf5_labels_keep_every_value_and_mark_nulls(tmp_path, write_parquet, open_source):
+    source = open_source(write_parquet("a", KEPT), keep=tuple(KEPT.column_names))
+    labels = write_labels(tmp_path / "out", source, "hdf5")
+    assert list(labels.items())[:-3] == [
+        ("id", [2**60 + 1, 0]),
+        ("when", [5, 6]),
+        ("price", ["1.50", ""]),
+        ("a%2Fb", ["u", "v"]),
+        ("v", [[1, 2], [3, 4]]),
+        ("on", [True, False]),
+        ("raw", ["00ff", ""]),
+    ]
+    with h5py.File(tmp_path / "out") as file:
+        assert file["is_null/id"][()].tolist() == [False, True]
+        assert file["when"].attrs["type"] == "timestamp[ns, tz=Europe/Oslo]"
+
+
+@pytest.mark.parametrize("labels_format", FORMATS)
+@pytest.mark.parametrize(
+    ("n_rows", "error"), [(2, BirchdiskError), (4, BirchdiskError), (3, KeyboardInterrupt)]
+)
+def test_too_few_rows_too_many_or_an_exception_leave_no_file(
+    tmp_path, write_parquet, open_source, labels_format, n_rows, error
+):
+    source = open_source(write_parquet("a", {"x": [1, 2, 3]}))
+    with pytest.raises(error), open_labels(tmp_path / "out", source, labels_format) as writer:
+        writer.write(np.zeros(n_rows, "i4"), np.zeros(n_rows, "f4"), np.zeros(n_rows, bool))
+        if error is KeyboardInterrupt:
+            raise error
+        writer.finish()
+    assert not (tmp_path / "out").exists()
+
+
+@pytest.mark.parametrize("labels_format", FORMATS)
+@pytest.mark.parametrize("n_rows", [2000, 50_000])
+def test_a_write_that_fails_is_an_os_error_and_leaves_no_file(
+    tmp_path, write_parquet, open_source, labels_format, n_rows
+):
+    resource = pytest.importorskip("resource")
+    path = write_parquet("a", {"x": np.zeros(n_rows), "id": ["text"] * n_rows})
+    source, limits = open_source(path), resource.getrlimit(resource.RLIMIT_FSIZE)
+    with pytest.raises(OSError, match="File too large"):
+        resource.setrlimit(resource.RLIMIT_FSIZE, (500, limits[1]))
+        try:
+            with open_labels(tmp_path / "out", source, labels_format) as writer:
+                writer.write(np.ones(n_rows, "i4"), np.ones(n_rows, "f4"), np.ones(n_rows, bool))
+                writer.finish()
+        finally:
+            resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    assert not (tmp_path / "out").exists()
