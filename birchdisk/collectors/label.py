@@ -11,12 +11,13 @@ from birchdisk import kernels
 from birchdisk.algorithms.kmeans import pooled
 from birchdisk.collectors.file_tallies import FileTallies
 from birchdisk.collectors.passes import Pass, SavedArrays, ScanContext
-from birchdisk.data.arrays import Flags, Floats, Ids, Rows
+from birchdisk.data.arrays import Flags, Floats, Ids
 from birchdisk.data.cf_table import CFTable
 from birchdisk.data.preparation import Prepared
 from birchdisk.data.source import Block
 from birchdisk.data.tally import Tally
 from birchdisk.model.coverage import OUTLIER_RADII, Balls, labeling_radii
+from birchdisk.model.labeler import Labeler
 from birchdisk.model.model import Model
 from birchdisk.scratch.checkpoints import Facts, Snapshot
 from birchdisk.search import two_nearest
@@ -27,8 +28,6 @@ from birchdisk.write.labels.sinks import LabelSink, WrittenFile
 from birchdisk.write.labels.writer import Hashing, LabelWriter
 
 WRITE_BEHIND_BLOCKS = 8
-# Of approximate labels. 2,000 measure their accuracy to 0.3%; the share costs a few percent.
-_LEAST_AUDITED, _LEAST_AUDITED_SHARE = 2000, 1 / 256
 Labeled = tuple[Tally, list[WrittenFile]]
 
 
@@ -59,7 +58,7 @@ class LabelPass(Pass[Labeled]):
         super().__init__("label" if sink else "refine", model.preparation, stage)
         self._model, self._sink = model.without_summary(), sink
         self._limits_sq = (OUTLIER_RADII * labeling_radii(model)) ** 2
-        self.prototypes = model.prototypes
+        self.prototypes = model.clusters.prototypes
         self._approximate, self._top = approximate, sink.top if sink else 0
 
     def prepare(self, block: Block, first_row: int) -> Prepared:
@@ -70,13 +69,18 @@ class LabelPass(Pass[Labeled]):
 
     def start(self, context: ScanContext) -> None:
         model, self._context, self._draft = self._model, context, dict[str, Any]()
-        n_rows, ranks = len(context.rows), bool(self._top)
-        self._index = model.index(n_rows, context.threads, self._approximate, ranks)
+        n_rows = len(context.rows)
+        self._labeler = Labeler(
+            model.clusters, n_rows, context.threads, self._top, self._approximate
+        )
+        self._index = self._labeler.index
         self._tally = Tally.none(len(self.prototypes.points), model.preparation)
 
     def add(self, block: Prepared, first_row: int) -> None:
         tally, model = self._tally, self._model
-        nearest, nearest_sq = self._search(block.rows, first_row)
+        labels = self._labeler.assign(block, first_row)
+        nearest, nearest_sq = labels.ranked, labels.ranked_sq
+        tally.audited += labels.audited
         best, distance_sq = nearest[:, 0].ravel(), nearest_sq[:, 0].ravel()
         flagged = np.empty(len(best), np.bool_)
         points, stop = self.prototypes.points, self._context.rows.stop
@@ -88,15 +92,15 @@ class LabelPass(Pass[Labeled]):
             )  # fmt: skip
         tally.skip_counts += block.skipped.counts
         tally.n_weighted += len(best) - int((block.weights == 0).sum())
-        clusters = model.owners_of(best)
+        clusters = model.clusters.owners_of(best)
         if self.observe:
-            typical = None if model.is_round else self.prototypes.typical.take(best)
+            typical = None if model.clusters.is_round else self.prototypes.typical.take(best)
             self.observe(block, LabeledRows(clusters, distance_sq, flagged, typical), first_row)
         if self._sink:
             distances = self.preparation.space.single_lengths(distance_sq)
-            columns = [(model.ids_of(clusters), -1), (distances, np.nan), (flagged, False)]
+            columns = [(model.clusters.ids_of(clusters), -1), (distances, np.nan), (flagged, False)]
             if self._top:
-                ids = model.ids_of(model.owners_of(nearest))
+                ids = model.clusters.ids_of(model.clusters.owners_of(nearest))
                 columns += [(ids, -1), (self.preparation.space.single_lengths(nearest_sq), np.nan)]
             writer, background = self._output
             results = [block.padded(*column) for column in columns]
@@ -145,50 +149,44 @@ class LabelPass(Pass[Labeled]):
         depth = 1 if self._top else WRITE_BEHIND_BLOCKS
         return writer, resources.enter_context(BackgroundWriter(depth))
 
-    def _search(self, rows: Rows, first_row: int) -> tuple[Ids, Floats]:
-        """Each row's nearest prototypes and squared distances, in one column or more."""
-        index, threads = self._index, self._context.threads
-        if not index.is_exact:
-            share = max(_LEAST_AUDITED / len(self._context.rows), _LEAST_AUDITED_SHARE)
-            audited = np.random.default_rng(first_row).random(len(rows)) < share
-            least_sq = index.audit(rows[audited], threads)
-            nearest, nearest_sq = index.ranked(rows, self._top or 1, threads)
-            self._tally.audited += [len(least_sq), int((nearest_sq[audited, 0] <= least_sq).sum())]
-            return nearest, nearest_sq
-        if self._top:
-            return index.ranked(rows, self._top, threads)
-        best, distance_sq = index.nearest(rows, threads)
-        return best[:, None], distance_sq[:, None]
-
 
 def _of_clusters(tally: Tally, model: Model) -> Tally:
     """From a tally of the model's prototypes."""
-    return tally if model.is_round else tally.pooled(model.prototypes, model.prepared_centers)
+    return (
+        tally
+        if model.clusters.is_round
+        else tally.pooled(model.clusters.prototypes, model.clusters.centers)
+    )
 
 
 def refined(model: Model, tally: Tally, with_outliers: bool) -> Model:
     """`model` with its centers moved to the means of their rows."""
-    clusters = tally.clusters(model.prepared_centers, with_outliers)
+    clusters = tally.clusters(model.clusters.centers, with_outliers)
     centers, radii = model.preparation.space.centers_and_radii(clusters)
     if not with_outliers:
         radii = np.maximum(radii, model.radii)  # or each scan would trim the cluster further
-    return replace(model, prepared_centers=centers, radii=radii, sizes=clusters.weight.copy())
+    return replace(
+        model,
+        clusters=replace(
+            model.clusters, centers=centers, radii=radii, sizes=clusters.weight.copy()
+        ),
+    )
 
 
 def tally_of_summary(
     model: Model, n_rows: int, n_skipped: int, with_outliers: bool, threads: ThreadPool
 ) -> Tally:
     """The tally that labeling would give, as far as the model tells."""
-    centers, summary = model.prototypes.points, model.summary
+    centers, summary = model.clusters.prototypes.points, model.summary
     parts = summary.entries, summary.outliers
-    if not model.is_round:  # its outliers are whatever lies in no cluster
+    if not model.clusters.is_round:  # its outliers are whatever lies in no cluster
         features = summary.entries.joined(summary.outliers)
         far = Balls.of_clusters(model, threads).assign(features, threads)[1] > OUTLIER_RADII
         parts = features[~far], features[far]
     tally = Tally.none(len(centers), model.preparation)
     for kind, features in enumerate(parts):
-        if model.polished and not kind:  # entries are a blurred picture of such clusters
-            clusters = model.as_features()
+        if model.clusters.polished and not kind:  # entries are a blurred picture of such clusters
+            clusters = model.clusters.as_features()
             weight = summary.weight if with_outliers else features.weight.sum()
             clusters.reweight(weight / clusters.weight.sum())
         else:
@@ -198,7 +196,7 @@ def tally_of_summary(
         offset, weights = clusters.mean - centers, clusters.weight
         scatter = clusters.scatter + weights * np.einsum("ij,ij->i", offset, offset)
         tally.sums[kind::2] = CFTable.of(offset * weights[:, None], weights, scatter).table
-    if model.polished and with_outliers:  # which the model's clusters already hold
+    if model.clusters.polished and with_outliers:  # which the model's clusters already hold
         tally.sums[::2] -= tally.sums[1::2]
     tally = _of_clusters(tally, model)
     # A summary knows only the totals of rows, so they all go under the first cluster.

@@ -203,7 +203,7 @@ def _tallied_means(model: Model, tally: Tally, sizes: Floats, axes: Indices) -> 
     for at in range(0, len(sizes) if len(axes) else 0, step):
         sums, here = tally.sums[2 * at : 2 * (at + step), :WEIGHT], slice(at, at + step)
         offsets = _ratio(sums[::2] + sums[1::2], sizes[here, None])
-        means[here] = model.preparation.to_input_units(model.prepared_centers[here] + offsets)[
+        means[here] = model.preparation.to_input_units(model.clusters.centers[here] + offsets)[
             :, axes
         ]
     means[sizes == 0] = np.nan

@@ -128,7 +128,7 @@ def _model_lines(target: str) -> list[str]:
     lines += ["", *_table(["cluster", "size", "radius", *shown], rows, str.rjust)]
     if len(shown) < len(model.features):
         lines.append(f"{len(model.features) - len(shown):,} more features are in {CLUSTERS}.")
-    if not model.is_round:
+    if not model.clusters.is_round:
         lines.append(
             "These clusters may have any shape: a mean need not lie in its cluster, "
             "and a radius is no boundary."

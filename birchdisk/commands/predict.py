@@ -33,7 +33,9 @@ def predict(
         source = open_source(found, settings, folder, input_model, say=request.progress.say)
         input_model = input_model.paged(folder)
         work = Workload(n_centers=input_model.n_clusters, remote=request.is_remote)
-        work.n_prototypes = 0 if input_model.is_round else len(input_model.prototypes.points)
+        work.n_prototypes = (
+            0 if input_model.clusters.is_round else len(input_model.clusters.prototypes.points)
+        )
         job = plan_job("predict", settings, source, work, input_model)
         if result := request.finished_result(job, workspace):
             return result

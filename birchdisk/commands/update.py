@@ -112,7 +112,7 @@ def _fit(run: Run, model: Model, plan: UpdatePlan, summaries: Summaries) -> Mode
         ):
             run.log.has_ids = True
             return replace(stepped, summary=summary, **carried)
-    start = model.prepared_centers if model.is_round else None
+    start = model.clusters.centers if model.clusters.is_round else None
     return run.cluster(summary, preparation, start, new, **carried)
 
 

@@ -7,8 +7,8 @@ import numpy as np
 
 from birchdisk.data.arrays import Floats, Indices
 from birchdisk.data.cf_table import SCATTER, WEIGHT, CFTable
+from birchdisk.data.clusters import Prototypes
 from birchdisk.data.preparation import Preparation, SkippedRows
-from birchdisk.data.prototypes import Prototypes
 
 
 @dataclass

@@ -141,7 +141,7 @@ def slow_labeling_notice(job: Job) -> str | None:
     by_entries = method_for(options, job.settings.space.width(n_features)).labels_by_entries
     k = job.plan.shape.capacity if by_entries else options.n_clusters
     if job.input_model and job.only_labels:
-        k = len(job.input_model.prototypes.points)
+        k = len(job.input_model.clusters.prototypes.points)
     if options.approximate or not isinstance(k, int) or n_features <= MOST_KD_FEATURES:
         return None
     minutes = options.refine * job.source.n_rows * k * (n_features + 8) / _PRODUCTS_PER_MINUTE

@@ -51,9 +51,9 @@ class RunLog:
 
 
 def score(model: Model, tally: Tally, options: ClusteringOptions, threads: ThreadPool) -> Scores:
-    centers = model.prepared_centers
+    centers = model.clusters.centers
     silhouette = None
-    if model.is_round:
+    if model.clusters.is_round:
         step = scores.silhouette_step(model.summary.n_entries, *centers.shape)
         features = clustered_features(model.summary, options, step)
         silhouette = scores.silhouette(features, centers, threads)
@@ -66,7 +66,7 @@ def score(model: Model, tally: Tally, options: ClusteringOptions, threads: Threa
 
 
 def cluster_columns(model: Model, tally: Tally, settings: Settings) -> dict[str, np.ndarray]:
-    clusters = tally.clusters(model.prepared_centers, settings.clustering.outliers != "exclude")
+    clusters = tally.clusters(model.clusters.centers, settings.clustering.outliers != "exclude")
     weights: np.ndarray = np.array([clusters.weight, tally.sums[1::2, WEIGHT]])
     if settings.input.weight is None:
         weights = weights.round().astype(np.int64)
@@ -102,7 +102,11 @@ def build_report(
     history = summary.history
     (sse, quality), notes, shape = scored, list(log.notes), job.plan.shape.fully_grown
     keeps_outliers_out = settings.clustering.outliers == "exclude" and not job.only_labels
-    if keeps_outliers_out and model.is_round and 2 * tally.sums[1::2, SCATTER].sum() > sse > 0:
+    if (
+        keeps_outliers_out
+        and model.clusters.is_round
+        and 2 * tally.sums[1::2, SCATTER].sum() > sse > 0
+    ):
         notes.append(
             "Outliers make up most of the SSE. They are kept out of the centers; "
             "--outliers include gives them clusters, as k-means would."

@@ -201,9 +201,13 @@ class Run:
             found = method.fit(kept.summary if kept else summary, preparation, self.threads, start)
         self.log.k_choice = found.k_choice
         self.log.notes += found.notes
-        model = replace(found.model, summary=summary, polished=bool(kept))
+        model = replace(
+            found.model,
+            summary=summary,
+            clusters=replace(found.model.clusters, polished=bool(kept)),
+        )
         found = found._replace(model=model)
-        if given and given.polished and not kept and method.polishes:
+        if given and given.clusters.polished and not kept and method.polishes:
             self.log.notes.append(
                 "The model's centers were polished on its rows, and these come from its summary "
                 "alone. birchdisk cluster on the input may give an SSE a few percent lower."

@@ -27,6 +27,7 @@ from birchdisk.collectors.keep_sample import KeepingSample, Sampler
 from birchdisk.collectors.summarize import SummarizePass
 from birchdisk.data.arrays import Floats
 from birchdisk.data.cf_table import CFTable
+from birchdisk.data.clusters import Clusters
 from birchdisk.data.preparation import Preparation
 from birchdisk.data.summary import Summary
 from birchdisk.engine.plan import Workload, make_plan
@@ -41,7 +42,7 @@ from birchdisk.estimator.compatible import (
 )
 from birchdisk.estimator.validated import ValidatedRows
 from birchdisk.methods import method_for
-from birchdisk.model.model import Model
+from birchdisk.model.labeler import label_blocks
 from birchdisk.model.stable_ids import closest_numbering
 from birchdisk.options.declaration import MOST_SLOTS
 from birchdisk.options.settings import Settings, parse_options
@@ -285,7 +286,7 @@ class Birch(ClassNamePrefixFeaturesOutMixin, ClusterMixin, TransformerMixin, Bas
             labels = self._ward() if finds_k else self._labels_without_k()
             centers = self._centers_of(labels)
 
-        ids = np.arange(len(centers))
+        ids: np.ndarray = np.arange(len(centers))
         if finds_k:
             if earlier is not None:
                 ids = closest_numbering(centers, earlier)
@@ -294,10 +295,11 @@ class Birch(ClassNamePrefixFeaturesOutMixin, ClusterMixin, TransformerMixin, Bas
         self.subcluster_labels_ = labels
         self.cluster_centers_: np.ndarray = centers[np.argsort(ids)].astype(self._dtype)
 
-        if by_kmeans and self.threshold is None:  # a row goes by its nearest center
-            self._model = Model.of_centers(self._preparation, centers, ids)
-        else:  # by its nearest subcluster, as in scikit-learn
-            self._model = Model.of_centers(self._preparation, subclusters.mean, labels)
+        # Without a threshold a row goes by its nearest center; else by its nearest subcluster.
+        if not (by_kmeans and self.threshold is None):
+            centers, ids = subclusters.mean, labels
+        zeros = np.zeros(len(ids))
+        self._clusters = Clusters(self._preparation.space, centers, zeros, zeros, ids)
 
     @property
     def _uses_ward(self) -> bool:
@@ -319,7 +321,7 @@ class Birch(ClassNamePrefixFeaturesOutMixin, ClusterMixin, TransformerMixin, Bas
             method = method_for(settings.clustering, self._preparation.width)
             found = method.fit(self._summary, self._preparation, threads, start)
             model = method.polish(found, sample, threads) if sample else found.model
-            centers = model.prepared_centers
+            centers = model.clusters.centers
             return two_nearest(centers, self._subclusters.table, threads).best, centers
 
     def _labels_without_k(self) -> np.ndarray:
@@ -345,4 +347,8 @@ class Birch(ClassNamePrefixFeaturesOutMixin, ClusterMixin, TransformerMixin, Bas
         return self._preparation.space.centers_and_radii(sums)[0]
 
     def _labels_of(self, source: ValidatedRows) -> np.ndarray:
-        return self._model.label_blocks(source, np.empty(source.n_rows, self._model.ids.dtype))
+        found, position = np.empty(source.n_rows, self._clusters.ids.dtype), 0
+        for block, labels in label_blocks(source, self._preparation, self._clusters, len(found)):
+            found[position : position + len(block.raw)] = block.padded(labels.cluster, -1)
+            position += len(block.raw)
+        return found

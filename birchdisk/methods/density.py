@@ -10,10 +10,10 @@ from birchdisk.algorithms.granularity import observation_weight, rounding_steps
 from birchdisk.algorithms.hierarchy import Hierarchy
 from birchdisk.algorithms.kmeans import pooled
 from birchdisk.algorithms.reachability import Neighborhoods, neighborhoods, spanning_tree
-from birchdisk.data.arrays import Flags, Floats, Ids
+from birchdisk.data.arrays import Flags, Floats
 from birchdisk.data.cf_table import CFTable
+from birchdisk.data.clusters import Clusters, ClusterTree, Prototypes
 from birchdisk.data.preparation import Preparation
-from birchdisk.data.prototypes import ClusterTree, Prototypes
 from birchdisk.data.quantiles import quantiles_by_label
 from birchdisk.data.summary import Summary
 from birchdisk.methods.method import Clustering, Method, Needs, largest_first
@@ -157,29 +157,15 @@ def _model(
     members = features[inside[kept]]
     points, radii = preparation.space.centers_and_radii(members)
     radii = np.maximum(np.hypot(radii, spacings[kept]), 1e-12 * np.abs(points).max(axis=1))
-    unit, clusters = summary.row_weight, pooled(members, labels[kept], k)
-    centers, cluster_radii = preparation.space.centers_and_radii(clusters)
-    ids: Ids = np.arange(k, dtype=np.int32)
-    model = Model(
-        preparation,
-        summary,
-        centers,
-        ids,
-        cluster_radii,
-        clusters.weight * unit,
-        k,
-        entry_prototypes=Prototypes(
-            points, radii, members.weight * unit, labels[kept], typical[kept]
-        ),
-        hierarchy=ClusterTree(
-            hierarchy.parents,
-            hierarchy.weights * unit,
-            hierarchy.births,
-            hierarchy.deaths,
-            node_labels,
-        ),
+    unit, whole = summary.row_weight, pooled(members, labels[kept], k)
+    entries = Prototypes(points, radii, members.weight * unit, labels[kept], typical[kept])
+    tree = ClusterTree(
+        hierarchy.parents, hierarchy.weights * unit, hierarchy.births, hierarchy.deaths, node_labels
     )
-    return replace(model.in_order(largest_first(clusters)), ids=ids)
+    clusters = replace(Clusters.of(whole, preparation.space, unit), hierarchy=tree).made_of(entries)
+    return Model(
+        preparation, summary, replace(clusters.in_order(largest_first(whole)), ids=clusters.ids), k
+    )
 
 
 def _count_note(

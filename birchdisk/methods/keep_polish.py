@@ -26,7 +26,7 @@ def keep_polish(
     """What to cluster in place of `summary`, which holds `model`'s remaining rows and `new`."""
     k = options.n_clusters
     # Clusters can merge but not split, so they serve for no larger k.
-    if not (model.polished and isinstance(k, int) and k <= model.n_clusters):
+    if not (model.clusters.polished and isinstance(k, int) and k <= model.n_clusters):
         return None
     polished_with = model.settings.get("outliers") or "exclude"
     if options.outliers != polished_with:
@@ -43,10 +43,10 @@ def keep_polish(
 def _earlier_rows(model: Model, summary: Summary, weight: float, threads: ThreadPool) -> CFTable:
     """Features of `weight` in all, for those rows of `model` that `summary` still has."""
     entries = model.summary.entries
-    label, _, distance_sq = two_nearest(model.prepared_centers, entries.table, threads)
+    label, _, distance_sq = two_nearest(model.clusters.centers, entries.table, threads)
     # These count twice, but lightly; without them a slowly growing group would never get a center.
     strays = entries[distance_sq > _STRAY_RADII_SQ * model.radii[label] ** 2]
-    features = model.as_features().joined(strays)
+    features = model.clusters.as_features().joined(strays)
     # A feature that touches no entry has left with its partition.
     present = summary.entries.joined(summary.outliers)
     nearest, _, distance_sq = two_nearest(present.mean, features.table, threads)

@@ -29,10 +29,12 @@ def online_step(
     if options.outliers == "exclude":
         entries, nearest = entries[~is_far], nearest[~is_far]
     touched, places = np.unique(nearest.astype(np.int64), return_inverse=True)
-    (before := model.as_features(touched)).reweight(fade)
+    (before := model.clusters.as_features(touched)).reweight(fade)
     labels = np.append(np.arange(len(touched)), places).astype(np.int32)
     after = pooled(before.joined(entries), labels, len(touched))
-    centers, radii = model.prepared_centers.copy(), model.radii.copy()
+    centers, radii = model.clusters.centers.copy(), model.radii.copy()
     centers[touched], radii[touched] = model.preparation.space.centers_and_radii(after)
     sizes[touched] = after.weight
-    return replace(model, prepared_centers=centers, radii=radii, sizes=sizes)
+    return replace(
+        model, clusters=replace(model.clusters, centers=centers, radii=radii, sizes=sizes)
+    )

@@ -104,7 +104,10 @@ def polish(
     if not two_levels:  # there, the entries wait on disk
         radii = np.maximum(radii, radii_without_repeats(clusters, model.summary.entries))
     sizes = clusters.weight * (model.sizes.sum() / clusters.weight.sum())
-    return replace(model, prepared_centers=centers, radii=radii, sizes=sizes, polished=True)
+    return replace(
+        model,
+        clusters=replace(model.clusters, centers=centers, radii=radii, sizes=sizes, polished=True),
+    )
 
 
 def _stands_for_input(sample: Sample, weight: float, model: Model, earlier: CFTable | None) -> bool:
@@ -144,7 +147,7 @@ class _Polisher:
         self._model, self._threads, self._earlier = model, threads, earlier
         self._approximate, self._unit = options.approximate, model.summary.row_weight
         self._n_candidates = min(_N_CANDIDATES, model.n_clusters)
-        self.clusters = model.as_features()
+        self.clusters = model.clusters.as_features()
         self.clusters.table[:, WEIGHT:] = in_units(self.clusters.table[:, WEIGHT:], self._unit)
         self._start_weight, self._start_radius = self.clusters.weight.copy(), self.clusters.radius
         self._starts = np.arange(model.n_clusters)  # the model's cluster that each one comes from
@@ -267,7 +270,7 @@ class _Polisher:
         step = block_rows(self.clusters.n_features) // 8
         for first in range(0, len(self.clusters), step):
             run = slice(first, first + step)
-            yield run, self._model.as_features(self._starts[run]).mean
+            yield run, self._model.clusters.as_features(self._starts[run]).mean
 
     def _blocks(self, sample: Sample) -> Iterator[tuple[Rows, Floats]]:
         with closing(read_ahead(sample.blocks(), 1)) as blocks:

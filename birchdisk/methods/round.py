@@ -2,6 +2,7 @@
 
 from abc import abstractmethod
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -20,6 +21,7 @@ from birchdisk.algorithms.far_groups import (
 from birchdisk.algorithms.kmeans_solvers import kmeans_solvers
 from birchdisk.data.arrays import Floats
 from birchdisk.data.cf_table import CFTable
+from birchdisk.data.clusters import Clusters
 from birchdisk.data.paging import pieces
 from birchdisk.data.preparation import Preparation
 from birchdisk.data.summary import Summary
@@ -145,12 +147,9 @@ def as_clustering(
     solved: Solved, least_radii: Floats, summary: Summary, preparation: Preparation
 ) -> Clustering:
     order = largest_first(solved.clusters)
-    clusters = solved.clusters[order]
-    centers, radii = preparation.space.centers_and_radii(clusters)
-    radii = np.maximum(radii, least_radii[order])
-    ids = np.arange(len(clusters), dtype=np.int32)
-    sizes = clusters.weight * summary.row_weight
-    model = Model(preparation, summary, centers, ids, radii, sizes, len(ids))
+    clusters = Clusters.of(solved.clusters[order], preparation.space, summary.row_weight)
+    clusters = replace(clusters, radii=np.maximum(clusters.radii, least_radii[order]))
+    model = Model(preparation, summary, clusters, len(clusters))
     return Clustering(model, solved.k_choice, solved.notes, solved.far_groups)
 
 

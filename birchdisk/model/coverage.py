@@ -30,8 +30,8 @@ class Balls(NamedTuple):
     @classmethod
     def of_clusters(cls, model: Model, threads: ThreadPool) -> Self:
         """The clusters as they label rows. One of few rows reaches as far as its neighbor."""
-        centers, radii = model.prototypes.points, labeling_radii(model)
-        if not model.is_round:
+        centers, radii = model.clusters.prototypes.points, labeling_radii(model)
+        if not model.clusters.is_round:
             return cls(centers, radii)
         few = model.sizes < FEW_ROWS * model.summary.row_weight
         if few.any():
@@ -48,7 +48,7 @@ class Balls(NamedTuple):
         The concentration steps of least trimmed squares: move to the mean of the nearer half.
         """
         whole, entries, k = cls.of_clusters(model, threads), model.summary.entries, model.n_clusters
-        if not model.is_round:  # its far rows are in no prototype
+        if not model.clusters.is_round:  # its far rows are in no prototype
             return whole
         labels = two_nearest(whole.centers, entries.table, threads).best
         cores = CFTable.of(whole.centers)
@@ -71,12 +71,16 @@ class Balls(NamedTuple):
 
 def labeling_radii(model: Model) -> Floats:
     """For each prototype. A row is an outlier beyond `OUTLIER_RADII` of them."""
-    return floored_radii(model, model.radii) if model.is_round else model.prototypes.radii
+    return (
+        floored_radii(model, model.radii)
+        if model.clusters.is_round
+        else model.clusters.prototypes.radii
+    )
 
 
 def floored_radii(model: Model, radii: Floats) -> Floats:
     """A cluster of few rows, or of one repeated row, has no spread to judge other rows by."""
-    rounding = 1e-12 * np.abs(model.prepared_centers).max(axis=1)
+    rounding = 1e-12 * np.abs(model.clusters.centers).max(axis=1)
     floor = np.maximum(least_radius(model.sizes, radii), rounding)
     has_spread = (radii > rounding) & (model.sizes >= FEW_ROWS * model.summary.row_weight)
     return np.where(has_spread, radii, np.maximum(radii, floor))

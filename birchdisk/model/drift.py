@@ -20,14 +20,14 @@ _STRAY_SHARE = 0.03  # of an emerging group's rows, which may fall outside its r
 
 def drift(model: Model, earlier: Model) -> dict[str, Any]:
     """What the two models tell alone. For an update, `new_rows_drift` adds to it."""
-    old_centers = in_space_of(model, earlier, earlier.prepared_centers)
+    old_centers = in_space_of(model, earlier, earlier.clusters.centers)
     kept, now, before = np.intersect1d(model.ids, earlier.ids, return_indices=True)
     distances = model.preparation.space.lengths
     clusters = [
         {
             "cluster": int(cluster),
             "shift": float(
-                distances(np.linalg.norm(model.prepared_centers[new] - old_centers[old]))
+                distances(np.linalg.norm(model.clusters.centers[new] - old_centers[old]))
             ),
             "size_before": float(earlier.sizes[old]),
             "size": float(model.sizes[new]),
@@ -36,7 +36,7 @@ def drift(model: Model, earlier: Model) -> dict[str, Any]:
         for cluster, new, old in zip(kept, now, before, strict=True)
     ]
     old_rate, rate = earlier.outlier_rate, model.outlier_rate
-    now_at = Balls(model.prepared_centers, floored_radii(model, model.radii))
+    now_at = Balls(model.clusters.centers, floored_radii(model, model.radii))
     n_rows = model.sizes / model.summary.row_weight
     return {
         "clusters": clusters,
@@ -67,7 +67,7 @@ def new_rows_drift(
     )
     groups, members, remembered = find_emerging(new, model, cores, earlier, threads)
     nearest, _ = clusters.assign(groups, threads)
-    hosts = model.owners_of(nearest)
+    hosts = model.clusters.owners_of(nearest)
     centers = model.preparation.to_input_units(groups.mean)
     emerging = [
         {
@@ -83,11 +83,11 @@ def new_rows_drift(
     ]
     # A cluster is not alive for being the nearest to an outlier, or to an emerging group.
     nearest, reach = clusters.assign(new, threads)
-    labels = model.owners_of(nearest)
+    labels = model.clusters.owners_of(nearest)
     labels[members | (reach > OUTLIER_RADII)] = k
     drawn = pooled(new, labels, k + 1)[:k]
     # After many nights a center hardly moves, so the new rows' own means are what is compared.
-    radii = cores.radii if model.is_round else floored_radii(model, model.radii)
+    radii = cores.radii if model.clusters.is_round else floored_radii(model, model.radii)
     shifts = _shifts(model, earlier, Balls(drawn.mean, radii), drawn.weight / new.row_weight)
     strays = _STRAY_SHARE * np.bincount(hosts, groups.weight, k)
     idle = np.setdiff1d(model.ids, model.ids[drawn.weight > strays]).tolist()
@@ -99,7 +99,7 @@ def _shifts(model: Model, earlier: Model, now: Balls, n_rows: Floats) -> list[di
     """The largest moves of a cluster along a feature, in its radii, less two standard errors."""
     _, new, old = np.intersect1d(model.ids, earlier.ids, return_indices=True)
     new, old = new[n_rows[new] >= FEW_ROWS], old[n_rows[new] >= FEW_ROWS]
-    before, after = in_space_of(model, earlier, earlier.prepared_centers[old]), now.centers[new]
+    before, after = in_space_of(model, earlier, earlier.clusters.centers[old]), now.centers[new]
     moves = np.abs(model.preparation.space.offsets(after, before))
     moves /= np.maximum(now.radii[new], 1e-150)[:, None]
     ranks = moves - 2 / np.sqrt(n_rows[new] * moves.shape[1])[:, None]

@@ -48,7 +48,7 @@ def find_emerging(
     new: CFTable, model: Model, cores: Balls, earlier: Model, threads: ThreadPool
 ) -> Emerging:
     """The emerging groups among `new`, the entries that made `model` out of `earlier`."""
-    floor = least_radius(model.prototypes.sizes, cores.radii)
+    floor = least_radius(model.clusters.prototypes.sizes, cores.radii)
     arrivals, total = _Entries(new, cores, floor, threads), new.weight.sum()
     groups = remembered = new[:0]
 
@@ -89,7 +89,7 @@ def find_emerging(
 def own_clusters(groups: CFTable, model: Model, cores: Balls) -> Ids:
     """For each group, the position of the prototype that is now mostly that group, or -1."""
     best, _, distance_sq = two_nearest(cores.centers, groups.table)
-    radii = np.maximum(groups.radius, least_radius(model.prototypes.sizes, cores.radii))
+    radii = np.maximum(groups.radius, least_radius(model.clusters.prototypes.sizes, cores.radii))
     return np.where(distance_sq <= radii**2, best, -1)
 
 

@@ -3,31 +3,26 @@
 import hashlib
 import json
 import os
-from collections.abc import Iterable, Iterator
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any, Self, overload
 
 import numpy as np
 
-from birchdisk.data.arrays import Floats, Ids, Indices
+from birchdisk.data.arrays import Floats, Ids
 from birchdisk.data.cf_table import CFTable
+from birchdisk.data.clusters import Clusters
 from birchdisk.data.paging import mapping_of, pieces
 from birchdisk.data.preparation import Preparation
-from birchdisk.data.prototypes import ClusterTree, Prototypes
-from birchdisk.data.source import Block, ReadingPlan, block_rows
+from birchdisk.data.source import ReadingPlan, block_rows
 from birchdisk.data.summary import History, Summary
 from birchdisk.data.tally import Tally
+from birchdisk.model.labeler import label_blocks
 from birchdisk.model.seen import SeenFile
 from birchdisk.model.stored_format import VERSION, migrated
 from birchdisk.options.kinds import location
 from birchdisk.options.settings import parse_options
 from birchdisk.read import feature_blocks
-from birchdisk.search import index_for
-from birchdisk.search.grouped import GroupIndex
-from birchdisk.search.index import Index
-from birchdisk.system.container import usable_cores
-from birchdisk.system.threads import ThreadPool
 from birchdisk.write.model_file import read_model, write_model
 from birchdisk.write.summaries_file import StoredSummary
 
@@ -38,11 +33,8 @@ _SEEN_BYTES = 1000  # of a seen file, as Python objects
 class Model:
     preparation: Preparation
     summary: Summary
-    prepared_centers: Floats  # (k, preparation.width)
-    ids: Ids  # (k,) the id of each center's cluster, ascending
-    radii: Floats  # (k,)
-    sizes: Floats  # (k,) weights
-    next_id: int  # the least id that has never been used
+    clusters: Clusters
+    next_id: int = 0  # the least id that has never been used
     settings: dict[str, Any] = field(default_factory=dict)  # those that later runs inherit
     seen: tuple[SeenFile, ...] = ()
     # These two add up to `summary`, and are empty until its first update. Those of a window are
@@ -54,16 +46,6 @@ class Model:
     skip_rate: float = 0.0  # of the rows that it was first fitted to
     emerging: CFTable | None = None  # groups that updates found, and that have no cluster yet
     baseline: CFTable | None = None  # its rows before its first update, coarsely; None until then
-    polished: bool = False  # whether the centers were fitted to rows, and not only to `summary`
-    # Only clusters by density have these two. Their centers are then just their means.
-    entry_prototypes: Prototypes | None = None
-    hierarchy: ClusterTree | None = None
-
-    @classmethod
-    def of_centers(cls, preparation: Preparation, centers: Floats, ids: np.ndarray) -> Self:
-        """A model that can only label. Several centers may share an id."""
-        nothing, zeros = CFTable.none(centers.shape[1]), np.zeros(len(ids))
-        return cls(preparation, Summary(nothing, nothing, 0.0, 0), centers, ids, zeros, zeros, 0)
 
     def __repr__(self) -> str:
         return f"<birchdisk model: {self.n_clusters} clusters, {len(self.features)} features>"
@@ -74,22 +56,24 @@ class Model:
 
     @property
     def n_clusters(self) -> int:
-        return len(self.prepared_centers)
+        return len(self.clusters)
+
+    @property
+    def ids(self) -> Ids:
+        return self.clusters.ids
 
     @property
     def centers(self) -> Floats:
         """The centers in the input's units, in the order of `ids`."""
-        return self.preparation.to_input_units(self.prepared_centers)
+        return self.preparation.to_input_units(self.clusters.centers)
 
     @property
-    def is_round(self) -> bool:
-        """Whether a row's cluster is that of the nearest center."""
-        return self.entry_prototypes is None
+    def sizes(self) -> Floats:
+        return self.clusters.sizes
 
     @property
-    def prototypes(self) -> Prototypes:
-        centers = self.prepared_centers
-        return self.entry_prototypes or Prototypes.of_round(centers, self.radii, self.sizes)
+    def radii(self) -> Floats:
+        return self.clusters.radii
 
     @property
     def n_bytes(self) -> int:
@@ -125,82 +109,18 @@ class Model:
         plan = ReadingPlan(block_rows(len(self.features)))
         columns, categories = self.settings.get("columns"), self.preparation.categories
         blocks = feature_blocks(X, columns, self.features, categories, plan)
-        if top is not None:
-            return self._nearest_of(blocks, min(parse_options({"top": top})["top"], len(self.ids)))
         n_rows = X.shape[0] if getattr(X, "ndim", 0) else plan.block_rows
-        return np.concatenate([np.empty(0, np.int32), *self._labels_of(blocks, n_rows)])
-
-    def label_blocks(self, blocks: Iterable[Block], labels: np.ndarray) -> np.ndarray:
-        """Fill `labels` with the cluster of each row of the blocks, and return it."""
-        position = 0
-        for found in self._labels_of(blocks, len(labels)):
-            labels[position : position + len(found)] = found
-            position += len(found)
-        return labels
-
-    def _labels_of(self, blocks: Iterable[Block], expected_rows: int) -> Iterator[Ids]:
-        position = 0
-        with ThreadPool(usable_cores()) as threads:
-            index = self.index(expected_rows, threads)
-            for block in blocks:
-                prepared = self.preparation.apply(block, position)
-                nearest = index.nearest(prepared.rows, threads)[0]
-                yield prepared.padded(self.ids_of(self.owners_of(nearest)), -1)
-                position += len(block.rows)
-
-    def _nearest_of(self, blocks: Iterable[Block], m: int) -> tuple[Ids, Floats]:
-        ids, distances, position = [np.empty((0, m), np.int32)], [np.empty((0, m))], 0
-        with ThreadPool(usable_cores()) as threads:
-            index = self.index(0, threads, ranks=True)
-            for block in blocks:
-                prepared = self.preparation.apply(block, position)
-                found, distances_sq = index.ranked(prepared.rows, m, threads)
-                ids.append(prepared.padded(self.ids_of(self.owners_of(found)), -1))
-                lengths = self.preparation.space.lengths(np.sqrt(distances_sq))
-                distances.append(prepared.padded(lengths, np.nan))
-                position += len(block.rows)
+        m = 0 if top is None else min(parse_options({"top": top})["top"], self.n_clusters)
+        labeled = label_blocks(blocks, self.preparation, self.clusters, n_rows, m)
+        if top is None:
+            found = (block.padded(labels.cluster, -1) for block, labels in labeled)
+            return np.concatenate([np.empty(0, np.int32), *found])
+        ids, distances = [np.empty((0, m), np.int32)], [np.empty((0, m))]
+        for block, labels in labeled:
+            ids.append(block.padded(labels.nearest, -1))
+            lengths = self.preparation.space.lengths(np.sqrt(labels.ranked_sq))
+            distances.append(block.padded(lengths, np.nan))
         return np.concatenate(ids), np.concatenate(distances)
-
-    def index(
-        self, n_rows: int, threads: ThreadPool, approximate: bool = False, ranks: bool = False
-    ) -> Index:
-        """For finding the nearest prototypes of about this many prepared rows.
-
-        If it `ranks` them, it lists no cluster twice.
-        """
-        prototypes = self.prototypes
-        if ranks and not self.is_round:
-            return GroupIndex(prototypes.points, prototypes.owners, n_rows, threads)
-        return index_for(prototypes.points, n_rows, threads, approximate)
-
-    def as_features(self, which: slice | Indices = slice(None)) -> CFTable:
-        """Clustering features with the centers, sizes and radii of these clusters."""
-        parts = self.prepared_centers[which], self.sizes[which], self.radii[which]
-        return self.preparation.space.clusters_at(*parts)
-
-    def owners_of(self, prototypes: Ids) -> Ids:
-        """The positions of these prototypes' clusters."""
-        return prototypes if self.is_round else self.prototypes.owners.take(prototypes)
-
-    def ids_of(self, positions: Ids) -> Ids:
-        """The cluster ids of the centers at these positions."""
-        are_positions = np.array_equal(self.ids, np.arange(self.n_clusters))
-        return positions if are_positions else self.ids[positions]
-
-    def in_order(self, order: Indices) -> Self:
-        """With its clusters, and their ids, at other positions."""
-        positions = np.append(np.argsort(order), -1).astype(np.int32)
-        prototypes, tree = self.entry_prototypes, self.hierarchy
-        return replace(
-            self,
-            prepared_centers=self.prepared_centers[order],
-            ids=self.ids[order],
-            radii=self.radii[order],
-            sizes=self.sizes[order],
-            entry_prototypes=prototypes
-            and prototypes._replace(owners=positions[prototypes.owners]),
-            hierarchy=tree and tree._replace(owners=positions[tree.owners]),
-        )
 
     def with_missing_rule(self, missing: str | None) -> Self:
         return replace(self, preparation=replace(self.preparation, missing=missing))
@@ -246,23 +166,17 @@ class Model:
             "stored_summaries": self.stored_summaries,
             "outlier_rate": self.outlier_rate,
             "skip_rate": self.skip_rate,
-            "polished": self.polished,
+            "polished": self.clusters.polished,
         }
         arrays: dict[str, np.ndarray | None] = {
             **preparation_arrays,
-            "centers": self.prepared_centers,
-            "ids": self.ids,
-            "radii": self.radii,
-            "sizes": self.sizes,
+            **self.clusters.arrays(),
             "entries": summary.entries.table,
             "outliers": summary.outliers.table,
             "file_features": self.file_features,
             "emerging": None if self.emerging is None else self.emerging.table,
             "baseline": None if self.baseline is None else self.baseline.table,
         }
-        for name, group in (("prototype", self.entry_prototypes), ("node", self.hierarchy)):
-            if group:
-                arrays |= {f"{name}_{part}": array for part, array in group._asdict().items()}
         for at, one in enumerate(self.partial_summaries.values()):
             arrays[f"entries_{at}"], arrays[f"outliers_{at}"] = (
                 one.entries.table,
@@ -281,18 +195,10 @@ class Model:
             History(**facts["history"]),
             facts["design_effect"],
         )
-
-        def group(kind: Any, name: str) -> Any:
-            parts = [arrays.get(f"{name}_{part}") for part in kind._fields]
-            return None if parts[0] is None else kind(*parts)
-
         return cls(
             preparation,
             summary,
-            prepared_centers=arrays["centers"],
-            ids=arrays["ids"],
-            radii=arrays["radii"],
-            sizes=arrays["sizes"],
+            Clusters.from_arrays(preparation.space, arrays, facts["polished"]),
             next_id=facts["next_id"],
             settings=facts["settings"],
             seen=tuple(map(SeenFile.from_stored, facts["seen"])),
@@ -308,11 +214,8 @@ class Model:
             file_features=arrays.get("file_features"),
             outlier_rate=facts["outlier_rate"],
             skip_rate=facts["skip_rate"],
-            polished=facts["polished"],
             emerging=CFTable(arrays["emerging"]) if "emerging" in arrays else None,
             baseline=CFTable(arrays["baseline"]) if "baseline" in arrays else None,
-            entry_prototypes=group(Prototypes, "prototype"),
-            hierarchy=group(ClusterTree, "node"),
         )
 
 

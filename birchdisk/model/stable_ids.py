@@ -23,7 +23,7 @@ def with_matched_ids(model: Model, earlier: Model, threads: ThreadPool) -> Model
     """`model` with the ids of the earlier clusters that match; the others get unused ids."""
     cores = Balls.of_cores(model, threads)
     emerged, still_emerging = _emerged(model, cores, earlier)
-    if model.is_round and earlier.is_round:
+    if model.clusters.is_round and earlier.clusters.is_round:
         costs = _costs_by_distance(model, earlier, cores, emerged, threads)
     else:
         costs = _costs_by_overlap(model, earlier, threads)
@@ -33,15 +33,16 @@ def with_matched_ids(model: Model, earlier: Model, threads: ThreadPool) -> Model
     ids = earlier.ids[partner]
     n_fresh = int(np.count_nonzero(partner < 0))
     ids[partner < 0] = earlier.next_id + np.arange(n_fresh)
-    matched = replace(model, ids=ids, next_id=earlier.next_id + n_fresh, emerging=still_emerging)
-    return matched.in_order(np.argsort(ids))
+    clusters = replace(model.clusters, ids=ids).in_order(np.argsort(ids))
+    next_id = earlier.next_id + n_fresh
+    return replace(model, clusters=clusters, next_id=next_id, emerging=still_emerging)
 
 
 def _costs_by_distance(
     model: Model, earlier: Model, cores: Balls, emerged: Flags, threads: ThreadPool
 ) -> Callable[[int], Floats]:
-    old = CFTable.of(in_space_of(model, earlier, earlier.prepared_centers))
-    new = CFTable.of(model.prepared_centers)
+    old = CFTable.of(in_space_of(model, earlier, earlier.clusters.centers))
+    new = CFTable.of(model.clusters.centers)
     # A cluster is still itself within its radius, or nearer than halfway to its old neighbor.
     neighbor = two_nearest(old.mean, old.table, threads).second
     halfway_sq = distances_sq(old, neighbor, old) / 4 if len(old) > 1 else np.full(1, np.inf)
@@ -68,7 +69,7 @@ def _costs_by_overlap(model: Model, earlier: Model, threads: ThreadPool) -> Call
         """Each entry's cluster, or one past the last."""
         points = CFTable.of(in_space_of(one, model, entries.mean))
         nearest, reach = Balls.of_clusters(one, threads).assign(points, threads)
-        return np.where(reach <= OUTLIER_RADII, one.owners_of(nearest), one.n_clusters)
+        return np.where(reach <= OUTLIER_RADII, one.clusters.owners_of(nearest), one.n_clusters)
 
     new, old, n_old = covering(model), covering(earlier), earlier.n_clusters
     old_sizes = np.bincount(old, entries.weight, n_old)[:n_old]
@@ -154,5 +155,5 @@ def _emerged(model: Model, cores: Balls, earlier: Model) -> tuple[Flags, CFTable
     scatter = groups.weight * ((corner - centers) ** 2).sum(axis=1)
     groups = CFTable.of(centers, groups.weight, scatter)
     own = own_clusters(groups, model, cores)
-    emerged[model.owners_of(own[own >= 0])] = True
+    emerged[model.clusters.owners_of(own[own >= 0])] = True
     return emerged, groups[own < 0]

@@ -52,14 +52,14 @@ class Gate:
         self._clusters = Balls.of_clusters(model, threads)
         summary = model.summary
         nearest, reach = self._clusters.assign(summary.entries, threads)
-        self._labels = model.owners_of(nearest)
+        self._labels = model.clusters.owners_of(nearest)
         # A group that was taken in but has no cluster of its own is no news.
         self._taken_in = summary.entries[reach > OUTLIER_RADII]
         outlying = self._taken_in.weight.sum() + summary.outliers.weight.sum()
         self._outlier_rate = max(outlying / summary.weight, _LEAST_OUTLIER_RATE)
-        if not model.is_round:  # whose noise is among its entries, but lighter
+        if not model.clusters.is_round:  # whose noise is among its entries, but lighter
             weights = self._taken_in.weight
-            self._taken_in = self._taken_in[weights >= np.median(model.prototypes.sizes)]
+            self._taken_in = self._taken_in[weights >= np.median(model.clusters.prototypes.sizes)]
         # Embeddings lie at nearly one distance from any center, so even foreign ones are within
         # the radii of an outlier. This closer limit holds where most rows are beyond it.
         farthest = np.quantile(
@@ -81,10 +81,10 @@ class Gate:
             labels, far = self._outliers(entries)
             outlying = float(entries.weight[far].sum() / summary.weight)
             if summary.n_rows >= FEW_ROWS:
-                clusters = self._model.owners_of(labels)
+                clusters = self._model.clusters.owners_of(labels)
                 broken = self._rescaled_or_filled(entries, clusters, summary.n_rows)
         # Most rows may lie outside the dense regions, on any day.
-        noise = 0.0 if self._model.is_round else self._outlier_rate
+        noise = 0.0 if self._model.clusters.is_round else self._outlier_rate
         share = 1.0 if broken else lost + (1 - lost) * max(outlying - noise, 0) / (1 - noise)
         chance = max(min(self._outlier_rate, self._max_drift), noise)
         n_off = n_rows * (noise + (1 - noise) * share)
@@ -110,7 +110,9 @@ class Gate:
         if 2 * entries.weight[reach > self._usual_reach].sum() > entries.weight.sum():
             far |= reach > self._usual_reach
         if far.any() and len(known):
-            radius = typical_radius(self._model.prototypes.sizes, self._model.prototypes.radii)
+            radius = typical_radius(
+                self._model.clusters.prototypes.sizes, self._model.clusters.prototypes.radii
+            )
             neighbors = Balls(known.mean, np.hypot(radius, known.radius))
             far[far] = neighbors.assign(entries[far], self._threads)[1] > _NEIGHBOR_RADII
         return labels, far

@@ -14,13 +14,13 @@ def successors_of(earlier: Model, model: Model, keeps_ids: bool) -> dict[int, in
     If `model` `keeps_ids`, only those change that it lacks. The two must share a feature.
     """
     changing = np.setdiff1d(earlier.ids, model.ids) if keeps_ids else earlier.ids
-    prototypes = earlier.prototypes
+    prototypes = earlier.clusters.prototypes
     old_ids = earlier.ids[prototypes.owners]
     if not (chosen := np.isin(old_ids, changing)).any():
         return {}
     points = _in_space_of(model, earlier, prototypes.points[chosen])
-    nearest = index_for(model.prototypes.points).assign(CFTable.of(points).table).best
-    pairs = np.column_stack([old_ids[chosen], model.ids[model.owners_of(nearest)]])
+    nearest = index_for(model.clusters.prototypes.points).assign(CFTable.of(points).table).best
+    pairs = np.column_stack([old_ids[chosen], model.ids[model.clusters.owners_of(nearest)]])
     pairs, pair_of = np.unique(pairs, axis=0, return_inverse=True)
     votes = np.bincount(pair_of, prototypes.sizes[chosen])
     heaviest = dict(pairs[np.argsort(votes, kind="stable")].tolist())

@@ -92,7 +92,11 @@ class Summaries:
         )
         places, misfits, self._histories = [], [], list[History]()
         for index, reading in enumerate(readings):
-            sampler = run.sampler(preparation) if self._model.polished and reading.is_new else None
+            sampler = (
+                run.sampler(preparation)
+                if self._model.clusters.polished and reading.is_new
+                else None
+            )
             summary, skipped = run.over(set(reading.paths)).scan_summary(
                 preparation, f"summarize-{index}", sampler, capacity
             )
@@ -173,6 +177,6 @@ class Summaries:
         if file.labeled_in is not None:
             counts = self._plan.earlier.labels.cluster_counts({0: file})[0]
         n_rows = np.array([*(counts.pop(cluster, 0) for cluster in ids), counts.total()])
-        features = self._model.as_features().joined(pooled_all(summary))
+        features = self._model.clusters.as_features().joined(pooled_all(summary))
         weights = n_rows * summary.row_weight
         return CFTable.of(features.mean, weights, weights * features.radius**2)[n_rows > 0]

@@ -74,7 +74,7 @@ def test_later_runs_name_their_own_method(out, tmp_path):
 
 def test_an_outlier_is_set_against_its_nearest_entry(findings):
     row = ProfileTables(findings).examples(findings.farthest, with_traits=True)[0]
-    points, trait = findings.model.prototypes.points, row["traits"][0]
+    points, trait = findings.model.clusters.prototypes.points, row["traits"][0]
     nearest = points[cdist([row["values"]], points).argmin()]
     assert float(trait.usual) == pytest.approx(nearest["xy".index(trait.name)], abs=0.1)
 
@@ -88,7 +88,7 @@ def test_hot_spots_across_the_date_line_get_a_close_up_and_levels_in_kilometers(
     assert len(fiji) == 2 and drawn.n_named == 4
     (close_up,) = drawn.close_ups
     assert set(tags(close_up)) == fiji and np.ptp(close_up.axes[0].get_xlim()) < 0.1
-    tree = icicles(findings, findings.model.hierarchy)
+    tree = icicles(findings, findings.model.clusters.hierarchy)
     assert "km" in tree.axes[0].get_ylabel()
     assert all(tags(tree)[cluster][1] < 4.3 for cluster in fiji)  # they are 4.3 km apart
 
@@ -106,7 +106,7 @@ def test_hundreds_of_nodes_lie_within_their_parents(tmp_path):
     grid = np.repeat(np.indices((11, 11)).reshape(2, -1).T, 16, axis=0)
     rows = np.random.default_rng(0).normal(grid, 0.02)
     findings = by_density(tmp_path / "out", rows, min_cluster_size=10)
-    tree = findings.model.hierarchy
+    tree = findings.model.clusters.hierarchy
     paths = icicles(findings, tree).axes[0].collections[0].get_paths()
     corners = np.array([path.vertices[:4] for path in paths])
     own, parents = corners[:-1], corners[tree.parents[:-1]]

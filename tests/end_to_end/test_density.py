@@ -50,7 +50,7 @@ def test_rings_are_found_and_the_noise_between_them_is_flagged(out):
 
 def test_a_row_lists_each_cluster_by_its_nearest_entry(out):
     labels, model = pd.read_parquet(out / "labels.parquet"), birchdisk.load(out)
-    points, _, _, owners, _ = model.prototypes
+    points, _, _, owners, _ = model.clusters.prototypes
     expected = np.transpose([cdist(ROWS, points[owners == at]).min(axis=1) for at in range(3)])
     assert np.array_equal(np.stack(labels.nearest), expected.argsort(axis=1))
     assert np.allclose(np.stack(labels.nearest_distances), np.sort(expected, axis=1))
@@ -215,7 +215,7 @@ def test_recluster_changes_the_method_either_way(tmp_path):
     assert finds(TRUTH, birchdisk.load(tmp_path / "dense").predict(ROWS))
     assert result.report["rows"]["outliers"] == pytest.approx((TRUTH < 0).sum(), rel=0.3)
     birchdisk.recluster(tmp_path / "dense", tmp_path / "again", method="kmeans", k=7)
-    assert len(birchdisk.load(tmp_path / "again").prototypes.points) == 7
+    assert len(birchdisk.load(tmp_path / "again").clusters.prototypes.points) == 7
 
 
 def test_a_config_gives_its_k_but_not_its_refining(tmp_path):

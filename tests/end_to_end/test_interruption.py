@@ -51,7 +51,7 @@ def state(out):
         report = json.loads(seen["report.json"])
         seen["report.json"] = [report[key] for key in ("sse", "rows", "tree", "spill", "scans")]
         seen["labels.parquet"] = labels_digest(out)
-        seen["model.h5"] = birchdisk.load(out).prepared_centers.tobytes()
+        seen["model.h5"] = birchdisk.load(out).clusters.centers.tobytes()
     return seen
 
 

@@ -60,7 +60,7 @@ def test_cosine_ignores_length_and_skips_a_zero_vector(run):
     rows[0] = 0
     result = run(rows, n_clusters=4, metric="cosine")
     assert labels(result.output)[0] == -1 and same_partition(labels(result.output)[1:], truth[1:])
-    for centers in (result.model.prepared_centers, clusters(result.output)["center"]):
+    for centers in (result.model.clusters.centers, clusters(result.output)["center"]):
         np.testing.assert_allclose(np.linalg.norm(centers, axis=1), 1)
 
 

@@ -393,6 +393,6 @@ def test_workers_keep_the_sample_for_polishing(on_dask, tmp_path):
     alone = birchdisk.cluster(source, tmp_path / "alone", **options)
     on_dask = on_dask | {"partition_rows": 2000}
     result = birchdisk.cluster(source, tmp_path / "out", **options, **on_dask)
-    assert result.model.polished and result.report["dask"]["partitions"] > 1
+    assert result.model.clusters.polished and result.report["dask"]["partitions"] > 1
     assert result.report["sse"] < 1.003 * alone.report["sse"]
     assert not list(tmp_path.rglob("sample-*"))

@@ -59,7 +59,7 @@ def test_the_error_falls_and_the_model_agrees_with_its_labels(fit, metric, round
     model, found = fit(rows, metric=metric)
     assert sse(space, found) < 0.99 * sse(space, fit(rows, polished=False, metric=metric)[1])
     sizes = np.bincount(found)
-    distances_sq = ((space - model.prepared_centers[found]) ** 2).sum(axis=1)
+    distances_sq = ((space - model.clusters.centers[found]) ** 2).sum(axis=1)
     assert model.sizes == pytest.approx(sizes, rel=0.1)
     assert model.radii**2 == pytest.approx(np.bincount(found, distances_sq) / sizes, rel=0.01)
 
@@ -74,7 +74,7 @@ def test_threads_the_type_and_the_magnitude_change_nothing(fit, small_sample, ro
 
 def test_spare_centers_find_the_clusters_that_the_tree_missed(fit, monkeypatch):
     def from_a_poor_start(found, *arguments):
-        found.model.prepared_centers[:20] = found.model.prepared_centers[20:40] + 0.01
+        found.model.clusters.centers[:20] = found.model.clusters.centers[20:40] + 0.01
         return polish.polish(found, *arguments)
 
     rows = blobs(6000, 48, 60, spread=1.0)[0]
@@ -87,7 +87,7 @@ def test_spare_centers_find_the_clusters_that_the_tree_missed(fit, monkeypatch):
 
 def test_a_center_that_draws_no_row_is_put_to_use(fit, monkeypatch):
     def with_a_lost_center(found, *arguments):
-        found.model.prepared_centers[-1] += 2
+        found.model.clusters.centers[-1] += 2
         return polish.polish(found, *arguments)
 
     monkeypatch.setattr("birchdisk.methods.kmeans.polish", with_a_lost_center)

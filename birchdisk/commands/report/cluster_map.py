@@ -138,7 +138,7 @@ def _mark_as_globe(axes: Axes, width_km: float, degrees_per_km: float) -> None:
 def _on_a_line(findings: Findings) -> Map:
     drawn, centers = findings.order[:_MOST_CIRCLES], findings.centers[:, 0]
     radii = findings.radii * findings.scale[0]
-    if not findings.model.is_round:  # such a cluster is an interval
+    if not findings.model.clusters.is_round:  # such a cluster is an interval
         lows, highs = findings.extents(findings.unscaled(findings.dots.entries.mean))[..., 0].T
         centers, radii = (lows + highs) / 2, (highs - lows) / 2
     places, weights = findings.unscaled(findings.entries.mean)[:, 0], findings.entries.weight
@@ -153,7 +153,7 @@ def _on_a_line(findings: Findings) -> Map:
 
     heights, edges = np.histogram(places, 80, (low, high), weights=weights)
     below.stairs(heights, edges, fill=True, color=drawing.FAINT)
-    if not findings.model.is_round:
+    if not findings.model.clusters.is_round:
         _color_histogram(below, findings, edges)
     below.set(xlim=(low, high), ylabel="rows in the leaf entries")
     below.set_xlabel(drawing.label(findings.model.features[0]))

@@ -30,13 +30,13 @@ def render(findings: Findings) -> str:
     model = findings.model
     wide, has_shapes = (
         len(model.features) > MOST_COLUMNS,
-        not model.is_round and len(model.features) > 1,
+        not model.clusters.is_round and len(model.features) > 1,
     )
     with drawing.style():
         plan = shape_map(findings) if has_shapes else cluster_map(findings)
         figures = {
             "map": plan.figure,
-            "hierarchy": model.hierarchy and icicles(findings, model.hierarchy),
+            "hierarchy": model.clusters.hierarchy and icicles(findings, model.clusters.hierarchy),
             "sizes": charts.sizes(findings),
             "every_feature": wide and charts.every_feature(findings, profiles),
             "scan": len(report["trace"]) > 1 and charts.scan(report),

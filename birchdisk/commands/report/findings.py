@@ -56,8 +56,8 @@ class Findings:
 
     @cached_property
     def dots(self) -> Dots:
-        summary, prototypes = self.model.summary, self.model.prototypes
-        if self.model.is_round:
+        summary, prototypes = self.model.summary, self.model.clusters.prototypes
+        if self.model.clusters.is_round:
             return Dots(
                 summary.entries,
                 two_nearest(prototypes.points, summary.entries.table).best,

@@ -9,7 +9,7 @@ from birchdisk.commands import drawing
 from birchdisk.commands.report.findings import Findings
 from birchdisk.commands.report.name_tags import MOST_TAGS, TAG_SIZE, NameTags
 from birchdisk.data.arrays import Floats
-from birchdisk.data.prototypes import ClusterTree
+from birchdisk.data.clusters import ClusterTree
 from birchdisk.text import numeral
 
 _UNCHOSEN = "#dde2e8"

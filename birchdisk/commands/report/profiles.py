@@ -77,7 +77,7 @@ class ProfileTables:
             {
                 **segment,
                 "place": (place := "".join(place_texts(segment))),
-                "no_trait": place or no_trait_text(segment, findings.model.is_round),
+                "no_trait": place or no_trait_text(segment, findings.model.clusters.is_round),
                 "outliers": findings.outliers[at],
                 "radius": numeral(findings.radii[at], typical_radius),
                 "traits": [
@@ -144,8 +144,8 @@ class ProfileTables:
         findings, model = self._findings, self._findings.model
         center = findings.centers[findings.position_of(cluster)]
         prepared = model.preparation.to_space(np.where(np.isnan(cells), center, cells)[None])[0]
-        if not model.is_round:  # whose distances are from the nearest entry
-            points = model.prototypes.points
+        if not model.clusters.is_round:  # whose distances are from the nearest entry
+            points = model.clusters.prototypes.points
             center = findings.unscaled(points[((points - prepared) ** 2).sum(axis=1).argmin()])
         point = findings.unscaled(prepared)
         offsets = model.preparation.space.offsets(prepared, findings.scaled(center))

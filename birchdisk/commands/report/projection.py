@@ -45,7 +45,7 @@ def plane_of(findings: Findings) -> Plane:
     # Full radii would cover the plane. An entry's own scatter is taken as even in all directions.
     k = len(centers)
     in_plane = entries.weight * ((flat - centers[owners]) ** 2).sum(axis=1)
-    in_space = entries.weight * ((entries.mean - findings.model.prepared_centers[owners]) ** 2).sum(
+    in_space = entries.weight * ((entries.mean - findings.model.clusters.centers[owners]) ** 2).sum(
         axis=1
     )
     seen = np.bincount(owners, in_plane + 2 / len(names) * entries.scatter, k)
@@ -64,7 +64,7 @@ def _map_of(findings: Findings, globe: Globe) -> Plane:
     (entries, _, outliers), axes = findings.dots, [globe.longitude, globe.latitude]
     flat, far = (globe.invert(t.mean)[:, axes] for t in (entries, outliers))
     centers, middle = findings.centers[:, axes], middle_longitude(flat[:, 0], entries.weight)
-    if not findings.model.is_round:
+    if not findings.model.clusters.is_round:
         middle = _opposite_widest_gap(flat[:, 0])
     for places in (flat, far, centers):
         places[:, 0] = nearest_turn(places[:, 0], middle)

@@ -50,7 +50,7 @@ def shape_map(findings: Findings) -> Map:
 class _Shapes:
     def __init__(self, findings: Findings) -> None:
         self.plane, self._ids = plane_of(findings), findings.model.ids
-        self._prototypes = findings.model.prototypes
+        self._prototypes = findings.model.clusters.prototypes
         self._boxes = findings.extents(self.plane.entries)
         self.middles = self._boxes.mean(axis=1)
 

@@ -1,0 +1,134 @@
+"""What a method finds: clusters, and the prototypes by which rows are assigned to them."""
+
+from dataclasses import dataclass, replace
+from typing import ClassVar, NamedTuple, Self, TypeVar
+
+import numpy as np
+
+from birchdisk.data.arrays import Flags, Floats, Ids, Indices
+from birchdisk.data.cf_table import CFTable
+from birchdisk.data.space import Space
+
+
+class Prototypes(NamedTuple):
+    """A row gets the cluster of its nearest prototype."""
+
+    points: Floats  # in the prepared space
+    radii: Floats  # how far from its point a usual row lies
+    sizes: Floats  # weights
+    owners: Ids  # the position of each one's cluster
+    typical: Flags  # whether it is in the denser half of its cluster
+
+
+class ClusterTree(NamedTuple):
+    """The clusters of all densities. Two siblings are adjacent, and the root is last.
+
+    A level is a distance within which rows count as linked: the lower, the denser.
+    """
+
+    parents: Ids  # -1 for the root
+    sizes: Floats  # weights, at birth
+    births: Floats  # the level at which each parts from its sibling
+    deaths: Floats  # the level at which it splits in turn, or loses its last rows
+    owners: Ids  # the position of the model's cluster that it is, or is within; else -1
+
+
+_ARRAYS = ("centers", "radii", "sizes", "ids")  # with a line for each cluster
+_Group = TypeVar("_Group", Prototypes, ClusterTree)
+
+
+@dataclass(frozen=True)
+class Clusters:
+    """Round clusters, whose prototypes are their centers."""
+
+    space: Space
+    centers: Floats  # (k, width), in the prepared space
+    radii: Floats
+    sizes: Floats  # weights
+    ids: Ids  # ascending, in a model
+    polished: bool = False  # whether the centers were fitted to rows, and not only to a summary
+    hierarchy: ClusterTree | None = None
+
+    is_round: ClassVar[bool] = True
+
+    @classmethod
+    def of(cls, features: CFTable, space: Space, unit: float = 1.0) -> "Clusters":
+        """A cluster for each feature, numbered from 0. A weight of 1 there is `unit` here."""
+        ids = np.arange(len(features), dtype=np.int32)
+        return Clusters(space, *space.centers_and_radii(features), features.weight * unit, ids)
+
+    def __len__(self) -> int:
+        return len(self.centers)
+
+    @property
+    def prototypes(self) -> Prototypes:
+        owners = np.arange(len(self), dtype=np.int32)
+        return Prototypes(self.centers, self.radii, self.sizes, owners, np.ones(len(self), bool))
+
+    def owners_of(self, prototypes: Ids) -> Ids:
+        """The positions of these prototypes' clusters."""
+        return prototypes
+
+    def ids_of(self, positions: Ids) -> Ids:
+        are_positions = np.array_equal(self.ids, np.arange(len(self)))
+        return positions if are_positions else self.ids[positions]
+
+    def as_features(self, which: slice | Indices = slice(None)) -> CFTable:
+        """Clustering features with the centers, sizes and radii of these clusters."""
+        return self.space.clusters_at(self.centers[which], self.sizes[which], self.radii[which])
+
+    def in_order(self, order: Indices) -> Self:
+        """The same clusters, with their ids, at other positions."""
+        moved = {name: getattr(self, name)[order] for name in _ARRAYS}
+        return replace(self, **moved, hierarchy=self.hierarchy and _moved(self.hierarchy, order))
+
+    def made_of(self, entries: Prototypes) -> "EntryClusters":
+        return EntryClusters(**vars(self), entries=entries)
+
+    def arrays(self) -> dict[str, np.ndarray]:
+        """What a model file holds of them."""
+        arrays = {name: getattr(self, name) for name in _ARRAYS}
+        return arrays | _with_prefix("node", self.hierarchy)
+
+    @staticmethod
+    def from_arrays(space: Space, arrays: dict[str, np.ndarray], polished: bool) -> "Clusters":
+        def group(kind: type[_Group], name: str) -> _Group | None:
+            parts = [arrays[key] for part in kind._fields if (key := f"{name}_{part}") in arrays]
+            return kind(*parts) if parts else None
+
+        centers, radii, sizes, ids = (arrays[name] for name in _ARRAYS)
+        clusters = Clusters(space, centers, radii, sizes, ids, polished, group(ClusterTree, "node"))
+        entries = group(Prototypes, "prototype")
+        return clusters.made_of(entries) if entries else clusters
+
+
+@dataclass(frozen=True, kw_only=True)
+class EntryClusters(Clusters):
+    """Clusters of any shape, each a set of a summary's entries. A center is just their mean."""
+
+    entries: Prototypes
+
+    is_round: ClassVar[bool] = False
+
+    @property
+    def prototypes(self) -> Prototypes:
+        return self.entries
+
+    def owners_of(self, prototypes: Ids) -> Ids:
+        return self.entries.owners.take(prototypes)
+
+    def in_order(self, order: Indices) -> Self:
+        return replace(super().in_order(order), entries=_moved(self.entries, order))
+
+    def arrays(self) -> dict[str, np.ndarray]:
+        return super().arrays() | _with_prefix("prototype", self.entries)
+
+
+def _moved(group: _Group, order: Indices) -> _Group:
+    """With the owners following their clusters. -1, for no owner, stays."""
+    positions = np.append(np.argsort(order), -1).astype(np.int32)
+    return group._replace(owners=positions[group.owners])
+
+
+def _with_prefix(name: str, group: Prototypes | ClusterTree | None) -> dict[str, np.ndarray]:
+    return {f"{name}_{part}": array for part, array in group._asdict().items()} if group else {}

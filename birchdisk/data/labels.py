@@ -1,0 +1,73 @@
+"""What is known of a labeled row, and the columns that the labels file has for it.
+
+A new column is a line in `COLUMNS`, and the attribute of `Labels` that has its name.
+"""
+
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from birchdisk.data.arrays import Flags, Floats, Ids, Singles
+from birchdisk.data.clusters import Clusters
+
+
+class LabelColumn(NamedTuple):
+    name: str
+    dtype: type
+    if_skipped: float  # its value in a row that got no cluster
+    is_ranking: bool = False  # a list of `--top` values, and absent without that option
+
+
+COLUMNS = (
+    LabelColumn("cluster", np.int32, -1),
+    LabelColumn("distance", np.float32, np.nan),
+    LabelColumn("outlier", np.bool_, False),
+    LabelColumn("nearest", np.int32, -1, is_ranking=True),
+    LabelColumn("nearest_distances", np.float32, np.nan, is_ranking=True),
+)
+
+
+def label_columns(top: int) -> list[LabelColumn]:
+    return [column for column in COLUMNS if top or not column.is_ranking]
+
+
+@dataclass
+class Labels:
+    """The labels of one block's usable rows."""
+
+    clusters: Clusters
+    ranked: Ids  # (n, top or 1): the nearest prototypes, the nearest first
+    ranked_sq: Floats  # their squared distances
+    audited: tuple[int, int] = (0, 0)  # rows checked by an exact search, and those found right
+    outlier: Flags = field(init=False)  # set by the tally, which judges each row in its one loop
+
+    @cached_property
+    def prototype(self) -> Ids:
+        return self.ranked[:, 0].ravel()
+
+    @cached_property
+    def distance_sq(self) -> Floats:
+        return self.ranked_sq[:, 0].ravel()
+
+    @cached_property
+    def position(self) -> Ids:
+        """Where each row's cluster is among the `clusters`."""
+        return self.clusters.owners_of(self.prototype)
+
+    @property
+    def cluster(self) -> Ids:
+        return self.clusters.ids_of(self.position)
+
+    @property
+    def distance(self) -> Singles:
+        return self.clusters.space.single_lengths(self.distance_sq)
+
+    @property
+    def nearest(self) -> Ids:
+        return self.clusters.ids_of(self.clusters.owners_of(self.ranked))
+
+    @property
+    def nearest_distances(self) -> Singles:
+        return self.clusters.space.single_lengths(self.ranked_sq)

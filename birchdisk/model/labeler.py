@@ -1,0 +1,64 @@
+"""The one way from prepared rows to labels, for a scan, `Model.predict` and the estimator."""
+
+from collections.abc import Iterable, Iterator
+
+import numpy as np
+
+from birchdisk.data.clusters import Clusters
+from birchdisk.data.labels import Labels
+from birchdisk.data.preparation import Preparation, Prepared
+from birchdisk.data.source import Block
+from birchdisk.search import index_for
+from birchdisk.search.grouped import GroupIndex
+from birchdisk.system.container import usable_cores
+from birchdisk.system.threads import ThreadPool
+
+# Of approximate labels. 2,000 measure their accuracy to 0.3%; the share costs a few percent.
+_LEAST_AUDITED, _LEAST_AUDITED_SHARE = 2000, 1 / 256
+
+
+class Labeler:
+    """Assigns about `n_rows` rows to clusters. With `top`, it ranks that many for each row."""
+
+    def __init__(
+        self,
+        clusters: Clusters,
+        n_rows: int,
+        threads: ThreadPool,
+        top: int = 0,
+        approximate: bool = False,
+    ) -> None:
+        self._clusters, self._threads, self._top = clusters, threads, top
+        self._audited_share = max(_LEAST_AUDITED / max(n_rows, 1), _LEAST_AUDITED_SHARE)
+        prototypes = clusters.prototypes
+        self.index = (
+            GroupIndex(prototypes.points, prototypes.owners, n_rows, threads)
+            if top and not clusters.is_round  # or a cluster would be listed twice
+            else index_for(prototypes.points, n_rows, threads, approximate)
+        )
+
+    def assign(self, block: Prepared, first_row: int) -> Labels:
+        index, rows, threads = self.index, block.rows, self._threads
+        if not index.is_exact:
+            audited = np.random.default_rng(first_row).random(len(rows)) < self._audited_share
+            least_sq = index.audit(rows[audited], threads)
+            nearest, nearest_sq = index.ranked(rows, self._top or 1, threads)
+            are_right = nearest_sq[audited, 0] <= least_sq
+            return Labels(self._clusters, nearest, nearest_sq, (len(are_right), are_right.sum()))
+        if self._top:
+            return Labels(self._clusters, *index.ranked(rows, self._top, threads))
+        best, distance_sq = index.nearest(rows, threads)
+        return Labels(self._clusters, best[:, None], distance_sq[:, None])
+
+
+def label_blocks(
+    blocks: Iterable[Block], preparation: Preparation, clusters: Clusters, n_rows: int, top: int = 0
+) -> Iterator[tuple[Prepared, Labels]]:
+    """Label about `n_rows` rows that are at hand, with no plan and no checkpoints."""
+    position = 0
+    with ThreadPool(usable_cores()) as threads:
+        labeler = Labeler(clusters, n_rows, threads, top)
+        for block in blocks:
+            prepared = preparation.apply(block, position)
+            yield prepared, labeler.assign(prepared, position)
+            position += len(block.rows)
