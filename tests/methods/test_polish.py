@@ -188,7 +188,9 @@ def nights(tmp_path):
 def test_an_update_keeps_the_polish(nights, tmp_path):
     model, paths, rows = nights
     kept = birchdisk.update(model, paths, tmp_path / "kept").model
-    lost = birchdisk.update(replace(model, polished=False), paths, tmp_path / "lost").model
+    lost = birchdisk.update(
+        replace(model, clusters=replace(model.clusters, polished=False)), paths, tmp_path / "lost"
+    ).model
     assert sse(rows, kept.predict(rows)) < sse(rows, model.predict(rows))
     assert sse(rows, kept.predict(rows)) < 0.99 * sse(rows, lost.predict(rows))
     assert kept.sizes.sum() == pytest.approx(len(rows))
