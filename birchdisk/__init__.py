@@ -5,15 +5,12 @@ arrays, data frames and streams of batches.
 """
 
 import importlib
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from birchdisk.errors import BirchdiskError, BudgetError, DriftError, InputError
 
 __version__ = "0.2.0.dev0"
 
-# Imported on first use, so that `import birchdisk` and `--help` load no library.
-# Editors and type checkers read __init__.pyi instead, which .ci/write_stub.py writes.
-_HOMES = {"Birch": "estimator", "Model": "model.model", "load": "model.model"}
 # Without Birch, so that `import *` and `help` work where scikit-learn is not installed.
 __all__ = [
     "BirchdiskError",
@@ -35,12 +32,29 @@ __all__ = [
     "update",
 ]
 
+# Imported on first use, so that `import birchdisk` and `--help` load no library.
+_HOMES = {"Birch": "estimator", "Model": "model.model", "load": "model.model"}
 
-def __getattr__(name: str) -> Any:
-    if name not in (*__all__, "Birch"):
-        raise AttributeError(f"module 'birchdisk' has no attribute {name!r}")
-    home = _HOMES.get(name, f"commands.{name.lower()}")
-    return getattr(importlib.import_module(f"birchdisk.{home}"), name)
+if TYPE_CHECKING:
+    from birchdisk.commands.cluster import cluster
+    from birchdisk.commands.generate import generate
+    from birchdisk.commands.inspect import inspect
+    from birchdisk.commands.predict import predict
+    from birchdisk.commands.recluster import recluster
+    from birchdisk.commands.report import report
+    from birchdisk.commands.result import Result
+    from birchdisk.commands.rollback import rollback
+    from birchdisk.commands.sweep import Sweep, sweep
+    from birchdisk.commands.update import update
+    from birchdisk.estimator import Birch as Birch
+    from birchdisk.model.model import Model, load
+else:
+
+    def __getattr__(name: str) -> Any:
+        if name not in (*__all__, "Birch"):
+            raise AttributeError(f"module 'birchdisk' has no attribute {name!r}")
+        home = _HOMES.get(name, f"commands.{name.lower()}")
+        return getattr(importlib.import_module(f"birchdisk.{home}"), name)
 
 
 def __dir__() -> list[str]:

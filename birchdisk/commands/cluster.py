@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Unpack
 
 import numpy as np
 
@@ -21,15 +21,18 @@ from birchdisk.model.model import Model
 from birchdisk.nightly.labels import EarlierLabels
 from birchdisk.nightly.refit import for_refit, with_copies
 from birchdisk.nightly.staging import stage_ledger, with_all_labels, with_labels
+from birchdisk.options.keywords import ClusterKeywords
 from birchdisk.options.settings import Settings, parse_options
-from birchdisk.options.signature import CONFIG, PROGRESS, shows_options
+from birchdisk.options.signature import shows_options
 from birchdisk.read import FoundFile, PythonObject
 from birchdisk.write.labels.writer import Hashing
 
 
-@shows_options("cluster", CONFIG, PROGRESS)
+@shows_options
 def cluster(
-    inputs: Inputs | object = None, output: Location | None = None, **options: Any
+    inputs: Inputs | object = None,
+    output: Location | None = None,
+    **options: Unpack[ClusterKeywords],
 ) -> Result:
     """Cluster the rows of `inputs`, and label them."""
     request = Request("cluster", inputs=inputs, output=output, **options)

@@ -2,7 +2,7 @@
 
 import tempfile
 from pathlib import Path
-from typing import Any
+from typing import Any, Unpack
 
 from birchdisk.commands.cluster import plan_cluster
 from birchdisk.commands.distributions import Panel, panels
@@ -22,6 +22,7 @@ from birchdisk.errors import InputError
 from birchdisk.filesystem import locations
 from birchdisk.model.model import load
 from birchdisk.options.config import read_config
+from birchdisk.options.keywords import InspectKeywords
 from birchdisk.options.kinds import location
 from birchdisk.options.settings import Settings, canonical_options, overlay, parse_options
 from birchdisk.options.signature import shows_options
@@ -36,10 +37,12 @@ _MOST_LINES, _MOST_FEATURES = 100, 10
 _PLOT_WIDTH = 40
 
 
-@shows_options("cluster")
-def inspect(inputs: Inputs | None = None, config: Location | None = None, **options: Any) -> str:
+@shows_options
+def inspect(
+    inputs: Inputs | None = None, config: Location | None = None, **given: Unpack[InspectKeywords]
+) -> str:
     """Describe an input and the plan of a run with these options; or a model, or an OUT."""
-    options = overlay(read_config(config), canonical_options(options | {"inputs": inputs}))
+    options = overlay(read_config(config), canonical_options({**given, "inputs": inputs}))
     targets = as_list(options.pop("inputs", []))
     options = {name: value for name, value in options.items() if name not in ("output", "model")}
     if not targets:

@@ -1,7 +1,7 @@
 """`birchdisk predict`: labeling new rows with a saved model."""
 
 from dataclasses import replace
-from typing import Any
+from typing import Unpack
 
 from birchdisk.commands.earlier_result import result_in_place
 from birchdisk.commands.request import Inputs, Location, Request
@@ -11,17 +11,18 @@ from birchdisk.engine.plan import Workload
 from birchdisk.engine.run import start_run
 from birchdisk.model.model import Model
 from birchdisk.nightly.staging import stage_ledger
-from birchdisk.options.signature import CONFIG, PROGRESS, shows_options
+from birchdisk.options.keywords import PredictKeywords
+from birchdisk.options.signature import shows_options
 
 _NOT_INHERITED = ("weight", "top", "key")
 
 
-@shows_options("predict", CONFIG, PROGRESS)
+@shows_options
 def predict(
     model: Location | Model | None = None,
     inputs: Inputs | object = None,
     output: Location | None = None,
-    **options: Any,
+    **options: Unpack[PredictKeywords],
 ) -> Result:
     """Label the rows of `inputs` with a model, in one scan."""
     request = Request("predict", model=model, inputs=inputs, output=output, **options)

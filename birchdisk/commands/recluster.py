@@ -1,7 +1,7 @@
 """`birchdisk recluster`: another k or method from a model's summary."""
 
 from dataclasses import replace
-from typing import Any
+from typing import Unpack
 
 from birchdisk.commands.earlier_result import result_in_place
 from birchdisk.commands.request import Location, Request
@@ -12,15 +12,18 @@ from birchdisk.engine.run import start_run
 from birchdisk.errors import InputError
 from birchdisk.model.model import Model
 from birchdisk.nightly.staging import stage_ledger
-from birchdisk.options.signature import CONFIG, PROGRESS, shows_options
+from birchdisk.options.keywords import ReclusterKeywords
+from birchdisk.options.signature import shows_options
 from birchdisk.read import TableSource
 
 _PARTS_OF_SUMMARY = ("partial_summaries", "stored_summaries", "file_features")
 
 
-@shows_options("recluster", CONFIG, PROGRESS)
+@shows_options
 def recluster(
-    model: Location | Model | None = None, output: Location | None = None, **options: Any
+    model: Location | Model | None = None,
+    output: Location | None = None,
+    **options: Unpack[ReclusterKeywords],
 ) -> Result:
     """Cluster a model's summary again, with another k or method. Reads no input."""
     request = Request("recluster", model=model, output=output, **options)

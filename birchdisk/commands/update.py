@@ -2,7 +2,7 @@
 
 from contextlib import suppress
 from dataclasses import replace
-from typing import Any
+from typing import Any, Unpack
 
 from birchdisk.commands.earlier_result import refuse_to_lose_labels, result_of
 from birchdisk.commands.request import Inputs, Location, Request
@@ -19,7 +19,8 @@ from birchdisk.nightly.plan import UpdatePlan, plan_update
 from birchdisk.nightly.staging import stage_ledger, with_all_labels
 from birchdisk.nightly.successors import successors_of
 from birchdisk.nightly.summaries import Summaries
-from birchdisk.options.signature import CONFIG, PROGRESS, shows_options
+from birchdisk.options.keywords import UpdateKeywords
+from birchdisk.options.signature import shows_options
 from birchdisk.read import FoundFile
 from birchdisk.read.delta.table import names_below
 from birchdisk.write.history import Ledger, after_update
@@ -38,12 +39,12 @@ from birchdisk.write.workspace import Workspace
 _GLOBAL_STEP = ("method", "outliers")  # options whose change calls for clustering anew
 
 
-@shows_options("update", CONFIG, PROGRESS)
+@shows_options
 def update(
     model: Location | Model | None = None,
     inputs: Inputs | None = None,
     output: Location | None = None,
-    **options: Any,
+    **options: Unpack[UpdateKeywords],
 ) -> Result:
     """Bring the model up to date with the files of `inputs`, and label the new rows."""
     request = Request("update", model=model, inputs=inputs, output=output, **options)

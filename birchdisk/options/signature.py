@@ -2,69 +2,44 @@
 
 import inspect
 import re
-from collections.abc import Callable, Iterator
-from typing import Any, NamedTuple, TypeVar
+from collections.abc import Callable
+from typing import Any, TypeVar, get_args
 
 from birchdisk.options.declaration import OPTIONS
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
-
-class Keyword(NamedTuple):
-    name: str
-    annotation: str
-    about: str
-    default: Any = None
-
-
-CONFIG = Keyword("config", "str | PathLike[str] | None", "a TOML file of options")
-PROGRESS = Keyword("progress", "bool", "show progress on stderr", False)
+KEYWORDS = {"k": "n_clusters"} | {name: name for name in OPTIONS}  # and the option that each sets
+_OTHER_HELP = {
+    "k": "short for `n_clusters`",
+    "config": "a TOML file of options",
+    "progress": "show progress on stderr",
+    "truth": "a column of true classes",
+}
 
 
-def shows_options(
-    command: str, *others: Keyword, swept: bool = False
-) -> Callable[[Function], Function]:
-    """List the options of `command`, and `others`, in a function's signature and docstring.
+def keyword_help(keyword: str) -> str:
+    """An option's help, with any flag that it mentions spelled as a keyword."""
+    text = _OTHER_HELP.get(keyword) or OPTIONS[keyword].help
+    return re.sub(r"(?<!\S)--?([a-z-]+)", lambda flag: f"`{flag[1].replace('-', '_')}`", text)
 
-    With `swept`, an option also takes a list of values. Calls are not affected.
-    """
 
-    def decorate(function: Function) -> Function:
-        keywords = [*_keywords(command, swept), *others]
-        signature = inspect.signature(function)
-        parameters = [p for p in signature.parameters.values() if p.kind is not p.VAR_KEYWORD]
-        parameters += [
-            inspect.Parameter(
-                name, inspect.Parameter.KEYWORD_ONLY, default=default, annotation=annotation
-            )
-            for name, annotation, _, default in keywords
-        ]
-        function.__signature__ = signature.replace(parameters=parameters)  # type: ignore[attr-defined]
-        function.__doc__ = "\n".join(
-            [
-                inspect.getdoc(function) or "",
-                "",
-                "An option left at None comes from `config`, from a model, or is its default.",
-                "",
-                "Keyword Args:",
-                *(f"    {keyword.name}: {keyword.about}" for keyword in keywords),
-            ]
+def shows_options(function: Function) -> Function:
+    """List the keys of `**options: Unpack[...]` in the signature and the docstring."""
+    signature = inspect.signature(function)
+    *parameters, options = signature.parameters.values()
+    types = get_args(options.annotation)[0].__annotations__
+    doc = (
+        f"{inspect.getdoc(function)}\n\n"
+        "An option left at None comes from `config`, from a model, or is its default.\n\n"
+        "Keyword Args:"
+    )
+    for name in filter(types.__contains__, KEYWORDS | _OTHER_HELP):
+        default = False if name == "progress" else None
+        parameters.append(
+            inspect.Parameter(name, options.KEYWORD_ONLY, default=default, annotation=types[name])
         )
-        return function
-
-    return decorate
-
-
-def _keywords(command: str, swept: bool) -> Iterator[Keyword]:
-    for name, option in OPTIONS.items():
-        if command in option.commands:
-            value = option.kind.annotation
-            annotation = f"{value} | Sequence[{value}] | None" if swept else f"{value} | None"
-            about = re.sub(r"(?<!\S)--?([a-z-]+)", _as_keyword, option.help)
-            yield Keyword(name, annotation, about)
-            if name == "n_clusters":
-                yield Keyword("k", annotation, "short for `n_clusters`")
-
-
-def _as_keyword(flag: re.Match[str]) -> str:
-    return f"`{flag[1].replace('-', '_')}`"
+        doc += f"\n    {name}: {keyword_help(name)}"
+    function.__signature__ = signature.replace(parameters=parameters)  # type: ignore[attr-defined]
+    function.__doc__ = doc
+    return function

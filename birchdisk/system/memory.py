@@ -60,7 +60,8 @@ def evict_fresh_libraries() -> None:
 
     Linux caches a file that was just written in large pieces, and maps a whole piece at a touch.
     So after an install, a process would count 90 MiB of library that it never uses. The file cache
-    is the whole machine's, so this is for the command to call, and never for the library.
+    is the whole machine's, so this is for the command to call, and never for the library. `madvise`
+    on our own mappings is no substitute: the peak comes while a library loads.
     """
     for package, pattern in _LARGE_LIBRARIES.items() if sys.platform == "linux" else ():
         spec = importlib.util.find_spec(package)

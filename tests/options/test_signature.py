@@ -1,4 +1,5 @@
 import inspect
+import pkgutil
 import pydoc
 import runpy
 from pathlib import Path
@@ -27,7 +28,11 @@ def test_a_signature_rejects_a_wrong_keyword():
         inspect.signature(birchdisk.cluster).bind("in", "out", n_cluster=3)
 
 
-def test_the_stub_is_current():
-    stub = runpy.run_path(str(ROOT / ".ci" / "write_stub.py"))["stub"]()
-    written = (ROOT / "birchdisk" / "__init__.pyi").read_text()
-    assert written == stub, "run: python .ci/write_stub.py"
+def test_the_typed_keywords_are_current():
+    writer = runpy.run_path(str(ROOT / ".ci" / "write_keywords.py"))
+    assert writer["PATH"].read_text() == writer["source"](), "run: python .ci/write_keywords.py"
+
+
+def test_no_module_can_shadow_a_public_name():
+    modules = {module.name for module in pkgutil.iter_modules(birchdisk.__path__)}
+    assert "cli" in modules and not modules & set(birchdisk.__all__)

@@ -3,7 +3,7 @@
 import tempfile
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, Unpack
 
 from birchdisk.commands.request import Inputs, Location, as_list
 from birchdisk.commands.sweep.comparison import Series, comparison, series_of
@@ -14,9 +14,10 @@ from birchdisk.errors import BirchdiskError, InputError, require
 from birchdisk.filesystem import locations
 from birchdisk.kernels.cache import ensure_compiled
 from birchdisk.options.config import read_config
+from birchdisk.options.keywords import SweepKeywords
 from birchdisk.options.kinds import location
 from birchdisk.options.settings import canonical_options, overlay, parse_options
-from birchdisk.options.signature import Keyword, shows_options
+from birchdisk.options.signature import shows_options
 from birchdisk.read import find_files
 from birchdisk.read.finding.earlier_results import PICTURE, TABLE
 from birchdisk.system.progress import Progress
@@ -37,13 +38,13 @@ class Sweep:
         return f"<birchdisk sweep: {len(self.rows)} runs in {self.output}>"
 
 
-@shows_options("cluster", Keyword("truth", "str | None", "a column of true classes"), swept=True)
+@shows_options
 def sweep(
     inputs: Inputs | None = None,
     output: Location | None = None,
     config: Location | None = None,
     progress: bool | Progress = False,
-    **given: Any,
+    **given: Unpack[SweepKeywords],
 ) -> Sweep:
     """Cluster `inputs` once for each budget, each time in a fresh process.
 
@@ -52,7 +53,7 @@ def sweep(
     """
     progress = progress if isinstance(progress, Progress) else Progress(shown=progress)
     options = overlay(
-        read_config(config), canonical_options(given | {"inputs": inputs, "output": output})
+        read_config(config), canonical_options({**given, "inputs": inputs, "output": output})
     )
     sources, target, truth = (options.pop(name, None) for name in ("inputs", "output", "truth"))
     sources = [] if sources is None else as_list(sources)

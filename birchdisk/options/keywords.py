@@ -1,0 +1,187 @@
+"""The keywords of the public functions. Do not edit: .ci/write_keywords.py writes this file."""
+
+# ruff: noqa
+# fmt: off
+from collections.abc import Iterable, Sequence
+from os import PathLike
+from typing import Any, Literal, TypedDict
+
+class _Call(TypedDict, total=False):
+    config: str | PathLike[str] | None
+    progress: bool
+
+class _ClusterUpdateRecluster(TypedDict, total=False):
+    k: int | Literal['auto', 'leaves'] | None
+    'short for `n_clusters`'
+    n_clusters: int | Literal['auto', 'leaves'] | None
+    'number of clusters (default: auto)'
+    method: Literal['kmeans', 'ward', 'average', 'density'] | None
+    'the global step; density finds clusters of any shape (default: kmeans)'
+    min_cluster_size: float | None
+    'for `method` density: rows, or a share if below 1 (default: 0.01)'
+    max_diameter: float | None
+    'agglomerate until this diameter, in place of `k`'
+    outliers: Literal['exclude', 'include', 'off'] | None
+    'whether outliers join the global step (default: exclude; off under a limit)'
+    seed: int | None
+    'seed of the global step (default: 0)'
+
+class _ClusterUpdate(TypedDict, total=False):
+    refine: int | None
+    'scans after the first; the last writes the labels (default: 1)'
+    deleted: Literal['keep', 'drop'] | None
+    'what becomes of the rows of a file that has gone (default: stop if it cannot be known)'
+    key: str | Iterable[str] | None
+    'the columns that identify a row, which are also kept (default: its values)'
+    tree_memory: int | str | None
+    'bytes for the CF tree alone (default: what k can use)'
+    spill_limit: int | str | None
+    'disk allowance of the spill file (default: 64MiB)'
+    threshold: float | None
+    'starting threshold; a radius unless `criterion` says otherwise (default: 0.0)'
+    distance: Literal['d0', 'd1', 'd2', 'd3', 'd4'] | None
+    'how the closest child is chosen (default: d0; d4 from k = 1000)'
+    branching_factor: int | None
+    'children of a node (default: 32)'
+    leaf_size: int | None
+    'entries of a leaf (default: 32)'
+    page_size: int | str | None
+    'bytes of a node; sets B and L'
+    delay_split: bool | None
+    'with the tree full, spill before rebuilding (default: off)'
+    merge_refinement: bool | None
+    'merge the closest nodes after a split (default: off)'
+
+class _ClusterPredictUpdate(TypedDict, total=False):
+    approximate: bool | None
+    'label by an index over the centers, for very large k (default: off)'
+    top: int | None
+    "also write each row's M nearest clusters and their distances"
+    keep: str | Iterable[str] | None
+    'columns copied into the labels file (default: identifiers)'
+    describe: str | Iterable[str] | None
+    'columns to profile by cluster, though they are not features'
+    dataset: str | None
+    'which object of an HDF5 file'
+    weight: str | None
+    'row weights'
+    missing: Literal['skip', 'mean', 'error'] | None
+    'null, NaN and infinite cells (default: skip, unless most rows)'
+    delimiter: str | None
+    'CSV: the character between cells, tab or space (default: auto)'
+    decimal: Literal['.', ','] | None
+    'CSV: the decimal mark (default: auto)'
+    skip_rows: int | None
+    'CSV: lines above the table (default: auto)'
+    encoding: str | None
+    'CSV: such as cp1251 or shift_jis (default: auto)'
+    quote: Literal['double', 'backslash', 'none'] | None
+    'CSV: a quote in a cell is "", \\" or plain text (default: auto)'
+    header: bool | None
+    'CSV: whether the first row has names (default: auto)'
+    labels_format: Literal['parquet', 'hdf5'] | None
+    'labels.parquet or labels.h5 (default: parquet)'
+    checkpoint_seconds: float | None
+    'time between checkpoints (default: by their cost)'
+    spill_dir: str | PathLike[str] | None
+    'where temporary files go (default: beside OUT)'
+    scheduler: Any | None
+    'run on Dask'
+    workers: int | None
+    'number of Dask workers'
+    partition_rows: int | None
+    "rows in a Dask task (default: by the input's size)"
+
+class _ClusterRecluster(TypedDict, total=False):
+    match: str | PathLike[str] | None
+    "keep that model's ids"
+
+class _Update(TypedDict, total=False):
+    window: int | None
+    'keep only the newest N partitions in the model; 0 keeps all (default: 0)'
+    decay: float | None
+    'share of old weight to drop (default: 0.0)'
+    max_drift: float | None
+    'share of a new partition that may be outliers or skipped; 1 accepts anything (default: 0.5)'
+
+class _Cluster(TypedDict, total=False):
+    columns: str | Iterable[str] | None
+    'the features; text is a category (default: the vector, else every quantity)'
+    exclude: str | Iterable[str] | None
+    'columns that are not features'
+    scale: Literal['auto', 'none', 'standard'] | None
+    'standardize each feature, for one more scan; auto does unless they share a unit (default: auto)'
+    log: str | Iterable[str] | None
+    'skewed columns to take on a logarithmic scale'
+    metric: Literal['euclidean', 'cosine', 'haversine'] | None
+    'cosine normalizes rows and centers; haversine is km between latitudes and longitudes (default: euclidean)'
+    criterion: Literal['variance', 'radius', 'diameter'] | None
+    'what the threshold bounds (default: variance)'
+
+class _ClusterPredictUpdateRecluster(TypedDict, total=False):
+    memory: int | str | None
+    'ceiling on the whole run (default: 1GiB, less in a container)'
+    overwrite: bool | None
+    'replace a finished OUT (default: off)'
+    resume: bool | None
+    'go on from the last checkpoint (default: off)'
+    threads: int | None
+    'threads that compute (default: usable cores)'
+
+class ClusterKeywords(_ClusterUpdateRecluster, _ClusterUpdate, _ClusterPredictUpdate, _ClusterRecluster, _Cluster, _ClusterPredictUpdateRecluster, _Call): ...
+class PredictKeywords(_ClusterPredictUpdate, _ClusterPredictUpdateRecluster, _Call): ...
+class UpdateKeywords(_ClusterUpdateRecluster, _ClusterUpdate, _ClusterPredictUpdate, _Update, _ClusterPredictUpdateRecluster, _Call): ...
+class ReclusterKeywords(_ClusterUpdateRecluster, _ClusterRecluster, _ClusterPredictUpdateRecluster, _Call): ...
+class InspectKeywords(_ClusterUpdateRecluster, _ClusterUpdate, _ClusterPredictUpdate, _ClusterRecluster, _Cluster, _ClusterPredictUpdateRecluster): ...
+
+class SweepKeywords(TypedDict, total=False):
+    truth: str | None
+    k: int | Literal['auto', 'leaves'] | Sequence[int | Literal['auto', 'leaves']] | None
+    n_clusters: int | Literal['auto', 'leaves'] | Sequence[int | Literal['auto', 'leaves']] | None
+    method: Literal['kmeans', 'ward', 'average', 'density'] | Sequence[Literal['kmeans', 'ward', 'average', 'density']] | None
+    min_cluster_size: float | Sequence[float] | None
+    max_diameter: float | Sequence[float] | None
+    outliers: Literal['exclude', 'include', 'off'] | Sequence[Literal['exclude', 'include', 'off']] | None
+    refine: int | Sequence[int] | None
+    approximate: bool | Sequence[bool] | None
+    top: int | Sequence[int] | None
+    seed: int | Sequence[int] | None
+    match: str | PathLike[str] | Sequence[str | PathLike[str]] | None
+    deleted: Literal['keep', 'drop'] | Sequence[Literal['keep', 'drop']] | None
+    columns: str | Iterable[str] | Sequence[str | Iterable[str]] | None
+    exclude: str | Iterable[str] | Sequence[str | Iterable[str]] | None
+    keep: str | Iterable[str] | Sequence[str | Iterable[str]] | None
+    key: str | Iterable[str] | Sequence[str | Iterable[str]] | None
+    describe: str | Iterable[str] | Sequence[str | Iterable[str]] | None
+    dataset: str | Sequence[str] | None
+    weight: str | Sequence[str] | None
+    scale: Literal['auto', 'none', 'standard'] | Sequence[Literal['auto', 'none', 'standard']] | None
+    log: str | Iterable[str] | Sequence[str | Iterable[str]] | None
+    metric: Literal['euclidean', 'cosine', 'haversine'] | Sequence[Literal['euclidean', 'cosine', 'haversine']] | None
+    missing: Literal['skip', 'mean', 'error'] | Sequence[Literal['skip', 'mean', 'error']] | None
+    delimiter: str | Sequence[str] | None
+    decimal: Literal['.', ','] | Sequence[Literal['.', ',']] | None
+    skip_rows: int | Sequence[int] | None
+    encoding: str | Sequence[str] | None
+    quote: Literal['double', 'backslash', 'none'] | Sequence[Literal['double', 'backslash', 'none']] | None
+    header: bool | Sequence[bool] | None
+    tree_memory: int | str | Sequence[int | str] | None
+    spill_limit: int | str | Sequence[int | str] | None
+    threshold: float | Sequence[float] | None
+    criterion: Literal['variance', 'radius', 'diameter'] | Sequence[Literal['variance', 'radius', 'diameter']] | None
+    distance: Literal['d0', 'd1', 'd2', 'd3', 'd4'] | Sequence[Literal['d0', 'd1', 'd2', 'd3', 'd4']] | None
+    branching_factor: int | Sequence[int] | None
+    leaf_size: int | Sequence[int] | None
+    page_size: int | str | Sequence[int | str] | None
+    delay_split: bool | Sequence[bool] | None
+    merge_refinement: bool | Sequence[bool] | None
+    memory: int | str | Sequence[int | str] | None
+    labels_format: Literal['parquet', 'hdf5'] | Sequence[Literal['parquet', 'hdf5']] | None
+    overwrite: bool | Sequence[bool] | None
+    resume: bool | Sequence[bool] | None
+    checkpoint_seconds: float | Sequence[float] | None
+    spill_dir: str | PathLike[str] | Sequence[str | PathLike[str]] | None
+    threads: int | Sequence[int] | None
+    scheduler: Any | Sequence[Any] | None
+    workers: int | Sequence[int] | None
+    partition_rows: int | Sequence[int] | None
