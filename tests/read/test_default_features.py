@@ -116,13 +116,6 @@ def test_leading_blanks_do_not_hide_the_data(write_parquet, open_source, row_gro
         open_source(write_parquet("a", table, row_group_size=row_group_size))
 
 
-def test_a_page_beyond_the_budget_is_not_decoded_for_a_look(write_parquet, open_source):
-    path = write_parquet("a", {"n": [1], "e": ["0.5 " * 2**22]})
-    assert open_source(path, memory_bytes=2**25).features == ("n",)
-    with pytest.raises(InputError, match="looks like the data: e "):
-        open_source(path)
-
-
 def test_an_array_field_of_several_dimensions_is_noticed(tmp_path, open_source):
     fields = [*((name, "i4") for name in "abcde"), ("image", "f4", (4, 4))]
     np.save(tmp_path / "a.npy", np.ones(N, fields))

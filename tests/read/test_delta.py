@@ -20,6 +20,8 @@ from pyroaring import BitMap64
 import birchdisk
 from birchdisk import BudgetError, InputError
 from birchdisk.read import find_files
+from birchdisk.read.delta import log as delta_log
+from birchdisk.read.delta import table as delta_table
 from birchdisk.read.delta.files import superseded
 from birchdisk.read.table_source import ReadingPlan
 from birchdisk.text import MIB
@@ -51,6 +53,15 @@ def add_action(path, **more):
 def reader_features(*names):
     versions = {"minReaderVersion": 3, "minWriterVersion": 7}
     return {"protocol": versions | {"readerFeatures": names, "writerFeatures": names}}
+
+
+@pytest.fixture(autouse=True)
+def log_in_process(monkeypatch):
+    """Read logs without a child. A test of the child undoes this."""
+    monkeypatch.setattr(delta_log, "_exit_beyond", lambda *_: None)
+    monkeypatch.setattr(
+        delta_table, "call_in_child", lambda _, __, *given: (delta_log.read_log(*given), 0)
+    )
 
 
 @pytest.fixture
@@ -286,7 +297,8 @@ def test_a_root_may_have_a_percent_sign(tmp_path, kept_table):
         assert kept_table(name)["id"].to_pylist() == [0, 1, 2]
 
 
-def test_a_long_log_takes_little_memory_and_must_have_no_gap(table):
+def test_a_long_log_takes_little_memory_and_must_have_no_gap(table, monkeypatch):
+    monkeypatch.undo()
     append(table, pa.table({f"x{i}": [1.0] for i in range(32)}))
     (file,) = find_files([table])
     log = table / "_delta_log"
@@ -309,7 +321,8 @@ def test_a_missing_extra_is_named(table, monkeypatch):
         find_files([table])
 
 
-def test_the_log_is_read_in_a_child_that_keeps_to_the_budget(table):
+def test_the_log_is_read_in_a_child_that_keeps_to_the_budget(table, monkeypatch):
+    monkeypatch.undo()
     append(table, rows(0, 9))
     with pytest.raises(BudgetError, match=r"log of the Delta table .* Raise --memory"):
         find_files([table], 16 * MIB)

@@ -53,7 +53,7 @@ def test_unread_files_are_not_repeated_for_each_file_that_is_read(tmp_path):
     assert pickle.dumps(files).count(b".json") == 50
 
 
-def test_an_empty_csv_part_is_passed_over_until_it_has_rows(tmp_path):
+def test_an_empty_csv_part_is_passed_over_until_it_has_rows(tmp_path, csv_in_process):
     (folder := tmp_path / "in").mkdir()
     (folder / "a.csv").write_text("x\n0.5\n9.5\n")
     (late := folder / "b.csv").touch()

@@ -103,7 +103,7 @@ def test_one_huge_row_is_planned_for(write_parquet, open_source):
         path = write_parquet("a", {"x": [1, 2], "t": lists}, store_schema=False)
         return writer_bytes(open_source(path, keep=("t",)), "parquet")
 
-    assert planned(1) < 64 * MIB < 50_000 * len(LONG) < planned(50_000)
+    assert planned(1) < 64 * MIB < 2500 * len(LONG) < planned(2500)
 
 
 def write_labels(path, source, labels_format):

@@ -1,5 +1,6 @@
 """Fixtures that write small inputs and read them back."""
 
+import h5py
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -8,6 +9,12 @@ import pytest
 from birchdisk.data.source import ReadingPlan
 from birchdisk.read import Selection, find_files, open_files
 from birchdisk.read.csv import conversion, launch, text
+
+
+def write_dataset(path, name="X", attrs=None, **options):
+    with h5py.File(path, "a") as file:
+        file.create_dataset(name, **options).attrs.update(attrs or {})
+    return path
 
 
 @pytest.fixture

@@ -1,0 +1,221 @@
+"""What HDF5 reads as zeros without a word: unwritten values, and values in lost files."""
+
+import os
+
+import h5py
+import numpy as np
+import pytest
+
+import birchdisk
+from birchdisk.data.source import ReadingPlan
+from birchdisk.errors import InputError
+from tests.support.reading import write_dataset as write
+
+ROWS = np.arange(300.0).reshape(100, 3)
+NAN = np.nan
+
+
+@pytest.fixture
+def path(tmp_path):
+    return tmp_path / "data.h5"
+
+
+def write_virtual(path, n_rows=100, **options):
+    layout = h5py.VirtualLayout((n_rows, 3), "f8")
+    for i in range(2):
+        write(path.parent / f"source{i}", data=ROWS[50 * i : 50 * i + 50], compression="gzip")
+        layout[50 * i : 50 * i + 50] = h5py.VirtualSource(f"source{i}", "X", (50, 3))
+    with h5py.File(path, "w") as file:
+        file.create_virtual_dataset("X", layout, **options)
+    return path
+
+
+@pytest.mark.parametrize("options", [{}, {"chunks": (2, 1)}])
+def test_values_never_written_are_refused_or_missing_but_not_zero(path, read_rows, options):
+    with h5py.File(path, "w") as file:
+        zeros = file.create_dataset("zeros", (4, 2), "f4", **options)
+        if options:
+            zeros[:, 0] = 1
+        file.create_dataset("marked", (4,), "i2", chunks=(2,), fillvalue=-9)[:2] = 1
+    with pytest.raises(InputError, match="never written"):
+        read_rows(path, dataset="zeros")
+    np.testing.assert_array_equal(read_rows(path, dataset="marked").ravel(), [1, 1, NAN, NAN])
+
+
+def test_a_virtual_dataset_is_read_by_path_only_and_its_sources_are_watched(
+    path, open_source, read_rows
+):
+    np.testing.assert_array_equal(read_rows(write_virtual(path)), ROWS)
+    with pytest.raises(InputError, match="virtual dataset, which can be read from a local disk"):
+        read_rows(f"file://{path}")
+    source = open_source(path)
+    (path.parent / "source1").unlink()
+    with pytest.raises(InputError, match="source1 was removed"):
+        list(source.blocks(ReadingPlan(10)))
+
+
+@pytest.mark.parametrize(
+    ("replacement", "cause"),
+    [
+        (None, "missing"),
+        ({"name": "Y", "data": ROWS}, "missing"),
+        ({"data": ROWS[:10]}, "too short"),
+        ({"shape": (50, 3), "dtype": "f8"}, "not fully written"),
+    ],
+)
+def test_a_virtual_source_that_lacks_values_is_refused(path, read_rows, replacement, cause):
+    write_virtual(path)
+    (path.parent / "source1").unlink()
+    if replacement:
+        write(path.parent / "source1", **replacement)
+    with pytest.raises(InputError, match=f"source source1:X is {cause}"):
+        read_rows(path)
+
+
+def test_rows_that_no_virtual_source_covers_are_not_zeros(path, read_rows):
+    with pytest.raises(InputError, match="never written"):
+        read_rows(write_virtual(path, 101))
+
+
+def test_a_short_external_file_is_refused(path, read_rows):
+    raw = path.parent / "raw"
+    write(path, data=ROWS, external=[(str(raw), 0, h5py.h5f.UNLIMITED)])
+    np.testing.assert_array_equal(read_rows(path), ROWS)
+    raw.write_bytes(raw.read_bytes()[:-8])
+    with pytest.raises(InputError, match=r"external file .*raw, which is missing or short"):
+        read_rows(path)
+
+
+def test_a_path_need_not_be_utf8(tmp_path, read_rows):
+    (folder := tmp_path / os.fsdecode(b"caf\xe9")).mkdir()
+    np.testing.assert_array_equal(read_rows(write_virtual(folder / os.fsdecode(b"\xff"))), ROWS)
+
+
+def allocated_early():
+    properties = h5py.h5p.create(h5py.h5p.DATASET_CREATE)
+    properties.set_alloc_time(h5py.h5d.ALLOC_TIME_EARLY)
+    return properties
+
+
+@pytest.mark.parametrize(
+    ("options", "attrs"),
+    [
+        ({"chunks": (2, 2)}, {"_FillValue": -9}),
+        ({"chunks": (2, 2), "fillvalue": -9, "fill_time": "never"}, {"_FillValue": -9}),
+        ({"chunks": (2, 2), "fillvalue": -1}, {"_FillValue": -9}),
+        ({"chunks": (2, 2)}, {"_FillValue": 0}),
+        ({"chunks": (2, 2)}, {"valid_min": 1}),
+        ({"chunks": (2, 2), "fillvalue": 7, "compression": 1, "dcpl": allocated_early()}, {}),
+        ({"chunks": (4, 2), "fillvalue": -9999, "compression": 1}, {}),
+        ({"fillvalue": -1}, {}),
+    ],
+)
+def test_no_fill_setting_passes_unwritten_rows_as_data(path, read_rows, options, attrs):
+    with h5py.File(write(path, shape=(4, 2), dtype="f4", attrs=attrs, **options), "a") as file:
+        file["X"][:2] = 1
+    np.testing.assert_array_equal(read_rows(path)[:, 0], [1, 1, NAN, NAN])
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_the_rows_that_writing_never_reached_are_missing(path, read_rows, seed):
+    rng = np.random.default_rng(seed)
+    step, dtype = int(rng.integers(1, 30)), rng.choice(["f4", "i2"])
+    options = [{}, {"compression": "gzip"}, {"fill_time": "never"}][seed % 3]
+    expected = np.full((100, 3), NAN)
+    with h5py.File(path, "w") as file:
+        dataset = file.create_dataset("X", (100, 3), dtype, chunks=(step, 2), **options)
+        for start in rng.choice(range(0, 100, step), 3):
+            rows = slice(start, start + step)
+            dataset[rows] = expected[rows] = rng.poisson(0.2, expected[rows].shape)
+            last = min(start + step, 100) - 1
+            dataset[last, 0] = expected[last, 0] = 1
+    np.testing.assert_array_equal(read_rows(path), expected)
+
+
+def test_writing_that_stops_within_a_chunk_leaves_no_zeros(path, read_rows):
+    with h5py.File(path, "w") as file:
+        file.create_dataset("X", (40, 2), "f4", chunks=(10, 2))[:23] = 1
+    np.testing.assert_array_equal(read_rows(path)[:, 0], [1] * 23 + [NAN] * 17)
+
+
+@pytest.mark.parametrize("options", [{}, {"chunks": (600, 2), "compression": "gzip"}])
+@pytest.mark.parametrize("width", [2, 3])
+def test_final_zeros_are_data_and_get_a_note(path, options, width):
+    counts = np.random.default_rng(0).poisson(0.4, (1000, width))
+    counts = counts[np.argsort(-counts.sum(axis=1))]
+    report = birchdisk.cluster(write(path, data=counts, **options), k=2).report
+    assert report["rows"]["clustered"] == 1000
+    assert f"ends in {(~counts.any(axis=1)).sum()} rows of zeros" in report["notes"][0]
+
+
+def test_a_zero_in_some_columns_of_the_last_row_gets_no_note(path, open_source):
+    with h5py.File(path, "w") as file:
+        file.create_dataset("matrix", data=np.eye(3)[[0, 2, 1]], chunks=(3, 1))
+        file["group/x"], file["group/y"] = [0.0, 1.5, 0.0], [0.0, 0.0, 2.5]
+    for name in ("matrix", "group"):
+        assert open_source(path, dataset=name).notes() == []
+
+
+def test_only_the_end_of_a_long_run_of_zeros_is_read(path, open_source):
+    write(path, data=np.zeros((3000, 128)))
+    assert "ends in at least 1,024 rows of zeros" in open_source(path).notes()[0]
+
+
+def test_a_hole_in_the_file_is_data_and_gets_a_note(path, open_source, read_rows):
+    with h5py.File(write(path, shape=(100_000, 3), dtype="f8"), "a") as file:
+        file["X"][:300] = file["X"][-300:] = 1
+    if 512 * path.stat().st_blocks >= path.stat().st_size:
+        pytest.skip("this file system has no holes")
+    assert "a stretch of zeros" in open_source(path).notes()[0]
+    assert np.isfinite(read_rows(path)).all()
+
+
+def test_unwritten_rows_get_no_cluster_and_a_note(path):
+    with h5py.File(path, "w") as file:
+        for name in ("a", "b", "id"):
+            file.create_dataset(name, (9,), "i4", chunks=(3,))[:5] = [0, 1, 2, 50, 51]
+        file.create_dataset("other/X", (9, 2), "f4", chunks=(3, 2))[:6] = 1
+    result = birchdisk.cluster(path, k=2, dataset="/")
+    assert result.labels["cluster"].to_pylist()[5:] == [-1] * 4
+    assert result.labels["id"].to_pylist() == [0, 1, 2, 50, 51, *[None] * 4]
+    of_file, of_loss = result.report["notes"]
+    assert "4 rows of 'a'" in of_file
+    assert "--exclude" not in of_loss and "--missing mean" not in of_loss
+    with h5py.File(path) as file:
+        assert (result.model.predict(file["other/X"]) < 0).tolist() == [False] * 6 + [True] * 3
+
+
+def test_a_written_value_that_equals_an_ordinary_fill_value_is_data(path, read_rows):
+    np.testing.assert_array_equal(read_rows(write(path, data=ROWS, fillvalue=8)), ROWS)
+
+
+@pytest.mark.parametrize("width", [1, 3])
+def test_a_last_row_of_a_fill_value_that_is_also_data_marks_nothing(path, read_rows, width):
+    signs = np.random.default_rng(0).choice([-1, 1], (50, width))
+    signs[-2:] = -1
+    np.testing.assert_array_equal(read_rows(write(path, data=signs, fillvalue=-1)), signs)
+
+
+def test_unwritten_records_are_missing_whatever_their_fill_value(path, read_rows):
+    dtype = np.dtype([("a", "i2"), ("b", "f4")])
+    with h5py.File(path, "w") as file:
+        for name, fill in {"all": (-1, NAN), "some": (0, NAN)}.items():
+            fillvalue = np.array(fill, dtype)
+            file.create_dataset(name, (2,), dtype, chunks=(1,), fillvalue=fillvalue)[0] = (1, 2)
+    for name in ("all", "some"):
+        np.testing.assert_array_equal(read_rows(path, dataset=name), [[1, 2], [NAN, NAN]])
+
+
+def test_virtual_gaps_are_found_under_overlaps_and_in_sources(path, read_rows):
+    with h5py.File(path, "w") as file:
+        file.create_dataset("source", (2,), "f4", chunks=(1,), fillvalue=-5)[0] = 1
+        layout = h5py.VirtualLayout((4,), "f8")
+        layout[0:2] = h5py.VirtualSource(file["source"])
+        file.create_virtual_dataset("zeros", layout).attrs["_FillValue"] = -9
+        file.create_virtual_dataset("marked", layout, fillvalue=-1)
+        layout[1:3] = h5py.VirtualSource(file["source"])
+        file.create_virtual_dataset("overlapping", layout, fillvalue=-1)
+    for name in ("zeros", "overlapping"):
+        with pytest.raises(InputError, match="never written"):
+            read_rows(path, dataset=name)
+    np.testing.assert_array_equal(read_rows(path, dataset="marked").ravel(), [1, NAN, NAN, NAN])
