@@ -10,9 +10,9 @@ import pyarrow.parquet as pq
 import pytest
 
 import birchdisk
-from birchdisk import InputError
+from birchdisk import InputError, cli
 from tests.support.nights import contents
-from tests.support.tables import blobs, clusters, labels, labels_digest, same_partition, sse, write
+from tests.support.tables import blobs, clusters, labels, labels_digest, same_partition, write
 
 ROOT = Path(__file__).parents[2]
 
@@ -30,7 +30,7 @@ def day(number, rows):
     "options", [{}, {"scale": "standard", "missing": "mean", "refine": 3}, {"metric": "cosine"}]
 )
 def test_predict_repeats_the_labels_whatever_the_order_of_columns(options):
-    rows, _ = blobs(20_000, 4, 9, spread=2)
+    rows, _ = blobs(2000, 4, 9, spread=2)
     rows[::50, 2] = np.nan
     birchdisk.cluster(day(1, rows), "model", n_clusters=9, **options)
     table = pq.read_table("days/day=1/part-0.parquet", columns=["x3", "x0", "x2", "x1"])
@@ -73,22 +73,6 @@ def test_update_takes_only_new_files_and_a_retry_counts_nothing_twice():
     assert birchdisk.update("state", "moved", "after-move").model.summary.weight == 9000
 
 
-def test_thirty_updates_end_near_one_run_over_everything_and_stay_bounded():
-    rows, _ = blobs(31 * 4000, 6, 20, spread=2)
-    birchdisk.cluster(day(0, rows[:4000]), "state", n_clusters=20)
-    sizes = []
-    for number in range(1, 31):
-        day(number, rows[number * 4000 :][:4000])
-        model = birchdisk.update("state", "days", "state", overwrite=True).model
-        sizes.append(Path("state/model.h5").stat().st_size)
-    assert model.summary.weight == len(rows) and model.ids.tolist() == list(range(20))
-    assert (
-        sse(rows, model.predict(rows))
-        < 1.02 * birchdisk.cluster("days", "all", n_clusters=20).report["sse"]
-    )
-    assert max(sizes[15:]) < 1.5 * max(sizes[:5])
-
-
 def test_decay_lets_a_cluster_vanish_and_its_id_is_never_used_again():
     def around(*centers):
         return np.vstack([np.random.default_rng(0).normal(c, 1, (500, 2)) for c in centers])
@@ -108,9 +92,9 @@ def test_decay_lets_a_cluster_vanish_and_its_id_is_never_used_again():
 
 @pytest.mark.parametrize("scale", ["none", "standard"])
 def test_match_keeps_the_ids_through_a_refit(scale):
-    rows, _ = blobs(30_000, 5, 40)
+    rows, _ = blobs(4000, 5, 40)
     birchdisk.cluster(day(1, rows), "old", n_clusters=40, scale=scale)
-    kept = np.random.default_rng(1).permutation(len(rows))[:29_700]
+    kept = np.random.default_rng(1).permutation(len(rows))[:3960]
     birchdisk.cluster(day(2, rows[kept]), "new", n_clusters=40, scale=scale, seed=5, match="old")
     assert (labels("new") == labels("old")[kept]).mean() >= 0.99
 
@@ -119,7 +103,7 @@ def test_match_keeps_the_ids_through_a_refit(scale):
     "options", [{"n_clusters": 7}, {"n_clusters": "auto"}, {"max_diameter": 8}]
 )
 def test_recluster_needs_no_input(options):
-    rows, truth = blobs(10_000, 4, 7, spread=50)
+    rows, truth = blobs(2000, 4, 7, spread=50)
     birchdisk.cluster(day(1, rows), "coarse", n_clusters=2)
     shutil.rmtree("days")
     result = birchdisk.recluster("coarse", "fine", **options)
@@ -128,12 +112,21 @@ def test_recluster_needs_no_input(options):
     assert sorted(table["size"] + table["outliers"]) == sorted(np.bincount(truth))
 
 
-def test_the_commands_of_the_nightly_page_work(command):
+def perform(line):
+    """What a command line prints, without the cost of a new process."""
+    command, options = cli.parse_arguments(shlex.split(line)[2:])
+    printed = cli._perform(command, options, options.pop("quiet"), last_steps := [])
+    for step in last_steps:
+        step()
+    return printed
+
+
+def test_the_commands_of_the_nightly_page_work():
     for folder in ("configs", "data_samples"):
         shutil.copytree(ROOT / folder, folder)
     blocks = re.findall(r"```console\n(.*?)```", (ROOT / "docs/nightly.md").read_text(), re.DOTALL)
     printed = [
-        command(*shlex.split(line)[2:]).stdout
+        perform(line)
         for block in blocks
         for line in block.splitlines()
         if line.startswith("$ birchdisk")

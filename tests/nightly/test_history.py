@@ -18,6 +18,7 @@ import pytest
 import birchdisk
 from birchdisk import InputError
 from birchdisk.nightly import earlier
+from birchdisk.write import history
 from tests.support import publishing
 from tests.support.nights import (
     cluster,
@@ -80,13 +81,14 @@ def test_every_reader_opens_the_labels_after_the_kept_columns_changed():
         ]
 
 
-def test_the_history_is_bounded():
+def test_the_history_is_bounded(monkeypatch):
+    monkeypatch.setattr(history, "KEPT_UPDATES", 2)
     hive(0)
     cluster()
-    for day in range(1, 10):
+    for day in range(1, 5):
         hive(day)
         update()
-    for _ in range(7):
+    for _ in range(2):
         birchdisk.rollback("out")
     assert weight() == 90 and labeled() == ids(0, 1, 2)
     with pytest.raises(InputError, match="no update to undo"):

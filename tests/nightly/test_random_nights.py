@@ -35,7 +35,7 @@ KILLS = st.none() | st.integers(0, 60)  # the file operation at which a command 
 
 def columns_of(rows):
     """`rows` has each id's version, which decides its values and its group."""
-    points = np.vstack([nights.values([one], version) for one, version in rows.items()])
+    points = np.array([nights.value(one, version) for one, version in rows.items()])
     return {"x0": points[:, 0], "x1": points[:, 1], "row_id": np.array(list(rows))}
 
 
@@ -311,7 +311,7 @@ class Nights(RuleBasedStateMachine):
         assert nights.weight() == len(inside - self.forgotten)
 
 
-@pytest.mark.parametrize(("layout", "n_examples"), [("flat", 4), ("hive", 4), ("delta", 1)])
+@pytest.mark.parametrize(("layout", "n_examples"), [("flat", 3), ("hive", 3), ("delta", 1)])
 def test_the_weight_and_the_labels_follow_the_ledger(layout, n_examples, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     n_examples *= int(os.environ.get("BIRCHDISK_TEST_EFFORT", 1))

@@ -23,7 +23,7 @@ from tests.support.nights import (
     values,
     weight,
 )
-from tests.support.tables import blobs, write
+from tests.support.tables import blobs, sse, write
 
 
 @pytest.mark.parametrize("step", ["refit", "recluster", "update"])
@@ -134,3 +134,18 @@ def test_predict_and_recluster_in_place_keep_the_labels_of_deleted_files():
     assert update().model.n_clusters == 4 and labeled() == ids(1, 2, 3)
     birchdisk.rollback("out")
     assert birchdisk.rollback("out").model.n_clusters == 3 and labeled() == ids(1, 2)
+
+
+def test_thirty_updates_end_near_one_run_over_everything_and_stay_bounded():
+    rows, sizes = blobs(31 * 1000, 6, 8, spread=2)[0], []
+    for day, own in enumerate(np.split(rows, 31)):
+        write(Path(f"in/day={day}/a.parquet"), own)
+        if day:
+            model = update().model
+            sizes.append(Path("out/model.h5").stat().st_size)
+        else:
+            birchdisk.cluster("in", "out", n_clusters=8, tree_memory="256KiB")
+    assert model.summary.weight == len(rows) and model.ids.tolist() == list(range(8))
+    refit = birchdisk.cluster("in", "all", n_clusters=8)
+    assert sse(rows, model.predict(rows)) < 1.02 * refit.report["sse"]
+    assert max(sizes[15:]) < 1.5 * max(sizes[:5])

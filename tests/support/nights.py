@@ -1,6 +1,7 @@
 """A folder that a nightly job watches, in the current folder: `in`, and the result `out`."""
 
 import os
+from functools import cache
 from pathlib import Path
 
 import numpy as np
@@ -17,10 +18,14 @@ def put(name, ids, seed=0, **more_columns):
     return write(Path("in", name), values(ids, seed), row_id=ids, **more_columns)
 
 
-def values(ids, seed=0):
+@cache
+def value(one, seed):
     """With another seed, a row is in another group."""
-    rows = [np.random.default_rng([seed, one]).normal(20 * ((one + seed) % 3), 1, 2) for one in ids]
-    return np.reshape(rows, (-1, 2))
+    return np.random.default_rng([seed, one]).normal(20 * ((one + seed) % 3), 1, 2)
+
+
+def values(ids, seed=0):
+    return np.reshape([value(one, seed) for one in ids], (-1, 2))
 
 
 def ids(*days):
