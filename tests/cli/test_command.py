@@ -13,6 +13,9 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
+import birchdisk
+from birchdisk import InputError
+from birchdisk.cli.arguments import parse_arguments
 from birchdisk.options.declaration import OPTIONS, flag
 from tests.support.tables import blobs, labels, write
 
@@ -51,12 +54,19 @@ def inputs(tmp_path_factory):
         ("good.parquet --spill-dir nowhere", "--spill-dir nowhere"),
     ],
 )
-def test_bad_input_gives_exit_code_2_one_message_and_no_output(
-    command, inputs, tmp_path, arguments, cause
-):
-    done = command("cluster", *arguments.split(), "-o", tmp_path / "deep/out", code=2, cwd=inputs)
-    assert cause in done.stderr and done.stderr.count("\n") == 1 and not done.stdout
+def test_bad_input_gives_one_message_and_no_output(inputs, tmp_path, monkeypatch, arguments, cause):
+    monkeypatch.chdir(inputs)
+    with pytest.raises(InputError) as refusal:
+        _, options = parse_arguments(["cluster", *arguments.split(), "-o", f"{tmp_path}/deep/out"])
+        del options["quiet"]
+        birchdisk.cluster(**options)
+    assert cause in str(refusal.value) and "\n" not in str(refusal.value)
     assert not list(tmp_path.iterdir())
+
+
+def test_a_refusal_is_exit_code_2_and_one_line_on_stderr(command, inputs, tmp_path):
+    done = command("cluster", inputs / "corrupt.parquet", "-k3", "-o", tmp_path / "out", code=2)
+    assert "corrupt.parquet" in done.stderr and done.stderr.count("\n") == 1 and not done.stdout
 
 
 def test_the_first_command_of_the_readme_rebuilds_and_spills(command, tmp_path):
@@ -70,11 +80,6 @@ def test_the_first_command_of_the_readme_rebuilds_and_spills(command, tmp_path):
     assert " 0 rebuilds" not in done.stdout and " 0 entries written" not in done.stdout
 
 
-def test_quiet_prints_nothing(command, inputs, tmp_path):
-    done = command("cluster", inputs / "good.parquet", "-k3", "-o", tmp_path / "out", "--quiet")
-    assert (done.stdout, done.stderr) == ("", "")
-
-
 def test_a_terminal_gets_progress_bars(inputs, tmp_path):
     reading, terminal = pty.openpty()
     termios.tcsetwinsize(terminal, (24, 160))
@@ -86,14 +91,16 @@ def test_a_terminal_gets_progress_bars(inputs, tmp_path):
     assert all(part in shown for part in ("100%", "entries=", "threshold=", "rebuilds="))
 
 
-def test_help_loads_no_library_and_a_run_loads_no_heavy_one(command, inputs, tmp_path):
+def test_help_loads_no_library_and_a_quiet_run_no_heavy_one(command, inputs, tmp_path):
     def imported(*arguments):
-        lines = command(*arguments, env={"PYTHONPROFILEIMPORTTIME": "1"}).stderr.splitlines()
-        return {line.rpartition("|")[2].strip() for line in lines}
+        done = command(*arguments, env={"PYTHONPROFILEIMPORTTIME": "1"})
+        lines = done.stderr.splitlines()
+        assert all(line.startswith("import time:") for line in lines)
+        return {line.rpartition("|")[2].strip() for line in lines}, done.stdout
 
-    assert not imported("cluster", "--help") & {"numpy", "numba", "pyarrow"}
-    in_a_run = imported("cluster", inputs / "good.parquet", "-o", tmp_path / "out")
-    assert "pyarrow" in in_a_run
+    assert not imported("cluster", "--help")[0] & {"numpy", "numba", "pyarrow"}
+    in_a_run, printed = imported("cluster", inputs / "good.parquet", "-o", tmp_path / "out", "-q")
+    assert "pyarrow" in in_a_run and not printed
     assert not in_a_run & {"numba.core", "pandas", "sklearn", "dask", "scipy.linalg"}
 
 
@@ -106,9 +113,9 @@ def test_inspect_shows_an_input_a_model_and_an_out(command, tmp_path):
     assert all(
         part in shown for part in ("rows      4", "id (identifier)", "city (text)", "of 400MiB")
     )
-    command("cluster", tmp_path / "in.parquet", "-k2", "-o", tmp_path / "out")
+    birchdisk.cluster(tmp_path / "in.parquet", tmp_path / "out", k=2)
     for target in ("out", "out/model.h5"):
-        shown, _, drawn = command("inspect", tmp_path / target).stdout.partition("\nBelow")
+        shown, _, drawn = birchdisk.inspect(tmp_path / target).partition("\nBelow")
         assert ("price\\x1b[2J" in drawn) == (target == "out")
         assert shown.splitlines()[-3].split() == ["cluster", "size", "radius", "price\\x1b[2J"]
         assert sorted(line.split()[-1] for line in shown.splitlines()[-2:]) == ["1", "9"]

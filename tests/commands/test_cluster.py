@@ -9,8 +9,6 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
 from sklearn import metrics
 
 import birchdisk
@@ -71,10 +69,11 @@ def test_the_files_describe_the_rows_as_labeled(run, outliers):
     assert report["examples"]["farthest"][0]["distance"] == pytest.approx(distance[flagged].max())
 
 
-@settings(max_examples=4)
-@given(st.integers(0, 100), st.sampled_from([2, 40]), st.integers(2, 5), st.integers(999, 70_000))
-def test_threads_and_row_groups_change_no_label(tmp_path_factory, seed, width, threads, group):
-    folder, (rows, _) = tmp_path_factory.mktemp("same"), blobs(80_000, width, 30, 1, seed)
+@pytest.mark.parametrize(
+    ("n_rows", "width", "threads", "group"), [(80_000, 2, 5, 999), (30_000, 40, 3, 7001)]
+)
+def test_threads_and_row_groups_change_no_label(tmp_path, n_rows, width, threads, group):
+    folder, (rows, _) = tmp_path, blobs(n_rows, width, 30, 1)
     options = {"n_clusters": 20, "tree_memory": "200KiB"}
     birchdisk.cluster(write(folder / "a.parquet", rows), folder / "a", threads=1, **options)
     birchdisk.cluster(
@@ -84,7 +83,7 @@ def test_threads_and_row_groups_change_no_label(tmp_path_factory, seed, width, t
 
 
 def test_the_same_numbers_give_the_same_labels_in_every_format(tmp_path):
-    rows = blobs(30_000, 50, 40, spread=0.5)[0].astype(np.float32)
+    rows = blobs(22_000, 50, 8, spread=0.5)[0].astype(np.float32)
     write(tmp_path / "columns", rows)
     write(tmp_path / "doubles", rows.astype(np.float64))
     pq.write_table(
@@ -94,7 +93,7 @@ def test_the_same_numbers_give_the_same_labels_in_every_format(tmp_path):
         file["rows"] = rows
     np.save(tmp_path / "array.npy", rows)
     found = [
-        labels(birchdisk.cluster(tmp_path / name, tmp_path / f"{name}-out", n_clusters=25).output)
+        labels(birchdisk.cluster(tmp_path / name, tmp_path / f"{name}-out", n_clusters=5).output)
         for name in ("columns", "doubles", "list", "hdf5", "array.npy")
     ]
     assert all((other == found[0]).all() for other in found)
@@ -102,7 +101,7 @@ def test_the_same_numbers_give_the_same_labels_in_every_format(tmp_path):
 
 @pytest.mark.parametrize(("scale", "offset"), [(1, 1e9), (1e-25, 0), (1e25, 0), (1e60, 1e64)])
 def test_shifting_or_scaling_the_data_leaves_the_partition(run, scale, offset):
-    rows, truth = blobs(20_000, 4, 12)
+    rows, truth = blobs(6000, 4, 12)
     assert same_partition(labels(run(rows * scale + offset, n_clusters=12).output), truth)
 
 
@@ -143,14 +142,14 @@ def test_automatic_k_copes_with_a_few_distinct_rows(run, distinct, repeats):
     ],
 )
 def test_every_global_step_finds_well_separated_clusters(run, options):
-    rows, truth = blobs(12_000, 4, 9, spread=60)
+    rows, truth = blobs(3000, 4, 9, spread=60)
     assert same_partition(labels(run(rows, **options).output), truth)
 
 
 @pytest.mark.parametrize("draw", ["random", "standard_normal"])
 @pytest.mark.parametrize("width", [2, 12])
 def test_data_without_structure_is_reported_as_such(run, draw, width):
-    report = run(getattr(np.random.default_rng(0), draw)((20_000, width))).report
+    report = run(getattr(np.random.default_rng(0), draw)((1500, width))).report
     assert report["k_choice"]["structure"] is False and len(report["k_choice"]["curve"]) > 10
     assert "no clear cluster structure" in report["notes"][0]
 

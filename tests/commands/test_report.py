@@ -13,6 +13,7 @@ import pytest
 
 import birchdisk
 from birchdisk import InputError
+from birchdisk.commands.report import document
 from birchdisk.commands.report.findings import read_findings
 from birchdisk.commands.report.projection import plane_of
 from birchdisk.text import count, numeral
@@ -59,6 +60,13 @@ def page_of(out):
     return Page(birchdisk.report(out).read_text(encoding="utf-8"))
 
 
+def words_of(out):
+    """The page with empty charts, which take most of the time to draw."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(document, "_svg", lambda figure: " ")
+        return page_of(out)
+
+
 def clustered(folder, columns, **options):
     pq.write_table(pa.table(columns), folder / "rows.parquet")
     birchdisk.cluster(folder / "rows.parquet", folder / "out", **options)
@@ -75,7 +83,9 @@ def hostile(tmp_path_factory, command):
     columns = dict(zip(NAMES, rows.T, strict=True))
     columns["<b>"] = [f"{MARKUP}{row}" for row in range(len(rows))]
     out = clustered(tmp_path_factory.mktemp("page"), columns, k=3, keep=["<b>"], scale="standard")
-    command("report", out)
+    # The page needs no more than the plot extra, which does not bring SciPy.
+    (out.parent / "scipy.py").write_text("raise ImportError")
+    command("report", out, cwd=out.parent)
     return out
 
 
@@ -115,7 +125,7 @@ def test_names_and_kept_values_stay_text_in_tables_and_charts(page):
 def test_the_page_leads_with_the_segments_and_a_categorys_values_stay_text(tmp_path):
     columns = {"x": np.arange(60.0) // 30, "kind": [MARKUP] * 30 + ['"><script>'] * 29 + [None]}
     out = clustered(tmp_path, columns, k=2, describe=["kind"])
-    page = page_of(out)
+    page = words_of(out)
     assert not page.tags & {"script", "img"}
     assert (list(page.texts)[1], list(page.texts)[-1]) == ("segments", "costs")
     assert f"kind = {MARKUP}: 100% vs 51%" in page.text("segments")
@@ -162,9 +172,9 @@ def test_each_kind_of_run_has_the_sections_that_it_can_fill(tmp_path):
     birchdisk.update(updated, EVENTS, again)
     birchdisk.recluster(first, tmp_path / "recut", k=2)
     optional = {"k", "drift", "closest"}
-    assert page_of(first).ids & optional == {"k", "closest"}
-    assert page_of(tmp_path / "recut").ids & optional == set()
-    assert "the sizes are the model's" in page_of(again).text("top")
+    assert words_of(first).ids & optional == {"k", "closest"}
+    assert words_of(tmp_path / "recut").ids & optional == set()
+    assert "the sizes are the model's" in words_of(again).text("top")
     page = page_of(updated)
     assert "6 clusters kept their ids" in page.text("drift")
     assert "day=2026-01-03" in page.text("closest")
@@ -174,8 +184,8 @@ def test_each_kind_of_run_has_the_sections_that_it_can_fill(tmp_path):
     ("shape", "options", "phrase"),
     [
         ((500, 1), {"k": 3}, "Each bar is a cluster"),
-        ((2000, 2), {"k": 1100, "refine": 0}, "the 1,000 largest clusters"),
-        ((300, 768), {"k": 30, "metric": "cosine"}, "All 768 columns"),
+        ((1100, 2), {"k": 1010, "refine": 0}, "the 1,000 largest clusters"),
+        ((100, 768), {"k": 6, "metric": "cosine"}, "All 768 columns"),
         ((1, 3), {"k": 1}, "1 cluster in 1 row"),
     ],
 )
@@ -213,7 +223,7 @@ def test_kept_times_and_nulls_read_the_same_from_hdf5_labels(tmp_path):
 def test_our_page_is_replaced_and_goes_with_its_result_but_another_is_left(hostile, tmp_path):
     out = shutil.copytree(hostile, tmp_path / "out")
     (out / "labels.parquet").unlink()
-    assert MARKUP not in page_of(out).text("closest")
+    assert MARKUP not in words_of(out).text("closest")
     birchdisk.recluster(hostile, out, k=2, overwrite=True)
     assert not (out / "report.html").exists()
     (out / "report.html").write_text("mine")

@@ -1,8 +1,5 @@
 """The report, `inspect` and the closing summary, for clusters by density."""
 
-import subprocess
-import sys
-
 import numpy as np
 import pandas as pd
 import pytest
@@ -131,8 +128,3 @@ def test_other_results_get_a_map_and_a_hierarchy(tmp_path, rows, k, words):
     assert words in page.text("map") + page.text("hierarchy")
     for section in ("map", "hierarchy"):
         assert {f"#{cluster}" for cluster in range(k)} <= set(page.texts[section])
-
-
-def test_the_page_needs_no_more_than_the_plot_extra():
-    script = "import sys; sys.modules['scipy'] = None; import birchdisk.commands.report.document"
-    subprocess.run([sys.executable, "-c", script], check=True)

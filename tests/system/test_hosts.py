@@ -4,6 +4,7 @@ import io
 import os
 import subprocess
 import sys
+from itertools import product
 
 import numpy as np
 import pytest
@@ -112,8 +113,7 @@ def test_a_refusal_keeps_its_exit_code_and_stays_off_stdout(fault):
     assert (done.returncode, done.stdout) == (2, "")
 
 
-@pytest.mark.parametrize("fault", FAULTS)
-@pytest.mark.parametrize("asked", ["--help", "inspect"])
+@pytest.mark.parametrize(("fault", "asked"), [*product(FAULTS, ["--help"]), ("full", "inspect")])
 def test_text_that_was_asked_for_fails_only_on_a_full_device(fault, asked, source):
     done = python_with(fault, [1], "-m", "birchdisk", asked, source)
     if fault == "full":

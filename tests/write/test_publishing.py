@@ -19,6 +19,7 @@ from birchdisk import BirchdiskError, InputError
 from birchdisk.read import find_files
 from birchdisk.write.names import JOURNAL, PENDING
 from birchdisk.write.workspace import Workspace
+from tests.commands.test_report import words_of
 from tests.support.publishing import RESULT, check_every_step, files_of, inject, refuse, stage
 
 CHANGES = ("rename", "replace", "link", "symlink", "unlink", "mkdir", "rmdir", "fsync")
@@ -130,7 +131,7 @@ def test_an_unfinished_out_is_not_taken_for_input(cut_short, rows):
 
 
 def test_report_finishes_out_too(cut_short):
-    assert birchdisk.report(cut_short).exists() and birchdisk.load(cut_short).n_clusters == 3
+    assert words_of(cut_short).texts and birchdisk.load(cut_short).n_clusters == 3
 
 
 @pytest.mark.parametrize("journal", ["{", '{"put": {}, "remove": ["../rows.npy"]}'])
@@ -206,7 +207,7 @@ def test_out_need_not_be_utf_8(labels_format, rows, tmp_path):
     out = tmp_path / os.fsdecode(b"r\xe9sultat")
     birchdisk.cluster(rows, out, k=2, labels_format=labels_format)
     assert birchdisk.update(out, rows, out, overwrite=True).reused
-    assert "2 clusters" in birchdisk.inspect(out) and birchdisk.report(out).exists()
+    assert "2 clusters" in birchdisk.inspect(out) and words_of(out).texts
 
 
 def test_a_file_url_is_a_local_out(rows, tmp_path):

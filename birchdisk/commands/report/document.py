@@ -1,5 +1,6 @@
 """Filling in the page's template. Jinja escapes every value but the finished charts."""
 
+import functools
 import io
 from typing import Any
 
@@ -67,6 +68,7 @@ def render(findings: Findings) -> str:
     return page.lstrip()
 
 
+@functools.cache
 def _template() -> jinja2.Template:
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("birchdisk.commands.report", "."),
