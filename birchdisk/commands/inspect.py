@@ -11,8 +11,8 @@ from birchdisk.commands.run_summary import (
     choice_lines,
     closing_summary,
     csv_text,
-    density_method,
     labeled_lines,
+    method_text,
     preparation_lines,
     unread_lines,
 )
@@ -42,18 +42,19 @@ def inspect(
     inputs: Inputs | None = None, config: Location | None = None, **given: Unpack[InspectKeywords]
 ) -> str:
     """Describe an input and the plan of a run with these options; or a model, or an OUT."""
-    options = overlay(read_config(config), canonical_options({**given, "inputs": inputs}))
-    targets = as_list(options.pop("inputs", []))
-    options = {name: value for name, value in options.items() if name not in ("output", "model")}
+    options = canonical_options({**given, "inputs": inputs})
+    configured = {n: v for n, v in read_config(config).items() if n not in ("output", "model")}
+    targets = as_list(options.pop("inputs", configured.pop("inputs", [])))
     if not targets:
         raise InputError("inspect needs an INPUT, a MODEL or an OUT.")
     if len(targets) == 1 and is_model(location(targets[0])):
         return printable("\n".join(_model_lines(location(targets[0]))))
+    options = overlay(parse_options(configured), parse_options(options))
     return printable("\n".join(_input_lines(targets, options)))
 
 
 def _input_lines(targets: list[Location], options: dict[str, Any]) -> list[str]:
-    settings = Settings(parse_options(options))
+    settings = Settings(options)
     files = find_files(targets, opening_bytes(settings))
     found = describe(files, settings.input.dataset)
     size = format_size(sum(file.n_bytes for file in files))
@@ -107,7 +108,7 @@ def _model_lines(target: str) -> list[str]:
         f"Model of {model.n_clusters:,} clusters, from {model.summary.n_rows:,} rows "
         f"in {len(model.seen):,} files; {len(model.summary.entries):,} leaf entries",
         *labeled_lines(preparation_lines(model.preparation.described())),
-        *labeled_lines({"method": density_method(model.settings)}),
+        *labeled_lines({"method": method_text(model.settings)}),
     ]
     drawn = []
     if entry := locations.look_up(locations.join(root, (REPORT,))):

@@ -9,7 +9,7 @@ from birchdisk.data.csv_format import CsvFacts
 from birchdisk.data.globe import KM_PER_DEGREE
 from birchdisk.data.report import ModelFacts, PreparationFacts, Report, Segment, Trait
 from birchdisk.options.declaration import OPTIONS
-from birchdisk.options.settings import is_density
+from birchdisk.options.methods import finds_round_clusters, method_of, methods_with
 from birchdisk.text import count, format_size, name_list, numeral, one_line, printable
 
 _MOST_LINES = 3  # under one label
@@ -79,15 +79,15 @@ def preparation_lines(facts: PreparationFacts) -> dict[str, str]:
     }
 
 
-def density_method(settings: Mapping[str, Any]) -> str:
-    """How clusters by density were found, from stored settings. Empty for other methods."""
-    if not is_density(settings):
+def method_text(settings: Mapping[str, Any]) -> str:
+    """The method and its least cluster size, from stored settings. Empty if it has none."""
+    if (method := method_of(settings)) not in methods_with("min_cluster_size"):
         return ""
     default = OPTIONS["min_cluster_size"].derive
     assert default
     size = settings.get("min_cluster_size") or default(settings)
     least = f"{count(size)} rows" if size >= 1 else f"{100 * size:g}% of the rows"
-    return f"density, with a least cluster size of {least}"
+    return f"{method}, with a least cluster size of {least}"
 
 
 def no_trait_text(segment: Segment, is_round: bool) -> str:
@@ -152,24 +152,24 @@ def closing_summary(report: Report, output: str) -> str:
     settings = report["settings"]
     is_estimate = report["command"] == "recluster" or settings.get("refine") == 0
     estimated = "estimated " if is_estimate else ""
-    density = density_method(settings)
+    is_round = finds_round_clusters(settings)
     lines = choice_lines(report["features"], report["left_out"], report["kept"]) | {
         "csv": csv_text(report.get("csv", [])),
         **(preparation_lines(report["preparation"]) if "preparation" in report else {}),
         **unread_lines(report.get("unread", {})),
-        "method": density,
+        "method": method_text(settings),
         "rows": f"{rows['clustered']:,} clustered, of which {rows['outliers']:,} "
         f"{'is an outlier' if rows['outliers'] == 1 else 'are outliers'}; "
         f"{rows['skipped']:,} skipped for missing values",
         "labels": (checked := report.get("approximate"))
         and checked["rows_checked"]
         and f"approximate: {checked['accuracy']:.1%} of {checked['rows_checked']:,} checked rows "
-        f"got their nearest {'entry' if density else 'center'}",
+        f"got their nearest {'center' if is_round else 'entry'}",
         "tree": f"{tree['entries']:,} entries after {tree['rebuilds']:,} rebuilds; "
         f"threshold {tree['threshold']:.4g} ({tree['criterion']})",
         "spill": f"{spill['written']:,} entries written, {spill['reabsorbed']:,} re-absorbed",
         "quality": f"{estimated}SSE {report['sse']:.6g}"
-        + " around the means, which this method does not try to lower" * bool(density)
+        + ("" if is_round else " around the means, which this method does not try to lower")
         + "".join(
             f", {label} {report['quality'][name]:.3g}"
             for name, label in (
@@ -196,9 +196,9 @@ def closing_summary(report: Report, output: str) -> str:
         )
     size_heading = estimated + ("weight" if settings.get("weight") else "rows")
     segments = segment_lines(
-        report.get("segments", []), report["n_clusters"], size_heading, not density
+        report.get("segments", []), report["n_clusters"], size_heading, is_round
     )
-    if density and segments and rows["outliers"] and not is_estimate:
+    if not is_round and segments and rows["outliers"] and not is_estimate:
         segments.insert(-1, "  These rows and means count each outlier toward its nearest cluster.")
     return printable("\n".join([heading, *segments, *labeled_lines(lines), *notes]))
 

@@ -19,7 +19,8 @@ from birchdisk.methods import method_for
 from birchdisk.model.model import Model, load
 from birchdisk.model.seen import SeenFile, digest_of
 from birchdisk.options.declaration import OPTIONS, flag
-from birchdisk.options.settings import Settings, is_density, overlay, parse_options
+from birchdisk.options.methods import finds_round_clusters
+from birchdisk.options.settings import Settings, overlay, parse_options
 from birchdisk.read import (
     FoundFile,
     PythonObject,
@@ -187,7 +188,8 @@ def inherit_settings(
                 f"The model was made {made}, and that cannot change. "
                 "Leave the option out, or start again with birchdisk cluster."
             )
-    if "min_cluster_size" in given or (is_density(given) and not is_density(saved)):
+    turns_to_shapes = finds_round_clusters(saved) and not finds_round_clusters(given)
+    if "min_cluster_size" in given or turns_to_shapes:
         saved.pop("n_clusters", None)  # or the new setting could not change their number
     settings = Settings(overlay(saved, given))
     if given.get("missing") == "mean" and model.preparation.mean is None:

@@ -24,7 +24,7 @@ from birchdisk.options.kinds import (
     text,
     whole_number,
 )
-from birchdisk.options.methods import METHODS, methods_with
+from birchdisk.options.methods import METHODS, method_of
 from birchdisk.system.container import default_budget_bytes, usable_cores
 
 MOST_SLOTS = 1024
@@ -67,12 +67,6 @@ def _run_option(kind: Kind, about: str, default: Any = None, **traits: Any) -> A
     )
 
 
-def implied_method(values: Mapping[str, Any]) -> str:
-    """The global step, where `--method` does not name it."""
-    given = [name for name in ("min_cluster_size", "max_diameter") if values.get(name) is not None]
-    return methods_with(given[0])[0] if given else next(iter(METHODS))
-
-
 def _default_distance(values: Mapping[str, Any]) -> str:
     """D4 keeps entries even in weight, which matters when k divides every natural cluster."""
     return "d4" if isinstance(values["n_clusters"], int) and values["n_clusters"] >= 1000 else "d0"
@@ -96,7 +90,7 @@ class ClusteringOptions:
     method: str = _option(
         one_of(*METHODS),
         "the global step; density finds clusters of any shape (default: kmeans)",
-        derive=implied_method,
+        derive=method_of,
         commands=_CLUSTERING,
     )
     min_cluster_size: float = _option(

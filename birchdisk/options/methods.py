@@ -3,15 +3,33 @@
 It is apart from them so that `--help` loads no library.
 """
 
-# For each method, the options that it takes and some others do not.
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+
+class Listing(NamedTuple):
+    options: tuple[str, ...]  # those that it takes and some other methods do not
+    is_round: bool = True  # whether a cluster is the rows nearest one center, so that SSE judges it
+
+
 METHODS = {
-    "kmeans": ("leaves", "refine"),
-    "ward": ("leaves", "refine", "max_diameter"),
-    "average": ("leaves", "refine", "max_diameter"),
-    "density": ("min_cluster_size",),
+    "kmeans": Listing(("leaves", "refine")),
+    "ward": Listing(("leaves", "refine", "max_diameter")),
+    "average": Listing(("leaves", "refine", "max_diameter")),
+    "density": Listing(("min_cluster_size",), is_round=False),
 }
+IMPLYING_OPTIONS = ("min_cluster_size", "max_diameter")  # each implies the first method that has it
 
 
 def methods_with(option: str) -> list[str]:
-    """The first is the one that giving the option implies."""
-    return [name for name, options in METHODS.items() if option in options]
+    return [name for name, listing in METHODS.items() if option in listing.options]
+
+
+def method_of(options: Mapping[str, Any]) -> str:
+    """The method that given or stored options name, or imply, or leave at its default."""
+    given = [name for name in IMPLYING_OPTIONS if options.get(name) is not None]
+    return options.get("method") or (methods_with(given[0])[0] if given else next(iter(METHODS)))
+
+
+def finds_round_clusters(options: Mapping[str, Any]) -> bool:
+    return METHODS[method_of(options)].is_round

@@ -16,14 +16,12 @@ from birchdisk.options.declaration import (
     RunOptions,
     TreeOptions,
     flag,
-    implied_method,
 )
-from birchdisk.options.methods import METHODS, methods_with
+from birchdisk.options.methods import IMPLYING_OPTIONS, method_of, methods_with
 
 Group = TypeVar("Group")
 _IN_SCIKIT_LEARN = {"random_state": "seed", "sample_weight": "weight"}
 _LONGEST_VALUE_SHOWN = 60  # characters; a longer one, such as an array, is named by its type
-_WITHOUT_DIAMETER = METHODS.keys() - methods_with("max_diameter")
 _SYNONYMS = {"k": "n_clusters", "o": "output", "out": "output", "input": "inputs"}
 
 
@@ -100,19 +98,21 @@ def parse_options(options: Mapping[str, Any]) -> dict[str, Any]:
 def overlay(base: Mapping[str, Any], overrides: Mapping[str, Any]) -> dict[str, Any]:
     """`overrides`, and what does not conflict with them of `base`."""
     pairs = [(name, other) for name, option in OPTIONS.items() for other in option.replaces]
-    if overrides.get("method", base.get("method")) in _WITHOUT_DIAMETER:
-        pairs.append(("method", "max_diameter"))
     replaced = {name for pair in pairs if overrides.keys() & set(pair) for name in pair}
-    if is_density(overrides):
-        replaced |= {"method"} if base.get("refine") == 0 else {"method", "refine"}
-    elif "method" in overrides:
-        replaced.add("min_cluster_size")
+    for name in IMPLYING_OPTIONS:
+        if name in overrides and not _takes(base, name):
+            replaced.add("method")
+        if "method" in overrides and not _takes(overrides, name):
+            replaced.add(name)
+    if base.get("refine") != 0 and not _takes(overrides, "refine"):
+        replaced.add("refine")
     return {name: value for name, value in base.items() if name not in replaced} | dict(overrides)
 
 
-def is_density(options: Mapping[str, Any]) -> bool:
-    """From the options that were given, or those that were stored."""
-    return (options.get("method") or implied_method(options)) == "density"
+def _takes(options: Mapping[str, Any], name: str) -> bool:
+    """Whether the method of `options` takes this one. A sweep has a list of methods."""
+    methods = found if isinstance(found := method_of(options), list) else [found]
+    return any(method in methods_with(name) for method in methods)
 
 
 def _group(kind: type[Group], values: Mapping[str, Any]) -> Group:
@@ -126,16 +126,14 @@ def _check_combination(given: Mapping[str, Any]) -> None:
             raise InputError(
                 f"{flag(name)} takes the place of {flag(other)}. Give only one of them."
             )
-    if "max_diameter" in given and given.get("method") in _WITHOUT_DIAMETER:
-        names = " or ".join(methods_with("max_diameter"))
-        raise InputError(f"--max-diameter agglomerates. Use --method {names} with it.")
-    takes = METHODS[method := given.get("method") or implied_method(given)]
-    if "min_cluster_size" in given and "min_cluster_size" not in takes:
-        names = " or ".join(methods_with("min_cluster_size"))
-        raise InputError(f"--min-cluster-size is for --method {names}. Use that, or leave it out.")
-    if given.get("n_clusters") == "leaves" and "leaves" not in takes:
+    for name in given.keys() & IMPLYING_OPTIONS:
+        if not _takes(given, name):
+            names = " or ".join(methods_with(name))
+            raise InputError(f"{flag(name)} is for --method {names}. Use that, or leave it out.")
+    method = method_of(given)
+    if given.get("n_clusters") == "leaves" and not _takes(given, "leaves"):
         raise InputError(f"--method {method} joins the leaves. Give -k a number, or leave it out.")
-    if given.get("refine", 1) > 1 and "refine" not in takes:
+    if given.get("refine", 1) > 1 and not _takes(given, "refine"):
         raise InputError(f"--method {method} has no centers to refine. Give --refine 0 or 1.")
     if SPACES[metric := given.get("metric", Space.metric)].takes_coordinates:
         for option, is_given, harm in (

@@ -31,17 +31,23 @@ def call_in_child(task: str, function: str, *arguments: object) -> tuple[Any, in
     """
     settings = {"PYTHONPATH": os.pathsep.join(sys.path), "OPENBLAS_NUM_THREADS": "1"}
     settings |= {"ARROW_DEFAULT_MEMORY_POOL": "system", _PARENT: str(os.getpid())}
-    child = subprocess.run(
+    with subprocess.Popen(
         [sys.executable, "-P", "-c", f"from {__name__} import serve; serve()", function],
-        input=pickle.dumps(arguments),
-        capture_output=True,
+        stdin=subprocess.PIPE,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.PIPE,
         env=os.environ | settings,
-    )
+    ) as child:
+        try:
+            output, errors = child.communicate(pickle.dumps(arguments))
+        finally:  # after a signal, the child must be gone before its folder is cleared
+            child.kill()
+            child.wait()
     if child.returncode:
-        cause = child.stderr[-2000:].decode(errors="replace")
+        cause = errors[-2000:].decode(errors="replace")
         cause = cause or f"exit code {child.returncode}. Check the free memory."
         raise BirchdiskError(f"{task} failed: {cause}")
-    answer, peak_bytes = pickle.loads(child.stdout.partition(_ANSWER_MARK)[2])
+    answer, peak_bytes = pickle.loads(output.partition(_ANSWER_MARK)[2])
     if isinstance(answer, Exception):
         raise answer
     return answer, peak_bytes

@@ -17,7 +17,7 @@ from scipy.spatial.distance import pdist
 from sklearn.metrics import adjusted_rand_score
 
 import birchdisk
-from birchdisk import InputError
+from birchdisk import BirchdiskError, InputError
 from birchdisk.cli.arguments import parse_arguments
 from birchdisk.commands.sweep.comparison import Series
 from birchdisk.commands.sweep.grid import grid_of
@@ -27,6 +27,13 @@ from birchdisk.write.labels.reader import class_counts
 
 CONFIGS = Path(__file__).parents[2] / "configs"
 FORMULA = "=1+$x^$"
+
+
+@pytest.fixture(autouse=True)
+def without_picture(request, monkeypatch):
+    """Drawing takes longer than a run, so only the tests that look at the picture get one."""
+    if "picture" not in request.node.name:
+        monkeypatch.setattr("birchdisk.commands.sweep.chart.draw", lambda *_: None)
 
 
 @pytest.fixture(scope="module")
@@ -104,7 +111,7 @@ def test_rows_of_other_settings_or_inputs_are_never_reused(source, swept, tmp_pa
     assert replaced.enough == {"": 16384}
 
 
-def test_a_terminated_sweep_ends_its_child_and_goes_on_when_rerun(source, command, tmp_path):
+def test_a_terminated_sweep_ends_its_child_and_goes_on_when_rerun(source, tmp_path):
     out = tmp_path / "out"
     arguments = ["sweep", source, "-o", out, "-k", "4", "--memory", "400MiB,500MiB", "-q"]
     with subprocess.Popen([sys.executable, "-m", "birchdisk", *arguments]) as process:
@@ -116,21 +123,20 @@ def test_a_terminated_sweep_ends_its_child_and_goes_on_when_rerun(source, comman
     assert process.returncode == 143
     assert not children[0].is_running()
     (first,) = rows_of(out)
-    command(*arguments)
+    birchdisk.sweep(source, out, k=4, memory="400MiB,500MiB")
     assert rows_of(out)[0] == first
     assert [row["memory"] for row in rows_of(out)] == [str(400 * 2**20), str(500 * 2**20)]
 
 
 def test_a_killed_run_is_a_row_that_a_rerun_tries_again(source, tmp_path):
+    def kill_child(child, _):
+        child.kill()
+        return b"", b""
+
     out = tmp_path / "out"
-    arguments = ["sweep", source, "-o", out, "-k", "4", "--tree-memory", "16KiB", "-q"]
-    with subprocess.Popen([sys.executable, "-m", "birchdisk", *arguments]) as process:
-        while not list(tmp_path.glob(".out.birchdisk/new/*/run.toml")) and process.poll() is None:
-            time.sleep(0.01)
-        while not (children := psutil.Process(process.pid).children()) and process.poll() is None:
-            time.sleep(0.01)
-        children[0].kill()
-    assert process.returncode == 1
+    with pytest.MonkeyPatch.context() as patch, pytest.raises(BirchdiskError, match="exit code -9"):
+        patch.setattr(subprocess.Popen, "communicate", kill_child)
+        birchdisk.sweep(source, out, k=4, tree_memory="16KiB")
     assert [row["status"] for row in rows_of(out)] == ["failed"]
     assert birchdisk.sweep(source, out, k=4, tree_memory="16KiB").rows[0]["status"] == "ok"
 
@@ -204,6 +210,20 @@ def test_flags_cross_by_commas_and_lists_of_names_by_repeating():
 
 
 @pytest.mark.parametrize(
+    ("given", "configured", "kept"),
+    [
+        ({"method": "kmeans,ward"}, {"min_cluster_size": 5}, set()),
+        ({"method": ["ward", "average"]}, {"max_diameter": 5}, {"max_diameter"}),
+        ({"method": ["density"]}, {"min_cluster_size": 5, "refine": 2}, {"min_cluster_size"}),
+        ({"max_diameter": [1, 2]}, {"method": ["kmeans"]}, set()),
+    ],
+)
+def test_crossed_methods_drop_only_what_they_cannot_take_of_a_config(given, configured, kept):
+    values = grid_of(given | {"memory": "1GiB"}, configured).values
+    assert values.keys() & configured.keys() == kept
+
+
+@pytest.mark.parametrize(
     ("name", "n_runs"), [("paper", 1), ("memory_sweep", 21), ("procedures_sweep", 12)]
 )
 def test_each_shipped_config_is_a_valid_grid(name, n_runs):
@@ -222,7 +242,7 @@ def test_the_budget_that_is_enough_is_judged_by_the_mean_over_seeds():
 def test_by_density_a_budget_is_enough_once_the_clusters_stop_changing():
     found = [(3, 100.0), (5, 40.0), (3, 100.5), (3, 100.0)]
     outcomes = {size: [{"clusters": k, "sse": sse}] for size, (k, sse) in enumerate(found)}
-    assert Series("", outcomes, by_density=True).enough == 2
+    assert Series("", outcomes, is_round=False).enough == 2
 
 
 @pytest.mark.parametrize("labels_format", ["parquet", "hdf5"])

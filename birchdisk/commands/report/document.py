@@ -15,7 +15,7 @@ from birchdisk.commands.report.findings import MOST_LISTED, Findings
 from birchdisk.commands.report.icicles import icicles
 from birchdisk.commands.report.profiles import MOST_COLUMNS, ProfileTables
 from birchdisk.commands.report.shape_map import shape_map
-from birchdisk.commands.run_summary import csv_phrases, density_method
+from birchdisk.commands.run_summary import csv_phrases, method_text
 from birchdisk.filesystem import locations
 from birchdisk.options.declaration import flag
 from birchdisk.text import count, format_size, name_list, numeral
@@ -54,7 +54,7 @@ def render(findings: Findings) -> str:
         map=plan,
         pictures=pictures,
         close_ups=close_ups,
-        density=density_method(report["settings"]),
+        method=method_text(report["settings"]),
         csv=csv_phrases(report.get("csv", [])),
         profiles=profiles,
         clusters=profiles.clusters(),

@@ -80,6 +80,6 @@ def _panel(axes: Axes, name: str, all_series: Sequence[Series]) -> None:
         # At least 2% high, or differences that do not matter would fill the panel.
         best = min(errors)
         axes.set_ylim(top=max(axes.get_ylim()[1], (1 + 2 * TOLERANCE) * best))
-        if len(all_series) == 1 and not all_series[0].by_density:
+        if len(all_series) == 1 and all_series[0].is_round:
             limit = (1 + TOLERANCE) * best
             axes.axhline(limit, color=drawing.FAINT, ls="--", lw=1, label="1% above the best")

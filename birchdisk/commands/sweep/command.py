@@ -8,7 +8,7 @@ from typing import Any, Unpack
 from birchdisk.commands.request import Inputs, Location, as_list
 from birchdisk.commands.sweep.comparison import Series, comparison, series_of
 from birchdisk.commands.sweep.grid import Grid, described, grid_of
-from birchdisk.commands.sweep.runs import DONE, FAILED, Run, perform, planned
+from birchdisk.commands.sweep.runs import DONE, FAILED, perform, planned
 from birchdisk.commands.sweep.saved_runs import SavedRuns
 from birchdisk.errors import BirchdiskError, InputError, require
 from birchdisk.filesystem import locations
@@ -16,7 +16,7 @@ from birchdisk.kernels.cache import ensure_compiled
 from birchdisk.options.config import read_config
 from birchdisk.options.keywords import SweepKeywords
 from birchdisk.options.kinds import location
-from birchdisk.options.settings import canonical_options, overlay, parse_options
+from birchdisk.options.settings import canonical_options, parse_options
 from birchdisk.options.signature import shows_options
 from birchdisk.read import find_files
 from birchdisk.read.finding.earlier_results import PICTURE, TABLE
@@ -44,7 +44,7 @@ def sweep(
     output: Location | None = None,
     config: Location | None = None,
     progress: bool | Progress = False,
-    **given: Unpack[SweepKeywords],
+    **keywords: Unpack[SweepKeywords],
 ) -> Sweep:
     """Cluster `inputs` once for each budget, each time in a fresh process.
 
@@ -52,10 +52,12 @@ def sweep(
     is crossed with every other list. `tree_memory` or `memory` is needed.
     """
     progress = progress if isinstance(progress, Progress) else Progress(shown=progress)
-    options = overlay(
-        read_config(config), canonical_options({**given, "inputs": inputs, "output": output})
+    given = canonical_options({**keywords, "inputs": inputs, "output": output})
+    configured = read_config(config)
+    sources, target, truth, overwrite, _ = (
+        given.pop(name, configured.pop(name, None))
+        for name in ("inputs", "output", "truth", "overwrite", "resume")  # it always resumes
     )
-    sources, target, truth = (options.pop(name, None) for name in ("inputs", "output", "truth"))
     sources = [] if sources is None else as_list(sources)
     if not sources or not target:
         raise InputError("sweep needs INPUT and -o OUT. See birchdisk sweep --help.")
@@ -63,21 +65,22 @@ def sweep(
         raise InputError("sweep writes to a local folder. Give -o a path in place of the URL.")
     if not isinstance(truth, str | None):
         raise InputError(f"--truth {truth!r} will not do: give the name of one column.")
-    switches = parse_options({name: options.pop(name, None) for name in ("overwrite", "resume")})
-    grid, sources = grid_of(options), [locations.locate(source) for source in sources]
+    overwrite = parse_options({"overwrite": overwrite}).get("overwrite", False)
+    grid, sources = grid_of(given, configured), [locations.locate(source) for source in sources]
     files, out = find_files(sources), Path(target)
     with tempfile.TemporaryDirectory() as folder:
         runs = [planned(mix, truth, files, Path(folder)) for mix in grid.runs()]
 
     with Workspace(target) as workspace:
-        saved = SavedRuns(out, grid, runs, switches.get("overwrite", False))
+        saved = SavedRuns(out, grid, runs, overwrite)
         if saved.outcomes:
             progress.say(f"{len(saved.outcomes):,} of {len(runs):,} runs are done already")
         # Now, so that the first run's time and memory do not include it.
         ensure_compiled(announce=lambda: progress.say("compiling, first run only"))
         for number, run in enumerate(runs, 1):
             if run.key not in saved.outcomes:
-                progress.say(f"run {number:,} of {len(runs):,}: {_name_of(run, grid)}")
+                name = printable(described(run.options, [grid.budget, *grid.crossed]))
+                progress.say(f"run {number:,} of {len(runs):,}: {name}")
                 outcome = perform(run, sources, workspace.staging)
                 for file in files:
                     file.check_unchanged()
@@ -96,10 +99,6 @@ def sweep(
         )
     enough = {series.label: series.enough for series in all_series}
     return Sweep(target, rows, enough, f"{comparison(grid.budget, all_series)}\n\n{written}")
-
-
-def _name_of(run: Run, grid: Grid) -> str:
-    return printable(described(run.options, [grid.budget, *grid.crossed]))
 
 
 def _draw(out: Path, grid: Grid, all_series: list[Series]) -> str:

@@ -8,7 +8,7 @@ from statistics import fmean
 from birchdisk.commands.sweep.grid import Grid, described
 from birchdisk.commands.sweep.runs import DONE, Outcome, Run
 from birchdisk.options.declaration import flag
-from birchdisk.options.settings import is_density
+from birchdisk.options.methods import finds_round_clusters
 from birchdisk.text import MIB, format_size, printable
 
 TOLERANCE = 0.01
@@ -31,12 +31,12 @@ class Series:
 
     label: str  # empty if no other option is crossed
     outcomes: dict[int, list[Outcome]]  # by budget, ascending; one for each seed
-    by_density: bool = False  # which does not aim at a low SSE
+    is_round: bool = True  # a method for other shapes does not aim at a low SSE
 
     @property
     def standard(self) -> str:
         """What the budget that is enough achieves."""
-        if self.by_density:
+        if not self.is_round:
             return "with the clusters of the largest"
         return f"within {TOLERANCE:.0%} of the best SSE"
 
@@ -55,11 +55,11 @@ class Series:
     def enough(self) -> int | None:
         """The smallest budget whose SSE, averaged over the seeds, is within 1% of the least.
 
-        By density, the least budget from which on the clusters are those of the largest: as many,
-        and with an SSE within 1%.
+        For other shapes, it is the least budget from which on the clusters are those of the
+        largest: as many, and with an SSE within 1%.
         """
         errors = self.means("sse")
-        if self.by_density and errors:
+        if not self.is_round and errors:
             counts, largest = self.means("clusters"), max(errors)
 
             def agrees(budget: int) -> bool:
@@ -76,8 +76,8 @@ def series_of(grid: Grid, runs: Sequence[Run], outcomes: Mapping[str, Outcome]) 
     budgets = sorted(grid.values[grid.budget])
     found: dict[tuple[object, ...], Series] = {}
     for run in runs:
-        by_density = is_density(run.options)
-        fresh = Series(described(run.options, names), {size: [] for size in budgets}, by_density)
+        is_round = finds_round_clusters(run.options)
+        fresh = Series(described(run.options, names), {size: [] for size in budgets}, is_round)
         series = found.setdefault(tuple(run.options[name] for name in names), fresh)
         series.outcomes[run.options[grid.budget]].append(outcomes[run.key])
     return list(found.values())
@@ -90,7 +90,7 @@ def comparison(budget_name: str, all_series: Sequence[Series]) -> str:
 
 def _table(budget_flag: str, series: Series) -> str:
     means = {name: found for name in _SHOWN if (found := series.means(name))}
-    if not series.by_density:
+    if series.is_round:
         means.pop("clusters", None)
     if peaks := means.get("peak_bytes"):
         means["peak_bytes"] = {budget: peak / MIB for budget, peak in peaks.items()}
@@ -113,7 +113,7 @@ def _table(budget_flag: str, series: Series) -> str:
         by_truth = min(budget for budget, score in scores.items() if score >= least)
         lines.append(f"Within {TOLERANCE:.0%} of the best ARI, it is {format_size(by_truth)}.")
     counts = {count for found in series.values("clusters").values() for count in found}
-    if len(counts) > 1 and not series.by_density:
+    if len(counts) > 1 and series.is_round:
         lines.append(
             f"Note: the runs found from {min(counts):,} to {max(counts):,} clusters, and more "
             "clusters give a lower SSE. Give -k a number to compare like with like."

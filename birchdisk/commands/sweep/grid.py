@@ -9,7 +9,7 @@ from typing import Any
 from birchdisk.errors import InputError
 from birchdisk.options.declaration import OPTIONS, flag
 from birchdisk.options.kinds import NAMES
-from birchdisk.options.settings import parse_options
+from birchdisk.options.settings import overlay, parse_options
 
 BUDGETS = ("tree_memory", "memory")
 _MOST_RUNS = 10_000
@@ -35,8 +35,9 @@ class Grid:
         return [dict(zip(names, mix, strict=True)) for mix in mixes]
 
 
-def grid_of(options: Mapping[str, Any]) -> Grid:
-    values = {name: _alternatives(name, given) for name, given in options.items()}
+def grid_of(given: Mapping[str, Any], configured: Mapping[str, Any] | None = None) -> Grid:
+    """From the options of a call, laid over those of its config file."""
+    values = overlay(_parsed(configured or {}), _parsed(given))
     if not values.keys() & set(BUDGETS):
         raise InputError(
             "sweep needs budgets to try. Give --tree-memory or --memory a list, "
@@ -51,6 +52,10 @@ def grid_of(options: Mapping[str, Any]) -> Grid:
 
 def described(run: Mapping[str, Any], names: Iterable[str]) -> str:
     return " ".join(f"{flag(name)} {OPTIONS[name].kind.show(run[name])}" for name in names)
+
+
+def _parsed(options: Mapping[str, Any]) -> dict[str, list[Any]]:
+    return {name: _alternatives(name, given) for name, given in options.items()}
 
 
 def _alternatives(name: str, given: Any) -> list[Any]:

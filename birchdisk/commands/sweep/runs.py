@@ -1,27 +1,22 @@
-"""One run of a sweep: checked here, performed by the real command, and reduced to a row."""
+"""One run of a sweep: checked here, performed in a fresh process, and reduced to a row."""
 
 import hashlib
-import json
-import subprocess
-import sys
 import tempfile
 from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from birchdisk import __version__
-from birchdisk.commands.cluster import plan_cluster
+from birchdisk.commands.cluster import cluster, plan_cluster
 from birchdisk.commands.sweep.rand_index import adjusted_rand_index
-from birchdisk.data.report import Report
-from birchdisk.errors import BudgetError, InputError
-from birchdisk.filesystem import locations
-from birchdisk.options.declaration import PATH_OPTIONS
+from birchdisk.errors import BirchdiskError, BudgetError, InputError
 from birchdisk.options.settings import Settings, parse_options
 from birchdisk.read import FoundFile
+from birchdisk.system.children import call_in_child
+from birchdisk.system.progress import Progress
 from birchdisk.write.labels.reader import class_counts
-from birchdisk.write.names import LABELS, REPORT
+from birchdisk.write.names import LABELS
 
 DONE, TOO_SMALL, FAILED = "ok", "too small", "failed"
 Outcome = dict[str, Any]
@@ -57,24 +52,17 @@ def perform(run: Run, inputs: Sequence[str], folder: Path) -> Outcome:
     """The run's figures. Its files, the labels among them, are gone afterwards."""
     if run.refusal:
         return {"status": TOO_SMALL, "message": run.refusal}
-    with tempfile.TemporaryDirectory(dir=folder) as scratch:
-        config, out = Path(scratch, "run.toml"), Path(scratch, "out")
-        config.write_text(_toml(_with_truth(run.options, run.truth)), encoding="utf-8")
-        code, errors = _cluster([*inputs, "--config", str(config), "-o", str(out)])
-        message = errors.strip().rpartition("\n")[2].removeprefix("birchdisk: ")
-        if code == InputError.exit_code and " is too small: " in message:
-            return {"status": TOO_SMALL, "message": message}
-        if code == InputError.exit_code:
-            raise InputError(message)
-        if code:
-            cause = f"Signal {-code} ended the run." if code < 0 else message
-            return {"status": FAILED, "message": cause}
-        report = json.loads((out / REPORT).read_bytes())
-        labels = out / LABELS[report["settings"]["labels_format"]]
-        scored = run.truth is not None and labels.exists()
-        return _figures(report) | {
-            "ari": adjusted_rand_index(class_counts(labels)) if scored else None
-        }
+    options = _with_truth(run.options, run.truth)
+    try:
+        with tempfile.TemporaryDirectory(dir=folder, ignore_cleanup_errors=True) as scratch:
+            arguments = inputs, Path(scratch, "out"), options, run.truth is not None
+            return call_in_child("The run", f"{__name__}:_cluster_and_score", *arguments)[0]
+    except BudgetError as error:
+        return {"status": TOO_SMALL, "message": str(error)}
+    except InputError:
+        raise
+    except (BirchdiskError, OSError) as error:
+        return {"status": FAILED, "message": str(error).strip().rpartition("\n")[2]}
 
 
 def _with_truth(options: dict[str, Any], truth: str | None) -> dict[str, Any]:
@@ -89,37 +77,14 @@ def _with_truth(options: dict[str, Any], truth: str | None) -> dict[str, Any]:
     }
 
 
-def _toml(options: dict[str, Any]) -> str:
-    """A file, since a flag cannot give a column whose name has a comma. JSON values are TOML."""
-    paths = options.keys() & PATH_OPTIONS
-    options = options | {name: locations.locate(options[name]) for name in paths}
-    lines = [f"{name} = {json.dumps(value, ensure_ascii=False)}" for name, value in options.items()]
-    return "\n".join(lines)
-
-
-def _cluster(arguments: list[str]) -> tuple[int, str]:
-    command = [sys.executable, "-m", "birchdisk", "cluster", *arguments, "--quiet"]
-    children: list[subprocess.Popen[str]] = []
-
-    def start() -> None:
-        child = subprocess.Popen(command, stderr=subprocess.PIPE, text=True, errors="replace")
-        children.append(child)
-
-    try:
-        # Signals interrupt only the main thread. One inside Popen would leave the child unknown.
-        with ThreadPoolExecutor(1) as starter:
-            starter.submit(lambda: None).result()  # so that leaving waits for the thread
-            starter.submit(start).result()
-        errors = children[0].communicate()[1]
-    finally:
-        for child in children:
-            with child:  # Not killed: it has workers and files of its own to clear away.
-                child.terminate()
-                child.wait()
-    return children[0].returncode, errors
-
-
-def _figures(report: Report) -> Outcome:
+def _cluster_and_score(
+    inputs: Sequence[str], out: Path, options: dict[str, Any], has_truth: bool
+) -> Outcome:
+    """This is the child's whole work, so the memory of the process is the run's."""
+    progress: Any = Progress(whole_process=True)
+    report = cluster(inputs, out, progress=progress, **options).report
+    labels = out / LABELS[report["settings"]["labels_format"]]
+    is_scored = has_truth and labels.exists()
     tree, spill = report["tree"], report["spill"]
     return {
         "status": DONE,
@@ -135,5 +100,6 @@ def _figures(report: Report) -> Outcome:
         **{f"seconds_{phase}": round(seconds, 4) for phase, seconds in report["seconds"].items()},
         "sse": report["sse"],
         "D": report["quality"]["weighted_diameter"],
+        "ari": adjusted_rand_index(class_counts(labels)) if is_scored else None,
         "message": " ".join(report["notes"]),
     }
