@@ -126,11 +126,13 @@ def _check_combination(given: Mapping[str, Any]) -> None:
             raise InputError(
                 f"{flag(name)} takes the place of {flag(other)}. Give only one of them."
             )
+    method = method_of(given)
     for name in given.keys() & IMPLYING_OPTIONS:
         if not _takes(given, name):
             names = " or ".join(methods_with(name))
-            raise InputError(f"{flag(name)} is for --method {names}. Use that, or leave it out.")
-    method = method_of(given)
+            raise InputError(
+                f"--method {method} takes no {flag(name)}. Use --method {names}, or leave it out."
+            )
     if given.get("n_clusters") == "leaves" and not _takes(given, "leaves"):
         raise InputError(f"--method {method} joins the leaves. Give -k a number, or leave it out.")
     if given.get("refine", 1) > 1 and not _takes(given, "refine"):
