@@ -2,7 +2,7 @@
 
 import json
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -179,9 +179,21 @@ def column_of(name: str, arrow_type: pa.DataType) -> Column:
     return Column(name, arrow_type, "nested" if types.is_nested(stored) else "binary")
 
 
+def leaf_types(arrow_type: pa.DataType) -> Iterator[pa.DataType]:
+    """The types without children in a type, in the order of Parquet's column chunks."""
+    stored = stored_type(without_dictionaries(arrow_type))
+    for position in range(stored.num_fields):
+        yield from leaf_types(stored.field(position).type)
+    if not stored.num_fields:
+        yield stored
+
+
+def has_floats(arrow_type: pa.DataType) -> bool:
+    return any(map(types.is_floating, leaf_types(arrow_type))) or has_decimals(arrow_type)
+
+
 def has_decimals(arrow_type: pa.DataType) -> bool:
-    stored = stored_type(arrow_type)
-    return types.is_decimal(stored.value_type if isinstance(stored, LISTS) else stored)
+    return any(map(types.is_decimal, leaf_types(arrow_type)))
 
 
 def _bits(buffer: pa.Buffer, array: pa.Array) -> NDArray[np.bool_]:

@@ -10,19 +10,11 @@ from numpy.typing import NDArray
 
 from birchdisk.read import arrow
 from birchdisk.read.arrow_part import MOST_KEPT_ROWS, ArrowPart
-from birchdisk.read.part import (
-    PEEK_ROWS,
-    PIECE_BYTES,
-    VECTOR,
-    Column,
-    ColumnSpan,
-    Piece,
-)
+from birchdisk.read.part import PIECE_BYTES, RAGGED, VECTOR, Column, ColumnSpan, Piece
 from birchdisk.text import KIB, MIB
 
 READING_BYTES = 24 * MIB  # a few pieces, and Arrow's compute kernels if a column is cast
 UNIT_BYTES = 64 * KIB  # a column's share of a piece, as it is converted
-_PEEK_PIECES = 256  # of nulls that are passed over in search of a column's first values
 
 
 class BatchPart(ArrowPart):
@@ -53,7 +45,7 @@ class BatchPart(ArrowPart):
         self._before_peeking(column.name)
         for piece in self._pieces([column.name], 0, self.n_rows):
             if widths := arrow.vector_widths(piece.column(0)):
-                kind = VECTOR if len(widths) == 1 else "ragged list"
+                kind = VECTOR if len(widths) == 1 else RAGGED
                 return column._replace(kind=kind, width=max(widths))
         return column
 
@@ -69,14 +61,22 @@ class BatchPart(ArrowPart):
         """A copy, since a slice would keep its whole batch in memory."""
         return pa.concat_arrays([arrow.to_plain(array)])
 
-    def peek(self, names: Sequence[str], memory_bytes: int) -> Iterator[tuple[str, pa.Array]]:
-        for name in names:
-            if self.kept_cost([name]).resident_bytes <= memory_bytes:
-                pieces = self._pieces([name], 0, self.n_rows, PEEK_ROWS)
-                for _, piece in zip(range(_PEEK_PIECES), pieces, strict=False):
-                    if piece.column(0).null_count < len(piece):
-                        yield name, self._detached(piece.column(0))
-                        break
+    def count_floats(self, name: str, memory_bytes: int) -> float:
+        if self.kept_cost([name]).resident_bytes <= memory_bytes:
+            for (values,) in self.read_kept([name], 0, self.n_rows):
+                if n_floats := _count_floats(values):  # the first piece that has any will do
+                    return n_floats / (len(values) - values.null_count or 1)
+        return 0
+
+
+def _count_floats(array: pa.Array) -> int:
+    """The floats at any depth in an array that is no slice of a longer one."""
+    array = arrow.storage(array)
+    if isinstance(array, pa.StructArray):
+        return sum(map(_count_floats, map(array.field, range(array.type.num_fields))))
+    if isinstance(array.type, (*arrow.LISTS, pa.MapType)):
+        return _count_floats(array.values)
+    return len(array) - array.null_count if arrow.has_floats(array.type) else 0
 
 
 def cut_to_size(batch: pa.RecordBatch, n_bytes: int, most_rows: int) -> Iterator[pa.RecordBatch]:

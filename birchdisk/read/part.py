@@ -20,9 +20,9 @@ from birchdisk.text import KIB, MIB
 
 NUMBER, BOOLEAN, VECTOR, ALL_NULL = "number", "boolean", "vector", "all null"
 TEXT = "text"  # as a feature it is a category, and its width is that of its features
+RAGGED = "ragged list"
 GEOMETRY, ENCRYPTED_NUMBERS = "geometry", "encrypted numbers"  # they may be the data
 INDEX, PARTITION = "index", "partition"
-PEEK_ROWS = 32  # enough to tell what a column holds
 PIECE_BYTES = MIB  # decoded at a time: it stays in the processor's cache until it is copied
 _FILE_BYTES = 5 * KIB  # its part, and its entries in the model and the report
 # What decoders raise, our own included, when bytes are not what they should be.
@@ -155,12 +155,9 @@ class Part(ABC):
     def read_kept(self, names: Sequence[str], start: int, stop: int) -> Iterator[list[pa.Array]]:
         """Rows `start` to `stop` of the named stored columns, in small pieces."""
 
-    def peek(self, names: Sequence[str], memory_bytes: int) -> Iterator[tuple[str, pa.Array]]:
-        """Some early values of each column, but not of one that `memory_bytes` cannot decode."""
-        for name in names:
-            if self.kept_cost([name]).resident_bytes <= memory_bytes:
-                (values,), *_ = self.read_kept([name], 0, min(PEEK_ROWS, self.n_rows))
-                yield name, values
+    def count_floats(self, name: str, memory_bytes: int) -> float:
+        """The floats in an average row of a nested column, or 0 if that takes too much memory."""
+        return 0
 
     def notes(self, spans: Sequence[ColumnSpan]) -> list[str]:
         """What the summary must say of how these columns were read. It may read a few rows."""

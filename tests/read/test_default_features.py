@@ -1,11 +1,10 @@
-import base64
-import json
 import uuid
 
 import h5py
 import numpy as np
 import pyarrow as pa
 import pytest
+from pyarrow import feather
 
 from birchdisk.errors import InputError
 
@@ -30,32 +29,11 @@ HIDDEN_DATA = {
     },
     "sparse": {"values": [row[: 4 + i % 4] for i, row in enumerate(LISTS)]},
     "named like an identifier": {"face_id": LISTS},
-    **{f"{code} bytes": {"e": [r.tobytes() for r in ROWS.astype(code)]} for code in "efd"},
-    "quantized bytes": {"e": [r.tobytes() for r in RANDOM.normal(0, 30, (N, 96)).astype("i1")]},
-    "base64": {"e": [base64.b64encode(row.tobytes()).decode() for row in ROWS.astype("f4")]},
-    "json": {"e": [None, *map(json.dumps, LISTS[1:])]},
-    "categories": {"e": pa.array(map(json.dumps, LISTS)).dictionary_encode()},
-    "json objects": {"e": [json.dumps(dict(enumerate(row))) for row in LISTS]},
-    "printed arrays": {"e": list(map(repr, ROWS.astype("f4")))},
-    "libsvm": {"e": [" ".join(f"{i}:{x:.3f}" for i, x in enumerate(row)) for row in LISTS]},
-    "lists of text": {"e": ROWS.astype(str).tolist()},
-    "numbers as text": {f"t{i}": ["N/A", *map(str, ROWS[1:, i])] for i in range(3)},
-    "booleans": {f"b{i}": ROWS[:, i % 8] > 0 for i in range(20)},
 }
 SIDE_COLUMNS = {
     "text": [f"Order {i} of 3.5 kg, für 2" for i in range(N)],
-    "latin1": pa.array([b"f\xfcr"] * N).view(pa.string()),
-    "date": ["2024-01-02 03:04:05"] * N,
-    "phone": [f"+1 555 123 {i:04}" for i in range(N)],
-    **{f"version{i}": ["1.2", "10.15"] * (N // 2) for i in range(5)},
-    "signature": [RANDOM.bytes(256) for _ in range(N)],
     "items": [list(range(1 + 9 * i)) for i in range(N)],
-    "zip": [f"{i:05}" for i in range(N)],
-    "price": ["1.50"] * N,
-    "sha": [RANDOM.bytes(32).hex() for _ in range(N)],
-    "digest": [RANDOM.bytes(32) for _ in range(N)],
     "key": pa.array([uuid.UUID(int=i).bytes for i in range(N)], pa.uuid()),
-    "thumbnail": [RANDOM.bytes(500 + i) for i in range(N)],
     "category": pa.array(["a", "b"] * (N // 2)).dictionary_encode(),
     "words": [["a", "b", "c"]] * N,
     "groups": [list(range(i % 6)) for i in range(N)],
@@ -67,9 +45,9 @@ SIDE_COLUMNS = {
 
 
 @pytest.mark.parametrize("form", HIDDEN_DATA)
-def test_data_in_any_form_is_not_passed_over_for_side_columns(write_parquet, open_source, form):
+def test_data_in_any_form_is_not_passed_over_for_side_columns(write, open_source, form):
     data = HIDDEN_DATA[form]
-    path = write_parquet("a", COUNTS | data)
+    path = write(COUNTS | data)
     with pytest.raises(InputError, match=f"only n_tokens, year .* the data: {next(iter(data))} "):
         open_source(path)
     assert open_source(path, exclude=tuple(data)).features == tuple(COUNTS)
@@ -77,11 +55,8 @@ def test_data_in_any_form_is_not_passed_over_for_side_columns(write_parquet, ope
 
 
 @pytest.mark.parametrize("width", [4, 16])
-@pytest.mark.parametrize("form", [json.dumps, lambda row: [row]])
-def test_a_side_vector_does_not_win_over_a_hidden_embedding(
-    write_parquet, open_source, form, width
-):
-    table = {"side": np.ones((N, width)).tolist(), "e": [form(row * 48) for row in LISTS]}
+def test_a_side_vector_does_not_win_over_a_hidden_embedding(write_parquet, open_source, width):
+    table = {"side": np.ones((N, width)).tolist(), "e": [[row * 48] for row in LISTS]}
     with pytest.raises(InputError, match="looks like the data: e "):
         open_source(write_parquet("a", table))
 
@@ -94,8 +69,8 @@ def test_a_part_of_empty_lists_is_missing_rows(write_parquet, read_rows):
 
 
 def test_data_that_only_a_later_part_has_is_noticed(write_parquet, open_source):
-    parts = write_parquet("a", COUNTS), write_parquet("b", COUNTS | HIDDEN_DATA["json"])
-    with pytest.raises(InputError, match="looks like the data: e "):
+    parts = write_parquet("a", COUNTS), write_parquet("b", COUNTS | HIDDEN_DATA["list of lists"])
+    with pytest.raises(InputError, match="looks like the data: patches "):
         open_source(*parts)
 
 
@@ -107,13 +82,22 @@ def test_a_last_part_without_vectors_does_not_change_the_choice(write_parquet, o
     assert open_source(first, last).columns == ("e",)
 
 
-@pytest.mark.parametrize("row_group_size", [100, 1000])
-@pytest.mark.parametrize("blank", [None, "", "[]", []])
-def test_leading_blanks_do_not_hide_the_data(write_parquet, open_source, row_group_size, blank):
-    values = [[row] if blank == [] else json.dumps(row) for row in LISTS]
-    table = {"n": np.arange(300 + N), "e": [blank] * 300 + values}
+@pytest.fixture(params=["Parquet", "Arrow"])
+def write(request, tmp_path, write_parquet):
+    def write_table(columns):
+        if request.param == "Parquet":
+            return write_parquet("a", columns, row_group_size=100)
+        feather.write_feather(pa.table(columns), tmp_path / "a", chunksize=100)
+        return tmp_path / "a"
+
+    return write_table
+
+
+@pytest.mark.parametrize("blank", [None, []])
+def test_leading_blanks_do_not_hide_the_data(write, open_source, blank):
+    table = {"n": np.arange(300 + N), "e": [blank] * 300 + [[row * 4] for row in LISTS]}
     with pytest.raises(InputError, match="looks like the data: e "):
-        open_source(write_parquet("a", table, row_group_size=row_group_size))
+        open_source(write(table))
 
 
 def test_an_array_field_of_several_dimensions_is_noticed(tmp_path, open_source):
@@ -137,9 +121,11 @@ def test_an_incidental_list_does_not_win_over_many_numbers(write_parquet, open_s
     assert open_source(path, exclude=tuple(incidental)).features == tuple(MEASURES)
 
 
-def test_an_incidental_list_does_not_win_over_a_packed_embedding(write_parquet, open_source):
-    with pytest.raises(InputError, match=r"only bbox would .* e \(binary\)"):
-        open_source(write_parquet("a", {"bbox": ROWS[:, :4].tolist()} | HIDDEN_DATA["f bytes"]))
+def test_an_incidental_list_does_not_win_over_a_nested_embedding(write_parquet, open_source):
+    with pytest.raises(InputError, match=r"only bbox would .* patches \(list of lists\)"):
+        open_source(
+            write_parquet("a", {"bbox": ROWS[:, :4].tolist()} | HIDDEN_DATA["list of lists"])
+        )
 
 
 @pytest.mark.parametrize(

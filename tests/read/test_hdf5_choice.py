@@ -153,17 +153,7 @@ def test_a_ragged_column_is_not_passed_over(path, open_source, as_records):
     assert open_source(path, exclude=("v",)).features == tuple("abcd")
 
 
-@pytest.mark.parametrize("form", [np.float32, np.ndarray.tolist, list, lambda v: tuple(v.tolist())])
-def test_pickled_vectors_in_a_pandas_frame_are_not_passed_over(path, open_source, form):
-    frame = pd.DataFrame({"n": range(N), "m": 1.5, "emb": list(map(form, VECTORS))})
-    frame.to_hdf(path, key="df")
-    for location in (path, f"file://{path}"):
-        with pytest.raises(InputError, match=r"emb \(pickled vectors\)"):
-            open_source(location)
-    assert open_source(path, columns=("n",)).n_rows == N
-
-
-def test_other_pickled_objects_are_left_out(path, open_source):
+def test_pickled_objects_are_left_out(path, open_source):
     when = pd.Timestamp("2020-01-01", tz="UTC")
     objects = [when, when.date(), when.to_pydatetime(), "a" * 500, ["tag", "s"], None] * 10
     pd.DataFrame({"n": range(N), "o": objects}).to_hdf(path, key="df")

@@ -8,7 +8,7 @@ import pytest
 
 from birchdisk.data.source import ReadingPlan
 from birchdisk.errors import BudgetError, InputError
-from birchdisk.read.parquet import columns
+from birchdisk.read.parquet import widths
 from birchdisk.read.parquet.pages import read_pages
 
 NAN = np.nan
@@ -125,7 +125,7 @@ def test_an_empty_list_is_a_missing_row(write_parquet, read_rows, empty, statist
 def test_the_counts_of_a_large_chunk_give_no_false_width(
     write_parquet, open_source, monkeypatch, first
 ):
-    monkeypatch.setattr(columns, "_LARGE_CHUNK_BYTES", 0)
+    monkeypatch.setattr(widths, "_LARGE_CHUNK_BYTES", 0)
     source = open_source(write_parquet("a", {"v": [first, [4, 5, 6]] * 10}))
     assert source.features == ("v[0]", "v[1]", "v[2]")
 
@@ -181,11 +181,7 @@ def test_128_bit_integers_leave_the_other_columns_readable(tmp_path, open_source
     polars.DataFrame(table).write_parquet(tmp_path / "a")
     source = open_source(tmp_path / "a", columns=("x",))
     assert next(source.blocks(ReadingPlan(2))).rows.tolist() == [[1.5], [2.5]]
-    assert source.left_out == {
-        "wide": "128-bit integers",
-        "inner": "128-bit integers",
-        "wait": "time",
-    }
+    assert source.left_out == {"wide": "binary", "inner": "list", "wait": "time"}
     assert kept_table(tmp_path / "a", columns=("x",), keep=("wide",)).num_rows == 2
 
 

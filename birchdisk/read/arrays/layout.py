@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from birchdisk.read.arrays.packing import Packing
 from birchdisk.read.arrow import column_of
-from birchdisk.read.part import Column
+from birchdisk.read.part import RAGGED, Column
 from birchdisk.text import KIB
 
 _TIME_UNITS = ("s", "ms", "us", "ns")
@@ -111,7 +111,7 @@ def column_from_dtype(name: str, dtype: np.dtype[Any]) -> Column:
     if dtype.kind == "c" or dtype.names == ("real", "imag"):
         return Column(name, None, "complex numbers")
     if isinstance(element_type, np.dtype):
-        return Column(name, None, "ragged list")
+        return Column(name, None, "ragged integers" if element_type.kind in "iu" else RAGGED)
     return Column(name, None, "objects" if dtype.kind == "O" else "nested")
 
 

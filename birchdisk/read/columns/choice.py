@@ -1,7 +1,8 @@
 """Which columns are features, which are kept, and whether all parts agree on them."""
 
+import math
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from functools import partial
 from typing import NamedTuple
 
@@ -12,6 +13,7 @@ from birchdisk.data.coordinates import default_coordinates
 from birchdisk.data.csv_format import CsvOptions
 from birchdisk.data.profiles import profiled_features
 from birchdisk.errors import InputError, suggestion
+from birchdisk.read import arrow
 from birchdisk.read.columns.categories import common_values
 from birchdisk.read.columns.codes import find_codes
 from birchdisk.read.columns.declared import null_columns, typed_partitions
@@ -24,6 +26,7 @@ from birchdisk.read.part import (
     ENCRYPTED_NUMBERS,
     NUMBER,
     PARTITION,
+    RAGGED,
     TEXT,
     VECTOR,
     Column,
@@ -91,7 +94,7 @@ def choose(parts: Sequence[Part], selection: Selection, memory_bytes: int) -> Ch
     elif named is None:
         left_out |= dict.fromkeys(weight_name, "weight")
         offered = [column for column in table.columns.values() if column.name not in left_out]
-        names = default_features(offered, partial(table.peek, memory_bytes=memory_bytes))
+        names = default_features(offered, partial(table.count_floats, memory_bytes=memory_bytes))
         codes = find_codes(parts, [table.columns[name] for name in names], memory_bytes)
         if len(codes) < len(names):  # if there is nothing else, they are what the user means
             names, left_out = [name for name in names if name not in codes], left_out | codes
@@ -228,13 +231,16 @@ class _MergedSchema:
                 if is_unknown or (column.kind in (NUMBER, VECTOR) and column.width):
                     self.columns[name] = column._replace(role=known.role or column.role)
 
-    def peek(self, names: Sequence[str], memory_bytes: int) -> Iterator[tuple[str, pa.Array]]:
-        """A few values of each column, from the largest file that has it."""
-        wanted = {self.columns[name] for name in names}
-        for part in sorted(self._parts, key=lambda part: -part.file.n_bytes):
-            if wanted and (here := [column for column in part.columns if column in wanted]):
-                wanted.difference_update(here)
-                yield from part.peek([column.name for column in here], memory_bytes)
+    def count_floats(self, name: str, memory_bytes: int) -> float:
+        """The floats in an average row of a column that is no feature, by its largest file."""
+        column = self.columns[name]
+        if column.type is None:  # HDF5 or NumPy, where nothing tells the length of a ragged list
+            return math.inf if column.kind == RAGGED else column.width
+        if not arrow.has_floats(column.type):
+            return 0
+        having = (part for part in self._parts if column in part.columns)
+        largest = max(having, key=lambda part: part.file.n_bytes, default=None)
+        return largest.count_floats(name, memory_bytes) if largest else 0
 
     def require_known(self, name: str, is_model_feature: bool = False) -> None:
         if name not in self.columns:

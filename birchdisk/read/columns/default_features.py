@@ -2,33 +2,16 @@
 
 They are the one vector column, or else every numeric column. If the columns that this leaves out
 hold more numbers than those chosen, they are probably the real data, and the run stops to ask.
+Only types count: text and bytes are never searched for numbers.
 """
 
 import re
-from collections.abc import Callable, Iterable, Iterator, Sequence
-
-import pyarrow as pa
+from collections.abc import Callable, Iterable, Sequence
 
 from birchdisk.errors import InputError
-from birchdisk.read.columns.numeric_content import (
-    NumberCount,
-    count_by_type,
-    count_in_sample,
-    total,
-)
-from birchdisk.read.part import (
-    ALL_NULL,
-    BOOLEAN,
-    ENCRYPTED_NUMBERS,
-    GEOMETRY,
-    INDEX,
-    NUMBER,
-    VECTOR,
-    Column,
-)
+from birchdisk.read import arrow
+from birchdisk.read.part import ENCRYPTED_NUMBERS, GEOMETRY, INDEX, NUMBER, VECTOR, Column
 from birchdisk.text import name_list
-
-Peek = Callable[[Sequence[str]], Iterable[tuple[str, pa.Array]]]  # see `Part.peek`
 
 _IDENTIFIER = re.compile(
     r"(?i:(.*[_ .-])?(id|uuid|guid)|id[_ .-].*|_?index|idx|row_?id|unnamed: \d+(\.\d+)*)"
@@ -43,21 +26,17 @@ _SHORT_WIDTH = 16  # a narrower list with empty rows may be an optional attribut
 _MOSTLY_FILLED = 0.8  # of its rows, or it is one
 _EMBEDDING_WIDTH = 64  # a vector this wide is the data, whatever lies beside it
 _FEWEST_COMPETING_COLUMNS = 3  # fewer numeric columns beside a vector are its metadata
-# A nested column is the data if it has this many more reals than there are features. With 1, a pair
-# of coordinates beside one number would stop the run.
+# A nested column is the data if it has this many more floats than there are features. With 1, a
+# pair of coordinates beside one number would stop the run.
 _NESTED_MARGIN = 2
-# Flags and integer codes are common beside real features, so they are taken for the data only from
-# this many times the squared number of features, and never when as few as in a phone number.
-_CODES_PER_FEATURE, _FEWEST_CODES = 4, 16
-_GUESSED_REALS = {"ragged list": 4, "nested": 4, "complex numbers": 2}  # if it cannot be read
 
 
 def is_identifier(column: Column) -> bool:
     return column.role == INDEX or _IDENTIFIER.fullmatch(column.name) is not None
 
 
-def default_features(columns: Sequence[Column], peek: Peek) -> list[str]:
-    """The one vector, or else every number."""
+def default_features(columns: Sequence[Column], count_floats: Callable[[str], float]) -> list[str]:
+    """The one vector, or else every number. `count_floats` gives those in a row of a column."""
     columns = [column for column in columns if not column.role]
     vectors = [c for c in columns if c.kind == VECTOR and not is_identifier(c)]
     # Beside level_1, level_0 is the first of a series, and not the row counter of `reset_index`.
@@ -83,12 +62,8 @@ def default_features(columns: Sequence[Column], peek: Peek) -> list[str]:
     is_plain_vector = has_vector and not _is_annotation(vectors[0])
     _refuse_unread_data(columns, is_plain_vector)
     if width and not (is_plain_vector and width >= _EMBEDDING_WIDTH):
-        taken = {column.name for column in chosen}
-        others = [c for c in columns if c.name not in taken and c.kind not in (NUMBER, ALL_NULL)]
-        counts = _number_counts(others, peek)
-        if is_plain_vector:  # only reals can outweigh it
-            counts = ((column, NumberCount(count.reals)) for column, count in counts)
-        if data := _likely_data(counts, width):
+        others = [c for c in columns if c.kind != NUMBER and c not in chosen]
+        if data := _likely_data(others, width, count_floats):
             raise _left_out_error(chosen, data)
     return [column.name for column in chosen]
 
@@ -128,52 +103,31 @@ def _numbers_compete(vector: Column, n_numbers: int) -> bool:
     return n_numbers >= max(_FEWEST_COMPETING_COLUMNS, vector.width)
 
 
-def _likely_data(counts: Iterable[tuple[Column, NumberCount]], width: int) -> list[Column]:
-    """The columns that, alone or together, hold more than the `width` chosen features."""
-    data: list[Column] = []
-    groups: dict[str, dict[Column, NumberCount]] = {}  # columns that would be features together
-    for column, count in counts:
-        is_full_vector = column.kind == VECTOR and column.filled == 1
-        if any(count) and (is_full_vector or (column.kind != VECTOR and sum(count) == 1)):
-            groups.setdefault(column.kind, {})[column] = count
-        elif _exceeds_features(count, width, _NESTED_MARGIN):
-            data.append(column)
-    for group in groups.values():
-        if _exceeds_features(total(group.values()), width, margin=1):
-            data += group
-    return data
-
-
-def _exceeds_features(count: NumberCount, width: int, margin: int) -> bool:
-    most_codes = max(_CODES_PER_FEATURE * width**2, _FEWEST_CODES)
-    return count.reals >= width + margin or sum(count) >= most_codes
-
-
-def _number_counts(columns: Sequence[Column], peek: Peek) -> Iterator[tuple[Column, NumberCount]]:
-    """Count the numbers in a row of each column, from its type or else from its first values."""
-    unsure: dict[str, Column] = {}
-    for column in columns:
-        if column.kind in (VECTOR, BOOLEAN):
-            are_ids = is_identifier(column) and not count_by_type(column.type).reals
-            are_codes = are_ids or column.width == 1 or _is_annotation(column)
-            count = NumberCount(integers=1) if are_codes else NumberCount(reals=1)
-            yield column, count.times(column.width * column.filled)
-        elif column.kind == "time" or _is_annotation(column):
+def _likely_data(
+    others: Sequence[Column], width: int, count_floats: Callable[[str], float]
+) -> list[Column]:
+    """The columns that hold more than the `width` chosen features. Full vectors add up."""
+    vectors, data = [], []
+    for column in others:
+        if _is_annotation(column):
             continue
-        elif column.type is None:
-            guess = _GUESSED_REALS.get(column.kind, 0)
-            yield column, NumberCount(column.width if column.width > 1 else guess)
-        elif column.type.num_fields or not is_identifier(column):
-            unsure[column.name] = column
-    for name, sample in peek(list(unsure)):
-        yield unsure.pop(name), count_in_sample(sample)
-    for column in unsure.values():
-        yield column, count_by_type(column.type)
+        if column.kind != VECTOR:
+            n_numbers = count_floats(column.name)
+        elif column.width <= 1 or (is_identifier(column) and not arrow.has_floats(column.type)):
+            continue
+        elif column.filled == 1:
+            vectors.append(column)
+            continue
+        else:
+            n_numbers = column.width * column.filled
+        if n_numbers >= width + _NESTED_MARGIN:
+            data.append(column)
+    return data + vectors if sum(vector.width for vector in vectors) > width else data
 
 
 def _left_out_error(chosen: Sequence[Column], data: Sequence[Column]) -> InputError:
     found = name_list([f"{column.name} ({column.kind})" for column in data])
-    if all(column.kind in (VECTOR, BOOLEAN) for column in data):
+    if all(column.kind == VECTOR for column in data):
         remedy = "Choose the features with --columns."
     else:
         remedy = (

@@ -126,10 +126,8 @@ class DeltaPart(Part):
     def held_bytes(self) -> int:
         return self._stored.held_bytes() + _LOGGED_FILE_BYTES
 
-    def peek(self, names: Sequence[str], memory_bytes: int) -> Iterator[tuple[str, pa.Array]]:
-        by_stored = {self._sources[name].name: name for name in names}
-        for stored, values in self._stored.peek(list(by_stored), memory_bytes):
-            yield by_stored[stored], self._renamed(by_stored[stored], values)
+    def count_floats(self, name: str, memory_bytes: int) -> float:
+        return self._stored.count_floats(self._sources[name].name, memory_bytes)
 
     def _marked(
         self,

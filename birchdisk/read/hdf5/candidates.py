@@ -12,13 +12,11 @@ from birchdisk.errors import InputError, suggestion
 from birchdisk.read.arrays.layout import Layout, UnusableError
 from birchdisk.read.hdf5.attributes import number_attribute, text_attribute
 from birchdisk.read.hdf5.netcdf import is_axis, is_time
-from birchdisk.read.hdf5.pandas_frames import PICKLED_VECTORS
 from birchdisk.read.hdf5.tables import (
     child_path,
     find_layout,
     is_sparse,
     members,
-    open_table,
     shape_as_rows,
 )
 from birchdisk.read.part import BOOLEAN, NUMBER, VECTOR, Candidate
@@ -70,7 +68,7 @@ def choose_table(
             f"{path!r} in {location} {_ONE_FOR_EACH_ITEM}. {_stacking_advice(path, shape)}"
         )
     try:
-        return path, open_table(root, path)
+        return path, find_layout(item, path)
     except UnusableError as error:
         remedy = "Write it again as a plain, dense array."
         if others := survey(root).usable:
@@ -214,9 +212,7 @@ def _candidate(item: h5py.HLObject, path: str) -> Candidate:
     shape = (layout.n_rows, len(layout.columns))
     if width := sum(c.width for c in free if c.kind in (NUMBER, BOOLEAN, VECTOR)):
         return Candidate(path, shape, type_text, "", layout.n_rows * width)
-    n_numbers = layout.n_rows * sum(c.width for c in free if c.kind == PICKLED_VECTORS)
-    if isinstance(item, h5py.Dataset):
-        n_numbers = _count_numbers(item)
+    n_numbers = _count_numbers(item) if isinstance(item, h5py.Dataset) else 0
     return Candidate(path, shape, type_text, "has no numeric column", n_numbers)
 
 

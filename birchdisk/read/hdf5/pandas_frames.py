@@ -19,16 +19,11 @@ from birchdisk.read.arrays.layout import (
 from birchdisk.read.arrow import Period
 from birchdisk.read.hdf5.attributes import text_attribute
 from birchdisk.read.hdf5.datasets import stored_array
-from birchdisk.read.hdf5.pickle_literals import holds_vectors, read_literal
-from birchdisk.read.hdf5.variable_length import first_bytes, usual_length
+from birchdisk.read.hdf5.pickle_literals import read_literal
 from birchdisk.read.part import BOOLEAN, INDEX, Column
-from birchdisk.text import KIB
 
-PICKLED_VECTORS = "pickled vectors"
 _TIME = re.compile(r"(datetime|timedelta)64(?:\[(\w+))?")
 _PERIOD = re.compile(r"period\[(.+)\]")
-_SAMPLE_BYTES = 128 * KIB  # of a pickle: the first rows, even with long texts in them
-_PICKLED_NUMBER_BYTES = 6  # between a float32 in an array and a float in a list
 _NOWHERE = Address(0, None, 0)  # of a column that cannot be read
 
 
@@ -93,9 +88,7 @@ def _fixed_format(group: h5py.Group, path: str) -> Layout:
         if "shape" in dataset.attrs:
             raise UnusableError("is an empty pandas frame")
         if not isinstance(dataset, h5py.Dataset) or dataset.dtype.kind == "O":
-            width = _pickled_width(dataset, group.get(index)) if member != index else 0
-            kind = PICKLED_VECTORS if width else "pickled objects"
-            placed |= {name: (Column(name, None, kind, width or 1), _NOWHERE) for name in names}
+            placed |= {name: (Column(name, None, "pickled objects"), _NOWHERE) for name in names}
             continue
         pandas_dtype = text_attribute(dataset, "kind" if member == index else "value_type")
         if dataset.id.get_type().get_class() == h5py.h5t.BITFIELD:
@@ -111,17 +104,6 @@ def _fixed_format(group: h5py.Group, path: str) -> Layout:
     return table_of(
         arrays, [(column._replace(role=INDEX), address), *map(placed.__getitem__, order)]
     )
-
-
-def _pickled_width(block: h5py.HLObject, index: h5py.HLObject | None) -> int:
-    """About how many numbers a row of a pickled block holds in vectors.
-
-    A block is one pickle of all its columns, row by row, so its start shows what they hold.
-    """
-    if not isinstance(block, h5py.Dataset) or not holds_vectors(first_bytes(block, _SAMPLE_BYTES)):
-        return 0
-    n_rows = getattr(index, "size", 1)
-    return max(2, usual_length(block) // (n_rows * _PICKLED_NUMBER_BYTES))
 
 
 def _table_format(group: h5py.Group, path: str) -> Layout:

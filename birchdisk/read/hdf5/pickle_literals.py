@@ -5,29 +5,10 @@ for; this follows only the opcodes that build strings, numbers and containers.
 """
 
 import pickletools
-import re
-from contextlib import suppress
 from typing import Any
 
 _CONSTANTS = {"NONE": None, "NEWTRUE": True, "NEWFALSE": False}
 _CONTAINERS = ("LIST", "TUPLE", "TUPLE1", "TUPLE2", "TUPLE3", "EMPTY_LIST", "EMPTY_TUPLE")
-_BOOKKEEPING = ("FRAME", "MEMOIZE", "PUT", "BINPUT", "LONG_BINPUT")
-_VECTOR_OPCODES = re.compile(
-    r"EMPTY_LIST (MARK )?(BINFLOAT|BININT)"  # a list of numbers
-    r"|EMPTY_LIST MARK \w+ \w+ STACK_GLOBAL"  # or of NumPy's scalars
-    r"|(BINFLOAT|BININT\d?) TUPLE\d? (?!REDUCE|BUILD|NEWOBJ)\w"  # a tuple, or an array's shape
-    r"|BYTEARRAY8"  # an array's values
-)
-
-
-def holds_vectors(start: bytes) -> bool:
-    """Whether the pickled array of objects that begins with `start` has vectors among them."""
-    names = []
-    with suppress(ValueError):  # the pickle is cut short
-        for opcode, _, _ in pickletools.genops(start):
-            names += [opcode.name] * (opcode.name not in _BOOKKEEPING)
-    objects = " ".join(names).partition("EMPTY_LIST")[2]
-    return _VECTOR_OPCODES.search(objects) is not None
 
 
 def read_literal(pickled: bytes) -> Any:

@@ -1,13 +1,11 @@
 """Reading one table of an HDF5 file."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
-from copy import copy
 from typing import Any
 
 import h5py
 import numpy as np
-import pyarrow as pa
 from numpy.typing import NDArray
 
 from birchdisk.errors import InputError
@@ -20,7 +18,7 @@ from birchdisk.read.hdf5.datasets import chunk_cache_bytes
 from birchdisk.read.hdf5.files import open_hdf5
 from birchdisk.read.hdf5.storage import inspect_storage
 from birchdisk.read.hdf5.variable_length import measure_text
-from birchdisk.read.part import PEEK_ROWS, decoding
+from birchdisk.read.part import decoding
 from birchdisk.text import MIB
 
 
@@ -68,11 +66,6 @@ class Hdf5Part(ArrayPart):
                 dataset = self._open_dataset(root, array)
                 self._measured[array.path] = measure_text(dataset, self.n_rows)
         return self._measured[array.path]
-
-    def peek(self, names: Sequence[str], memory_bytes: int) -> Iterator[tuple[str, pa.Array]]:
-        head = copy(self)  # so that only the text of these rows is measured
-        head.n_rows, head._measured = min(self.n_rows, PEEK_ROWS), {}
-        return ArrayPart.peek(head, names, memory_bytes)
 
     def _open_dataset(self, root: h5py.File, array: StoredArray) -> h5py.Dataset:
         access = h5py.h5p.create(h5py.h5p.DATASET_ACCESS)

@@ -21,7 +21,6 @@ from birchdisk.read.hdf5.attributes import text_attribute
 from birchdisk.read.hdf5.datasets import is_transposed, stored_array
 from birchdisk.read.hdf5.netcdf import is_axis, is_bare_dimension, is_netcdf, is_time
 from birchdisk.read.hdf5.pandas_frames import frame_layout
-from birchdisk.read.hdf5.variable_length import usual_length
 from birchdisk.read.part import INDEX, NUMBER, Column
 
 _MATLAB_NUMBERS = ("double", "single", "logical", "int", "uint")
@@ -34,21 +33,6 @@ _EMBEDDING_WIDTHS = range(128, 8193, 128)
 _NUMBERED_COLUMN = re.compile(
     r"(?i)(x|c|f|pc|ch|col|dim|var|band|feat|column|sensor|channel|feature)[_ .-]?\d+"
 )
-
-
-def open_table(root: h5py.File, path: str) -> Layout:
-    """The layout of the table at `path`, with each ragged column's usual length as its width."""
-    layout = find_layout(root[path], path)
-    columns = list(layout.columns)
-    for i, (array, field, _) in enumerate(layout.addresses):
-        if columns[i].kind == "ragged list":
-            dataset = root[layout.arrays[array].path]
-            item_type = h5py.check_vlen_dtype(dataset.dtype[field] if field else dataset.dtype)
-            if np.dtype(item_type).kind in "iu":  # tags, which never outweigh the features
-                columns[i] = columns[i]._replace(kind="ragged integers")
-            else:
-                columns[i] = columns[i]._replace(width=max(1, usual_length(dataset, field or "")))
-    return layout._replace(columns=tuple(columns))
 
 
 def find_layout(item: h5py.HLObject, path: str) -> Layout:

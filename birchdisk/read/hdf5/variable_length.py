@@ -9,7 +9,7 @@ import math
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import cache
-from typing import Any, NamedTuple
+from typing import Any
 
 import h5py
 import numpy as np
@@ -23,13 +23,6 @@ from birchdisk.text import MIB
 
 _READ_BYTES = MIB
 _MOST_HELD_CHUNKS = 256
-_HEAP_HEADER_BYTES = 16  # of a heap, and of each object in it, whose size starts at byte 8
-
-
-class _Pointer(NamedTuple):
-    field: str
-    offset: int
-    element_bytes: int
 
 
 def measure_text(dataset: h5py.Dataset, n_rows: int) -> TextSizes:
@@ -52,49 +45,16 @@ def measure_text(dataset: h5py.Dataset, n_rows: int) -> TextSizes:
     return TextSizes(cuts, longest, total)
 
 
-def usual_length(dataset: h5py.Dataset, field: str = "") -> int:
-    """The mean length of the first lists that are not empty; 0 if there are none."""
-    sizes = next(_row_sizes(dataset, field), np.zeros(1))
-    element = h5py.check_vlen_dtype(dataset.dtype[field] if field else dataset.dtype)
-    return round(sizes[sizes > 0].mean() / element.itemsize) if sizes.any() else 0
-
-
-def first_bytes(dataset: h5py.Dataset, n_bytes: int) -> bytes:
-    """The start of the first value in a dataset of byte sequences."""
-    address_bytes, size_bytes = dataset.file.id.get_create_plist().get_sizes()
-    records = next(_stored_records(dataset), None)
-    if records is None:
-        return b""
-    length, address, index = (
-        int.from_bytes(part.tobytes(), "little")
-        for part in np.split(records[0], [4, 4 + address_bytes])
-    )
-    with open_bytes(dataset) as stream:
-        at = dataset.file.userblock_size + address + _HEAP_HEADER_BYTES
-        while length:
-            stream.seek(at)
-            header = stream.read(_HEAP_HEADER_BYTES)
-            found = int.from_bytes(header[:2], "little")
-            if found == index:
-                return stream.read(min(length, n_bytes))
-            if not found:  # the free space at the heap's end
-                break
-            size = int.from_bytes(header[8 : 8 + size_bytes], "little")
-            at += _HEAP_HEADER_BYTES + size + -size % 8
-    return b""
-
-
-def _row_sizes(dataset: h5py.Dataset, field: str = "") -> Iterator[NDArray[np.int64]]:
-    """The bytes that each row points to, or one field of it, a few rows at a time."""
+def _row_sizes(dataset: h5py.Dataset) -> Iterator[NDArray[np.int64]]:
+    """The bytes that each row points to, a few rows at a time."""
     if dataset.external or dataset.id.get_create_plist().get_layout() == h5py.h5d.COMPACT:
         for row in range(len(dataset)):  # these rare layouts have no address in the file
-            values = dataset[row : row + 1]
-            yield np.array([_size_of(values[field] if field else values)])
+            yield np.array([_size_of(dataset[row : row + 1])])
         return
-    pointers = [p for p in _pointers(dataset)[0] if not field or p.field == field]
-    for records in _stored_records(dataset):
+    pointers, row_bytes = _pointers(dataset)
+    for records in _stored_records(dataset, row_bytes):
         sizes = np.zeros(len(records), np.int64)
-        for _, offset, element_bytes in pointers:
+        for offset, element_bytes in pointers:
             lengths = records[:, offset : offset + 4].copy().view("<u4").ravel()
             sizes += lengths.astype(np.int64) * element_bytes
         yield sizes
@@ -108,38 +68,40 @@ def _size_of(value: Any) -> int:
     return sum(map(_size_of, value.flat)) if value.dtype.hasobject else value.nbytes
 
 
-def _pointers(dataset: h5py.Dataset) -> tuple[list[_Pointer], int]:
-    """The pointers in a row as it is stored, and its size. h5py describes a row in memory."""
-    pointer_bytes = 8 + dataset.file.id.get_create_plist().get_sizes()[0]
-    pointers: list[_Pointer] = []
+def _pointers(dataset: h5py.Dataset) -> tuple[list[tuple[int, int]], int]:
+    """Each pointer's offset in a stored row and the size of its items, and the size of that row.
 
-    def visit(kind: h5t.TypeID, field: str, offset: int) -> int:
+    h5py describes only a row in memory, where pointers have another size.
+    """
+    pointer_bytes = 8 + dataset.file.id.get_create_plist().get_sizes()[0]
+    pointers: list[tuple[int, int]] = []
+
+    def visit(kind: h5t.TypeID, offset: int) -> int:
         if isinstance(kind, h5t.TypeCompoundID):
             growth = 0
             for i in sorted(range(kind.get_nmembers()), key=kind.get_member_offset):
                 member, at = kind.get_member_type(i), offset + kind.get_member_offset(i) + growth
-                name = field or kind.get_member_name(i).decode()
-                growth += visit(member, name, at) - member.get_size()
+                growth += visit(member, at) - member.get_size()
             return kind.get_size() + growth
         if isinstance(kind, h5t.TypeArrayID) and kind.dtype.hasobject:
             size = 0
             for _ in range(math.prod(kind.get_array_dims())):
-                size += visit(kind.get_super(), field, offset + size)
+                size += visit(kind.get_super(), offset + size)
             return size
         if isinstance(kind, h5t.TypeVlenID):
-            pointers.append(_Pointer(field, offset, kind.get_super().get_size()))
+            pointers.append((offset, kind.get_super().get_size()))
         elif isinstance(kind, h5t.TypeStringID) and kind.is_variable_str():
-            pointers.append(_Pointer(field, offset, 1))
+            pointers.append((offset, 1))
         else:
             return kind.get_size()
         return pointer_bytes
 
-    return pointers, visit(dataset.id.get_type(), "", 0)
+    return pointers, visit(dataset.id.get_type(), 0)
 
 
-def _stored_records(dataset: h5py.Dataset) -> Iterator[NDArray[np.uint8]]:
+def _stored_records(dataset: h5py.Dataset, row_bytes: int) -> Iterator[NDArray[np.uint8]]:
     """The bytes of a single column as they are in the file, a few rows at a time."""
-    n_rows, row_bytes = len(dataset), _pointers(dataset)[1]
+    n_rows = len(dataset)
     if dataset.chunks:
         yield from _decoded_chunks(dataset, row_bytes)
     elif (address := dataset.id.get_offset()) is not None and dataset.id.get_storage_size():

@@ -35,10 +35,7 @@ def footer_length(file: FoundFile) -> int:
 
 
 @contextmanager
-def open_parquet(
-    file: FoundFile, int96_unit: str = "us"
-) -> Iterator[tuple[pq.ParquetFile, set[str]]]:
-    """The open file, and the names of its columns of 128-bit integers."""
+def open_parquet(file: FoundFile, int96_unit: str) -> Iterator[pq.ParquetFile]:
     options = {
         "pre_buffer": False,
         "buffer_size": buffer_bytes(file),
@@ -47,13 +44,12 @@ def open_parquet(
     }
     with decoding(file), arrow.open_input(file.path) as stream:
         try:
-            opened = pq.ParquetFile(stream, **options), set[str]()
+            parquet = pq.ParquetFile(stream, **options)
         except pa.ArrowNotImplementedError:
             stream.seek(file.n_bytes - 8 - footer_length(file))
-            metadata, positions = without_int128(stream.read(file.n_bytes - stream.tell()))
+            metadata = without_int128(stream.read(file.n_bytes - stream.tell()))
             parquet = pq.ParquetFile(stream, metadata=metadata, **options)
-            opened = parquet, {parquet.schema_arrow.names[i] for i in positions}
-        yield opened
+        yield parquet
 
 
 def encrypted_columns(file: FoundFile, parquet: pq.ParquetFile, n_footer_bytes: int) -> set[str]:

@@ -21,25 +21,20 @@ _FIELD_TYPE_CODE, _FIELD_TYPE, _FIELD_CHILDREN = 2, 3, 5
 _INT_CODE = 2
 
 
-def without_int128(footer: bytes) -> tuple[pq.FileMetaData, set[int]]:
-    """Parse a footer. Also returns the positions of the columns that had 128-bit integers."""
-    positions = set()
+def without_int128(footer: bytes) -> pq.FileMetaData:
+    """Parse a footer, with any 128-bit integers declared as 64-bit."""
     if stored := _STORED_SCHEMA.search(footer):
         message = FlatBuffer(base64.b64decode(stored[1]))
         root = message.follow(8)  # after a marker and a length
         schema = message.follow(message.field(root, _MESSAGE_HEADER))
-        fields = message.tables(schema, _SCHEMA_FIELDS)
-        positions = {i for i, field in enumerate(fields) if _narrow(message, field)}
+        _narrow(message, message.tables(schema, _SCHEMA_FIELDS))
         footer = footer[: stored.start(1)] + base64.b64encode(message) + footer[stored.end(1) :]
-    return pq.read_metadata(pa.BufferReader(footer)), positions
+    return pq.read_metadata(pa.BufferReader(footer))
 
 
-def _narrow(message: FlatBuffer, field: int) -> bool:
-    """Declare a field's 128-bit integers as 64-bit. Returns whether it had any."""
-    if message[message.field(field, _FIELD_TYPE_CODE)] != _INT_CODE:
-        children = message.tables(field, _FIELD_CHILDREN)
-        return sum(_narrow(message, child) for child in children) > 0
-    at = message.field(message.follow(message.field(field, _FIELD_TYPE)), _INT_BIT_WIDTH)
-    is_wide = message[at] == 128
-    message[at] = min(message[at], 64)
-    return is_wide
+def _narrow(message: FlatBuffer, fields: list[int]) -> None:
+    for field in fields:
+        _narrow(message, message.tables(field, _FIELD_CHILDREN))
+        if message[message.field(field, _FIELD_TYPE_CODE)] == _INT_CODE:
+            at = message.field(message.follow(message.field(field, _FIELD_TYPE)), _INT_BIT_WIDTH)
+            message[at] = min(message[at], 64)

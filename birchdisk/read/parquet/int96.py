@@ -27,7 +27,7 @@ _SPARK_KEY = b"org.apache.spark.version"  # Spark has no unit below the microsec
 def leaves_of(parquet: pq.ParquetFile, columns: Sequence[Column]) -> dict[str, list[int]]:
     """The positions of the INT96 chunks of each column that has any."""
     others = (c for c in columns if c.type is not None and c.kind not in (NUMBER, VECTOR, TEXT))
-    timed = [c.name for c in others if any(map(pa.types.is_timestamp, _leaf_types(c.type)))]
+    timed = [c.name for c in others if any(map(pa.types.is_timestamp, arrow.leaf_types(c.type)))]
     leaves, schema = footer.leaves_of(parquet) if timed else {}, pq.ParquetSchema(parquet.metadata)
     found = {
         name: [leaf for leaf in leaves[name] if schema.column(leaf).physical_type == "INT96"]
@@ -43,7 +43,7 @@ def typed(parquet: pq.ParquetFile, column: Column, int96: list[int], unit: str) 
     if stored := (parquet.metadata.metadata or {}).get(b"ARROW:schema"):
         with suppress(pa.ArrowException, KeyError):
             schema = pa.ipc.read_schema(pa.py_buffer(base64.b64decode(stored)))
-            recorded = _leaf_types(schema.field(name).type)
+            recorded = arrow.leaf_types(schema.field(name).type)
     leaves = iter(footer.leaves_of(parquet)[name])
 
     def zoned(inner: pa.DataType) -> pa.DataType:
@@ -55,20 +55,12 @@ def typed(parquet: pq.ParquetFile, column: Column, int96: list[int], unit: str) 
     return column._replace(type=zoned(column.type))
 
 
-def _leaf_types(arrow_type: pa.DataType) -> Iterator[pa.DataType]:
-    stored = arrow.stored_type(arrow.without_dictionaries(arrow_type))
-    for position in range(stored.num_fields):
-        yield from _leaf_types(stored.field(position).type)
-    if not stored.num_fields:
-        yield stored
-
-
 def exact_unit(file: FoundFile, parquet: pq.ParquetFile, leaves: dict[str, list[int]]) -> str:
     """The unit that holds every INT96 value of these columns, of which it reads each twice."""
     if not leaves or _SPARK_KEY in (parquet.metadata.metadata or {}):
         return "us"
     too_fine = too_far = None
-    with footer.open_parquet(file, "ns") as (in_nanoseconds, _):
+    with footer.open_parquet(file, "ns") as in_nanoseconds:
         for name, own in leaves.items():
             for leaf in own:
                 for us, ns in zip(_ticks(parquet, leaf), _ticks(in_nanoseconds, leaf), strict=True):

@@ -1,9 +1,9 @@
 """Reading one Parquet file, and bounding the memory that takes."""
 
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, nullcontext
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import partial
-from itertools import accumulate, repeat
+from itertools import accumulate, compress, repeat
 from pathlib import Path
 
 import numpy as np
@@ -17,11 +17,11 @@ from birchdisk.read import arrow
 from birchdisk.read.arrow_part import FEWEST_ROWS, MOST_KEPT_ROWS, ArrowPart
 from birchdisk.read.finding.discovery import FoundFile
 from birchdisk.read.parquet import footer, int96
-from birchdisk.read.parquet.columns import first_values, with_width
 from birchdisk.read.parquet.kept_rows import kept_sizes, measure_kept
 from birchdisk.read.parquet.pages import decoder_bytes, read_pages
 from birchdisk.read.parquet.plain_vectors import PlainVectors, is_float_vector
 from birchdisk.read.parquet.row_sizes import piece_lengths
+from birchdisk.read.parquet.widths import with_width
 from birchdisk.read.part import (
     ENCRYPTED_NUMBERS,
     NUMBER,
@@ -73,29 +73,23 @@ class ParquetPart(ArrowPart):
         self._decoders: dict[bool, NDArray[np.int64]] = {}  # by whether headers were read
         self._kept_costs: dict[tuple[str, ...], KeptCost] = {}
         self._piece_rows: dict[tuple[str, ...], dict[int, int]] = {}  # see `KeptRows`
-        with footer.open_parquet(file) as (parquet, int128):
+        with self._open() as parquet:
             metadata = parquet.metadata
             groups = [metadata.row_group(i) for i in range(metadata.num_row_groups)]
             self._first_rows = list(accumulate((group.num_rows for group in groups), initial=0))
             self._group_bytes = max((group.total_byte_size for group in groups), default=0)
             encrypted = footer.encrypted_columns(file, parquet, footer_length)
-            self._set_columns(
-                parquet.schema_arrow, partial(self._complete, parquet, int128, encrypted)
-            )
+            self._set_columns(parquet.schema_arrow, partial(self._complete, parquet, encrypted))
             self._settle_int96(parquet, is_kept)
             self.is_remote = locations.is_url(file.path)
             if self.is_remote:  # where reading the footer again would cost requests
                 plain = [name for name in self.fields.positions if name not in encrypted]
                 self._bound_decoders(parquet, plain, False)
 
-    def _complete(
-        self, parquet: pq.ParquetFile, int128: set[str], encrypted: set[str], column: Column
-    ) -> Column:
+    def _complete(self, parquet: pq.ParquetFile, encrypted: set[str], column: Column) -> Column:
         if column.name in encrypted:
             is_numeric = column.kind in (NUMBER, VECTOR)
             return Column(column.name, None, ENCRYPTED_NUMBERS if is_numeric else "encrypted")
-        if column.name in int128:
-            return column._replace(kind="128-bit integers")
         if column.kind == VECTOR and not column.width:
             return with_width(self.file, parquet, column, self._spare_bytes)
         return column
@@ -120,10 +114,8 @@ class ParquetPart(ArrowPart):
             )
         )
 
-    @contextmanager
-    def _open(self) -> Iterator[pq.ParquetFile]:
-        with footer.open_parquet(self.file, self._int96_unit) as (parquet, _):
-            yield parquet
+    def _open(self) -> AbstractContextManager[pq.ParquetFile]:
+        return footer.open_parquet(self.file, self._int96_unit)
 
     def cost(self, units: Sequence[Sequence[ColumnSpan]], quick: bool = False) -> ReadCost:
         read_headers = not quick
@@ -257,14 +249,13 @@ class ParquetPart(ArrowPart):
         batches = self._batches(parquet, names, start, stop, lambda _: lengths)
         return self._as_numbers(spans, batches)
 
-    def peek(self, names: Sequence[str], memory_bytes: int) -> Iterator[tuple[str, pa.Array]]:
-        # Not through `kept_cost`, which measures every page of a column.
+    def count_floats(self, name: str, memory_bytes: int) -> float:
+        kinds = arrow.leaf_types(self.fields.schema.field(name).type)
         with self._open() as parquet:
-            for name in names:
-                values = first_values(self.file, parquet, name, memory_bytes - self._footer_bytes)
-                pa.default_memory_pool().release_unused()  # the plan does not count this column
-                if values is not None:
-                    yield name, values
+            groups = footer.filled_groups(parquet).values()
+            leaves = compress(footer.leaves_of(parquet)[name], map(arrow.has_floats, kinds))
+            n_values = sum(group.column(leaf).num_values for leaf in leaves for group in groups)
+        return n_values / self._first_rows[-1]
 
     def kept_cost(self, names: Sequence[str]) -> KeptCost:
         if (key := tuple(names)) not in self._kept_costs:

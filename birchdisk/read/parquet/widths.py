@@ -1,26 +1,21 @@
-"""What only the values of a Parquet column tell: the width of its vectors, and a sample."""
-
-from contextlib import suppress
-from itertools import islice
+"""Finding the width of a Parquet column of lists, which its type does not declare."""
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 
 from birchdisk.filesystem import locations
 from birchdisk.read import arrow
-from birchdisk.read.columns.numeric_content import is_blank
 from birchdisk.read.finding.discovery import FoundFile
 from birchdisk.read.parquet import footer
 from birchdisk.read.parquet.pages import decoder_bytes, read_pages
-from birchdisk.read.part import PEEK_ROWS, Column
+from birchdisk.read.part import RAGGED, Column
 from birchdisk.text import MIB
 
 _WIDTH_ROWS, _WIDTH_VALUES = 256, 2**17  # the most that are decoded at a time to find a width
 _PEEK_BYTES = 14 * MIB  # those values, and code loaded on first use
-_LARGE_CHUNK_BYTES = 8 * MIB  # DuckDB writes a chunk as one page, which a sample decodes whole
+_LARGE_CHUNK_BYTES = 8 * MIB  # DuckDB writes a chunk as one page, which is decoded whole
 # These writers count an empty list among the nulls, which the format leaves open.
 _EMPTY_IS_NULL = ("parquet-cpp", "DuckDB", "Polars")
-_PEEK_BATCHES = 256  # of blank rows that are passed over in search of a column's first values
 
 
 def with_width(
@@ -30,7 +25,7 @@ def with_width(
     pa.default_memory_pool().release_unused()  # the plan may not count this column
     vector = vector._replace(width=max(widths, default=0))
     if len(widths) > 1:
-        return vector._replace(kind="ragged list")
+        return vector._replace(kind=RAGGED)
     if has_empties and vector.width > 1:
         return vector._replace(filled=_filled_share(parquet, vector))
     return vector
@@ -85,41 +80,6 @@ def _is_large_and_full(chunks: list[pq.ColumnChunkMetaData], n_values: int) -> b
     is_full = chunk.is_stats_set and chunk.statistics.null_count == 0
     is_large = chunk.total_uncompressed_size > _LARGE_CHUNK_BYTES
     return is_full and is_large and chunk.num_values == n_values and not others
-
-
-def first_values(
-    file: FoundFile, parquet: pq.ParquetFile, name: str, memory_bytes: int
-) -> pa.Array | None:
-    """A few rows that are not all blank, if they are cheap to find and decode."""
-    leaves = footer.leaves_of(parquet)[name]
-    groups = {i: list(map(g.column, leaves)) for i, g in footer.filled_groups(parquet).items()}
-    sizes = {
-        position: sum(chunk.total_uncompressed_size for chunk in chunks)
-        for position, chunks in groups.items()
-        if not _are_all_null(chunks)
-    }
-    if not sizes:
-        return None
-    position = max(sizes, key=sizes.__getitem__)  # blank rows take little room
-    chunks = groups[position]
-    if not _can_decode(file, chunks, memory_bytes):
-        return None
-    # Every row may repeat a text that fills the whole dictionary page.
-    row_bytes = sum(_dictionary_bytes(file, c) for c in chunks if c.total_uncompressed_size > MIB)
-    n_rows = max(1, min(PEEK_ROWS, memory_bytes // 4 // max(row_bytes, 1)))
-    # A column that cannot be decoded is no reason to refuse the others.
-    with suppress(pa.ArrowException):
-        batches = parquet.reader.iter_batches(n_rows, [position], leaves, False)
-        for batch in islice(batches, _PEEK_BATCHES):
-            if not is_blank(batch.column(0)):
-                return batch.column(0)
-    return None
-
-
-def _dictionary_bytes(file: FoundFile, chunk: pq.ColumnChunkMetaData) -> int:
-    with locations.open_binary(file.path) as stream:
-        first = islice(read_pages(stream, chunk), 1)
-        return sum(page.n_bytes for page in first if page.is_dictionary)
 
 
 def _can_decode(file: FoundFile, chunks: list[pq.ColumnChunkMetaData], memory_bytes: int) -> bool:
