@@ -19,7 +19,6 @@ HIDDEN_DATA = {
     "two vectors": {"title": LISTS, "body": LISTS},
     "two quantized vectors": {name: list((ROWS * 20).astype("i1")) for name in "ab"},
     "ragged": {"series": [row[: 5 + i % 3] for i, row in enumerate(LISTS)]},
-    "often empty": {"e": [row if i % 3 else [] for i, row in enumerate(LISTS)]},
     "list of lists": {"patches": ROWS.reshape(N, 2, 4).tolist()},
     "list of structs": {"points": [[{"x": x} for x in row] for row in LISTS]},
     "struct": {"stats": [dict(zip("abcdefgh", row, strict=True)) for row in LISTS]},
@@ -59,6 +58,12 @@ def test_a_side_vector_does_not_win_over_a_hidden_embedding(write_parquet, open_
     table = {"side": np.ones((N, width)).tolist(), "e": [[row * 48] for row in LISTS]}
     with pytest.raises(InputError, match="looks like the data: e "):
         open_source(write_parquet("a", table))
+
+
+def test_a_list_that_is_often_empty_is_not_passed_over(write_parquet, open_source):
+    lists = [row if i % 3 else [] for i, row in enumerate(LISTS)]
+    with pytest.raises(InputError, match="looks like the data: e "):
+        open_source(write_parquet("a", COUNTS | {"e": lists}))
 
 
 def test_a_part_of_empty_lists_is_missing_rows(write_parquet, read_rows):
