@@ -210,6 +210,16 @@ def test_deleted_rows_are_left_out_of_any_range(tmp_path, open_source, storage_t
         assert [value for (piece,) in pieces for value in piece.to_pylist()] == ids[start:stop]
 
 
+@pytest.mark.parametrize(("position", "odd"), [(0, [9.0]), (3, [9.0] * 50), (499, [9.0])])
+def test_a_ragged_list_in_a_deleted_row_stops_nothing(table, read_rows, position, odd):
+    expected = np.arange(1497.0).reshape(499, 3)
+    lists = expected.tolist()
+    lists.insert(position, odd)
+    append(table, pa.table({"v": lists}), configuration=WITH_VECTORS)
+    delete_rows(table, [position])
+    np.testing.assert_array_equal(read_rows(table), expected)
+
+
 def test_labels_and_examples_hold_no_deleted_row(table):
     append(table, rows(0, 40, note="text"), configuration=WITH_VECTORS)
     delete_rows(table, range(30))

@@ -82,6 +82,7 @@ class ParquetPart(ArrowPart):
             self._set_columns(parquet.schema_arrow, partial(self._complete, parquet, encrypted))
             self._settle_int96(parquet, is_kept)
             self.is_remote = locations.is_url(file.path)
+            self._takes_plain_pages = not self.is_remote
             if self.is_remote:  # where reading the footer again would cost requests
                 plain = [name for name in self.fields.positions if name not in encrypted]
                 self._bound_decoders(parquet, plain, False)
@@ -217,7 +218,7 @@ class ParquetPart(ArrowPart):
         self, parquet: pq.ParquetFile, spans: Sequence[ColumnSpan], start: int, stop: int
     ) -> Iterator[Piece]:
         kind = self.fields.schema.field(spans[0].name).type
-        if len(spans) == 1 and is_float_vector(kind) and not self.is_remote:
+        if len(spans) == 1 and is_float_vector(kind) and self._takes_plain_pages:
             return self._read_plain(parquet, spans[0], start, stop)
         return self._decoded(parquet, spans, start, stop)
 
