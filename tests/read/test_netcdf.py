@@ -114,3 +114,7 @@ def test_rows_that_netcdf_never_wrote_are_missing(tmp_path, read_rows, fill):
         file.createDimension("row", 4)
         file.createVariable("v", "f4", ("row",), chunksizes=(2,), fill_value=fill)[:1] = 1
     np.testing.assert_array_equal(read_rows(tmp_path / "a.nc").ravel(), [1, NAN, NAN, NAN])
+
+
+def test_the_default_fill_value_of_bytes_is_data(write, read_rows):
+    assert read_rows(write(v=(I1([-127, 1]), {}))).tolist() == [[-127], [1]]

@@ -52,7 +52,6 @@ class StoredArray(NamedTuple):
     field_packings: Mapping[str, Packing] | None = None  # of a record, in place of `packing`
     files: tuple[str, ...] = ()  # others that hold its values
     starts_as_zeros: bool = False  # so an unwritten value looks like a written zero
-    has_hole: bool = False  # in its file, which suggests unwritten values
     unwritten: tuple[range, ...] = ()  # ascending runs of rows, which are missing
 
     def is_written(self, start: int, stop: int) -> NDArray[np.bool_] | None:

@@ -149,7 +149,7 @@ class ArrayPart(Part):
         return [" ".join(sentences)] if sentences else []
 
     def _doubtful_zeros(self, bands: Sequence[_Band]) -> str | None:
-        """A sentence on zeros that may never have been written, if there is a sign of any."""
+        """A sentence on any rows of zeros at the end, which may never have been written."""
         tables: dict[str, list[_Band]] = {}
         for band in bands:  # a zero in one column of many is ordinary, so those go together
             tables.setdefault(band.array.path if band.array.width > 1 else "", []).append(band)
@@ -164,8 +164,6 @@ class ArrayPart(Part):
                 n_rows = self._count_final_zeros(table, end - most_rows, end)
                 count = f"at least {n_rows:,}" if n_rows == most_rows < end else f"{n_rows:,}"
                 return f"{subject} ends in {count} {'row' if n_rows == 1 else 'rows'} of zeros."
-            if any(band.array.has_hole for band in table):
-                return f"{subject} has a stretch of zeros that takes no room on the disk."
         return None
 
     def _count_final_zeros(self, bands: Sequence[_Band], start: int, stop: int) -> int:

@@ -12,7 +12,7 @@ from birchdisk.read.arrays.packing import Packing
 from birchdisk.read.hdf5.fill_values import starts_as_zeros
 from birchdisk.read.hdf5.netcdf import packing_of
 from birchdisk.read.hdf5.storage import inspect_storage
-from birchdisk.read.hdf5.unwritten import absent_rows, has_hole
+from birchdisk.read.hdf5.unwritten import absent_rows
 from birchdisk.text import KIB, MIB
 
 _CACHE_BYTES = MIB  # for small plain chunks, which HDF5 would otherwise read a row at a time
@@ -60,7 +60,6 @@ def stored_array(dataset: h5py.Dataset, path: str, transposed: bool = False) -> 
         {name: Packing(missing=fills) for name, fills in storage.fills.items() if name},
         tuple(storage.files),
         hides_gaps,
-        hides_gaps and has_hole(dataset),
         unwritten,
     )
 

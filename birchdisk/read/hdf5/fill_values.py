@@ -9,11 +9,6 @@ from h5py import h5d
 from birchdisk.read.hdf5.netcdf import is_netcdf, packing_of
 
 Fills = dict[str, tuple[Any, ...]]  # for each field of a record; "" for a plain array
-_SMALLEST_SENTINEL = 999  # a fill value such as -999 or 1e20 was chosen to be no real value
-_TAIL_ROWS, _TAIL_VALUES = (
-    256,
-    2**16,
-)  # the most that are read to find an unwritten end
 
 
 def find_fills(dataset: h5py.Dataset, complete: bool) -> tuple[Fills, bool]:
@@ -21,6 +16,7 @@ def find_fills(dataset: h5py.Dataset, complete: bool) -> tuple[Fills, bool]:
 
     `complete` says that all storage is allocated. Values can be unwritten even so: HDF5 allocates
     a whole chunk, or a whole contiguous dataset, at the first write to it, or early if asked.
+    So a fill value other than zero is taken as the writer's declaration that it means no value.
     """
     dtype = dataset.dtype.base
     types = {name: dtype[name].base for name in dtype.names} if dtype.names else {"": dtype}
@@ -28,7 +24,6 @@ def find_fills(dataset: h5py.Dataset, complete: bool) -> tuple[Fills, bool]:
     fill = _fill_value(dataset) if numeric else None
     if fill is None:
         return {}, complete or not numeric
-    may_have_gaps = not complete or _hides_gaps(dataset, fill)
     fills: Fills = {}
     for name in numeric:
         values = np.unique(fill[name] if name else fill)
@@ -38,9 +33,8 @@ def find_fills(dataset: h5py.Dataset, complete: bool) -> tuple[Fills, bool]:
             means_missing = (
                 not complete and not name and np.isnan(packing_of(dataset).decode(values)[0])
             )
-        else:
-            is_sentinel = abs(float(values[0])) >= _SMALLEST_SENTINEL
-            means_missing = may_have_gaps or is_sentinel
+        else:  # netCDF gives every variable a fill value, which among bytes is an ordinary one
+            means_missing = not (complete and dtype.itemsize == 1 and is_netcdf(dataset))
         if means_missing:
             fills[name] = (values[0],)
     return fills, complete or len(fills) == len(numeric)
@@ -69,33 +63,3 @@ def _fill_value(dataset: h5py.Dataset) -> Any:
     if dataset.dtype.hasobject or dataset.dtype.shape or is_bit_field:  # h5py cannot convert these
         return None
     return np.asarray(dataset.fillvalue)
-
-
-def _hides_gaps(dataset: h5py.Dataset, fill: Any) -> bool:
-    """Whether there is a sign that allocated storage still holds the fill value."""
-    properties = dataset.id.get_create_plist()
-    if properties.fill_value_defined() != h5d.FILL_VALUE_USER_DEFINED or not dataset.size:
-        return False
-    if is_netcdf(dataset):  # its default fill value means missing, except for bytes
-        return dataset.dtype.itemsize > 1
-    if properties.get_layout() not in (h5d.CHUNKED, h5d.CONTIGUOUS):
-        return False
-    if properties.get_alloc_time() == h5d.ALLOC_TIME_EARLY:
-        return True
-    # A compressed chunk might not fit in memory.
-    if (
-        properties.get_nfilters()
-        or dataset.ndim > 2
-        or dataset.size == 1
-        or not any(fill.tobytes())
-    ):
-        return False
-    # A writer that stopped short leaves whole rows at the end as they were. If the value also
-    # occurs among the written ones, it is data.
-    width = dataset.size // len(dataset)
-    n_rows = max(2, min(_TAIL_ROWS, _TAIL_VALUES // width))
-    is_fill = (dataset[-n_rows:] == fill).reshape(-1, width)
-    is_unwritten = is_fill.all(axis=1)
-    if width == 1:  # one such value could be chance
-        is_unwritten = np.logical_and.accumulate(is_unwritten[::-1])[::-1] & is_unwritten[-2]
-    return bool(is_unwritten[-1] and not is_fill[~is_unwritten].any())

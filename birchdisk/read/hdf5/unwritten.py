@@ -4,10 +4,7 @@ Only an absent chunk proves it. The first write to a chunk, or to a contiguous d
 all of it, and from then on the bytes of an unwritten row are those of a row of written zeros.
 """
 
-import os
 from array import array as compact_list
-from contextlib import suppress
-from pathlib import Path
 
 import h5py
 import numpy as np
@@ -44,15 +41,3 @@ def _start_of_zeros(dataset: h5py.Dataset, axis: int, end: int, chunk_rows: int)
             return start + int(filled[-1]) + 1
         end = start
     return end
-
-
-def has_hole(dataset: h5py.Dataset) -> bool:
-    """Whether the file system stores nothing for some part of a contiguous dataset.
-
-    This is a reason for a note, and no proof: `cp --sparse` and compressing file systems turn
-    written zeros into holes, and other copies fill holes in.
-    """
-    if dataset.file.driver == "sec2" and (start := dataset.id.get_offset()):
-        with suppress(OSError), Path(dataset.file.filename).open("rb", buffering=0) as file:
-            return bool(file.seek(start, os.SEEK_HOLE) < start + dataset.id.get_storage_size())
-    return False
