@@ -3,7 +3,8 @@
 from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Container, Generator, Iterator, Mapping, Sequence
 from dataclasses import replace
-from itertools import accumulate, groupby, repeat
+from functools import partial
+from itertools import accumulate, pairwise, repeat
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -34,6 +35,7 @@ from birchdisk.text import MIB
 
 _STAGED_UNITS_BYTES = 32 * MIB  # more columns at a time than this are no faster
 _MOST_NOTES = 5
+_ReadPart = Callable[[Part, int, int], Iterator[Piece]]
 
 
 class InputFile(NamedTuple):
@@ -129,16 +131,11 @@ class TableSource:
         self, blocks: Iterator[Block], rows: range, plan: ReadingPlan
     ) -> Iterator[Block]:
         """The blocks, in which the features of categories are 0 so far, with those filled in."""
-        values = [self.categories[column.name] for column in self._texts]
-        pieces = (
-            [PlacedValues(0, codes)]
-            for index, first, last in overlaps(self._starts, rows.start, rows.stop)
-            for codes in categories.read_codes(self._parts[index], self._texts, values, first, last)
-        )
+        read = partial(categories.read_codes, self._texts, self.categories)
         spans = [span for span in self._column_spans if span.name in self.categories]
-        all_codes = assemble(pieces, len(rows), plan.block_rows, len(spans), np.dtype("f4"))
+        all_codes = self._assembled(read, rows, plan.block_rows, len(spans), "f4")
         for block, codes in zip(blocks, all_codes, strict=True):
-            for span, column in zip(spans, codes.rows.T, strict=True):
+            for span, column in zip(spans, codes.T, strict=True):
                 categories.mark(block.rows[:, span.position : span.position + span.width], column)
             yield block._replace(is_in_range=False)  # a category may be missing
 
@@ -218,16 +215,11 @@ class TableSource:
         if not self._kept:
             yield from ([] for _ in rows)
             return
-        boundaries = self.boundaries()
-        for _, group in groupby(rows, lambda row: bisect_right(boundaries, row)):
-            wanted = list(group)
-            at = wanted[0]
-            for arrays in self.kept_pieces(at, wanted[-1] + 1):
-                end = at + len(arrays[0])
-                for row in wanted[bisect_left(wanted, at) : bisect_left(wanted, end)]:
-                    # Joining copies the value, and so lets go of its piece.
-                    yield [pa.concat_arrays([array.slice(row - at, 1)]) for array in arrays]
-                at = end
+        for part, (start, stop) in zip(self._parts, pairwise(self._starts), strict=True):
+            if own := rows[bisect_left(rows, start) : bisect_left(rows, stop)]:
+                for arrays, places in kept.read_around(part, self._kept, np.array(own) - start):
+                    for at in places:  # joining copies the value, and so lets go of its piece
+                        yield [pa.concat_arrays([array.slice(at, 1)]) for array in arrays]
 
     def described_bytes(self) -> int:
         return max(map(self.described.reading_bytes, self._parts), default=0)
@@ -236,18 +228,24 @@ class TableSource:
         self, rows: range, block_rows: int
     ) -> Generator[tuple[Rows, Rows], None, None]:
         """For each block, the described numbers, and the codes of the described categories."""
-
-        def blocks(read: Callable[[Part, int, int], Iterator[Piece]], width: int) -> Iterator[Rows]:
-            if not width:
-                return repeat(np.empty((block_rows, 0)))
-            spans = overlaps(self._starts, rows.start, rows.stop)
-            pieces = (piece for at, *span in spans for piece in read(self._parts[at], *span))
-            assembled = assemble(pieces, len(rows), block_rows, width, np.dtype("f8"))
-            return (block.rows for block in assembled)
-
         described = self.described
-        numbers = blocks(described.read_numbers, len(described.numbers))
-        yield from zip(numbers, blocks(described.read_codes, len(described.texts)), strict=False)
+        read_codes = partial(categories.read_codes, described.texts, described.categories)
+        yield from zip(
+            self._assembled(described.read_numbers, rows, block_rows, len(described.numbers), "f8"),
+            self._assembled(read_codes, rows, block_rows, len(described.texts), "f8"),
+            strict=False,
+        )
+
+    def _assembled(
+        self, read: _ReadPart, rows: range, block_rows: int, width: int, dtype: str
+    ) -> Iterator[Rows]:
+        """These rows in blocks, from the pieces that `read` gives for each part."""
+        if not width:
+            return repeat(np.empty((block_rows, 0)))
+        spans = overlaps(self._starts, rows.start, rows.stop)
+        pieces = (piece for at, *span in spans for piece in read(self._parts[at], *span))
+        blocks = assemble(pieces, len(rows), block_rows, width, np.dtype(dtype))
+        return (block.rows for block in blocks)
 
     def locations(self, rows: range) -> list[str]:
         """The input files that hold these rows, or those of an object's spool."""

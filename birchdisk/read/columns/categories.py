@@ -1,20 +1,18 @@
 """Reading text columns as categories: finding their common values, and numbering their rows."""
 
 import re
-from bisect import bisect_right
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from itertools import groupby
 
 import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from birchdisk.data.categories import OTHER
+from birchdisk.data.categories import OTHER, Categories
 from birchdisk.errors import InputError, OpeningBudgetError
 from birchdisk.read import arrow
 from birchdisk.read.columns import kept
-from birchdisk.read.part import Column, Part
+from birchdisk.read.part import Column, Part, Piece, PlacedValues
 from birchdisk.text import MIB
 
 MOST_VALUES = 32  # with a feature of their own
@@ -66,30 +64,23 @@ def _sampled_rows(n_rows: int) -> NDArray[np.int64]:
 
 
 def _texts_at(part: Part, column: Column, positions: NDArray[np.int64]) -> Iterator[str]:
-    boundaries = part.boundaries()
-    # Each row group is decoded once, and only if it is sampled.
-    for _, group in groupby(positions.tolist(), key=lambda row: bisect_right(boundaries, row)):
-        rows = np.array(list(group))
-        at = int(rows[0])
-        for (piece,) in kept.read_kept(part, [column], at, int(rows[-1]) + 1):
-            if len(here := rows[slice(*np.searchsorted(rows, [at, at + len(piece)]))] - at):
-                for value in piece.view(pa.large_binary()).take(arrow.from_numpy(here)):
-                    if _VECTOR_AS_TEXT.match(text := value.as_py() or b""):
-                        raise InputError(
-                            f"Column {column.name!r} of {part.file.path} holds vectors as text. "
-                            "Rewrite them as lists in Parquet, or as a column for each number."
-                        )
-                    yield text.decode(errors="replace") if len(text) <= _LONGEST_VALUE else OTHER
-            at += len(piece)
+    for (piece,), here in kept.read_around(part, [column], positions):
+        for value in piece.view(pa.large_binary()).take(arrow.from_numpy(here)):
+            if _VECTOR_AS_TEXT.match(text := value.as_py() or b""):
+                raise InputError(
+                    f"Column {column.name!r} of {part.file.path} holds vectors as text. "
+                    "Rewrite them as lists in Parquet, or as a column for each number."
+                )
+            yield text.decode(errors="replace") if len(text) <= _LONGEST_VALUE else OTHER
 
 
 def read_codes(
-    part: Part, columns: Sequence[Column], values: Sequence[Sequence[str]], start: int, stop: int
-) -> Iterator[NDArray[np.float32]]:
+    columns: Sequence[Column], values: Categories, part: Part, start: int, stop: int
+) -> Iterator[Piece]:
     """Pieces with each cell's place among its column's `values`: last if rare, NaN if missing."""
     import pyarrow.compute as pc
 
-    known = [arrow.from_texts([*common, ""]).cast(pa.large_string()) for common in values]
+    known = [arrow.from_texts([*values[c.name], ""]).cast(pa.large_string()) for c in columns]
     for arrays in kept.read_kept(part, columns, start, stop):
         codes = np.empty((len(arrays[0]), len(columns)), np.float32)
         for at, (array, texts) in enumerate(zip(arrays, known, strict=True)):
@@ -97,7 +88,7 @@ def read_codes(
             last = len(texts) - 1
             codes[:, at] = np.nan_to_num(places, nan=last)
             codes[(places == last) | ~arrow.validity(array), at] = np.nan  # as in CSV, "" is null
-        yield codes
+        yield [PlacedValues(0, codes)]
 
 
 def mark(rows: NDArray[np.floating], codes: NDArray[np.float32]) -> None:

@@ -22,8 +22,3 @@ class DescribedColumns(NamedTuple):
     def read_numbers(self, part: Part, start: int, stop: int) -> Iterator[list[PlacedValues]]:
         for arrays in kept.read_kept(part, self.numbers, start, stop):
             yield [PlacedValues(at, arrow.to_matrix(array, 1)) for at, array in enumerate(arrays)]
-
-    def read_codes(self, part: Part, start: int, stop: int) -> Iterator[list[PlacedValues]]:
-        values = [self.categories[column.name] for column in self.texts]
-        for codes in categories.read_codes(part, self.texts, values, start, stop):
-            yield [PlacedValues(0, codes)]

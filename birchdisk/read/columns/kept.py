@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 import pyarrow as pa
+from numpy.typing import NDArray
 
 from birchdisk.errors import InputError
 from birchdisk.read import arrow
@@ -55,6 +56,23 @@ def read_kept(
             else _constant(partition.get(column.name), column, n_rows, part)
             for column in kept
         ]
+
+
+def read_around(
+    part: Part, kept: Sequence[Column], rows: NDArray[np.int64]
+) -> Iterator[tuple[list[pa.Array], NDArray[np.int64]]]:
+    """The pieces that hold some of these rows, which ascend, and where those lie in each.
+
+    Each row group is decoded once, and only if it has one of them.
+    """
+    for group in np.split(rows, np.searchsorted(rows, part.boundaries())):
+        if len(group):
+            at = int(group[0])
+            for arrays in read_kept(part, kept, at, int(group[-1]) + 1):
+                first, last = np.searchsorted(group, [at, at + len(arrays[0])])
+                if first < last:
+                    yield arrays, group[first:last] - at
+                at += len(arrays[0])
 
 
 def _constant(text: str | None, column: Column, n_rows: int, part: Part) -> pa.Array:
