@@ -30,7 +30,7 @@ from birchdisk.read import column_types, describe, find_files
 from birchdisk.text import format_size, one_line, printable
 from birchdisk.write.clusters_file import read_clusters
 from birchdisk.write.model_file import is_model
-from birchdisk.write.names import CLUSTERS, PROFILES, REPORT, parse_report
+from birchdisk.write.names import CLUSTERS, PROFILES, read_report
 from birchdisk.write.profiles_file import read_profiles
 
 _MOST_LINES, _MOST_FEATURES = 100, 10
@@ -102,7 +102,7 @@ def _column_lines(columns: tuple[tuple[str, str], ...]) -> list[str]:
 
 
 def _model_lines(target: str) -> list[str]:
-    model, root = load(target), locations.locate(target)
+    model = load(target)
     sizes, radii, centers = model.sizes, model.preparation.space.lengths(model.radii), model.centers
     lines = [
         f"Model of {model.n_clusters:,} clusters, from {model.summary.n_rows:,} rows "
@@ -111,15 +111,12 @@ def _model_lines(target: str) -> list[str]:
         *labeled_lines({"method": method_text(model.settings)}),
     ]
     drawn = []
-    if entry := locations.look_up(locations.join(root, (REPORT,))):
-        with locations.open_binary(entry.location) as stream:
-            report = parse_report(stream.read())
-        if report:
-            lines = [closing_summary(report, target)]
-            if PROFILES in report["files"]:
-                drawn = panels(read_profiles(target).with_longitude(model.preparation.longitude))
-            clusters = read_clusters(target)
-            sizes, radii, centers = clusters["size"], clusters["radius"], clusters["center"]
+    if report := read_report(locations.locate(target)):
+        lines = [closing_summary(report, target)]
+        if PROFILES in report["files"]:
+            drawn = panels(read_profiles(target).with_longitude(model.preparation.longitude))
+        clusters = read_clusters(target)
+        sizes, radii, centers = clusters["size"], clusters["radius"], clusters["center"]
     shown = model.features[:_MOST_FEATURES]
     rows = [
         [

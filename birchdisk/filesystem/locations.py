@@ -175,6 +175,15 @@ def open_binary(location: str) -> BinaryIO:
     return Path(location).open("rb")
 
 
+def read_bytes(location: str, most: int | None = None) -> bytes:
+    """The content of a small file, or its start. Empty if there is no such file."""
+    entry = look_up(location)
+    if entry is None or entry.is_folder:
+        return b""
+    with open_binary(location) as stream:
+        return stream.read(most or entry.n_bytes)
+
+
 def crc32_of(location: str, start: int = 0, stop: int | None = None, crc32: int = 0) -> int:
     """The checksum of a file's bytes from `start` to `stop`, going on from that of those before."""
     with open_binary(location) as stream:

@@ -17,6 +17,7 @@ from birchdisk.options.declaration import (
     TreeOptions,
     flag,
 )
+from birchdisk.options.kinds import Kind
 from birchdisk.options.methods import IMPLYING_OPTIONS, method_of, methods_with
 
 Group = TypeVar("Group")
@@ -83,16 +84,21 @@ def parse_options(options: Mapping[str, Any]) -> dict[str, Any]:
             hint = suggestion(_IN_SCIKIT_LEARN.get(name, name), OPTIONS)
             hint = hint or " See birchdisk cluster --help."
             raise InputError(f"There is no option {name!r}.{hint}")
-        try:
-            parsed[name] = OPTIONS[name].kind.parse(value)
-        except InputError as error:
-            reason, shown = str(error).rstrip("."), repr(value)
-            if not reason.startswith(shown):
-                if len(shown) > _LONGEST_VALUE_SHOWN and not isinstance(value, str):
-                    shown = f"<{type(value).__name__}>"
-                reason = f"{shown} will not do: {reason}"
-            raise InputError(f"{flag(name)} {reason}.") from None
+        parsed[name] = parse_value(name, OPTIONS[name].kind, value)
     return parsed
+
+
+def parse_value(name: str, kind: Kind, value: Any) -> Any:
+    """Parse one option's value. A refusal names the flag and the value."""
+    try:
+        return kind.parse(value)
+    except InputError as error:
+        reason, shown = str(error).rstrip("."), repr(value)
+        if not reason.startswith(shown):
+            if len(shown) > _LONGEST_VALUE_SHOWN and not isinstance(value, str):
+                shown = f"<{type(value).__name__}>"
+            reason = f"{shown} will not do: {reason}"
+        raise InputError(f"{flag(name)} {reason}.") from None
 
 
 def overlay(base: Mapping[str, Any], overrides: Mapping[str, Any]) -> dict[str, Any]:

@@ -4,29 +4,23 @@ from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.parquet as pq
 
 from birchdisk.read import arrow
 from birchdisk.write.names import CLUSTERS
-from birchdisk.write.tables import read_table
+from birchdisk.write.tables import read_table, write_table
 
 
 def write_clusters(path: Path, columns: dict[str, np.ndarray]) -> None:
     """A 2-D column is written as lists."""
 
-    def rows(start: int, stop: int) -> pa.Table:
+    def rows(start: int, stop: int) -> pa.RecordBatch:
         parts = [values[start:stop] for values in columns.values()]
         arrays = [arrow.from_numpy(part) if part.ndim == 1 else _lists(part) for part in parts]
-        return pa.Table.from_arrays(arrays, names=list(columns))
+        return pa.RecordBatch.from_arrays(arrays, names=list(columns))
 
     k, n_features = columns["center"].shape
     group_rows = max(2**18 // n_features, 1)
-    with (
-        arrow.local_file(path, "wb") as file,
-        pq.ParquetWriter(file, rows(0, 1).schema, use_dictionary=False) as writer,
-    ):
-        for start in range(0, k, group_rows):
-            writer.write_table(rows(start, start + group_rows))
+    write_table(path, (rows(start, start + group_rows) for start in range(0, k, group_rows)))
 
 
 def read_clusters(output: str) -> dict[str, np.ndarray]:

@@ -5,7 +5,6 @@ from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.parquet as pq
 
 from birchdisk.data.examples import Example
 from birchdisk.data.profiles import profiled_features, values_of
@@ -13,6 +12,7 @@ from birchdisk.read import TableSource, arrow
 from birchdisk.read.columns.kept import output_names
 from birchdisk.text import MIB
 from birchdisk.write.kept_cache import KeptCache, held_bytes
+from birchdisk.write.tables import write_table
 
 _OWN = [
     pa.field("cluster", pa.int32()),
@@ -36,16 +36,15 @@ def write_examples(
     ]
     names = output_names([field.name for field in inputs], [field.name for field in _OWN])
     schema = pa.schema(_OWN + [f.with_name(name) for f, name in zip(inputs, names, strict=True)])
-    with (
-        arrow.local_file(path, "wb") as file,
-        pq.ParquetWriter(file, schema, use_dictionary=False, write_statistics=False) as writer,
-    ):
-        for held in _with_kept(examples, source, cache):
-            held.sort(key=lambda pair: _rank(pair[0]))
-            rows, kept = zip(*held, strict=True)
-            arrays = [*_own_columns(rows, ids, source), *map(pa.concat_arrays, zip(*kept))]  # noqa: B905
-            arrays += _feature_columns(rows, features, source)
-            writer.write_batch(pa.RecordBatch.from_arrays(arrays, schema=schema))
+
+    def batch(held: Held) -> pa.RecordBatch:
+        rows, kept = zip(*sorted(held, key=lambda pair: _rank(pair[0])), strict=True)
+        arrays = [*_own_columns(rows, ids, source), *map(pa.concat_arrays, zip(*kept))]  # noqa: B905
+        arrays += _feature_columns(rows, features, source)
+        return pa.RecordBatch.from_arrays(arrays, schema=schema)
+
+    batches = map(batch, _with_kept(examples, source, cache))
+    write_table(path, batches, schema, write_statistics=False)
 
 
 def _rank(example: Example) -> tuple[int, int, float]:

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from birchdisk.errors import InputError
 from birchdisk.filesystem.durable import sync
-from birchdisk.write.names import PENDING, REPORT, RESULT_FILES
+from birchdisk.write.names import PENDING, REPORT
 from birchdisk.write.publisher import Journal, Publisher, State, files_below
 
 
@@ -38,17 +38,6 @@ class LocalPublisher(Publisher):
     def make_parts_folder(self) -> str:
         (folder := self.work_path / f"parts-{uuid.uuid4().hex}").mkdir()
         return str(folder)
-
-    def recover(self) -> None:
-        # Version 0.1 switched through links into the work folder, which is about to be cleared.
-        if (current := self.work_path / "current").is_symlink() and self._out.exists():
-            for name in RESULT_FILES:
-                path, held = self._out / name, current / name
-                if path.is_symlink() and path.resolve() == held.resolve() and not held.is_file():
-                    path.unlink()
-                if held.exists() and (path.is_symlink() or not path.exists()):
-                    held.replace(path)
-        super().recover()
 
     def _replace(self, staging: Path, parts: Mapping[str, str], old_files: list[str]) -> None:
         for path, part in parts.items():
@@ -132,8 +121,8 @@ class LocalPublisher(Publisher):
                 (self._out / staged).replace(self._out / path)
         self._sync_folders_of(put)
 
-    def _remove(self, paths: Sequence[str]) -> None:
-        present = [p for p in paths if self._exists(p) and not _is_folder(self._out / p)]
+    def remove(self, paths: Sequence[str]) -> None:
+        present = [p for p in paths if self.exists(p) and not _is_folder(self._out / p)]
         for path in present:
             (self._out / path).unlink()
         self._sync_folders_of(present)
@@ -142,10 +131,10 @@ class LocalPublisher(Publisher):
                 (self._out / folder).rmdir()
 
     def _remove_folder(self, path: str) -> None:
-        if self._exists(path):
+        if self.exists(path):
             shutil.rmtree(self._out / path)
 
-    def _exists(self, path: str) -> bool:
+    def exists(self, path: str) -> bool:
         try:
             (self._out / path).lstat()
         except (FileNotFoundError, NotADirectoryError):

@@ -38,8 +38,7 @@ def is_model(given: str) -> bool:
         location = find_model(given).location
     except InputError:
         return False
-    with locations.open_binary(location) as stream:
-        head = stream.read(4096)
+    head = locations.read_bytes(location, 4096)
     return head.startswith(b"\x89HDF") and FORMAT in head
 
 

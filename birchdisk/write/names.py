@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Collection, Iterator
+from collections.abc import Collection
 from contextlib import suppress
 from pathlib import Path
 
@@ -24,7 +24,6 @@ PENDING, JOURNAL_NAME = ".birchdisk-pending", "journal.json"
 JOURNAL = f"{PENDING}/{JOURNAL_NAME}"
 # In OUT from when a rollback takes effect until it ends, so that its retry undoes no second step.
 ROLLED_BACK = ".birchdisk-rolled-back"
-_encode = json.JSONEncoder(allow_nan=False).encode
 
 
 def parse_report(content: bytes) -> Report | None:
@@ -36,30 +35,20 @@ def parse_report(content: bytes) -> Report | None:
         return None
 
 
-def read_report(output: Path) -> Report | None:
-    return parse_report((output / REPORT).read_bytes()) if (output / REPORT).is_file() else None
+def read_report(output: str | Path) -> Report | None:
+    return parse_report(locations.read_bytes(locations.join(str(output), (REPORT,))))
+
+
+def has_our_page(output: str | Path) -> bool:
+    """Whether birchdisk wrote the report.html in this folder."""
+    return PAGE_MARK.encode() in locations.read_bytes(locations.join(str(output), (PAGE,)), 1024)
 
 
 def write_report(output: Path, report: Report) -> Report:
-    """Returns it as a reader will find it, with lists for tuples."""
+    """Write report.json, and return it as a reader will find it, with lists for tuples."""
     with (output / REPORT).open("w") as file:
-        file.writelines(_json_pieces(report, "\n"))
+        json.dump(report, file, indent=1, allow_nan=False)
     return json.loads((output / REPORT).read_text())
-
-
-def _json_pieces(value: object, new_line: str) -> Iterator[str]:
-    """Indented JSON, with each item of a list on one line: `json` indents many times as slowly."""
-    inner = new_line + " "
-    if isinstance(value, dict) and value:
-        for at, (key, item) in enumerate(value.items()):
-            yield f"{',' if at else '{'}{inner}{_encode(key)}: "
-            yield from _json_pieces(item, inner)
-        yield new_line + "}"
-    elif isinstance(value, list) and value:
-        yield from (f"{',' if at else '['}{inner}{_encode(item)}" for at, item in enumerate(value))
-        yield new_line + "]"
-    else:
-        yield _encode(value)
 
 
 def with_folders(report: Report, paths: Collection[str]) -> Report:

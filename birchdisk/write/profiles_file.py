@@ -4,13 +4,12 @@ from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.parquet as pq
 
 from birchdisk.data.categories import OTHER
 from birchdisk.data.profiles import QUANTILES, ColumnProfile, Profiles
 from birchdisk.read import arrow
 from birchdisk.write.names import PROFILES
-from birchdisk.write.tables import read_table
+from birchdisk.write.tables import read_table, write_table
 
 _FIGURES = ("mean", "median", "missing", "p05", "p25", "p75", "p95")
 _SCHEMA = pa.schema(
@@ -29,12 +28,9 @@ _GROUP_CELLS = 2**14  # means and shares in a row group
 def write_profiles(path: Path, profiles: Profiles) -> None:
     n_cells = sum(column.means.shape[1] for column in profiles.columns)
     step = max(_GROUP_CELLS // max(n_cells, 1), 1)
-    with (
-        arrow.local_file(path, "wb") as file,
-        pq.ParquetWriter(file, _SCHEMA, use_dictionary=["column"]) as writer,
-    ):
-        for at in range(0, len(profiles.ids) if n_cells else 0, step):
-            writer.write_batch(_batch(profiles, slice(at, at + step)))
+    starts = range(0, len(profiles.ids) if n_cells else 0, step)
+    batches = (_batch(profiles, slice(at, at + step)) for at in starts)
+    write_table(path, batches, _SCHEMA, use_dictionary=["column"])
 
 
 def _batch(profiles: Profiles, clusters: slice) -> pa.RecordBatch:

@@ -16,7 +16,6 @@ from hashlib import sha256
 from pathlib import Path
 from typing import NamedTuple
 
-from birchdisk.data.report import Report
 from birchdisk.errors import BirchdiskError, InputError
 from birchdisk.filesystem import locations
 from birchdisk.filesystem.durable import link_or_copy
@@ -25,11 +24,10 @@ from birchdisk.write.names import (
     JOURNAL,
     MODEL,
     PAGE,
-    PAGE_MARK,
     PENDING,
     REPORT,
     RESULT_FILES,
-    ROLLED_BACK,
+    has_our_page,
     is_users_own,
     parse_report,
     part_paths,
@@ -62,10 +60,6 @@ class Publisher(ABC):
         self.state = self._state_before = State.UNCHANGED
         self._names: dict[int, list[str]] = {}  # by the hash of the report's bytes
 
-    def report(self) -> Report | None:
-        """The report of the result that OUT holds."""
-        return parse_report(self._read(REPORT))
-
     def check_replaceable(self, names: Sequence[str], overwrite: bool) -> list[str]:
         """Refuse to replace what must stay. Returns the files of the result that OUT holds."""
         reported = self._reported_names()
@@ -74,22 +68,22 @@ class Publisher(ABC):
                 f"{self.output} already holds a result. Use --overwrite to replace it, "
                 "or another -o."
             )
-        if not reported and self._exists(REPORT) and self._exists(MODEL):
-            present = ", ".join(filter(self._exists, RESULT_FILES))
+        if not reported and self.exists(REPORT) and self.exists(MODEL):
+            present = ", ".join(filter(self.exists, RESULT_FILES))
             raise InputError(
                 f"The {REPORT} in {self.output} is damaged, so it cannot be told which files there "
                 f"may be replaced. Move away {present}, or use another -o."
             )
-        if not reported and self._exists(MODEL) and self._exists(ALL_LABELS):
+        if not reported and self.exists(MODEL) and self.exists(ALL_LABELS):
             raise InputError(
                 f"The {REPORT} in {self.output} is missing, and its {ALL_LABELS}/ cannot be "
                 "carried on without it. Restore it from a copy, or use another -o."
             )
         ours = [name for name in RESULT_FILES if name in reported]
-        if reported and PAGE_MARK.encode() in self._read(PAGE, n_bytes=1024):
+        if reported and has_our_page(self.location):
             ours.append(PAGE)
         for name in names:
-            if name not in ours and self._exists(name):
+            if name not in ours and self.exists(name):
                 raise InputError(
                     f"{self.output} holds a {name} that is not part of a birchdisk result. "
                     "Move it away, or use another -o."
@@ -138,17 +132,9 @@ class Publisher(ABC):
             self.state = State.RECOVERED
         self.clear_pending()
 
-    @property
-    def is_rolled_back(self) -> bool:
-        """Whether a rollback has taken effect, and was stopped before it could end."""
-        return self._exists(ROLLED_BACK)
-
-    def end_rollback(self) -> None:
-        self._remove([ROLLED_BACK])
-
     def clear_pending(self) -> None:
-        if self._exists(PENDING):
-            self._remove([JOURNAL])  # first: it must never outlive the files that it lists
+        if self.exists(PENDING):
+            self.remove([JOURNAL])  # first: it must never outlive the files that it lists
             self._remove_folder(PENDING)
 
     def _reported_names(self) -> list[str]:
@@ -172,8 +158,8 @@ class Publisher(ABC):
         self._state_before, self.state = self.state, State.UNFINISHED
 
     def _apply_journal(self) -> bool:
-        """Whether there was one."""
-        if not self._exists(JOURNAL):
+        """Finish the changes of a committed journal. Returns whether there was one."""
+        if not self.exists(JOURNAL):
             return False
         try:
             stored = json.loads(self._read(JOURNAL))
@@ -188,11 +174,11 @@ class Publisher(ABC):
         return True
 
     def _apply(self, journal: Journal) -> None:
-        self._remove([REPORT])
+        self.remove([REPORT])
         self._put_in_place(journal)
 
     def _put_in_place(self, journal: Journal) -> None:
-        self._remove(journal.remove)
+        self.remove(journal.remove)
         # A model that has seen the new rows must not be there before their labels are.
         last = [name for name in (MODEL, REPORT) if name in journal.put]
         self._place({path: staged for path, staged in journal.put.items() if path not in last})
@@ -208,15 +194,10 @@ class Publisher(ABC):
     def _at(self, path: str) -> str:
         return locations.join(self.location, tuple(path.split("/")))
 
-    def _read(self, path: str, n_bytes: int | None = None) -> bytes:
-        """Empty if there is no such file."""
-        entry = locations.look_up(self._at(path))
-        if entry is None or entry.is_folder:
-            return b""
-        with locations.open_binary(entry.location) as stream:
-            return stream.read(n_bytes or entry.n_bytes)
+    def _read(self, path: str) -> bytes:
+        return locations.read_bytes(self._at(path))
 
-    def _exists(self, path: str) -> bool:
+    def exists(self, path: str) -> bool:
         return locations.look_up(self._at(path)) is not None
 
     def _files_at(self, path: str) -> list[str]:
@@ -254,7 +235,7 @@ class Publisher(ABC):
         """Replace each file by its staged one, in one step. Safe to repeat."""
 
     @abstractmethod
-    def _remove(self, paths: Sequence[str]) -> None:
+    def remove(self, paths: Sequence[str]) -> None:
         """Remove those that are files, and the folders that this empties. Safe to repeat."""
 
     @abstractmethod

@@ -71,7 +71,7 @@ class RemotePublisher(Publisher):
     def _place(self, put: Mapping[str, str]) -> None:
         objects.in_parallel(objects.copy, map(self._at, put.values()), map(self._at, put))
 
-    def _remove(self, paths: Sequence[str]) -> None:
+    def remove(self, paths: Sequence[str]) -> None:
         objects.in_parallel(objects.remove_file, map(self._at, paths))
         # Arrow leaves a marker in a folder that it empties, and readers would take it for data.
         for folder in {str(f) for path in paths for f in PurePosixPath(path).parents[:-1]}:

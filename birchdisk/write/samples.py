@@ -2,19 +2,18 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack
-from itertools import chain
 from pathlib import Path
 from typing import IO, Any
 
 import h5py
 import numpy as np
 import pyarrow as pa
-import pyarrow.parquet as pq
 from numpy.typing import NDArray
 
 from birchdisk.errors import BirchdiskError, InputError
 from birchdisk.filesystem.durable import replacing
 from birchdisk.read import arrow
+from birchdisk.write.tables import write_table
 
 VECTOR_COLUMN = "features"
 TRUTH_COLUMN = "truth_id"  # Named like an identifier, so that it is never a default feature.
@@ -82,14 +81,8 @@ def _write_parquet(path: Path, blocks: Iterator[Columns], n_rows: int) -> None:
         pa.RecordBatch.from_arrays(list(map(_arrow_array, block.values())), list(block))
         for block in blocks
     )
-    first = next(batches)
-    with (
-        replacing(path) as draft,
-        arrow.local_file(draft, "wb") as stream,
-        pq.ParquetWriter(stream, first.schema, compression="snappy", use_dictionary=False) as file,
-    ):
-        for batch in chain([first], batches):
-            file.write_batch(batch, row_group_size=batch.num_rows)
+    with replacing(path) as draft:
+        write_table(draft, batches)
 
 
 def _write_hdf5(path: Path, blocks: Iterator[Columns], n_rows: int) -> None:

@@ -1,11 +1,32 @@
-"""Reading a finished result back: its tables, and whether its files are undamaged."""
+"""Writing a result's tables, reading them back, and checking that its files are undamaged."""
+
+from collections.abc import Iterable
+from itertools import chain
+from pathlib import Path
+from typing import Any
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 
 from birchdisk.data.report import Report
 from birchdisk.filesystem import locations
+from birchdisk.read import arrow
 from birchdisk.write.names import LABELS
+
+
+def write_table(
+    path: Path, batches: Iterable[pa.RecordBatch], schema: pa.Schema | None = None, **options: Any
+) -> None:
+    """Write each batch as a row group. The `schema` is needed only if there may be no batch."""
+    if schema is None:
+        first = next(batches := iter(batches))
+        schema, batches = first.schema, chain([first], batches)
+    with (
+        arrow.local_file(path, "wb") as file,
+        pq.ParquetWriter(file, schema, **{"use_dictionary": False} | options) as writer,
+    ):
+        for batch in batches:
+            writer.write_batch(batch, row_group_size=len(batch))
 
 
 def read_table(output: str, name: str) -> pa.Table:

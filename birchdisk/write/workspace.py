@@ -14,7 +14,7 @@ from birchdisk.filesystem.durable import sync
 from birchdisk.scratch.work_folder import WorkFolder
 from birchdisk.system.threads import BackgroundWriter
 from birchdisk.write.local import LocalPublisher
-from birchdisk.write.names import LABELS
+from birchdisk.write.names import LABELS, ROLLED_BACK, read_report
 from birchdisk.write.publisher import Publisher, State
 from birchdisk.write.remote import RemotePublisher
 
@@ -42,11 +42,11 @@ class Workspace:
     @property
     def is_rolled_back(self) -> bool:
         """Whether a rollback has taken effect, and was stopped before it could end."""
-        return self._publisher.is_rolled_back
+        return self._publisher.exists(ROLLED_BACK)
 
     def end_rollback(self) -> None:
         """From now on, a rollback undoes a further step."""
-        self._publisher.end_rollback()
+        self._publisher.remove([ROLLED_BACK])
 
     def __enter__(self) -> Self:
         self._lock()
@@ -84,7 +84,7 @@ class Workspace:
 
     def finished(self) -> Report | None:
         """The report of the result that OUT holds."""
-        return self._publisher.report()
+        return read_report(self.location)
 
     def check_publishable(self, names: Sequence[str]) -> None:
         """Fail now, and not after the scans, if these files could not be put in OUT."""

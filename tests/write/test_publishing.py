@@ -151,18 +151,6 @@ def test_a_signal_while_files_move_says_that_the_new_result_is_in_place(rows, tm
     assert birchdisk.load(out).n_clusters == 3 and names_in(out) == RESULT
 
 
-def test_a_switch_that_the_first_release_left_unfinished_is_settled(tmp_path):
-    work, out = tmp_path / ".out.birchdisk", tmp_path / "out"
-    fill(work / "new", files := files_of("new", 0))
-    (work / "current").symlink_to("new")
-    out.mkdir()
-    for name in (*files, "labels.h5"):
-        (out / name).symlink_to(f"../.out.birchdisk/current/{name}")
-    with Workspace(str(out)):
-        pass
-    assert visible(out) == files and names_in(out) == sorted(files) and not work.exists()
-
-
 def test_a_file_system_that_cannot_rename_is_found_before_the_scan(rows, tmp_path, monkeypatch):
     def unsupported(*_):
         raise OSError(errno.ENOSYS, "Function not implemented")

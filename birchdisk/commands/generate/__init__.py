@@ -1,28 +1,24 @@
 """The `generate` command: test data of any size, streamed to a file."""
 
-import math
 import os
-from numbers import Integral
 from pathlib import Path
 
 from birchdisk.commands.generate import synthetic
 from birchdisk.errors import InputError, suggestion
+from birchdisk.options.kinds import number, whole_number
+from birchdisk.options.settings import parse_value
 from birchdisk.write.samples import write_sample
 
 KINDS = ("ds1", "ds2", "ds3", "blobs")
-DEFAULT_ROWS = 100_000
-DEFAULT_CLUSTERS = 100
-DEFAULT_BLOB_FEATURES = 16
-DEFAULT_BLOB_SPREAD = 2.0
 
 
 def generate(
     kind: str,
     output: str | os.PathLike,
     *,
-    rows: int | None = None,
+    rows: int = 100_000,
     features: int | None = None,
-    n_clusters: int | None = None,
+    n_clusters: int = 100,
     spread: float | None = None,
     noise: float = 0.0,
     ordered: bool = False,
@@ -37,9 +33,9 @@ def generate(
         kind: `ds1` (a grid), `ds2` (a sine curve) or `ds3` (random) from the BIRCH paper, all in
             two dimensions; or `blobs`, of any width.
         output: a .parquet, .h5, .hdf5 or .npy file. It appears whole or not at all.
-        rows: how many rows, noise included; 100,000 by default.
+        rows: how many rows, noise included.
         features: the width of `blobs`; 16 by default.
-        n_clusters: 100 by default.
+        n_clusters: how many clusters.
         spread: the deviation of the centers of `blobs`, whose own sigma is about 1; 2 by default.
         noise: the share of the rows that is uniform over the clusters' extent.
         ordered: write the very same rows cluster after cluster, not shuffled.
@@ -48,16 +44,13 @@ def generate(
         seed: decides the clusters and the rows.
         overwrite: replace an existing file.
     """
-    n_rows = DEFAULT_ROWS if rows is None else rows
-    n_clusters = DEFAULT_CLUSTERS if n_clusters is None else n_clusters
-    _check_count("--rows", n_rows, least=1)
-    _check_count("-k", n_clusters, least=1)
-    _check_count("--seed", seed, least=0)
-    if not 0 <= noise <= 1:
-        raise InputError(f"--noise is a share of the rows, not {noise}. Write 0.05 for 5%.")
+    n_rows = parse_value("rows", whole_number(1), rows)
+    n_clusters = parse_value("n_clusters", whole_number(1), n_clusters)
+    seed = parse_value("seed", whole_number(0), seed)
+    noise = parse_value("noise", number("SHARE", 1), noise)
     mixture = _mixture(kind, n_clusters, features, spread, seed)
     blocks = synthetic.stream(mixture, n_rows, noise=noise, ordered=ordered, seed=seed)
-    write_sample(Path(output), blocks, int(n_rows), vector=vector, truth=truth, overwrite=overwrite)
+    write_sample(Path(output), blocks, n_rows, vector=vector, truth=truth, overwrite=overwrite)
     return n_rows
 
 
@@ -69,12 +62,9 @@ def _mixture(
             f"Cannot generate {kind!r}. Choose one of {', '.join(KINDS)}.{suggestion(kind, KINDS)}"
         )
     if kind == "blobs":
-        features = DEFAULT_BLOB_FEATURES if features is None else features
-        spread = DEFAULT_BLOB_SPREAD if spread is None else spread
-        _check_count("--features", features, least=1)
-        if not 0 <= spread < math.inf:
-            raise InputError(f"--spread cannot be {spread}. Give a finite number, 0 or more.")
-        return synthetic.blobs(n_clusters, features, spread, seed)
+        width = parse_value("features", whole_number(1), 16 if features is None else features)
+        deviation = parse_value("spread", number("S"), 2 if spread is None else spread)
+        return synthetic.blobs(n_clusters, width, deviation, seed)
     if features not in (None, 2):
         raise InputError(f"{kind} has 2 features, not {features}. Generate blobs for other widths.")
     if spread is not None:
@@ -82,8 +72,3 @@ def _mixture(
     if kind == "ds3":
         return synthetic.scattered(n_clusters, seed)
     return synthetic.grid(n_clusters) if kind == "ds1" else synthetic.sine(n_clusters)
-
-
-def _check_count(option: str, value: int, least: int) -> None:
-    if not isinstance(value, Integral) or value < least:
-        raise InputError(f"{option} cannot be {value!r}. Give a whole number, {least} or more.")

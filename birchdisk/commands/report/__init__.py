@@ -11,7 +11,7 @@ from birchdisk.errors import InputError, require
 from birchdisk.filesystem import locations
 from birchdisk.filesystem.durable import replacing
 from birchdisk.options.kinds import location
-from birchdisk.write.names import JOURNAL, PAGE, PAGE_MARK, REPORT, read_report
+from birchdisk.write.names import JOURNAL, PAGE, REPORT, has_our_page, read_report
 from birchdisk.write.workspace import Workspace
 
 
@@ -29,7 +29,7 @@ def report(output: str | os.PathLike[str]) -> Path:
             "Name the OUT folder of a finished run."
         )
     path = out / PAGE
-    if os.path.lexists(path) and not _is_ours(path):
+    if os.path.lexists(path) and not has_our_page(out):
         raise InputError(f"{path} was not written by birchdisk. Move it away, and try again.")
     for module in ("matplotlib", "jinja2"):
         require(module, "plot")
@@ -42,10 +42,3 @@ def report(output: str | os.PathLike[str]) -> Path:
     with replacing(path) as draft:
         draft.write_text(page, encoding="utf-8", errors="backslashreplace")
     return path
-
-
-def _is_ours(path: Path) -> bool:
-    if not path.is_file():
-        return False
-    with path.open("rb") as page:
-        return PAGE_MARK.encode() in page.read(1024)
