@@ -45,4 +45,6 @@ def with_record(model: Model, job: Job, seen: Sequence[SeenFile] | None, log: Ru
         settings["decimal"] = ","
     first = job.input_model
     skip_rate = first.skip_rate if first else log.n_skipped / job.source.n_rows
+    width = first.matrix_width if first and not job.source.n_rows else job.source.matrix_width
+    model = replace(model, matrix_width=width)
     return replace(model, settings=settings, seen=tuple(seen), skip_rate=skip_rate)

@@ -233,6 +233,8 @@ def open_source(
     selection = selection._replace(key=options.key)
     if earlier := model or match:
         selection = selection._replace(categories=earlier.preparation.categories)
+        if options.columns == tuple(earlier.settings.get("columns", ())):
+            selection = selection._replace(matrix_width=earlier.matrix_width)
     if settings.space.takes_coordinates:  # text is then refused, as not numeric
         selection = selection._replace(coordinates=True, categories={})
     try:

@@ -44,6 +44,7 @@ class Model:
     file_features: Floats | None = None  # of the first run: a file's number, then a feature of it
     outlier_rate: float | None = None  # of the rows last labeled
     skip_rate: float = 0.0  # of the rows that it was first fitted to
+    matrix_width: int | None = None  # of its input, if that was a matrix without column names
     emerging: CFTable | None = None  # groups that updates found, and that have no cluster yet
     baseline: CFTable | None = None  # its rows before its first update, coarsely; None until then
 
@@ -108,7 +109,7 @@ class Model:
         """
         plan = ReadingPlan(block_rows(len(self.features)))
         columns, categories = self.settings.get("columns"), self.preparation.categories
-        blocks = feature_blocks(X, columns, self.features, categories, plan)
+        blocks = feature_blocks(X, columns, self.features, categories, plan, self.matrix_width)
         n_rows = X.shape[0] if getattr(X, "ndim", 0) else plan.block_rows
         m = 0 if top is None else min(parse_options({"top": top})["top"], self.n_clusters)
         labeled = label_blocks(blocks, self.preparation, self.clusters, n_rows, m)
@@ -166,6 +167,7 @@ class Model:
             "stored_summaries": self.stored_summaries,
             "outlier_rate": self.outlier_rate,
             "skip_rate": self.skip_rate,
+            "matrix_width": self.matrix_width,
             "polished": self.clusters.polished,
         }
         arrays: dict[str, np.ndarray | None] = {
@@ -214,6 +216,7 @@ class Model:
             file_features=arrays.get("file_features"),
             outlier_rate=facts["outlier_rate"],
             skip_rate=facts["skip_rate"],
+            matrix_width=facts["matrix_width"],
             emerging=CFTable(arrays["emerging"]) if "emerging" in arrays else None,
             baseline=CFTable(arrays["baseline"]) if "baseline" in arrays else None,
         )

@@ -5,6 +5,7 @@ its value for older models here.
 """
 
 import hashlib
+import re
 from typing import Any
 
 import numpy as np
@@ -50,7 +51,10 @@ def _from_version_2(facts: Facts, arrays: Arrays) -> tuple[Facts, Arrays]:
         file.pop("sample", None)
         if file.get("state") == "duplicate":
             file["state"] = "copy"
-    facts["stored_summaries"] = {}
+    facts["stored_summaries"], facts["matrix_width"] = {}, None
+    columns = facts["settings"].get("columns") or [""]
+    if width := re.fullmatch(r"\(of (\d+)\)", columns[-1]):  # it was listed as one more column
+        facts["settings"]["columns"], facts["matrix_width"] = columns[:-1], int(width[1])
     return facts, arrays
 
 

@@ -65,6 +65,7 @@ class TableSource:
         dialects = {(*part.csv.values(),): part.csv for part in parts if part.csv}
         self.csv = list(dialects.values())  # each way in which its CSV files are written
         self.columns = choice.columns
+        self.matrix_width = len(parts[0].columns) if parts and parts[0].is_matrix else None
         self.left_out = choice.left_out
         self.kept = tuple(column.name for column in choice.kept)
         self.categories, self.described = choice.categories, choice.described

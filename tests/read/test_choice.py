@@ -3,8 +3,10 @@ import pandas as pd
 import pyarrow as pa
 import pytest
 
+import birchdisk
 from birchdisk.data.source import ReadingPlan
 from birchdisk.errors import InputError
+from birchdisk.model.stored_format import migrated
 
 
 def test_numbers_are_features_and_identifiers_are_kept(write_parquet, open_source):
@@ -115,7 +117,25 @@ def test_the_columns_of_a_matrix_fit_no_matrix_of_another_width(tmp_path, open_s
     for width in (2, 3, 4):
         np.save(tmp_path / f"{width}.npy", np.ones((2, width)))
     source = open_source(tmp_path / "3.npy", **selection)
-    assert open_source(tmp_path / "3.npy", columns=source.columns).features == source.features
+    same = {"columns": source.columns, "matrix_width": source.matrix_width}
+    assert open_source(tmp_path / "3.npy", **same).features == source.features
     for width in (2, 4):
         with pytest.raises(InputError, match=f"has {width} columns, but .* a matrix of 3"):
-            open_source(tmp_path / f"{width}.npy", columns=source.columns)
+            open_source(tmp_path / f"{width}.npy", **same)
+
+
+def test_a_model_remembers_the_width_of_its_matrix(tmp_path):
+    rows, out = np.random.default_rng(0).random((50, 4)), tmp_path / "out"
+    for name, matrix in {"first": rows[:, :3], "second": rows[:, 1:], "wide": rows}.items():
+        np.save(tmp_path / f"{name}.npy", matrix)
+    birchdisk.cluster(tmp_path / "first.npy", out, k=2, exclude=["x1"])
+    birchdisk.update(out, tmp_path / "second.npy", out, overwrite=True, max_drift=1)
+    model = birchdisk.recluster(out, tmp_path / "again", k=3).model
+    assert (list(model.settings["columns"]), model.matrix_width) == (["x0", "x2"], 3)
+    with pytest.raises(InputError, match="a matrix of 3"):
+        birchdisk.predict(tmp_path / "again", tmp_path / "wide.npy")
+
+
+def test_older_models_listed_that_width_as_a_column():
+    facts, _ = migrated(2, {"seen": [], "settings": {"columns": ["x1", "(of 8)"]}}, {})
+    assert (facts["settings"]["columns"], facts["matrix_width"]) == (["x1"], 8)

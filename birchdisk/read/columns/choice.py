@@ -34,8 +34,6 @@ from birchdisk.read.part import (
 )
 from birchdisk.text import name_list
 
-# A model of a bare matrix lists "(of 8)" after its columns, since x0 to x7 also fit a wider matrix.
-_MATRIX_WIDTH = re.compile(r"\(of (\d+)\)")
 _WHOLE_NUMBER = re.compile(r"0|-?[1-9]\d{0,17}")
 _SCALARS = (NUMBER, BOOLEAN)
 
@@ -50,6 +48,7 @@ class Selection(NamedTuple):
     weight: str | None = None
     categories: Categories | None = None  # a model's. None: any text named in `columns` is one
     model_features: tuple[str, ...] = ()  # they tell the width of a column that is all null
+    matrix_width: int | None = None  # of a model's matrix, since x0 to x7 also fit a wider one
     describe: tuple[str, ...] = ()
     optional: tuple[str, ...] = ()  # those of `describe` that a model names; new rows may lack them
     key: tuple[str, ...] = ()  # always kept, and no default features
@@ -76,7 +75,8 @@ class ChosenColumns(NamedTuple):
 
 def choose(parts: Sequence[Part], selection: Selection, memory_bytes: int) -> ChosenColumns:
     table = _MergedSchema(parts)
-    named = selection.columns and _without_matrix_width(selection.columns, parts)
+    named = selection.columns
+    _require_matrix_width(parts, selection.matrix_width)
     weight_name = () if selection.weight is None else (selection.weight,)
     for name in (*(named or ()), *selection.exclude, *(selection.keep or ()), *weight_name):
         table.require_known(name, bool(selection.model_features) and name in (named or ()))
@@ -135,8 +135,6 @@ def choose(parts: Sequence[Part], selection: Selection, memory_bytes: int) -> Ch
         for name in kept:
             table.in_every_file(name)
     profiled = {*profiled_features(names, {}), *categories}
-    if parts[0].is_matrix:
-        names.append(f"(of {len(parts[0].columns)})")
     kept_columns = tuple(map(table.kept, dict.fromkeys([*kept, *selection.key])))
     described = _described(parts, table, selection, profiled, memory_bytes)
     return ChosenColumns(
@@ -179,17 +177,13 @@ def _why_left_out(column: Column) -> str:
     return "not chosen" if column.kind == NUMBER else column.kind
 
 
-def _without_matrix_width(names: tuple[str, ...], parts: Sequence[Part]) -> tuple[str, ...]:
-    width = _MATRIX_WIDTH.fullmatch(names[-1])
-    if not width:
-        return names
+def _require_matrix_width(parts: Sequence[Part], width: int | None) -> None:
     for part in parts:
-        if part.is_matrix and len(part.columns) != int(width[1]):
+        if part.is_matrix and width not in (None, len(part.columns)):
             raise InputError(
                 f"{part.file.path} has {len(part.columns)} columns, but the model was made from "
-                f"a matrix of {width[1]}. Give it a matrix of the same width."
+                f"a matrix of {width}. Give it a matrix of the same width."
             )
-    return names[:-1]
 
 
 def partition_columns(parts: Sequence[Part]) -> dict[str, Column]:

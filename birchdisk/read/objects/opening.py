@@ -83,6 +83,7 @@ def feature_blocks(
     features: Sequence[str],
     categories: Categories,
     plan: ReadingPlan,
+    matrix_width: int | None = None,
 ) -> Iterator[Block]:
     """A model's `features`, which come from its `columns`, in one pass and with no disk.
 
@@ -94,7 +95,8 @@ def feature_blocks(
         )
     name = _name_of(data)
     selection = Selection(tuple(columns) if columns else None, keep=(), categories=categories)
-    order = _matrix_positions(columns, len(features))
+    selection = selection._replace(matrix_width=matrix_width)
+    order = _matrix_positions(selection, len(features))
     for batch in [data] if isinstance(data, pa.Table) else batches_of(data, name):
         if isinstance(batch, np.ndarray) and batch.shape[1] == len(features):  # nothing to choose
             rows = batch if order in (None, [*range(len(features))]) else batch[:, order]
@@ -136,12 +138,13 @@ def _source(
     for part in parts:
         columns = part.columns if features is None else _with_known_nulls(part.columns, features)
         part.columns = schemas.setdefault(columns, columns)  # one copy for all parts
-    by_position = features is not None and _is_positional(parts[0], selection.columns, features)
+    by_position = features is not None and _is_positional(parts[0], selection)
     if by_position:
         stored = [column.name for column in parts[0].columns if not column.role]
-        if positions := _matrix_positions(selection.columns, len(stored)):
+        if positions := _matrix_positions(selection, len(stored)):
             stored = [stored[position] for position in positions]
-        selection = selection._replace(columns=tuple(n for n in stored if n != selection.weight))
+        columns_in_order = tuple(name for name in stored if name != selection.weight)
+        selection = selection._replace(columns=columns_in_order, matrix_width=None)
     elif features is not None:
         _require_columns(parts[0], selection.columns or ())
     inputs = [InputFile(name, sum(part.n_rows for part in parts), 0, 0)]
@@ -161,34 +164,33 @@ def _source(
 def _require_columns(part: Part, columns: Sequence[str]) -> None:
     present = dict.fromkeys(column.name for column in part.columns)
     for name in columns:
-        if name not in present and not name.startswith("(of "):
+        if name not in present:
             raise InputError(
                 f"The model needs the column {name!r}, which {part.file.path} lacks. "
                 f"Add it. Its columns are {name_list(list(present), 12)}."
             )
 
 
-def _matrix_positions(columns: Sequence[str] | None, width: int) -> list[int] | None:
+def _matrix_positions(selection: Selection, width: int) -> list[int] | None:
     """Where a model's columns lie in a matrix of this width, if it was made from such a one."""
-    if not columns or columns[-1] != f"(of {width})":
+    if not (columns := selection.columns) or selection.matrix_width != width:
         return None
     positions = {f"x{position}": position for position in range(width)}
-    are_stored = all(name in positions for name in columns[:-1])  # and not partition values
-    return [positions[name] for name in columns[:-1]] if are_stored else None
+    are_stored = all(name in positions for name in columns)  # and not partition values
+    return [positions[name] for name in columns] if are_stored else None
 
 
-def _is_positional(part: Part, columns: Sequence[str] | None, features: Sequence[str]) -> bool:
+def _is_positional(part: Part, selection: Selection) -> bool:
     """Whether the part, or the matrix that the model was made from, has no names to match."""
-    if not columns:
+    if not selection.columns:
         return True
     names = [column.name for column in part.columns if not column.role]
-    of_matrix = columns[-1].startswith("(of ")
     if part.is_matrix:  # as wide as the model's matrix, it has the columns that were left out too
-        return columns[-1] != f"(of {len(names)})"
-    if set(columns[: -1 if of_matrix else None]) <= {column.name for column in part.columns}:
+        return selection.matrix_width != len(names)
+    if set(selection.columns) <= {column.name for column in part.columns}:
         return False
     is_numbered = all(name.isdigit() for name in names)  # as in pandas.DataFrame(array)
-    return of_matrix or is_numbered
+    return selection.matrix_width is not None or is_numbered
 
 
 def _with_known_nulls(columns: Sequence[Column], features: Sequence[str]) -> tuple[Column, ...]:
