@@ -1,8 +1,8 @@
 """Files and Python objects, read as one numbered run of rows in bounded memory.
 
 `finding` lists the files, `opening` turns each into a `Part`, `columns` chooses the features, and
-`TableSource` reads them. A part decodes pieces of about 1 MiB, and `assembly` copies those into the
-blocks of rows that the engine asks for.
+`TableSource` reads them. A part decodes pieces of about 1 MiB, and `blocks` copies those into the
+blocks of rows that the engine asks for. `formats` lists the readers, each of which has a folder.
 """
 
 from birchdisk.read.columns.choice import Selection

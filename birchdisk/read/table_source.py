@@ -1,6 +1,6 @@
 """Reading many files as one table, within a memory budget."""
 
-from bisect import bisect_left, bisect_right
+from bisect import bisect_left
 from collections.abc import Callable, Container, Generator, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
@@ -13,7 +13,8 @@ import pyarrow as pa
 from birchdisk.data.arrays import Rows
 from birchdisk.data.categories import category_features
 from birchdisk.data.source import Block, ReadingPlan
-from birchdisk.read.assembly import assemble
+from birchdisk.read.blocks.assembly import assemble
+from birchdisk.read.blocks.staging import plan_part, read_staged
 from birchdisk.read.columns import categories, kept
 from birchdisk.read.columns.choice import ChosenColumns
 from birchdisk.read.part import (
@@ -26,14 +27,10 @@ from birchdisk.read.part import (
     Part,
     Piece,
     PlacedValues,
-    ReadCost,
     overlaps,
     side_by_side,
 )
-from birchdisk.read.staging import STAGING_BYTES, read_staged
-from birchdisk.text import MIB
 
-_STAGED_UNITS_BYTES = 32 * MIB  # more columns at a time than this are no faster
 _MOST_NOTES = 5
 _ReadPart = Callable[[Part, int, int], Iterator[Piece]]
 
@@ -183,7 +180,7 @@ class TableSource:
         staged_units, needed_bytes = {}, 0
         for index, part in enumerate(self._parts):
             units = part.read_units(self._split_spans(part)[0])
-            at_once, part_bytes = _plan_part(part, units, available_bytes - block_bytes)
+            at_once, part_bytes = plan_part(part, units, available_bytes - block_bytes)
             if at_once < len(units):
                 staged_units[index] = at_once
             needed_bytes = max(needed_bytes, part_bytes)
@@ -259,26 +256,3 @@ class TableSource:
         """Each file that holds some of these rows, and which rows of its own they are."""
         for index, first, last in overlaps(self._starts, start, stop):
             yield self._parts[index].file.path, first, last
-
-
-def _plan_part(part: Part, units: list[list[ColumnSpan]], available_bytes: int) -> tuple[int, int]:
-    """Plan one file as `_fastest_plan` does, from the quick cost where that is good enough."""
-    quick = part.cost(units, quick=True)
-    if part.is_remote:  # staging is quicker than a request for every page
-        plan = _fastest_plan(quick, available_bytes)
-        if plan[1] <= available_bytes:
-            return plan
-    elif quick.total_bytes() <= available_bytes // 2:  # the rest is for reading ahead
-        return len(units), quick.total_bytes()
-    return _fastest_plan(part.cost(units), available_bytes)
-
-
-def _fastest_plan(cost: ReadCost, available_bytes: int) -> tuple[int, int]:
-    """How many units to read at once, and the bytes that takes."""
-    n_units, direct_bytes = len(cost.unit_bytes), cost.total_bytes()
-    if direct_bytes <= available_bytes:
-        return n_units, direct_bytes
-    room_bytes = min(available_bytes - STAGING_BYTES, cost.fixed_bytes + _STAGED_UNITS_BYTES)
-    at_once = max(1, bisect_right(range(1, n_units), room_bytes, key=cost.total_bytes))
-    staged_bytes = STAGING_BYTES + cost.total_bytes(at_once)
-    return (at_once, staged_bytes) if staged_bytes < direct_bytes else (n_units, direct_bytes)

@@ -1,7 +1,7 @@
 import numpy as np
 
 from birchdisk.data.source import Copied
-from birchdisk.read.assembly import assemble
+from birchdisk.read.blocks.assembly import assemble
 from birchdisk.read.part import PlacedValues
 
 ROWS = np.arange(200.0).reshape(100, 2)

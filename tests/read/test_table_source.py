@@ -10,7 +10,8 @@ import pytest
 
 from birchdisk.data.source import ReadingPlan
 from birchdisk.errors import InputError
-from birchdisk.read import describe, find_files, staging
+from birchdisk.read import describe, find_files
+from birchdisk.read.blocks import staging
 
 ROWS = np.random.default_rng(0).random((1000, 5), np.float32)
 FORMS = ["columns", "list", "hdf5", "npy", "fortran"]

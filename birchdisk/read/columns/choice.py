@@ -13,7 +13,7 @@ from birchdisk.data.coordinates import default_coordinates
 from birchdisk.data.csv_format import CsvOptions
 from birchdisk.data.profiles import profiled_features
 from birchdisk.errors import InputError, suggestion
-from birchdisk.read import arrow
+from birchdisk.read.arrow.datatypes import has_floats
 from birchdisk.read.columns.categories import common_values
 from birchdisk.read.columns.codes import find_codes
 from birchdisk.read.columns.declared import null_columns, typed_partitions
@@ -230,7 +230,7 @@ class _MergedSchema:
         column = self.columns[name]
         if column.type is None:  # HDF5 or NumPy, where nothing tells the length of a ragged list
             return math.inf if column.kind == RAGGED else column.width
-        if not arrow.has_floats(column.type):
+        if not has_floats(column.type):
             return 0
         having = (part for part in self._parts if column in part.columns)
         largest = max(having, key=lambda part: part.file.n_bytes, default=None)

@@ -9,7 +9,7 @@ import re
 from collections.abc import Callable, Iterable, Sequence
 
 from birchdisk.errors import InputError
-from birchdisk.read import arrow
+from birchdisk.read.arrow.datatypes import has_floats
 from birchdisk.read.part import ENCRYPTED_NUMBERS, GEOMETRY, INDEX, NUMBER, VECTOR, Column
 from birchdisk.text import name_list
 
@@ -113,7 +113,7 @@ def _likely_data(
             continue
         if column.kind != VECTOR:
             n_numbers = count_floats(column.name)
-        elif column.width <= 1 or (is_identifier(column) and not arrow.has_floats(column.type)):
+        elif column.width <= 1 or (is_identifier(column) and not has_floats(column.type)):
             continue
         elif column.filled == 1:
             vectors.append(column)

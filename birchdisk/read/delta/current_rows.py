@@ -11,12 +11,13 @@ import pyarrow.parquet as pq
 
 from birchdisk.errors import InputError
 from birchdisk.read import arrow
+from birchdisk.read.arrow.schemas import shared
+from birchdisk.read.arrow.to_numpy import vector_widths
 from birchdisk.read.delta.deletion_vectors import read_deleted_rows
 from birchdisk.read.delta.table import logged_path
 from birchdisk.read.finding.discovery import FoundFile
 from birchdisk.read.parquet import ParquetPart
 from birchdisk.read.part import PIECE_BYTES, RAGGED, VECTOR, Column, ColumnSpan, KeptCost, ReadCost
-from birchdisk.read.schemas import shared
 from birchdisk.text import MIB
 
 if TYPE_CHECKING:
@@ -64,7 +65,7 @@ class CurrentRows(ParquetPart):
         lengths = repeat(self._rows_per_piece([span]))
         with self._open() as parquet:
             for batch in self._batches(parquet, [span.name], 0, self.n_rows, lambda _: lengths):
-                if widths := arrow.vector_widths(batch.column(0)):
+                if widths := vector_widths(batch.column(0)):
                     kind = VECTOR if len(widths) == 1 else RAGGED
                     return column._replace(kind=kind, width=max(widths))
         return column._replace(kind=VECTOR, width=0)

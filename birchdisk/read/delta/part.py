@@ -7,13 +7,13 @@ from functools import lru_cache
 import pyarrow as pa
 
 from birchdisk.errors import InputError
+from birchdisk.read.arrow.schemas import SHARED_SCHEMAS, Fields
 from birchdisk.read.delta.current_rows import CurrentRows
 from birchdisk.read.delta.schema import matched_fields, table_types
 from birchdisk.read.delta.table import DeltaTable
 from birchdisk.read.finding.discovery import FoundFile
 from birchdisk.read.parquet import ParquetPart
 from birchdisk.read.part import Column, ColumnSpan, KeptCost, Part, Piece, Read, ReadCost
-from birchdisk.read.schemas import SHARED_SCHEMAS, Fields
 from birchdisk.text import KIB
 
 _LOGGED_FILE_BYTES = KIB

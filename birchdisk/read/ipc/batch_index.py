@@ -8,9 +8,9 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from birchdisk.read import arrow
+from birchdisk.read.arrow.datatypes import stored_type
+from birchdisk.read.arrow.schemas import SHARED_SCHEMAS, Fields
 from birchdisk.read.ipc.messages import BATCH, DICTIONARY, buffer_counts, messages
-from birchdisk.read.schemas import SHARED_SCHEMAS, Fields
 
 
 class ColumnSizes(NamedTuple):
@@ -88,7 +88,7 @@ def _column_ends(fields: Fields) -> NDArray[np.int64]:
     """How many buffers, and how many views of texts, a batch has up to the end of each column."""
 
     def counts(arrow_type: pa.DataType) -> NDArray[np.int64]:
-        stored = arrow.stored_type(arrow_type)
+        stored = stored_type(arrow_type)
         children = (counts(stored.field(i).type) for i in range(stored.num_fields))
         return sum(children, np.array(buffer_counts(stored), np.int64))
 

@@ -11,7 +11,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 from pyarrow import types
 
-from birchdisk.read.flatbuffer import FlatBuffer
+from birchdisk.read.ipc.flatbuffer import FlatBuffer
 
 FILE_SIGNATURE = b"ARROW1"
 DICTIONARY, BATCH = 2, 3  # kinds of message

@@ -14,7 +14,11 @@ import pyarrow as pa
 from birchdisk.errors import OpeningBudgetError
 from birchdisk.filesystem import locations
 from birchdisk.read import arrow
-from birchdisk.read.batches import READING_BYTES, UNIT_BYTES, BatchPart, decoded_bytes
+from birchdisk.read.arrow.batches import READING_BYTES, UNIT_BYTES, BatchPart
+from birchdisk.read.arrow.datatypes import plain_type, stored_type, without_dictionaries
+from birchdisk.read.arrow.schemas import Fields, shared
+from birchdisk.read.arrow.sizes import decoded_bytes
+from birchdisk.read.arrow.to_numpy import to_plain
 from birchdisk.read.finding.discovery import FoundFile
 from birchdisk.read.ipc.batch_index import BatchIndex
 from birchdisk.read.ipc.messages import FILE_SIGNATURE, schema_facts
@@ -28,7 +32,6 @@ from birchdisk.read.part import (
     decoding,
     overlaps,
 )
-from birchdisk.read.schemas import Fields, shared
 from birchdisk.text import KIB, MIB
 
 _LARGE_BATCH_BYTES = 16 * MIB
@@ -105,7 +108,7 @@ class IpcPart(BatchPart):
     def _longest_row(self, name: str, batch_bytes: int) -> int:
         """The bytes of the largest value. It is measured only if it could exceed a piece."""
         field = self.fields.schema.field(self.fields.positions[name])
-        stored = arrow.stored_type(arrow.plain_type(field.type))
+        stored = stored_type(plain_type(field.type))
         if not stored.num_fields and stored not in arrow.BYTES_OFFSETS:
             return 0
         if batch_bytes + self._index.dictionary_bytes <= PIECE_BYTES:
@@ -154,7 +157,7 @@ class IpcPart(BatchPart):
         number = bisect_right(index.first_rows, start) - 1
         if not self._has_footer:  # a stream's dictionaries come with its earlier batches
             types = reader.schema.types if index.with_dictionaries else []
-            uses_them = any(arrow.without_dictionaries(t) != t for t in types)
+            uses_them = any(without_dictionaries(t) != t for t in types)
             for earlier in index.with_dictionaries[: None if uses_them else 1]:
                 if earlier < number:
                     batch_at(earlier)
@@ -186,4 +189,4 @@ class IpcPart(BatchPart):
             # because a check of the slice can touch every page of its batch.
             copy = pa.concat_arrays([array])
             copy.validate(full=True)
-            return arrow.to_plain(copy)
+            return to_plain(copy)

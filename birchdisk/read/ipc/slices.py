@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 from pyarrow import types
 
 from birchdisk.read import arrow
+from birchdisk.read.arrow.datatypes import stored_type, without_dictionaries
 from birchdisk.read.ipc.messages import (
     BATCH,
     DICTIONARY,
@@ -44,10 +45,10 @@ class _TooLargeError(Exception):
 
 
 def is_sliceable(arrow_type: pa.DataType) -> bool:
-    stored = arrow.stored_type(arrow_type)
+    stored = stored_type(arrow_type)
     if types.is_dictionary(stored):  # of values that have no dictionaries of their own
         values = stored.value_type
-        return arrow.without_dictionaries(values) == values and is_sliceable(values)
+        return without_dictionaries(values) == values and is_sliceable(values)
     if types.is_union(stored) or types.is_run_end_encoded(stored):
         return False
     return all(is_sliceable(stored.field(i).type) for i in range(stored.num_fields))
@@ -62,7 +63,7 @@ def _stored_arrays(
     buffers = (range(start + at, start + at + n) for at, n in message.buffers().tolist())
 
     def take(arrow_type: pa.DataType) -> _StoredArray:
-        stored = arrow.stored_type(arrow_type)
+        stored = stored_type(arrow_type)
         (length, null_count), (n_buffers, is_view) = next(nodes), buffer_counts(stored)
         own = [next(buffers) for _ in range(n_buffers + (next(variadic_counts) if is_view else 0))]
         if any(buffer.start < start or buffer.stop > message.body.stop for buffer in own):
@@ -113,7 +114,7 @@ class SliceReader:
         for array in arrays:
             self._load_dictionaries(array.children, stored)
             if array.dictionary_id is not None and array.dictionary_id not in self._dictionaries:
-                value_type = arrow.stored_type(array.type).value_type
+                value_type = stored_type(array.type).value_type
                 # A column of nulls alone needs no dictionary.
                 found = (
                     _stored_arrays(m, [value_type]) for m in stored.get(array.dictionary_id, ())
@@ -166,7 +167,7 @@ class SliceReader:
     def _rows(self, array: _StoredArray, start: int, stop: int) -> pa.Array:
         if not 0 <= start <= stop <= array.length:
             raise ValueError("a list reaches beyond its values")
-        stored = arrow.stored_type(array.type)
+        stored = stored_type(array.type)
         if start == stop or types.is_null(stored):
             return pa.nulls(stop - start, array.type)
         validity = self._bits(array.buffers[0], start, stop) if array.has_nulls else None

@@ -10,7 +10,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from birchdisk.errors import InputError
-from birchdisk.read.arrow_part import PARTITIONS_KEY
+from birchdisk.read.arrow.part import PARTITIONS_KEY
 from birchdisk.read.objects.frames import column_batches, pandas_batches, to_arrow
 from birchdisk.read.objects.held import HeldArray, held_part, is_instance, rows_of
 from birchdisk.read.objects.sizing import (

@@ -19,7 +19,8 @@ from birchdisk.read.arrays.layout import (
     table_shape,
 )
 from birchdisk.read.arrays.part import ArrayPart, Fetch
-from birchdisk.read.batches import READING_BYTES, UNIT_BYTES, BatchPart, decoded_bytes
+from birchdisk.read.arrow.batches import READING_BYTES, UNIT_BYTES, BatchPart
+from birchdisk.read.arrow.sizes import decoded_bytes
 from birchdisk.read.finding.discovery import FoundFile
 from birchdisk.read.part import ColumnSpan, KeptCost, Part, ReadCost, overlaps
 from birchdisk.text import MIB

@@ -11,8 +11,9 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from birchdisk.read.arrow import plain_type, to_plain
-from birchdisk.read.batches import cut_to_size, decoded_bytes, slices_within
+from birchdisk.read.arrow.datatypes import plain_type
+from birchdisk.read.arrow.sizes import cut_to_size, decoded_bytes, slices_within
+from birchdisk.read.arrow.to_numpy import to_plain
 from birchdisk.read.objects.held import is_instance
 from birchdisk.text import MIB
 

@@ -11,7 +11,7 @@ import re
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from birchdisk.read.flatbuffer import FlatBuffer
+from birchdisk.read.ipc.flatbuffer import FlatBuffer
 
 # The key, the value's tag and length, and the value, which is Base64.
 _STORED_SCHEMA = re.compile(rb"\x0cARROW:schema\x18[\x80-\xff]*[\0-\x7f]([\w+/=]+)")

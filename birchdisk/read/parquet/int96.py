@@ -16,6 +16,7 @@ from numpy.typing import NDArray
 
 from birchdisk.errors import InputError
 from birchdisk.read import arrow
+from birchdisk.read.arrow.datatypes import leaf_types, stored_type, with_children
 from birchdisk.read.finding.discovery import FoundFile
 from birchdisk.read.parquet import footer
 from birchdisk.read.part import NUMBER, TEXT, VECTOR, Column
@@ -27,7 +28,7 @@ _SPARK_KEY = b"org.apache.spark.version"  # Spark has no unit below the microsec
 def leaves_of(parquet: pq.ParquetFile, columns: Sequence[Column]) -> dict[str, list[int]]:
     """The positions of the INT96 chunks of each column that has any."""
     others = (c for c in columns if c.type is not None and c.kind not in (NUMBER, VECTOR, TEXT))
-    timed = [c.name for c in others if any(map(pa.types.is_timestamp, arrow.leaf_types(c.type)))]
+    timed = [c.name for c in others if any(map(pa.types.is_timestamp, leaf_types(c.type)))]
     leaves, schema = footer.leaves_of(parquet) if timed else {}, pq.ParquetSchema(parquet.metadata)
     found = {
         name: [leaf for leaf in leaves[name] if schema.column(leaf).physical_type == "INT96"]
@@ -43,12 +44,12 @@ def typed(parquet: pq.ParquetFile, column: Column, int96: list[int], unit: str) 
     if stored := (parquet.metadata.metadata or {}).get(b"ARROW:schema"):
         with suppress(pa.ArrowException, KeyError):
             schema = pa.ipc.read_schema(pa.py_buffer(base64.b64decode(stored)))
-            recorded = arrow.leaf_types(schema.field(name).type)
+            recorded = leaf_types(schema.field(name).type)
     leaves = iter(footer.leaves_of(parquet)[name])
 
     def zoned(inner: pa.DataType) -> pa.DataType:
-        if arrow.stored_type(inner).num_fields:
-            return arrow.with_children(inner, zoned)
+        if stored_type(inner).num_fields:
+            return with_children(inner, zoned)
         zone = getattr(next(recorded, None), "tz", None)
         return pa.timestamp(unit, zone) if next(leaves) in int96 else inner
 

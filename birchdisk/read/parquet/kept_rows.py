@@ -12,6 +12,7 @@ import pyarrow.parquet as pq
 
 from birchdisk.filesystem import locations
 from birchdisk.read import arrow
+from birchdisk.read.arrow.datatypes import without_dictionaries
 from birchdisk.read.finding.discovery import FoundFile
 from birchdisk.read.parquet import encodings, footer
 from birchdisk.read.parquet.pages import Page, decoder_bytes, read_pages
@@ -101,7 +102,7 @@ def _chunks(
             column, arrow_type = footer.leaf_column(parquet, leaf), schema.field(name).type
             declared = arrow.column_of(name, arrow_type)
             width = declared.width if declared.kind == VECTOR else int(_is_scalar(column))
-            is_categorical = arrow.without_dictionaries(arrow_type) != arrow_type
+            is_categorical = without_dictionaries(arrow_type) != arrow_type
             for position, group in groups.items():
                 chunk, n_rows = group.column(leaf), group.num_rows
                 if width:

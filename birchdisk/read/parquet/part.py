@@ -13,8 +13,9 @@ from numpy.typing import NDArray
 
 from birchdisk.errors import OpeningBudgetError
 from birchdisk.filesystem import locations
-from birchdisk.read import arrow
-from birchdisk.read.arrow_part import FEWEST_ROWS, MOST_KEPT_ROWS, ArrowPart
+from birchdisk.read.arrow.datatypes import has_decimals, has_floats, leaf_types
+from birchdisk.read.arrow.part import FEWEST_ROWS, MOST_KEPT_ROWS, ArrowPart
+from birchdisk.read.arrow.schemas import shared
 from birchdisk.read.finding.discovery import FoundFile
 from birchdisk.read.parquet import footer, int96
 from birchdisk.read.parquet.kept_rows import kept_sizes, measure_kept
@@ -36,7 +37,6 @@ from birchdisk.read.part import (
     ReadCost,
     overlaps,
 )
-from birchdisk.read.schemas import shared
 from birchdisk.text import KIB, MIB
 
 _FOOTER_GROWTH = 14  # parsed bytes for each stored byte
@@ -124,7 +124,7 @@ class ParquetPart(ArrowPart):
         fixed_bytes += _LIST_BYTES * any(span.width > 1 for (span,) in units)
         names = {span.name for (span,) in units}
         fixed_bytes += _CAST_BYTES * any(
-            arrow.has_decimals(column.type) for column in self.columns if column.name in names
+            has_decimals(column.type) for column in self.columns if column.name in names
         )
         if self._group_bytes <= _SMALL_GROUP_BYTES:
             fixed_bytes += 4 * self._group_bytes
@@ -251,10 +251,10 @@ class ParquetPart(ArrowPart):
         return self._as_numbers(spans, batches)
 
     def count_floats(self, name: str, memory_bytes: int) -> float:
-        kinds = arrow.leaf_types(self.fields.schema.field(name).type)
+        kinds = leaf_types(self.fields.schema.field(name).type)
         with self._open() as parquet:
             groups = footer.filled_groups(parquet).values()
-            leaves = compress(footer.leaves_of(parquet)[name], map(arrow.has_floats, kinds))
+            leaves = compress(footer.leaves_of(parquet)[name], map(has_floats, kinds))
             n_values = sum(group.column(leaf).num_values for leaf in leaves for group in groups)
         return n_values / self._first_rows[-1]
 

@@ -4,7 +4,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from birchdisk.filesystem import locations
-from birchdisk.read import arrow
+from birchdisk.read.arrow.to_numpy import has_empty_lists, vector_widths
 from birchdisk.read.finding.discovery import FoundFile
 from birchdisk.read.parquet import footer
 from birchdisk.read.parquet.pages import decoder_bytes, read_pages
@@ -57,8 +57,8 @@ def _widths(
             return {max(averages.values())}, has_empties  # as a feature, it will be refused
         n_rows = max(1, min(_WIDTH_ROWS, _WIDTH_VALUES // max(averages[position], 1)))
         for batch in parquet.reader.iter_batches(n_rows, [position], leaves, False):
-            has_empties |= arrow.has_empty_lists(batch.column(0))
-            if widths := arrow.vector_widths(batch.column(0)):
+            has_empties |= has_empty_lists(batch.column(0))
+            if widths := vector_widths(batch.column(0)):
                 return widths | {max(*widths, *averages.values())}, has_empties
     return set(), has_empties
 

@@ -5,6 +5,7 @@ comes back by rows. Nothing is decoded twice, and the file is reused for the nex
 """
 
 import tempfile
+from bisect import bisect_right
 from collections.abc import Iterator, Sequence
 from itertools import pairwise
 from pathlib import Path
@@ -12,13 +13,37 @@ from typing import IO, Any
 
 import numpy as np
 
-from birchdisk.read.assembly import assemble
-from birchdisk.read.part import ColumnSpan, Part, Piece, PlacedValues, side_by_side
+from birchdisk.read.blocks.assembly import assemble
+from birchdisk.read.part import ColumnSpan, Part, Piece, PlacedValues, ReadCost, side_by_side
 from birchdisk.text import MIB
 
 _TRANSFER_BYTES = 2 * MIB
 _LEAST_STAGED_BYTES = 64 * MIB  # smaller row groups are staged together
-STAGING_BYTES = 4 * _TRANSFER_BYTES
+_STAGING_BYTES = 4 * _TRANSFER_BYTES
+_STAGED_UNITS_BYTES = 32 * MIB  # more columns at a time than this are no faster
+
+
+def plan_part(part: Part, units: list[list[ColumnSpan]], available_bytes: int) -> tuple[int, int]:
+    """How many units to read at once, and the bytes that takes. Fewer than all are staged."""
+    quick = part.cost(units, quick=True)
+    if part.is_remote:  # staging is quicker than a request for every page
+        plan = _fastest_plan(quick, available_bytes)
+        if plan[1] <= available_bytes:
+            return plan
+    elif quick.total_bytes() <= available_bytes // 2:  # the rest is for reading ahead
+        return len(units), quick.total_bytes()
+    return _fastest_plan(part.cost(units), available_bytes)
+
+
+def _fastest_plan(cost: ReadCost, available_bytes: int) -> tuple[int, int]:
+    """Read all units at once if they fit, or if staging would not take less."""
+    n_units, direct_bytes = len(cost.unit_bytes), cost.total_bytes()
+    if direct_bytes <= available_bytes:
+        return n_units, direct_bytes
+    room_bytes = min(available_bytes - _STAGING_BYTES, cost.fixed_bytes + _STAGED_UNITS_BYTES)
+    at_once = max(1, bisect_right(range(1, n_units), room_bytes, key=cost.total_bytes))
+    staged_bytes = _STAGING_BYTES + cost.total_bytes(at_once)
+    return (at_once, staged_bytes) if staged_bytes < direct_bytes else (n_units, direct_bytes)
 
 
 def read_staged(

@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 
 import pyarrow as pa
 
-from birchdisk.read import arrow
+from birchdisk.read.arrow.datatypes import Period, column_of
 from birchdisk.read.part import GEOMETRY, VECTOR, Column
 
 _Value = TypeVar("_Value", bound=Hashable)
@@ -46,9 +46,9 @@ def _column_of(field: pa.Field) -> Column:
     marks = field.metadata or {}
     extension = getattr(field.type, "extension_name", "").encode()
     extension = extension or marks.get(b"ARROW:extension:name", b"")
-    if extension == arrow.Period.NAME.encode() and field.type == pa.int64():
-        return arrow.column_of(field.name, arrow.Period(marks[b"ARROW:extension:metadata"]))
-    column = arrow.column_of(field.name, field.type)
+    if extension == Period.NAME.encode() and field.type == pa.int64():
+        return column_of(field.name, Period(marks[b"ARROW:extension:metadata"]))
+    column = column_of(field.name, field.type)
     return as_geometry(column) if extension.startswith(b"geoarrow.") else column
 
 

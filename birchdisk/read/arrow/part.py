@@ -8,7 +8,9 @@ import numpy as np
 import pyarrow as pa
 
 from birchdisk.errors import InputError
-from birchdisk.read import arrow
+from birchdisk.read.arrow.datatypes import TENSOR_TYPES
+from birchdisk.read.arrow.schemas import Fields, as_geometry, shared
+from birchdisk.read.arrow.to_numpy import RaggedError, to_matrix
 from birchdisk.read.part import (
     INDEX,
     PARTITION,
@@ -19,7 +21,6 @@ from birchdisk.read.part import (
     Piece,
     PlacedValues,
 )
-from birchdisk.read.schemas import Fields, as_geometry, shared
 
 PARTITIONS_KEY = b"birchdisk.partitions"  # in a schema's metadata: a JSON list of columns
 FEWEST_ROWS = 2048  # of scalars in a piece: each column of a piece costs a few microseconds
@@ -93,7 +94,7 @@ class ArrowPart(Part):
         at_once = None
         for batch in batches:
             if at_once is None:
-                at_once = _suits_a_tensor(spans) and set(batch.schema.types) <= arrow.TENSOR_TYPES
+                at_once = _suits_a_tensor(spans) and set(batch.schema.types) <= TENSOR_TYPES
             if at_once:  # a call for each column would hand the GIL to and fro every time
                 tensor = batch.to_tensor(null_to_nan=True, row_major=False)
                 yield [PlacedValues(spans[0].position, np.asarray(tensor))]
@@ -102,8 +103,8 @@ class ArrowPart(Part):
 
     def _placed(self, span: ColumnSpan, array: pa.Array) -> PlacedValues:
         try:
-            return PlacedValues(span.position, arrow.to_matrix(array, span.width))
-        except arrow.RaggedError as error:
+            return PlacedValues(span.position, to_matrix(array, span.width))
+        except RaggedError as error:
             raise InputError(
                 f"Column {span.name!r} of {self.file.path} is a ragged list: one row has "
                 f"{error} items, not {span.width}. Pad the lists to one length, or choose "

@@ -1,0 +1,79 @@
+"""Reading record batches of any size in small pieces, from IPC files and from tables in memory."""
+
+from abc import abstractmethod
+from collections.abc import Generator, Iterator, Sequence
+from contextlib import closing
+
+import pyarrow as pa
+
+from birchdisk.read.arrow.datatypes import LISTS, has_floats
+from birchdisk.read.arrow.part import MOST_KEPT_ROWS, ArrowPart
+from birchdisk.read.arrow.sizes import cut_to_size
+from birchdisk.read.arrow.to_numpy import storage, to_plain, vector_widths
+from birchdisk.read.part import PIECE_BYTES, RAGGED, VECTOR, Column, ColumnSpan, Piece
+from birchdisk.text import KIB, MIB
+
+READING_BYTES = 24 * MIB  # a few pieces, and Arrow's compute kernels if a column is cast
+UNIT_BYTES = 64 * KIB  # a column's share of a piece, as it is converted
+
+
+class BatchPart(ArrowPart):
+    @abstractmethod
+    def _batches(
+        self, names: Sequence[str], start: int, stop: int
+    ) -> Generator[pa.RecordBatch, None, None]:
+        """Rows `start` to `stop` of these columns, in the batches that they are in."""
+
+    def _pieces(
+        self, names: Sequence[str], start: int, stop: int, n_rows: int | None = None
+    ) -> Generator[pa.RecordBatch, None, None]:
+        """`_batches`, cut to `n_rows`, or else to about PIECE_BYTES."""
+        with closing(self._batches(names, start, stop)) as batches:
+            for batch in batches:
+                if n_rows:
+                    yield from (batch.slice(at, n_rows) for at in range(0, len(batch), n_rows))
+                else:
+                    yield from cut_to_size(batch, PIECE_BYTES, MOST_KEPT_ROWS)
+
+    def _before_peeking(self, name: str) -> None:
+        """Raise BudgetError if a look at the column takes more memory than there is."""
+
+    def _with_width(self, column: Column) -> Column:
+        if column.kind != VECTOR or column.width:
+            return column
+        # The width comes from the first vectors. The scan checks the rest.
+        self._before_peeking(column.name)
+        for piece in self._pieces([column.name], 0, self.n_rows):
+            if widths := vector_widths(piece.column(0)):
+                kind = VECTOR if len(widths) == 1 else RAGGED
+                return column._replace(kind=kind, width=max(widths))
+        return column
+
+    def read(self, spans: Sequence[ColumnSpan], start: int, stop: int) -> Iterator[Piece]:
+        names, n_rows = [span.name for span in spans], self._rows_per_piece(spans)
+        return self._as_numbers(spans, self._pieces(names, start, stop, n_rows))
+
+    def read_kept(self, names: Sequence[str], start: int, stop: int) -> Iterator[list[pa.Array]]:
+        for piece in self._pieces(names, start, stop):
+            yield list(map(self._detached, piece.columns))
+
+    def _detached(self, array: pa.Array) -> pa.Array:
+        """A copy, since a slice would keep its whole batch in memory."""
+        return pa.concat_arrays([to_plain(array)])
+
+    def count_floats(self, name: str, memory_bytes: int) -> float:
+        if self.kept_cost([name]).resident_bytes <= memory_bytes:
+            for (values,) in self.read_kept([name], 0, self.n_rows):
+                if n_floats := _count_floats(values):  # the first piece that has any will do
+                    return n_floats / (len(values) - values.null_count or 1)
+        return 0
+
+
+def _count_floats(array: pa.Array) -> int:
+    """The floats at any depth in an array that is no slice of a longer one."""
+    array = storage(array)
+    if isinstance(array, pa.StructArray):
+        return sum(map(_count_floats, map(array.field, range(array.type.num_fields))))
+    if isinstance(array.type, (*LISTS, pa.MapType)):
+        return _count_floats(array.values)
+    return len(array) - array.null_count if has_floats(array.type) else 0

@@ -1,0 +1,48 @@
+"""Making Arrow arrays from buffers, since `pa.array` imports pandas."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+
+def _bitmap(flags: NDArray[np.bool_] | None) -> pa.Buffer | None:
+    return None if flags is None else pa.py_buffer(np.packbits(flags, bitorder="little"))
+
+
+def utf8(text: str) -> bytes:
+    """`text` as valid UTF-8. A byte of a path that is not UTF-8 is written like \\xe9."""
+    try:
+        return text.encode()
+    except UnicodeEncodeError:
+        return text.encode(errors="surrogateescape").decode(errors="backslashreplace").encode()
+
+
+def from_texts(texts: Sequence[str | bytes]) -> pa.Array:
+    decoded = (t.decode(errors="replace") if isinstance(t, bytes) else t for t in texts)
+    encoded = list(map(utf8, decoded))
+    offsets = np.cumsum([0, *map(len, encoded)], dtype=np.int32)
+    buffers = [None, pa.py_buffer(offsets), pa.py_buffer(b"".join(encoded))]
+    return pa.Array.from_buffers(pa.string(), len(encoded), buffers)
+
+
+def from_numpy(values: NDArray[Any], valid: NDArray[np.bool_] | None = None) -> pa.Array:
+    """A 1-D array of numbers, booleans or text. Contiguous native numbers are not copied."""
+    if values.dtype.kind in "SUO":
+        return from_texts(values.tolist())
+    if values.dtype.kind == "b":
+        buffers = [_bitmap(valid), _bitmap(values)]
+        return pa.Array.from_buffers(pa.bool_(), len(values), buffers)
+    code = f"{values.dtype.kind}{min(values.dtype.itemsize, 8)}"
+    values = np.require(values, code, ["C", "A"])
+    buffers = [_bitmap(valid), pa.py_buffer(values)]
+    return pa.Array.from_buffers(pa.from_numpy_dtype(values.dtype), len(values), buffers)
+
+
+def repeat_text(text: str, n: int) -> pa.Array:
+    encoded = utf8(text)
+    offsets = np.arange(n + 1, dtype=np.int32) * len(encoded)
+    buffers = [None, pa.py_buffer(offsets), pa.py_buffer(encoded * n)]
+    return pa.Array.from_buffers(pa.string(), n, buffers)
