@@ -11,6 +11,12 @@ from hypothesis import settings
 from birchdisk.kernels.cache import ensure_compiled
 from birchdisk.system.memory import evict_fresh_libraries
 
+ROOT = Path(__file__).parent.parent
+LONGEST_FILES = {
+    f"test_{name}.py"
+    for name in ("object_storage", "dask", "memory", "interruption", "random_nights", "public_data")
+}
+
 pytest_plugins = ["tests.support.reading"]
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=25, database=None)
@@ -18,21 +24,28 @@ settings.load_profile("seeded")
 
 
 def pytest_configure():
+    gc.disable()  # until the tests are collected: importing makes objects that all stay
     # Children run this checkout too, with its kernels, and not an installed copy.
     os.environ["PYTHONPATH"] = str(ROOT)
-    # Hundreds of children start. Each would compile the source anew where bytecode is not kept.
+    # Without bytecode on disk, every child would compile the package, and every worker the tests.
     compileall.compile_dir(ROOT / "birchdisk", quiet=1)
-    os.environ["OPENBLAS_NUM_THREADS"] = "1"  # the tests run side by side already
+    sys.dont_write_bytecode = False
+    # The tests run side by side, so a library's idle threads must not spin.
+    os.environ |= {"OPENBLAS_NUM_THREADS": "1", "OMP_WAIT_POLICY": "passive"}
     evict_fresh_libraries()  # the command cannot, once this process has them mapped
     ensure_compiled(at_once=2)
+
+
+def pytest_collection_modifyitems(items):
+    """Start the longest files first, so that the workers finish together."""
+    items.sort(key=lambda item: item.path.name not in LONGEST_FILES)
 
 
 def pytest_collection_finish():
     # The imported libraries are millions of objects, which each full collection would visit again.
     gc.freeze()
-
-
-ROOT = Path(__file__).parent.parent
+    gc.set_threshold(20_000)
+    gc.enable()
 
 
 @pytest.fixture(scope="session")
