@@ -7,8 +7,8 @@ import subprocess
 import sys
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sequence
-from contextlib import ExitStack, suppress
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Self
 
@@ -85,11 +85,13 @@ class DaskCluster(_Servers):
     def _dask(self, *arguments: object, env: Mapping[str, str]) -> subprocess.Popen[bytes]:
         ports = ("--host", LOOPBACK, "--no-dashboard", "--dashboard-address", f"{LOOPBACK}:0")
         command = [sys.executable, "-m", "dask", *arguments, *ports]
-        return self._spawn(command, {"OPENBLAS_NUM_THREADS": "1", **env})
+        # Dask's profiler samples every thread a hundred times a second.
+        settings = {"DASK_DISTRIBUTED__WORKER__PROFILE__ENABLED": "false"}
+        return self._spawn(command, {"OPENBLAS_NUM_THREADS": "1", **settings, **env})
 
 
 class ObjectStore(_Servers):
-    """SeaweedFS's `weed`, with one bucket. `start` after `kill` finds the data.
+    """SeaweedFS's `weed`, with one bucket.
 
     `env` signs in as the owner, and `limited_env` as a user who has only the keys below `PREFIX`.
     """
@@ -133,7 +135,8 @@ class ObjectStore(_Servers):
             for key, actions in rights.items()
         ]
         (self._folder / "users.json").write_text(json.dumps({"identities": users}))
-        options = self._ports | {
+        options = {name: port for name, port in self._ports.items() if not name.startswith("s3")}
+        options |= {
             "dir": ".",
             "ip": LOOPBACK,
             "ip.bind": LOOPBACK,
@@ -142,15 +145,21 @@ class ObjectStore(_Servers):
             "master.volumeSizeLimitMB": 1024,
             "volume.max": 30,
             "volume.minFreeSpace": "10MiB",
-            "s3": "true",
-            "s3.config": "users.json",
-            "s3.port.iceberg": 0,
-            "s3.localSocket": "s3.sock",
+            "filer": "true",
             "filer.localSocket": "filer.sock",
         }
-        flags = [f"-{name}={value}" for name, value in options.items()]
-        self.process = self._spawn(["weed", "server", *flags], {})
-        wait_until(self._stores_data)
+        self._server = self._weed("server", options)
+        self._start_gateway()
+
+    @contextmanager
+    def outage(self) -> Iterator[None]:
+        """Kill the process that speaks S3, and start it again afterwards. The data stays."""
+        self._gateway.kill()
+        self._gateway.wait()
+        try:
+            yield
+        finally:
+            self._start_gateway()
 
     def kill(self) -> None:
         super().kill()
@@ -158,15 +167,34 @@ class ObjectStore(_Servers):
             name = f"seaweedfs-{service}-grpc-{self._ports[f'{service}.port.grpc']}.sock"
             Path("/tmp", name).unlink(missing_ok=True)
 
+    def _start_gateway(self) -> None:
+        options = {
+            "filer": f"{LOOPBACK}:{self._ports['filer.port']}.{self._ports['filer.port.grpc']}",
+            "ip.bind": LOOPBACK,
+            "port": self._ports["s3.port"],
+            "port.grpc": self._ports["s3.port.grpc"],
+            "port.iceberg": 0,
+            "localSocket": "s3.sock",
+            "config": "users.json",
+        }
+        self._gateway = self._weed("s3", options)
+        wait_until(self._stores_data)
+
+    def _weed(self, command: str, options: Mapping[str, object]) -> subprocess.Popen[bytes]:
+        flags = [f"-{name}={value}" for name, value in options.items()]
+        # By default, Go spends more time on idle threads and garbage than on these small requests.
+        return self._spawn(["weed", command, *flags], {"GOMAXPROCS": "1", "GOGC": "400"})
+
     def _stores_data(self) -> bool:
-        if self.process.poll() is not None:
+        if self._server.poll() is not None or self._gateway.poll() is not None:
             raise RuntimeError(f"weed ended: {(self._folder / 'log').read_text()[-2000:]}")
         with suppress(OSError):
             socket.create_connection((LOOPBACK, self._ports["s3.port"])).close()
             self.filesystem.create_dir(self.BUCKET)
-            # A new master can hold its first write for 15 s, longer than birchdisk would wait.
-            with self.filesystem.open_output_stream(f"{self.BUCKET}/.ready") as stream:
-                stream.write(bytes(2**16))
+            # A new master holds its first or second write for 15 s, longer than birchdisk waits.
+            for _ in range(2):
+                with self.filesystem.open_output_stream(f"{self.BUCKET}/.ready") as stream:
+                    stream.write(bytes(2**16))
             return True
         return False
 

@@ -22,7 +22,7 @@ def test_an_ordinary_column_has_no_gross_error(name):
 
 @pytest.mark.parametrize("name", [name for name in COLUMNS if name != "constant"])
 @pytest.mark.parametrize("sentinel", [-9999, 1e30])
-def test_sentinels_and_only_they_are_wild(name, sentinel):
+def test_sentinels_and_only_they_are_gross_errors(name, sentinel):
     values = COLUMNS[name].copy()
     values[::1000] = sentinel
     assert (gross_errors(values) == (values == sentinel)).all()

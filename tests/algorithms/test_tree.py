@@ -3,14 +3,22 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from birchdisk.algorithms.tree import UNWEIGHTED, CFTree
-from birchdisk.algorithms.tree_shape import TreeShape
+from birchdisk.algorithms.tree import UNWEIGHTED, CFTree, TreeFullError
+from birchdisk.algorithms.tree_shape import Limit, TreeShape
 from birchdisk.data.cf_table import CFTable
 from birchdisk.system.threads import ThreadPool
 from tests.support import reference
 from tests.support.tables import blobs
 
 DISTANCES, CRITERIA = ["d0", "d1", "d2", "d3", "d4"], ["variance", "radius", "diameter"]
+
+
+def add_in_blocks(tree, rows):
+    while len(rows):
+        n_taken, waiting = tree.absorb_rows(rows[:500], UNWEIGHTED, ThreadPool())
+        while len(waiting := tree.insert(waiting)):
+            tree.rebuild()
+        rows = rows[n_taken:]
 
 
 def add_one_by_one(tree, rows):
@@ -31,7 +39,7 @@ def filled(rows, capacity=200, **options):
 def test_with_blocks_of_one_row_the_tree_equals_the_plain_reference(
     distance, criterion, refinement
 ):
-    rows, _ = blobs(150, 3, 6, spread=3, seed=DISTANCES.index(distance))
+    rows, _ = blobs(110, 3, 6, spread=3, seed=DISTANCES.index(distance))
     threshold_sq = {"variance": 0.7, "radius": 0.3, "diameter": 1.0}[criterion]
     tree = CFTree(TreeShape(3, 400, 4, 6), threshold_sq, criterion, distance, refinement)
     plain = reference.Birch(4, 6, threshold_sq, criterion, distance, refinement)
@@ -83,6 +91,28 @@ def test_a_rebuild_makes_room_when_every_distance_ties():
     tree.rebuild()
     tree.check()
     assert 0.5 * before <= tree.n_entries < before
+
+
+@pytest.mark.parametrize("ordered", [False, True])
+@pytest.mark.parametrize("measure", ["radius", "diameter"])
+def test_a_tree_grows_rather_than_let_an_entry_pass_its_limit(measure, ordered):
+    rows, _ = blobs(20_000, 2, 4)
+    tree = CFTree(TreeShape(2, 200, max_capacity=10_000, limit=Limit(measure, 0.15)))
+    add_in_blocks(tree, rows[np.argsort(rows[:, 0])] if ordered else rows)
+    tree.check()
+    entries = tree.entries()
+    assert 200 < len(entries) < len(rows) / 3 and entries.weight.sum() == len(rows)
+    assert getattr(entries, measure).max() <= 0.15 * (1 + 1e-9)
+
+
+@pytest.mark.parametrize("criterion", CRITERIA)
+def test_a_threshold_that_is_the_limit_never_rises_though_the_tree_is_full(criterion):
+    rows = np.random.default_rng(0).normal(size=(2000, 3))
+    shape = TreeShape(3, 100, max_capacity=800, limit=Limit(criterion, 0.01))
+    tree = CFTree(shape, 0.01**2, criterion)
+    with pytest.raises(TreeFullError):
+        add_in_blocks(tree, rows)
+    assert tree.shape.capacity == 800 and tree.threshold_sq == 0.01**2
 
 
 def test_the_shape_counts_every_array_of_the_tree():

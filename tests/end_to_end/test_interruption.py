@@ -24,9 +24,9 @@ from tests.support.interrupting import interrupted
 from tests.support.publishing import RESULT, refuse
 from tests.support.tables import blobs, labels, labels_digest, write
 
-OPTIONS = {"n_clusters": 8, "scale": "standard", "refine": 2, "tree_memory": "60KiB"}
+OPTIONS = {"n_clusters": 4, "scale": "standard", "refine": 2, "tree_memory": "60KiB"}
 FLAGS = [f"--{name.replace('_', '-')}={value}" for name, value in OPTIONS.items()]
-N_ROWS = 300_000
+N_ROWS = 140_000  # three blocks
 
 
 @pytest.fixture(scope="module")
@@ -154,7 +154,7 @@ def test_a_second_run_on_one_out_is_refused(runs, tmp_path, command):
 
 
 @pytest.mark.parametrize(
-    ("most_bytes", "flags"), [(1000, []), (500_000, []), (500_000, ["--labels-format=hdf5"])]
+    ("most_bytes", "flags"), [(1000, []), (200_000, []), (200_000, ["--labels-format=hdf5"])]
 )
 def test_a_full_disk_is_a_clear_failure_that_leaves_the_old_result(
     runs, tmp_path, command, most_bytes, flags
@@ -221,10 +221,10 @@ def test_a_file_that_only_shares_a_name_with_ours_is_never_replaced(runs, tmp_pa
 def test_labels_resumed_midway_are_whole_to_any_reader(runs, tmp_path, labels_format):
     out = tmp_path / "out"
     options = {"n_clusters": 3, "labels_format": labels_format, "checkpoint_seconds": 0}
-    with interrupted(LabelPass, after_row=150_000):
+    with interrupted(LabelPass, after_row=70_000):
         birchdisk.cluster(runs / "in.parquet", out, **options)
     result = birchdisk.cluster(runs / "in.parquet", out, resume=True, **options)
-    assert result.report["checkpoints"]["resumed"]["label"] == 3 * 65_536
+    assert result.report["checkpoints"]["resumed"]["label"] == 2 * 65_536
     if labels_format == "hdf5":
         with h5py.File(out / "labels.h5") as file:
             found = {name: file[name][:] for name in file}

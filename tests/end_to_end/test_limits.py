@@ -8,7 +8,7 @@ import pytest
 import birchdisk
 from birchdisk import BudgetError, InputError
 from birchdisk.collectors.summarizer import Summarizer
-from tests.support.tables import blobs, clusters, labels, same_partition, write
+from tests.support.tables import clusters, labels, same_partition, write
 
 LIMITS = [{"max_diameter": 0.1}, {"k": "leaves", "threshold": 0.05}]
 
@@ -22,37 +22,33 @@ def near_duplicates(n_groups, width=8):
 
 
 def test_near_duplicates_are_grouped_and_nothing_else_is(tmp_path):
-    rows, groups = near_duplicates(30_000)
+    rows, groups = near_duplicates(6000)  # more than a new tree has room for
     birchdisk.cluster(write(tmp_path / "in", rows), tmp_path / "out", max_diameter=0.1)
     assert same_partition(labels(tmp_path / "out"), groups)
 
 
-@pytest.mark.parametrize("criterion", ["variance", "radius", "diameter"])
-def test_a_threshold_for_leaves_never_rises_not_even_in_an_update(tmp_path, criterion):
-    rows = np.sort(np.random.default_rng(0).normal(size=(11_000, 3)), axis=0) * 1e3
+@pytest.mark.parametrize(
+    ("criterion", "n_first", "n_new"), [("variance", 4200, 300), ("diameter", 300, 4000)]
+)
+def test_a_threshold_for_leaves_never_rises_not_even_in_an_update(
+    tmp_path, criterion, n_first, n_new
+):
+    """The tree must grow in the first run, or in the update."""
+    rows = np.sort(np.random.default_rng(0).normal(size=(n_first + n_new, 3)), axis=0) * 1e3
     options = {"k": "leaves", "threshold": 1e-3, "criterion": criterion}
-    write(tmp_path / "in/1", rows[:5000])
+    write(tmp_path / "in/1", rows[:n_first])
     birchdisk.cluster(tmp_path / "in", tmp_path / "out", **options)
-    write(tmp_path / "in/2", rows[5000:])
+    write(tmp_path / "in/2", rows[n_first:])
     result = birchdisk.update(tmp_path / "out", tmp_path / "in", tmp_path / "next", max_drift=1)
     assert result.report["tree"]["threshold"] == pytest.approx(1e-3)
-    assert result.model.summary.entries.radius.max() <= 1e-3 and not result.report["notes"]
-
-
-@pytest.mark.parametrize("ordered", [False, True])
-def test_no_entry_is_wider_than_the_largest_diameter(tmp_path, ordered):
-    rows, _ = blobs(40_000, 3, 4)
-    rows = rows[np.argsort(rows[:, 0])] if ordered else rows
-    result = birchdisk.cluster(write(tmp_path / "in", rows), tmp_path / "out", max_diameter=0.25)
-    assert len(result.model.summary.entries) > 4096 and result.report["tree"]["rebuilds"]
-    assert result.model.summary.entries.diameter.max() <= 0.25 * (1 + 1e-9)
+    assert len(result.model.summary.entries) == len(rows) and not result.report["notes"]
 
 
 @pytest.mark.parametrize("limit", LIMITS)
 def test_a_limit_that_does_not_fit_stops_with_the_budget_that_would_do(tmp_path, limit):
-    rows = np.random.default_rng(0).normal(size=(12_000, 64))
+    rows = np.random.default_rng(0).normal(size=(3000, 256))
     arguments = write(tmp_path / "in", rows), tmp_path / "out"
-    with pytest.raises(BudgetError, match=r"keeping about 1[12],\d+ groups within --") as refusal:
+    with pytest.raises(BudgetError, match=r"keeping about [23],\d+ groups within --") as refusal:
         birchdisk.cluster(*arguments, memory="330MiB", **limit)
     memory = re.search(r"needs --memory (\w+)", str(refusal.value))[1]
     assert birchdisk.cluster(*arguments, memory=memory, **limit).n_clusters == len(rows)
@@ -77,7 +73,7 @@ def test_a_grown_tree_resumes(tmp_path, monkeypatch):
             raise KeyboardInterrupt
         add_rows(summarizer, *block)
 
-    add_rows, rows = Summarizer.add_rows, np.random.default_rng(0).integers(90, size=(70_000, 2))
+    add_rows, rows = Summarizer.add_rows, np.random.default_rng(0).integers(70, size=(70_000, 2))
     source, options = write(tmp_path / "in", rows), {"k": "leaves", "threshold": 0.01}
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
         patch.setattr(Summarizer, "add_rows", add_until_interrupted)

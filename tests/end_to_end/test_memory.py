@@ -1,5 +1,6 @@
 """The ceiling, measured from outside. benchmarks/ceiling.py has these layouts at full size."""
 
+import itertools
 import json
 import re
 import shutil
@@ -20,18 +21,20 @@ from birchdisk.options.settings import Settings
 from birchdisk.system import container
 from birchdisk.text import GIB, MIB
 from tests.support.shapes import rings
-from tests.support.tables import blobs, write
+from tests.support.tables import write
 
 
-def measured_peak(arguments, env=None):
+def measured_peak(arguments):
     """The most that the command and its children were seen to hold at once."""
     command, peak = [sys.executable, "-m", "birchdisk", *map(str, arguments)], 0
-    with psutil.Popen(command, env=env, stderr=subprocess.PIPE, text=True) as process:
-        while process.poll() is None:
+    with psutil.Popen(command, stderr=subprocess.PIPE, text=True) as process:
+        for sample in itertools.takewhile(lambda _: process.poll() is None, itertools.count()):
             with suppress(psutil.Error):
-                # Between vfork and exec a child shows its parent's memory and command line.
-                children = [c for c in process.children(True) if c.cmdline() != command]
-                peak = max(peak, sum(one.memory_info().rss for one in (process, *children)))
+                if sample % 20 == 0:  # finding the children reads all of /proc
+                    family = [process]
+                    # Between vfork and exec a child shows its parent's memory and command line.
+                    family += [one for one in process.children(True) if one.cmdline() != command]
+                peak = max(peak, sum(one.memory_info().rss for one in family))
             time.sleep(0.01)
         errors = process.stderr.read()
     assert process.returncode == 0, errors
@@ -44,7 +47,12 @@ def least_budget(command, arguments):
 
 
 def rows(n_rows, width):
-    return blobs(n_rows, width, 50, spread=1)[0].astype(np.float32)
+    """Overlapping groups. They lie column by column, which is quick to write."""
+    random = np.random.default_rng(0)
+    centers = random.standard_normal((width, 50), np.float32)
+    columns = centers.take(random.integers(50, size=n_rows), axis=1)
+    columns += random.standard_normal(columns.shape, np.float32)
+    return columns.T
 
 
 def one_row_group(path):

@@ -27,7 +27,7 @@ from tests.support.publishing import RESULT
 
 pytestmark = pytest.mark.skipif(not shutil.which("weed"), reason="needs SeaweedFS's weed on PATH")
 
-N_ROWS = 30_000
+N_ROWS = 3000
 
 # The command, which waits for a line on stdin before each call of one function.
 PAUSING = """
@@ -168,7 +168,7 @@ def test_a_model_in_s3_is_updated_in_place_once(folder, job):
 def test_arrays_in_s3_give_the_labels_that_they_give_on_disk(name, folder, tmp_path):
     if name.endswith(".h5"):
         with h5py.File(tmp_path / name, "w") as file:
-            file.create_dataset("rows", data=blobs(), chunks=(5000, 3), compression="gzip")
+            file.create_dataset("rows", data=blobs(), chunks=(500, 3), compression="gzip")
     elif name.endswith(".csv"):
         with gzip.open(tmp_path / name, "wt") as file:
             np.savetxt(file, blobs(), delimiter=",")
@@ -236,12 +236,11 @@ def test_a_server_that_goes_away_leaves_nothing_that_looks_complete(moment, stor
     arguments = [*moment, *as_arguments(job), "--checkpoint-seconds", "0", "--overwrite", "--quiet"]
     with subprocess.Popen([sys.executable, "-c", PAUSING, *arguments], text=True, **pipes) as run:
         assert run.stdout.readline() == "paused\n"
-        store.kill()
         try:
-            _, message = run.communicate("\n", timeout=120)
+            with store.outage():
+                _, message = run.communicate("\n", timeout=120)
         finally:
             run.kill()
-            store.start()
     assert (run.returncode, message.count("\n")) == (1, 1), message
     old_result_stands = moment[0] == "scan"
     assert ("report.json" in folder.names("out")) == old_result_stands

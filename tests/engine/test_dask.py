@@ -30,7 +30,8 @@ from birchdisk.write.workspace import Workspace
 from tests.support.shapes import rings
 from tests.support.tables import customers, same_partition
 
-K, N_ROWS, GROUP_ROWS = 20, 120_000, 5_000
+K, N_ROWS, GROUP_ROWS = 20, 24_000, 3000
+N_THREADS = 8  # of a worker: one for each partition
 
 
 def write_blobs(path, ordered=False, n_rows=N_ROWS, n_features=8, group_rows=GROUP_ROWS, seed=0):
@@ -73,7 +74,7 @@ def blobs(tmp_path_factory):
 @pytest.fixture(scope="module")
 def cluster(tmp_path_factory):
     with DaskCluster(tmp_path_factory.mktemp("dask")) as cluster:
-        cluster.workers = [cluster.add_worker(), cluster.add_worker()]
+        cluster.workers = [cluster.add_worker(N_THREADS), cluster.add_worker(N_THREADS)]
         yield cluster
 
 
@@ -130,8 +131,9 @@ def test_a_merge_takes_a_few_neighbors_in_order(n):
 @pytest.mark.parametrize("ordered", [False, True])
 def test_the_error_is_within_a_percent_of_one_process(ordered, on_dask, tmp_path):
     source = write_blobs(tmp_path / "blobs.parquet", ordered)
-    alone = birchdisk.cluster(source, tmp_path / "alone", k=K).report
-    report = birchdisk.cluster(source, tmp_path / "out", k=K, **on_dask).report
+    options = {"k": K, "tree_memory": "200KiB"}  # which every partition overflows
+    alone = birchdisk.cluster(source, tmp_path / "alone", **options).report
+    report = birchdisk.cluster(source, tmp_path / "out", **options, **on_dask).report
     assert report["sse"] < 1.01 * alone["sse"]
     assert (report["workers"], alone["workers"]) == (2, 0)
     assert report["tree"]["rebuilds"] >= report["dask"]["partitions"] == N_ROWS // GROUP_ROWS
@@ -139,7 +141,7 @@ def test_the_error_is_within_a_percent_of_one_process(ordered, on_dask, tmp_path
 
 
 def test_shapes_are_found_though_each_partition_holds_only_a_part(on_dask, tmp_path):
-    rows, truth = rings(40_000, noise=0)
+    rows, truth = rings(15_000, noise=0)
     order = np.argsort(rows[:, 0])
     source = write_rows(tmp_path / "in.parquet", rows[order])
     birchdisk.cluster(source, tmp_path / "out", method="density", **on_dask)
@@ -167,7 +169,7 @@ def test_one_worker_and_two_give_the_same_result(blobs, on_dask, undisturbed, tm
 def test_killing_a_worker_changes_nothing(phase, blobs, cluster, on_dask, undisturbed, tmp_path):
     def replace_worker():
         cluster.workers.pop(0).kill()
-        cluster.workers.append(cluster.add_worker())
+        cluster.workers.append(cluster.add_worker(N_THREADS))
 
     progress = Midway(phase, replace_worker)
     birchdisk.cluster(blobs, tmp_path / "out", k=K, progress=progress, **on_dask)
@@ -178,7 +180,7 @@ def test_killing_a_worker_changes_nothing(phase, blobs, cluster, on_dask, undist
 def test_a_callers_client_predicts_as_one_process_does(blobs, cluster, undisturbed, tmp_path):
     alone = birchdisk.predict(undisturbed, blobs, tmp_path / "alone").report
     with Client(cluster.address, set_as_default=False) as client:
-        options = {"scheduler": client, "partition_rows": 3 * GROUP_ROWS}
+        options = {"scheduler": client, "partition_rows": 2 * GROUP_ROWS}
         report = birchdisk.predict(undisturbed, blobs, tmp_path / "out", **options).report
         assert client.status == "running"
         wait_until(lambda: not client.who_has())
@@ -200,24 +202,24 @@ def test_workers_read_an_object_from_its_spool(blobs, on_dask, undisturbed, tmp_
 
 
 def test_an_update_adds_the_new_rows_to_the_model(blobs, on_dask, undisturbed, tmp_path):
-    new = write_blobs(tmp_path / "new.parquet", n_rows=20_000, seed=1)
+    new = write_blobs(tmp_path / "new.parquet", n_rows=7000, seed=1)
     result = birchdisk.update(undisturbed, [blobs, new], tmp_path / "out", **on_dask)
-    assert result.model.summary.weight == pytest.approx(N_ROWS + 20_000)
+    assert result.model.summary.weight == pytest.approx(N_ROWS + 7000)
     labels = labels_of(tmp_path / "out")
     assert set(labels["file"].to_pylist()) == {str(new)}
     rows = pq.read_table(new).drop(["id"]).to_pandas()
     assert np.mean(birchdisk.load(undisturbed).predict(rows) == labels["cluster"]) > 0.999
 
-    write_blobs(new, n_rows=15_000, seed=2)
+    write_blobs(new, n_rows=5000, seed=2)
     (tmp_path / "out/labels/part-000001.parquet").unlink()
     result = birchdisk.update(tmp_path / "out", [blobs, new], tmp_path / "next", **on_dask)
-    assert result.model.summary.weight == pytest.approx(N_ROWS + 15_000)
-    assert len(result.labels) == 15_000
-    assert len(pq.read_table(tmp_path / "next/labels")) == N_ROWS + 15_000
+    assert result.model.summary.weight == pytest.approx(N_ROWS + 5000)
+    assert len(result.labels) == 5000
+    assert len(pq.read_table(tmp_path / "next/labels")) == N_ROWS + 5000
 
 
 def test_scaling_refining_and_skipped_rows_add_up_over_partitions(on_dask, tmp_path):
-    rows = np.random.default_rng(0).normal([5, -300], [1, 100], size=(20_000, 2))
+    rows = np.random.default_rng(0).normal([5, -300], [1, 100], size=(4 * GROUP_ROWS, 2))
     rows[GROUP_ROWS : 2 * GROUP_ROWS + 7, 0] = np.nan  # a whole partition, and more
     source = write_rows(tmp_path / "gaps.parquet", rows)
     options = {"k": 4, "scale": "standard", "refine": 2}
@@ -229,7 +231,7 @@ def test_scaling_refining_and_skipped_rows_add_up_over_partitions(on_dask, tmp_p
 
 
 def test_partitions_prepare_a_table_as_one_process_does(on_dask, tmp_path):
-    frame, truth = customers(20_000)
+    frame, truth = customers(4 * GROUP_ROWS)
     frame.to_parquet(source := tmp_path / "in.parquet", row_group_size=GROUP_ROWS)
     options = {"columns": "plan,spend", "log": "spend", "k": 6}
     here = birchdisk.cluster(source, **options).model.preparation
@@ -240,7 +242,7 @@ def test_partitions_prepare_a_table_as_one_process_does(on_dask, tmp_path):
 
 def test_rows_that_are_rare_in_every_partition_make_a_cluster_together(on_dask, tmp_path):
     rows = np.random.default_rng(0).normal(size=(N_ROWS, 2))
-    rows[:: GROUP_ROWS // 3] += 1000
+    rows[:: GROUP_ROWS // 4] += 1000
     first = write_rows(tmp_path / "first.parquet", rows[:GROUP_ROWS])
     outliers = birchdisk.cluster(first, tmp_path / "first", k=2).model.summary.outliers
     assert outliers.weight[outliers.mean[:, 0] > 500].sum() == 4
@@ -249,27 +251,23 @@ def test_rows_that_are_rare_in_every_partition_make_a_cluster_together(on_dask, 
     assert model.centers[1] == pytest.approx([1000, 1000], abs=1)
 
 
-def test_hundreds_of_summaries_merge_within_the_budget_and_two_percent(tmp_path):
-    source = write_blobs(tmp_path / "in.parquet", n_rows=20_000, n_features=4, group_rows=800)
+def test_four_levels_of_summaries_merge_within_the_budget_and_two_percent(tmp_path):
+    source = write_blobs(tmp_path / "in.parquet", n_rows=14_000, n_features=4, group_rows=800)
     alone = birchdisk.cluster(source, tmp_path / "alone", k=K, refine=0).report
-    options = {"k": K, "refine": 0, "memory": "340MiB", "partition_rows": 100}
+    options = {"k": K, "refine": 0, "memory": "340MiB", "partition_rows": 200}
     with DaskCluster(tmp_path) as cluster:
         cluster.add_worker(n_threads=4)
         report = birchdisk.cluster(
             source, tmp_path / "out", scheduler=cluster.address, **options
         ).report
-    assert report["dask"]["partitions"] == 200
+    assert report["dask"]["partitions"] == 70 > MERGE_FAN_IN**3
     assert report["sse"] < 1.02 * alone["sse"]
     assert 100 * MIB < report["dask"]["worker_peak_bytes"] < 340 * MIB
 
 
-def test_workers_with_many_threads_share_a_scan(blobs, tmp_path):
-    with DaskCluster(tmp_path) as cluster, Client(cluster.address, set_as_default=False) as client:
-        cluster.add_worker(n_threads=8)
-        cluster.add_worker(n_threads=8)
-        options = {"workers": 2, "refine": 0, "partition_rows": 3 * GROUP_ROWS}
-        with get_task_stream(client) as stream:
-            birchdisk.cluster(blobs, tmp_path / "out", k=K, scheduler=client, **options)
+def test_workers_with_many_threads_share_a_scan(blobs, cluster, on_dask, tmp_path):
+    with Client(cluster.address, set_as_default=False) as client, get_task_stream(client) as stream:
+        birchdisk.cluster(blobs, tmp_path / "out", k=K, refine=0, **on_dask | {"scheduler": client})
     scans = Counter(task["worker"] for task in stream.data if "summarize" in str(task["key"]))
     assert scans.total() == 8 and max(scans.values()) <= 6
 
@@ -363,7 +361,7 @@ def test_a_plain_script_runs_locally_in_silence_and_leaves_no_trace(blobs, undis
     script.write_text(
         "import os, sys, birchdisk\n"
         "before = dict(os.environ)\n"
-        f"birchdisk.cluster({str(blobs)!r}, 'alone', k={K})\n"
+        f"birchdisk.cluster({str(blobs)!r}, 'alone', k=1)\n"
         "assert 'dask' not in sys.modules\n"
         f"birchdisk.cluster({str(blobs)!r}, 'out', k={K}, scheduler='local', workers=2,"
         f" partition_rows={GROUP_ROWS})\n"

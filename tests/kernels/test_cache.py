@@ -22,10 +22,12 @@ def python(code, **keywords):
     return done.stdout.strip()
 
 
-JOIN = """
+# A call into the module that compiles fastest. It prints 9.0.
+SQUARE = """
 import numpy as np
-from birchdisk.kernels.linkage import join
-print(join(np.array([[0.0, 1, 0], [3, 1, 0]]), 0, 1))
+from birchdisk.kernels.moments import add_offsets
+add_offsets(np.full((1, 1), 3.0), np.zeros(1), np.zeros(1), squares := np.zeros(1))
+print(squares[0])
 """
 
 
@@ -62,13 +64,12 @@ def files_in(folder):
 def test_the_cache_follows_the_content_and_not_the_path_or_time(cached, tmp_path):
     shutil.copytree(ROOT / "birchdisk", tmp_path / "birchdisk", copy_function=shutil.copyfile)
     before = files_in(tmp_path / "cache")
-    assert python(JOIN, cwd=tmp_path) == "9.0"
+    assert python(SQUARE, cwd=tmp_path) == "9.0"
     assert files_in(tmp_path / "cache") == before
-    callee = tmp_path / "birchdisk/kernels/features.py"
-    callee.write_text(
-        callee.read_text().replace("total += step * step", "total += 2 * step * step")
-    )
-    assert python(JOIN, cwd=tmp_path) == "18.0"
+    with (tmp_path / "birchdisk/kernels/features.py").open("a") as helpers:  # it has no kernel
+        helpers.write("\n")
+    code = "from birchdisk.kernels import cache; print({*map(cache.read, cache.MODULES)})"
+    assert python(code, cwd=tmp_path) == "{None}"
 
 
 def flip_a_bit(file):
@@ -95,11 +96,11 @@ def test_a_damaged_file_is_replaced_and_never_used(damage, cached, compiled):
 
 
 def test_concurrent_runs_repair_a_file_without_compiling_in_their_own_process(cached):
-    flip_a_bit(cache.folder() / "linkage.bin")
-    code = JOIN + "import sys; print('numba' in sys.modules)"
+    flip_a_bit(cache.folder() / "moments.bin")
+    code = SQUARE + "import sys; print('numba' in sys.modules)"
     with ThreadPoolExecutor() as pool:
         assert list(pool.map(python, [code] * 2)) == ["9.0\nFalse"] * 2
-    assert cache.read("linkage") and len(list(cache.folder().iterdir())) == len(cache.MODULES)
+    assert cache.read("moments") and len(list(cache.folder().iterdir())) == len(cache.MODULES)
 
 
 def test_a_run_outlives_the_deletion_of_its_cache(cached, compiled):
@@ -178,7 +179,7 @@ def test_kernels_run_where_no_cache_folder_is_writable(tmp_path):
     (tmp_path / "file").touch()
     (tmp_path / "temporary").mkdir()
     places = {"NUMBA_CACHE_DIR": tmp_path / "file/cache", "TMPDIR": tmp_path / "temporary"}
-    assert python(JOIN, env=os.environ | {name: str(p) for name, p in places.items()}) == "9.0"
+    assert python(SQUARE, env=os.environ | {name: str(p) for name, p in places.items()}) == "9.0"
     assert not list((tmp_path / "temporary").iterdir())
 
 

@@ -1,4 +1,4 @@
-import subprocess
+import os
 import sys
 import threading
 import time
@@ -83,9 +83,7 @@ def test_python_runs_while_a_kernel_does():
     assert seen.is_set()
 
 
-def test_the_bounds_check_raises(monkeypatch):
-    monkeypatch.setenv("NUMBA_BOUNDSCHECK", "1")
-    monkeypatch.setenv("NUMBA_ENABLE_AVX", "0")  # the cache that the other test of bounds fills
-    code = "import numpy, birchdisk.kernels.linkage as m; m.join(numpy.ones((2, 3)), 0, 2)"
-    done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
-    assert "IndexError: birchdisk.kernels.linkage.join: an index is out of bounds" in done.stderr
+@pytest.mark.skipif(os.environ.get("NUMBA_BOUNDSCHECK") != "1", reason="is for .ci/check_bounds")
+def test_the_bounds_check_raises():
+    with pytest.raises(IndexError, match=r"linkage\.join: an index is out of bounds"):
+        linkage.join(np.ones((2, 3)), 0, 2)
