@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from birchdisk.errors import InputError
 
@@ -56,6 +56,15 @@ def printable(text: str) -> str:
 def one_line(text: str) -> str:
     """For a name or a value within a line, which a line break in it would split."""
     return text.replace("\n", "\\n")
+
+
+def table_lines(
+    rows: Sequence[Sequence[str]], align: Callable[[str, int], str] = str.rjust
+) -> list[str]:
+    """The rows as indented lines, with each column as wide as its longest cell."""
+    cells = [list(map(one_line, row)) for row in rows]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    return ["  " + "  ".join(map(align, row, widths)).rstrip() for row in cells]
 
 
 def name_list(names: Sequence[str], most: int = 8) -> str:

@@ -99,7 +99,7 @@ def _add_options(command: argparse.ArgumentParser, like: str, crossed: bool = Fa
         if kind is SWITCH:
             _add_switch(command, name, about, crossed)
             continue
-        flags = [flag(name), *["--n-clusters"] * (name == "n_clusters")]
+        flags = [flag(name), "--n-clusters"] if name == "n_clusters" else [flag(name)]
         # A list of names is one value, so in a sweep each use of its flag gives a list in the list.
         each = kind.parse if kind is NAMES and crossed else str
         action = "append" if crossed else "store"

@@ -61,7 +61,7 @@ def _number_panel(column: ColumnProfile, profiles: Profiles, listed: Indices) ->
     assert column.quantiles is not None
     placed = column.quantiles
     if column.is_longitude:  # the boxes on either side of the date line are neighbors
-        middle = middle_longitude(column.means[listed, 0])
+        middle = middle_longitude(np.nan_to_num(column.means[listed, 0]))
         placed = placed + (nearest_turn(column.means, middle) - column.means)
     known = listed[np.isfinite(placed[listed, 0])]
     large = known[profiles.sizes[known] >= _AXIS_SHARE * profiles.sizes[known].sum()]

@@ -10,7 +10,7 @@ import numpy as np
 from matplotlib.axis import Axis
 from matplotlib.ticker import Formatter
 
-from birchdisk.text import numeral, printable
+from birchdisk.text import numeral, one_line, printable
 
 INK, FAINT, ALERT = "#1f2933", "#9aa5b1", "#c0392b"
 PALETTE = (
@@ -52,7 +52,7 @@ def color(position: int) -> str:
 
 def label(text: str, most: int = 40) -> str:
     """A name from the data, on one line and short enough for an axis."""
-    line = printable(text).replace("\n", "\\n")
+    line = one_line(printable(text))
     return line if len(line) <= most else f"{line[: most - 1]}…"
 
 

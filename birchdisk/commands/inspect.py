@@ -1,6 +1,7 @@
 """The `inspect` command: what an input, a model or an OUT holds, without scanning."""
 
 import tempfile
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, Unpack
 
@@ -10,7 +11,8 @@ from birchdisk.commands.request import Inputs, Location, as_list
 from birchdisk.commands.run_summary import (
     choice_lines,
     closing_summary,
-    csv_text,
+    csv_phrases,
+    first_lines,
     labeled_lines,
     method_text,
     preparation_lines,
@@ -27,7 +29,7 @@ from birchdisk.options.kinds import location
 from birchdisk.options.settings import Settings, canonical_options, overlay, parse_options
 from birchdisk.options.signature import shows_options
 from birchdisk.read import column_types, describe, find_files
-from birchdisk.text import format_size, one_line, printable
+from birchdisk.text import format_size, one_line, printable, table_lines
 from birchdisk.write.clusters_file import read_clusters
 from birchdisk.write.model_file import is_model
 from birchdisk.write.names import CLUSTERS, PROFILES, read_report
@@ -58,11 +60,12 @@ def _input_lines(targets: list[Location], options: dict[str, Any]) -> list[str]:
     files = find_files(targets, opening_bytes(settings))
     found = describe(files, settings.input.dataset)
     size = format_size(sum(file.n_bytes for file in files))
-    lines = [f"{found.format}, {len(files):,} file{'s' * (len(files) > 1)}, {size}"]
+    lines = [f"{found.format}, {len(files):,} file{'s' if len(files) > 1 else ''}, {size}"]
     if found.datasets:
-        lines += ["", *_table(["dataset", "shape", "type", ""], [
+        rows = [
             [d.path, " x ".join(map(str, d.shape)), d.type, d.problem or ""] for d in found.datasets
-        ])]  # fmt: skip
+        ]
+        lines += ["", *_table(["dataset", "shape", "type", ""], rows, str.ljust)]
     lines += _column_lines(found.columns)
     try:
         with tempfile.TemporaryDirectory() as folder:
@@ -77,7 +80,7 @@ def _input_lines(targets: list[Location], options: dict[str, Any]) -> list[str]:
     shape, total_bytes = plan.shape.fully_grown, sum(plan.parts.values())
     facts = {
         "rows": f"{source.n_rows:,}",
-        "csv": csv_text(source.csv),
+        "csv": first_lines(csv_phrases(source.csv)),
         **choice_lines(list(source.features), source.left_out, list(source.kept)),
         **unread_lines(source.unread),
         **preparation_lines(
@@ -98,7 +101,7 @@ def _input_lines(targets: list[Location], options: dict[str, Any]) -> list[str]:
 
 
 def _column_lines(columns: tuple[tuple[str, str], ...]) -> list[str]:
-    return ["", *_table(["column", "type"], list(map(list, columns)))] if columns else []
+    return ["", *_table(["column", "type"], columns, str.ljust)] if columns else []
 
 
 def _model_lines(target: str) -> list[str]:
@@ -126,7 +129,7 @@ def _model_lines(target: str) -> list[str]:
         ]
         for cluster, size, radius, center in zip(model.ids, sizes, radii, centers, strict=True)
     ]
-    lines += ["", *_table(["cluster", "size", "radius", *shown], rows, str.rjust)]
+    lines += ["", *_table(["cluster", "size", "radius", *shown], rows)]
     if len(shown) < len(model.features):
         lines.append(f"{len(model.features) - len(shown):,} more features are in {CLUSTERS}.")
     if not model.clusters.is_round:
@@ -153,14 +156,14 @@ def _panel_lines(panel: Panel) -> list[str]:
             [f"#{bar.cluster}", *(f"{share:.0%}" for share in bar.shares), missing(bar.missing)]
             for bar in panel.bars
         ]
-        return _table(["", *panel.values, ""], rows, str.rjust)
+        return _table(["", *panel.values, ""], rows)
     low, high = panel.ends
     rows = [
         [f"#{box.cluster}", box.mean, box.median, _box_plot(box.places), missing(box.missing)]
         for box in panel.boxes
     ]
     axis = f"{low} {high:>{max(_PLOT_WIDTH - len(low) - 1, 0)}}"
-    return _table(["", "mean", "median", axis, ""], rows, str.rjust)
+    return _table(["", "mean", "median", axis, ""], rows)
 
 
 def _box_plot(places: list[float]) -> str:
@@ -171,8 +174,8 @@ def _box_plot(places: list[float]) -> str:
     return "".join(marks)
 
 
-def _table(header: list[str], rows: list[list[str]], align: Any = str.ljust) -> list[str]:
-    shown = [list(map(one_line, row)) for row in (header, *rows[:_MOST_LINES])]
-    widths = [max(map(len, column)) for column in zip(*shown, strict=True)]
-    lines = ["  " + "  ".join(map(align, row, widths)).rstrip() for row in shown]
-    return lines + [f"  and {len(rows) - _MOST_LINES:,} more"] * (len(rows) > _MOST_LINES)
+def _table(header: list[str], rows: Sequence[Sequence[str]], align: Any = str.rjust) -> list[str]:
+    lines = table_lines([header, *rows[:_MOST_LINES]], align)
+    if len(rows) > _MOST_LINES:
+        lines.append(f"  and {len(rows) - _MOST_LINES:,} more")
+    return lines

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Mapping
-from itertools import islice
 from typing import Any
 
 from birchdisk.data.csv_format import CsvFacts
@@ -10,7 +9,7 @@ from birchdisk.data.globe import KM_PER_DEGREE
 from birchdisk.data.report import ModelFacts, PreparationFacts, Report, Segment, Trait
 from birchdisk.options.declaration import OPTIONS
 from birchdisk.options.methods import finds_round_clusters, method_of, methods_with
-from birchdisk.text import count, format_size, name_list, numeral, one_line, printable
+from birchdisk.text import count, format_size, name_list, numeral, one_line, printable, table_lines
 
 _MOST_LINES = 3  # under one label
 _LINE_WIDTH = 100
@@ -22,11 +21,16 @@ def labeled_lines(lines: dict[str, Any]) -> list[str]:
     return [f"  {label:<10}{text}" for label, text in lines.items() if text]
 
 
+def first_lines(lines: list[str], most: int = _MOST_LINES) -> str:
+    """The text under one label: these lines, or the first few and the number of the others."""
+    if len(lines) > most:
+        lines = [*lines[:most], f"and {len(lines) - most:,} more in report.json"]
+    return _NEXT_LINE.join(lines)
+
+
 def unread_lines(unread: Mapping[str, str]) -> dict[str, str]:
-    lines = [one_line(f"{path} ({why})") for path, why in islice(unread.items(), _MOST_UNREAD)]
-    if n_more := len(unread) - len(lines):
-        lines.append(f"and {n_more:,} more in report.json")
-    return {"not read": _NEXT_LINE.join(lines)}
+    lines = [one_line(f"{path} ({why})") for path, why in unread.items()]
+    return {"not read": first_lines(lines, _MOST_UNREAD)}
 
 
 def choice_lines(features: list[str], left_out: dict[str, str], kept: list[str]) -> dict[str, str]:
@@ -43,23 +47,17 @@ def csv_phrases(dialects: list[CsvFacts]) -> list[str]:
     phrases = []
     for facts in dialects:
         n_above, title = facts["skip_rows"], f" ({facts['title']!r})" if facts["title"] else ""
+        above = f"{n_above:,} title lines" if n_above > 1 else "1 title line"
         parts = [
             f"delimiter {facts['delimiter']!r}" if facts["delimiter"] else "one column",
             f"decimal mark {facts['decimal']!r}",
             facts["encoding"],
             quotes[facts["quote"]],
             "" if facts["header"] else "no header",
-            f"skipped {n_above:,} title line{'s' * (n_above > 1)}{title}" if n_above else "",
+            f"skipped {above}{title}" if n_above else "",
         ]
         phrases.append(", ".join(filter(None, parts)))
     return phrases
-
-
-def csv_text(dialects: list[CsvFacts]) -> str:
-    phrases = csv_phrases(dialects)
-    if n_more := len(phrases[_MOST_LINES:]):
-        phrases[_MOST_LINES:] = [f"and {n_more:,} more ways in report.json"]
-    return _NEXT_LINE.join(phrases)
 
 
 def preparation_lines(facts: PreparationFacts) -> dict[str, str]:
@@ -116,35 +114,33 @@ def trait_texts(trait: Trait) -> tuple[str, str, str]:
     return trait["column"], numeral(mean, spread), numeral(overall, spread)
 
 
-def segment_lines(
-    segments: list[Segment], k: int, size_heading: str, is_round: bool = True
-) -> list[str]:
-    """The largest clusters, each with what sets it apart."""
+def _trait_phrase(trait: Trait) -> str:
+    name, own, overall = trait_texts(trait)
+    if trait["value"] is None:
+        name = f"{'high' if trait['mean'] > trait['overall'] else 'low'} {name}"
+    return one_line(f"{name} ({own} vs {overall})")
 
-    def phrase(trait: Trait) -> str:
-        name, own, overall = trait_texts(trait)
-        side = "high " if trait["mean"] > trait["overall"] else "low "
-        return one_line(f"{side * (trait['value'] is None)}{name} ({own} vs {overall})")
 
-    if not segments:
-        return []
-    any_traits = any(segment["traits"] or "place" in segment for segment in segments)
-    rows = [["cluster", size_heading, "share"]]
-    rows += [[f"#{one['cluster']}", count(one["size"]), f"{one['share']:.1%}"] for one in segments]
-    has_means = any(segment["traits"] for segment in segments)
-    traits = [["what sets it apart" + ": its mean vs that of all rows" * has_means]] + [
-        [*place_texts(one), *map(phrase, one["traits"])] or [no_trait_text(one, is_round)]
-        for one in segments
-    ]
-    widths, lines = [max(map(len, column)) for column in zip(*rows, strict=True)], []
-    for row, phrases in zip(rows, traits, strict=True):
-        lines.append(figures := "  " + "  ".join(map(str.rjust, row, widths)))
-        for at, text in enumerate(phrases if any_traits else ()):
-            if at and len(lines[-1]) + len(text) + 3 > _LINE_WIDTH:
-                lines[-1:] = [lines[-1] + ",", " " * len(figures) + "  " + text]
-            else:
-                lines[-1] += (", " if at else "  ") + text
-    return ["", *lines, *[f"  and {k - len(segments):,} more"] * (k > len(segments)), ""]
+def _segment_lines(segments: list[Segment], k: int, size_heading: str, is_round: bool) -> list[str]:
+    """A table of the largest clusters, each with what sets it apart."""
+    rows = [[f"#{one['cluster']}", count(one["size"]), f"{one['share']:.1%}"] for one in segments]
+    heading, *figures = table_lines([["cluster", size_heading, "share"], *rows])
+    lines = [heading, *figures]
+    if any(one["traits"] or "place" in one for one in segments):
+        lines = [f"{heading}  what sets it apart"]
+        if any(one["traits"] for one in segments):
+            lines[0] += ": its mean vs that of all rows"
+        for one, start in zip(segments, figures, strict=True):
+            phrases = [*place_texts(one), *map(_trait_phrase, one["traits"])]
+            lines.append(f"{start}  {phrases[0] if phrases else no_trait_text(one, is_round)}")
+            for phrase in phrases[1:]:
+                if len(lines[-1]) + len(phrase) + 3 > _LINE_WIDTH:
+                    lines[-1:] = [lines[-1] + ",", " " * len(start) + "  " + phrase]
+                else:
+                    lines[-1] += ", " + phrase
+    if k > len(segments):
+        lines.append(f"  and {k - len(segments):,} more")
+    return lines
 
 
 def closing_summary(report: Report, output: str) -> str:
@@ -154,7 +150,7 @@ def closing_summary(report: Report, output: str) -> str:
     estimated = "estimated " if is_estimate else ""
     is_round = finds_round_clusters(settings)
     lines = choice_lines(report["features"], report["left_out"], report["kept"]) | {
-        "csv": csv_text(report.get("csv", [])),
+        "csv": first_lines(csv_phrases(report.get("csv", []))),
         **(preparation_lines(report["preparation"]) if "preparation" in report else {}),
         **unread_lines(report.get("unread", {})),
         "method": method_text(settings),
@@ -195,12 +191,13 @@ def closing_summary(report: Report, output: str) -> str:
             "To see how a text column differs between the clusters, name it in --describe."
         )
     size_heading = estimated + ("weight" if settings.get("weight") else "rows")
-    segments = segment_lines(
-        report.get("segments", []), report["n_clusters"], size_heading, is_round
-    )
-    if not is_round and segments and rows["outliers"] and not is_estimate:
-        segments.insert(-1, "  These rows and means count each outlier toward its nearest cluster.")
-    return printable("\n".join([heading, *segments, *labeled_lines(lines), *notes]))
+    table = []
+    if segments := report.get("segments"):
+        table = ["", *_segment_lines(segments, report["n_clusters"], size_heading, is_round)]
+        if not is_round and rows["outliers"] and not is_estimate:
+            table.append("  These rows and means count each outlier toward its nearest cluster.")
+        table.append("")
+    return printable("\n".join([heading, *table, *labeled_lines(lines), *notes]))
 
 
 def _model_text(model: ModelFacts) -> str:
@@ -225,10 +222,8 @@ def _drift_lines(drift: dict[str, Any]) -> dict[str, str]:
     groups = [
         f"{count(group['size'])} rows ({group['share']:.1%}) at "
         f"{name_list(list(map(where, group['features'])))}; labeled #{group['cluster']}"
-        for group in drift["emerging"][:_MOST_LINES]
+        for group in drift["emerging"]
     ]
-    if n_more := len(drift["emerging"][_MOST_LINES:]):
-        groups.append(f"and {n_more:,} more in report.json")
     shifts = [
         f"#{shift['cluster']}: {shift['feature']} from "
         + " to ".join(numeral(shift[end], 10 * abs(shift["change"])) for end in ("before", "after"))
@@ -237,7 +232,7 @@ def _drift_lines(drift: dict[str, Any]) -> dict[str, str]:
     return {
         "drift": f"{len(drift['clusters']):,} clusters kept their ids, {counted('appeared')}, "
         + counted("vanished"),
-        "emerging": _NEXT_LINE.join(groups),
+        "emerging": first_lines(groups),
         "idle": drift["idle"] and f"{ids(drift['idle'])} drew no new rows",
         "shifts": _NEXT_LINE.join(shifts),
     }

@@ -138,10 +138,8 @@ def nearest_turn(longitudes: Any, reference: Any) -> Any:
     return longitudes - 360 * np.round((longitudes - reference) / 360)
 
 
-def middle_longitude(longitudes: Floats, weights: Floats | None = None) -> float:
-    """For the middle of a map, whose edges are then at the emptiest longitude."""
-    counts = np.histogram(longitudes % 360, 360, (0, 360), weights=weights)[0]
-    gaps = nearest_turn(np.arange(360)[:, None] - np.arange(360), 0)
-    # Each degree is crowded by all the rows, but far more by those near it.
-    crowding = (counts / (1 + gaps**2)).sum(axis=1)
-    return float(crowding.argmin() + 0.5 - 180)
+def middle_longitude(longitudes: Floats) -> float:
+    """The middle for a map or an axis whose edges are in the widest gap between these."""
+    ordered = np.sort(longitudes % 360)
+    gaps = np.diff(ordered, append=ordered[0] + 360)
+    return float(nearest_turn(ordered[gaps.argmax()] + gaps.max() / 2 + 180, 0))

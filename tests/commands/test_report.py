@@ -14,7 +14,7 @@ import pytest
 import birchdisk
 from birchdisk import InputError
 from birchdisk.commands.report import document
-from birchdisk.commands.report.findings import read_findings
+from birchdisk.commands.report.findings import Findings
 from birchdisk.commands.report.projection import plane_of
 from birchdisk.text import count, numeral
 from birchdisk.write.labels.reader import kept_values
@@ -158,7 +158,7 @@ def test_a_projection_keeps_the_distances_and_radii_of_flat_data(tmp_path):
     flat = random.normal(size=(900, 2)) + 20 * np.eye(3, 2).repeat(300, axis=0)
     rows = flat @ np.linalg.qr(random.normal(size=(30, 2))).Q.T
     out = clustered(tmp_path, {f"x{i}": column for i, column in enumerate(rows.T)}, k=3)
-    findings = read_findings(out, read_report(out))
+    findings = Findings(out, read_report(out))
     plane = plane_of(findings)
     gaps = [np.linalg.norm(at - at[0], axis=1) for at in (plane.centers, findings.centers)]
     np.testing.assert_allclose(*gaps, rtol=1e-6)

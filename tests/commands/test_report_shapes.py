@@ -7,7 +7,7 @@ from matplotlib.text import Annotation
 from scipy.spatial.distance import cdist
 
 import birchdisk
-from birchdisk.commands.report.findings import read_findings
+from birchdisk.commands.report.findings import Findings
 from birchdisk.commands.report.icicles import icicles
 from birchdisk.commands.report.profiles import ProfileTables
 from birchdisk.commands.report.projection import plane_of
@@ -21,7 +21,7 @@ pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning", "error::UserWar
 
 def by_density(out, rows, **options):
     birchdisk.cluster(rows, out, method="density", **options)
-    return read_findings(out, read_report(out))
+    return Findings(out, read_report(out))
 
 
 def tags(figure):
@@ -39,7 +39,7 @@ def out(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def findings(out):
-    return read_findings(out, read_report(out))
+    return Findings(out, read_report(out))
 
 
 def test_rings_fill_the_view_and_each_id_is_on_its_ring(findings):

@@ -34,9 +34,9 @@ def report(output: str | os.PathLike[str]) -> Path:
     for module in ("matplotlib", "jinja2"):
         require(module, "plot")
     from birchdisk.commands.report.document import render
-    from birchdisk.commands.report.findings import read_findings
+    from birchdisk.commands.report.findings import Findings
 
-    page = render(read_findings(out, facts))
+    page = render(Findings(out, facts))
     if read_report(out) != facts:
         raise InputError(f"Another run replaced {out} meanwhile. Run birchdisk report again.")
     with replacing(path) as draft:

@@ -12,9 +12,8 @@ from birchdisk.commands.report.profiles import ProfileTables
 from birchdisk.data.report import Report
 from birchdisk.text import MIB, count
 
-_MOST_BARS, _MOST_THIN_BARS, _MOST_STEPS = 30, 200, 2000
+_MOST_BARS, _MOST_STEPS = 30, 2000
 _MOST_STRIPES, _MOST_TICKS = 30, 40
-_BY_RANK = "clusters, from the largest to the smallest"
 _LINE = drawing.color(0)
 
 
@@ -27,13 +26,10 @@ def sizes(findings: Findings) -> Figure:
         axes.bar_label(bars, [count(size, len(ids) > 12) for size in heights], fontsize=8)
         axes.set(xlabel="cluster", xlim=(-0.7, max(len(ids), 6) - 0.3), ymargin=0.12)
         axes.xaxis.grid(False)
-    elif len(ids) <= _MOST_THIN_BARS:
-        axes.bar(np.arange(1, len(ids) + 1), heights, 0.75, color=_LINE)
-        axes.set(xlabel=_BY_RANK, xlim=(0, len(ids) + 1))
     else:
         ranks = np.unique(np.linspace(0, len(ids), _MOST_STEPS).astype(int))
         axes.stairs(heights[ranks[:-1]], ranks, fill=True, color=_LINE)
-        axes.set(xlabel=_BY_RANK, xlim=(0, len(ids)))
+        axes.set(xlabel="clusters, from the largest to the smallest", xlim=(0, len(ids)))
         drawing.plain_numbers(axes.xaxis)
     axes.set_ylabel("rows")
     if len(ids) > _MOST_BARS and heights[0] > 50 * np.median(heights) > 0:
@@ -57,7 +53,7 @@ def every_feature(findings: Findings, profiles: ProfileTables) -> Figure:
     titles = [drawing.label(names[axis], 18) for axis in across]
     axes.set_xticks(across, titles, rotation=45, ha="right", rotation_mode="anchor", fontsize=8)
     axes.set_yticks(range(len(ids)), [f"#{cluster}" for cluster in ids], fontsize=8)
-    subset = f" of the {len(ids)} largest clusters" * (len(ids) < len(findings.order))
+    subset = f" of the {len(ids)} largest clusters" if len(ids) < len(findings.order) else ""
     axes.set_title(f"All {len(names):,} columns{subset}")
     axes.grid(False)
     return figure
@@ -85,7 +81,8 @@ def scan(report: Report) -> Figure:
     spill.set_title("Entries in the spill file")
     for axes in (threshold, entries, spill):
         axes.set(
-            xscale="log" if early else "linear", xlabel="rows read" + " (log scale)" * int(early)
+            xscale="log" if early else "linear",
+            xlabel=f"rows read{' (log scale)' if early else ''}",
         )
         axes.set_ylim(0, 1.08 * axes.dataLim.ymax or 1)
         axes.yaxis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5], integer=axes is not threshold))
@@ -130,18 +127,18 @@ def k_curve(choice: dict[str, Any]) -> Figure:
 
 
 def drift(changes: list[dict[str, Any]]) -> Figure:
+    """`changes` come with the largest shift first."""
     figure = Figure((10, 3))
     axes = figure.subplots()
-    spots = [(change["size_change"], change["shift"]) for change in changes]
+    across, up = np.transpose([(change["size_change"], change["shift"]) for change in changes])
     colors = [drawing.color(change["cluster"]) for change in changes]
-    across, up = np.transpose(spots)
-    axes.scatter(across, up, 28, colors, lw=0, rasterized=len(spots) > _MOST_STEPS)
-    for change in sorted(changes, key=lambda change: -change["shift"])[:8]:
+    axes.scatter(across, up, 28, colors, lw=0, rasterized=len(up) > _MOST_STEPS)
+    for change in changes[:8]:
         spot = (change["size_change"], change["shift"])
         axes.annotate(f"#{change['cluster']}", spot, (5, 2), textcoords="offset points", size=8)
     axes.axvline(0, color=drawing.FAINT, lw=1)
     axes.set(xlabel="rows gained or lost", ylabel="distance the center moved")
-    axes.set_ylim(0, 1.15 * max(shift for _, shift in spots) or 1)
+    axes.set_ylim(0, 1.15 * up.max() or 1)
     for axis in (axes.xaxis, axes.yaxis):
         drawing.plain_numbers(axis)
     return figure

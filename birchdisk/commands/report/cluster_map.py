@@ -12,6 +12,7 @@ from mpl_toolkits.axes_grid1.anchored_artists import AnchoredSizeBar
 
 from birchdisk.commands import drawing
 from birchdisk.commands.report.findings import MOST_LISTED, Findings
+from birchdisk.commands.report.name_tags import NameTags
 from birchdisk.commands.report.projection import Plane, plane_of
 from birchdisk.data.arrays import Flags, Floats
 from birchdisk.data.globe import nearest_turn
@@ -22,7 +23,6 @@ _MOST_NUDGED, _MOST_NAMED, _NAMED_AMONG_MANY = 20, 150, 25
 _TAIL = 0.01  # of the rows, on each side, that may be left out of view
 _MOST_ELONGATION = 12  # beyond which the axes get scales of their own
 _WIDE_DEGREES = 120
-_FONT_POINTS, _LETTER_WIDTH = 7.5, 0.62
 
 
 class Map(NamedTuple):
@@ -42,56 +42,30 @@ def cluster_map(findings: Findings) -> Map:
 def _on_a_plane(findings: Findings) -> Map:
     plane, drawn = plane_of(findings), findings.order[:_MOST_CIRCLES]
     radii = plane.radii
-    view = np.array(
-        [
-            _limits(findings, *axis)
-            for axis in zip(plane.centers.T, radii.T, plane.entries.T, strict=True)
-        ]
-    )
-    if plane.bounds is not None:
-        view = view.clip(plane.bounds[:, :1], plane.bounds[:, 1:])
+    along_axes = zip(plane.centers.T, radii.T, plane.entries.T, strict=True)
+    view = plane.clipped(np.array([_limits(findings, *axis) for axis in along_axes]))
     figure, same_scale = new_figure(plane, view)
     axes = figure.subplots()
 
     dots = slice(None, None, len(plane.entries) // MOST_DOTS + 1)
-    weights = findings.entries.weight[dots]
+    weights, (x, y) = findings.entries.weight[dots], plane.entries[dots].T
     areas = np.clip(weights / weights.mean(), 0.3, 6) * np.clip(4e4 / len(weights), 3, 24)
-    colors = [_color(findings, owner) for owner in findings.dots.owners[dots]]
-    axes.scatter(
-        plane.entries[dots, 0],
-        plane.entries[dots, 1],
-        areas,
-        colors,
-        alpha=0.33,
-        lw=0,
-        rasterized=True,
-    )
-    axes.scatter(
-        plane.outliers[:, 0],
-        plane.outliers[:, 1],
-        12,
-        drawing.FAINT,
-        marker="x",
-        lw=0.8,
-        rasterized=True,
-    )
+    colors = findings.colors(findings.dots.owners[dots])
+    axes.scatter(x, y, areas, colors, alpha=0.33, lw=0, rasterized=True)
+    x, y = plane.outliers.T
+    axes.scatter(x, y, 12, drawing.FAINT, marker="x", lw=0.8, rasterized=True)
     thickness = 1.4 if len(drawn) <= _MOST_NAMED else 0.6
-    for rank, at in enumerate(drawn):
-        color, link = _color(findings, at), f"#cluster-{findings.model.ids[at]}"
+    for rank, (at, color) in enumerate(zip(drawn, findings.colors(drawn), strict=True)):
         circle = Ellipse(
             tuple(plane.centers[at]), *2 * radii[at], ec=color, fc=(color, 0.06), lw=thickness
         )
-        circle.set(url=link if rank < MOST_LISTED else None, in_layout=False)
+        link = f"#cluster-{findings.model.ids[at]}" if rank < MOST_LISTED else None
+        circle.set(url=link, in_layout=False)
         axes.add_artist(circle)
     # A cluster with no radius to speak of would have no mark at all.
     tiny = drawn[(radii[drawn] < np.ptp(view, axis=1) / 400).all(axis=1)]
-    axes.scatter(
-        plane.centers[tiny, 0],
-        plane.centers[tiny, 1],
-        12,
-        [_color(findings, at) for at in tiny],
-        lw=0,
-    )
+    x, y = plane.centers[tiny].T
+    axes.scatter(x, y, 12, findings.colors(tiny), lw=0)
 
     frame(axes, plane, view, same_scale)
     inside = in_view(plane.centers, view)
@@ -139,13 +113,15 @@ def _on_a_line(findings: Findings) -> Map:
     drawn, centers = findings.order[:_MOST_CIRCLES], findings.centers[:, 0]
     radii = findings.radii * findings.scale[0]
     if not findings.model.clusters.is_round:  # such a cluster is an interval
-        lows, highs = findings.extents(findings.unscaled(findings.dots.entries.mean))[..., 0].T
+        lows, highs = findings.extents(findings.to_input_units(findings.dots.entries.mean))[
+            ..., 0
+        ].T
         centers, radii = (lows + highs) / 2, (highs - lows) / 2
-    places, weights = findings.unscaled(findings.entries.mean)[:, 0], findings.entries.weight
+    places, weights = findings.to_input_units(findings.entries.mean)[:, 0], findings.entries.weight
     low, high = _limits(findings, centers, radii, places)
     figure = Figure((10, 5))
     above, below = figure.subplots(2, sharex=True, height_ratios=(3, 2))
-    colors = [_color(findings, at) for at in drawn]
+    colors = findings.colors(drawn)
     spans = (centers[drawn] - radii[drawn], centers[drawn] + radii[drawn])
     above.hlines(findings.sizes[drawn], *spans, colors=colors, lw=2.5)
     above.scatter(centers[drawn], findings.sizes[drawn], 30 if len(drawn) < 99 else 6, colors)
@@ -168,16 +144,13 @@ def _on_a_line(findings: Findings) -> Map:
 def _color_histogram(axes: Axes, findings: Findings, edges: Floats) -> None:
     """The rows that are in clusters. A bar has the color of the heaviest entry in it."""
     entries, owners, _ = findings.dots
-    places = findings.unscaled(entries.mean)[:, 0]
+    places = findings.to_input_units(entries.mean)[:, 0]
     heights, _ = np.histogram(places, edges, weights=entries.weight)
     order, leaders = np.argsort(entries.weight), np.zeros(len(edges) + 1, int)
     leaders[np.searchsorted(edges, places[order], "right")] = owners[order]
-    colors = [_color(findings, at) for at in leaders[1:-1]]
-    axes.bar(edges[:-1], heights, np.diff(edges), align="edge", color=colors)
-
-
-def _color(findings: Findings, position: int) -> str:
-    return drawing.color(int(findings.model.ids[position]))
+    axes.bar(
+        edges[:-1], heights, np.diff(edges), align="edge", color=findings.colors(leaders[1:-1])
+    )
 
 
 def _limits(
@@ -204,32 +177,16 @@ def _label_clusters(
     axes: Axes, findings: Findings, spots: Floats, radii: Floats, candidates: np.ndarray
 ) -> int:
     """Write ids and row counts, the largest cluster first, wherever there is room."""
-    figure = axes.get_figure(root=True)
-    assert figure is not None
-    figure.draw_without_rendering()
-    points = axes.transData.transform(spots) * 72 / figure.dpi
-    tops = axes.transData.transform(spots + np.outer(radii, (0, 1)))[:, 1] * 72 / figure.dpi
     few, many = len(candidates) <= _MOST_NUDGED, len(candidates) > _MOST_NAMED
-    font = _FONT_POINTS * (1.25 if few else 1)
-    height = 2.7 * font
-    taken = np.empty((0, 3))  # x, y and half the width of each label, in points
+    tags = NameTags(axes, small=not few)
+    height = 2.9 * tags.font_points
+    reaches = (tags.on_paper(spots + np.outer(radii, (0, 1))) - tags.on_paper(spots))[:, 1]
     for at in map(int, candidates[: 3 * _NAMED_AMONG_MANY] if many else candidates):
-        lines = (f"#{findings.model.ids[at]}", count(findings.sizes[at], short=True))
-        half_width = _LETTER_WIDTH * font * max(map(len, lines)) / 2 + 2
         # A label that would hide its circle goes above it.
-        radius = tops[at] - points[at, 1]
-        lift = radius + height / 2 + 3 if radius < height * (0.8 if few else 0.45) else 0
-        for nudge in (lift, -lift or height, -lift - height) if few else (lift,):
-            x, y = points[at] + (0, nudge)
-            beside = np.abs(taken[:, 0] - x) < taken[:, 2] + half_width
-            if not (beside & (np.abs(taken[:, 1] - y) < 0.99 * height)).any():
-                taken = np.vstack([taken, (x, y, half_width)])
-                edge = _color(findings, at) if few else "none"
-                backing = {"boxstyle": "round,pad=0.15", "fc": ("white", 0.75), "ec": edge}
-                text = axes.annotate("\n".join(lines), tuple(spots[at]), (0, nudge), bbox=backing,
-                                     textcoords="offset points")  # fmt: skip
-                text.set(ha="center", va="center", fontsize=font, in_layout=False)
-                break
-        if many and len(taken) == _NAMED_AMONG_MANY:
+        lift = reaches[at] + height / 2 + 3 if reaches[at] < height * (0.8 if few else 0.45) else 0
+        nudges = np.outer((lift, -lift or height, -lift - height) if few else lift, (0, 1))
+        places, costs = spots[[at] * len(nudges)], np.arange(len(nudges), dtype=float)
+        tags.add(findings.model.ids[at], places, nudges, costs, count(findings.sizes[at], True))
+        if many and len(tags) == _NAMED_AMONG_MANY:
             break
-    return len(taken)
+    return len(tags)

@@ -28,18 +28,17 @@ _MOST_LETTERS = 400
 def render(findings: Findings) -> str:
     report, profiles = findings.report, ProfileTables(findings)
     choice, changes = report["k_choice"], (report["drift"] or {}).get("clusters", [])
-    model = findings.model
-    wide, has_shapes = (
-        len(model.features) > MOST_COLUMNS,
-        not model.clusters.is_round and len(model.features) > 1,
-    )
+    changes = sorted(changes, key=lambda change: -change["shift"])
+    clusters, n_features = findings.model.clusters, len(findings.model.features)
     with drawing.style():
-        plan = shape_map(findings) if has_shapes else cluster_map(findings)
+        plan = (
+            cluster_map(findings) if clusters.is_round or n_features == 1 else shape_map(findings)
+        )
         figures = {
             "map": plan.figure,
-            "hierarchy": model.clusters.hierarchy and icicles(findings, model.clusters.hierarchy),
+            "hierarchy": clusters.hierarchy and icicles(findings, clusters.hierarchy),
             "sizes": charts.sizes(findings),
-            "every_feature": wide and charts.every_feature(findings, profiles),
+            "every_feature": n_features > MOST_COLUMNS and charts.every_feature(findings, profiles),
             "scan": len(report["trace"]) > 1 and charts.scan(report),
             "costs": charts.costs(report),
             "k_curve": choice and choice["curve"] and charts.k_curve(choice),
@@ -62,7 +61,7 @@ def render(findings: Findings) -> str:
         panels=distributions.panels(findings.profiles),
         closest=profiles.examples(findings.closest, with_traits=False),
         farthest=profiles.examples(findings.farthest, with_traits=True),
-        changes=sorted(changes, key=lambda change: -change["shift"])[:MOST_LISTED],
+        changes=changes[:MOST_LISTED],
         inputs=[locations.name_of(file["path"]) for file in report["inputs"]],
     )
     return page.lstrip()

@@ -2,20 +2,19 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
+from birchdisk.commands import drawing
 from birchdisk.data.arrays import Floats, Ids
 from birchdisk.data.cf_table import CFTable
 from birchdisk.data.profiles import ColumnProfile, Profiles
 from birchdisk.data.report import Report
 from birchdisk.errors import InputError
-from birchdisk.model.model import Model, load
+from birchdisk.model.model import load
 from birchdisk.search import two_nearest
 from birchdisk.write.clusters_file import read_clusters
 from birchdisk.write.labels.reader import kept_values
@@ -33,22 +32,36 @@ class Dots(NamedTuple):
     outliers: CFTable
 
 
-@dataclass(frozen=True)
 class Findings:
-    """Arrays about clusters are in the order of `model.ids`."""
+    """Reads the result in `out`. Arrays about clusters are in the order of `model.ids`."""
 
-    name: str
-    report: Report
-    model: Model
-    sizes: Floats
-    outliers: Floats
-    radii: Floats
-    centers: Floats  # in the input's units
-    order: NDArray[np.intp]  # positions, the largest cluster first
-    has_labels: bool
-    stored: Profiles | None  # from profiles.parquet, which earlier releases did not write
-    closest: list[dict[str, Any]]  # the report's examples, each with its `kept` values
-    farthest: list[dict[str, Any]]
+    def __init__(self, out: Path, report: Report) -> None:
+        for name in report["files"]:
+            if not (out / name).exists() and name not in (*LABELS.values(), *FOLDERS, EXAMPLES):
+                raise InputError(f"{out} lacks its {name}. Restore it, or run the command again.")
+        self.name, self.report, self.model = out.resolve().name, report, load(out)
+        with _naming_damage(out / CLUSTERS):
+            clusters = read_clusters(str(out))
+        with _naming_damage(out / PROFILES):  # version 0.1 wrote none
+            stored = read_profiles(str(out)) if PROFILES in report["files"] else None
+        self.stored_profiles = stored if stored and stored.sizes.any() else None
+        self.centers, self.outliers = clusters["center"], clusters["outliers"]
+        self.sizes, self.radii = clusters["size"].astype(np.float64), clusters["radius"]
+        self.has_rows = self.sizes.any()  # an update may have found nothing new
+        if not self.has_rows:
+            self.sizes = self.model.sizes
+            self.radii = self.model.preparation.space.lengths(self.model.radii)
+        self.order = np.argsort(-self.sizes, kind="stable")  # positions, the largest cluster first
+        written = [out / name for name in LABELS.values() if name in report["files"]]
+        self.has_labels = bool(written)
+        # Labels are large, so people delete them. The page then goes without the kept columns.
+        self.closest, self.farthest = self._examples(next(filter(Path.exists, written), None))
+
+        # Directions are drawn at length 1, since a row's own length cannot be brought back.
+        drawn = self.model.preparation.without_unit_length()
+        self.to_space, self.to_input_units = drawn.to_space, drawn.to_input_units
+        # Input units for each unit of the space that was clustered, near the mean.
+        self.scale = drawn.unit_sizes(mean_of(self.entries))
 
     @property
     def entries(self) -> CFTable:
@@ -75,14 +88,10 @@ class Findings:
         np.minimum.at(highs, self.dots.owners, -places)
         return np.stack([lows, -highs], axis=1)
 
-    @property
-    def has_profiles(self) -> bool:
-        return bool(self.stored and self.stored.sizes.any())
-
     @cached_property
     def profiles(self) -> Profiles:
         """The stored ones, with the centers standing in for any feature that has none."""
-        stored = self.stored if self.has_profiles else None
+        stored = self.stored_profiles
         columns = list(stored.columns) if stored else []
         known = {column.name for column in columns}
         owners = zip(self.model.features, self.model.preparation.columns, strict=True)
@@ -94,32 +103,24 @@ class Findings:
         ids, sizes = self.model.ids.astype(int), stored.sizes if stored else self.sizes
         return Profiles(ids, sizes, columns).with_longitude(self.model.preparation.longitude)
 
-    @cached_property
-    def mean(self) -> Floats:
-        """Of the leaf entries, in the space that was clustered."""
-        # Offsets from one entry keep a constant feature exactly constant.
-        anchor = self.entries.mean[0]
-        return anchor + np.average(self.entries.mean - anchor, 0, self.entries.weight)
+    def colors(self, positions: np.ndarray) -> list[str]:
+        return list(map(drawing.color, self.model.ids[positions].tolist()))
 
-    @cached_property
-    def variance(self) -> Floats:
-        """Of each feature among the leaf entries, in the space that was clustered."""
-        return np.average((self.entries.mean - self.mean) ** 2, 0, self.entries.weight)
+    def _examples(self, labels: Path | None) -> Iterator[list[dict[str, Any]]]:
+        """The typical rows of the listed clusters, then the outliers, each with `kept` values."""
+        listed = self.model.ids[self.order[:MOST_LISTED]].tolist()
+        rank, examples = {cluster: at for at, cluster in enumerate(listed)}, self.report["examples"]
+        closest = [row for row in examples["closest"] if row["cluster"] in rank]
+        closest.sort(key=lambda row: rank[row["cluster"]])
+        numbers = [row["row"] for row in (*closest, *examples["farthest"])]
+        kept = kept_values(labels, numbers) if labels else {}
+        for rows in (closest, examples["farthest"]):
+            yield [row | {"kept": kept.get(row["row"], {})} for row in rows]
 
-    @cached_property
-    def scale(self) -> Floats:
-        """Input units for each unit of the space that was clustered, near the mean."""
-        return self.model.preparation.without_unit_length().unit_sizes(self.mean)
 
-    def scaled(self, points: Floats) -> Floats:
-        preparation = self.model.preparation.without_unit_length()
-        return np.reshape(preparation.to_space(np.atleast_2d(points)), (*points.shape[:-1], -1))
-
-    def unscaled(self, points: Floats) -> Floats:
-        return self.model.preparation.without_unit_length().to_input_units(points)
-
-    def position_of(self, cluster: int) -> int:
-        return int(np.searchsorted(self.model.ids, cluster))
+def mean_of(entries: CFTable) -> Floats:
+    """It is taken by offsets from one entry, so that a constant feature stays exactly constant."""
+    return entries.mean[0] + np.average(entries.mean - entries.mean[0], 0, entries.weight)
 
 
 @contextmanager
@@ -128,42 +129,3 @@ def _naming_damage(path: Path) -> Iterator[None]:
         yield
     except ValueError as error:
         raise InputError(f"{path} is damaged. Restore it, or run the command again.") from error
-
-
-def read_findings(out: Path, report: Report) -> Findings:
-    for name in report["files"]:
-        if not (out / name).exists() and name not in (*LABELS.values(), *FOLDERS, EXAMPLES):
-            raise InputError(f"{out} lacks its {name}. Restore it, or run the command again.")
-    model = load(out)
-    with _naming_damage(out / CLUSTERS):
-        clusters = read_clusters(str(out))
-    with _naming_damage(out / PROFILES):
-        stored = read_profiles(str(out)) if PROFILES in report["files"] else None
-    sizes, radii = clusters["size"].astype(np.float64), clusters["radius"]
-    if not sizes.any():  # such as an update that found nothing new
-        sizes, radii = model.sizes, model.preparation.space.lengths(model.radii)
-    order = np.argsort(-sizes, kind="stable")
-
-    rank = {int(model.ids[position]): at for at, position in enumerate(order[:MOST_LISTED])}
-    closest = [row for row in report["examples"]["closest"] if row["cluster"] in rank]
-    closest.sort(key=lambda row: rank[row["cluster"]])
-    farthest = report["examples"]["farthest"]
-    written = [out / name for name in LABELS.values() if name in report["files"]]
-    # Labels are large, so people delete them. The page then goes without the kept columns.
-    present = [path for path in written if path.exists()]
-    rows = [row["row"] for row in (*closest, *farthest)]
-    kept = kept_values(present[0], rows) if present else {}
-
-    return Findings(
-        out.resolve().name,
-        report,
-        model,
-        sizes,
-        clusters["outliers"],
-        radii,
-        clusters["center"],
-        order,
-        bool(written),
-        stored,
-        *([row | {"kept": kept.get(row["row"], {})} for row in at] for at in (closest, farthest)),
-    )

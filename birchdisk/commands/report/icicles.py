@@ -39,7 +39,8 @@ def icicles(findings: Findings, tree: ClusterTree) -> Figure:
     edges = np.where(tree.owners < 0, drawing.FAINT, colors).tolist()
     faces = [(color, 0.75) for color in colors]
     axes.add_collection(PolyCollection(list(outlines), fc=faces, ec=edges, lw=0.6), autolim=False)
-    unit = ", km" if preparation.globe else ", standard deviations" * preparation.is_standardized
+    unit = ", standard deviations" if preparation.is_standardized else ""
+    unit = ", km" if preparation.globe else unit
     axes.set(xlabel="width: share of the rows", ylabel=f"linking distance{unit} (log scale)")
     axes.xaxis.set_major_formatter("{x:.0f}%")
     axes.xaxis.grid(False)

@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from birchdisk.commands.report.findings import MOST_LISTED, Findings
+from birchdisk.commands.report.findings import MOST_LISTED, Findings, mean_of
 from birchdisk.commands.run_summary import no_trait_text, place_texts, trait_texts
 from birchdisk.data.arrays import Floats
 from birchdisk.data.categories import category_features
@@ -35,7 +35,7 @@ class ProfileTables:
         self._findings, self._profiles = findings, findings.profiles
         profiles, model = findings.profiles, findings.model
         # Under the cosine metric the entries are directions, as the centers are.
-        are_comparable = model.preparation.space.keeps_magnitudes or not findings.has_profiles
+        are_comparable = model.preparation.space.keeps_magnitudes or not findings.stored_profiles
         self._spreads = feature_spreads(model) if are_comparable else {}
         self._deviations = profiles.deviations(self._spreads)
         self.listed = profiles.order[:MOST_LISTED]
@@ -59,7 +59,8 @@ class ProfileTables:
     @property
     def dominant(self) -> tuple[str, float] | None:
         """The feature, if any, whose scale lets it decide nearly alone; and its share."""
-        variance, features = self._findings.variance, self._findings.model.features
+        entries, features = self._findings.entries, self._findings.model.features
+        variance = np.average((entries.mean - mean_of(entries)) ** 2, 0, entries.weight)
         if len(features) < 3 or variance.max() <= _DOMINANT_SHARE * variance.sum():
             return None
         return features[variance.argmax()], variance.max() / variance.sum()
@@ -107,22 +108,16 @@ class ProfileTables:
     def _cell(self, at: int, means: Floats, trimmed: bool = False) -> Cell:
         if not np.isfinite(means).all():
             return Cell("missing")
-        place, values, deviation = (
-            means.argmax(),
-            self._profiles.columns[at].values,
-            self._deviations[at],
-        )
-        gaps = self._profiles.columns[at].gaps(means, self._profiles.overall[at])
+        column, place, deviation = self._profiles.columns[at], means.argmax(), self._deviations[at]
+        gaps = column.gaps(means, self._profiles.overall[at])
         score = gaps[place] / (deviation or np.inf)
         if self._findings.model.preparation.globe and self.names[at] in self._axes:
             # Enough digits to tell places within one cluster apart.
             deviation = min(deviation, self._usual_degrees) or deviation
-        text = (
-            f"{values[place]} {means[place]:.0%}"
-            if values
-            else numeral(means[0], deviation, trimmed)
-        )
-        return Cell(text, float(np.clip(np.nan_to_num(score) / _FULL_COLOR, -1, 1)))
+        strength = float(np.clip(np.nan_to_num(score) / _FULL_COLOR, -1, 1))
+        if column.values:
+            return Cell(f"{column.values[place]} {means[place]:.0%}", strength)
+        return Cell(numeral(means[0], deviation, trimmed), strength)
 
     def _example_cell(self, at: int, cells: Floats) -> Cell:
         name, categories = self.names[at], self._findings.model.preparation.categories
@@ -142,13 +137,15 @@ class ProfileTables:
     def _against_center(self, cluster: int, cells: Floats) -> list[ShownTrait]:
         """The features that add most to the row's distance."""
         findings, model = self._findings, self._findings.model
-        center = findings.centers[findings.position_of(cluster)]
+        center = findings.centers[np.searchsorted(model.ids, cluster)]
         prepared = model.preparation.to_space(np.where(np.isnan(cells), center, cells)[None])[0]
         if not model.clusters.is_round:  # whose distances are from the nearest entry
             points = model.clusters.prototypes.points
-            center = findings.unscaled(points[((points - prepared) ** 2).sum(axis=1).argmin()])
-        point = findings.unscaled(prepared)
-        offsets = model.preparation.space.offsets(prepared, findings.scaled(center))
+            center = findings.to_input_units(
+                points[((points - prepared) ** 2).sum(axis=1).argmin()]
+            )
+        point = findings.to_input_units(prepared)
+        offsets = model.preparation.space.offsets(prepared, findings.to_space(center[None])[0])
         gaps = np.abs(model.preparation.space.differences(point, center))
         return [
             ShownTrait(

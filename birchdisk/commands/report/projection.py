@@ -5,12 +5,12 @@ from typing import NamedTuple
 import numpy as np
 
 from birchdisk.commands.drawing import label
-from birchdisk.commands.report.findings import Findings
+from birchdisk.commands.report.findings import Findings, mean_of
 from birchdisk.data.arrays import Floats
 from birchdisk.data.globe import KM_PER_DEGREE, Globe, middle_longitude, nearest_turn
 
 _TRIAL_DIRECTIONS, _ITERATIONS = 8, 12
-_TRUE_LATITUDES = -80, 80  # nearer a pole, a map that is true to scale would be a sliver
+_TRUE_LATITUDES = -80, 80  # nearer a pole, a map that is true to scale would be too narrow to read
 
 
 class Plane(NamedTuple):
@@ -22,6 +22,9 @@ class Plane(NamedTuple):
     titles: tuple[str, ...]
     bounds: Floats | None = None  # (2, 2) the ends of each axis, if the plane is a map of the globe
 
+    def clipped(self, view: Floats) -> Floats:
+        return view if self.bounds is None else view.clip(self.bounds[:, :1], self.bounds[:, 1:])
+
 
 def plane_of(findings: Findings) -> Plane:
     """For two features, themselves, in the input's units. For more, the principal components."""
@@ -30,13 +33,12 @@ def plane_of(findings: Findings) -> Plane:
     if globe := findings.model.preparation.globe:
         return _map_of(findings, globe)
     if len(names) == 2 and not findings.model.preparation.logged_columns:
-        flat, far = findings.unscaled(entries.mean), findings.unscaled(outliers.mean)
+        flat, far = findings.to_input_units(entries.mean), findings.to_input_units(outliers.mean)
         titles = tuple(map(label, names))
         radii = np.outer(findings.radii, findings.scale)
         return Plane(flat, far, findings.centers, radii, findings.scale, titles)
 
-    # Offsets from one entry keep a constant feature exactly constant.
-    mean = entries.mean[0] + np.average(entries.mean - entries.mean[0], 0, entries.weight)
+    mean = mean_of(entries)
     offsets = entries.mean - mean
     directions = _principal_directions(offsets, entries.weight)
     flat = offsets @ directions
@@ -63,9 +65,7 @@ def _map_of(findings: Findings, globe: Globe) -> Plane:
     """Longitude against latitude (equirectangular), true to scale at the rows' middle latitude."""
     (entries, _, outliers), axes = findings.dots, [globe.longitude, globe.latitude]
     flat, far = (globe.invert(t.mean)[:, axes] for t in (entries, outliers))
-    centers, middle = findings.centers[:, axes], middle_longitude(flat[:, 0], entries.weight)
-    if not findings.model.clusters.is_round:
-        middle = _opposite_widest_gap(flat[:, 0])
+    centers, middle = findings.centers[:, axes], middle_longitude(flat[:, 0])
     for places in (flat, far, centers):
         places[:, 0] = nearest_turn(places[:, 0], middle)
 
@@ -78,13 +78,6 @@ def _map_of(findings: Findings, globe: Globe) -> Plane:
     titles = tuple(label(findings.model.features[axis]) for axis in axes)
     bounds = np.array([[middle - 180, middle + 180], [-90, 90]])
     return Plane(flat, far, centers, radii, stretch, titles, bounds)
-
-
-def _opposite_widest_gap(longitudes: Floats) -> float:
-    """The middle of a map whose edges cut no shape, if any meridian is free of them."""
-    ordered = np.sort(longitudes)
-    gaps = np.diff(ordered, append=ordered[0] + 360)
-    return float(nearest_turn(ordered[gaps.argmax()] + gaps.max() / 2 + 180, 0))
 
 
 def _principal_directions(offsets: Floats, weights: Floats) -> Floats:

@@ -50,7 +50,7 @@ def shape_map(findings: Findings) -> Map:
 class _Shapes:
     def __init__(self, findings: Findings) -> None:
         self.plane, self._ids = plane_of(findings), findings.model.ids
-        self._prototypes = findings.model.clusters.prototypes
+        self._owners, self._colors = findings.dots.owners, findings.colors
         self._boxes = findings.extents(self.plane.entries)
         self.middles = self._boxes.mean(axis=1)
 
@@ -62,9 +62,7 @@ class _Shapes:
         spans = longest if square else np.where(spans > 0, spans, longest / 4)
         spans = spans if spans.all() else np.where(middle != 0, np.abs(middle) / 10, 1)
         spans = np.maximum(spans, 1e-12 * np.abs(middle))
-        view = middle[:, None] + np.outer(spans, (-1, 1)) * (0.5 + _MARGIN)
-        bounds = self.plane.bounds
-        return view if bounds is None else view.clip(bounds[:, :1], bounds[:, 1:])
+        return self.plane.clipped(middle[:, None] + np.outer(spans, (-1, 1)) * (0.5 + _MARGIN))
 
     def tiny(self, clusters: Indices, inch: Floats) -> Indices:
         """`inch` is in the units of each axis."""
@@ -85,21 +83,21 @@ class _Shapes:
         return sorted(crowds, key=len, reverse=True)
 
     def draw(self, axes: Axes, view: Floats, ringed: Indices, same_scale: bool) -> None:
-        plane, prototypes = self.plane, self._prototypes
+        plane = self.plane
         noise = plane.outliers[in_view(plane.outliers, view)]
         x, y = noise[:: len(noise) // MOST_DOTS + 1].T
         shown = in_view(plane.entries, view)
         area = np.clip(0.6 * axes.bbox.width / np.sqrt(shown.sum()), 3, 24)
         axes.scatter(x, y, 0.7 * area, drawing.FAINT, alpha=0.4, lw=0, rasterized=True)
         x, y = plane.entries[shown].T
-        axes.scatter(x, y, area, self._colors(prototypes.owners[shown]), lw=0, rasterized=True)
+        axes.scatter(x, y, area, self._colors(self._owners[shown]), lw=0, rasterized=True)
         x, y = self.middles[ringed].T
         axes.scatter(x, y, 190, facecolors="none", edgecolors=self._colors(ringed), lw=1.3)
         frame(axes, plane, view, same_scale)
 
     def name(self, axes: Axes, clusters: Indices) -> set[int]:
         """On each cluster, where it hides least of the others; beside one that it would hide."""
-        tags, owners, named = NameTags(axes), self._prototypes.owners, set()
+        tags, owners, named = NameTags(axes), self._owners, set()
         dots = tags.on_paper(self.plane.entries)
         tried = slice(None, None, len(dots) // _TRIAL_DOTS + 1)
         for at in clusters[:MOST_TAGS].tolist():
@@ -119,9 +117,6 @@ class _Shapes:
             if tags.add(int(self._ids[at]), self.plane.entries[own], nudges, costs):
                 named.add(at)
         return named
-
-    def _colors(self, positions: np.ndarray) -> list[str]:
-        return list(map(drawing.color, self._ids[positions].tolist()))
 
 
 def _connected_groups(are_near: Flags) -> Indices:
