@@ -1,1 +1,4 @@
-"""The phases of a run, each a function from data to data."""
+"""What a scan can gather from the rows: a module for each collector.
+
+`collector` has the interface, and `scan` feeds a list of them.
+"""

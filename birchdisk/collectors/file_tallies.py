@@ -1,6 +1,6 @@
 """A few clustering features for each file of a first run, by which its rows can leave the model."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Self
 
@@ -11,7 +11,6 @@ from birchdisk.data.arrays import Floats, Ids, Indices
 from birchdisk.data.cf_table import SCATTER, WEIGHT
 from birchdisk.data.preparation import Prepared
 from birchdisk.data.tally import Tally
-from birchdisk.read import TableSource
 from birchdisk.search import two_nearest
 from birchdisk.system.threads import ThreadPool
 from birchdisk.text import MIB
@@ -48,13 +47,13 @@ class FileTallies:
     sums: Floats  # (files, 2 * cells, width + 2), as in a `Tally`
 
     @classmethod
-    def none(cls, source: TableSource, points: Floats, threads: ThreadPool) -> Self | None:
-        (n_points, width), n_files = points.shape, len(source.files)
+    def none(cls, file_rows: Sequence[int], points: Floats, threads: ThreadPool) -> Self | None:
+        (n_points, width), n_files = points.shape, len(file_rows)
         if not (n_cells := _n_cells(n_files, width)):
             return None
         origins = points[:: -(-n_points // n_cells)].copy()
         cell_of = two_nearest(origins, points, threads).best
-        starts = np.cumsum([0, *(file.n_rows for file in source.files)])
+        starts = np.cumsum([0, *file_rows])
         sums = np.zeros((n_files, 2 * len(origins), width + 2))
         return cls(starts, cell_of, origins, sums)
 
@@ -78,6 +77,9 @@ class FileTallies:
                 self.sums[file] += pooled
                 if at < stop:
                     self.sums[self._file_of(at)] -= pooled
+
+    def absorb(self, other: Self) -> None:
+        self.sums += other.sums
 
     def _file_of(self, row: int) -> int:
         return int(np.searchsorted(self.starts, row, "right")) - 1

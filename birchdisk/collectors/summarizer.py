@@ -13,7 +13,6 @@ from birchdisk.algorithms.outliers import flag_outliers, flag_sparse
 from birchdisk.algorithms.tree import UNWEIGHTED, CFTree, TreeFullError
 from birchdisk.algorithms.tree_shape import TreeShape, max_unabsorbed
 from birchdisk.algorithms.weight_scale import WeightScale
-from birchdisk.collectors.passes import SavedArrays
 from birchdisk.data.arrays import Floats, Rows
 from birchdisk.data.cf_table import CFTable
 from birchdisk.data.paging import pieces
@@ -21,7 +20,7 @@ from birchdisk.data.source import block_rows
 from birchdisk.data.summary import History, Summary
 from birchdisk.kernels.insert_modes import ADD_OR_PASS, PASS
 from birchdisk.options.declaration import TreeOptions
-from birchdisk.scratch.checkpoints import Facts, Snapshot
+from birchdisk.scratch.checkpoints import Facts, SavedArrays, Snapshot
 from birchdisk.scratch.spill import PIECE_BYTES, SpillFile
 from birchdisk.system.threads import ThreadPool
 

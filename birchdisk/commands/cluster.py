@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Unpack
 
@@ -11,16 +12,20 @@ from birchdisk.collectors.file_tallies import tallies_bytes
 from birchdisk.commands.earlier_result import result_to_refit
 from birchdisk.commands.request import Inputs, Location, Request
 from birchdisk.commands.result import Result
-from birchdisk.engine.job import Job, load_within_budget, open_source, plan_job
+from birchdisk.engine.fit import fit
+from birchdisk.engine.job import Job, load_within_budget, open_source, plan_job, with_record
+from birchdisk.engine.label import Labeled, label
 from birchdisk.engine.plan import Workload, limit_of
-from birchdisk.engine.run import Run, start_run
+from birchdisk.engine.publish import publish
+from birchdisk.engine.runtime import start
 from birchdisk.engine.scaling import with_settled_scale
+from birchdisk.engine.summarize import summarize_input
 from birchdisk.errors import InputError
 from birchdisk.filesystem.locations import locate
 from birchdisk.model.model import Model
 from birchdisk.nightly.labels import EarlierLabels
 from birchdisk.nightly.refit import for_refit, with_copies
-from birchdisk.nightly.staging import stage_ledger, with_all_labels, with_labels
+from birchdisk.nightly.staging import for_dataset, stage_ledger, with_labels
 from birchdisk.options.keywords import ClusterKeywords
 from birchdisk.options.settings import Settings, parse_options
 from birchdisk.options.signature import shows_options
@@ -54,35 +59,37 @@ def cluster(
             inventory = with_copies(job, job.seen, EarlierLabels(), folder)
         while True:
             own = inventory.applied_to(job) if inventory else job
-            with start_run(own, workspace, request.progress, keeps_ledger=bool(earlier)) as run:
-                model = run.complete(run.refine(_fit(run)), inventory.seen if inventory else None)
-                tally = run.label(model, bool(earlier), hashing, tallies_files=True)
-                model = _with_file_features(model, run)
+            with start(own, workspace, request.progress, keeps_ledger=bool(earlier)) as runtime:
+                model, log = fit(own, runtime, partial(summarize_input, own, runtime))
+                model = with_record(model, own, inventory.seen if inventory else own.seen)
+                labeled = label(
+                    own,
+                    runtime,
+                    model,
+                    workspace.staging,
+                    log,
+                    hashing,
+                    name_files=bool(earlier),
+                    tallies_files=True,
+                )
+                model = _with_file_features(model, labeled).with_outlier_rate(labeled.tally)
+                labelings = [labeled.labeling] if labeled.labeling else []
                 if earlier:
-                    model, part = with_all_labels(model, run, run.labeling, (), earlier.next_number)
-                else:
-                    model, part = with_labels(model, [run.labeling] if run.labeling else [], 0)
+                    labelings, log = for_dataset(own, runtime, workspace, model, labelings, (), log)
+                model, part = with_labels(model, labelings, earlier.next_number if earlier else 0)
                 # Copies are rare, so they are sought in the labels, which spares the others a scan.
                 if not inventory:
                     inventory = with_copies(job, model.seen, EarlierLabels({0: part}), folder)
                     if inventory.applied_to(job) is not job:
                         workspace.start_over()
                         continue
-                run.log.notes += inventory.notes
-                ledger = None
+                log, ledger = log.plus(inventory.notes), None
                 if earlier:
                     successors = earlier.successors(model, job.id_reference)
                     model, ledger = stage_ledger(
                         workspace.staging, model, earlier, successors, part, inventory.thinned
                     )
-                return request.result(run.publish(model.with_outlier_rate(tally), tally, ledger))
-
-
-def _fit(run: Run) -> Model:
-    if run.restored_model:
-        return run.restored_model
-    preparation = run.measure()
-    return run.cluster(run.summarize(preparation), preparation)
+                return request.result(publish(own, runtime, workspace, model, labeled, log, ledger))
 
 
 def _hashing(request: Request, job: Job, is_refit: bool) -> Hashing:
@@ -93,11 +100,11 @@ def _hashing(request: Request, job: Job, is_refit: bool) -> Hashing:
     return Hashing.SUMMED if is_lone and not is_refit else Hashing.STORED
 
 
-def _with_file_features(model: Model, run: Run) -> Model:
+def _with_file_features(model: Model, labeled: Labeled) -> Model:
     """The model with the clustering features that labeling has gathered for each file."""
-    if not (labeling := run.labeling):
+    if not (labeling := labeled.labeling):
         return model
-    if (features := labeling.file_features) is not None:
+    if (features := labeled.file_features) is not None:
         numbers = {file.path: file.number for file in model.seen if not file.gone}
         by_position = np.array([numbers.get(file.path, -1) for file in labeling.inputs])
         features[:, 0] = by_position[features[:, 0].astype(np.int64)]

@@ -1,22 +1,29 @@
 """`birchdisk recluster`: another k or method from a model's summary."""
 
-from dataclasses import replace
 from typing import Unpack
 
 from birchdisk.commands.earlier_result import result_in_place
 from birchdisk.commands.request import Location, Request
 from birchdisk.commands.result import Result
-from birchdisk.engine.job import Job, inherit_settings, load_within_budget, plan_job
+from birchdisk.engine.fit import fit
+from birchdisk.engine.job import Job, inherit_settings, load_within_budget, plan_job, with_record
+from birchdisk.engine.label import estimate
 from birchdisk.engine.plan import Workload
-from birchdisk.engine.run import start_run
+from birchdisk.engine.publish import publish
+from birchdisk.engine.runtime import start
+from birchdisk.engine.summarize import Summarized
 from birchdisk.errors import InputError
+from birchdisk.methods.method import Problem
 from birchdisk.model.model import Model
 from birchdisk.nightly.staging import stage_ledger
 from birchdisk.options.keywords import ReclusterKeywords
 from birchdisk.options.signature import shows_options
 from birchdisk.read import TableSource
 
-_PARTS_OF_SUMMARY = ("partial_summaries", "stored_summaries", "file_features")
+_NO_ROW_READ = (
+    "No row was read, so the sizes and the SSE are estimates, not comparable with a labeled run's "
+    "or across k. birchdisk predict with this model gives the true ones."
+)
 
 
 @shows_options
@@ -33,22 +40,20 @@ def recluster(
         if result := request.finished_result(job, workspace):
             return result
         notes = earlier.name_losses(earlier.without_input()) if earlier else []
-        with start_run(job, workspace, request.progress) as run:
-            new = run.restored_model or run.cluster(input_model.summary, input_model.preparation)
-            new = replace(new, **{name: getattr(input_model, name) for name in _PARTS_OF_SUMMARY})
+        problem = Problem(input_model.summary, input_model.preparation, earlier=input_model)
+        with start(job, workspace, request.progress) as runtime:
+            new, log = fit(job, runtime, lambda: Summarized(problem))
             seen = earlier.seen if earlier else input_model.seen
-            new = run.complete(new, [f._replace(is_stale=f.labeled_in is not None) for f in seen])
-            run.log.notes.append(
-                "No row was read, so the sizes and the SSE are estimates, not comparable with a "
-                "labeled run's or across k. birchdisk predict with this model gives the true ones."
+            new = with_record(
+                new, job, [f._replace(is_stale=f.labeled_in is not None) for f in seen]
             )
-            run.log.notes += notes
-            tally = run.tally_summary(new)
+            estimated = estimate(job, runtime, new)
+            new, log = new.with_outlier_rate(estimated.tally), log.plus([_NO_ROW_READ, *notes])
             ledger = None
             if earlier:
                 successors = earlier.successors(new, job.id_reference)
                 new, ledger = stage_ledger(workspace.staging, new, earlier, successors)
-            return request.result(run.publish(new.with_outlier_rate(tally), tally, ledger))
+            return request.result(publish(job, runtime, workspace, new, estimated, log, ledger))
 
 
 def _plan(request: Request, model: Model, has_labels: bool) -> Job:

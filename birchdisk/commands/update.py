@@ -2,21 +2,23 @@
 
 from contextlib import suppress
 from dataclasses import replace
-from typing import Any, Unpack
+from typing import Unpack
 
 from birchdisk.commands.earlier_result import refuse_to_lose_labels, result_of
 from birchdisk.commands.request import Inputs, Location, Request
 from birchdisk.commands.result import Result
-from birchdisk.data.cf_table import CFTable
 from birchdisk.data.report import Report
-from birchdisk.engine.job import inherit_settings
-from birchdisk.engine.run import Labeling, Run, start_run
+from birchdisk.engine.fit import fit
+from birchdisk.engine.job import inherit_settings, with_record
+from birchdisk.engine.label import Labeling, label
+from birchdisk.engine.log import Log
+from birchdisk.engine.publish import publish
+from birchdisk.engine.runtime import Runtime, start
 from birchdisk.errors import InputError, NoRowsError
 from birchdisk.filesystem import locations
-from birchdisk.methods import method_for
 from birchdisk.model.model import Model
 from birchdisk.nightly.plan import UpdatePlan, plan_update
-from birchdisk.nightly.staging import stage_ledger, with_all_labels
+from birchdisk.nightly.staging import for_dataset, stage_ledger, with_labels
 from birchdisk.nightly.successors import successors_of
 from birchdisk.nightly.summaries import Summaries
 from birchdisk.options.keywords import UpdateKeywords
@@ -35,8 +37,6 @@ from birchdisk.write.names import (
     write_report,
 )
 from birchdisk.write.workspace import Workspace
-
-_GLOBAL_STEP = ("method", "outliers")  # options whose change calls for clustering anew
 
 
 @shows_options
@@ -57,25 +57,25 @@ def update(
         # A retry in place must not replace the night's labels with none.
         if not plan.changes_model and plan.earlier.folder == workspace.location:
             return request.result(_left_in_place(request, plan, workspace), reused=True)
-        with start_run(plan.job, workspace, request.progress, keeps_ledger=True) as run:
-            summaries = Summaries(input_model, plan, run)
-            if not plan.changes_model:
-                updated = _with_ledger(input_model, plan)
-                run.log.notes.append("No file is new, so the model is unchanged.")
+        with start(plan.job, workspace, request.progress, keeps_ledger=True) as runtime:
+            summaries = Summaries(input_model, plan, runtime)
+            if plan.changes_model:
+                updated, log = fit(plan.job, runtime, summaries.update, summaries.are_saved)
+                updated = with_record(updated, plan.job, plan.schedule.seen)
             else:
-                if not ((fitted := run.restored_model) and summaries.are_saved(fitted)):
-                    fitted = _fit(run, input_model, plan, summaries)
-                updated = run.complete(fitted, plan.schedule.seen)
-            run.log.notes += plan.notes
-            run.log.scans += plan.n_scans
-            new = run.over(plan.new)
-            tally = new.label(updated, name_files=True, hashing=Hashing.STORED)
-            updated, ledger = _keep_labels(run, new.labeling, updated, plan, workspace)
+                updated = _with_ledger(input_model, plan)
+                log = Log(["No file is new, so the model is unchanged."])
+            new, log = plan.job.over(plan.new), log.plus(plan.notes, plan.n_scans)
+            labeled = label(
+                new, runtime, updated, workspace.staging, log, Hashing.STORED, name_files=True
+            )
+            own = [labeled.labeling] if labeled.labeling else []
+            updated, ledger, log = _keep_labels(plan, runtime, workspace, updated, own, log)
             if any(one.part == plan.number for one in updated.stored_summaries.values()):
                 ledger.files[summaries_part(plan.number)] = str(summaries.path)
-            if tally.n_clustered:
-                updated = updated.with_outlier_rate(tally)
-            return request.result(new.publish(updated, tally, ledger))
+            if labeled.tally.n_clustered:
+                updated = updated.with_outlier_rate(labeled.tally)
+            return request.result(publish(new, runtime, workspace, updated, labeled, log, ledger))
 
 
 def _plan(request: Request, model: Model, workspace: Workspace) -> UpdatePlan:
@@ -87,36 +87,6 @@ def _plan(request: Request, model: Model, workspace: Workspace) -> UpdatePlan:
     return plan_update(earlier, files, settings, workspace.folder, request.is_remote)
 
 
-def _fit(run: Run, model: Model, plan: UpdatePlan, summaries: Summaries) -> Model:
-    """Summarize each partition that must be read, and cluster again from the old centers."""
-    preparation = model.with_missing_rule(plan.job.settings.input.missing).preparation
-    summary, new = summaries.update(preparation)
-    run.new_entries = new.entries.joined(new.outliers) if new else CFTable.none(preparation.width)
-    run.log.scans = min(run.log.scans, 1)  # together they read each file once
-    if not len(summary.entries):
-        raise InputError(
-            "The update would leave no row in the model. Check the input, --window and --decay."
-        )
-    run.note_threshold(summary)
-    carried: dict[str, Any] = {
-        "partial_summaries": summaries.held,
-        "stored_summaries": summaries.stored,
-        "file_features": summaries.file_features(),
-        "outlier_rate": model.outlier_rate,
-    }
-    options, given = plan.job.settings.clustering, plan.job.settings.given
-    is_as_before = all(given.get(name) == model.settings.get(name) for name in _GLOBAL_STEP)
-    if new and is_as_before and not plan.schedule.merges_anew:
-        same = replace(model, preparation=preparation)
-        if stepped := method_for(options, preparation.width).step(
-            same, new, plan.fade, run.threads
-        ):
-            run.log.has_ids = True
-            return replace(stepped, summary=summary, **carried)
-    start = model.clusters.centers if model.clusters.is_round else None
-    return run.cluster(summary, preparation, start, new, **carried)
-
-
 def _with_ledger(model: Model, plan: UpdatePlan) -> Model:
     """The same clusters, with the files as they are now, and with how rows are told apart."""
     given = plan.job.settings.given
@@ -125,13 +95,19 @@ def _with_ledger(model: Model, plan: UpdatePlan) -> Model:
 
 
 def _keep_labels(
-    run: Run, own: Labeling | None, model: Model, plan: UpdatePlan, workspace: Workspace
-) -> tuple[Model, Ledger]:
+    plan: UpdatePlan,
+    runtime: Runtime,
+    workspace: Workspace,
+    model: Model,
+    own: list[Labeling],
+    log: Log,
+) -> tuple[Model, Ledger, Log]:
     """Stage labels/, with the result's `own` labels and those of the files that need new ones."""
-    relabeled = [file for file in plan.job.source.files if file.path in plan.relabeled]
-    model, part = with_all_labels(model, run, own, relabeled, plan.number)
+    labelings, log = for_dataset(plan.job, runtime, workspace, model, own, plan.relabeled, log)
+    model, part = with_labels(model, labelings, plan.number)
     successors = successors_of(plan.earlier.model, model, keeps_ids=True)
-    return stage_ledger(workspace.staging, model, plan.earlier, successors, part, plan.thinned)
+    staging, earlier = workspace.staging, plan.earlier
+    return *stage_ledger(staging, model, earlier, successors, part, plan.thinned), log
 
 
 def _left_in_place(request: Request, plan: UpdatePlan, workspace: Workspace) -> Report:
@@ -147,8 +123,8 @@ def _left_in_place(request: Request, plan: UpdatePlan, workspace: Workspace) -> 
         return report
     held, ledger = workspace.held_files(), None
     if plan.changes_labels:
-        with start_run(plan.job, workspace, request.progress, keeps_ledger=True) as run:
-            model, ledger = _keep_labels(run, None, model, plan, workspace)
+        with start(plan.job, workspace, request.progress, keeps_ledger=True) as runtime:
+            model, ledger, _ = _keep_labels(plan, runtime, workspace, model, [], Log())
     elif lacks_labels:
         workspace.check_publishable([ALL_LABELS])
         model, ledger = stage_ledger(staging, model, earlier, {})

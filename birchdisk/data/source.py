@@ -51,6 +51,14 @@ class Source(Protocol):
     def blocks(self, plan: ReadingPlan, rows: range) -> Iterator[Block]:
         """Blocks of exactly `plan.block_rows`, but for the last. None changes while it is held."""
 
+    def boundaries(self) -> list[int]:
+        """The rows, from 0 on and short of `n_rows`, at which reading starts cheaply."""
+        return [0]
+
+    def locations(self, rows: range) -> list[str]:
+        """The files that a worker must see to read these rows."""
+        return []
+
 
 def block_rows(n_features: int) -> int:
     """Rows in a block. It depends on the width alone, so that file layout changes no result."""

@@ -20,6 +20,12 @@ class History:
     reabsorbed: int = 0  # those that came back into the tree
     trace: list[dict[str, Any]] = field(default_factory=list)
 
+    def count_in(self, other: Self) -> None:
+        """Add the counters of a scan whose summary is merged into this one's."""
+        self.rebuilds += other.rebuilds
+        self.written += other.written
+        self.reabsorbed += other.reabsorbed
+
 
 @dataclass(frozen=True)
 class Summary:

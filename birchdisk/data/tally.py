@@ -7,7 +7,7 @@ import numpy as np
 
 from birchdisk.data.arrays import Floats, Indices
 from birchdisk.data.cf_table import SCATTER, WEIGHT, CFTable
-from birchdisk.data.clusters import Prototypes
+from birchdisk.data.clusters import Clusters
 from birchdisk.data.preparation import Preparation, SkippedRows
 
 
@@ -31,14 +31,9 @@ class Tally:
             np.zeros(2, np.int64),
         )
 
-    def __add__(self, other: Self) -> Self:
-        return type(self)(
-            self.sums + other.sums,
-            self.counts + other.counts,
-            self.skip_counts + other.skip_counts,
-            self.n_weighted + other.n_weighted,
-            self.audited + other.audited,
-        )
+    def absorb(self, other: Self) -> None:
+        for name, array in vars(self).items():
+            array += getattr(other, name)
 
     @property
     def skipped(self) -> SkippedRows:
@@ -52,8 +47,11 @@ class Tally:
     def n_outliers(self) -> int:
         return int(self.counts[1::2].sum())
 
-    def pooled(self, prototypes: Prototypes, centers: Floats) -> Self:
-        """The tally of the clusters with these centers, from this one of their prototypes."""
+    def of_clusters(self, clusters: Clusters) -> Self:
+        """The tally of the clusters, from this one of their prototypes."""
+        if clusters.is_round:
+            return self
+        prototypes, centers = clusters.prototypes, clusters.centers
         shifts = (prototypes.points - centers[prototypes.owners]).repeat(2, axis=0)
         moved, offsets, weights = self.sums.copy(), self.sums[:, :WEIGHT], self.sums[:, WEIGHT]
         moved[:, :WEIGHT] += weights[:, None] * shifts

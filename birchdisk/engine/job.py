@@ -5,17 +5,17 @@ import tempfile
 import uuid
 from collections.abc import Callable, Container, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 from birchdisk import __version__
-from birchdisk.collectors.profile import ProfileCost
+from birchdisk.collectors.profiles import ProfileCost
+from birchdisk.data.source import Source
 from birchdisk.engine.plan import LEAST_BYTES, Plan, Workload, make_plan, too_small, top_of
 from birchdisk.errors import ConversionBudgetError, InputError, OpeningBudgetError
 from birchdisk.filesystem.locations import is_url
-from birchdisk.methods import method_for
 from birchdisk.model.model import Model, load
 from birchdisk.model.seen import SeenFile, digest_of
 from birchdisk.options.declaration import OPTIONS, flag
@@ -44,13 +44,22 @@ _UNPLANNED_BYTES = 64 * MIB  # for the decoders and the writer of an input too l
 
 
 @dataclass(frozen=True)
-class Job:
-    command: str  # only for the report and the fingerprint
+class Task:
+    """Rows, and how to fit a model to them."""
+
+    source: Source  # it has no rows if none are read
     settings: Settings
     plan: Plan
-    source: TableSource  # it has no rows if the command reads none
-    input_model: Model | None  # the MODEL argument
-    id_reference: Model | None  # the model whose cluster ids are kept
+    input_model: Model | None = None  # the MODEL argument
+    id_reference: Model | None = None  # the model whose cluster ids are kept
+
+
+@dataclass(frozen=True, kw_only=True)
+class Job(Task):
+    """A task on a table, whose result goes to OUT."""
+
+    source: TableSource = field(kw_only=False)
+    command: str  # only for the report and the fingerprint
     only_labels: bool = False  # by `input_model`, whose clusters stay as they are
     changes: str = ""  # what else an update's result depends on
     attempt: str = ""  # tells apart the checkpoints of a job that starts over with fewer files
@@ -83,6 +92,18 @@ class Job:
         )
         facts = (__version__, self.command, settings, self.plan.shape, distributed, data)
         return hashlib.sha256(repr(facts).encode()).hexdigest()[:32]
+
+
+def with_record(model: Model, job: Job, seen: Sequence[SeenFile]) -> Model:
+    """The model with the settings and the files that later runs go by."""
+    settings = job.settings.recorded(lambda option: option.affects_result and option.inherited)
+    settings |= {"columns": job.source.columns}
+    # Alone in a later file, 1.200 would pass for a decimal. Between semicolons it stops the run.
+    dialects = job.source.csv
+    if dialects and all(one["decimal"] == "," and ";" not in one["delimiter"] for one in dialects):
+        settings["decimal"] = ","
+    width = job.source.matrix_width if job.source.n_rows else model.matrix_width
+    return replace(model, settings=settings, seen=tuple(seen), matrix_width=width)
 
 
 def _changed_ns(file: SeenFile) -> int:
@@ -128,19 +149,23 @@ def plan_job(
     work.remote |= any(map(is_url, places))
     if source.n_rows and settings.clustering.refine:
         work.writer_bytes = writer_bytes(source, settings.run.labels_format, top_of(settings, work))
-    options = settings.input
-    sums_features = bool(options.log) or options.missing == "mean"
-    sums_features |= not settings.space.keeps_magnitudes
-    work.profile_cost = ProfileCost.of(source, bool(work.writer_bytes), sums_features)
+    work.profile_cost = ProfileCost.of(source, settings, bool(work.writer_bytes))
     plan = make_plan(source, work, settings)
-    return Job(command, settings, plan, source, input_model, id_reference, bool(work.n_centers))
+    return Job(
+        source,
+        settings,
+        plan,
+        input_model,
+        id_reference,
+        command=command,
+        only_labels=bool(work.n_centers),
+    )
 
 
 def slow_labeling_notice(job: Job) -> str | None:
     """Advice for a run that `--approximate` would spare minutes."""
     options, n_features = job.settings.clustering, len(job.source.features)
-    by_entries = method_for(options, job.settings.space.width(n_features)).labels_by_entries
-    k = job.plan.shape.capacity if by_entries else options.n_clusters
+    k = job.plan.shape.capacity if job.plan.needs.labels_by_entries else options.n_clusters
     if job.input_model and job.only_labels:
         k = len(job.input_model.clusters.prototypes.points)
     if options.approximate or not isinstance(k, int) or n_features <= MOST_KD_FEATURES:

@@ -5,8 +5,8 @@ from bisect import bisect_right
 from dataclasses import dataclass, field, replace
 
 from birchdisk.algorithms.tree_shape import LEAST_ENTRIES, Limit, TreeShape, max_unabsorbed
-from birchdisk.collectors.label import WRITE_BEHIND_BLOCKS
-from birchdisk.collectors.profile import ProfileCost
+from birchdisk.collectors.labels import WRITE_BEHIND_BLOCKS
+from birchdisk.collectors.profiles import ProfileCost
 from birchdisk.data.examples import MOST_CLUSTERS_WITH_EXAMPLES
 from birchdisk.data.paging import PAGED_FROM_BYTES
 from birchdisk.data.source import ReadingPlan, Source, block_rows
@@ -55,6 +55,7 @@ class Workload:
 
 @dataclass(frozen=True)
 class Plan:
+    needs: Needs
     shape: TreeShape
     reading: ReadingPlan
     read_ahead: int  # blocks
@@ -111,7 +112,7 @@ def make_plan(source: Source, work: Workload, settings: Settings) -> Plan:
         )
     budget, rows, most_read_ahead = settings.run.memory, block_rows(width), MOST_READ_AHEAD
     if not work.process_bytes:  # such a budget may be only a few blocks, and the tree comes first
-        rows, most_read_ahead = min(rows, source.n_rows), 1
+        rows, most_read_ahead = min(rows, source.n_rows or 1), 1
     held_bytes, working_bytes = _block_bytes(rows, width, source.itemsize, settings)
     working_bytes += block_rows(width) * top_of(settings, work) * _LISTED_BYTES
     fixed = {
@@ -151,6 +152,7 @@ def make_plan(source: Source, work: Workload, settings: Settings) -> Plan:
     more_compilers = max(budget - least_bytes - reading.n_bytes, 0) // COMPILER_BYTES
     compilers = min(1 + more_compilers, settings.run.threads)
     plan = Plan(
+        _needs(work, settings, width),
         shape,
         reading,
         1 + more_blocks,
@@ -218,7 +220,7 @@ def _shapes(n_features: int, work: Workload, settings: Settings) -> list[TreeSha
                 f"features needs --tree-memory {needed}KiB or more."
             )
         return [replace(shape, capacity=min(capacity, ample))]
-    useful, least, _ = _needs(work, settings, n_features)
+    useful, least, *_ = _needs(work, settings, n_features)
     # Few, fixed steps: the reader's needs, which vary with the file, then rarely change the tree.
     capacities = [min(useful, ample)]
     least = min(max(least, 256), capacities[0])
@@ -272,7 +274,7 @@ def _most_centers(work: Workload, settings: Settings, shape: TreeShape) -> int:
 def _thread_bytes(work: Workload, settings: Settings, shape: TreeShape) -> int:
     """The scratch of one thread."""
     options, k = settings.clustering, _most_centers(work, settings, shape)
-    by_entries = method_for(options, shape.n_features).labels_by_entries
+    by_entries = _needs(work, settings, shape.n_features).labels_by_entries
     n_compared = max(work.n_prototypes, shape.capacity if by_entries else k)
     ranking = 2 * RANKING_BYTES * bool(top_of(settings, work) or options.approximate)
     return 132 * shape.n_features + MIB // 2 + ranking + scratch_bytes(n_compared, shape.n_features)
@@ -291,12 +293,12 @@ def _summary_bytes(
     # Labeling holds the centers, a float32 copy, and two tables of sums. Then the copy and the
     # blocks (`idle_bytes`) give way to the clusters as labeled.
     labeling = 3 * centers + max(3 * centers // 5, centers - idle_bytes) + examples
-    options, method = settings.clustering, method_for(settings.clustering, shape.n_features)
+    options, needs = settings.clustering, _needs(work, settings, shape.n_features)
     as_prototype = _PROTOTYPE_BYTES + _PROTOTYPE_COPIES * shape.feature_bytes
     if work.n_centers:
         n_bytes = labeling - centers  # which the model's bytes include
         n_bytes += work.n_prototypes * as_prototype
-    elif method.labels_by_entries:
+    elif needs.labels_by_entries:
         # The outliers of a scan may be as many as its entries.
         n_entries = 2 * capacity if work.n_to_summarize else capacity
         n_bytes = max(scanning + 4 * entries, n_entries * as_prototype + labeling)
@@ -309,7 +311,7 @@ def _summary_bytes(
         pool = (capacity + shape.n_nodes) * shape.feature_bytes
         finishing = groups + max(pool + entries, 3 * entries // 2 + 2 * spilled)
         clustering = 400 * capacity + entries + spilled
-        if method.pages_entries:
+        if needs.pages_entries:
             clustering += max(centers, entries // 2) + 2 * PAGED_FROM_BYTES
             clustering = max(
                 clustering, labeling + 2 * PAGED_FROM_BYTES + 2 * centers * (options.refine > 1)

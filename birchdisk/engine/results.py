@@ -3,7 +3,7 @@
 import math
 import platform
 import sys
-from dataclasses import dataclass, field
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -13,16 +13,18 @@ from birchdisk.algorithms import scores
 from birchdisk.data.cf_table import SCATTER, WEIGHT
 from birchdisk.data.examples import Example
 from birchdisk.data.paging import pieces
-from birchdisk.data.report import DaskFacts, ModelFacts, Report, Segment
+from birchdisk.data.report import ModelFacts, Report, Segment
 from birchdisk.data.tally import Tally
 from birchdisk.engine.job import Job
+from birchdisk.engine.label import Labeled
+from birchdisk.engine.log import Log
+from birchdisk.engine.runtime import Runtime
 from birchdisk.kernels.cache import numba_version
 from birchdisk.methods.round import clustered_features
 from birchdisk.model.drift import drift
 from birchdisk.model.model import Model
 from birchdisk.options.declaration import ClusteringOptions
 from birchdisk.options.settings import Settings
-from birchdisk.system.progress import Progress
 from birchdisk.system.threads import ThreadPool
 from birchdisk.text import MIB
 from birchdisk.write.names import REPORT
@@ -31,23 +33,6 @@ _MOST_OUTLIER_CELLS = 4096  # of one row, in the report
 _NOTABLE_LOSS = 0.05  # skipping more of the rows than this can change the segments
 Scores = tuple[float, dict[str, float | None]]  # the SSE, and the report's `quality`
 Explained = tuple[list[Segment], dict[str, list[dict[str, Any]]]]  # as in the report
-
-
-@dataclass
-class RunLog:
-    """What the phases have done so far, for the report."""
-
-    notes: list[str] = field(default_factory=list)
-    k_choice: dict[str, Any] | None = None
-    drift: dict[str, Any] = field(default_factory=dict)  # what an update's new rows tell
-    scans: int = 0
-    refinements: int = 0
-    n_skipped: int = 0
-    built_tree: bool = False
-    has_ids: bool = False  # whether the clusters are the earlier model's, and need no matching
-    dask: DaskFacts | None = None
-    checkpoints: dict[str, Any] = field(default_factory=dict)
-    crc32: dict[str, int] = field(default_factory=dict)  # of each file written, by its path in OUT
 
 
 def score(model: Model, tally: Tally, options: ClusteringOptions, threads: ThreadPool) -> Scores:
@@ -84,46 +69,28 @@ def cluster_columns(model: Model, tally: Tally, settings: Settings) -> dict[str,
     }
 
 
-def shown_threshold(threshold: float, settings: Settings) -> float:
+def _shown_threshold(threshold: float, settings: Settings) -> float:
     """A tree's threshold, as `--threshold` would give it."""
     return settings.space.shown_bound(threshold, settings.tree.criterion)
 
 
 def build_report(
     job: Job,
+    runtime: Runtime,
     model: Model,
-    tally: Tally,
+    labeled: Labeled,
+    log: Log,
     scored: Scores,
     explained: Explained,
-    log: RunLog,
-    progress: Progress,
+    checksums: dict[str, int],
 ) -> Report:
+    """The report. `checksums` has the CRC-32 of each other file written, by its path in OUT."""
+    tally, progress, saved = labeled.tally, runtime.progress, runtime.checkpoints
+    dask = runtime.dask.facts if runtime.dask else None
     source, settings, summary = job.source, job.settings, model.summary
     history = summary.history
-    (sse, quality), notes, shape = scored, list(log.notes), job.plan.shape.fully_grown
-    keeps_outliers_out = settings.clustering.outliers == "exclude" and not job.only_labels
-    if (
-        keeps_outliers_out
-        and model.clusters.is_round
-        and 2 * tally.sums[1::2, SCATTER].sum() > sse > 0
-    ):
-        notes.append(
-            "Outliers make up most of the SSE. They are kept out of the centers; "
-            "--outliers include gives them clusters, as k-means would."
-        )
-    if log.built_tree and (full_bytes := job.plan.full_bytes):
-        notes.append(
-            f"To fit the budget, the tree was shrunk to {job.plan.shape.capacity:,} entries, which "
-            f"can change the clusters. --memory {math.ceil(full_bytes / MIB)}MiB avoids that."
-        )
-    n_checked, n_right = tally.audited.tolist()
-    if settings.clustering.approximate and settings.clustering.refine and not n_checked:
-        notes.append("The labels are exact: --approximate would not be quicker for this model.")
-    n_total = source.n_rows or tally.n_clustered
-    skips_by_default = not job.input_model and model.preparation.missing is None
-    if skips_by_default and (loss := tally.skipped.n_rows / n_total) > _NOTABLE_LOSS:
-        advice = model.preparation.advice_on(tally.skipped)
-        notes.append(f"{loss:.0%} of the rows got no cluster: values are missing in {advice}.")
+    (sse, quality), shape = scored, job.plan.shape.fully_grown
+    n_total, (n_checked, n_right) = source.n_rows or tally.n_clustered, tally.audited.tolist()
     return {
         "command": job.command,
         "n_clusters": model.n_clusters,
@@ -133,7 +100,7 @@ def build_report(
         "kept": list(source.kept),
         "unread": dict(source.unread),
         "csv": source.csv,
-        "scans": log.scans,
+        "scans": log.scans + bool(labeled.labeling and source.n_rows),
         "sse": sse,
         "quality": quality,
         "rows": {
@@ -148,11 +115,11 @@ def build_report(
         }
         if settings.clustering.approximate
         else None,
-        "notes": source.notes() + notes,
+        "notes": [*source.notes(), *log.notes, *_remarks(job, model, tally, sse, log)],
         "tree": {
             "entries": len(summary.entries),
             "height": history.height,
-            "threshold": shown_threshold(math.sqrt(summary.threshold_sq), settings),
+            "threshold": _shown_threshold(math.sqrt(summary.threshold_sq), settings),
             "criterion": settings.tree.criterion,
             "rebuilds": history.rebuilds,
             "capacity": shape.capacity * log.built_tree,
@@ -169,12 +136,12 @@ def build_report(
             "by_phase": progress.peak_bytes,
             "plan": job.plan.parts,
         },
-        "workers": log.dask["workers"] if log.dask else 0,
-        "dask": log.dask,
+        "workers": dask["workers"] if dask else 0,
+        "dask": dask,
         "seconds": progress.seconds | {"total": progress.elapsed},
-        "checkpoints": log.checkpoints,
+        "checkpoints": {"saved": saved.n_saved, "seconds": saved.seconds, "resumed": saved.resumed},
         "trace": [
-            step | {"threshold": shown_threshold(step["threshold"], settings)}
+            step | {"threshold": _shown_threshold(step["threshold"], settings)}
             for step in history.trace
         ],
         "k_choice": log.k_choice,
@@ -187,10 +154,34 @@ def build_report(
         | {name: sys.modules[name].__version__ for name in ("numpy", "pyarrow", "h5py")}
         | {"numba": numba_version()},
         "fingerprint": job.fingerprint,
-        "files": sorted({REPORT, *(path.partition("/")[0] for path in log.crc32)}),
+        "files": sorted({REPORT, *(path.partition("/")[0] for path in checksums)}),
         "label_parts": [],
-        "crc32": log.crc32,
+        "crc32": checksums,
     }
+
+
+def _remarks(job: Job, model: Model, tally: Tally, sse: float, log: Log) -> Iterator[str]:
+    """Notes on what may surprise in the result, each with the option that would change it."""
+    options = job.settings.clustering
+    if job.source.described.order and not options.refine:
+        yield "--describe needs labels, and --refine 0 writes none."
+    keeps_out = options.outliers == "exclude" and model.clusters.is_round and not job.only_labels
+    if keeps_out and 2 * tally.sums[1::2, SCATTER].sum() > sse > 0:
+        yield (
+            "Outliers make up most of the SSE. They are kept out of the centers; "
+            "--outliers include gives them clusters, as k-means would."
+        )
+    if log.built_tree and (full_bytes := job.plan.full_bytes):
+        yield (
+            f"To fit the budget, the tree was shrunk to {job.plan.shape.capacity:,} entries, which "
+            f"can change the clusters. --memory {math.ceil(full_bytes / MIB)}MiB avoids that."
+        )
+    if options.approximate and options.refine and not tally.audited[0]:
+        yield "The labels are exact: --approximate would not be quicker for this model."
+    skips_by_default = not job.input_model and model.preparation.missing is None
+    if skips_by_default and (loss := tally.skipped.n_rows / job.source.n_rows) > _NOTABLE_LOSS:
+        advice = model.preparation.advice_on(tally.skipped)
+        yield f"{loss:.0%} of the rows got no cluster: values are missing in {advice}."
 
 
 def model_facts(model: Model) -> ModelFacts:

@@ -3,8 +3,11 @@
 import math
 import tempfile
 import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from numbers import Integral, Real
+from pathlib import Path
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -23,31 +26,36 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 from birchdisk import kernels
 from birchdisk.algorithms.kmeans import pooled
 from birchdisk.algorithms.tree_shape import Limit
-from birchdisk.collectors.keep_sample import KeepingSample, Sampler
-from birchdisk.collectors.summarize import SummarizePass
+from birchdisk.collectors.summary import SummaryCollector
 from birchdisk.data.arrays import Floats
 from birchdisk.data.cf_table import CFTable
 from birchdisk.data.clusters import Clusters
 from birchdisk.data.preparation import Preparation
+from birchdisk.data.source import Source
 from birchdisk.data.summary import Summary
+from birchdisk.engine.fit import fit
+from birchdisk.engine.job import Task
 from birchdisk.engine.plan import Workload, make_plan
-from birchdisk.engine.scanner import Scanner
+from birchdisk.engine.runtime import Runtime
+from birchdisk.engine.summarize import Summarized, sampler_for, scan_summary
 from birchdisk.errors import BudgetError, InputError
 from birchdisk.estimator.compatible import (
     MOST_FOR_WARD,
-    MOST_ROWS_FOR_WARD,
     SCIKIT_LEARN_SLOTS,
-    TextbookPass,
+    TextbookCollector,
     ward,
 )
 from birchdisk.estimator.validated import ValidatedRows
-from birchdisk.methods import method_for
+from birchdisk.methods.method import Problem
 from birchdisk.model.labeler import label_blocks
 from birchdisk.model.stable_ids import closest_numbering
 from birchdisk.options.declaration import MOST_SLOTS
 from birchdisk.options.settings import Settings, parse_options
+from birchdisk.read import TableSource
+from birchdisk.scratch.checkpoints import Checkpoints
 from birchdisk.scratch.sample_file import Sample
 from birchdisk.search import two_nearest
+from birchdisk.system.progress import Progress
 from birchdisk.system.threads import ThreadPool
 from birchdisk.text import MIB, format_size
 
@@ -129,7 +137,9 @@ class Birch(ClassNamePrefixFeaturesOutMixin, ClusterMixin, TransformerMixin, Bas
         if X is not None:
             return self._fit(X, sample_weight, getattr(self, "_summary", None))
         check_is_fitted(self)
-        self._cluster(self._settings(), keeps_ids=True)
+        no_rows = TableSource.of_no_files(self._preparation.features, ())
+        with self._started(no_rows, self._settings(), self._summary) as (task, runtime):
+            self._cluster(task, runtime, keeps_ids=True)
         return self
 
     def predict(self, X: Any) -> np.ndarray:
@@ -183,11 +193,11 @@ class Birch(ClassNamePrefixFeaturesOutMixin, ClusterMixin, TransformerMixin, Bas
             self._dtype: np.dtype = source.dtype
         elif self._criterion != settings.tree.criterion:
             earlier = replace(earlier, threshold_sq=0.0)  # it was of another criterion
-        with tempfile.TemporaryDirectory(prefix="birchdisk-") as folder:
-            summary, sample = self._summarize(source, settings, earlier, folder)
+        with self._started(source, settings, earlier) as (task, runtime):
+            summary, sample = self._summarize(task, runtime, earlier)
             self._keep(summary)
             self._criterion: str = settings.tree.criterion
-            self._cluster(settings, keeps_ids=earlier is not None, sample=sample)
+            self._cluster(task, runtime, keeps_ids=earlier is not None, sample=sample)
         if self.compute_labels:
             self.labels_ = self._labels_of(source)
         return self
@@ -224,9 +234,10 @@ class Birch(ClassNamePrefixFeaturesOutMixin, ClusterMixin, TransformerMixin, Bas
         validate_data(self, shaped, reset=reset, skip_check_array=True)
         return source
 
-    def _summarize(
-        self, source: ValidatedRows, settings: Settings, earlier: Summary | None, folder: str
-    ) -> tuple[Summary, Sample | None]:
+    @contextmanager
+    def _started(
+        self, source: Source, settings: Settings, earlier: Summary | None
+    ) -> Iterator[tuple[Task, Runtime]]:
         limit = Limit("radius", self.threshold, strict=False) if self.threshold else None
         n_rows = source.n_rows + (earlier.n_entries if earlier else 0)
         try:
@@ -236,29 +247,33 @@ class Birch(ClassNamePrefixFeaturesOutMixin, ClusterMixin, TransformerMixin, Bas
                 f"A memory of {format_size(settings.run.memory)} is too small: this fit needs "
                 f"memory='{math.ceil(error.needed_bytes / MIB)}MiB' or more."
             ) from None
-        kind, spills = TextbookPass if limit else SummarizePass, self._acts_as_the_command
-        sampler = None
-        if self._acts_as_the_command and earlier is None:
-            sampler = Sampler.of(
-                source, self._preparation, settings.clustering, plan.shape.capacity
-            )
         kernels.load(plan.compilers)
-        with ThreadPool(plan.threads(settings.run.threads)) as threads:
-            scan = kind(self._preparation, plan.shape, settings.tree, spills, earlier)
-            (summary, _), files = Scanner(source, plan, threads).run(
-                KeepingSample(scan, sampler, folder)
-            )
+        with (
+            tempfile.TemporaryDirectory(prefix="birchdisk-") as name,
+            ThreadPool(plan.threads(settings.run.threads)) as threads,
+        ):
+            never_saved = Checkpoints(folder := Path(name), "fit", resume=False, seconds=math.inf)
+            yield Task(source, settings, plan), Runtime(threads, folder, never_saved, Progress())
+
+    def _summarize(
+        self, task: Task, runtime: Runtime, earlier: Summary | None
+    ) -> tuple[Summary, Sample | None]:
+        kind, settings = TextbookCollector if self.threshold else SummaryCollector, task.settings
+        summarizing = kind(len(task.source.features), task.plan.shape, settings, earlier)
+        polishes = self._acts_as_the_command and earlier is None
+        sampler = sampler_for(task, self._preparation) if polishes else None
+        summary, _, sample = scan_summary(task, runtime, self._preparation, summarizing, sampler)
         if not summary.n_rows:
             raise InputError("Every row of X is zero, so none has a direction for metric='cosine'.")
         allowed_sq = max(settings.tree.threshold**2, earlier.threshold_sq if earlier else 0)
-        if limit and summary.threshold_sq > allowed_sq:
+        if self.threshold and summary.threshold_sq > allowed_sq:
             warnings.warn(
                 f"The subclusters of threshold={self.threshold:g} do not fit in memory, so the "
                 f"threshold rose to {math.sqrt(summary.threshold_sq):g}. Give a larger memory.",
                 ConvergenceWarning,
                 stacklevel=4,
             )
-        return summary, sampler.sample_in(files) if sampler else None
+        return summary, sample
 
     def _keep(self, summary: Summary) -> None:
         subclusters = summary.entries.joined(summary.outliers)
@@ -273,17 +288,20 @@ class Birch(ClassNamePrefixFeaturesOutMixin, ClusterMixin, TransformerMixin, Bas
         bound = math.sqrt(summary.threshold_sq) if self.threshold else 0.0
         self.threshold_ = max(bound, float(subclusters.radius.max()))
 
-    def _cluster(self, settings: Settings, keeps_ids: bool, sample: Sample | None = None) -> None:
+    def _cluster(
+        self, task: Task, runtime: Runtime, keeps_ids: bool, sample: Sample | None = None
+    ) -> None:
         """Group the subclusters, number the clusters, and make the model that labels rows."""
         k, subclusters = self.n_clusters, self._subclusters
         earlier = self.cluster_centers_ if keeps_ids and self._has_stable_ids else None
         finds_k = isinstance(k, Integral) and k <= len(subclusters)
-        by_kmeans = finds_k and not self._uses_ward
+        by_kmeans = finds_k and not (self.threshold and len(subclusters) <= MOST_FOR_WARD)
 
         if by_kmeans:
-            labels, centers = self._kmeans(settings, earlier, sample)
+            labels, centers = self._kmeans(task, runtime, earlier, sample)
         else:
-            labels = self._ward() if finds_k else self._labels_without_k()
+            # Ward's method ignores the subclusters' weights, as in scikit-learn.
+            labels = ward(CFTable.of(subclusters.mean), k) if finds_k else self._labels_without_k()
             centers = self._centers_of(labels)
 
         ids: np.ndarray = np.arange(len(centers))
@@ -296,33 +314,19 @@ class Birch(ClassNamePrefixFeaturesOutMixin, ClusterMixin, TransformerMixin, Bas
         self.cluster_centers_: np.ndarray = centers[np.argsort(ids)].astype(self._dtype)
 
         # Without a threshold a row goes by its nearest center; else by its nearest subcluster.
-        if not (by_kmeans and self.threshold is None):
+        if self.threshold is not None or not by_kmeans:
             centers, ids = subclusters.mean, labels
         zeros = np.zeros(len(ids))
         self._clusters = Clusters(self._preparation.space, centers, zeros, zeros, ids)
 
-    @property
-    def _uses_ward(self) -> bool:
-        if self.threshold:
-            return len(self._subclusters) <= MOST_FOR_WARD
-        return self._summary.n_rows <= MOST_ROWS_FOR_WARD and self.metric == "euclidean"
-
-    def _ward(self) -> np.ndarray:
-        # With a threshold, the subclusters' weights are ignored, as in scikit-learn.
-        features = CFTable.of(self._subclusters.mean) if self.threshold else self._subclusters
-        return ward(features, self.n_clusters)
-
     def _kmeans(
-        self, settings: Settings, earlier: np.ndarray | None, sample: Sample | None
+        self, task: Task, runtime: Runtime, earlier: np.ndarray | None, sample: Sample | None
     ) -> tuple[np.ndarray, Floats]:
         """The command's global step: the cluster of each subcluster, and the centers."""
         start = None if earlier is None else earlier.astype(np.float64)
-        with ThreadPool(settings.run.threads) as threads:
-            method = method_for(settings.clustering, self._preparation.width)
-            found = method.fit(self._summary, self._preparation, threads, start)
-            model = method.polish(found, sample, threads) if sample else found.model
-            centers = model.clusters.centers
-            return two_nearest(centers, self._subclusters.table, threads).best, centers
+        problem = Problem(self._summary, self._preparation, sample, start)
+        centers = fit(task, runtime, lambda: Summarized(problem))[0].clusters.centers
+        return two_nearest(centers, self._subclusters.table, runtime.threads).best, centers
 
     def _labels_without_k(self) -> np.ndarray:
         """Those of a given estimator; otherwise each subcluster is a cluster."""

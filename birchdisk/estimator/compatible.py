@@ -7,36 +7,31 @@ import numpy as np
 from numpy.typing import NDArray
 
 from birchdisk.algorithms.agglomeration import Dendrogram
-from birchdisk.collectors.passes import ScanContext
-from birchdisk.collectors.summarize import SummarizePass
+from birchdisk.collectors.collector import Batch
+from birchdisk.collectors.summary import SummaryCollector
 from birchdisk.data.cf_table import CFTable
-from birchdisk.data.preparation import Prepared
 from birchdisk.data.summary import Summary
 
 SCIKIT_LEARN_SLOTS = 50  # its default branching factor
 # Ward's method takes quadratic time. At this size scikit-learn's also takes 8 GiB.
 MOST_FOR_WARD = 32_768
-# Even with no threshold, so few rows get Ward's clusters: scikit-learn's own tests expect them.
-MOST_ROWS_FOR_WARD = 100
 # These go in one by one, as in scikit-learn, so that small data gives its very subclusters.
 _TEXTBOOK_ROWS = 4096
 
 
-class TextbookPass(SummarizePass):
-    """The first scan under a fixed threshold, with the first rows inserted one by one."""
+class TextbookCollector(SummaryCollector):
+    """Summarizes under a fixed threshold, with the first rows inserted one by one."""
 
-    def start(self, context: ScanContext) -> None:
-        self._open(context)
-        if self._earlier is not None:
-            # Put back at a threshold of 0, the subclusters do not merge with one another.
-            tree, earlier = self._summarizer.tree, self._earlier
-            tree.clear(0.0)
-            heavy_first = earlier.entries[np.argsort(-earlier.entries.weight, kind="stable")]
-            self._summarizer.add_summary(replace(earlier, entries=heavy_first, threshold_sq=0.0))
-            tree.raise_threshold(max(earlier.threshold_sq, self._options.threshold**2))
+    def _add_earlier(self, earlier: Summary) -> None:
+        # Put back at a threshold of 0, the subclusters do not merge with one another.
+        tree = self._summarizer.tree
+        tree.clear(0.0)
+        heavy_first = earlier.entries[np.argsort(-earlier.entries.weight, kind="stable")]
+        self._summarizer.add_summary(replace(earlier, entries=heavy_first, threshold_sq=0.0))
+        tree.raise_threshold(max(earlier.threshold_sq, self._options.threshold**2))
 
-    def add(self, prepared: Prepared, first_row: int) -> None:
-        rows, weights = prepared.with_positive_weight()
+    def add(self, batch: Batch) -> None:
+        rows, weights = batch.prepared.with_positive_weight()
         if n_first := max(_TEXTBOOK_ROWS - self._summarizer.n_rows, 0):
             first = CFTable.of(rows[:n_first], weights[:n_first] if len(weights) else 1.0)
             self._summarizer.add_summary(Summary(first, first[:0], 0.0, len(first)))

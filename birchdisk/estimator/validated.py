@@ -10,7 +10,7 @@ from sklearn.utils import assert_all_finite, check_array
 
 from birchdisk.data.arrays import Floats
 from birchdisk.data.preparation import LARGEST_VALUE, LARGEST_WEIGHT
-from birchdisk.data.source import Block, ReadingPlan, block_rows
+from birchdisk.data.source import Block, ReadingPlan, Source, block_rows
 from birchdisk.errors import InputError
 
 _CHECKS = {
@@ -22,7 +22,7 @@ _CHECKS = {
 }
 
 
-class ValidatedRows:
+class ValidatedRows(Source):
     """A `Source` over `X`, checked as scikit-learn checks it, but a block at a time."""
 
     def __init__(self, X: Any, sample_weight: Any = None) -> None:

@@ -15,9 +15,9 @@ from birchdisk.data.cf_table import CFTable
 from birchdisk.data.clusters import Clusters, ClusterTree, Prototypes
 from birchdisk.data.preparation import Preparation
 from birchdisk.data.quantiles import quantiles_by_label
+from birchdisk.data.space import Space
 from birchdisk.data.summary import Summary
-from birchdisk.methods.method import Clustering, Method, Needs, largest_first
-from birchdisk.model.model import Model
+from birchdisk.methods.method import Clustering, Method, Needs, Problem, largest_first
 from birchdisk.options.declaration import ClusteringOptions
 from birchdisk.system.threads import ThreadPool
 
@@ -44,21 +44,14 @@ _LONG_ROWS, _MOST_QUICK_FEATURES, _LONG_WIDE_ROWS = 2**23, 5, 2**18
 
 
 class Density(Method):
-    labels_by_entries = True
-
     def needs(self, n_rows: int, n_to_summarize: int) -> Needs:
         k = self.options.n_clusters if isinstance(self.options.n_clusters, int) else 0
         most_clusters = math.ceil(n_rows / _least_rows(self.options, n_rows))
-        return Needs(_wanted_entries(self.options, n_rows, self.width), 2 * k, most_clusters)
+        n_entries = _wanted_entries(self.options, n_rows, self.width)
+        return Needs(n_entries, 2 * k, most_clusters, labels_by_entries=True)
 
-    def fit(
-        self,
-        summary: Summary,
-        preparation: Preparation,
-        threads: ThreadPool,
-        start: Floats | None = None,
-    ) -> Clustering:
-        return _cluster(summary, preparation, self.options, threads)
+    def fit(self, problem: Problem, threads: ThreadPool) -> Clustering:
+        return _cluster(problem.summary, problem.preparation, self.options, threads)
 
 
 METHOD = Density
@@ -87,15 +80,23 @@ def _cluster(
         if n_clear < k:
             hierarchy = Hierarchy.of(tree, features.weight, least_size, 0.0)
         chosen = hierarchy.most_persistent_k(k)
-    model = _model(features, neighborhood_weight, near, hierarchy, chosen, summary, preparation)
-    notes = [_count_note(k, model.n_clusters, n_clear, n_unasked, least_size, n_rows)]
+    clusters = _clusters(
+        features,
+        neighborhood_weight,
+        near,
+        hierarchy,
+        chosen,
+        preparation.space,
+        summary.row_weight,
+    )
+    notes = [_count_note(k, len(clusters), n_clear, n_unasked, least_size, n_rows)]
     if (sure_size := _SURE_NEIGHBORHOODS * resolution) > max(least_size, _NEIGHBORHOOD_ROWS):
         notes.append(
             f"The summary is too coarse to be sure of clusters under {sure_size:,.0f} rows. "
             "birchdisk cluster with this --min-cluster-size makes a finer one, as far as "
             "--memory and any --tree-memory allow."
         )
-    return Clustering(model, None, list(filter(None, notes)), features[:0])
+    return Clustering(clusters, list(filter(None, notes)))
 
 
 def _least_rows(options: ClusteringOptions, n_rows: float) -> float:
@@ -125,15 +126,15 @@ def _least_contrast(n_rows: float, dimension: float) -> float:
     return _LEAST_DEVIATIONS * deviation / dimension
 
 
-def _model(
+def _clusters(
     features: CFTable,
     neighborhood_weight: float,
     near: Neighborhoods,
     hierarchy: Hierarchy,
     chosen: Flags,
-    summary: Summary,
-    preparation: Preparation,
-) -> Model:
+    space: Space,
+    unit: float,
+) -> Clusters:
     """Each chosen node is a cluster, and its features, but for a sparse fringe, its prototypes."""
     k, owners = int(chosen.sum()), hierarchy.owners(chosen)
     node_labels = np.where(owners >= 0, np.cumsum(chosen)[owners] - 1, -1).astype(np.int32)
@@ -155,17 +156,15 @@ def _model(
     # An entry of one row has no radius, but the next row will fall about a spacing from it.
     spacings = of_own_cluster(np.minimum(near.spacings, near.cores)[inside], _USUAL_QUANTILE)
     members = features[inside[kept]]
-    points, radii = preparation.space.centers_and_radii(members)
+    points, radii = space.centers_and_radii(members)
     radii = np.maximum(np.hypot(radii, spacings[kept]), 1e-12 * np.abs(points).max(axis=1))
-    unit, whole = summary.row_weight, pooled(members, labels[kept], k)
+    whole = pooled(members, labels[kept], k)
     entries = Prototypes(points, radii, members.weight * unit, labels[kept], typical[kept])
     tree = ClusterTree(
         hierarchy.parents, hierarchy.weights * unit, hierarchy.births, hierarchy.deaths, node_labels
     )
-    clusters = replace(Clusters.of(whole, preparation.space, unit), hierarchy=tree).made_of(entries)
-    return Model(
-        preparation, summary, replace(clusters.in_order(largest_first(whole)), ids=clusters.ids), k
-    )
+    clusters = replace(Clusters.of(whole, space, unit), hierarchy=tree).made_of(entries)
+    return replace(clusters.in_order(largest_first(whole)), ids=clusters.ids)
 
 
 def _count_note(

@@ -1,12 +1,13 @@
 """Going on from a polished model, whose clusters are a sharper summary than its entries."""
 
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
 from birchdisk.data.cf_table import CFTable
 from birchdisk.data.summary import Summary
-from birchdisk.methods.method import KeptPolish
+from birchdisk.methods.method import Problem
 from birchdisk.model.model import Model
 from birchdisk.options.declaration import ClusteringOptions
 from birchdisk.search import two_nearest
@@ -16,17 +17,18 @@ from birchdisk.system.threads import ThreadPool
 _STRAY_RADII_SQ = 2
 
 
+class KeptPolish(NamedTuple):
+    summary: Summary  # for the global step: `earlier`, and the new rows' entries
+    earlier: CFTable  # the model's clusters
+
+
 def keep_polish(
-    model: Model,
-    summary: Summary,
-    new: Summary | None,
-    options: ClusteringOptions,
-    threads: ThreadPool,
+    problem: Problem, options: ClusteringOptions, threads: ThreadPool
 ) -> KeptPolish | None:
-    """What to cluster in place of `summary`, which holds `model`'s remaining rows and `new`."""
-    k = options.n_clusters
+    """What to cluster in place of the summary, if the earlier model is polished."""
+    model, summary, new, k = problem.earlier, problem.summary, problem.new, options.n_clusters
     # Clusters can merge but not split, so they serve for no larger k.
-    if not (model.clusters.polished and isinstance(k, int) and k <= model.n_clusters):
+    if not (model and model.clusters.polished and isinstance(k, int) and k <= model.n_clusters):
         return None
     polished_with = model.settings.get("outliers") or "exclude"
     if options.outliers != polished_with:

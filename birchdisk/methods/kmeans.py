@@ -1,7 +1,8 @@
 """`--method kmeans`: a local search over the entries, polished on a sample of the rows."""
 
 import math
-from pathlib import Path
+from dataclasses import replace
+from functools import partial
 
 from birchdisk.algorithms.condense import condensed
 from birchdisk.algorithms.kmeans import KMeans
@@ -10,22 +11,18 @@ from birchdisk.algorithms.tree import KEPT_AT_LEAST
 from birchdisk.algorithms.two_level import cluster_in_cells, needs_two_levels
 from birchdisk.data.arrays import Floats
 from birchdisk.data.cf_table import CFTable
-from birchdisk.data.preparation import Preparation
 from birchdisk.data.summary import Summary
 from birchdisk.methods.keep_polish import keep_polish
-from birchdisk.methods.method import Clustering, KeptPolish, Needs
+from birchdisk.methods.method import Clustering, Needs, Problem
 from birchdisk.methods.online_step import online_step
 from birchdisk.methods.polish import polish
 from birchdisk.methods.round import (
     RoundMethod,
     Solved,
     Solvers,
-    as_clustering,
     clustered_tables,
     shortfall,
 )
-from birchdisk.model.model import Model
-from birchdisk.scratch.sample_file import Sample
 from birchdisk.system.threads import ThreadPool
 
 # On more features than this, the local search would spend its effort in a few steps.
@@ -34,48 +31,62 @@ _MOST_SEARCHED = 8192
 _POLISH_FROM_FEATURES = 8
 # With fewer features, a coarse tree merges small separate clusters, which polishing cannot undo.
 _COARSE_FROM_FEATURES = 256
+_POLISH_LOST = (
+    "The model's centers were polished on its rows, and these come from its summary alone. "
+    "birchdisk cluster on the input may give an SSE a few percent lower."
+)
 
 
 class KMeansMethod(RoundMethod):
     @property
-    def pages_entries(self) -> bool:
+    def _has_two_levels(self) -> bool:
         """Very many clusters are found in two levels."""
         k = self.options.n_clusters
         return isinstance(k, int) and needs_two_levels(k, self.width)
 
     @property
-    def polishes(self) -> bool:
+    def _polishes(self) -> bool:
         return self.options.n_clusters != "leaves" and self.width >= _POLISH_FROM_FEATURES
 
     @property
     def _is_coarse(self) -> bool:
         """Polishing makes up for a coarser tree, in less time than a finer one takes."""
-        return self.polishes and self.width >= _COARSE_FROM_FEATURES
+        return self._polishes and self.width >= _COARSE_FROM_FEATURES
 
     def needs(self, n_rows: int, n_to_summarize: int) -> Needs:
-        needs = super().needs(n_rows, n_to_summarize)
-        if not self.pages_entries:
+        needs = super().needs(n_rows, n_to_summarize)._replace(sample=self._polishes)
+        if not self._has_two_levels:
             return needs
         k, useful = int(self.options.n_clusters), needs.useful_entries
-        useful = max(min(useful, 16384), 2 * k) if self.polishes else useful
-        return needs._replace(useful_entries=useful, least_entries=math.ceil(k / KEPT_AT_LEAST))
+        useful = max(min(useful, 16384), 2 * k) if self._polishes else useful
+        least = math.ceil(k / KEPT_AT_LEAST)
+        return needs._replace(useful_entries=useful, least_entries=least, pages_entries=True)
 
-    def fit(
-        self,
-        summary: Summary,
-        preparation: Preparation,
-        threads: ThreadPool,
-        start: Floats | None = None,
-    ) -> Clustering:
-        if start is not None or not self.pages_entries:
-            return super().fit(summary, preparation, threads, start)
+    def fit(self, problem: Problem, threads: ThreadPool) -> Clustering:
+        if stepped := online_step(problem, self.options, threads):
+            return Clustering(stepped, keeps_ids=True)
+        earlier, kept = problem.earlier, keep_polish(problem, self.options, threads)
+        summary = kept.summary if kept else problem.summary
+        solved = self.solve(summary, threads, problem.start)
+        found = solved.clustering(problem.preparation.space, summary.row_weight)
+        clusters = replace(found.clusters, polished=bool(kept))
+        if earlier and not kept:  # a sample of the new rows cannot stand for the earlier ones
+            is_lost = earlier.clusters.polished and self._polishes
+            return found._replace(notes=[*found.notes, _POLISH_LOST]) if is_lost else found
+        if not problem.sample:
+            return found._replace(clusters=clusters)
+        given = solved.far_groups, kept and kept.earlier, self.options, self._has_two_levels
+        return found._replace(polish=partial(polish, clusters, problem, *given, threads))
+
+    def solve(self, summary: Summary, threads: ThreadPool, start: Floats | None) -> Solved:
+        if start is not None or not self._has_two_levels:
+            return super().solve(summary, threads, start)
         k, seed = int(self.options.n_clusters), self.options.seed
         clusters = cluster_in_cells(*clustered_tables(summary, self.options), k, seed, threads)
         summary.page_out()
         clusters = clusters.in_rows()
         notes = shortfall(clusters, k, bool(clusters.scatter.any()))
-        solved = Solved(clusters, CFTable.none(self.width), notes)
-        return as_clustering(solved, clusters.radius, summary, preparation)
+        return Solved(clusters, CFTable.none(self.width), notes)
 
     def solvers(
         self, features: CFTable, k: int, threads: ThreadPool, start: Floats | None
@@ -87,26 +98,6 @@ class KMeansMethod(RoundMethod):
             return KMeans(features, seed, threads).converge(solve(k).mean, 10).clusters
 
         return Solvers(fewer, solve_roughly, solve if fewer is features else solve_on_all)
-
-    def polish(
-        self,
-        found: Clustering,
-        sample: Sample,
-        threads: ThreadPool,
-        temp_folder: Path | None = None,
-        earlier: CFTable | None = None,
-    ) -> Model:
-        return polish(
-            found, sample, self.options, self.pages_entries, threads, temp_folder, earlier
-        )
-
-    def keep_polish(
-        self, model: Model, summary: Summary, new: Summary | None, threads: ThreadPool
-    ) -> KeptPolish | None:
-        return keep_polish(model, summary, new, self.options, threads)
-
-    def step(self, model: Model, new: Summary, fade: float, threads: ThreadPool) -> Model | None:
-        return online_step(model, new, fade, self.options, threads)
 
 
 METHOD = KMeansMethod

@@ -1,14 +1,16 @@
 """What a method must provide, so that the engine can plan for it and run it."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from birchdisk.data.arrays import Floats, Indices
 from birchdisk.data.cf_table import CFTable
+from birchdisk.data.clusters import Clusters
 from birchdisk.data.preparation import Preparation
 from birchdisk.data.summary import Summary
 from birchdisk.model.model import Model
@@ -18,23 +20,34 @@ from birchdisk.system.threads import ThreadPool
 
 
 class Needs(NamedTuple):
-    """What a method asks of the memory plan."""
+    """What a method asks of the memory plan and of the first scan."""
 
     useful_entries: int  # more in the tree would not improve the clusters
     least_entries: int  # fewer could not give them
     most_clusters: int  # that it finds under `-k auto`
+    sample: bool = False  # of the rows, besides their summary
+    labels_by_entries: bool = False  # and not by one center for each cluster
+    pages_entries: bool = False  # they wait on disk while it works
+
+
+class Problem(NamedTuple):
+    """What is to be clustered. A method needs only the first two, and may gain from the rest."""
+
+    summary: Summary
+    preparation: Preparation
+    sample: Sample | None = None  # of the rows, or of the `new` ones if there is an `earlier` model
+    start: Floats | None = None  # centers to go on from
+    earlier: Model | None = None  # some or all of whose rows are in the summary
+    new: Summary | None = None  # of the other rows
+    fade: float | None = None  # what `earlier` still weighs, if it has all its rows and its options
 
 
 class Clustering(NamedTuple):
-    model: Model
-    k_choice: dict[str, Any] | None
-    notes: list[str]
-    far_groups: CFTable  # those that got no cluster, and so move no center
-
-
-class KeptPolish(NamedTuple):
-    summary: Summary  # for the global step: `earlier`, and the new rows' entries
-    earlier: CFTable  # the model's clusters
+    clusters: Clusters
+    notes: Sequence[str] = ()
+    k_choice: dict[str, Any] | None = None
+    polish: Callable[[Path], Clusters] | None = None  # improves them, given a temporary folder
+    keeps_ids: bool = False  # they are the earlier model's, and need no matching
 
 
 @dataclass(frozen=True)
@@ -42,52 +55,13 @@ class Method(ABC):
     options: ClusteringOptions
     width: int  # of a prepared row
 
-    labels_by_entries: ClassVar[bool] = False  # and not by one center for each cluster
-
     @abstractmethod
     def needs(self, n_rows: int, n_to_summarize: int) -> Needs:
         """For a model of `n_rows`, whose tree takes in `n_to_summarize` rows and entries."""
 
     @abstractmethod
-    def fit(
-        self,
-        summary: Summary,
-        preparation: Preparation,
-        threads: ThreadPool,
-        start: Floats | None = None,
-    ) -> Clustering:
-        """Cluster the summary's features. A method may go on from the centers `start`."""
-
-    @property
-    def pages_entries(self) -> bool:
-        """Whether the entries wait on disk while it works."""
-        return False
-
-    @property
-    def polishes(self) -> bool:
-        """Whether the first scan should keep a sample of the rows for `polish`."""
-        return False
-
-    def polish(
-        self,
-        found: Clustering,
-        sample: Sample,
-        threads: ThreadPool,
-        temp_folder: Path | None = None,
-        earlier: CFTable | None = None,
-    ) -> Model:
-        """Improve the clusters on the sample. `earlier` stands for rows that it does not cover."""
-        return found.model
-
-    def keep_polish(
-        self, model: Model, summary: Summary, new: Summary | None, threads: ThreadPool
-    ) -> KeptPolish | None:
-        """What to cluster in place of `summary`, if a polished `model` is a sharper one."""
-        return None
-
-    def step(self, model: Model, new: Summary, fade: float, threads: ThreadPool) -> Model | None:
-        """`model` with a few new rows added, or None if the whole summary must be clustered."""
-        return None
+    def fit(self, problem: Problem, threads: ThreadPool) -> Clustering:
+        """Find the clusters, the largest first."""
 
 
 def largest_first(clusters: CFTable) -> Indices:

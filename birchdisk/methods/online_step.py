@@ -5,20 +5,23 @@ from dataclasses import replace
 import numpy as np
 
 from birchdisk.algorithms.kmeans import pooled
-from birchdisk.data.summary import Summary
+from birchdisk.data.clusters import Clusters
+from birchdisk.methods.method import Problem
 from birchdisk.model.coverage import OUTLIER_RADII, Balls
-from birchdisk.model.model import Model
 from birchdisk.options.declaration import ClusteringOptions
 from birchdisk.system.threads import ThreadPool
 
 
 def online_step(
-    model: Model, new: Summary, fade: float, options: ClusteringOptions, threads: ThreadPool
-) -> Model | None:
-    """`model` with each new row added to its nearest cluster, and no other cluster touched.
+    problem: Problem, options: ClusteringOptions, threads: ThreadPool
+) -> Clusters | None:
+    """The earlier clusters, with each new row added to its nearest and no other one touched.
 
     None if the rows could call for other clusters, so that the whole summary must be clustered.
     """
+    model, new, fade = problem.earlier, problem.new, problem.fade
+    if not (model and new) or fade is None:
+        return None
     if options.n_clusters != model.n_clusters or new.n_rows >= model.n_clusters or model.emerging:
         return None
     sizes, entries = model.sizes * fade, new.entries.joined(new.outliers)
@@ -35,6 +38,4 @@ def online_step(
     centers, radii = model.clusters.centers.copy(), model.radii.copy()
     centers[touched], radii[touched] = model.preparation.space.centers_and_radii(after)
     sizes[touched] = after.weight
-    return replace(
-        model, clusters=replace(model.clusters, centers=centers, radii=radii, sizes=sizes)
-    )
+    return replace(model.clusters, centers=centers, radii=radii, sizes=sizes)

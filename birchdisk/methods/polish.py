@@ -21,10 +21,11 @@ from birchdisk.algorithms.kmeans import pooled
 from birchdisk.algorithms.split_merge import merge_cheapest, relocate
 from birchdisk.data.arrays import Floats, Ids, Indices, Rows
 from birchdisk.data.cf_table import WEIGHT, CFTable, in_units
+from birchdisk.data.clusters import Clusters
 from birchdisk.data.source import block_rows
-from birchdisk.methods.method import Clustering, largest_first
+from birchdisk.data.summary import Summary
+from birchdisk.methods.method import Problem, largest_first
 from birchdisk.model.coverage import OUTLIER_RADII
-from birchdisk.model.model import Model
 from birchdisk.model.spread import radii_without_repeats
 from birchdisk.options.declaration import ClusteringOptions
 from birchdisk.scratch.sample_file import Sample
@@ -56,25 +57,27 @@ _MOST_OUTLIER_CELLS = 2**20
 
 
 def polish(
-    found: Clustering,
-    sample: Sample,
+    start: Clusters,
+    problem: Problem,
+    far_groups: CFTable,
+    earlier: CFTable | None,
     options: ClusteringOptions,
     two_levels: bool,
     threads: ThreadPool,
-    temp_folder: Path | None = None,
-    earlier: CFTable | None = None,
-) -> Model:
-    """The model with better centers, or as it is if the sample shows none.
+    temp_folder: Path,
+) -> Clusters:
+    """The clusters with better centers, or as they are if the problem's sample shows none.
 
-    `earlier` stands for those of its rows that the sample was not drawn from.
+    `earlier` stands for the rows that the sample was not drawn from. The `far_groups` got no
+    cluster, and so move no center.
     """
-    model, n_features = found.model, sample.record_type.n_features
-    if not model.radii.any():
-        return model
-    polisher = _Polisher(model, found.far_groups, options, threads, earlier)
+    sample, summary, n_features = problem.sample, problem.summary, len(problem.preparation.features)
+    if not (sample and start.radii.any()):
+        return start
+    polisher = _Polisher(start, summary, far_groups, options, threads, earlier)
     # An update's clusters should stay in place, and a plan for two levels has no room for spares.
     allows_spares = earlier is None and not two_levels
-    steps = _steps(sample.n_rows, model.n_clusters, n_features, allows_spares)
+    steps = _steps(sample.n_rows, len(start), n_features, allows_spares)
     has_spares = allows_spares and len(steps) > 1
     evens_sizes = has_spares and n_features >= _EVEN_FROM_FEATURES
     with tempfile.TemporaryDirectory(prefix="polish-", dir=temp_folder) as folder:
@@ -82,11 +85,11 @@ def polish(
             part = sample.thinned(step, Path(folder, "rows"))
             with Path(folder, "candidates").open("w+b") as candidates:
                 weight = polisher.assign(part, candidates)
-                if step == 1 and not _stands_for_input(sample, weight, model, earlier):
-                    return model
+                if step == 1 and not _stands_for_input(sample, weight, summary, earlier):
+                    return start
                 # An update's gain may be small each night, but it adds up.
                 if not number and earlier is None and not polisher.pays(part, sample, candidates):
-                    return model
+                    return start
                 if not number and has_spares:
                     polisher.add_spares(part, candidates, options.seed)
                     polisher.assign(part, candidates)
@@ -100,19 +103,18 @@ def polish(
     clusters = polisher.clusters
     del polisher
     clusters = clusters[largest_first(clusters)]
-    centers, radii = model.preparation.space.centers_and_radii(clusters)
+    centers, radii = start.space.centers_and_radii(clusters)
     if not two_levels:  # there, the entries wait on disk
-        radii = np.maximum(radii, radii_without_repeats(clusters, model.summary.entries))
-    sizes = clusters.weight * (model.sizes.sum() / clusters.weight.sum())
-    return replace(
-        model,
-        clusters=replace(model.clusters, centers=centers, radii=radii, sizes=sizes, polished=True),
-    )
+        radii = np.maximum(radii, radii_without_repeats(clusters, summary.entries))
+    sizes = clusters.weight * (start.sizes.sum() / clusters.weight.sum())
+    return replace(start, centers=centers, radii=radii, sizes=sizes, polished=True)
 
 
-def _stands_for_input(sample: Sample, weight: float, model: Model, earlier: CFTable | None) -> bool:
+def _stands_for_input(
+    sample: Sample, weight: float, summary: Summary, earlier: CFTable | None
+) -> bool:
     """Whether the sample has its share of the weight. If not, a few heavy rows decide the means."""
-    expected = model.summary.weight - (0 if earlier is None else earlier.weight.sum())
+    expected = summary.weight - (0 if earlier is None else earlier.weight.sum())
     tolerance = max(_MOST_WEIGHT_ERROR, 4 / math.sqrt(sample.n_rows + 1))  # 4 standard errors
     return bool(abs(weight / sample.share - expected) <= tolerance * expected)
 
@@ -133,25 +135,26 @@ def _steps(n_rows: float, k: int, n_features: int, has_spares: bool) -> list[int
 class _Polisher:
     """A round is `assign`, `sweep` and `shrink`. Between rounds, weights are of the whole input.
 
-    With the model's, it holds at most four tables of centers, as labeling does; with spares, seven.
+    It holds at most four tables of centers in all, as labeling does; with spares, seven.
     """
 
     def __init__(
         self,
-        model: Model,
+        start: Clusters,
+        summary: Summary,
         far_groups: CFTable,
         options: ClusteringOptions,
         threads: ThreadPool,
         earlier: CFTable | None,
     ) -> None:
-        self._model, self._threads, self._earlier = model, threads, earlier
-        self._approximate, self._unit = options.approximate, model.summary.row_weight
-        self._n_candidates = min(_N_CANDIDATES, model.n_clusters)
-        self.clusters = model.clusters.as_features()
+        self._start, self._threads, self._earlier = start, threads, earlier
+        self._approximate, self._unit = options.approximate, summary.row_weight
+        self._n_candidates = min(_N_CANDIDATES, len(start))
+        self.clusters = start.as_features()
         self.clusters.table[:, WEIGHT:] = in_units(self.clusters.table[:, WEIGHT:], self._unit)
         self._start_weight, self._start_radius = self.clusters.weight.copy(), self.clusters.radius
-        self._starts = np.arange(model.n_clusters)  # the model's cluster that each one comes from
-        outliers = model.summary.outliers.joined(far_groups)
+        self._starts = np.arange(len(start))  # the first cluster that each one comes from
+        outliers = summary.outliers.joined(far_groups)
         self._excludes = options.outliers == "exclude" and len(outliers) > 0
         # A plan for two levels has no room for a copy of many outliers, so distance alone decides.
         fits = outliers.table.size <= _MOST_OUTLIER_CELLS
@@ -160,7 +163,7 @@ class _Polisher:
     def assign(self, sample: Sample, file: BinaryIO) -> float:
         """Put each row in its nearest cluster, and its candidates in `file`. Returns the weight."""
         clusters, threads = self.clusters, self._threads
-        centers, radii = self._model.preparation.space.centers_and_radii(clusters)
+        centers, radii = self._start.space.centers_and_radii(clusters)
         index = index_for(centers, sample.n_rows, threads, self._approximate)
         # Up to a row's weight stands for the unsampled rows, so that a rare cluster stays put.
         clusters.scatter[:] = (1 - sample.share) * clusters.radius**2
@@ -206,7 +209,7 @@ class _Polisher:
         self, sample: Sample, file: BinaryIO, slacks: Sequence[float], size_penalty: float = 0.0
     ) -> int:
         """Returns the number of moves."""
-        are_directions = not self._model.preparation.space.keeps_magnitudes
+        are_directions = not self._start.space.keeps_magnitudes
         hartigan = Hartigan(self.clusters, are_directions, size_penalty)
         n_moves = 0
         for slack in slacks:
@@ -221,7 +224,7 @@ class _Polisher:
         """Take back the part of each move that sampling alone explains (James and Stein)."""
         clusters, noise = self.clusters, self._variances() * (1 - share)
         drawn, starts = clusters.weight - (1 - share), self._starts
-        if len(clusters) > self._model.n_clusters:
+        if len(clusters) > len(self._start):
             noise[drawn > _SCANT_ROWS] = 0  # or spares would fall back toward the centers they left
         kept = np.maximum(1 - noise / np.maximum(self._shifts_sq(), noise + 1e-300), 0)
         kept[drawn <= 0] = 0
@@ -247,7 +250,7 @@ class _Polisher:
         self.clusters, self._starts = CFTable(np.concatenate(tables)), np.concatenate(starts)
 
     def merge_spares(self, most_bias: float) -> None:
-        k = self._model.n_clusters
+        k = len(self._start)
         self.clusters, stay = merge_cheapest(self.clusters, k, most_bias, self._threads)
         self._starts = self._starts[stay]
 
@@ -270,7 +273,7 @@ class _Polisher:
         step = block_rows(self.clusters.n_features) // 8
         for first in range(0, len(self.clusters), step):
             run = slice(first, first + step)
-            yield run, self._model.clusters.as_features(self._starts[run]).mean
+            yield run, self._start.as_features(self._starts[run]).mean
 
     def _blocks(self, sample: Sample) -> Iterator[tuple[Rows, Floats]]:
         with closing(read_ahead(sample.blocks(), 1)) as blocks:

@@ -23,11 +23,10 @@ from birchdisk.data.arrays import Floats
 from birchdisk.data.cf_table import CFTable
 from birchdisk.data.clusters import Clusters
 from birchdisk.data.paging import pieces
-from birchdisk.data.preparation import Preparation
+from birchdisk.data.space import Space
 from birchdisk.data.summary import Summary
-from birchdisk.methods.method import Clustering, Method, Needs, largest_first
+from birchdisk.methods.method import Clustering, Method, Needs, Problem, largest_first
 from birchdisk.model.coverage import FEW_ROWS
-from birchdisk.model.model import Model
 from birchdisk.model.spread import radii_without_repeats, with_tails
 from birchdisk.options.declaration import ClusteringOptions
 from birchdisk.system.threads import ThreadPool
@@ -49,6 +48,14 @@ class Solved(NamedTuple):
     far_groups: CFTable  # those that got no cluster
     notes: list[str]
     k_choice: dict[str, Any] | None = None
+    least_radii: Floats | None = None  # where repeated rows make a cluster seem tighter than it is
+
+    def clustering(self, space: Space, row_weight: float) -> Clustering:
+        order = largest_first(self.clusters)
+        clusters = Clusters.of(self.clusters[order], space, row_weight)
+        least_radii = self.clusters.radius if self.least_radii is None else self.least_radii
+        clusters = replace(clusters, radii=np.maximum(clusters.radii, least_radii[order]))
+        return Clustering(clusters, self.notes, self.k_choice)
 
 
 class RoundMethod(Method):
@@ -71,13 +78,11 @@ class RoundMethod(Method):
         useful = max(2048 if k and is_long else 4096, min(12 * k, enough), 4 * k)
         return Needs(useful, 2 * k, MOST_AUTO_CLUSTERS)
 
-    def fit(
-        self,
-        summary: Summary,
-        preparation: Preparation,
-        threads: ThreadPool,
-        start: Floats | None = None,
-    ) -> Clustering:
+    def fit(self, problem: Problem, threads: ThreadPool) -> Clustering:
+        solved = self.solve(problem.summary, threads, problem.start)
+        return solved.clustering(problem.preparation.space, problem.summary.row_weight)
+
+    def solve(self, summary: Summary, threads: ThreadPool, start: Floats | None) -> Solved:
         options = self.options
         features = clustered_features(summary, options).in_rows()
         solved = self._solve(features, threads, start)
@@ -85,8 +90,7 @@ class RoundMethod(Method):
         if has_k and len(features) == len(summary.entries):
             clusters = with_tails(solved.clusters, summary.outliers.in_rows(), threads)
             solved = solved._replace(clusters=clusters)
-        spreads = radii_without_repeats(solved.clusters, features)
-        return as_clustering(solved, spreads, summary, preparation)
+        return solved._replace(least_radii=radii_without_repeats(solved.clusters, features))
 
     def _solve(self, features: CFTable, threads: ThreadPool, start: Floats | None) -> Solved:
         k, rows_merged = self.options.n_clusters, bool(features.scatter.any())
@@ -141,16 +145,6 @@ class RoundMethod(Method):
             int((groups.weight >= FEW_ROWS).sum()), choice.k, MOST_AUTO_CLUSTERS - choice.k
         )
         return solvers.thorough(choice.k).joined(groups[:n_kept]), groups[n_kept:], choice
-
-
-def as_clustering(
-    solved: Solved, least_radii: Floats, summary: Summary, preparation: Preparation
-) -> Clustering:
-    order = largest_first(solved.clusters)
-    clusters = Clusters.of(solved.clusters[order], preparation.space, summary.row_weight)
-    clusters = replace(clusters, radii=np.maximum(clusters.radii, least_radii[order]))
-    model = Model(preparation, summary, clusters, len(clusters))
-    return Clustering(model, solved.k_choice, solved.notes, solved.far_groups)
 
 
 def shortfall(clusters: CFTable, k: int, rows_merged: bool) -> list[str]:

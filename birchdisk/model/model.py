@@ -134,19 +134,6 @@ class Model:
         """With a large summary, which labeling does not use, in temporary files."""
         return replace(self, summary=self.summary.paged(folder))
 
-    def without_summary(self) -> Self:
-        """All that labeling needs, which is far less to send to a worker."""
-        nothing = CFTable.none(self.preparation.width)
-        return replace(
-            self,
-            summary=Summary(nothing, nothing, 0.0, 0),
-            seen=(),
-            partial_summaries={},
-            stored_summaries={},
-            file_features=None,
-            baseline=None,
-        )
-
     def save(self, path: str | os.PathLike[str]) -> None:
         write_model(Path(path), VERSION, *self.parts())
 

@@ -154,9 +154,9 @@ def _entries_apart(model: Model, settings: Settings) -> int | None:
     if limit_of(settings):
         return None
     width = model.preparation.width
-    if (method := method_for(settings.clustering, width)).labels_by_entries:
-        # A shape takes many entries to draw.
-        return method.needs(model.summary.n_rows, 0).useful_entries // 2
+    needs = method_for(settings.clustering, width).needs(model.summary.n_rows, 0)
+    if needs.labels_by_entries:  # a shape takes many entries to draw
+        return needs.useful_entries // 2
     asked, window = settings.clustering.n_clusters, settings.clustering.window
     k = asked if isinstance(asked, int) else model.n_clusters
     for_clusters = max(min(_ENTRIES_PER_CLUSTER * k, _MOST_SUMMARY_BYTES // (8 * width)), 2 * k)

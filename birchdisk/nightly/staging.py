@@ -4,14 +4,16 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from birchdisk.engine.run import Labeling, Run
+from birchdisk.engine.job import Job
+from birchdisk.engine.label import Labeling, label_aside
+from birchdisk.engine.log import Log
+from birchdisk.engine.runtime import Runtime
 from birchdisk.filesystem import locations
 from birchdisk.model.model import Model
 from birchdisk.model.seen import SeenFile
 from birchdisk.nightly.earlier import EarlierResult
 from birchdisk.nightly.recognition import grouped
 from birchdisk.nightly.successors import successors_of
-from birchdisk.read.table_source import InputFile
 from birchdisk.scratch.hash_join import RowMask
 from birchdisk.write.history import Ledger
 from birchdisk.write.labels import dataset
@@ -19,18 +21,26 @@ from birchdisk.write.labels.dataset import LabelFiles
 from birchdisk.write.labels.row_hashes import Checksums
 from birchdisk.write.labels.writer import Hashing
 from birchdisk.write.names import dataset_part, summaries_part
+from birchdisk.write.workspace import Workspace
 
 
-def with_all_labels(
-    model: Model, run: Run, own: Labeling | None, relabeled: Collection[InputFile], part: int
-) -> tuple[Model, LabelFiles]:
-    """As `with_labels`, with the result's `own` labels and new ones for the `relabeled` files."""
-    labelings, aside = [own] if own else [], [*relabeled]
-    if own and not own.is_parquet:  # labels/ is, whatever the format of the result's own labels
-        aside += own.inputs
-    if any(file.n_rows for file in aside):
-        labelings.append(run.over({file.path for file in aside}).label_aside(model))
-    return with_labels(model, labelings, part)
+def for_dataset(
+    job: Job,
+    runtime: Runtime,
+    workspace: Workspace,
+    model: Model,
+    own: list[Labeling],
+    relabeled: Collection[str],
+    log: Log,
+) -> tuple[list[Labeling], Log]:
+    """The result's `own` labels, and any more that labels/ needs, as for `relabeled` files."""
+    # labels/ is Parquet, whatever the format of the result's own labels.
+    paths = {file.path for one in own if not one.is_parquet for file in one.inputs}
+    aside = job.over({*paths, *relabeled})
+    if not aside.source.n_rows:
+        return own, log
+    more = label_aside(aside, runtime, model, workspace.folder / "more-labels")
+    return [*own, more], log.plus(scans=1)
 
 
 def with_labels(model: Model, labelings: Sequence[Labeling], part: int) -> tuple[Model, LabelFiles]:

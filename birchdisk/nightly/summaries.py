@@ -2,7 +2,8 @@
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
+from functools import partial
 from itertools import chain
 from pathlib import Path
 
@@ -12,28 +13,63 @@ from birchdisk.algorithms.condense import condensed
 from birchdisk.algorithms.kmeans import pooled_all
 from birchdisk.algorithms.subtraction import subtracted
 from birchdisk.data.cf_table import CFTable
-from birchdisk.data.preparation import Preparation
+from birchdisk.data.preparation import Preparation, SkippedRows
 from birchdisk.data.summary import History, Summary
-from birchdisk.engine.run import Run
+from birchdisk.engine.log import Log
+from birchdisk.engine.runtime import Runtime
+from birchdisk.engine.summarize import (
+    Summarized,
+    merged,
+    sampler_for,
+    scan_summary,
+    summary_collector,
+    threshold_notes,
+)
+from birchdisk.errors import InputError
+from birchdisk.methods.method import Problem
+from birchdisk.model.emerging import BASELINE_ENTRIES
 from birchdisk.model.model import Model
 from birchdisk.model.seen import BASE, SeenFile
 from birchdisk.nightly.gate import Gate, hold_back
 from birchdisk.nightly.plan import UpdatePlan
+from birchdisk.scratch.sample_file import Sample
 from birchdisk.text import name_list
 from birchdisk.write.summaries_file import StoredSummary, append_summary, read_summary
 
 _MOST_SUBTRACTED = 512  # features; each costs a pass over a summary
+_GLOBAL_STEP = ("method", "outliers")  # options whose change calls for clustering anew
+
+
+@dataclass
+class _Partitions:
+    """What the scans of the partitions have left."""
+
+    places: list[StoredSummary] = field(default_factory=list)  # of their summaries, in a spool
+    history: History = field(default_factory=History)
+    n_skipped: int = 0
+    sample: Sample | None = None
+
+    def add(
+        self, place: StoredSummary, history: History, skipped: SkippedRows, sample: Sample | None
+    ) -> None:
+        self.places.append(place)
+        self.history.count_in(history)
+        self.n_skipped += skipped.n_rows
+        if sample:
+            earlier = self.sample.files if self.sample else ()
+            self.sample = sample._replace(files=[*earlier, *sample.files])
 
 
 class Summaries:
     """Each partition's summary goes to disk as it is made, so any number of them fit."""
 
-    def __init__(self, model: Model, plan: UpdatePlan, run: Run) -> None:
-        self._model, self._plan, self._run = model, plan, run
+    def __init__(self, model: Model, plan: UpdatePlan, runtime: Runtime) -> None:
+        self._model, self._plan, self._runtime = model, plan, runtime
         # Among the checkpoints, since a run that resumes after the global step needs it.
-        self.path = run.checkpoint_folder / "summaries"
-        self.held: dict[str, Summary] = {}
-        self.stored: dict[str, StoredSummary] = {}
+        self.path = runtime.checkpoints.folder / "summaries"
+        self._held: dict[str, Summary] = {}
+        self._stored: dict[str, StoredSummary] = {}
+        self._notes: list[str] = []
 
     def are_saved(self, model: Model) -> bool:
         """Whether `path` has the summaries that this model, from a checkpoint, expects there."""
@@ -41,12 +77,38 @@ class Summaries:
         location = str(self.path) if self.path.exists() else None
         return all(read_summary(location, one, model.preparation.width) for one in own)
 
-    def update(self, preparation: Preparation) -> tuple[Summary, Summary | None]:
-        """The summary of all the model's rows, and that of the new ones. May raise `DriftError`."""
-        run, schedule = self._run, self._plan.schedule
+    def update(self) -> Summarized:
+        """Summarize each partition that must be read, and all the rows. May raise `DriftError`."""
+        model, job, schedule = self._model, self._plan.job, self._plan.schedule
+        preparation = model.with_missing_rule(job.settings.input.missing).preparation
         (spool := self.path.with_name("readings")).unlink(missing_ok=True)
         self.path.unlink(missing_ok=True)
-        places = self._read_partitions(preparation, spool)
+        read = self._read_partitions(preparation, spool)
+        summary, new = self._merge(read, spool)
+        if not len(summary.entries):
+            raise InputError(
+                "The update would leave no row in the model. Check the input, --window and --decay."
+            )
+        start = model.clusters.centers if model.clusters.is_round else None
+        is_as_before = all(job.settings.given.get(n) == model.settings.get(n) for n in _GLOBAL_STEP)
+        fade = self._plan.fade if is_as_before and not schedule.merges_anew else None
+        notes = self._notes + threshold_notes(summary, job.settings)
+        return Summarized(
+            Problem(summary, preparation, read.sample, start, model, new, fade),
+            # Together, the scans of the partitions read each file once.
+            Log(notes, min(len(read.places), 1), bool(read.places), read.n_skipped),
+            {
+                "partial_summaries": self._held,
+                "stored_summaries": self._stored,
+                "file_features": self._file_features(),
+                "baseline": model.baseline or _baseline(model.summary),
+            },
+        )
+
+    def _merge(self, partitions: _Partitions, spool: Path) -> tuple[Summary, Summary | None]:
+        """The summary of all the model's rows, and that of the new ones."""
+        schedule, merge = self._plan.schedule, partial(merged, self._plan.job, self._runtime)
+        places, preparation = partitions.places, self._model.preparation
 
         def read(only_new: bool = False) -> Iterator[Summary]:
             for reading, place in zip(schedule.readings, places, strict=True):
@@ -58,20 +120,18 @@ class Summaries:
 
         for reading, summary in zip(schedule.readings, read(), strict=True):
             is_small = summary.n_entries <= (self._plan.entries_apart or summary.n_entries)
-            small = summary if is_small else run.merge([summary], self._plan.entries_apart)
+            small = summary if is_small else merge([summary], self._plan.entries_apart)
             self._keep(reading.held_in, small)
         # Partial summaries are coarser, so the whole is made from them only if rows have left it.
         earlier = self._earlier()
         if not schedule.merges_anew:
             earlier = iter([replace(self._model.summary.faded(self._plan.fade), history=History())])
-        whole = run.merge(chain(earlier, read()))
-        whole.history.rebuilds += sum(history.rebuilds for history in self._histories)
-        whole.history.written += sum(history.written for history in self._histories)
-        whole.history.reabsorbed += sum(history.reabsorbed for history in self._histories)
+        whole = merge(chain(earlier, read()))
+        whole.history.count_in(partitions.history)
         n_new = sum(reading.is_new for reading in schedule.readings)
-        return whole, run.merge(read(True)) if n_new > 1 else next(read(True), None)
+        return whole, merge(read(True)) if n_new > 1 else next(read(True), None)
 
-    def file_features(self) -> np.ndarray | None:
+    def _file_features(self) -> np.ndarray | None:
         """Those of the files that the first run's summary still holds."""
         if (features := self._model.file_features) is None:
             return None
@@ -81,31 +141,31 @@ class Summaries:
         features = features[np.isin(features[:, 0], numbers)]
         return features if len(features) else None
 
-    def _read_partitions(self, preparation: Preparation, spool: Path) -> list[StoredSummary]:
+    def _read_partitions(self, preparation: Preparation, spool: Path) -> _Partitions:
         """Summarize each partition, and hold back the new ones that do not fit the model."""
-        run, plan, readings = self._run, self._plan, self._plan.schedule.readings
+        runtime, plan, readings = self._runtime, self._plan, self._plan.schedule.readings
         max_drift = plan.job.settings.clustering.max_drift
-        gate = Gate(replace(self._model, preparation=preparation), max_drift, run.threads)
+        gate = Gate(replace(self._model, preparation=preparation), max_drift, runtime.threads)
         # A tree costs most while it fills, so many partitions share one tree's worth of entries.
         capacity = plan.entries_apart and max(
             plan.entries_apart, plan.job.plan.shape.capacity // max(len(readings), 1)
         )
-        places, misfits, self._histories = [], [], list[History]()
+        sampler = sampler_for(plan.job, preparation) if self._model.clusters.polished else None
+        found, misfits = _Partitions(), []
         for index, reading in enumerate(readings):
-            sampler = (
-                run.sampler(preparation)
-                if self._model.clusters.polished and reading.is_new
-                else None
+            job, own_sampler = (
+                plan.job.over(set(reading.paths)),
+                sampler if reading.is_new else None,
             )
-            summary, skipped = run.over(set(reading.paths)).scan_summary(
-                preparation, f"summarize-{index}", sampler, capacity
+            summarizing, stage = summary_collector(job, capacity), f"summarize-{index}"
+            summary, skipped, sample = scan_summary(
+                job, runtime, preparation, summarizing, own_sampler, stage
             )
             if reading.is_new and (misfit := gate.misfit(reading.name, summary, skipped)):
                 misfits.append(misfit)
-            places.append(append_summary(spool, plan.number, summary))
-            self._histories.append(replace(summary.history, trace=[]))
+            found.add(append_summary(spool, plan.number, summary), summary.history, skipped, sample)
         hold_back(misfits, max_drift)
-        return places
+        return found
 
     def _earlier(self) -> Iterator[Summary]:
         """Carry over the partial summaries that stay. Returns them, to be loaded one at a time."""
@@ -114,17 +174,17 @@ class Summaries:
             stored = None if plan.schedule.lost else self._model.stored_summaries.get(name)
             leaving = plan.schedule.subtracted.get(name)
             if stored and not (leaving or plan.job.settings.clustering.window):
-                self.stored[name] = stored._replace(fade=stored.fade * fade)
+                self._stored[name] = stored._replace(fade=stored.fade * fade)
             elif summary := self._load(name):
                 self._keep(name, self._without(summary, leaving) if leaving else summary)
             elif stored:  # damaged, which matters only once rows leave
-                self.stored[name] = stored
+                self._stored[name] = stored
 
         def load(name: str) -> Summary | None:
-            stored = self.stored.get(name)
+            stored = self._stored.get(name)
             if stored and stored.part == plan.number:
                 return read_summary(str(self.path), stored, self._model.preparation.width)
-            return self.held.get(name) or self._load(name)
+            return self._held.get(name) or self._load(name)
 
         return filter(None, map(load, sorted(plan.schedule.kept)))
 
@@ -135,9 +195,9 @@ class Summaries:
 
     def _keep(self, name: str, summary: Summary) -> None:
         if self._plan.job.settings.clustering.window:
-            self.held[name] = summary
+            self._held[name] = summary
         else:
-            self.stored[name] = append_summary(self.path, self._plan.number, summary)
+            self._stored[name] = append_summary(self.path, self._plan.number, summary)
 
     def _without(self, summary: Summary, files: Sequence[SeenFile]) -> Summary:
         """The summary less the rows of these files."""
@@ -150,7 +210,7 @@ class Summaries:
             features.reweight(file.fade)
             removed = condensed(removed.joined(features), _MOST_SUBTRACTED)
         if estimated:
-            self._run.log.notes.append(
+            self._notes.append(
                 f"The earlier rows of {name_list(estimated, 3)} have no summary of their own, so "
                 "the model's weights may lag behind. The labels are exact."
             )
@@ -180,3 +240,7 @@ class Summaries:
         features = self._model.clusters.as_features().joined(pooled_all(summary))
         weights = n_rows * summary.row_weight
         return CFTable.of(features.mean, weights, weights * features.radius**2)[n_rows > 0]
+
+
+def _baseline(first_rows: Summary) -> CFTable:
+    return condensed(first_rows.entries.joined(first_rows.outliers).in_rows(), BASELINE_ENTRIES)

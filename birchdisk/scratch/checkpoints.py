@@ -15,6 +15,7 @@ from birchdisk.filesystem.durable import replacing
 
 Facts = dict[str, Any]
 Snapshot = tuple[Facts, dict[str, Iterable[np.ndarray]]]  # each array comes in pieces
+SavedArrays = Mapping[str, Iterator[np.ndarray]]
 
 _LEAST_SECONDS, _MOST_SECONDS = 1.0, 600.0
 _FIRST_SECONDS = 5.0  # a run that is cut short sooner loses next to nothing
@@ -66,9 +67,7 @@ class Checkpoints:
         pause = by_cost if self._fixed_seconds is None else self._fixed_seconds
         self._due_at = time.monotonic() + pause
 
-    def resume(
-        self, stage: str, restore: Callable[[Facts, Mapping[str, Iterator[np.ndarray]]], bool]
-    ) -> Facts | None:
+    def resume(self, stage: str, restore: Callable[[Facts, SavedArrays], bool]) -> Facts | None:
         """Offer the stage, if it is undamaged, to `restore`. Returns its facts if that takes it."""
         path = self.folder / f"{stage}.zip"
         try:

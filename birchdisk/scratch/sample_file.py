@@ -1,6 +1,5 @@
 """Sampled rows on disk. A record is a prepared row, then its weight as a float64."""
 
-import os
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
 from pathlib import Path
@@ -40,12 +39,12 @@ class RecordType(NamedTuple):
 
 
 class SampleWriter:
-    """Nothing is synced, which would slow the scan. `resume` finds out what a crash has lost."""
+    """Nothing is synced, which would slow the scan. `holds` finds out what a crash has lost."""
 
     def __init__(self, path: Path, resources: ExitStack) -> None:
         # What an earlier attempt left is written over with the same records, to the same end.
         path.touch()
-        self._file = resources.enter_context(path.open("r+b"))
+        self._path, self._file = path, resources.enter_context(path.open("r+b"))
         self._n_bytes = self._checksum = 0
 
     def append(self, records: Rows) -> None:
@@ -57,17 +56,19 @@ class SampleWriter:
         self._file.flush()
         return self._n_bytes, self._checksum
 
-    def resume(self, n_bytes: int, checksum: int) -> bool:
-        """Go on from what `save` gave. If the file no longer holds that, only (0, 0) will do."""
-        if self._file.seek(0, os.SEEK_END) < n_bytes:
-            return False
-        self._file.seek(0)
+    def holds(self, n_bytes: int, checksum: int) -> bool:
+        """Whether the file still has what `save` said that it had."""
         found = 0
-        for start in range(0, n_bytes, _CHECKED_BYTES):
-            content = self._file.read(min(_CHECKED_BYTES, n_bytes - start))
-            found = _summed(np.frombuffer(content, np.uint8), found)
-        self._n_bytes, self._checksum = n_bytes, checksum
+        if self._path.stat().st_size < n_bytes:
+            return False
+        with self._path.open("rb") as file:
+            for start in range(0, n_bytes, _CHECKED_BYTES):
+                content = file.read(min(_CHECKED_BYTES, n_bytes - start))
+                found = _summed(np.frombuffer(content, np.uint8), found)
         return found == checksum
+
+    def resume(self, n_bytes: int, checksum: int) -> None:
+        self._n_bytes, self._checksum = self._file.seek(n_bytes), checksum
 
 
 class Sample(NamedTuple):

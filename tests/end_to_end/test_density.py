@@ -10,7 +10,7 @@ from scipy.spatial.distance import cdist
 from sklearn.metrics import adjusted_rand_score
 
 import birchdisk
-from birchdisk.collectors.label import LabelPass
+from birchdisk.collectors.tally import TallyCollector
 from birchdisk.commands.run_summary import closing_summary
 from birchdisk.errors import DriftError, InputError
 from tests.support.interrupting import interrupted
@@ -229,7 +229,7 @@ def test_a_config_gives_its_k_but_not_its_refining(tmp_path):
         ({"method": "ward", "min_cluster_size": 5}, "Use --method density"),
         ({"method": "density", "min_cluster_size": 0}, "number of rows, or a share"),
         ({"method": "density", "k": "leaves"}, "Give -k a number"),
-        ({"method": "density", "max_diameter": 1}, "Use --method ward"),
+        ({"method": "density", "max_diameter": 1}, "is for --method ward"),
         ({"method": "density", "refine": 2}, "no centers to refine"),
     ],
 )
@@ -277,7 +277,7 @@ def test_spots_in_heavy_noise_leave_it_out_and_the_gate_allows_for_it(tmp_path):
 def test_a_run_resumed_while_labeling_gives_the_same_result(tmp_path):
     source = write(tmp_path / "in.parquet", rings(140_000)[0])
     options = {"tree_memory": "200KiB", "checkpoint_seconds": 0}
-    with interrupted(LabelPass, after_row=70_000):
+    with interrupted(TallyCollector, after_row=70_000):
         cluster(source, tmp_path / "out", **options)
     resumed, whole = (
         cluster(source, tmp_path / "out", resume=True, **options),

@@ -9,8 +9,8 @@ import pytest
 
 import birchdisk
 from birchdisk import DriftError
+from birchdisk.collectors.tally import TallyCollector
 from birchdisk.commands.run_summary import closing_summary
-from birchdisk.engine.run import Run
 from tests.support.nights import contents, update
 from tests.support.tables import write
 
@@ -191,7 +191,7 @@ def test_a_resumed_update_reports_the_same_group_by_weight(monkeypatch):
     birchdisk.cluster("in", "out", n_clusters=4, weight="w")
     day(1, around(CENTERS, 400, 1), around(NEW, 20, 1), w=np.full(420, 0.5))
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(Run, "label", interrupt)
+        patch.setattr(TallyCollector, "start", interrupt)
         update(checkpoint_seconds=0)
     report = update(resume=True).report
     assert "fit" in report["checkpoints"]["resumed"]

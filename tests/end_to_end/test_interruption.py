@@ -18,7 +18,7 @@ import pytest
 
 import birchdisk
 from birchdisk import InputError
-from birchdisk.collectors.label import LabelPass
+from birchdisk.collectors.tally import TallyCollector
 from birchdisk.write.workspace import Workspace
 from tests.support.interrupting import interrupted
 from tests.support.publishing import RESULT, refuse
@@ -141,7 +141,7 @@ def test_whatever_a_library_makes_of_an_interrupt_says_what_out_holds(runs, tmp_
     def close_with_a_member_open(*_):
         raise ValueError("Can't close the ZIP file while there is an open writing handle on it")
 
-    monkeypatch.setattr(LabelPass, "add", close_with_a_member_open)
+    monkeypatch.setattr(TallyCollector, "add", close_with_a_member_open)
     with pytest.raises(ValueError) as caught:
         birchdisk.cluster(runs / "in.parquet", tmp_path / "out", k=3)
     assert caught.value.__notes__ == [f"{tmp_path / 'out'} is as it was."]
@@ -182,13 +182,13 @@ def test_a_full_disk_is_a_clear_failure_that_leaves_the_old_result(
 def test_an_input_that_changes_between_the_scans_is_an_error(tmp_path, monkeypatch):
     source = write(tmp_path / "in.parquet", blobs(500, 2, 2)[0])
     birchdisk.cluster(source, tmp_path / "out", n_clusters=2)
-    before, label = state(tmp_path / "out"), LabelPass.start
+    before, label = state(tmp_path / "out"), TallyCollector.start
 
     def change_then_label(*arguments):
         write(source, blobs(500, 2, 2, seed=1)[0])
         return label(*arguments)
 
-    monkeypatch.setattr(LabelPass, "start", change_then_label)
+    monkeypatch.setattr(TallyCollector, "start", change_then_label)
     with pytest.raises(InputError, match="changed during the run"):
         birchdisk.cluster(source, tmp_path / "out", n_clusters=3, overwrite=True)
     assert state(tmp_path / "out") == before
@@ -221,7 +221,7 @@ def test_a_file_that_only_shares_a_name_with_ours_is_never_replaced(runs, tmp_pa
 def test_labels_resumed_midway_are_whole_to_any_reader(runs, tmp_path, labels_format):
     out = tmp_path / "out"
     options = {"n_clusters": 3, "labels_format": labels_format, "checkpoint_seconds": 0}
-    with interrupted(LabelPass, after_row=70_000):
+    with interrupted(TallyCollector, after_row=70_000):
         birchdisk.cluster(runs / "in.parquet", out, **options)
     result = birchdisk.cluster(runs / "in.parquet", out, resume=True, **options)
     assert result.report["checkpoints"]["resumed"]["label"] == 2 * 65_536

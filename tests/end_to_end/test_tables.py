@@ -46,7 +46,7 @@ def test_gross_errors_and_layout_leave_the_scale_alone(tmp_path):
 
 
 def test_a_long_input_of_singles_gives_the_same_labels_as_doubles(monkeypatch):
-    monkeypatch.setattr("birchdisk.collectors.measure._LONG_INPUT_ROWS", 100)
+    monkeypatch.setattr("birchdisk.collectors.measures._LONG_INPUT_ROWS", 100)
     rows, truth = blobs(2000, 2, 3, spread=40)
     frame = pd.DataFrame(rows / 1000, columns=["age", "spend"]).astype("f4")
     single, double = (birchdisk.cluster(frame.astype(kind), k=3) for kind in ("f4", "f8"))

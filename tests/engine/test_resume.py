@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import birchdisk
-from birchdisk.collectors.label import LabelPass
+from birchdisk.collectors.tally import TallyCollector
 from birchdisk.scratch.checkpoints import Checkpoints
 from tests.support.interrupting import interrupted
 from tests.support.tables import blobs, labels, labels_digest, same_partition, write
@@ -27,7 +27,7 @@ def truncate(path):
 @pytest.mark.parametrize("damage", [zero_a_block, truncate, os.unlink])
 def test_damaged_draft_labels_are_written_again(tmp_path, damage):
     source = write(tmp_path / "in", blobs(70_000, 2, 3)[0])
-    with interrupted(LabelPass):
+    with interrupted(TallyCollector):
         birchdisk.cluster(source, tmp_path / "out", k=3, checkpoint_seconds=0)
     (draft,) = tmp_path.glob(".out.birchdisk/checkpoints/*/labels")
     damage(draft)

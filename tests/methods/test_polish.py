@@ -8,9 +8,8 @@ import pyarrow.parquet as pq
 import pytest
 
 import birchdisk
-from birchdisk.collectors import keep_sample
-from birchdisk.collectors.keep_sample import Sampler
-from birchdisk.collectors.summarize import SummarizePass
+from birchdisk.collectors.sample import Sampler
+from birchdisk.collectors.summary import SummaryCollector
 from birchdisk.data.space import unit_rows
 from birchdisk.methods import polish
 from birchdisk.scratch.sample_file import RecordType, Sample
@@ -41,8 +40,8 @@ def fit(tmp_path, monkeypatch):
 
 @pytest.fixture
 def small_sample(monkeypatch):
-    monkeypatch.setattr(keep_sample, "_LEAST_ROWS", 1)
-    monkeypatch.setattr(keep_sample, "_ROWS_PER_CLUSTER", 150)
+    monkeypatch.setattr("birchdisk.collectors.sample._LEAST_ROWS", 1)
+    monkeypatch.setattr("birchdisk.collectors.sample._ROWS_PER_CLUSTER", 150)
 
 
 @pytest.fixture(params=["one round", "spare centers"])
@@ -74,7 +73,7 @@ def test_threads_the_type_and_the_magnitude_change_nothing(fit, small_sample, ro
 
 def test_spare_centers_find_the_clusters_that_the_tree_missed(fit, monkeypatch):
     def from_a_poor_start(found, *arguments):
-        found.model.clusters.centers[:20] = found.model.clusters.centers[20:40] + 0.01
+        found.centers[:20] = found.centers[20:40] + 0.01
         return polish.polish(found, *arguments)
 
     rows = blobs(6000, 48, 60, spread=1.0)[0]
@@ -87,7 +86,7 @@ def test_spare_centers_find_the_clusters_that_the_tree_missed(fit, monkeypatch):
 
 def test_a_center_that_draws_no_row_is_put_to_use(fit, monkeypatch):
     def with_a_lost_center(found, *arguments):
-        found.model.clusters.centers[-1] += 2
+        found.centers[-1] += 2
         return polish.polish(found, *arguments)
 
     monkeypatch.setattr("birchdisk.methods.kmeans.polish", with_a_lost_center)
@@ -166,7 +165,7 @@ def test_a_resumed_run_has_the_same_sample(fit, tmp_path, damage):
     options = SMALL_TREE | {"tree_memory": "2MiB"}
     expected = fit(rows, **options)[0].centers
     arguments = tmp_path / "rows.npy", tmp_path / "again"
-    with interrupted(SummarizePass):
+    with interrupted(SummaryCollector):
         birchdisk.cluster(*arguments, checkpoint_seconds=0, **options)
     (sample,) = tmp_path.glob(".again.birchdisk/checkpoints/*/sample-*")
     if damage:

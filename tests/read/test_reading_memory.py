@@ -19,7 +19,7 @@ import json, re, sys
 from pathlib import Path
 import numpy as np
 from birchdisk.read import Selection, find_files, open_files
-from birchdisk.write.labels.writer import open_labels, writer_bytes
+from birchdisk.write.labels.writer import LabelWriter, Layout, writer_bytes
 
 def status(key):
     return 1024 * int(re.search(key + r":\\s+(\\d+)", Path("/proc/self/status").read_text())[1])
@@ -34,10 +34,10 @@ if job == "read":
     for block in source.blocks(plan):
         del block
 else:
-    with open_labels(path.with_name("labels"), source, job) as writer:
+    with LabelWriter(path.with_name("labels"), Layout(source, job), range(source.n_rows)) as writer:
         for start in range(0, source.n_rows, block_rows):
             ones = np.ones(min(block_rows, source.n_rows - start), np.int32)
-            writer.write(ones, ones.astype("f4"), ones > 0)
+            writer.write({"cluster": ones, "distance": ones.astype("f4"), "outlier": ones > 0})
         writer.finish()
 used = status("VmHWM") - before
 print(json.dumps([estimate, used, sorted({"pandas", "h5py", "numba"} & set(sys.modules))]))

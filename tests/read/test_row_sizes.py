@@ -14,7 +14,7 @@ from birchdisk.read.finding.discovery import find_files
 from birchdisk.read.parquet.kept_rows import kept_sizes
 from birchdisk.text import MIB
 from birchdisk.write.labels.reader import class_counts, kept_values
-from birchdisk.write.labels.writer import open_labels, writer_bytes
+from birchdisk.write.labels.writer import LabelWriter, Layout, writer_bytes
 
 LONG = "m" * 30_000
 TEXTS = [
@@ -108,8 +108,10 @@ def test_one_huge_row_is_planned_for(write_parquet, open_source):
 
 def write_labels(path, source, labels_format):
     zeros = np.zeros(source.n_rows, np.int32)
-    with open_labels(path, source, labels_format, always_name_files=True) as writer:
-        writer.write(zeros, zeros.astype("f4"), zeros > 0)
+    with LabelWriter(
+        path, Layout(source, labels_format, name_files=True), range(source.n_rows)
+    ) as writer:
+        writer.write({"cluster": zeros, "distance": zeros.astype("f4"), "outlier": zeros > 0})
         writer.finish()
     return path
 

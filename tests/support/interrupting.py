@@ -1,4 +1,4 @@
-"""Stopping a run partway through a pass, as Ctrl-C would."""
+"""Stopping a run partway through a scan, as Ctrl-C would."""
 
 from contextlib import contextmanager
 
@@ -6,15 +6,15 @@ import pytest
 
 
 @contextmanager
-def interrupted(scan, after_row=0):
-    """Expect the run inside to stop at the pass's first block that starts beyond `after_row`."""
-    add = scan.add
+def interrupted(collector, after_row=0):
+    """Expect the run inside to stop at its first block that starts beyond `after_row`."""
+    add = collector.add
 
-    def add_until_interrupted(self, block, first_row):
-        if first_row > after_row:
+    def add_until_interrupted(self, batch):
+        if batch.first_row > after_row:
             raise KeyboardInterrupt
-        add(self, block, first_row)
+        add(self, batch)
 
     with pytest.MonkeyPatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(scan, "add", add_until_interrupted)
+        patch.setattr(collector, "add", add_until_interrupted)
         yield

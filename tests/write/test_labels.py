@@ -10,19 +10,27 @@ import pytest
 
 from birchdisk.errors import BirchdiskError
 from birchdisk.write.labels import parquet as labels_parquet
-from birchdisk.write.labels.writer import open_labels
+from birchdisk.write.labels.writer import LabelWriter, Layout
 
 FORMATS = ["parquet", "hdf5"]
 
 
-def write_labels(path, source, labels_format, start=0, stop=None, **options):
+def results(cluster, distance, outlier):
+    return {
+        "cluster": np.array(cluster, np.int32),
+        "distance": np.array(distance, np.float32),
+        "outlier": np.array(outlier, bool),
+    }
+
+
+def write_labels(path, source, labels_format, start=0, stop=None):
     """Row i gets cluster i. Saving now and then gives the file several segments."""
     rows = np.arange(source.n_rows)[start:stop]
-    with open_labels(
-        path, source, labels_format, range(source.n_rows)[start:stop], **options
+    with LabelWriter(
+        path, Layout(source, labels_format), range(source.n_rows)[start:stop]
     ) as writer:
         for piece in np.split(rows, range(0, len(rows), 7)):
-            writer.write(piece.astype(np.int32), (piece / 2).astype(np.float32), piece % 3 == 0)
+            writer.write(results(piece, piece / 2, piece % 3 == 0))
             if piece.sum() % 2:
                 writer.save()
         assert writer.finish() == zlib.crc32(path.read_bytes())
@@ -68,8 +76,10 @@ def test_labels_stay_in_step_with_kept_columns_across_files(
 
 def test_other_readers_see_plain_types_and_skipped_rows(tmp_path, write_parquet, open_source):
     source, out = open_source(write_parquet("a", {"x": [1, 2]})), tmp_path / "out"
-    with open_labels(out, source, "parquet", always_name_files=True) as writer:
-        writer.write(np.int32([-1, 4]), np.float32([np.nan, 1]), np.array([False, True]))
+    with LabelWriter(
+        out, Layout(source, "parquet", name_files=True), range(source.n_rows)
+    ) as writer:
+        writer.write(results([-1, 4], [np.nan, 1], [False, True]))
         writer.finish()
     types = [pa.string(), pa.int64(), pa.int32(), pa.float32(), pa.bool_()]
     assert pq.read_schema(out).types == types
@@ -139,8 +149,13 @@ def test_too_few_rows_too_many_or_an_exception_leave_no_file(
     tmp_path, write_parquet, open_source, labels_format, n_rows, error
 ):
     source = open_source(write_parquet("a", {"x": [1, 2, 3]}))
-    with pytest.raises(error), open_labels(tmp_path / "out", source, labels_format) as writer:
-        writer.write(np.zeros(n_rows, "i4"), np.zeros(n_rows, "f4"), np.zeros(n_rows, bool))
+    with (
+        pytest.raises(error),
+        LabelWriter(
+            tmp_path / "out", Layout(source, labels_format), range(source.n_rows)
+        ) as writer,
+    ):
+        writer.write(results(*np.zeros((3, n_rows))))
         if error is KeyboardInterrupt:
             raise error
         writer.finish()
@@ -158,8 +173,10 @@ def test_a_write_that_fails_is_an_os_error_and_leaves_no_file(
     with pytest.raises(OSError, match="File too large"):
         resource.setrlimit(resource.RLIMIT_FSIZE, (500, limits[1]))
         try:
-            with open_labels(tmp_path / "out", source, labels_format) as writer:
-                writer.write(np.ones(n_rows, "i4"), np.ones(n_rows, "f4"), np.ones(n_rows, bool))
+            with LabelWriter(
+                tmp_path / "out", Layout(source, labels_format), range(source.n_rows)
+            ) as writer:
+                writer.write(results(*np.ones((3, n_rows))))
                 writer.finish()
         finally:
             resource.setrlimit(resource.RLIMIT_FSIZE, limits)

@@ -1,54 +1,57 @@
-"""What a worker does for a pass: scan one partition, or merge the outcomes of a few."""
+"""What a worker does for a scan: scan one partition, or merge the outcomes of a few."""
 
 import socket
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-from birchdisk.collectors.passes import Pass, ScanContext
+from birchdisk.collectors.collector import ScanContext
+from birchdisk.collectors.scan import Results, Scan
+from birchdisk.data.source import Source
 from birchdisk.engine.plan import Plan
 from birchdisk.engine.scanner import Scanner
 from birchdisk.errors import BirchdiskError, InputError
 from birchdisk.filesystem import locations
-from birchdisk.read import TableSource
 from birchdisk.system.memory import peak_resident_bytes
 from birchdisk.system.threads import ThreadPool
 
 
 class Outcome(NamedTuple):
-    total: Any  # the pass's, over one or more partitions
+    results: Results  # of one or more partitions
     peak_bytes: int  # the most that any of the workers has held
 
 
 @dataclass(frozen=True)
 class Work:
-    scan: Pass[Any]
-    source: TableSource
+    scan: Scan
+    source: Source
     plan: Plan
     threads: int | None  # by default, as many as the worker has
     spill_dir: str | None  # by default, the worker's own temporary folder
-    parts_folder: str | None  # where the labels go, in the last scan
+    parts_folder: str  # where the labels go, in the last scan
 
     def run(self, rows: range, worker_threads: int) -> Outcome:
         self._check_visible(rows)
         with self._pool(worker_threads) as threads:
-            total = Scanner(self.source, self.plan, threads, self._temp_folder).run(self.scan, rows)
-        return Outcome(total, peak_resident_bytes())
+            results = Scanner(self.source, self.plan, threads, self._temp_folder).run(
+                self.scan, rows
+            )
+        return Outcome(results, peak_resident_bytes())
 
     def merge(self, outcomes: Iterable[Outcome], worker_threads: int) -> Outcome:
         peaks = []
 
-        def totals() -> Iterator[Any]:
+        def partitions() -> Iterator[Results]:
             for outcome in outcomes:
                 peaks.append(outcome.peak_bytes)
-                yield outcome.total
+                yield outcome.results
 
         with self._pool(worker_threads) as threads, ExitStack() as resources:
             context = ScanContext(range(0), threads, self._temp_folder, resources)
-            total = self.scan.merge(totals(), context)
-        return Outcome(total, max(*peaks, peak_resident_bytes()))
+            results = self.scan.merged(partitions(), context)
+        return Outcome(results, max(*peaks, peak_resident_bytes()))
 
     def _pool(self, worker_threads: int) -> ThreadPool:
         return ThreadPool(self.plan.threads(self.threads or worker_threads))
@@ -62,7 +65,7 @@ class Work:
         worker = f"The Dask worker on {socket.gethostname()}"
         try:
             unseen = [path for path in self.source.locations(rows) if not locations.look_up(path)]
-            has_folder = not self.parts_folder or locations.look_up(self.parts_folder)
+            has_folder = locations.look_up(self.parts_folder)
         except OSError as error:
             raise BirchdiskError(
                 f"{worker} cannot reach the input or OUT: {error}. Check that the storage is up, "

@@ -11,6 +11,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from numpy.typing import NDArray
 
+from birchdisk.data.labels import label_columns
 from birchdisk.data.source import block_rows
 from birchdisk.errors import BirchdiskError
 from birchdisk.filesystem.locations import crc32_of
@@ -26,11 +27,6 @@ from birchdisk.write.labels.row_hashes import (
     hashed_columns,
 )
 
-_RESULTS = [
-    pa.field("cluster", pa.int32(), nullable=False),
-    pa.field("distance", pa.float32(), nullable=False),
-    pa.field("outlier", pa.bool_(), nullable=False),
-]
 _FILE_TYPE = pa.dictionary(pa.int32(), pa.string())
 _ORIGIN = [pa.field("file", _FILE_TYPE, nullable=False), pa.field("row", pa.int64(), False)]
 _HASH = pa.field(ROW_HASH, pa.int64(), nullable=False)
@@ -46,6 +42,16 @@ class Hashing(Enum):
     NONE = auto()
     SUMMED = auto()  # into each file's checksums
     STORED = auto()  # also as a column
+
+
+class Layout(NamedTuple):
+    """Which columns a labels file has, besides the source's kept ones."""
+
+    source: TableSource
+    format: str = "parquet"
+    name_files: bool = False  # even if the source has only one
+    top: int = 0  # how many nearest clusters each row lists
+    hashing: Hashing = Hashing.NONE
 
 
 class Draft(NamedTuple):
@@ -66,20 +72,17 @@ class _Batcher:
     """Sets the kept columns and the rows' origins beside their labels, from row `start` on."""
 
     def __init__(
-        self,
-        source: TableSource,
-        rows: range,
-        names_files: bool,
-        results: list[pa.Field],
-        hashing: Hashing,
+        self, layout: Layout, rows: range, results: list[pa.Field], cache: KeptCache | None
     ) -> None:
+        source, hashing = layout.source, layout.hashing
+        names_files = layout.name_files or len(source.files) > 1
         self._source, self._at, self._names_files = source, rows.start, names_files
         self.schema = _schema(source, names_files, results + [_HASH] * (hashing is Hashing.STORED))
         self._hashing, self._hashed = hashing, hashed_columns(source, source.kept)
         self.checksums: dict[str, Sequence[int]] = {}
         self._kept = source.kept_pieces(rows.start, rows.stop)
         self._held: list[pa.Array] = []  # kept values that are read but not yet written
-        self.cache: KeptCache | None = None
+        self._cache = cache  # which is offered the kept columns as they go by
 
     def batches(self, results: list[pa.Array]) -> Iterator[pa.RecordBatch]:
         first = self._at
@@ -92,8 +95,8 @@ class _Batcher:
                     n = min(n, len(self._held[0]))
                     columns = [array.slice(0, n) for array in self._held]
                     self._held = [array.slice(n) for array in self._held]
-                    if self.cache:
-                        self.cache.offer(self._at, columns)
+                    if self._cache:
+                        self._cache.offer(self._at, columns)
                 own = [array.slice(self._at - first, n) for array in results]
                 if self._hashing is not Hashing.NONE:
                     hashes = self._hash(own.pop(), columns, path, row)
@@ -129,43 +132,37 @@ class LabelWriter:
     def __init__(
         self,
         path: Path,
-        source: TableSource,
-        labels_format: str,
+        layout: Layout,
         rows: range,
-        names_files: bool,
-        draft: Draft,
-        top: int,
-        hashing: Hashing,
+        draft: Draft | None = None,
+        cache: KeptCache | None = None,
     ) -> None:
+        source, draft = layout.source, draft or Draft(path.with_name(f".{path.name}.draft"))
         self._path, self._source, self._rows, self._draft = path, source, rows, draft
         self._at = max(rows.start, draft.next_row)
-        self._converts = labels_format == "hdf5"
+        self._converts = layout.format == "hdf5"
         self._saved, self._finished = bool(draft.ends), False
         first = rows.start if self._converts else self._at
-        results = _results(top, fixed_size=self._converts)
-        self._batcher = _Batcher(source, range(first, rows.stop), names_files, results, hashing)
+        results = _results(layout.top, fixed_size=self._converts)
+        self._batcher = _Batcher(layout, range(first, rows.stop), results, cache)
         self.checksums = self._batcher.checksums  # of each input file's rows, once finished
         self.checksums.update(draft.checksums)
-        self._results = pa.schema(results + [_HASH] * (hashing is not Hashing.NONE))
+        self._results = pa.schema(results + [_HASH] * (layout.hashing is not Hashing.NONE))
         schema = self._results if self._converts else self._batcher.schema
         n_kept = 0 if self._converts else len(source.kept)
         self._sink = ParquetSink(draft.path, schema, n_kept, len(rows), draft.ends, draft.crc32)
 
-    def fill(self, cache: KeptCache) -> None:
-        """Offer it the kept columns as they go by."""
-        self._batcher.cache = cache
-
-    def write(self, cluster: NDArray[np.int32], *others: NDArray[Any]) -> None:
+    def write(self, columns: Mapping[str, NDArray[Any]]) -> None:
         """The next rows' results. The arrays are held for a while, so they must not be reused."""
-        if self._at + len(cluster) > self._rows.stop:
+        results = [_array(columns[field.name], field.type) for field in self._results]
+        if self._at + len(results[0]) > self._rows.stop:
             raise BirchdiskError(f"{self._path} was given more labels than the input has rows.")
-        results = list(map(_array, (cluster, *others), self._results.types))
         if self._converts:
             self._sink.write(pa.RecordBatch.from_arrays(results, schema=self._results))
         else:
             for batch in self._batcher.batches(results):
                 self._sink.write(batch)
-        self._at += len(cluster)
+        self._at += len(results[0])
 
     def save(self) -> dict[str, Any]:
         """Make the draft outlast this run. Returns the fields of the `Draft` to go on from."""
@@ -217,11 +214,13 @@ class LabelWriter:
 
 def _results(top: int, fixed_size: bool = False) -> list[pa.Field]:
     """HDF5 must know the size of the lists. For Parquet, plain lists suit more readers."""
-    lists = {"nearest": pa.int32(), "nearest_distances": pa.float32()} if top else {}
-    return _RESULTS + [
-        pa.field(name, pa.list_(pa.field("element", kind, False), top if fixed_size else -1), False)
-        for name, kind in lists.items()
-    ]
+    fields = []
+    for column in label_columns(top):
+        kind = pa.from_numpy_dtype(column.dtype)
+        if column.is_ranking:
+            kind = pa.list_(pa.field("element", kind, False), top if fixed_size else -1)
+        fields.append(pa.field(column.name, kind, nullable=False))
+    return fields
 
 
 def _array(values: NDArray[Any], kind: pa.DataType) -> pa.Array:
@@ -239,23 +238,6 @@ def _schema(source: TableSource, names_files: bool, results: list[pa.Field]) -> 
     names = output_names(source.kept, [field.name for field in own])
     kept = [f.with_name(name) for f, name in zip(source.kept_fields(), names, strict=True)]
     return pa.schema(kept + own)
-
-
-def open_labels(
-    path: Path,
-    source: TableSource,
-    labels_format: str,
-    rows: range | None = None,
-    always_name_files: bool = False,
-    draft: Draft | None = None,
-    top: int = 0,
-    hashing: Hashing = Hashing.NONE,
-) -> LabelWriter:
-    """A writer of "parquet" or "hdf5" labels for `rows` of `source`, or all."""
-    rows = range(source.n_rows) if rows is None else rows
-    names_files = always_name_files or len(source.files) > 1
-    draft = draft or Draft(path.with_name(f".{path.name}.draft"))
-    return LabelWriter(path, source, labels_format, rows, names_files, draft, top, hashing)
 
 
 def writer_bytes(source: TableSource, labels_format: str, top: int = 0) -> int:

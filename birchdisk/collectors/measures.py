@@ -1,21 +1,20 @@
 """The optional scan before the first: it measures the features, and fits the steps to them."""
 
 import math
-from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from birchdisk import kernels
 from birchdisk.algorithms.gross_errors import gross_errors
-from birchdisk.collectors.passes import Pass, SavedArrays, ScanContext
+from birchdisk.collectors.collector import Batch, Collector, ScanContext
 from birchdisk.data.arrays import Flags, Floats, Rows
 from birchdisk.data.moments import Moments
 from birchdisk.data.preparation import LARGEST_VALUE, Preparation
-from birchdisk.data.source import Block, block_rows
+from birchdisk.data.source import block_rows
 from birchdisk.data.steps import Logarithm, Standardization, Step, joined_rows
 from birchdisk.errors import InputError
-from birchdisk.scratch.checkpoints import Facts, Snapshot
+from birchdisk.scratch.checkpoints import Facts, SavedArrays, Snapshot
 
 # The logarithm is nearly linear below this quantile of a column's magnitudes, whatever its unit.
 _LOG_UNIT_QUANTILE = 0.01
@@ -122,30 +121,27 @@ def _moments_of_complete(rows: Rows) -> Moments:
     return Moments(weight, anchor + sums / weight, np.maximum(squares - sums**2 / weight, 0))
 
 
-class MeasurePass(Pass[Measures]):
-    saves_its_end = True  # the next pass needs its result to resume
+class MeasureCollector(Collector[Measures]):
+    """It takes the rows as they were read, since it is to find out how to prepare them."""
 
     def __init__(self, preparation: Preparation, n_rows: int) -> None:
-        super().__init__("measure", preparation)
+        self._preparation = preparation
         # One row from each of many equal runs, so that no layout or partition changes the sample.
         n_sampled = min(block_rows(len(preparation.features)), n_rows)
         edges = np.arange(n_sampled + 1) * n_rows // n_sampled
         self._positions = np.random.default_rng(0).integers(edges[:-1], edges[1:])
         self._n_rows = n_rows
 
-    def prepare(self, block: Block, first_row: int) -> Block:
-        """The reading thread has enough to do, so the work is left to `add`."""
-        return block
-
     def start(self, context: ScanContext) -> None:
-        width = len(self.preparation.features)
+        width = len(self._preparation.features)
         nothing = Moments(*np.zeros((3, width)))
         self._total = Measures(nothing, [np.empty((0, width + 1))], self._n_rows)
 
-    def add(self, block: Block, first_row: int) -> None:
-        rows, usable, _ = self.preparation.screen(block, first_row)
+    def add(self, batch: Batch) -> None:
+        block, first_row = batch.block, batch.first_row
+        rows, usable, _ = self._preparation.screen(block, first_row)
         weights: Floats = np.where(usable, 1.0 if block.weights is None else block.weights, 0.0)
-        if block.weights is not None or self.preparation.missing == "mean":
+        if block.weights is not None or self._preparation.missing == "mean":
             self._total.moments += Moments.of(rows, weights)
         elif usable.any():
             self._total.moments += _moments_of_complete(rows if usable.all() else rows[usable])
@@ -161,17 +157,13 @@ class MeasurePass(Pass[Measures]):
         moments = {name: [array] for name, array in vars(self._total.moments).items()}
         return {}, moments | {"sample": [np.concatenate(self._total.sample)]}
 
-    def restore(self, facts: Facts, arrays: SavedArrays) -> bool:
+    def restore(self, facts: Facts, arrays: SavedArrays) -> None:
         moments = Moments(*(next(arrays[name]) for name in ("weight", "mean", "scatter")))
         self._total = Measures(moments, list(arrays["sample"]), self._n_rows)
-        return True
 
-    def finish(self) -> Measures:
-        return self._total
+    def merge(self, result: Measures) -> None:
+        self._total.moments += result.moments
+        self._total.sample += result.sample
 
-    def merge(self, totals: Iterable[Measures], context: ScanContext) -> Measures:
-        self.start(context)
-        for total in totals:
-            self._total.moments += total.moments
-            self._total.sample += total.sample
+    def result(self) -> Measures:
         return self._total

@@ -1,4 +1,5 @@
 import datetime
+from contextlib import ExitStack
 
 import numpy as np
 import pyarrow as pa
@@ -7,11 +8,15 @@ import pytest
 
 import birchdisk
 from birchdisk import InputError
-from birchdisk.collectors.explain import ExplainPass
-from birchdisk.collectors.profile import Profiler
+from birchdisk.collectors.collector import Batch, ScanContext
+from birchdisk.collectors.profiles import ProfileCollector
+from birchdisk.data.cf_table import CFTable
+from birchdisk.data.clusters import Clusters
+from birchdisk.data.labels import Labels
 from birchdisk.data.preparation import Preparation
 from birchdisk.data.source import Block
 from birchdisk.read import TableSource
+from birchdisk.system.threads import ThreadPool
 from birchdisk.write.profiles_file import read_profiles
 from tests.support.interrupting import interrupted
 
@@ -79,16 +84,18 @@ def test_a_sample_is_fair_and_does_not_depend_on_how_rows_are_divided(weighted, 
     rows[2000:40_000:17] = np.nan
     source = TableSource.of_no_files(["x"], ["x"])
     source.n_rows = 10**9 if thinned else n_rows
-    profiler = Profiler(source, preparation)
+    clusters = Clusters.of(CFTable.of(np.zeros((4, 1))), preparation.space)
 
     def sample(start, stop):
-        gathered, here = profiler.start(4), slice(start, stop)
-        block = preparation.apply(Block(rows[here], weights[here] if weighted else None))
-        nothing = np.empty((stop - start, 0))
-        profiler.add(
-            gathered, block, (nothing, nothing), labels[here][~np.isnan(rows[here, 0])], start
-        )
-        return gathered[1]
+        here, collector = slice(start, stop), ProfileCollector(source, preparation, 4)
+        batch = Batch(start, Block(rows[here], weights[here] if weighted else None))
+        batch.prepared = preparation.apply(batch.block)
+        found = labels[here][~np.isnan(rows[here, 0]), None]
+        batch.labels = Labels(clusters, found, np.zeros(found.shape))
+        with ExitStack() as resources:
+            collector.start(ScanContext(range(start, stop), ThreadPool(), None, resources))
+            collector.add(batch)
+        return collector.result()[1]
 
     merged = sample(0, 1234)
     merged.absorb(sample(1234, 150_001))
@@ -100,7 +107,7 @@ def test_a_sample_is_fair_and_does_not_depend_on_how_rows_are_divided(weighted, 
 
 def test_a_resumed_run_explains_its_clusters_as_an_unbroken_one(tmp_path):
     pq.write_table(pa.table(customers(70_000)), source := tmp_path / "in.parquet", 9000)
-    with interrupted(ExplainPass):
+    with interrupted(ProfileCollector):
         run(source, tmp_path / "out", checkpoint_seconds=0)
     resumed, whole = run(source, tmp_path / "out", resume=True), run(source, tmp_path / "whole")
     assert resumed.report["checkpoints"]["resumed"]["label"] == 65_536

@@ -1,16 +1,18 @@
 """Gathering the profiles from labeled rows, or from the clusters' sums where those tell enough."""
 
 from collections.abc import Iterator
+from contextlib import closing
 from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
 
 from birchdisk import kernels
+from birchdisk.collectors.collector import ArrayCollector, Batch, ScanContext
 from birchdisk.data.arrays import Floats, Ids, Indices, Rows
 from birchdisk.data.cf_table import WEIGHT
 from birchdisk.data.cluster_sample import ClusterSample, sample_bytes, sample_size
-from birchdisk.data.preparation import Preparation, Prepared
+from birchdisk.data.preparation import Preparation
 from birchdisk.data.profiles import (
     QUANTILES,
     ColumnProfile,
@@ -19,8 +21,10 @@ from birchdisk.data.profiles import (
     values_of,
 )
 from birchdisk.data.source import block_rows
+from birchdisk.data.space import Space
 from birchdisk.data.tally import Tally
 from birchdisk.model.model import Model
+from birchdisk.options.settings import Settings
 from birchdisk.read import TableSource
 from birchdisk.write.kept_cache import MOST_HELD_BYTES
 
@@ -44,11 +48,11 @@ class ColumnSums:
         self.values += other.values
 
 
-class Profiler:
+class ProfileCollector(ArrayCollector[tuple[ColumnSums, ClusterSample]]):
     """Knows which columns are profiled, and where their sums and samples are."""
 
-    def __init__(self, source: TableSource, preparation: Preparation) -> None:
-        self._n_rows, self._described = source.n_rows, source.described
+    def __init__(self, source: TableSource, preparation: Preparation, k: int) -> None:
+        self._source, self._described, self._k = source, source.described, k
         self._categories = {**preparation.categories, **self._described.categories}
         self._features = profiled_features(preparation.features, preparation.categories)
         spans = self._features.values()
@@ -61,29 +65,29 @@ class Profiler:
         self._is_thinned = source.n_rows >= _THINNED_FROM_ROWS and not (
             self._described.order or preparation.is_standardized
         )
-        # Otherwise the tally has the means already.
-        is_linear = preparation.space.keeps_magnitudes and not preparation.logged_columns
-        self._sums_features = not is_linear or preparation.missing == "mean"
+        logs, space = bool(preparation.logged_columns), preparation.space
+        self._sums_features = _sums_features(space, logs, preparation.missing)
 
-    def start(self, k: int) -> tuple[ColumnSums, ClusterSample]:
+    def start(self, context: ScanContext) -> None:
+        self._context, k = context, self._k
+        self._described_blocks: Iterator[tuple[Rows, Rows]] | None = None
         sums = ColumnSums(
             np.zeros((2, k, len(self._axes) * self._sums_features)),
             np.zeros((2, k, len(self._described.numbers))),
             np.zeros((k, self._value_starts[-1])),
         )
         n_columns = len(self._sampled)
-        size = sample_size(k, n_columns, self._n_rows, is_small=self._is_thinned)
-        return sums, ClusterSample.none(k, size, n_columns)
+        size = sample_size(k, n_columns, self._source.n_rows, is_small=self._is_thinned)
+        self.totals = sums, ClusterSample.none(k, size, n_columns)
 
-    def add(
-        self,
-        gathered: tuple[ColumnSums, ClusterSample],
-        block: Prepared,
-        described: tuple[Rows, Rows],
-        labels: Ids,
-        first_row: int,
-    ) -> None:
-        (sums, sample), (numbers, codes), weights = gathered, described, block.weights
+    def add(self, batch: Batch) -> None:
+        block, labels, first_row = batch.prepared, batch.labels.position, batch.first_row
+        if self._described_blocks is None:  # only now is it known where a resumed scan starts
+            rows = range(first_row, self._context.rows.stop)
+            blocks = self._source.described_blocks(rows, len(block.raw))
+            self._described_blocks = self._context.resources.enter_context(closing(blocks))
+        (sums, sample), (numbers, codes) = self.totals, next(self._described_blocks)
+        weights = block.weights
         positions = np.flatnonzero(() if block.usable is None else block.usable)
         if sums.features.size:
             whole = len(self._axes) == block.raw.shape[1]
@@ -106,8 +110,8 @@ class Profiler:
             )
             slots = np.flatnonzero(taken >= 0)
             chosen = taken.reshape(-1)[slots]
-            rows = positions[chosen] if len(positions) else chosen
-            cells = np.hstack([block.raw[rows].take(self._sampled_axes, axis=1), numbers[rows]])
+            picked = positions[chosen] if len(positions) else chosen
+            cells = np.hstack([block.raw[picked].take(self._sampled_axes, axis=1), numbers[picked]])
             sample.cells.reshape(-1, cells.shape[1])[slots] = cells
             sample.weights.reshape(-1)[slots] = weights[chosen] if len(weights) else 1
 
@@ -166,7 +170,9 @@ class ProfileCost:
     reading_bytes: int = 0
 
     @classmethod
-    def of(cls, source: TableSource, labels_rows: bool, sums_features: bool) -> Self:
+    def of(cls, source: TableSource, settings: Settings, labels_rows: bool) -> Self:
+        options = settings.input
+        sums_features = _sums_features(settings.space, bool(options.log), options.missing)
         features, described = (
             profiled_features(source.features, source.categories),
             source.described,
@@ -187,6 +193,11 @@ class ProfileCost:
         """With this many `copies` of what is gathered. Sorting the sample takes another."""
         sampled_bytes = sample_bytes(k, self.n_sampled, self.n_rows)
         return self.reading_bytes + copies * k * self.cluster_bytes + (copies + 1) * sampled_bytes
+
+
+def _sums_features(space: Space | type[Space], takes_logarithms: bool, missing: str | None) -> bool:
+    """Whether the features' means must be summed from the rows, as the tally cannot give them."""
+    return takes_logarithms or missing == "mean" or not space.keeps_magnitudes
 
 
 def _thinned(positions: Indices, labels: Ids, first_row: int) -> tuple[Indices, Ids]:

@@ -8,10 +8,10 @@ from hypothesis import strategies as st
 
 from birchdisk.algorithms.kmeans import pooled
 from birchdisk.algorithms.tree_shape import TreeShape
-from birchdisk.collectors.passes import ScanContext
-from birchdisk.collectors.summarize import SummarizePass
+from birchdisk.collectors.collector import ScanContext
 from birchdisk.collectors.summarizer import Summarizer
-from birchdisk.data.preparation import Preparation, SkippedRows
+from birchdisk.collectors.summary import SummaryCollector
+from birchdisk.data.preparation import SkippedRows
 from birchdisk.options.settings import Settings, parse_options
 from birchdisk.system.threads import ThreadPool
 from tests.support import reference
@@ -118,12 +118,12 @@ def test_combined_summaries_hold_all_rows_within_one_tree():
     rows, shape = noisy(1), TreeShape(2, 100)
     parts = [summarize(part, shape) for part in np.array_split(rows, 7)]
     with ExitStack() as resources:
-        summary, _ = SummarizePass(
-            Preparation(("x", "y")), shape, Settings({}).tree, spills=True
-        ).merge(
-            [(part, SkippedRows.none(2)) for part in parts],
-            ScanContext(range(0), ThreadPool(), None, resources),
-        )
+        merging = SummaryCollector(2, shape, Settings({}))
+        merging.start(ScanContext(range(0), ThreadPool(), None, resources))
+        for part in parts:
+            merging.merge((part, SkippedRows.none(2)))
+        summary, _ = merging.result()
+    assert summary.history.rebuilds > sum(part.history.rebuilds for part in parts)
     assert_holds_exactly(summary, rows)
     assert len(summary.entries) <= shape.capacity
 

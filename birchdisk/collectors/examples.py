@@ -1,0 +1,57 @@
+"""Collecting example rows: each cluster's most typical, and the farthest outliers."""
+
+import numpy as np
+
+from birchdisk import kernels
+from birchdisk.collectors.collector import ArrayCollector, Batch, ScanContext
+from birchdisk.data.clusters import Clusters
+from birchdisk.data.examples import N_FARTHEST, Examples
+from birchdisk.write.kept_cache import KeptCache
+
+_MOST_CACHED_CLUSTERS = 1000  # the examples of more would not fit the cache
+
+
+class ExampleCollector(ArrayCollector[tuple[Examples, KeptCache]]):
+    """It tells its `cache` which rows' kept columns to catch on their way to the labels."""
+
+    def __init__(self, clusters: Clusters, n_features: int, has_kept: bool) -> None:
+        self._k, self._n_features = len(clusters), n_features
+        self._typical = None if clusters.is_round else clusters.prototypes.typical
+        self._caches, self.cache = has_kept and self._k <= _MOST_CACHED_CLUSTERS, KeptCache()
+
+    def start(self, context: ScanContext) -> None:
+        self.totals = Examples.none(self._k, self._n_features), self.cache
+
+    def add(self, batch: Batch) -> None:
+        self._add_closest(batch)
+        self._add_farthest(batch)
+        if self._caches:
+            self.cache.wanted = self.totals[0].rows
+
+    def merge(self, result: tuple[Examples, KeptCache]) -> None:
+        self.totals[0].absorb(result[0])
+        self.cache.absorb(result[1], self.totals[0].rows)
+
+    def _add_closest(self, batch: Batch) -> None:
+        kept, block, labels, first = self.totals[0], batch.prepared, batch.labels, batch.first_row
+        rivals_sq = labels.distance_sq
+        if self._typical is not None:
+            rivals_sq = np.where(self._typical.take(labels.prototype), rivals_sq, np.inf)
+        kernels.kmeans.keep_closest(
+            labels.position, rivals_sq, first, kept.closest_sq, kept.closest_rows
+        )
+        if (fresh := kept.closest_rows >= first).any():
+            positions = block.raw_positions(kept.closest_rows[fresh] - first)
+            kept.closest_rows[fresh] = first + positions
+            kept.closest_cells[fresh] = block.raw[positions, : kept.closest_cells.shape[2]]
+
+    def _add_farthest(self, batch: Batch) -> None:
+        kept, block, labels = self.totals[0], batch.prepared, batch.labels
+        far, distances_sq = np.flatnonzero(labels.outlier), labels.distance_sq
+        if len(kept.far_sq) == N_FARTHEST:
+            far = far[distances_sq[far] > kept.far_sq[-1]]
+        if len(far):
+            far = far[np.argsort(-distances_sq[far], kind="stable")[:N_FARTHEST]]
+            at = block.raw_positions(far)
+            rows = batch.first_row + at
+            kept.add_outliers(distances_sq[far], rows, labels.position[far], block.raw[at])

@@ -1,0 +1,102 @@
+"""Writing a job's result: the clusters, what explains them, the model and the report."""
+
+from pathlib import Path
+
+from birchdisk.collectors.profiles import ProfileCollector
+from birchdisk.data.profiles import Places
+from birchdisk.data.report import Report
+from birchdisk.engine.job import Job
+from birchdisk.engine.label import Labeled
+from birchdisk.engine.log import Log
+from birchdisk.engine.results import (
+    Explained,
+    build_report,
+    cluster_columns,
+    model_facts,
+    reported_examples,
+    score,
+)
+from birchdisk.engine.runtime import Runtime
+from birchdisk.filesystem.locations import crc32_of
+from birchdisk.model.feature_statistics import correlations, feature_spreads
+from birchdisk.model.model import Model
+from birchdisk.write.clusters_file import write_clusters
+from birchdisk.write.examples_file import write_examples
+from birchdisk.write.history import Ledger, after_update
+from birchdisk.write.kept_cache import KeptCache
+from birchdisk.write.names import (
+    CLUSTERS,
+    EXAMPLES,
+    LABELS,
+    MODEL,
+    PROFILES,
+    part_paths,
+    with_folders,
+    write_report,
+)
+from birchdisk.write.profiles_file import write_profiles
+from birchdisk.write.workspace import Workspace
+
+_MOST_SEGMENTS = 10  # in the report, and so in the closing summary
+
+
+def publish(
+    job: Job,
+    runtime: Runtime,
+    workspace: Workspace,
+    model: Model,
+    labeled: Labeled,
+    log: Log,
+    ledger: Ledger | None = None,
+) -> Report:
+    """Put all the files in OUT. With a `ledger`, what they replace goes to the history."""
+    staging, checksums = workspace.staging, {}
+    job.source.check_unchanged()
+    if labeled.labeling:
+        files, paths = labeled.labeling.files, [LABELS[job.settings.run.labels_format]]
+        if runtime.workers_folder(job):
+            workspace.take_parts([file.location for file in files])
+            paths = part_paths(len(files))
+        checksums = {path: file.crc32 for path, file in zip(paths, files, strict=True)}
+    with runtime.progress.phase("write"), workspace.syncing_staged():
+        scores = score(model, labeled.tally, job.settings.clustering, runtime.threads)
+        columns = cluster_columns(model, labeled.tally, job.settings)
+        write_clusters(staging / CLUSTERS, columns)
+        places = Places.of(model.preparation, columns["center"], columns["radius"])
+        del columns  # at large k, the profiles need their room
+        explained = _write_explanation(staging, job, model, labeled, places)
+        model.save(staging / MODEL)
+        for name in (CLUSTERS, PROFILES, EXAMPLES, MODEL):
+            checksums[name] = crc32_of(str(staging / name))
+    report = build_report(job, runtime, model, labeled, log, scores, explained, checksums)
+    carried: dict[str, str] = {}
+    if ledger is not None:
+        held, earlier = workspace.held_files(), workspace.finished()
+        history, report["undo"] = after_update(held, ledger.files, earlier)
+        carried = ledger.files | history
+        report["label_checksums"], report["model"] = ledger.checksums, model_facts(model)
+        if job.input_model:
+            report["earlier_model"] = job.input_model.fingerprint
+    report = write_report(staging, with_folders(report, carried))
+    workspace.publish(carried)
+    return report
+
+
+def _write_explanation(
+    folder: Path, job: Job, model: Model, labeled: Labeled, places: Places | None
+) -> Explained:
+    """Write the profiles and the examples. Without labels, the profiles are the summary's."""
+    preparation = model.with_missing_rule(job.settings.input.missing).preparation
+    profiler = ProfileCollector(job.source, preparation, model.n_clusters)
+    profiles = profiler.profiles(model, labeled.tally, labeled.profiles)
+    write_profiles(folder / PROFILES, profiles)
+    found, cache = labeled.examples or (None, KeptCache())
+    examples = [
+        example._replace(distance=float(preparation.space.lengths(example.distance)))
+        for example in (found.listed(profiles.sizes) if found else ())
+    ]
+    write_examples(folder / EXAMPLES, examples, model.ids, job.source, cache)
+    spreads = feature_spreads(model) if profiles.columns and preparation.space.is_flat else {}
+    names = [column.name for column in profiles.columns]
+    segments = profiles.segments(_MOST_SEGMENTS, spreads, correlations(model, names), places)
+    return segments, reported_examples(model, examples)

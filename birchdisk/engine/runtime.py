@@ -1,0 +1,70 @@
+"""What a job runs on: its threads, its folders and checkpoints, and any Dask cluster."""
+
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from birchdisk import kernels
+from birchdisk.collectors.scan import Results, Scan
+from birchdisk.engine.job import Job, Task, slow_labeling_notice
+from birchdisk.engine.scanner import Scanner
+from birchdisk.errors import require
+from birchdisk.scratch.checkpoints import Checkpoints
+from birchdisk.system.progress import Progress
+from birchdisk.system.threads import ThreadPool
+from birchdisk.write.names import CLUSTERS, EXAMPLES, FOLDERS, LABELS, MODEL, PROFILES, REPORT
+from birchdisk.write.workspace import Workspace
+
+if TYPE_CHECKING:
+    from birchdisk.engine.dask.scanner import DaskScanner
+
+
+@dataclass(frozen=True)
+class Runtime:
+    threads: ThreadPool
+    temp_folder: Path
+    checkpoints: Checkpoints
+    progress: Progress
+    dask: "DaskScanner | None" = None
+
+    def scan(self, scan: Scan, task: Task) -> Results:
+        if self.dask and task.source.n_rows:
+            return self.dask.run(scan, task)
+        resources = self.threads, self.temp_folder, self.progress, self.checkpoints
+        return Scanner(task.source, task.plan, *resources).run(scan)
+
+    def workers_folder(self, task: Task) -> str | None:
+        """Where Dask's workers write, if they are the ones to scan these rows."""
+        return self.dask.parts_folder if self.dask and task.source.n_rows else None
+
+
+@contextmanager
+def start(
+    job: Job, workspace: Workspace, progress: Progress, keeps_ledger: bool = False
+) -> Iterator[Runtime]:
+    """Check that the job's result can be published, load the kernels, and start its threads."""
+    options = job.settings.run
+    names = [LABELS[options.labels_format], CLUSTERS, PROFILES, EXAMPLES, MODEL, REPORT]
+    workspace.check_publishable([*names, *(FOLDERS if keeps_ledger else ())])
+    if notice := slow_labeling_notice(job):
+        progress.say(notice)
+    peak_bytes = kernels.load(job.plan.compilers, lambda: progress.say("compiling, first run only"))
+    progress.end_start(max(peak_bytes, job.source.conversion_bytes))
+    name = job.fingerprint + job.attempt
+    checkpoints = Checkpoints(
+        workspace.checkpoints, name, options.resume, options.checkpoint_seconds
+    )
+    if checkpoints.discarded:
+        progress.say("the checkpoint is of other inputs or settings; starting over")
+    with ExitStack() as resources:
+        threads, dask = resources.enter_context(ThreadPool(job.plan.threads(options.threads))), None
+        if options.scheduler is not None and job.source.n_rows:
+            require("distributed", "dask")
+            from birchdisk.engine.dask.scanner import dask_scanner
+
+            folder = workspace.make_parts_folder()
+            dask = resources.enter_context(dask_scanner(job, folder, progress))
+        temp_folder = Path(options.spill_dir or workspace.folder)
+        yield Runtime(threads, temp_folder, checkpoints, progress, dask)

@@ -1,0 +1,125 @@
+"""The scans before the global step: measuring the features, and summarizing the rows."""
+
+import math
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+from birchdisk.algorithms.tree import TreeFullError
+from birchdisk.collectors.collector import Collector, ScanContext
+from birchdisk.collectors.measures import MeasureCollector
+from birchdisk.collectors.sample import SampleCollector, Sampler
+from birchdisk.collectors.scan import Scan
+from birchdisk.collectors.summary import SummaryCollector
+from birchdisk.data.preparation import Preparation, SkippedRows
+from birchdisk.data.summary import Summary
+from birchdisk.engine.job import Job, Task
+from birchdisk.engine.log import Log
+from birchdisk.engine.plan import limit_of, outgrown
+from birchdisk.engine.runtime import Runtime
+from birchdisk.engine.scaling import logged_features, unmeasured
+from birchdisk.errors import InputError
+from birchdisk.methods.method import Problem
+from birchdisk.options.settings import Settings
+from birchdisk.scratch.sample_file import Sample
+
+
+class Summarized(NamedTuple):
+    """What `fit` starts from."""
+
+    problem: Problem
+    log: Log = Log()
+    model_fields: Mapping[str, Any] = {}  # that the new model gets as they are
+
+
+def summarize_input(job: Job, runtime: Runtime) -> Summarized:
+    """Summarize all of a job's rows, for a new model."""
+    preparation, n_rows = _measure(job, runtime), job.source.n_rows
+    sampler = sampler_for(job, preparation)
+    summary, skipped, sample = scan_summary(
+        job, runtime, preparation, summary_collector(job), sampler
+    )
+    preparation.refuse_if_mostly_missing(n_rows, skipped, fitting=True)
+    if not len(summary.entries):
+        raise InputError("No row has a weight above 0. Give --weight another column.")
+    n_scans = 1 if preparation.mean is None else 2
+    log = Log(threshold_notes(summary, job.settings), n_scans, True, skipped.n_rows)
+    problem = Problem(summary.paged(runtime.temp_folder), preparation, sample)
+    return Summarized(problem, log, {"skip_rate": skipped.n_rows / n_rows})
+
+
+def _measure(job: Job, runtime: Runtime) -> Preparation:
+    """How rows are prepared. Scaling them, or filling in means, takes a scan."""
+    options = job.settings.input
+    preparation, standardize = unmeasured(job.settings, job.source), options.scale == "standard"
+    if not (standardize or options.log or options.missing == "mean"):
+        return preparation
+    collector = MeasureCollector(preparation, job.source.n_rows)
+    measures = runtime.scan(Scan("measure", [collector], saves_its_end=True), job).of(collector)
+    return measures.fitted(preparation, logged_features(preparation, options.log), standardize)
+
+
+def sampler_for(task: Task, preparation: Preparation) -> Sampler | None:
+    """What takes the rows that the method wants besides the summary, if they could tell more."""
+    if task.source.n_rows <= task.plan.shape.capacity or not task.plan.needs.sample:
+        return None
+    return Sampler.of(task.source, preparation, task.settings.clustering)
+
+
+def summary_collector(task: Task, most_entries: int | None = None) -> SummaryCollector:
+    shape = task.plan.shape
+    if most_entries and most_entries < shape.capacity:
+        shape = replace(shape, capacity=most_entries)
+    return SummaryCollector(len(task.source.features), shape, task.settings)
+
+
+def scan_summary(
+    task: Task,
+    runtime: Runtime,
+    preparation: Preparation,
+    summarizing: SummaryCollector,
+    sampler: Sampler | None,
+    stage: str = "summarize",
+) -> tuple[Summary, SkippedRows, Sample | None]:
+    """Summarize the rows, however few are complete, and take any sample on the way."""
+    shared = runtime.workers_folder(task)
+    folder = shared or str(runtime.checkpoints.folder)
+    sampling = SampleCollector(sampler, folder, stage, bool(shared)) if sampler else None
+    collectors: list[Collector[Any]] = [summarizing, *filter(None, [sampling])]
+    with _advising_on_memory(task, task.source.n_rows):
+        results = runtime.scan(Scan("summarize", collectors, preparation, stage), task)
+    return *results.of(summarizing), results.of(sampling) if sampling else None
+
+
+def merged(
+    task: Task, runtime: Runtime, summaries: Iterable[Summary], most_entries: int | None = None
+) -> Summary:
+    """One summary of all their rows. They are taken one at a time."""
+    merging, earlier = summary_collector(task, most_entries), task.input_model
+    n_rows = task.source.n_rows + (earlier.summary.n_rows if earlier else 0)
+    with _advising_on_memory(task, n_rows), ExitStack() as resources:
+        merging.start(ScanContext(range(0), runtime.threads, runtime.temp_folder, resources))
+        for summary in summaries:
+            merging.merge((summary, SkippedRows.none(len(task.source.features))))
+        return merging.result()[0]
+
+
+def threshold_notes(summary: Summary, settings: Settings) -> list[str]:
+    rose = summary.threshold_sq > settings.tree.threshold**2 * (1 + 1e-9)
+    if not (rose and limit_of(settings) and settings.clustering.max_diameter is None):
+        return []
+    threshold = settings.space.shown_bound(math.sqrt(summary.threshold_sq), settings.tree.criterion)
+    return [
+        f"The tree was full, so --threshold rose to {threshold:.4g}. "
+        "Without --tree-memory, birchdisk cluster grows the tree instead."
+    ]
+
+
+@contextmanager
+def _advising_on_memory(task: Task, n_rows: int) -> Iterator[None]:
+    """Turn a tree that cannot grow into advice on the memory that `n_rows` need."""
+    try:
+        yield
+    except TreeFullError as full:
+        raise outgrown(task.plan, task.settings, full.n_entries, n_rows / full.n_rows) from None
