@@ -8,11 +8,10 @@ from birchdisk.algorithms.tree_shape import LEAST_ENTRIES, Limit, TreeShape, max
 from birchdisk.collectors.labels import WRITE_BEHIND_BLOCKS
 from birchdisk.collectors.profiles import ProfileCost
 from birchdisk.data.examples import MOST_CLUSTERS_WITH_EXAMPLES
-from birchdisk.data.paging import PAGED_FROM_BYTES
 from birchdisk.data.source import ReadingPlan, Source, block_rows
 from birchdisk.errors import BudgetError, InputError
 from birchdisk.methods import method_for
-from birchdisk.methods.method import Needs
+from birchdisk.methods.method import Footprint, Needs, prototype_bytes
 from birchdisk.options.declaration import MOST_SLOTS, TreeOptions
 from birchdisk.options.settings import Settings
 from birchdisk.search.flat import RANKING_BYTES
@@ -30,9 +29,6 @@ MERGE_FAN_IN = 4  # totals that one Dask task merges
 MOST_READ_AHEAD = 3  # blocks
 _SURE_THREADS = 2  # that every plan has room for
 _LISTED_BYTES = 56  # of each of a row's nearest clusters, from ranking to encoding
-_KMEANS_COPIES = 10  # tables of k centers that the local search holds at once
-_PROTOTYPE_BYTES = 600  # of the hierarchy, for each entry
-_PROTOTYPE_COPIES = 8  # tables as large as the entries
 _GROWTH_MARGIN = 1.25  # over the entries that a scan cut short suggests
 
 
@@ -293,32 +289,26 @@ def _summary_bytes(
     # Labeling holds the centers, a float32 copy, and two tables of sums. Then the copy and the
     # blocks (`idle_bytes`) give way to the clusters as labeled.
     labeling = 3 * centers + max(3 * centers // 5, centers - idle_bytes) + examples
-    options, needs = settings.clustering, _needs(work, settings, shape.n_features)
-    as_prototype = _PROTOTYPE_BYTES + _PROTOTYPE_COPIES * shape.feature_bytes
-    if work.n_centers:
-        n_bytes = labeling - centers  # which the model's bytes include
-        n_bytes += work.n_prototypes * as_prototype
-    elif needs.labels_by_entries:
-        # The outliers of a scan may be as many as its entries.
-        n_entries = 2 * capacity if work.n_to_summarize else capacity
-        n_bytes = max(scanning + 4 * entries, n_entries * as_prototype + labeling)
-    elif work.model_bytes or not work.process_bytes or settings.run.scheduler or work.limit:
-        # These merge summaries, or hold an earlier one beside the new.
-        n_bytes = 4 * entries + max(scanning, 400 * capacity + _KMEANS_COPIES * centers + examples)
+    if work.n_centers:  # the model's bytes include its centers
+        n_bytes = labeling - centers + work.n_prototypes * prototype_bytes(shape.feature_bytes)
     else:
-        spilled = min(entries, settings.tree.spill_limit) * (options.outliers != "off")
+        spilled = min(entries, settings.tree.spill_limit) * (settings.clustering.outliers != "off")
         # The tree's features, without its keys, are held beside their copy; then the outliers.
         pool = (capacity + shape.n_nodes) * shape.feature_bytes
         finishing = groups + max(pool + entries, 3 * entries // 2 + 2 * spilled)
-        clustering = 400 * capacity + entries + spilled
-        if needs.pages_entries:
-            clustering += max(centers, entries // 2) + 2 * PAGED_FROM_BYTES
-            clustering = max(
-                clustering, labeling + 2 * PAGED_FROM_BYTES + 2 * centers * (options.refine > 1)
-            )
-        else:
-            clustering += entries + spilled + _KMEANS_COPIES * centers + examples
-        n_bytes = max(scanning, finishing, clustering)
+        merges = work.model_bytes or not work.process_bytes or settings.run.scheduler or work.limit
+        held = Footprint(
+            capacity,
+            entries,
+            spilled,
+            centers,
+            examples,
+            scanning,
+            finishing,
+            labeling,
+            bool(merges),
+        )
+        n_bytes = method_for(settings.clustering, shape.n_features).peak_bytes(held)
     # Merging takes two more copies of what the profiles gather.
     profile_bytes = work.profile_cost.n_bytes(k, 1 if settings.run.scheduler is None else 3)
     parts = {"tree_and_global_step": n_bytes, "profiles": profile_bytes}

@@ -17,7 +17,15 @@ from birchdisk.data.preparation import Preparation
 from birchdisk.data.quantiles import quantiles_by_label
 from birchdisk.data.space import Space
 from birchdisk.data.summary import Summary
-from birchdisk.methods.method import Clustering, Method, Needs, Problem, largest_first
+from birchdisk.methods.method import (
+    Clustering,
+    Footprint,
+    Method,
+    Needs,
+    Problem,
+    largest_first,
+    prototype_bytes,
+)
 from birchdisk.options.declaration import ClusteringOptions
 from birchdisk.system.threads import ThreadPool
 
@@ -49,6 +57,12 @@ class Density(Method):
         most_clusters = math.ceil(n_rows / _least_rows(self.options, n_rows))
         n_entries = _wanted_entries(self.options, n_rows, self.width)
         return Needs(n_entries, 2 * k, most_clusters, labels_by_entries=True)
+
+    def peak_bytes(self, held: Footprint) -> int:
+        # The outliers of a scan may be as many as its entries.
+        n_prototypes = 2 * held.n_entries if held.scanning else held.n_entries
+        prototypes = n_prototypes * prototype_bytes(held.entries // held.n_entries)
+        return max(held.scanning + 4 * held.entries, prototypes + held.labeling)
 
     def fit(self, problem: Problem, threads: ThreadPool) -> Clustering:
         return _cluster(problem.summary, problem.preparation, self.options, threads)

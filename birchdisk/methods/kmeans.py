@@ -11,9 +11,10 @@ from birchdisk.algorithms.tree import KEPT_AT_LEAST
 from birchdisk.algorithms.two_level import cluster_in_cells, needs_two_levels
 from birchdisk.data.arrays import Floats
 from birchdisk.data.cf_table import CFTable
+from birchdisk.data.paging import PAGED_FROM_BYTES
 from birchdisk.data.summary import Summary
 from birchdisk.methods.keep_polish import keep_polish
-from birchdisk.methods.method import Clustering, Needs, Problem
+from birchdisk.methods.method import FIT_BYTES_PER_ENTRY, Clustering, Footprint, Needs, Problem
 from birchdisk.methods.online_step import online_step
 from birchdisk.methods.polish import polish
 from birchdisk.methods.round import (
@@ -60,7 +61,16 @@ class KMeansMethod(RoundMethod):
         k, useful = int(self.options.n_clusters), needs.useful_entries
         useful = max(min(useful, 16384), 2 * k) if self._polishes else useful
         least = math.ceil(k / KEPT_AT_LEAST)
-        return needs._replace(useful_entries=useful, least_entries=least, pages_entries=True)
+        return needs._replace(useful_entries=useful, least_entries=least)
+
+    def peak_bytes(self, held: Footprint) -> int:
+        if held.merges or not self._has_two_levels:
+            return super().peak_bytes(held)
+        # The entries wait on disk, and pass through memory in pieces.
+        fitting = FIT_BYTES_PER_ENTRY * held.n_entries + held.entries + held.spilled
+        fitting += max(held.centers, held.entries // 2)
+        refining = held.labeling + 2 * held.centers * (self.options.refine > 1)
+        return max(held.scanning, held.finishing, max(fitting, refining) + 2 * PAGED_FROM_BYTES)
 
     def fit(self, problem: Problem, threads: ThreadPool) -> Clustering:
         if stepped := online_step(problem, self.options, threads):

@@ -18,6 +18,8 @@ from birchdisk.options.declaration import ClusteringOptions
 from birchdisk.scratch.sample_file import Sample
 from birchdisk.system.threads import ThreadPool
 
+FIT_BYTES_PER_ENTRY = 400  # of labels, distances and orders, besides the entry itself
+
 
 class Needs(NamedTuple):
     """What a method asks of the memory plan and of the first scan."""
@@ -27,7 +29,25 @@ class Needs(NamedTuple):
     most_clusters: int  # that it finds under `-k auto`
     sample: bool = False  # of the rows, besides their summary
     labels_by_entries: bool = False  # and not by one center for each cluster
-    pages_entries: bool = False  # they wait on disk while it works
+
+
+class Footprint(NamedTuple):
+    """The bytes that the engine holds for a tree of some size, whatever the method."""
+
+    n_entries: int
+    entries: int
+    spilled: int  # the outliers beside the entries
+    centers: int
+    examples: int
+    scanning: int  # during the first scan; 0 if the summary is given
+    finishing: int  # while the tree becomes a summary
+    labeling: int  # during the last scan
+    merges: bool  # whether summaries are merged, or an earlier one is held beside the new
+
+
+def prototype_bytes(feature_bytes: int) -> int:
+    """What an entry takes if rows are labeled by it: eight copies, and its part of a hierarchy."""
+    return 8 * feature_bytes + 600
 
 
 class Problem(NamedTuple):
@@ -58,6 +78,13 @@ class Method(ABC):
     @abstractmethod
     def needs(self, n_rows: int, n_to_summarize: int) -> Needs:
         """For a model of `n_rows`, whose tree takes in `n_to_summarize` rows and entries."""
+
+    def peak_bytes(self, held: Footprint) -> int:
+        """The most that any phase holds. This allows `fit` ten tables of centers."""
+        fitting = FIT_BYTES_PER_ENTRY * held.n_entries + 10 * held.centers + held.examples
+        if held.merges:
+            return 4 * held.entries + max(held.scanning, fitting)
+        return max(held.scanning, held.finishing, fitting + 2 * (held.entries + held.spilled))
 
     @abstractmethod
     def fit(self, problem: Problem, threads: ThreadPool) -> Clustering:
