@@ -1,8 +1,8 @@
 """The first scan's collector, which turns rows into a summary."""
 
+from birchdisk.algorithms.summarizer import Summarizer
 from birchdisk.algorithms.tree_shape import TreeShape
 from birchdisk.collectors.collector import Batch, Collector, ScanContext
-from birchdisk.collectors.summarizer import Summarizer
 from birchdisk.data.preparation import SkippedRows
 from birchdisk.data.summary import Summary
 from birchdisk.options.settings import Settings

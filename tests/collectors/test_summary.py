@@ -7,9 +7,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from birchdisk.algorithms.kmeans import pooled
+from birchdisk.algorithms.summarizer import Summarizer
 from birchdisk.algorithms.tree_shape import TreeShape
 from birchdisk.collectors.collector import ScanContext
-from birchdisk.collectors.summarizer import Summarizer
 from birchdisk.collectors.summary import SummaryCollector
 from birchdisk.data.preparation import SkippedRows
 from birchdisk.options.settings import Settings, parse_options

@@ -7,7 +7,7 @@ import pytest
 
 import birchdisk
 from birchdisk import BudgetError, InputError
-from birchdisk.collectors.summarizer import Summarizer
+from birchdisk.algorithms.summarizer import Summarizer
 from tests.support.tables import clusters, labels, same_partition, write
 
 LIMITS = [{"max_diameter": 0.1}, {"k": "leaves", "threshold": 0.05}]
