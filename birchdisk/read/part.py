@@ -1,6 +1,7 @@
 """The interface of every file format: named columns, and the memory needed to read them."""
 
 import errno
+import lzma
 import re
 import struct
 from abc import ABC, abstractmethod
@@ -27,7 +28,7 @@ PIECE_BYTES = MIB  # decoded at a time: it stays in the processor's cache until 
 _FILE_BYTES = 5 * KIB  # its part, and its entries in the model and the report
 # What decoders raise, our own included, when bytes are not what they should be.
 _DECODER_ERRORS = (
-    *(OSError, pa.ArrowException, struct.error),
+    *(OSError, pa.ArrowException, struct.error, lzma.LZMAError),
     *(ValueError, LookupError, RuntimeError, EOFError, ZeroDivisionError),
 )
 # Arrow and HDF5 raise the same types for a feature that they lack as for damage.

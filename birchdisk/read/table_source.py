@@ -246,11 +246,12 @@ class TableSource:
         return (block.rows for block in blocks)
 
     def locations(self, rows: range) -> list[str]:
-        """The input files that hold these rows, or those of an object's spool."""
+        """The input files that hold these rows, and the copies that they are read from."""
         parts = (
             self._parts[index] for index, _, _ in overlaps(self._starts, rows.start, rows.stop)
         )
-        return [part.location if self.is_object else part.file.path for part in parts]
+        pairs = ((p.location if self.is_object else p.file.path, p.location) for p in parts)
+        return [path for pair in pairs for path in dict.fromkeys(pair)]
 
     def origins(self, start: int, stop: int) -> Iterator[tuple[str, int, int]]:
         """Each file that holds some of these rows, and which rows of its own they are."""

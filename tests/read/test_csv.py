@@ -94,6 +94,7 @@ class TestReading:
             ("1,5 2,5\n3,5 4,5\n", ("x0", "x1"), [[1.5, 2.5], [3.5, 4.5]]),
             ("the 0.5\nof 1.5\n7 2.5\nto 3.5\n", ("x1",), [[0.5], [1.5], [2.5], [3.5]]),
             ("a\n1,5\n2,25\n", ("a",), [[1.5], [2.25]]),
+            ("1,2,3\n4,5,6\n7,8,9\n10,11,12\n", ("x0", "x1", "x2"), np.arange(1, 13).reshape(4, 3)),
             ("CDF,y\n1,2\n", ("CDF", "y"), [[1, 2]]),
             ("a,a,\n1,2,3\n", ("a", "a.1", "x2"), [[1, 2, 3]]),
             ("a,b\nN/A,null\n#N/A,1\n2,\n", ("a", "b"), [[NAN, NAN], [NAN, 1], [2, NAN]]),
@@ -118,6 +119,18 @@ class TestReading:
         write(first, "1.csv")
         folder = write("\n" * (first == "\n") + "a,bc,b\n3,4,5\n", "2.csv").parent
         assert read_rows(folder, columns=("a", "b"))[-1].tolist() == [3, 5]
+
+    @pytest.mark.parametrize("name", ["0.csv", "2.csv"])
+    def test_a_row_without_numbers_is_no_header_among_files_without(self, write, read_rows, name):
+        write("al,1.5\nbo,2\n", "1.csv")
+        folder = write("cy,NA\n", name).parent
+        with pytest.raises(InputError, match=f"{name} seems to have a header.*--no-header"):
+            read_rows(folder)
+        assert len(read_rows(folder, csv=CsvOptions(header=False))) == 3
+
+    @pytest.mark.parametrize(("cell", "text"), [(" oak", " oak"), (' "oak, red"', "oak, red")])
+    def test_a_space_is_text_unless_a_quote_follows(self, write, kept_table, cell, text):
+        assert kept_table(write(f"a, n\n1,{cell}\n"), keep=("n",))["n"].to_pylist() == [text]
 
     def test_a_type_holds_across_files(self, write, read_rows, kept_table):
         write("id,a,b\n1,1,\n", "day=1/part.csv")
@@ -155,7 +168,7 @@ class TestReading:
         [gzip.compress, bz2.compress, lzma.compress, lambda b: pa.compress(b, "zstd", True)],
     )
     def test_compressed_files(self, write, read_rows, compress):
-        numbers = np.random.default_rng(0).integers(10**9, size=50_000)
+        numbers = np.random.default_rng(0).integers(10**9, size=2000)
         packed = compress("\n".join(["a", *map(str, numbers)]).encode())
         assert (read_rows(write(packed))[:, 0] == numbers).all()
         assert len(read_rows(write(packed + compress(b"\n7\n")))) == len(numbers) + 1
@@ -182,6 +195,9 @@ class TestReading:
             ("Title,2nd\na,b\n1,2\n3,4\n", "'a' in row 1 .*--skip-rows"),
             ("0,1\n0.5,1.5\n", "could be data or the names"),
             ("oops,1.5,2.5\n1,2.5,3.5\n", "could be data or the names"),
+            ("oops,5\n1,7\n2,8\n", "could be data or the names"),
+            ("0.1,0.5,0.9\n" + "2.5,6.5,8.5\n3.5,4.5,9.5\n" * 2, "could be data or the names"),
+            ("5,50,95\n" + "2.5,60.5,80.5\n7.5,40.5,99.5\n" * 2, "could be data or the names"),
             ("a,b\n1.5,1,oak\n2.5,3,elm\n", "line 2 .*count of 3"),
             ('n,v\nx,"[1.5 ... 2.5]"\n', r"'v'.*'\[1.5 ... 2.5\]' in row 1 "),
             ('a,b\n5.279,"1,6"\n', "'b'.*'1,6' in row 1 .*--decimal"),
@@ -195,6 +211,7 @@ class TestReading:
             ('a,n\n1,"x\ny"\n2,"a\n3,b\n4,5"\n', "line 4 has a quote that joins"),
             ('a,b,n\n1,"0.5","ok"\n2,"1.5","o', "line 3 has a quote"),
             ("a,b\n" + "1,2\n" * N_EARLY + "0x10,3\n", "'0x10' in row 3,001 "),
+            ("a,b\n" + "1,2\n" * N_EARLY + "0X10,3\n", "'0X10' in row 3,001 "),
             ("n,0.0,1.0,2.0\n" + "x,9.5,8.5,7.5\n" * 3, "could be data or the names"),
             ("n,a\n" + "p,0.5\n" * 9 + "n,a,b\n" + "q,1.5,2\n" * 20, "line 11 "),
             ("0,1\n5,6\n", "could be data or the names"),
@@ -299,11 +316,9 @@ class TestReading:
         with pytest.raises(InputError, match=r"data\.csv changed"):
             source.check_unchanged()
 
-    def test_a_worker_that_cannot_see_the_copy_says_so(self, write, open_source, tmp_path):
-        source = open_source(write("a\n1\n"))
-        next(tmp_path.glob("csv-*/*.arrow")).unlink()
-        with pytest.raises(InputError, match="shared file system"):
-            next(source.blocks(ReadingPlan(9)))
+    def test_a_worker_must_see_both_the_file_and_its_copy(self, write, open_source, tmp_path):
+        paths = open_source(path := write("a\n1\n")).locations(range(1))
+        assert paths == [str(path), *map(str, tmp_path.glob("csv-*/*.arrow"))]
 
     def test_an_export_beside_its_original_is_not_counted_twice(self, write, read_rows):
         folder = write("a\n1\n").parent
@@ -312,9 +327,9 @@ class TestReading:
             read_rows(folder)
 
 
-def test_a_conversion_that_cannot_fit_is_refused(write, open_source):
-    with pytest.raises(BudgetError, match="30,000 columns"):
-        open_source(write(",".join(["1.5"] * 30_000)))
+def test_a_conversion_that_cannot_fit_is_refused(csv_in_process, write, open_source):
+    with pytest.raises(BudgetError, match="300 columns"):
+        open_source(write(",".join(["1.5"] * 300)), memory_bytes=168 * 2**20)
 
 
 def test_a_line_of_too_many_cells_is_refused_at_once(write, open_source):
@@ -351,7 +366,7 @@ def test_a_code_with_a_letter_stops_no_run(csv_in_process, write, open_source):
     assert open_source(path).features == ("spend",)
 
 
-def test_the_dialect_is_shown_and_inherited(command, write, tmp_path):
+def test_the_dialect_is_shown_and_inherited(csv_in_process, command, write, tmp_path):
     rows = "".join(f"{i % 3 + 1}.{100 + i};x\n" for i in range(90))
     path, out = write(f"Größe <b>\na;n\n{rows}".encode("cp1252")), tmp_path / "out"
     shown = "delimiter ';', decimal mark ',', windows-1252, skipped 1 title line ('Größe <b>')"

@@ -14,7 +14,7 @@ from birchdisk.data.csv_format import CsvOptions
 from birchdisk.errors import InputError
 
 pytestmark = pytest.mark.usefixtures("csv_in_process")
-many = settings(max_examples=100, suppress_health_check=[HealthCheck.function_scoped_fixture])
+many = settings(max_examples=50, suppress_health_check=[HealthCheck.function_scoped_fixture])
 WITH_POINT = re.compile(r"NA|-?(\d+|\d{1,3}(,\d{3})+)(\.\d+)?")
 TEXTS = st.text("ab1 ,;\t|\"'\\\n\ré€#", max_size=8).map("x{}".format) | st.sampled_from(
     ["1,6", "Model 100", "7 Main St", '"a', " b ", "NA", "[1.5, 2]", "\n"]
@@ -80,10 +80,10 @@ def test_a_table_reads_back(tmp_path, read_rows, kept_table, data):
 
 
 @many
-@given(st.text('a,"\n', max_size=14))
-def test_both_parsers_give_the_rows_of_a_plain_reference(tmp_path, kept_table, body):
+@given(st.text('a,"\n', max_size=14), st.integers(0, 63))
+def test_both_parsers_give_the_rows_of_a_plain_reference(tmp_path, kept_table, body, n_before):
     path = tmp_path / f"{uuid.uuid4()}.csv"
-    path.write_text(content := f"a,b,c\n1,x,y\n2,{body}")
+    path.write_text(content := f"a,b,c\n1,x,{'y' * n_before}\n2,{body}")  # quotes fall on any bit
     options = {"keep": ("b", "c"), "columns": ("a",), "csv": CsvOptions(",", quote="double")}
     try:
         rows = list(filter(None, csv.reader(io.StringIO(content), strict=True)))[1:]

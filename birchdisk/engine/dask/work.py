@@ -74,7 +74,8 @@ class Work:
         if unseen:
             raise InputError(
                 f"{worker} cannot see {unseen[0]}. Put the input where every worker finds it "
-                "under that name: on a shared file system, or in object storage."
+                "under that name: on a shared file system, or in object storage. The copy of a "
+                "CSV file or an object needs OUT on such a file system, or --spill-dir for a URL."
             )
         if not has_folder:
             raise InputError(

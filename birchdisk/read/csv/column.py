@@ -1,7 +1,7 @@
 """Reading the cells of a CSV column by the narrowest type that fits every one of them."""
 
 import re
-from collections.abc import Container
+from collections.abc import Set
 from contextlib import suppress
 from enum import IntEnum
 
@@ -10,6 +10,7 @@ import pyarrow.compute as pc
 
 from birchdisk.errors import InputError
 from birchdisk.read.columns.choice import Selection
+from birchdisk.read.columns.codes import is_named_like_a_code
 from birchdisk.read.columns.default_features import is_identifier
 from birchdisk.read.csv import numbers
 from birchdisk.read.part import NUMBER, Column
@@ -17,21 +18,24 @@ from birchdisk.read.part import NUMBER, Column
 _FEWEST_LEADING_NUMBERS = 100  # a column that starts with so many is numeric, whatever follows
 # A column moves down this list as it meets cells that do not fit. An INTEGER gives the same text
 # back, and DIGITS, with leading zeros or beyond int64, do not. FORMATTED is such as $1,234.5.
-Reading = IntEnum("Reading", "EMPTY MISSING BOOLEAN INTEGER DIGITS PLAIN FORMATTED VECTOR TEXT")
+Reading = IntEnum("Reading", "MISSING BOOLEAN INTEGER DIGITS PLAIN FORMATTED VECTOR TEXT")
 _TEXT, _PARSED_TYPES = pa.string(), {Reading.INTEGER: pa.int64(), Reading.PLAIN: pa.float64()}
 
 
 class CsvColumn:
     """A column of all the files in a run. If its `reading` changes, they must be read again."""
 
-    def __init__(self, name: str, selection: Selection, features: Container[str]) -> None:
-        # The values of a model's category may all look like numbers, such as 07 and 1.50.
-        is_category = name in (selection.categories or ())
-        self.reading = Reading.TEXT if is_category else Reading.EMPTY
-        self.is_feature = name in features and not is_category
-        self.is_used = self.is_feature or name in selection.describe
+    def __init__(self, name: str, selection: Selection, named: Set[str]) -> None:
+        """The `named` columns, if any, replace the default features."""
         as_numbers = Column(name, None, NUMBER)
         self._is_identifier = name in selection.key or is_identifier(as_numbers)
+        # The values of a model's category may all look like numbers, such as 07 and 1.50.
+        is_category = name in (selection.categories or ())
+        self.reading = Reading.TEXT if is_category else Reading.MISSING
+        is_default = not (named or self._is_identifier or is_named_like_a_code(name))
+        is_chosen = is_default or name in named or name == selection.weight
+        self.is_feature = is_chosen and not is_category and name not in selection.exclude
+        self._is_used = self.is_feature or name in selection.describe
         self._is_kept = selection.keeps(as_numbers)
         self._unit = ""  # a pattern for the "$" or "%" that all values must share
         self._misfit, self._n_above_misfit = "", 0  # the cell that made it text
@@ -40,14 +44,14 @@ class CsvColumn:
     @property
     def parsed_type(self) -> pa.DataType:
         """Arrow is quickest if it makes the numbers while it parses."""
-        is_text = self._is_kept or (self.is_used and not self.is_feature)
+        is_text = self._is_kept or (self._is_used and not self.is_feature)
         return _TEXT if is_text else _PARSED_TYPES.get(self.reading, _TEXT)
 
     @property
     def is_kept_as_written(self) -> bool:
         """Whether the labels get its text, because its values would not give that back."""
         lossy = [Reading.DIGITS, *([Reading.PLAIN] if self._is_identifier else [])]
-        lossy += [] if self.is_used else [Reading.MISSING, Reading.FORMATTED, Reading.VECTOR]
+        lossy += [] if self._is_used else [Reading.MISSING, Reading.FORMATTED, Reading.VECTOR]
         return self._is_kept and self.reading in lossy
 
     @property
@@ -60,52 +64,46 @@ class CsvColumn:
 
     def read(self, cells: pa.Array, mark: str, path: str, n_above: int) -> pa.Array:
         """The values of `cells`, by the first reading from the present one that fits them."""
-        if self.reading is Reading.TEXT and not self.is_feature:
-            return as_text(cells)
-        values = without_missing(cells)
-        if self.reading is Reading.EMPTY and as_text(cells).null_count < len(cells):
-            self.reading = Reading.MISSING
-        while (typed := self._parse(values, mark)) is None:
-            at = pc.index(fit(values, self._pattern(self.reading, mark)), False).as_py()
-            value = (values[at] if at >= 0 else values.drop_null()[0]).as_py()
-            self._misfit = f"{value[:40]!r} in row {n_above + at + 1:,} of {path}"
+        if self.reading is Reading.INTEGER and (typed := self._parse(cells, mark)) is not None:
+            return typed  # identifiers are seldom padded or missing
+        if self.reading is not Reading.TEXT:
+            values = without_missing(cells)
+            if self.reading is Reading.MISSING and (first := values.drop_null()[:1].to_pylist()):
+                self._unit = "".join(map(re.escape, re.findall(numbers.UNIT, first[0])[:1]))
+            while self.reading is not Reading.TEXT:
+                if (typed := self._parse(values, mark)) is not None:
+                    return typed
+                self.reading = Reading(self.reading + 1)
+            fits = fit(values, f"{numbers.formatted(mark, self._unit)}|{numbers.VECTOR}")
+            at = max(pc.index(fits, False).as_py(), 0)
+            self._misfit = f"{cells[at].as_py()[:40]!r} in row {n_above + at + 1:,} of {path}"
             self._n_above_misfit = n_above + at
-            if not self._unit and (unit := re.search(numbers.UNIT, value)):
-                self._unit = re.escape(unit[0])
-            self.reading = next(
-                wider
-                for wider in list(Reading)[self.reading :]
-                if re.fullmatch(self._pattern(wider, mark), value, re.ASCII)
-            )
-        if self.reading is Reading.TEXT and self.is_feature:
+        if self.is_feature:
+            distinct, counts = pc.value_counts(cells).flatten()
+            values = without_missing(distinct)
             has_digits = pc.match_substring_regex(values, r"\d").true_count  # a far quicker pattern
-            n_numbers = has_digits and fit(values, numbers.LIKE_A_NUMBER).true_count
-            self._counts[path, n_above] = n_numbers, len(values) - values.null_count
-        return as_text(cells) if self.reading is Reading.TEXT else typed
-
-    def _pattern(self, reading: Reading, mark: str) -> str:
-        is_plain = mark == "." or self.is_used or not self._is_kept  # or else 1,6 is kept as text
-        return {
-            Reading.BOOLEAN: "(?i:true|false)",
-            Reading.INTEGER: r"0|-?[1-9]\d{0,18}",
-            Reading.DIGITS: r"[-+]?\d+",
-            Reading.PLAIN: numbers.plain(mark) if is_plain else "",
-            Reading.FORMATTED: numbers.formatted(mark, self._unit),
-            Reading.VECTOR: numbers.VECTOR,
-            Reading.TEXT: "(?s:.*)",
-        }.get(reading, "")
+            n_numbers = has_digits and _sum_where(counts, fit(values, numbers.LIKE_A_NUMBER))
+            self._counts[path, n_above] = n_numbers, _sum_where(counts, values.is_valid())
+        return as_text(cells)
 
     def _parse(self, values: pa.Array, mark: str) -> pa.Array | None:
         """None if a value does not fit the reading."""
         reading = self.reading
-        if reading is Reading.TEXT:
-            return values
         if reading is Reading.INTEGER:
             with suppress(pa.ArrowInvalid):
+                values[:1].cast(pa.int64())  # Arrow is slow to fail on many
                 if (integers := values.cast(pa.int64())).cast(pa.string()).equals(values):
                     return integers
             return None
-        if fit(values, self._pattern(reading, mark)).false_count:
+        is_plain = mark == "." or self._is_used or not self._is_kept  # or else 1,6 is kept as text
+        patterns = {
+            Reading.BOOLEAN: "(?i:true|false)",
+            Reading.DIGITS: r"[-+]?\d+",
+            Reading.PLAIN: numbers.plain(mark) if is_plain else "",
+            Reading.FORMATTED: numbers.formatted(mark, self._unit),
+            Reading.VECTOR: numbers.VECTOR,
+        }
+        if fit(values, patterns.get(reading, "")).false_count:
             return None
         if reading <= Reading.BOOLEAN:
             return values.cast(pa.bool_()) if reading is Reading.BOOLEAN else pa.nulls(len(values))
@@ -141,12 +139,17 @@ def find_decimal_mark(
 
 def as_text(cells: pa.Array) -> pa.Array:
     """The cells as they are, but null where they are empty."""
-    return pc.if_else(pc.binary_length(cells).cast(pa.bool_()), cells, None)
+    are_filled = pc.binary_length(cells).cast(pa.bool_())
+    return pc.if_else(are_filled, cells, None) if are_filled.false_count else cells
 
 
 def without_missing(cells: pa.Array) -> pa.Array:
     trimmed = pc.utf8_trim_whitespace(cells)
     return pc.if_else(pc.is_in(trimmed, pa.array(numbers.MISSING)), None, trimmed)
+
+
+def _sum_where(counts: pa.Array, chosen: pa.Array) -> int:
+    return pc.sum(counts.filter(chosen), min_count=0).as_py()
 
 
 def fit(values: pa.Array, pattern: str) -> pa.Array:

@@ -6,7 +6,7 @@ cell overturns them.
 
 import csv
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from contextlib import ExitStack
 from pathlib import Path
 
@@ -18,14 +18,13 @@ from birchdisk.errors import ConversionBudgetError, InputError
 from birchdisk.filesystem import locations
 from birchdisk.read import arrow
 from birchdisk.read.columns.choice import Selection
-from birchdisk.read.columns.codes import is_named_like_a_code
-from birchdisk.read.columns.default_features import is_identifier
-from birchdisk.read.csv.cells import Parser, QuoteError
+from birchdisk.read.csv.cells import QuoteError, next_batch
 from birchdisk.read.csv.column import CsvColumn, Reading, as_text, find_decimal_mark
-from birchdisk.read.csv.dialect import Dialect
-from birchdisk.read.csv.part import AS_WRITTEN
+from birchdisk.read.csv.dialect import Dialect, find_dialect
+from birchdisk.read.csv.launch import AS_WRITTEN
+from birchdisk.read.csv.text import Text
 from birchdisk.read.finding.discovery import FoundFile
-from birchdisk.read.part import NUMBER, Column, decoding
+from birchdisk.read.part import decoding
 from birchdisk.system.children import exit_if_orphaned
 from birchdisk.system.memory import keep_freed_memory
 from birchdisk.text import KIB, MIB
@@ -64,6 +63,14 @@ class _Conversion:
         while stale:
             done |= {file: self._write(file, copies[file]) for file in stale}
             stale = [file for file, (_, used) in done.items() if used != self._readings(used)]
+        # Without numbers below it, a row of data such as "cy,NA" passes for a header.
+        unnamed = {name for facts, used in done.values() if not facts["header"] for name in used}
+        for file, (_, used) in done.items():
+            if unnamed and not unnamed.issuperset(used):
+                raise InputError(
+                    f"{file.path} seems to have a header, but other files have none. Give "
+                    "--header or --no-header, or leave it out."
+                )
         for name, column in self._columns.items():
             if column.obstacle:
                 raise InputError(
@@ -87,20 +94,25 @@ class _Conversion:
     def _write(self, file: FoundFile, target: Path) -> tuple[CsvFacts, dict[str, Reading]]:
         """Returns the readings of the first batch. The copy is whole only if they still hold."""
         with decoding(file), locations.open_binary(file.path) as stream, ExitStack() as stack:
-            parser = Parser(file.path, stream, self._selection.csv, self._quote, self._earlier)
-            names, writer, n_rows = parser.dialect.names, None, 0
+            declared, dialect = self._selection.csv, self._earlier
+            text = Text(file.path, stream, declared.encoding)
+            text.skip(declared.skip_rows or 0)
+            if not (dialect and dialect.has_header and text.lines.startswith(dialect.top)):
+                dialect = find_dialect(text, declared, self._quote)
+            text.advance(len(dialect.top))
+            names, writer, n_rows = dialect.names, None, 0
             if (needed_bytes := _PROCESS_BYTES + len(names) * _COLUMN_BYTES) > self._memory_bytes:
                 task = f"converting the {len(names):,} columns of {file.path}"
                 raise ConversionBudgetError(task, needed_bytes)
-            while writer is None or parser.text.lines:
+            while writer is None or text.lines:
                 exit_if_orphaned()
-                batch = self._next_batch(parser, file.path, n_rows)
+                batch = self._next_batch(text, dialect, n_rows)
                 if writer is None:
                     sink = stack.enter_context(arrow.local_file(target, "wb"))
                     writer = stack.enter_context(pa.ipc.new_file(sink, batch.schema))
                     written = self._readings(names)
                 if len(batch):
-                    n_rows, labels, self._earlier = n_rows + len(batch), batch[0], parser.dialect
+                    n_rows, labels, self._earlier = n_rows + len(batch), batch[0], dialect
                     if written == self._readings(names):
                         writer.write_batch(batch)
         file.check_unchanged()
@@ -110,15 +122,16 @@ class _Conversion:
                 f"The last row of {file.path}, row {n_rows:,}, starts with {last!r}, so it sums "
                 "up the others. Remove it."
             )
-        return parser.facts(self._mark(parser.dialect.delimiter[0]) or "."), written
+        return dialect.facts(self._mark(dialect.delimiter[0]) or ".", text.encoding), written
 
-    def _next_batch(self, parser: Parser, path: str, n_above: int) -> pa.RecordBatch:
-        names, delimiter = parser.dialect.names, parser.dialect.delimiter[0]
-        if new := [name for name in names if name not in self._columns]:
-            features = _possible_features(names, self._selection)
-            self._columns |= {name: CsvColumn(name, self._selection, features) for name in new}
+    def _next_batch(self, text: Text, dialect: Dialect, n_above: int) -> pa.RecordBatch:
+        names, delimiter, path = dialect.names, dialect.delimiter[0], text.path
+        if new := names - self._columns.keys():
+            pairs = coordinate_pairs(names) if self._selection.coordinates else []
+            named = set(self._selection.columns or sum(pairs, ()))
+            self._columns |= {n: CsvColumn(n, self._selection, named) for n in names if n in new}
         types = {name: self._columns[name].parsed_type for name in names}
-        batch = parser.next_batch(types, self._mark(delimiter) or ".")
+        batch = next_batch(text, dialect, types, self._mark(delimiter) or ".")
         if pa.string() not in batch.schema.types:
             return batch
         arrays = dict(zip(names, batch.columns, strict=True))
@@ -134,15 +147,3 @@ class _Conversion:
             if column.is_kept_as_written:
                 arrays[AS_WRITTEN + name] = as_text(cells)
         return pa.record_batch(list(arrays.values()), list(arrays))
-
-
-def _possible_features(names: Sequence[str], selection: Selection) -> set[str]:
-    """The columns that are features, or the weight, if they hold numbers."""
-    if selection.columns:
-        names = selection.columns
-    elif selection.coordinates:
-        names = sum(coordinate_pairs(names), ()) or names
-    else:
-        names = [name for name in names if not is_identifier(Column(name, None, NUMBER))]
-        names = [n for n in names if not is_named_like_a_code(n) and n not in selection.key]
-    return {*names, selection.weight or ""} - {*selection.exclude}

@@ -7,25 +7,36 @@ from collections.abc import Iterable, Sequence
 from itertools import takewhile
 from typing import Any, NamedTuple
 
-from birchdisk.data.csv_format import CsvOptions
+from birchdisk.data.csv_format import CsvFacts, CsvOptions
+from birchdisk.errors import InputError
 from birchdisk.read.csv.header import column_names, is_header
 from birchdisk.read.csv.numbers import MISSING, is_number
+from birchdisk.read.csv.text import Text
 
-ONE_COLUMN = "\x1f"  # the delimiter of a file that has none
-# Ties go to the earlier one. With a last space, the spaces that pad each cell do not count.
-_DELIMITERS = ("\t", "; ", ";", "|", ", ", ",")
+_ONE_COLUMN = "\x1f"  # the delimiter of a file that has none
+_DELIMITERS = "\t;|,"  # ties go to the earlier one
 _EXCEL_HINT = re.compile(rb'"?sep=([ -~\t])"?[,;\t]*[\r\n]')
 _COMMENT = re.compile(rb"\s*$|#[#\s]|" + _EXCEL_HINT.pattern)
+_JSON_OR_XML = re.compile(rb'\s*(\{\s*"|\[\s*[\[{"\d-]|<[?!]|<\w[^,;\t\n]*>\s*<)')
 _HEAD_ROWS, _HEAD_CELLS = 64, 20_000
+_MOST_COLUMNS = 2**17  # twice the most features; finding a dialect holds all the cells of a line
 
 
 class Dialect(NamedTuple):
-    delimiter: str
+    delimiter: str  # with a last space, the spaces that pad each cell do not count
     quote: str
     names: list[str]
     has_header: bool | None  # None if that is in doubt
     n_title_lines: int
     top: bytes  # those lines, and the header
+    declared: CsvOptions
+
+    def facts(self, mark: str, encoding: str | None) -> CsvFacts:
+        n_above = (self.declared.skip_rows or 0) + self.n_title_lines
+        delimiter, encoding = self.delimiter.replace(_ONE_COLUMN, ""), encoding or "ascii"
+        found = CsvOptions(delimiter, mark, n_above, encoding, self.quote, self.has_header)
+        title = self.top.splitlines()[0].decode()[:60] if self.n_title_lines else ""
+        return found._asdict() | {"title": title}
 
 
 def split(lines: Iterable[bytes], delimiter: str, quote: str, is_strict: bool = False) -> Any:
@@ -48,38 +59,46 @@ def _with_doubled_quotes(cell: re.Match[bytes]) -> bytes:
     return b"\\".join(part.replace(b'\\"', b'""') for part in cell[0].split(b"\\\\"))
 
 
-def find_dialect(lines: Sequence[bytes], declared: CsvOptions, quote: str) -> Dialect:
-    """The dialect that finds a header and the most numbers in `lines`, the start of a file."""
+def find_dialect(text: Text, declared: CsvOptions, quote: str) -> Dialect:
+    """The dialect that finds a header and the most numbers at the start of a file."""
+    lines = text.lines.splitlines(keepends=True)
+    if _JSON_OR_XML.match(text.lines) and not declared.delimiter:
+        raise InputError(f"{text.path} is JSON or XML, not CSV. Convert it, or give --delimiter.")
+    if lines and max(map(lines[0].count, b",;\t|")) > _MOST_COLUMNS:
+        raise text.error(text.line, f"has over {_MOST_COLUMNS:,} cells. Transpose the table")
     n_comments = len(list(takewhile(_COMMENT.match, lines))) if declared.skip_rows is None else 0
-    hint = _EXCEL_HINT.match(b"".join(lines[:1]))
+    hint = _EXCEL_HINT.match(text.lines)
     given = hint[1].decode() if hint and not declared.delimiter else declared.delimiter
-    unquoted = re.sub(r'"[^"]*"', "", b"".join(lines[n_comments:][:_HEAD_ROWS]).decode())
-    found = [one for one in _DELIMITERS if unquoted.count(one[0]) == unquoted.count(one) > 0]
-    choices = {None: [*found, ONE_COLUMN, " ", "  "], " ": [" ", "  "]}.get(given) or [str(given)]
+    head = re.sub(r'("[^"]*")+', '"', b"".join(lines[n_comments:][:_HEAD_ROWS]).decode())
+    found = [one + " " * (f'{one} "' in head) for one in _DELIMITERS if one in head]
+    choices = {None: [*found, _ONE_COLUMN, " ", "  "], " ": [" ", "  "]}.get(given) or [str(given)]
     tried = [_try(lines, n_comments, one, quote, declared) for one in choices]
-    return max(tried, key=lambda pair: pair[0])[1]
+    dialect = max(tried, key=lambda pair: pair[0])[1]
+    if dialect.has_header is None:
+        problem = "could be data or the names of the columns. Give --header or --no-header"
+        raise text.error(text.line + dialect.n_title_lines, problem)
+    return dialect
 
 
 def _try(
     lines: Sequence[bytes], n_comments: int, delimiter: str, quote: str, declared: CsvOptions
 ) -> tuple[tuple[int, ...], Dialect]:
     """How well the delimiter fits, and the dialect that follows from it."""
-    reader, above, n_cells = split(lines[n_comments:], delimiter, quote), n_comments, 0
-    rows, extents = [], []
+    reader, n_cells = split(lines[n_comments:], delimiter, quote), 0
+    rows, starts = [], [n_comments]  # the line at which each row starts, and the next would
     for cells in reader:
-        if len(cells) > 1 or lines[above].strip():
+        if len(cells) > 1 or lines[starts[-1]].strip():
             rows.append(cells)
-            extents.append((above, n_comments + reader.line_num))
-        above, n_cells = n_comments + reader.line_num, n_cells + len(cells)
+            starts.append(0)
+        starts[-1], n_cells = n_comments + reader.line_num, n_cells + len(cells)
         if len(rows) == _HEAD_ROWS or n_cells > _HEAD_CELLS + 4 * len(cells):
             break
     if not rows:
-        return (), Dialect(delimiter, quote, ["x0"], False, 0, b"".join(lines))
+        return (), Dialect(delimiter, quote, [], False, 0, b"".join(lines), declared)
     rows = rows[:-1] if rows[1:] and rows[-1][-1].endswith("\n") else rows  # it may be cut short
     width = Counter(map(len, reversed(rows[len(rows) // 2 :]))).most_common(1)[0][0]
-    is_quoted = lines[extents[0][0]].startswith(b'"')
-    start, has_header, header = _find_header(rows, width, declared, is_quoted)
-    first_line, last_line = extents[start]
+    start, has_header, header = _find_header(rows, width, declared, lines[starts[0]][:1] == b'"')
+    first_line, last_line = starts[start : start + 2]
     if n_comments and lines[n_comments - 1].startswith(b"# "):
         comment: list[str] = next(split([lines[n_comments - 1][2:]], delimiter, quote), [])
         if len(comment) == width > 1 and is_number(comment[-1]):  # a row, and no comment
@@ -92,7 +111,7 @@ def _try(
     table = [row for row in (rows[start + 1 :] if has_header else rows) if len(row) == width]
     are_numbers = [is_number(cell) for row in table for cell in row if cell.strip() not in MISSING]
     is_whole = len(names) == width and not (width == 1 and re.search("[,;\t|]", names[0]))
-    dialect = Dialect(delimiter, quote, names, has_header, first_line, top)
+    dialect = Dialect(delimiter, quote, names, has_header, first_line, top, declared)
     if not (is_whole and any(are_numbers)):
         return (0, sum(are_numbers)), dialect
     is_named = bool(has_header) and len(rows[start]) == width

@@ -2,16 +2,45 @@
 
 import hashlib
 import json
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
+import pyarrow as pa
+
+from birchdisk.data.csv_format import CsvFacts
 from birchdisk.read.columns.choice import Selection
-from birchdisk.read.csv.part import CsvPart
 from birchdisk.read.finding.discovery import FoundFile
+from birchdisk.read.ipc.part import IpcPart
+from birchdisk.read.part import KeptCost
 from birchdisk.system.children import call_in_child
 from birchdisk.system.memory import resident_bytes
 
+# In the copy, this prefix marks the text of a numeric column such as 007, which the labels get in
+# place of the numbers. No column's own name starts with a space.
+AS_WRITTEN = " "
 _CONVERT = "birchdisk.read.csv.conversion:convert"
+
+
+class CsvPart(IpcPart):
+    """A CSV file is named and watched as the original, and read from its converted copy."""
+
+    format = "CSV"
+
+    def __init__(self, file: FoundFile, copy: Path, facts: CsvFacts, memory_bytes: int) -> None:
+        super().__init__(file._replace(n_bytes=copy.stat().st_size), memory_bytes, str(copy))
+        self.file, self.is_matrix, self.csv = file, not facts["header"], facts
+        self._as_written = {c.name[1:]: c.name for c in self.columns if c.name[0] == AS_WRITTEN}
+        self.columns = tuple(
+            column._replace(type=pa.string()) if column.name in self._as_written else column
+            for column in self.columns
+            if column.name[0] != AS_WRITTEN
+        )
+
+    def kept_cost(self, names: Sequence[str]) -> KeptCost:
+        return super().kept_cost([self._as_written.get(name, name) for name in names])
+
+    def read_kept(self, names: Sequence[str], start: int, stop: int) -> Iterator[list[pa.Array]]:
+        return super().read_kept([self._as_written.get(name, name) for name in names], start, stop)
 
 
 def open_csv_files(
