@@ -6,7 +6,8 @@ from typing import NamedTuple
 
 from birchdisk.errors import InputError, NoRowsError, OpeningBudgetError
 from birchdisk.filesystem import locations
-from birchdisk.read.columns.choice import Selection, choose, partition_columns
+from birchdisk.read.columns.choice import Selection, choose
+from birchdisk.read.columns.merged_schema import partition_columns
 from birchdisk.read.csv.launch import open_csv_files
 from birchdisk.read.finding.discovery import FoundFile
 from birchdisk.read.finding.folders import parent_of
@@ -20,10 +21,10 @@ _COLUMN_BYTES = 768  # of each further schema among the files
 
 
 class Description(NamedTuple):
+    """What `inspect` shows of the input before any columns are chosen."""
+
     format: str  # of the first file, as `formats` names it
-    columns: tuple[
-        tuple[str, str], ...
-    ]  # name and type; none for CSV, or an unsettled HDF5 dataset
+    columns: tuple[tuple[str, str], ...]  # names and types; none for CSV, or without a dataset
     datasets: tuple[Candidate, ...]  # HDF5 only
 
 

@@ -22,8 +22,8 @@ from birchdisk.text import KIB, MIB
 NUMBER, BOOLEAN, VECTOR, ALL_NULL = "number", "boolean", "vector", "all null"
 TEXT = "text"  # as a feature it is a category, and its width is that of its features
 RAGGED = "ragged list"
-GEOMETRY, ENCRYPTED_NUMBERS = "geometry", "encrypted numbers"  # they may be the data
-INDEX, PARTITION = "index", "partition"
+GEOMETRY, ENCRYPTED_NUMBERS = "geometry", "encrypted numbers"  # unread, yet may be the data
+INDEX, PARTITION = "index", "partition"  # roles
 PIECE_BYTES = MIB  # decoded at a time: it stays in the processor's cache until it is copied
 _FILE_BYTES = 5 * KIB  # its part, and its entries in the model and the report
 # What decoders raise, our own included, when bytes are not what they should be.
@@ -71,7 +71,7 @@ Read = Callable[[Sequence[ColumnSpan], int, int], Iterator[Piece]]
 
 
 class ReadCost(NamedTuple):
-    """Resident bytes while a part is read."""
+    """The memory that reading some columns of a part takes."""
 
     fixed_bytes: int
     unit_bytes: list[int]  # for each open unit of `Part.read_units`
@@ -126,14 +126,14 @@ class Part(ABC):
 
     @abstractmethod
     def boundaries(self) -> Sequence[int]:
-        """The rows at which reading starts without decoding anything before them."""
+        """The rows at which reading can start without decoding anything before them."""
 
-    @abstractmethod
     def read_units(self, spans: Sequence[ColumnSpan]) -> list[list[ColumnSpan]]:
         """Split `spans` into the smallest groups that can be read without the others.
 
         A unit is a Parquet column, or the columns of an array that share their chunks.
         """
+        return [[span] for span in spans]
 
     @abstractmethod
     def cost(self, units: Sequence[Sequence[ColumnSpan]], quick: bool = False) -> ReadCost:
@@ -145,7 +145,7 @@ class Part(ABC):
 
     @contextmanager
     def reader(self) -> Iterator[Read]:
-        """`read`, for many calls in a row. A format that is slow to open stays open."""
+        """Give a function like `read`, between whose calls the file stays open."""
         yield self.read
 
     @abstractmethod

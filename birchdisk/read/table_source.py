@@ -99,11 +99,11 @@ class TableSource:
         return notes
 
     def parts_by_path(self) -> dict[str, Part]:
-        """Of the files that have rows."""
+        """The part of each file that has rows."""
         return {part.file.path: part for part in self._parts}
 
     def subset(self, paths: Container[str], plan: ReadingPlan) -> tuple[Self, ReadingPlan]:
-        """Only these files, with the same columns, and what `plan` comes to for them."""
+        """A source of only these files, with the same columns, and `plan` adapted to it."""
         chosen = [at for at, part in enumerate(self._parts) if part.file.path in paths]
         staged = {new: n for new, old in enumerate(chosen) if (n := plan.staged_units.get(old))}
         files = [file for file in self.files if file.path in paths]
@@ -128,7 +128,7 @@ class TableSource:
     def _with_categories(
         self, blocks: Iterator[Block], rows: range, plan: ReadingPlan
     ) -> Iterator[Block]:
-        """The blocks, in which the features of categories are 0 so far, with those filled in."""
+        """Fill in the one-hot features of categories, which `blocks` have as zeros."""
         read = partial(categories.read_codes, self._texts, self.categories)
         spans = [span for span in self._column_spans if span.name in self.categories]
         all_codes = self._assembled(read, rows, plan.block_rows, len(spans), "f4")

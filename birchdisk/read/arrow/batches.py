@@ -18,6 +18,8 @@ UNIT_BYTES = 64 * KIB  # a column's share of a piece, as it is converted
 
 
 class BatchPart(ArrowPart):
+    """A part that is made of whole record batches. A subclass gives `_batches`."""
+
     @abstractmethod
     def _batches(
         self, names: Sequence[str], start: int, stop: int
@@ -35,14 +37,14 @@ class BatchPart(ArrowPart):
                 else:
                     yield from cut_to_size(batch, PIECE_BYTES, MOST_KEPT_ROWS)
 
-    def _before_peeking(self, name: str) -> None:
-        """Raise BudgetError if a look at the column takes more memory than there is."""
+    def _require_room_for(self, name: str) -> None:
+        """Raise BudgetError if reading the column takes more memory than there is."""
 
     def _with_width(self, column: Column) -> Column:
         if column.kind != VECTOR or column.width:
             return column
         # The width comes from the first vectors. The scan checks the rest.
-        self._before_peeking(column.name)
+        self._require_room_for(column.name)
         for piece in self._pieces([column.name], 0, self.n_rows):
             if widths := vector_widths(piece.column(0)):
                 kind = VECTOR if len(widths) == 1 else RAGGED

@@ -58,6 +58,7 @@ class Period(pa.ExtensionType):
 
 
 def stored_type(arrow_type: pa.DataType) -> pa.DataType:
+    """The type beneath an extension type, or else the type itself."""
     return arrow_type.storage_type if isinstance(arrow_type, pa.BaseExtensionType) else arrow_type
 
 
@@ -80,7 +81,7 @@ def without_views(arrow_type: pa.DataType) -> pa.DataType:
 def with_children(
     arrow_type: pa.DataType, change: Callable[[pa.DataType], pa.DataType]
 ) -> pa.DataType:
-    """The type with a change to each of its children. An extension does not survive one."""
+    """Apply `change` to a type's children. If that alters any, an extension is dropped."""
     if isinstance(arrow_type, pa.BaseExtensionType):
         changed = change(arrow_type.storage_type)
         return arrow_type if changed == arrow_type.storage_type else changed

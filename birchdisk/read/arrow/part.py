@@ -44,10 +44,12 @@ def _geometry_columns(geo: bytes) -> list[str]:
 
 
 class ArrowPart(Part):
+    """A part with an Arrow schema, which it shares with all files of the same columns."""
+
     _first_rows: Sequence[int]  # of each batch or row group, and then `n_rows`
 
     def _set_columns(self, schema: pa.Schema, complete: Callable[[Column], Column]) -> None:
-        """`complete` each column with what only this file tells, and add what its metadata says."""
+        """Set the columns from a schema and its metadata. `complete` adds what those lack."""
         self.n_rows, self.fields = self._first_rows[-1], shared(Fields(schema))
         metadata = schema.metadata or {}
         pandas = json.loads(metadata.get(b"pandas", b"{}"))
@@ -77,9 +79,6 @@ class ArrowPart(Part):
 
     def boundaries(self) -> Sequence[int]:
         return sorted(set(self._first_rows) - {self.n_rows})
-
-    def read_units(self, spans: Sequence[ColumnSpan]) -> list[list[ColumnSpan]]:
-        return [[span] for span in spans]
 
     def _rows_per_piece(self, spans: Sequence[ColumnSpan]) -> int:
         itemsizes = {column.name: column.itemsize for column in self.columns}

@@ -44,12 +44,12 @@ def assemble(
 
 
 def _recycled(n_cells: int, dtype: np.dtype[Any]) -> Iterator[NDArray[Any]]:
-    """New arrays, in the memory of those that are gone: fresh memory costs a fault a page."""
-    keep_freed_memory(n_cells * dtype.itemsize)  # no block is ever freed here
+    """Yield arrays that reuse the memory of collected ones, which saves a page fault a page."""
+    keep_freed_memory(n_cells * dtype.itemsize)  # only temporaries are freed, never blocks
     spare: list[memoryview] = []
     while True:
         memory = spare.pop() if spare else np.empty(n_cells, dtype).data
-        # Every view of this array keeps it alive, since no other array lies beneath it.
+        # Over a memoryview, this array is the `base` of all its views, so it outlives them.
         cells = np.frombuffer(memory, dtype)
         weakref.finalize(cells, spare.append, memory)
         yield cells

@@ -62,7 +62,8 @@ def default_features(columns: Sequence[Column], count_floats: Callable[[str], fl
     is_plain_vector = has_vector and not _is_annotation(vectors[0])
     _refuse_unread_data(columns, is_plain_vector)
     if width and not (is_plain_vector and width >= _EMBEDDING_WIDTH):
-        others = [c for c in columns if c.kind != NUMBER and c not in chosen]
+        taken = set(chosen)
+        others = [c for c in columns if c.kind != NUMBER and c not in taken]
         if data := _likely_data(others, width, count_floats):
             raise _left_out_error(chosen, data)
     return [column.name for column in chosen]

@@ -37,9 +37,6 @@ class DeltaPart(Part):
     def _stored_spans(self, spans: Sequence[ColumnSpan]) -> list[ColumnSpan]:
         return [span._replace(name=self._sources[span.name].name) for span in spans]
 
-    def read_units(self, spans: Sequence[ColumnSpan]) -> list[list[ColumnSpan]]:
-        return [[span] for span in spans]
-
     def cost(self, units: Sequence[Sequence[ColumnSpan]], quick: bool = False) -> ReadCost:
         return self._stored.cost(list(map(self._stored_spans, units)), quick)
 

@@ -141,13 +141,16 @@ def _largest_unusable(candidates: list[Candidate]) -> list[Candidate]:
 
 
 def _unreadable_data(root: h5py.File, candidates: list[Candidate]) -> list[Candidate]:
-    """The unusable objects with as many numbers as the largest table, or several for each row."""
+    """Find what may be the real data, though it cannot be clustered.
+
+    That is any object with as many numbers as the largest table, or several for each of its rows.
+    """
     table = max((c for c in candidates if not c.problem), key=lambda c: c.n_numbers, default=None)
     if table is None or (table.path == "X" and "obs" in root and "var" in root):  # AnnData's data
         return []
     unusable, n_rows = _largest_unusable(candidates), table.shape[0]
     if getattr(root[table.path], "ndim", 0) == 2 and table.shape[1] >= _WIDE_MATRIX:
-        # Images and sequences are what it was made from. Only a matrix, or a lost link, rivals it.
+        # Images or sequences beside embeddings are their source. Only a matrix or a link counts.
         unusable = [c for c in unusable if len(c.shape) in (0, 2)]
     if sum(c.n_numbers for c in unusable) >= table.n_numbers:
         return unusable

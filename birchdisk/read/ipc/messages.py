@@ -32,6 +32,8 @@ def is_ipc(head: bytes) -> bool:
 
 
 class Message(NamedTuple):
+    """A schema, a dictionary or a batch, of which only the header has been read."""
+
     header: FlatBuffer
     kind: int
     table: int  # where the Schema, RecordBatch or DictionaryBatch is in `header`

@@ -121,7 +121,7 @@ class IpcPart(BatchPart):
                 self._longest_rows[name] = max(decoded_bytes(piece[0]) for piece in pieces)
         return self._longest_rows[name]
 
-    def _before_peeking(self, name: str) -> None:
+    def _require_room_for(self, name: str) -> None:
         if (needed_bytes := self._cost([name]).total_bytes()) > self._memory_bytes:
             if others := list(self.fields.positions.keys() - {name}):  # they may be kept
                 needed_bytes += self._cost(others).total_bytes()

@@ -9,14 +9,17 @@ import pyarrow.parquet as pq
 from birchdisk.filesystem import locations
 from birchdisk.read import arrow
 from birchdisk.read.finding.discovery import FoundFile
-from birchdisk.read.parquet.encryption import encrypted_leaves
 from birchdisk.read.parquet.int128 import without_int128
+from birchdisk.read.parquet.thrift import ThriftReader
 from birchdisk.read.part import decoding
 from birchdisk.text import KIB, MIB
 
 _BUFFER_BYTES = 64 * KIB
 _REMOTE_BUFFER_BYTES = MIB  # every read is a request
 _SIGNATURE_BYTES = 28  # they follow the plain footer of a file with encrypted columns
+# Numbers of fields in parquet.thrift: FileMetaData.row_groups, RowGroup.columns, and
+# ColumnChunk.crypto_metadata.
+_ROW_GROUPS, _COLUMNS, _CRYPTO_METADATA = 4, 1, 8
 
 
 def buffer_bytes(file: FoundFile) -> int:
@@ -53,12 +56,25 @@ def open_parquet(file: FoundFile, int96_unit: str) -> Iterator[pq.ParquetFile]:
 
 
 def encrypted_columns(file: FoundFile, parquet: pq.ParquetFile, n_footer_bytes: int) -> set[str]:
+    """Find them in the footer's own Thrift: pyarrow aborts the process when asked about one."""
     if parquet.metadata.serialized_size + _SIGNATURE_BYTES != n_footer_bytes:
         return set()
     with locations.open_binary(file.path) as stream:
         stream.seek(file.n_bytes - 8 - n_footer_bytes)
-        leaves = encrypted_leaves(stream.read(n_footer_bytes))
+        leaves = _encrypted_leaves(stream.read(n_footer_bytes))
     return {name for name, own in leaves_of(parquet).items() if leaves.intersection(own)}
+
+
+def _encrypted_leaves(footer: bytes) -> set[int]:
+    """The positions of the column chunks that are encrypted. All row groups agree on them."""
+    thrift, leaves = ThriftReader(footer), set()
+    if thrift.find(_ROW_GROUPS) and thrift.list_header()[0] and thrift.find(_COLUMNS):
+        for leaf in range(thrift.list_header()[0]):
+            for number, code in thrift.fields():
+                thrift.skip(code)
+                if number == _CRYPTO_METADATA:
+                    leaves.add(leaf)
+    return leaves
 
 
 def leaves_of(parquet: pq.ParquetFile) -> dict[str, list[int]]:
@@ -70,7 +86,7 @@ def leaves_of(parquet: pq.ParquetFile) -> dict[str, list[int]]:
 
 
 def leaf_column(parquet: pq.ParquetFile, leaf: int) -> pq.ColumnSchema:
-    """`parquet.schema` would form a cycle, and keep each file's footer until a collection."""
+    """Describe a leaf. `parquet.schema` would hold each footer until a garbage collection."""
     return pq.ParquetSchema(parquet.metadata).column(leaf)
 
 

@@ -1,4 +1,4 @@
-"""The sizes of the kept columns' rows in each row group, and the memory to read them."""
+"""Measuring a file's kept columns, to plan their memory and to read them in small pieces."""
 
 import io
 import math
@@ -21,7 +21,7 @@ from birchdisk.read.part import PIECE_BYTES, VECTOR
 from birchdisk.text import MIB
 
 _SMALL_DECODER_BYTES = 4 * MIB  # not worth reading page headers for a closer bound
-_REMOTE_FACTOR = 8  # more behind a URL, where headers cost requests: a million 64-bit ids
+_REMOTE_FACTOR = 8  # times that behind a URL, where each header costs a request
 # A row group is read in pieces of one length if no rows are more than this many times its average.
 _MOST_SKEW = 2
 _HASH_ENTRY_BYTES = 16
@@ -36,7 +36,7 @@ class KeptRows(NamedTuple):
     row_bytes: int  # on average
     work_bytes: int  # to measure a chunk
     piece_rows: dict[int, int]  # for the row groups so even that one length suits every piece
-    is_measured_again: bool  # other row groups are measured again, as they are read
+    is_measured_again: bool  # whether any row group is too uneven for that
 
 
 class _Chunk(NamedTuple):

@@ -55,12 +55,14 @@ _USUAL_ERROR_BYTES, _USUAL_WORK_BYTES = 5 * MIB // 4, 8 * MIB
 
 
 class ParquetPart(ArrowPart):
+    """A Parquet file, which is read one row group at a time."""
+
     format = "Parquet"
 
     def __init__(
         self, file: FoundFile, memory_bytes: int, is_kept: Callable[[Column], bool] | None = None
     ) -> None:
-        """The INT96 times of the columns for which `is_kept` get a unit that holds them exactly."""
+        """Read the footer. `is_kept` tells which columns' INT96 times must lose no digit."""
         self.file, self._int96_unit = file, "us"
         footer_length = footer.footer_length(file)
         self._footer_bytes = footer_length * _FOOTER_GROWTH

@@ -21,6 +21,7 @@ _EMPTY_IS_NULL = ("parquet-cpp", "DuckDB", "Polars")
 def with_width(
     file: FoundFile, parquet: pq.ParquetFile, vector: Column, memory_bytes: int
 ) -> Column:
+    """The column with the width of its lists, or as ragged if they are seen to differ."""
     widths, has_empties = _widths(file, parquet, vector.name, memory_bytes)
     pa.default_memory_pool().release_unused()  # the plan may not count this column
     vector = vector._replace(width=max(widths, default=0))
