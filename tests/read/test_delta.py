@@ -253,6 +253,7 @@ def test_a_new_deletion_vector_shows_and_a_bad_one_stops_the_run(table, open_sou
         (lambda table: commit(table, reader_features("teleportation")), "'teleportation'"),
         (lambda table: commit(table, add_action("lost.parquet")), "lost.parquet .* does not exist"),
         (lambda table: commit(table, "damaged"), "whose log deltalake cannot read"),
+        (lambda table: (table / "_delta_log" / f"{2:020}.json").touch(), r"No such .*01\.json"),
         (lambda table: DeltaTable(table).delete(), "no current rows .* version 1"),
     ],
 )
@@ -307,7 +308,7 @@ def test_a_root_may_have_a_percent_sign(tmp_path, kept_table):
         assert kept_table(name)["id"].to_pylist() == [0, 1, 2]
 
 
-def test_a_long_log_takes_little_memory_and_must_have_no_gap(table, monkeypatch):
+def test_a_long_log_takes_little_memory(table, monkeypatch):
     monkeypatch.undo()
     append(table, pa.table({f"x{i}": [1.0] for i in range(32)}))
     (file,) = find_files([table])
@@ -319,9 +320,6 @@ def test_a_long_log_takes_little_memory_and_must_have_no_gap(table, monkeypatch)
     (again,) = find_files([table], file.table.log_peak_bytes + 15 * MIB)
     assert (again.path, again.table.version) == (file.path, 1000)
     assert len(list(log.glob("*.json"))) == 1001
-    (log / f"{500:020}.json").unlink()
-    with pytest.raises(InputError, match=r"No such file.*0500\.json"):
-        find_files([table])
 
 
 def test_a_missing_extra_is_named(table, monkeypatch):

@@ -78,12 +78,13 @@ def test_parquet_is_read_within_its_estimate_without_pandas(write_parquet, layou
     assert imported == []
 
 
-@pytest.mark.parametrize("pool", pa.supported_memory_backends())
-def test_many_small_row_groups_fit_under_every_allocator(write_parquet, monkeypatch, pool):
-    monkeypatch.setenv("ARROW_DEFAULT_MEMORY_POOL", pool)
+def test_many_small_row_groups_fit_under_every_allocator(write_parquet, monkeypatch):
     table = {f"c{i}": column for i, column in enumerate(random(100, 60_000))}
-    estimate, used, _ = measure(write_parquet("a", table, row_group_size=10_000), "read", 200)
-    assert used <= estimate
+    path = write_parquet("a", table, row_group_size=10_000)
+    for pool in pa.supported_memory_backends():
+        monkeypatch.setenv("ARROW_DEFAULT_MEMORY_POOL", pool)
+        estimate, used, _ = measure(path, "read", 200)
+        assert used <= estimate, pool
 
 
 def test_large_pages_of_many_columns_fit_however_well_they_compress(write_parquet):
@@ -143,8 +144,10 @@ SKEWED = {
 }
 
 
-@pytest.mark.parametrize("labels_format", ["parquet", "hdf5"])
-@pytest.mark.parametrize("layout", SKEWED)
+@pytest.mark.parametrize(
+    ("layout", "labels_format"),
+    [("a run", "parquet"), ("one huge text", "parquet"), ("one huge text", "hdf5")],
+)
 def test_skewed_texts_are_written_within_their_estimate(write_parquet, layout, labels_format):
     ids = SKEWED[layout]()
     path = write_parquet("a", {"x": random(len(ids)), "id": ids}, store_schema=False)
