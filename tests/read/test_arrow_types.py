@@ -133,6 +133,14 @@ def test_int96_times_keep_their_range_digits_and_zone(write_parquet, kept_table)
     assert kept.equals(table.select([*zones]))
 
 
+def test_an_int96_time_that_would_wrap_around_is_refused(write_parquet, kept_table):
+    times = pa.array([0, -(10**18)], pa.timestamp("us"))
+    path = write_parquet("a", {"x": [1.5, 2.5], "at": times}, **INT96)
+    with pytest.raises(InputError, match="INT96 time in 'at' before 4713 BC"):
+        kept_table(path, keep=("at",))
+    assert kept_table(path, keep=("x",)).num_rows == 2
+
+
 class PlainKeys(encryption.KmsClient):
     def wrap_key(self, key, master_key):
         return base64.b64encode(key)

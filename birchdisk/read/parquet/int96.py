@@ -22,6 +22,7 @@ from birchdisk.read.parquet import footer
 from birchdisk.read.part import NUMBER, TEXT, VECTOR, Column
 
 _BATCH_ROWS = 16384
+_LATEST_MS = 2**63 // 1000  # that a timestamp in microseconds holds
 _SPARK_KEY = b"org.apache.spark.version"  # Spark has no unit below the microsecond
 
 
@@ -57,7 +58,9 @@ def typed(parquet: pq.ParquetFile, column: Column, int96: list[int], unit: str) 
 
 
 def exact_unit(file: FoundFile, parquet: pq.ParquetFile, leaves: dict[str, list[int]]) -> str:
-    """The unit that holds every INT96 value of these columns, of which it reads each twice."""
+    """The unit that holds every INT96 value of these columns. It reads them to find out."""
+    if leaves:
+        _require_in_range(file, leaves)
     if not leaves or _SPARK_KEY in (parquet.metadata.metadata or {}):
         return "us"
     too_fine = too_far = None
@@ -73,6 +76,17 @@ def exact_unit(file: FoundFile, parquet: pq.ParquetFile, leaves: dict[str, list[
             f"1677 to 2262 in {too_far!r}. No timestamp holds both: leave one out of --keep."
         )
     return "ns" if too_fine else "us"
+
+
+def _require_in_range(file: FoundFile, leaves: dict[str, list[int]]) -> None:
+    """Arrow takes a negative Julian day for a huge one, which only a coarse unit shows."""
+    with footer.open_parquet(file, "ms") as parquet:
+        for name, own in leaves.items():
+            if any((ms > _LATEST_MS).any() for leaf in own for ms in _ticks(parquet, leaf)):
+                raise InputError(
+                    f"{file.path} has an INT96 time in {name!r} before 4713 BC or after the year "
+                    "287,000, which cannot be read. Leave that column out of --keep."
+                )
 
 
 def _ticks(parquet: pq.ParquetFile, leaf: int) -> Iterator[NDArray[np.int64]]:
