@@ -36,7 +36,9 @@ def test_a_new_method_needs_nothing_but_its_module_and_its_line(tmp_path, comman
     # k-means would part these rows along the second axis.
     random, lake = np.random.default_rng(0), tmp_path / "in"
     lake.mkdir()
-    rows = random.choice([-1, 1], (900, 2)) * [5, 50] + random.normal(size=(900, 2))
+    rows = np.resize([[-5, -50], [-5, 50], [5, -50], [5, 50]], (900, 2)) + random.normal(
+        size=(900, 2)
+    )
     out, where = tmp_path / "out", {"cwd": package.parent}
     np.save(lake / "1.npy", rows[:600])
     command("cluster", lake, "--method", "sides", "-o", out, **where)
