@@ -4,7 +4,7 @@ import uuid
 from collections import deque
 from collections.abc import Mapping, Sequence
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from birchdisk.collectors.collector import Batch, Collector, ScanContext
 from birchdisk.data.arrays import Indices
@@ -22,7 +22,7 @@ WRITE_BEHIND_BLOCKS = 8
 class WrittenFile(NamedTuple):
     location: str
     crc32: int
-    checksums: Mapping[str, Sequence[int]]  # of the rows that it labels, by input file
+    checksums: Mapping[str, Sequence[Any]]  # of the rows that it labels, by input file
 
 
 class LabelsFile(Collector[list[WrittenFile]]):

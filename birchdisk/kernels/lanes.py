@@ -138,3 +138,14 @@ def integers_times(_: Any, x: Any, y: Any) -> Any:
         return b.fmul(b.sitofp(bits_of(b, args[0]), args[1].type), args[1])
 
     return x(x, y), build
+
+
+@intrinsic
+def prefer_wide_vectors(_: Any) -> Any:
+    """Let LLVM vectorize the calling kernel's loops with 512 bits, which it avoids by default."""
+
+    def build(context: Any, b: Any, signature: Any, args: Any) -> None:
+        # llvmlite's own `add` takes only the attributes that it knows.
+        set.add(b.function.attributes, '"prefer-vector-width"="512"')
+
+    return types.void(), build

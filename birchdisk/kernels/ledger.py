@@ -8,6 +8,7 @@ import numpy as np
 from birchdisk.data.arrays import Flags, Floats, Ids, Indices, Rows
 from birchdisk.kernels import types
 from birchdisk.kernels.jit import (
+    COMPILING,
     FLAGS,
     IDS,
     INDICES,
@@ -17,6 +18,9 @@ from birchdisk.kernels.jit import (
     inlined,
     kernel,
 )
+
+if COMPILING:
+    from birchdisk.kernels.lanes import prefer_wide_vectors
 
 _WORDS = types.Array(INT, 1, readonly=True)
 _BYTES = types.Array(types.uint8, 1, readonly=True)
@@ -36,6 +40,15 @@ def _mixed(word: np.uint64) -> np.uint64:
     return word ^ (word >> _SHIFT)
 
 
+@inlined
+def _add_rows(cells: Indices, width: int, totals: Indices) -> None:
+    for row in range(len(cells) // width):
+        total = 0
+        for axis in range(width):
+            total += cells[np.uint64(row * width + axis)]
+        totals[row] += total
+
+
 @kernel(*[(rows, _WORDS, INDICES, INDICES) for rows in _CELL_TYPES])
 def hash_rows(cells: Rows, salts: Indices, scratch: Indices, hashes: Indices) -> None:
     """Add a hash of each row's cells to `hashes`, whatever the width of their floats.
@@ -43,6 +56,7 @@ def hash_rows(cells: Rows, salts: Indices, scratch: Indices, hashes: Indices) ->
     `salts` has one for each cell of a few rows, which are hashed together so that even narrow
     rows fill the vector registers. `scratch` is as long.
     """
+    prefer_wide_vectors()
     width = len(cells) // len(hashes)
     for start in range(0, len(cells), len(salts)):
         tile = cells[start : start + len(salts)]
@@ -50,20 +64,23 @@ def hash_rows(cells: Rows, salts: Indices, scratch: Indices, hashes: Indices) ->
             value = np.float64(tile[at]) + 0.0  # which turns -0.0 into 0.0
             bits = _NAN_BITS if value != value else np.float64(value).view(np.uint64)
             scratch[at] = np.int64(_mixed(bits ^ np.uint64(salts[at])))
-        own = hashes[start // width :]
-        for row in range(len(tile) // width):
-            total = 0
-            for axis in range(width):
-                total += scratch[np.uint64(row * width + axis)]
-            own[row] += total
+        if width == 2:  # as a constant, it lets several rows be added at once
+            _add_rows(scratch[: len(tile)], 2, hashes[start // width :])
+        else:
+            _add_rows(scratch[: len(tile)], width, hashes[start // width :])
 
 
 @kernel((_WORDS, FLAGS, INT, INDICES))
-def hash_words(words: Indices, valid: Flags, salt: int, hashes: Indices) -> None:
-    """Add a hash of each valid word to `hashes`."""
+def hash_words(words: Indices, valid: Flags, salt: int, hashes: Indices) -> tuple[int, int]:
+    """Add a hash of each valid word to `hashes`. Returns the words' range, with a null as 0."""
+    prefer_wide_vectors()
     offset = _mixed(np.uint64(salt) + _GOLDEN)
+    least = most = words[0] * valid[0]
     for i in range(len(words)):
-        hashes[i] += np.int64(_mixed(np.uint64(words[i]) ^ offset)) if valid[i] else 0
+        word = words[i] * valid[i]
+        hashes[i] += np.int64(_mixed(np.uint64(word) ^ offset)) * valid[i]
+        least, most = min(least, word), max(most, word)
+    return least, most
 
 
 @kernel((_BYTES, _WORDS, INDICES))
@@ -96,12 +113,26 @@ def texts_as_words(content: np.ndarray, offsets: Indices, words: Indices) -> Non
 @kernel((_WORDS, INT))
 def sum_hashes(hashes: Indices, first_row: int) -> tuple[np.int64, np.int64]:
     """Two checksums of these rows: one that depends on their positions, and one that does not."""
+    prefer_wide_vectors()
     in_order, in_any_order = np.uint64(0), np.uint64(0)
     for i in range(len(hashes)):
         mixed = _mixed(np.uint64(hashes[i]))
         in_order += mixed * np.uint64(2 * (first_row + i) + 1)
         in_any_order += mixed
     return np.int64(in_order), np.int64(in_any_order)
+
+
+@kernel((_WORDS, INDICES))
+def keep_least(hashes: Indices, least: Indices) -> None:
+    """Merge the hashes into `least`, which holds the smallest distinct ones in ascending order."""
+    limit = least[-1]
+    for value in hashes:
+        if value < limit:
+            for at in range(len(least)):
+                if value == least[at]:
+                    break
+                least[at], value = min(least[at], value), max(least[at], value)
+            limit = least[-1]
 
 
 @inlined

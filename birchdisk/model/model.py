@@ -26,7 +26,7 @@ from birchdisk.read import feature_blocks
 from birchdisk.write.model_file import read_model, write_model
 from birchdisk.write.summaries_file import StoredSummary
 
-_SEEN_BYTES = 1000  # of a seen file, as Python objects
+_SEEN_BYTES = 1500  # of a seen file, as Python objects
 
 
 @dataclass(frozen=True, repr=False)

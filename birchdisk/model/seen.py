@@ -20,7 +20,7 @@ class SeenFile(NamedTuple):
     n_bytes: int
     modified_ns: int
     n_rows: int | None = None  # format 1 did not record it
-    checksums: tuple[int, ...] = ()  # of its rows' hashes: in their order, and in any order
+    checksums: tuple[Any, ...] = ()  # of its rows' hashes: the fields of `Checksums`
     # What those hashes cover: a digest of the features' and the weight's names, then kept columns.
     hashed: tuple[str, ...] = ()
     byte_checksum: str = ""  # formats 1 and 2 had only this, and not for every file

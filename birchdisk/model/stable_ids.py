@@ -134,12 +134,18 @@ def cheapest_matching(costs: Callable[[int], Floats], n_rows: int, n_columns: in
 
 
 def in_space_of(model: Model, other: Model, points: Floats) -> Floats:
-    """Points of `other`'s prepared space, in that of `model`."""
+    """Points of `other`'s prepared space, in that of `model`.
+
+    A feature that `other` lacks is given the mean of the centers.
+    """
     if model.preparation.space.takes_coordinates and other.preparation.space.takes_coordinates:
         return points
-    position = {name: axis for axis, name in enumerate(other.features)}
-    in_order = other.preparation.to_input_units(points)[:, [position[f] for f in model.features]]
-    return np.asarray(model.preparation.to_space(in_order), np.float64)
+    means = np.average(model.centers, axis=0, weights=model.sizes)
+    columns = dict(zip(other.features, other.preparation.to_input_units(points).T, strict=True))
+    rows = np.empty((len(points), len(means)))
+    for axis, name in enumerate(model.features):
+        rows[:, axis] = columns.get(name, means[axis])
+    return np.ascontiguousarray(model.preparation.to_space(rows), np.float64)
 
 
 def _emerged(model: Model, cores: Balls, earlier: Model) -> tuple[Flags, CFTable | None]:

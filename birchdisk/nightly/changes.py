@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from birchdisk.errors import InputError
 from birchdisk.model.seen import SeenFile, partition_name
-from birchdisk.nightly.copies import copies_note, find_copies, sharing_rows
+from birchdisk.nightly.copies import find_copies, repetition_notes, sharing_rows
 from birchdisk.nightly.fates import Fate, find_fates
 from birchdisk.nightly.identities import Identities
 from birchdisk.nightly.recognition import (
@@ -15,12 +15,13 @@ from birchdisk.nightly.recognition import (
     numbers_of,
     recognize,
 )
-from birchdisk.nightly.returns import Returns, find_returns, have_same_rows
+from birchdisk.nightly.returns import Return, find_returns, have_same_rows
 from birchdisk.options.settings import Settings
 from birchdisk.read import FoundFile
 from birchdisk.read.finding.folders import real_path
 from birchdisk.scratch.hash_join import RowMask
 from birchdisk.text import name_list
+from birchdisk.write.labels.row_hashes import Checksums
 
 
 class Changes(NamedTuple):
@@ -54,7 +55,8 @@ def find_changes(
     copied = numbers_of(copies)
     new = {file.number: file for file in found.new if file.number not in copied}
     returns = _returns(found, copied, settings, identities)
-    compactions = _mere_compactions(found, returns, new, identities) if options.window else []
+    backs = {number: back.files for number, back in returns.items() if back.is_back}
+    compactions = _mere_compactions(found, backs, new, identities) if options.window else []
     olds, spared = dict(found.seen), {number for one in compactions for number in one.old}
     for one in compactions:
         olds |= {n: olds[n]._replace(compaction=min(one.new)) for n in one.old}
@@ -63,26 +65,23 @@ def find_changes(
     # Where a name or a log says that rows are outdated, there is nothing to judge.
     outdated = (found.rewritten.keys() | found.superseded) - spared
     replacements = [
-        *_pairs((n, returns.back[n].files) for n in outdated & returns.back.keys()),
+        *_pairs((n, backs[n]) for n in outdated & backs.keys()),
         *_pairs((n, [found.rewritten[n]]) for n in outdated & found.rewritten.keys()),
         *_by_logs(files, olds, found.superseded - spared, new.values()),
         *_taken_over([old for old in copies if old.number in olds], new.values()),
     ]
-    explained = {number for one in replacements for number in one.new}
-    explained.update(number for back in returns.back.values() for number in back.files)
+    explained = set[int]().union(*(one.new for one in replacements), *backs.values())
     gone = [old for old in found.gone if old.number not in outdated | spared]
-    gone = [old for old in gone if not old.is_compacted or old.number in returns.back]
+    gone = [old for old in gone if not old.is_compacted or old.number in backs]
     arrived = [file for file in new.values() if file.number not in found.former_copies]
     fates = find_fates(gone, found, arrived, explained, returns, options.deleted)
-    replacements += _pairs((case.old.number, case.successors) for case in fates[Fate.REPLACED])
+    replacements += _pairs((old.number, back.files) for old, back in fates[Fate.REPLACED].items())
     thinned = {}
-    for case in fates[Fate.THINNED]:
-        back = case.returned_rows
-        assert back
-        if (mask := identities.absent_from(case.old, back.sought_in, back.hashed)).true_count:
-            thinned[case.old.number] = mask
+    for old, back in fates[Fate.THINNED].items():
+        if (mask := identities.absent_from(old, back.holders, back.hashed)).true_count:
+            thinned[old.number] = mask
         else:
-            replacements += _pairs([(case.old.number, back.files)])
+            replacements += _pairs([(old.number, back.files)])
 
     # A copy stays one for as long as the rows that it repeats stay, even if their file has gone.
     leaving = [olds[number] for one in replacements for number in one.old]
@@ -91,11 +90,13 @@ def find_changes(
     copies += [new.pop(file.number) for file in former if file.number not in needed]
 
     changes = _applied(olds, new, _joined(replacements), thinned, options.decay)
-    notes = changes.notes + found.notes + ([copies_note(copies)] if copies else [])
+    present = [old for old in changes.staying if old.has_rows and not old.gone]
+    notes = changes.notes + found.notes
+    notes += repetition_notes(copies, present, changes.taken, identities)
     notes += [
-        f"--deleted keep keeps the rows of {case.old.path}, though {case.doubt.cause}."
-        for case in fates[Fate.RETAINED]
-        if case.doubt and case.has_just_gone
+        f"--deleted keep keeps the rows of {old.path}, though {back.doubt}."
+        for old, back in fates[Fate.RETAINED].items()
+        if back.doubt and (old.number in found.vanished or not back.is_comparable)
     ][:3]
     if spared:
         names = _names(olds[number] for number in spared)
@@ -113,7 +114,7 @@ def _still_beside_new(files: Sequence[FoundFile], found: Recognition) -> list[Se
 
 def _returns(
     found: Recognition, copied: frozenset[int], settings: Settings, identities: Identities
-) -> Returns:
+) -> dict[int, Return]:
     def is_sought(old: SeenFile) -> bool:
         if old.table and old.is_compacted:  # a table's rows are where its log says
             return False
@@ -121,24 +122,26 @@ def _returns(
         is_outdated = old.number in found.rewritten or old.number in found.superseded
         return not is_outdated or bool(settings.clustering.window and not old.partition)
 
-    sought, key = list(filter(is_sought, found.gone)), settings.input.key
+    sought = list(filter(is_sought, found.gone))
     present = [old for old in found.present if old.number not in copied]
     new = [file for file in found.new if file.number not in copied]
-    returns = find_returns(sought, found, present, new, key, identities)
+    returns = find_returns(sought, found, present, new, identities)
     if len(arrived := [file for file in new if file.number not in found.former_copies]) < len(new):
         # What was a copy already may stand in for a whole file, but shows nothing about a part.
-        whole = {number: back for number, back in returns.back.items() if back.is_whole}
+        whole = {number: back for number, back in returns.items() if back.is_whole}
         rest = [old for old in sought if old.number not in whole]
-        returns = find_returns(rest, found, present, arrived, key, identities)
-        returns.back.update(whole)
+        return find_returns(rest, found, present, arrived, identities) | whole
     return returns
 
 
 def _mere_compactions(
-    found: Recognition, returns: Returns, new: dict[int, SeenFile], identities: Identities
+    found: Recognition,
+    backs: dict[int, frozenset[int]],
+    new: dict[int, SeenFile],
+    identities: Identities,
 ) -> list[_Replacement]:
     """Flat files whose rows have only moved. A window goes on counting each of them."""
-    moves = _joined(_pairs((number, back.files) for number, back in returns.back.items()))
+    moves = _joined(_pairs(backs.items()))
     return [one for one in moves if _is_mere_compaction(one, found.seen, new, identities)]
 
 
@@ -216,7 +219,8 @@ def _applied(
     for number, mask in thinned.items():
         old, n_left = staying.pop(number), mask.true_count
         removed.append(old._replace(fade=old.fade * (1 - n_left / len(mask))))
-        staying[number] = old._replace(n_rows=n_left, checksums=(), byte_checksum="")
+        still_true = Checksums(ranges=Checksums(*old.checksums).ranges)
+        staying[number] = old._replace(n_rows=n_left, checksums=still_true, byte_checksum="")
         notes.append(
             f"Of the {len(mask):,} rows of {old.path}, which has gone, other files replace "
             f"{len(mask) - n_left:,}. The others stay."

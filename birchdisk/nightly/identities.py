@@ -1,31 +1,31 @@
 """The hashes by which a file's rows are known again: from its labels, or else from the file."""
 
-import zlib
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
+from itertools import chain, compress
 from pathlib import Path
 
+import numpy as np
+
 from birchdisk import kernels
+from birchdisk.data.arrays import Indices
 from birchdisk.data.source import ReadingPlan
 from birchdisk.engine.job import hashed_by, opening_bytes, plan_job, seen_files
 from birchdisk.engine.plan import Workload
 from birchdisk.errors import BudgetError, InputError, NoRowsError
 from birchdisk.model.seen import SeenFile
 from birchdisk.nightly.labels import EarlierLabels
-from birchdisk.nightly.overlap import Read, Runs
+from birchdisk.nightly.overlap import Read, Runs, sharing
 from birchdisk.options.settings import Settings
 from birchdisk.read import FoundFile, TableSource, find_files
 from birchdisk.scratch.hash_file import HashFile, column_bytes
 from birchdisk.scratch.hash_join import RowMask, unmatched_rows
-from birchdisk.write.labels.row_hashes import Checksums, hashed_columns
+from birchdisk.write.labels.row_hashes import Checksums, Range, hashed_columns
 
 # What is hashed, as in `SeenFile.hashed`. It starts with NO_FEATURES if only columns are.
 Hashed = tuple[str, ...]
 NO_FEATURES = ""
-
-
-def _salt(scope: str) -> int:
-    return zlib.crc32(ascii(scope).encode())
+_ANY_WORD = (-(2**63), 2**63 - 1)
 
 
 class Identities:
@@ -43,6 +43,7 @@ class Identities:
         """`held_bytes` is what the process holds meanwhile, such as a model."""
         self.folder = Path(settings.run.spill_dir or work_folder)
         self.labels, self.has_scanned = labels, False
+        self.key: Hashed = (NO_FEATURES, *settings.input.key)
         self._found, self._open_files = {file.path: file for file in files}, open_files
         self._settings, self._held_bytes = settings, held_bytes
         self._sources: dict[str, TableSource] = {}  # by the path of each of their files
@@ -102,49 +103,71 @@ class Identities:
         return hashed_by(source, self._settings)[0], *sorted(names)
 
     def checksums(self, files: Sequence[SeenFile], hashed: Hashed) -> list[Checksums]:
-        totals, rows = [Checksums()] * len(files), [0] * len(files)
-        for at, hashes in self._runs(files, hashed):
+        """Those on record, or else taken now."""
+        totals = [Checksums(*(file.checksums if file.hashed == hashed else ())) for file in files]
+        rows = {at: 0 for at, total in enumerate(totals) if not total.sketch}
+        for at, hashes in self.reader(files, hashed)(list(rows)):
             totals[at] = Checksums.total([totals[at], Checksums.of(hashes, rows[at])])
             rows[at] += len(hashes)
         return totals
 
-    def reader(
-        self, files: Sequence[SeenFile], hashed: Hashed, scope: Callable[[SeenFile], str]
-    ) -> Read:
-        """What reads these files for a join, in which only rows of the same `scope` are equal."""
-        salts = [_salt(scope(file)) for file in files]
+    def near(
+        self, files: Sequence[SeenFile], others: Sequence[SeenFile], hashed: Hashed
+    ) -> list[SeenFile]:
+        """Those of the `files` whose zone maps let them share a row with another of the `others`.
 
-        def read(chosen: Sequence[int], /, most_rows: int | None = None) -> Runs:
-            runs = self._runs([files[at] for at in chosen], hashed, most_rows)
+        With identifiers or times that grow, that spares a night reading any earlier row.
+        """
+        if not (files and others):
+            return []
+        both = [*files, *others]
+        # Texts become words of any size, so reading their ranges would gain nothing.
+        names = [
+            name
+            for name in hashed[1:]
+            if hashed[0] == NO_FEATURES or any(_is_narrow(_range(file, name)) for file in both)
+        ]
+        own, theirs = np.split(self._ranges(both, names), [len(files)])
+        positions, is_near = {f: at for at, f in enumerate(files)}, np.zeros(len(files), np.bool_)
+        for other, (least, most) in zip(others, theirs.transpose(0, 2, 1), strict=True):
+            overlap = ((own[:, :, 0] <= most) & (own[:, :, 1] >= least)).all(axis=1)
+            overlap[positions.get(other, [])] = False
+            is_near |= overlap
+        return list(compress(files, is_near))
+
+    def sharing(
+        self, files: Sequence[SeenFile], others: Sequence[SeenFile], hashed: Hashed
+    ) -> list[SeenFile]:
+        """Those of the `files` that have a row of another of the `others`."""
+        files = self.near(files, others, hashed)
+        if not (others := self.near(others, files, hashed)):
+            return []
+        numbers = {file.number for file in others}
+        both = [*(file for file in files if file.number not in numbers), *others]
+        new, n_rows = range(len(both))[-len(others) :], sum(file.n_rows or 0 for file in others)
+        found = sharing(new, n_rows, self.reader(both, hashed), self.folder)
+        numbers = {both[at].number for at in found}
+        return [file for file in files if file.number in numbers]
+
+    def reader(self, files: Sequence[SeenFile], hashed: Hashed) -> Read:
+        """What reads these files for a join."""
+
+        def read(chosen: Sequence[int]) -> Runs:
+            runs = self._runs({at: files[at] for at in chosen}, hashed)
             if hashed[0] == NO_FEATURES:  # a key of nulls identifies nothing
-                runs = ((at, hashes[hashes != 0]) for at, hashes in runs)
-            return ((chosen[at], hashes ^ salts[chosen[at]]) for at, hashes in runs)
+                return ((at, hashes[hashes != 0]) for at, hashes in runs)
+            return runs
 
         return read
 
     def absent_from(self, old: SeenFile, new: Sequence[SeenFile], hashed: Hashed) -> RowMask:
         """Which rows of a labeled file are not in the `new` ones."""
-        others = self.reader(new, hashed, lambda file: "")(range(len(new)))
-        own = (hashes ^ _salt("") for _, hashes in self._runs([old], hashed))
+        others = self.reader(new, hashed)(range(len(new)))
+        own = (hashes for _, hashes in self._runs({0: old}, hashed))
         return unmatched_rows(own, old.n_rows or 0, (hashes for _, hashes in others), self.folder)
 
-    def _runs(
-        self, files: Sequence[SeenFile], hashed: Hashed, most_rows: int | None = None
-    ) -> Runs:
-        """Runs of hashes, each with its file's position in `files`, and in order within a file."""
-        kernels.load()
-        labeled = {at: file for at, file in enumerate(files) if self.are_stored(file, hashed)}
-        others = {at: file for at, file in enumerate(files) if at not in labeled}
-        self._scan(list(others.values()), hashed)  # now, while the caller holds little
-
-        def stream() -> Runs:
-            names = hashed[1:] if hashed[0] == NO_FEATURES else None
-            yield from self.labels.hashes(labeled, names, most_rows)
-            for at, file in others.items():
-                place = self._places[hashed].get(file.path, range(0))[:most_rows]
-                yield from ((at, hashes) for hashes in self._hashes.pieces(place))
-
-        return stream()
+    def has_key(self, file: SeenFile) -> bool:
+        return len(self.key) > 1 and self.are_stored(file, self.key)
 
     def are_stored(self, file: SeenFile, hashed: Hashed) -> bool:
         """Whether the file's labels give these hashes, so that the file itself may be gone."""
@@ -153,6 +176,30 @@ class Identities:
         if hashed[0] == NO_FEATURES:
             return self.labels.has_columns(file, hashed[1:])
         return file.has_row_hashes and file.hashed == hashed
+
+    def _runs(self, files: Mapping[int, SeenFile], hashed: Hashed) -> Runs:
+        """Runs of hashes, each with its file's key in `files`, and in order within a file."""
+        kernels.load()
+        labeled = {at: file for at, file in files.items() if self.are_stored(file, hashed)}
+        others = {at: file for at, file in files.items() if at not in labeled}
+        self._scan(list(others.values()), hashed)  # now, while the caller holds little
+        places = {at: self._places[hashed].get(f.path, range(0)) for at, f in others.items()}
+        return chain(
+            self.labels.hashes(labeled, hashed[1:] if hashed[0] == NO_FEATURES else None),
+            ((at, run) for at, place in places.items() for run in self._hashes.pieces(place)),
+        )
+
+    def _ranges(self, files: Sequence[SeenFile], names: Sequence[str]) -> Indices:
+        """Each file's range in each column. Only files that were never labeled are read."""
+        unread = {f for f in files if f.labeled_in is None and not (f.gone or f.checksums)}
+        if names:
+            self._runs(dict(enumerate(unread)), (NO_FEATURES, *names))
+        ranges = [
+            self._hashes.ranges.get((f.path, name), _ANY_WORD) if f in unread else _range(f, name)
+            for f in files
+            for name in names
+        ]
+        return np.array(ranges, np.int64).reshape(len(files), len(names), 2)
 
     def _opened(self, files: Sequence[SeenFile]) -> dict[TableSource, set[str]]:
         self.source_of([file.path for file in files if file.path not in self._sources])
@@ -172,4 +219,14 @@ class Identities:
             quick_copy = kernels.transpose.copy_transposing
             reading = replace(reading, staging_dir=self.folder, quick_copy=quick_copy)
             places |= self._hashes.add(source, None if hashed[0] == NO_FEATURES else reading, names)
-            self.has_scanned = True
+            self.has_scanned |= hashed[0] != NO_FEATURES
+
+
+def _range(file: SeenFile, name: str) -> Range:
+    """The range of a column, as far as it is on record."""
+    ranges = dict(zip(file.hashed[1:], Checksums(*file.checksums).ranges, strict=False))
+    return ranges.get(name, _ANY_WORD)
+
+
+def _is_narrow(words: Range) -> bool:
+    return words[1] - words[0] < 2**62

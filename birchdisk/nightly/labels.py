@@ -3,7 +3,6 @@
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import partial
 
 import numpy as np
 
@@ -20,10 +19,10 @@ class EarlierLabels:
     parts: dict[int, LabelFiles] = field(default_factory=dict)
 
     def hashes(
-        self, files: Mapping[int, SeenFile], names: Sequence[str] | None, most_rows: int | None
+        self, files: Mapping[int, SeenFile], names: Sequence[str] | None
     ) -> Iterator[tuple[int, Indices]]:
         """Runs of the rows' stored hashes, or of the hashes of the named kept columns."""
-        for part, spans in self._spans(files, most_rows):
+        for part, spans in self._spans(files):
             yield from dataset.read_hashes(part, spans, names)
 
     def has_columns(self, file: SeenFile, names: Sequence[str]) -> bool:
@@ -33,13 +32,13 @@ class EarlierLabels:
             return False
         if file.hashed:
             return set(names) <= {*file.hashed[1:], *file.partition_keys}
-        columns = map(partial(self.hashes, {0: file}, most_rows=None), ([name] for name in names))
+        columns = (self.hashes({0: file}, [name]) for name in names)
         return all(any(hashes.any() for _, hashes in runs) for runs in columns)
 
     def cluster_counts(self, files: Mapping[int, SeenFile]) -> dict[int, Counter[int]]:
         """How many of each file's rows have each id."""
         counts = {key: Counter[int]() for key in files}
-        for part, spans in self._spans(files, None):
+        for part, spans in self._spans(files):
             for key, ids in dataset.read_clusters(part, spans):
                 sizes = np.bincount(ids + 1)[1:]  # a skipped row has -1
                 present = np.flatnonzero(sizes)
@@ -49,10 +48,10 @@ class EarlierLabels:
         return counts
 
     def _spans(
-        self, files: Mapping[int, SeenFile], most_rows: int | None
+        self, files: Mapping[int, SeenFile]
     ) -> Iterator[tuple[LabelFiles, dict[int, range]]]:
         spans: dict[int, dict[int, range]] = {}
         for key, file in files.items():
             assert file.labeled_in is not None
-            spans.setdefault(file.labeled_in, {})[key] = file.label_rows[:most_rows]
+            spans.setdefault(file.labeled_in, {})[key] = file.label_rows
         return ((self.parts[number], own) for number, own in spans.items())

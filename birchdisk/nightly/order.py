@@ -1,9 +1,8 @@
 """Which partitions are the newest, as far as their names leave no doubt."""
 
 import re
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import suppress
-from datetime import date
+from collections.abc import Iterable, Sequence
+from itertools import permutations
 from typing import Any
 
 from birchdisk.errors import InputError
@@ -14,29 +13,21 @@ from birchdisk.text import name_list
 
 _DIGITS, _LETTERS = re.compile(r"\d+"), re.compile(r"[^\W\d_]+")
 _LEADING_DATE = re.compile(r"\D*((?:19|20)\d\d)(-?)(0\d|1[0-2])\2([0-3]\d)(?!\d)")
+_YEAR_FIRST = re.compile(r"(19|20)\d\d((0\d|1[0-2])\d*)?")
+_YEAR_LAST = re.compile(r"(?<!\d)(\d\d)(\d\d)((?:19|20)\d\d)(?!\d)")
+_DAY = r"(0[1-9]|[12]\d|3[01])"  # or month
+_DAY_AND_MONTH = re.compile(
+    rf"(?<!\d)({_DAY}{_DAY}(\d\d)?|([1-9]|{_DAY})[-._]([1-9]|{_DAY}))(?!\d)"
+)
 # Keys that tell a time, the most significant first.
 _TIME_KEYS = (
     *("year|^y+$", "quarter", "month|^m$", "week", "date|day|^d[ts]?$"),
     *("time|^ts$", "hour|^hr?$", "minute"),
 )
-_WITHIN_A_YEAR = re.compile("quarter|month|week", re.I)
+_WITHIN_A_YEAR = "|".join(_TIME_KEYS[1:4])
 # Names with more numbers than a timestamp and a part number are random, as UUIDs are.
 _MOST_NUMBERS = 8
-# The ways to write a date in digits, from the most to the least telling. Those of one line compete.
-_DATE_FORMS = (
-    ("YYYY-M-D", "M-D-YYYY", "D-M-YYYY", "YYYYMMDD", "MMDDYYYY", "DDMMYYYY"),
-    ("YYYY-M", "M-YYYY", "YYYYMM"),
-    ("YY-MM-DD", "MM-DD-YY", "DD-MM-YY"),
-)
-_SIX_DIGIT_FORMS = ("MMDDYY", "DDMMYY")  # which compete with a plain number
-_FIELDS = {
-    "YYYY": r"(?P<year>(?:19|20)\d\d)",
-    "YY": r"(?P<year>\d\d)",
-    "MM": r"(?P<month>\d\d)",
-    "DD": r"(?P<day>\d\d)",
-    "M": r"(?P<month>\d\d?)",
-    "D": r"(?P<day>\d\d?)",
-}
+_LAST_NUMBERS = (12, 28, 29, 30, 31)  # of a year's months, or a month's days
 Times = list[Any]  # something to sort by, for each partition
 
 
@@ -64,35 +55,49 @@ def newest(files: Iterable[SeenFile], n: int) -> set[str]:
 
 
 def _readings(files: Sequence[SeenFile]) -> list[Times]:
-    """Each order that the names allow."""
+    """Each order that the names allow. Only a year or a plain counter makes one certain."""
     names = [_time_text(f.partition) if f.partition else locations.name_of(f.path) for f in files]
     flat = [name for name, file in zip(names, files, strict=True) if not file.partition]
     texts = names
     if not _are_numbered(flat):
         texts = [name if file.partition else "" for name, file in zip(names, files, strict=True)]
+    if all(_YEAR_LAST.search(text) for text in texts if text):
+        texts = [_YEAR_LAST.sub(r"\1-\2-\3", text) for text in texts]
+    numbers = list(map(_numbers, texts))
     # Letters that differ may be the name of a month, so the digits alone are then no date.
-    words = ["-".join(_LETTERS.findall(text)) for text in texts]
-    has_words = len({word for word, text in zip(words, texts, strict=True) if text}) > 1
-    digits = ["-".join(_DIGITS.findall(text)) for text in texts]
-    numbers = list(map(_numbers, digits))
-    if has_words or not any(texts):
+    if len({tuple(_LETTERS.findall(text)) for text in texts if text}) != 1:
         folders = [locations.name_of(file.folder) for file in files]
         if dates := _leading_dates(names) or _leading_dates(folders):
             return [dates]
-        if not any(texts):
-            return _by_arrival(files, [file.unit for file in files], numbers)
-        arrivals = _by_arrival(files, words, numbers)
-        return [numbers, *arrivals] if any(numbers) else arrivals
-    for forms in _DATE_FORMS:
-        if readings := [dates for form in forms for dates in _dates(digits, form)]:
-            return [list(zip(dates, numbers, strict=True)) for dates in readings]
-    readings = [numbers, *(dates for form in _SIX_DIGIT_FORMS for dates in _dates(digits, form))]
+        return [numbers] * any(numbers) + _by_arrival(files)
+    columns = list(zip(*(own for own in numbers if own), strict=False))
+    for at, column in enumerate(columns[:3]):
+        is_year = all(_YEAR_FIRST.fullmatch(str(number)) for number in column)
+        if is_year and (readings := _with_year_first(numbers, at)):
+            return readings
     # Without a year, the numbers may start over.
-    keys = " ".join(files[-1].partition_keys)
-    is_cyclic = _WITHIN_A_YEAR.search(keys) and not re.search("year", keys, re.I)
-    is_cyclic = is_cyclic or any(any(_dates(digits, form)) for form in ("MM-DD", "DD-MM"))
-    is_cyclic = is_cyclic or len({_DIGITS.sub("#", text) for text in texts if text}) > 1
-    return readings + _by_arrival(files, words, numbers) if is_cyclic else readings
+    is_cyclic = any(re.search(_WITHIN_A_YEAR, key, re.I) for key in files[-1].partition_keys)
+    if is_cyclic or all(_DAY_AND_MONTH.search(text) for text in texts if text):
+        return [numbers, *_by_arrival(files)]
+    counter = next((own for own in map(set, columns) if len(own) > 1), {0})
+    if max(counter) in _LAST_NUMBERS and min(counter) <= 1:
+        # That would be at a later update, or where the counter has a gap.
+        updates = [(file.arrival[0], own) for file, own in zip(files, numbers, strict=True)]
+        return [numbers, *(_by_arrival(files) if len(counter) < max(counter) else [updates])]
+    return [numbers]
+
+
+def _with_year_first(numbers: Times, at: int) -> list[Times]:
+    """Each way to put the other numbers after the year at this position, with a month next."""
+    if not at:
+        return [numbers]
+    readings = [
+        [own and [own[at], *(own[i] for i in order), *own[at + 1 :]] for own in numbers]
+        for order in permutations(range(at))
+    ]
+    if all(len(own) > at + 1 for own in numbers if own):
+        readings.append([own[at:] + own[:at] for own in numbers])
+    return [times for times in readings if all(1 <= own[1] <= 12 for own in times if own)]
 
 
 def _are_numbered(names: Sequence[str]) -> bool:
@@ -109,37 +114,11 @@ def _leading_dates(names: Sequence[str]) -> Times:
     return dates if len(dates) == len(names) and len(set(dates)) > 1 else []
 
 
-def _by_arrival(files: Sequence[SeenFile], kinds: Sequence[str], numbers: Times) -> list[Times]:
-    """By the updates that brought them. Within one, only a log or numbers of one kind tell.
-
-    The kinds are taken in an order and in its reverse, to dispute a window that ends among them.
-    """
-    by_log = all(file.table for file in files) and not any(numbers)
-    ranks = {kind: rank for rank, kind in enumerate(sorted(set(kinds)))}
-    return [
-        [
-            (file.arrival[0], file.arrival[1] if by_log else sign * ranks[kind], own)
-            for file, kind, own in zip(files, kinds, numbers, strict=True)
-        ]
-        for sign in (1, -1)
-    ]
-
-
-def _dates(digits: Sequence[str], form: str) -> Iterator[Times]:
-    """The dates that all the names with digits spell in this form, for each place where they do."""
-    pattern = re.sub("|".join(_FIELDS), lambda field: _FIELDS[field[0]], form)
-    for n_before in range(max(text.count("-") for text in digits) + 1):
-        here = re.compile(rf"(?:\d+-){{{n_before}}}{pattern}(?:-|$)")
-        with suppress(ValueError):
-            yield [_date(here.match(text)) if text else date.min for text in digits]
-
-
-def _date(match: re.Match[str] | None) -> date:
-    if match is None:
-        raise ValueError("no date")
-    fields = {name: int(text) for name, text in match.groupdict().items()}
-    year = fields.get("year", 0)
-    return date(year + 2000 if year < 100 else year, fields["month"], fields.get("day", 1))
+def _by_arrival(files: Sequence[SeenFile]) -> list[Times]:
+    """By a Delta log, or by the updates that brought them, with any order within an update."""
+    if all(file.table for file in files):
+        return [[file.arrival for file in files]]
+    return [[(file.arrival[0], sign * at) for at, file in enumerate(files)] for sign in (1, -1)]
 
 
 def _time_text(partition: str) -> str:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from itertools import islice
 from typing import TypeVar
 
@@ -28,11 +29,11 @@ class Recognition:
     vanished: set[int] = field(default_factory=set)  # since the last update
     superseded: set[int] = field(default_factory=set)  # whose rows are known to be outdated
     former_copies: set[int] = field(default_factory=set)  # among the new, but unchanged
-    # Gone files that differ from one that stays only in columns that no hash covers.
+    # Gone files that differ from one that stays only in what no hash covers, such as a date.
     lookalikes: set[int] = field(default_factory=set)
     notes: list[str] = field(default_factory=list)
 
-    @property
+    @cached_property
     def present(self) -> list[SeenFile]:
         return [old for old in self.seen.values() if old.has_rows and not old.gone]
 
@@ -86,9 +87,9 @@ def recognize(
     twins = _moved_untouched(unmatched, [named[file.path] for file in others], folders)
     moved = {file.path for file in twins.values()}
     new = identities.describe([file for file in others if file.path not in moved])
-    staying = (old for old in found.present if old.number in matched and not old.table)
-    contents = {(old.folder, old.checksums) for old in staying if old.checksums}
-    found.lookalikes = {old.number for old in unmatched if (old.folder, old.checksums) in contents}
+    staying = (old for old in seen if old.number in matched and old.has_rows and not old.table)
+    contents = {old.checksums for old in staying if old.checksums}
+    found.lookalikes = {old.number for old in unmatched if old.checksums in contents}
 
     def may_be(old: SeenFile, file: SeenFile) -> bool:
         if file.table:  # its files never change, and the same rows may be appended twice
@@ -219,7 +220,6 @@ def _twins(
     filled = [file for file in new if file.n_rows]
     empty = {file.path: file for file in new if not file.n_rows}
     pairs = [(old, empty[old.path]) for old in olds if old.n_rows == 0 and old.path in empty]
-    by_rows = grouped(olds, lambda old: old.n_rows)
     alike = grouped(
         olds, lambda old: old.hashed if filled and old.has_checksums_like(filled[0]) else ()
     )
@@ -233,10 +233,12 @@ def _twins(
                 same = (old for old in tried if may_be(old, file) and _have_same_bytes(old, file))
                 pairs += [(old, file) for old in islice(same, 1)]
             continue
+        by_rows = grouped(members, lambda old: old.n_rows)
         files = [f for f in filled if any(may_be(old, f) for old in by_rows.get(f.n_rows, ()))]
-        by_checksums = grouped(members, lambda old: old.checksums)
+        files = identities.near(files, members, hashed)
+        by_checksums = grouped(members, lambda old: old.checksums[:2])
         for file, checksums in zip(files, identities.checksums(files, hashed), strict=True):
-            pairs += [(old, file) for old in by_checksums.get(checksums, ()) if may_be(old, file)]
+            pairs += [(f, file) for f in by_checksums.get(checksums[:2], ()) if may_be(f, file)]
 
     def preference(pair: tuple[SeenFile, SeenFile]) -> tuple[bool, ...]:
         old, file = pair
@@ -251,13 +253,13 @@ def _twins(
 
 
 def _have_same_bytes(old: SeenFile, file: SeenFile) -> bool:
-    """For a seen file without checksums of its rows, as those of earlier formats are."""
+    """For a seen file without checksums of today's features: of an earlier format, or refit."""
     if old.companions or old.deletion_vector != file.deletion_vector:
         return False
     if old.byte_checksum:
         return has_byte_checksum(file.path, old.byte_checksum)
-    if not is_unchanged(old):
-        return False
+    if not is_unchanged(old):  # it has gone, and may have been restored
+        return _name_and_stamp(old) == _name_and_stamp(file)
     with locations.open_binary(old.path) as first, locations.open_binary(file.path) as second:
         while (piece := first.read(MIB)) == second.read(MIB):
             if not piece:

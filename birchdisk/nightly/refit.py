@@ -10,7 +10,7 @@ from birchdisk.engine.job import Job, open_source
 from birchdisk.errors import InputError
 from birchdisk.model.seen import BASE, SeenFile
 from birchdisk.nightly.changes import find_changes
-from birchdisk.nightly.copies import copies_note, find_copies
+from birchdisk.nightly.copies import find_copies, repetition_notes
 from birchdisk.nightly.earlier import EarlierResult
 from birchdisk.nightly.identities import Identities
 from birchdisk.nightly.labels import EarlierLabels
@@ -41,8 +41,9 @@ def with_copies(
     """A first run's files. They are read for this only if `labels` lacks their hashes."""
     with closing(_identities(job, (), labels, work_folder, 0)) as identities:
         copies = find_copies((), seen, identities)
+        notes = repetition_notes(copies, (), sorted({*seen} - {*copies}), identities)
     marked = {file.number: file for file in job.seen} | {f.number: f.as_copy() for f in copies}
-    return Inventory(list(marked.values()), [copies_note(copies)] if copies else [], {})
+    return Inventory(list(marked.values()), notes, {})
 
 
 def for_refit(

@@ -48,7 +48,7 @@ def with_labels(model: Model, labelings: Sequence[Labeling], part: int) -> tuple
     found: dict[str, dict[str, object]] = {}
     position, files = 0, []
     for labeling in labelings:
-        sums: dict[str, list[Sequence[int]]] = {}
+        sums: dict[str, list[Sequence[object]]] = {}
         for written in labeling.files:
             for path, checksums in written.checksums.items():
                 sums.setdefault(path, []).append(checksums)

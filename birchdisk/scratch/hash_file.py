@@ -13,7 +13,7 @@ from birchdisk.data.source import ReadingPlan
 from birchdisk.read import TableSource
 from birchdisk.read.columns import kept
 from birchdisk.read.part import TEXT, Column, Part
-from birchdisk.write.labels.row_hashes import add_columns, hash_features
+from birchdisk.write.labels.row_hashes import Range, add_columns, hash_features, widest
 
 _PIECE_ROWS = 2**16
 
@@ -24,6 +24,7 @@ class HashFile:
     def __init__(self, folder: Path) -> None:
         self._file = tempfile.TemporaryFile(prefix="hashes-", dir=folder)  # noqa: SIM115
         self._n_rows = 0
+        self.ranges: dict[tuple[str, str], Range] = {}  # of the columns so far, by path and name
 
     def add(
         self, source: TableSource, reading: ReadingPlan | None, names: Collection[str]
@@ -38,10 +39,12 @@ class HashFile:
         for path, part in source.parts_by_path().items():
             places[path] = range(start, start + part.n_rows)
             for column in _columns(part, names):  # one at a time, since any may hold long texts
-                at = start
+                at, ranges = start, []
                 for (array,) in kept.read_kept(part, [column], 0, part.n_rows):
-                    add_columns(hashes := self._read(at, len(array)), {column.name: array})
+                    hashes = self._read(at, len(array))
+                    ranges += add_columns(hashes, {column.name: array})
                     at = self._write(at, hashes)
+                self.ranges[path, column.name] = widest(ranges or [(0, 0)])
             start += part.n_rows
         return places
 

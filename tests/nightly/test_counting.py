@@ -11,6 +11,7 @@ import pytest
 
 import birchdisk
 from birchdisk import InputError
+from birchdisk.write.labels import dataset
 from tests.support.nights import (
     cluster,
     clusters_by_id,
@@ -174,6 +175,62 @@ def test_a_vanished_file_of_which_some_rows_return_alone_is_replaced():
     assert weight() == 87 and labeled() == ids(1, 2, 3)[3:]
 
 
+def test_a_file_that_is_corrected_in_part_under_a_new_name_is_replaced():
+    flat(1, 2), cluster(), Path("in/1.parquet").unlink()
+    rows = np.vstack([values(ids(1)[:5], seed=1), values(ids(1)[5:28])])
+    write(Path("in/fixed.parquet"), rows, row_id=ids(1)[:28])
+    model = update().model
+    assert labeled() == ids(1)[:28] + ids(2) and weight() == 58
+    assert clusters_by_id()[100] == model.predict(rows)[0]
+
+
+@pytest.mark.parametrize(("n_corrected", "why"), [(5, "only 25 of"), (30, "older files stay")])
+def test_without_identifiers_a_correction_under_a_new_name_does_not_count_twice(n_corrected, why):
+    for day in (1, 2):
+        write(Path(f"in/{day}.parquet"), rows := values(ids(day)))
+    cluster(), Path("in/2.parquet").unlink()
+    rows[:n_corrected] *= 1.01
+    write(Path("in/fixed.parquet"), rows)
+    with pytest.raises(InputError, match=why):
+        update()
+    assert update(deleted="drop").model.summary.n_rows == 60
+
+
+def test_an_expired_file_that_is_restored_after_a_refit_on_other_columns_counts_once():
+    for day in (1, 2):
+        write(Path(f"in/{day}.parquet"), values(ids(day)))
+    cluster(), Path("in/1.parquet").rename("backup"), update(), cluster(columns="x1")
+    shutil.copy("backup", "in/restored.parquet")
+    with pytest.raises(InputError, match=r"restored\.parquet may hold its rows"):
+        update()
+    Path("in/restored.parquet").unlink(), Path("backup").rename("in/1.parquet")
+    update()
+    assert weight() == 60 == len(pq.read_table("out/labels"))
+
+
+def test_a_key_in_two_files_is_named():
+    flat(1), put("2.parquet", [107, *ids(2)], seed=1)
+    (note,) = cluster(key="row_id").report["notes"]
+    assert "--key" in note and "1.parquet" in note and "2.parquet" in note
+    flat(3), put("4.parquet", [229, *ids(4)], seed=2)
+    (note,) = update().report["notes"]
+    assert [f"{day}.parquet" in note for day in (1, 2, 3, 4)] == [False, True, False, True]
+
+
+def test_snapshots_that_only_grow_outlast_retention():
+    for day in (1, 2, 3):
+        put(f"day={day}/a.parquet", ids(*range(1, day + 1)))
+        if day == 2:
+            cluster(), shutil.rmtree("in/day=1")
+    assert update().model.summary.n_rows == 180
+
+
+def test_identifiers_that_grow_spare_a_night_the_earlier_hashes(monkeypatch):
+    monkeypatch.setattr(dataset, "read_hashes", lambda *_: pytest.fail("hashes were read"))
+    flat(1, 2), cluster(), Path("in/1.parquet").unlink(), flat(3)
+    assert update().report["scans"] == 2 and labeled() == ids(1, 2, 3)
+
+
 def test_keep_counts_rows_that_return_once_though_some_of_them_repeat():
     rows = values([*ids(1), 100])
     write(Path("in/1.parquet"), rows), cluster(deleted="keep"), shutil.rmtree("in")
@@ -188,7 +245,7 @@ def test_without_identifiers_a_row_that_is_equal_by_chance_costs_no_other_label(
 
     put_day(1), cluster(), shutil.rmtree("in"), put_day(2)
     if n_equal == 1:
-        with pytest.raises(InputError, match="1 of its 31 rows equal new ones, but nothing shows"):
+        with pytest.raises(InputError, match="only 1 of its 31 rows are back"):
             update()
     update(**{"deleted": "keep"} if n_equal == 1 else {})
     assert weight() == n_rows == len(pq.read_table("out/labels"))
@@ -442,6 +499,9 @@ def test_correcting_one_of_several_compacted_files_replaces_its_rows():
 def test_a_name_that_is_used_again_replaces_only_the_rows_that_return():
     flat(1, 2), cluster(), Path("in/2.parquet").unlink(), update()
     put("2.parquet", ids(2)[:20], seed=1)
+    with pytest.raises(InputError, match="identifiers recur"):
+        update()
+    put("2.parquet", ids(2)[:20] * 2, seed=1)
     with pytest.raises(InputError, match="its name is back"):
         update()
     put("2.parquet", ids(3))

@@ -14,16 +14,16 @@ from hypothesis import strategies as st
 from birchdisk.data.source import Block
 from birchdisk.nightly.overlap import overlaps, repeating, sharing
 from birchdisk.scratch import hash_join
-from birchdisk.write.labels.row_hashes import add_columns, hash_features
+from birchdisk.write.labels.row_hashes import SKETCH_HASHES, Checksums, add_columns, hash_features
 
 HASHES = np.random.default_rng(0).integers(-(2**63), 2**63 - 1, 40)
-FILES = st.lists(st.lists(st.integers(0, 39), min_size=1, max_size=12), min_size=1, max_size=4)
+FILES = st.lists(st.lists(st.integers(0, 39), min_size=1, max_size=30), min_size=1, max_size=4)
 
 
 def reader(files):
-    def read(chosen, most_rows=None):
+    def read(chosen):
         for at in chosen:
-            yield from ((at, run) for run in np.array_split(HASHES[files[at][:most_rows]], 2))
+            yield from ((at, run) for run in np.array_split(HASHES[files[at]], 2))
 
     return read
 
@@ -34,15 +34,16 @@ def test_a_join_in_memory_or_on_disk_agrees_with_counting(old, new, most_held):
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(hash_join, "MOST_HELD_RECORDS", most_held)
         patch.setattr(hash_join, "_BUCKET_BITS", 2)
-        shared = sharing(*sides, 1, reader(files), None)
-        found = overlaps(sides[0], (), sides[1], reader(files), None)
-    assert shared == [at for at in sides[0] if set(old[at]) & set().union(*new)]
+        shared = sharing(sides[1], 1, reader(files), None)
+        found = overlaps(len(old), sides[1], reader(files), None)
     for at, rows in enumerate(map(Counter, files)):
+        assert (at in shared) == any(rows.keys() & files[i] for i in sides[1] if i != at)
+        here = sum(map(Counter, old if at in sides[0] else new), Counter())
         there = sum(map(Counter, new if at in sides[0] else old), Counter())
         assert found[at].is_covered == (rows <= there)
         assert found[at].n_shared == (rows & there).total()
-        assert found[at].has_repeats == (max(rows.values()) > 1)
-        assert found[at].has_single_match == any(rows[row] == there[row] == 1 for row in rows)
+        assert found[at].has_repeats == any(here[row] > 1 for row in rows)
+        assert found[at].has_single_match == any(here[row] == there[row] == 1 for row in rows)
         assert bool(found[at].others) == bool(rows & there)
         assert all(rows.keys() & files[other] for other in found[at].others)
 
@@ -59,11 +60,37 @@ def test_each_new_row_takes_one_equal_row_of_a_file(old, new):
 def test_copies_are_found_and_no_row_goes_with_them(files, data):
     original = data.draw(st.sampled_from(files))
     files = [*files, original[::-1]]
-    copies = repeating(range(len(files)), reader(files), None)
+    copies = repeating(
+        [Checksums.of(HASHES[rows], 0).sketch for rows in files], 0, reader(files), None
+    )
     others = [rows for at, rows in enumerate(files) if at not in copies]
     assert set().union(*others) == set().union(*files)
     if all(set(original).isdisjoint(rows) for rows in files[:-1] if rows is not original):
         assert len(files) - 1 in copies
+
+
+@given(FILES)
+def test_the_checksums_of_runs_add_up_to_those_of_the_file(runs):
+    hashes, starts = HASHES[list(chain(*runs))], np.cumsum([0, *map(len, runs)]).tolist()
+    total = Checksums.total(map(Checksums.of, (HASHES[run] for run in runs), starts))
+    assert total == Checksums.total([Checksums.of(hashes, 0)])
+    assert list(total.sketch) == sorted(set(hashes.tolist()))[:SKETCH_HASHES]
+
+
+def test_sketches_rule_out_copies_without_reading_but_miss_no_small_one():
+    files = list(np.random.default_rng(1).integers(-(2**63), 2**63 - 1, (8, 1000)))
+    were_read = []
+
+    def read(chosen):
+        were_read.extend(chosen)
+        return ((at, files[at]) for at in chosen)
+
+    def copies():
+        return repeating([Checksums.of(hashes, 0).sketch for hashes in files], 4, read, None)
+
+    assert not copies() and not were_read
+    files.append(np.array([files[1].max(), files[6].max()]))
+    assert copies() == {8}
 
 
 def hashes_of(array):
@@ -99,5 +126,5 @@ def test_rows_of_small_numbers_have_distinct_hashes_which_never_change():
     assert np.array_equal(hash_features(Block(rows.astype("f8"), None)), hashes)
     odd = np.array([[0.0, np.nan], [-0.0, -np.nan]])
     # Stored results hold such hashes.
-    assert hash_features(Block(odd, None)).tolist() == [7497750762464829062] * 2
+    assert hash_features(Block(odd, None)).tolist() == [956430687296827952] * 2
     assert hashes_of(pa.array(["7", "birchdisk"])) == [-1917133889303783628, -3101163589830329688]

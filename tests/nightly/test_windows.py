@@ -60,6 +60,9 @@ def test_a_flat_window_still_counts_the_files_that_were_compacted():
         ["2026-01-01-3ef.parquet", "2026-01-02-ab1.parquet"],
         ["2026-01-01/a.parquet", "2026-01-02/a.parquet"],
         ["month=202612", "month=202701"],
+        ["day=9/hour=23", "day=10/hour=1"],
+        ["batch-10499.csv", "batch-10500.csv"],
+        ["3-2026-12-31.csv", "2-2027-01-13.csv"],
     ],
 )
 def test_the_newest_partition_is_told_by_its_name_before_its_arrival(names):
@@ -71,12 +74,16 @@ def test_the_newest_partition_is_told_by_its_name_before_its_arrival(names):
     "names",
     [
         ["date=01-02-2027", "date=02-01-2027"],
-        ["date=26-12-31", "date=27-01-01"],
+        ["date=31-12-26", "date=01-01-27"],
         ["date=12-31", "date=01-01"],
         ["month=12/day=31", "month=1/day=1"],
         ["date=31-Dec-2026", "date=01-Jan-2027"],
         ["dt=2026-Jan-10", "dt=2026-Feb-01"],
         ["dt=123126", "dt=010127"],
+        ["1231.csv", "0101.csv"],
+        ["m=12", "m=1"],
+        ["sales_12.csv", "sales_01.csv"],
+        ["day=31", "day=1"],
     ],
 )
 def test_names_that_allow_two_orders_stop_a_window(names):
@@ -87,7 +94,12 @@ def test_names_that_allow_two_orders_stop_a_window(names):
 
 @pytest.mark.parametrize(
     "names",
-    [["month=Jan", "month=Feb"], ["year=2026/month=Jan", "year=2026/month=Feb"], ["b", "a"]],
+    [
+        ["month=Jan", "month=Feb"],
+        ["year=2026/month=Jan", "year=2026/month=Feb"],
+        ["b", "a"],
+        ["month=3", "month=4"],
+    ],
 )
 def test_names_that_tell_no_order_go_by_their_updates_or_a_log_but_not_by_their_times(names):
     files = seen_as(names)
@@ -97,6 +109,13 @@ def test_names_that_tell_no_order_go_by_their_updates_or_a_log_but_not_by_their_
         newest(together, 1)
     if not files[0].partition:
         assert newest([file._replace(table="/") for file in together], 1) == {files[1].unit}
+
+
+@pytest.mark.parametrize("form", ["month={}", "sales_{:02}.csv"])
+def test_months_without_a_year_stop_a_window_though_they_came_together(form):
+    files = [file._replace(arrival=(0, 0)) for file in seen_as(map(form.format, [11, 12, 1]))]
+    with pytest.raises(InputError, match="more than one order"):
+        newest(files, 2)
 
 
 def seen_as(names):

@@ -4,10 +4,11 @@ A row's hash is a sum over its cells, so its columns can be added in any order. 
 values and not on how a file stores them, and a null adds nothing.
 """
 
+import struct
 import zlib
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from functools import cache
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import pyarrow as pa
@@ -20,24 +21,57 @@ from birchdisk.read.columns.kept import as_texts
 from birchdisk.read.part import INDEX, PARTITION
 
 ROW_HASH = "row_hash"  # the column of the labels
-_GOLDEN, _TILE_CELLS = np.uint64(0x9E3779B97F4A7C15), 1024
+SKETCH_HASHES, _TILE_CELLS = 16, 1024
 _NANOSECONDS = {"s": 10**9, "ms": 10**6, "us": 10**3, "ns": 1}
 _UNNAMED_INDEXES = ("__index_level_", "Unnamed: ")  # as pandas writes them
 
 
-class Checksums(NamedTuple):
-    """Sums over the hashes of rows, modulo 2**64. Those of separate runs of rows add up."""
+Range = Sequence[int]  # the least and the greatest word of a column
 
+
+class Checksums(NamedTuple):
+    """What is recorded of a file's rows, so that most joins need not read them."""
+
+    # Sums over their hashes, modulo 2**64.
     in_order: int = 0
     in_any_order: int = 0
+    packed_sketch: str = ""
+    ranges: Sequence[Range] = ()  # a zone map of the hashed columns that are not features
 
     @classmethod
-    def of(cls, hashes: Indices, first_row: int) -> Self:
-        return cls.total([kernels.ledger.sum_hashes(hashes, first_row)])
+    def of(cls, hashes: Indices, first_row: int, ranges: Sequence[Range] = ()) -> Self:
+        least = np.full(SKETCH_HASHES, hashes.max())
+        kernels.ledger.keep_least(hashes, least)
+        sums = kernels.ledger.sum_hashes(hashes, first_row)
+        return cls(sums[0], sums[1], _packed(least.tolist()), ranges)
 
     @classmethod
-    def total(cls, parts: Iterable[Iterable[int]]) -> Self:
-        return cls(*(sum(column) % 2**64 for column in zip(*parts, strict=True)))
+    def total(cls, parts: Iterable[Sequence[Any]]) -> Self:
+        """Combine those of separate runs of rows."""
+        runs = [cls(*part) for part in parts]
+        columns = zip(*(run.ranges for run in runs if run.ranges), strict=False)
+        return cls(
+            sum(run.in_order for run in runs) % 2**64,
+            sum(run.in_any_order for run in runs) % 2**64,
+            _packed(one for run in runs for one in run.sketch),
+            tuple(map(widest, columns)),
+        )
+
+    @property
+    def sketch(self) -> tuple[int, ...]:
+        """The least distinct hashes, in ascending order: a bottom-k sketch."""
+        content = bytes.fromhex(self.packed_sketch)
+        return struct.unpack(f">{len(content) // 8}q", content)
+
+
+def _packed(hashes: Iterable[int]) -> str:
+    least = sorted(set(hashes))[:SKETCH_HASHES]
+    return struct.pack(f">{len(least)}q", *least).hex()
+
+
+def widest(ranges: Iterable[Range]) -> Range:
+    ends = [end for one in ranges for end in one]
+    return min(ends), max(ends)
 
 
 def hashed_columns(source: TableSource, names: Iterable[str]) -> tuple[str, ...]:
@@ -64,16 +98,21 @@ def hash_features(block: Block) -> Indices:
 @cache
 def _salts(axes: range) -> Indices:
     """One for each axis, repeated for as many rows as stay in the processor's cache."""
-    salts = np.arange(axes.start + 1, axes.stop + 1, dtype=np.uint64) * _GOLDEN
-    return np.tile(salts.view(np.int64), max(_TILE_CELLS // len(axes), 1))
+    words, salts = np.array(axes, np.int64), np.zeros(len(axes), np.int64)
+    kernels.ledger.hash_words(words, np.ones(len(axes), np.bool_), 0, salts)
+    return np.tile(salts, max(_TILE_CELLS // len(axes), 1))
 
 
-def add_columns(hashes: Indices, columns: Mapping[str, pa.Array]) -> None:
-    """Add the cells of these columns to the hashes of their rows."""
-    for name, array in columns.items():
-        if array.null_count < len(array):
-            salt = zlib.crc32(arrow.utf8(name))
-            kernels.ledger.hash_words(_words(array), arrow.validity(array), salt, hashes)
+def add_columns(hashes: Indices, columns: Mapping[str, pa.Array]) -> list[Range]:
+    """Add the cells of these columns to the hashes of their rows. Returns each one's range."""
+    return [
+        kernels.ledger.hash_words(
+            _words(array), arrow.validity(array), zlib.crc32(arrow.utf8(name)), hashes
+        )
+        if array.null_count < len(array)
+        else (0, 0)
+        for name, array in columns.items()
+    ]
 
 
 def _words(array: pa.Array) -> Indices:

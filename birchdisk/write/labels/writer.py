@@ -61,7 +61,7 @@ class Draft(NamedTuple):
     next_row: int = 0
     ends: Sequence[int] = ()  # the byte at which each segment ends
     crc32: int = 0  # of the bytes up to the last end
-    checksums: Mapping[str, Sequence[int]] = {}  # of the rows so far, by input file
+    checksums: Mapping[str, Sequence[Any]] = {}  # of the rows so far, by input file
 
     @property
     def is_whole(self) -> bool:
@@ -79,7 +79,7 @@ class _Batcher:
         self._source, self._at, self._names_files = source, rows.start, names_files
         self.schema = _schema(source, names_files, results + [_HASH] * (hashing is Hashing.STORED))
         self._hashing, self._hashed = hashing, hashed_columns(source, source.kept)
-        self.checksums: dict[str, Sequence[int]] = {}
+        self.checksums: dict[str, Sequence[Any]] = {}
         self._kept = source.kept_pieces(rows.start, rows.stop)
         self._held: list[pa.Array] = []  # kept values that are read but not yet written
         self._cache = cache  # which is offered the kept columns as they go by
@@ -110,12 +110,12 @@ class _Batcher:
 
     def _hash(self, of_features: pa.Array, kept: list[pa.Array], path: str, row: int) -> pa.Array:
         """Complete the hashes of a file's rows from `row` on, and add them to its checksums."""
-        hashes = arrow.raw_values(of_features)
+        hashes, ranges = arrow.raw_values(of_features), []
         if self._hashed:
             hashes, by_name = hashes.copy(), dict(zip(self._source.kept, kept, strict=True))
-            add_columns(hashes, {name: by_name[name] for name in self._hashed})
+            ranges = add_columns(hashes, {name: by_name[name] for name in self._hashed})
         earlier = self.checksums.get(path, Checksums())
-        self.checksums[path] = Checksums.total([earlier, Checksums.of(hashes, row)])
+        self.checksums[path] = Checksums.total([earlier, Checksums.of(hashes, row, ranges)])
         return arrow.from_numpy(hashes)
 
     def close(self) -> None:
