@@ -142,7 +142,7 @@ def test_automatic_k_copes_with_a_few_distinct_rows(run, distinct, repeats):
     ],
 )
 def test_every_global_step_finds_well_separated_clusters(run, options):
-    rows, truth = blobs(3000, 4, 9, spread=60)
+    rows, truth = blobs(900, 4, 9, spread=60)
     assert same_partition(labels(run(rows, **options).output), truth)
 
 
@@ -171,7 +171,7 @@ def test_the_default_run_reads_the_input_exactly_twice(tmp_path, monkeypatch):
     if not os.path.exists("/proc/self/io"):  # noqa: PTH110
         pytest.skip("this system does not count reads")
     source = write(tmp_path / "in.parquet", blobs(400_000, 8, 5)[0])
-    birchdisk.cluster(source, tmp_path / "warm", n_clusters=5)
+    birchdisk.cluster(write(tmp_path / "few", blobs(9000, 8, 5)[0]), k=5)  # for the imports
     sample_bytes = []
 
     def counted_polish(*arguments):  # it is given the sample's own file, and no input

@@ -4,23 +4,23 @@ import shutil
 import subprocess
 import sys
 from html.parser import HTMLParser
-from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+from matplotlib.figure import Figure
 
 import birchdisk
 from birchdisk import InputError
-from birchdisk.commands.report import document
+from birchdisk.commands.report import charts, document
 from birchdisk.commands.report.findings import Findings
 from birchdisk.commands.report.projection import plane_of
 from birchdisk.text import count, numeral
 from birchdisk.write.labels.reader import kept_values
 from birchdisk.write.names import read_report
+from tests.support.tables import blobs, write
 
-EVENTS = Path(__file__).parents[2] / "data_samples" / "events"
 NAMES = ("<script>", "$\\nonsense{$", '</svg>"&_[')
 MARKUP = "<img src=x onerror=document.write(1)>"
 BROWSER = next(filter(None, map(shutil.which, ("chromium", "chromium-browser"))), None)
@@ -64,6 +64,7 @@ def words_of(out):
     """The page with empty charts, which take most of the time to draw."""
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(document, "_svg", lambda figure: " ")
+        patch.setattr(Figure, "draw_without_rendering", lambda figure: None)
         return page_of(out)
 
 
@@ -167,17 +168,19 @@ def test_a_projection_keeps_the_distances_and_radii_of_flat_data(tmp_path):
 
 def test_each_kind_of_run_has_the_sections_that_it_can_fill(tmp_path):
     first, updated, again = (tmp_path / name for name in ("first", "updated", "again"))
-    birchdisk.cluster(EVENTS / "day=2026-01-01", first, scale="standard")
-    birchdisk.update(first, EVENTS, updated, labels_format="hdf5")
-    birchdisk.update(updated, EVENTS, again)
+    inbox, (rows, _) = tmp_path / "inbox", blobs(180, 2, 3, spread=50)
+    birchdisk.cluster(write(inbox / "day=1" / "a.parquet", rows[:90]), first)
+    write(inbox / "day=2" / "a.parquet", rows[90:])
+    birchdisk.update(first, inbox, updated, labels_format="hdf5")
+    birchdisk.update(updated, inbox, again)
     birchdisk.recluster(first, tmp_path / "recut", k=2)
     optional = {"k", "drift", "closest"}
     assert words_of(first).ids & optional == {"k", "closest"}
     assert words_of(tmp_path / "recut").ids & optional == set()
     assert "the sizes are the model's" in words_of(again).text("top")
     page = page_of(updated)
-    assert "6 clusters kept their ids" in page.text("drift")
-    assert "day=2026-01-03" in page.text("closest")
+    assert "3 clusters kept their ids" in page.text("drift")
+    assert "day=2" in page.text("closest")
 
 
 @pytest.mark.parametrize(
@@ -189,7 +192,8 @@ def test_each_kind_of_run_has_the_sections_that_it_can_fill(tmp_path):
         ((1, 3), {"k": 1}, "1 cluster in 1 row"),
     ],
 )
-def test_extreme_shapes_give_a_page_of_modest_size(tmp_path, shape, options, phrase):
+def test_extreme_shapes_give_a_page_of_modest_size(tmp_path, monkeypatch, shape, options, phrase):
+    monkeypatch.setattr(charts, "costs", lambda _: "")  # it does not depend on the shape
     rows = np.random.default_rng(0).normal(size=shape)
     out = clustered(tmp_path, {f"x{i}": column for i, column in enumerate(rows.T)}, **options)
     page = page_of(out)

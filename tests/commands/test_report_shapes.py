@@ -7,6 +7,7 @@ from matplotlib.text import Annotation
 from scipy.spatial.distance import cdist
 
 import birchdisk
+from birchdisk.commands.report import charts
 from birchdisk.commands.report.findings import Findings
 from birchdisk.commands.report.icicles import icicles
 from birchdisk.commands.report.profiles import ProfileTables
@@ -122,7 +123,9 @@ def test_hundreds_of_nodes_lie_within_their_parents(tmp_path):
     ],
     ids=["one row", "repeated rows", "one feature", "six features"],
 )
-def test_other_results_get_a_map_and_a_hierarchy(tmp_path, rows, k, words):
+def test_other_results_get_a_map_and_a_hierarchy(tmp_path, monkeypatch, rows, k, words):
+    for chart in ("sizes", "costs"):  # which are those of round clusters
+        monkeypatch.setattr(charts, chart, lambda _: "")
     by_density(tmp_path / "out", rows, scale="none")
     page = page_of(tmp_path / "out")
     assert words in page.text("map") + page.text("hierarchy")
