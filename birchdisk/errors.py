@@ -18,7 +18,7 @@ class InputError(BirchdiskError, ValueError):
 
 
 class NoRowsError(InputError):
-    """An input has no data files, or only empty ones. For `update`, that is a quiet night."""
+    """An input has no data files, or only empty ones. For `update`, that means no new rows."""
 
 
 class BudgetError(InputError):
@@ -69,8 +69,8 @@ def require(module: str, extra: str) -> ModuleType:
         raise missing_extra(module, extra) from error
 
 
-def missing_extra(module: str, extra: str, purpose: str = "This") -> InputError:
+def missing_extra(module: str, extra: str) -> InputError:
     return InputError(
-        f"{purpose} needs {module}: install birchdisk with its '{extra}' extra, "
+        f"This needs {module}: install birchdisk with its '{extra}' extra, "
         f"as in: pip install '.[{extra}]'"
     )

@@ -29,9 +29,9 @@ def main() -> NoReturn:
     os.environ["OPENBLAS_NUM_THREADS"] = "1"
     # As fast here as Arrow's own allocators, and it holds less.
     os.environ["ARROW_DEFAULT_MEMORY_POOL"] = "system"
-    # Importing makes objects that all stay; sweeping them over and over takes a tenth of a second.
+    # Collect garbage seldom: imports make many lasting objects, and visiting them costs 0.1 s.
     gc.set_threshold(100_000)
-    # Registered first, this runs after all other clean-up, and skips taking the libraries apart.
+    # Registered first, this runs after all other clean-up, and skips the interpreter's teardown.
     succeeded: list[bool] = []
     last_steps: list[Callable[[], None]] = []
     atexit.register(lambda: succeeded and _exit(last_steps))
@@ -60,7 +60,7 @@ def main() -> NoReturn:
 
 
 def _exit(last_steps: list[Callable[[], None]]) -> NoReturn:
-    """Nothing may come between these steps and the exit code that reports them."""
+    """Take the last steps and end at once, so that the exit code tells whether they were taken."""
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, signal.SIG_IGN)
     try:

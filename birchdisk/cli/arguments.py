@@ -86,7 +86,7 @@ def _add_inputs(command: argparse.ArgumentParser) -> None:
 
 
 def _add_options(command: argparse.ArgumentParser, like: str, crossed: bool = False) -> None:
-    """The options of the command `like`. With `crossed`, each gathers a list of values."""
+    """Add the options of the command `like`. With `crossed`, each gathers a list of values."""
     add = command.add_argument
     add("--config", metavar="FILE", help="a TOML file of options; flags win")
     for name, option in OPTIONS.items():

@@ -6,7 +6,7 @@ from birchdisk.system.progress import Progress
 
 
 def compile_kernels(progress: Progress) -> str:
-    """Unlike a run, this fails if the cache cannot be written. Returns a line for the user."""
+    """Compile into the cache, and say where. Unlike a run, fail if it cannot be written."""
     try:
         cache.folder().mkdir(parents=True, exist_ok=True)
         cache.ensure_compiled(len(cache.MODULES), lambda: progress.say("compiling"))

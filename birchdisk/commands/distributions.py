@@ -42,7 +42,7 @@ class Panel(NamedTuple):
 
 
 def panels(profiles: Profiles) -> list[Panel]:
-    """For the columns that differ most between the clusters, and in that order."""
+    """Lay out a panel for each of the columns that differ most between clusters, in order."""
     listed = profiles.order[:MOST_CLUSTERS]
     listed = listed[profiles.sizes[listed] > 0]
     columns = (profiles.columns[at] for at in profiles.ranked(profiles.scores(listed, {}), listed))

@@ -40,7 +40,7 @@ _STYLE: dict[str, Any] = {
 
 @contextmanager
 def style() -> Iterator[None]:
-    """Draw within this. The host program's matplotlib settings neither apply nor change."""
+    """Apply the project's look. The caller's matplotlib settings neither apply nor change."""
     with matplotlib.style.context(_STYLE, after_reset=True), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing from")
         yield
@@ -63,5 +63,5 @@ class _PlainNumbers(Formatter):
 
 
 def plain_numbers(axis: Axis) -> None:
-    """Whole values at the ticks, in place of an offset and a power of ten in the corner."""
+    """Write full values at the ticks, in place of an offset and a power of ten in the corner."""
     axis.set_major_formatter(_PlainNumbers())

@@ -89,7 +89,7 @@ def method_text(settings: Mapping[str, Any]) -> str:
 
 
 def no_trait_text(segment: Segment, is_round: bool) -> str:
-    """The rows of a ring are far from its mean, so only a round cluster is near the overall one."""
+    """Describe a cluster without traits. A ring's rows can be far from its ordinary mean."""
     if not segment["size"]:
         return "no rows"
     return "near the mean in every column" if is_round else "its mean is near that of all rows"

@@ -27,7 +27,7 @@ _LENGTHS_IN_A_CHORD = {"diameter": 1, "radius": 2}
 
 @dataclass(frozen=True)
 class Globe(Space):
-    """From two features in degrees to three axes. The inverse is the place above a point."""
+    """Maps two features in degrees onto three axes, and a point back to the place above it."""
 
     name, metric = "globe", "haversine"
     is_flat, takes_coordinates, n_temporaries = False, True, 2
@@ -50,7 +50,7 @@ class Globe(Space):
 
     @staticmethod
     def shown_bound(length: float, criterion: str) -> float:
-        """Without the last digits, which the round trip changes."""
+        """Invert `bound`, and round off the last digits, which the round trip changes."""
         n = _LENGTHS_IN_A_CHORD.get(criterion)
         return float(f"{_arcs(n * length) / n:.12g}") if n else length
 
@@ -92,7 +92,7 @@ class Globe(Space):
         return float(clusters.weight @ self.shown_radii(clusters) ** 2)
 
     def differences(self, values: Floats, origins: Floats) -> Floats:
-        """Longitudes go the short way around."""
+        """Subtract places in degrees, with longitudes going the short way around."""
         found = values - origins
         found[..., self.longitude] = nearest_turn(found[..., self.longitude], 0)
         return found

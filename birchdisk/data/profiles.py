@@ -64,7 +64,7 @@ class Places(NamedTuple):
 
     @classmethod
     def of(cls, preparation: Preparation, centers: Floats, radii: Floats) -> "Places | None":
-        """From the columns of clusters.parquet."""
+        """Make them from the columns of clusters.parquet. Other spaces have no places."""
         if not (globe := preparation.globe):
             return None
         return cls(
@@ -79,7 +79,7 @@ class Profiles:
     columns: Sequence[ColumnProfile]
 
     def with_longitude(self, name: str | None) -> Self:
-        """Knowing that this column's values go around the globe."""
+        """Mark a column as a longitude, whose values wrap around at 180 degrees."""
         columns = [replace(c, is_longitude=True) if c.name == name else c for c in self.columns]
         return replace(self, columns=columns)
 
@@ -108,7 +108,7 @@ class Profiles:
         return np.argsort(between, kind="stable").tolist()
 
     def deviations(self, spreads: dict[str, float]) -> list[float]:
-        """Of each column over all rows. `spreads` has the least that each can be."""
+        """Estimate each column's standard deviation. `spreads` has the least that each can be."""
         found = []
         for column, overall in zip(self.columns, self.overall, strict=True):
             if column.values:
@@ -131,7 +131,7 @@ class Profiles:
         correlations: Floats | None,
         places: Places | None = None,
     ) -> list[Segment]:
-        """The largest clusters, each with what sets it apart. A place is told as it is."""
+        """Describe the largest clusters by what sets each apart. Coordinates give a place."""
         listed = self.order[:most] if self.sizes.any() else self.order[:0]
         strengths = np.zeros((len(listed), len(self.columns)))
         choices = np.zeros(strengths.shape, np.intp)
@@ -189,7 +189,7 @@ class Profiles:
 def strongest(
     strengths: Floats, correlations: Floats | None = None, least: float = _LEAST_SCORE
 ) -> list[int]:
-    """The few positions worth naming, and none that is faint beside the first.
+    """Choose the few columns worth naming, leaving out any that is weak beside the first.
 
     Each one chosen discounts those correlated with it. Otherwise length, width and height would
     all be named before the one column that tells two clusters of small things apart.

@@ -9,7 +9,7 @@ _DEGREES = {"lat", "latitude", "lon", "lng", "long", "longitude"}
 
 
 def words_of(name: str) -> list[str]:
-    """In lower case: `storeNo`, `STORE_NO` and `Store no.` have the same words."""
+    """Split a name into lower-case words: `storeNo`, `STORE_NO` and `Store no.` are alike."""
     return [word.lower() for word in _WORD.findall(name)]
 
 

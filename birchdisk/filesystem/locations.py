@@ -71,7 +71,7 @@ def join(location: str, names: tuple[str, ...]) -> str:
 
 
 def _is_file(url: re.Match[str]) -> bool:
-    """Whether it is a file:// URL, which is percent-encoded. A store's URL has its key as it is."""
+    """Whether it is a file:// URL. Only those are percent-encoded; a store's key is not."""
     return url["root"].startswith("file://")
 
 
@@ -109,7 +109,7 @@ def _connect(root: str, silent_seconds: int) -> tuple["FileSystem", str]:
 
 
 def _with_few_retries(filesystem: "FileSystem", silent_seconds: int) -> "FileSystem":
-    """A URL cannot set these, and by Arrow's defaults a silent server holds a call for minutes."""
+    """Limit S3's retries and timeouts: by default a silent server holds a call for minutes."""
     from pyarrow.fs import AwsStandardS3RetryStrategy, S3FileSystem
 
     _, (options,) = filesystem.__reduce__()
@@ -195,7 +195,7 @@ def crc32_of(location: str, start: int = 0, stop: int | None = None, crc32: int 
 
 
 class _RemoteFile(io.RawIOBase):
-    """Arrow reports a lost server and a corrupt page alike; an errno tells them apart."""
+    """A file whose read failures have an errno, which tells a lost server from a corrupt page."""
 
     def __init__(self, url: str) -> None:
         filesystem, path = resolve(url)

@@ -24,7 +24,7 @@ _ONE_UPLOAD = threading.Lock()  # the memory plan has room for one
 
 
 def upload(file: BinaryIO, url: str) -> None:
-    """A failed upload leaves a shorter object, since Arrow commits any stream that it drops."""
+    """Upload a file. A failure leaves a shorter object, since Arrow commits a dropped stream."""
     filesystem, path = locations.resolve(url)
     n_bytes = 0
     with filesystem.open_output_stream(path, compression=None) as stream:
@@ -35,7 +35,7 @@ def upload(file: BinaryIO, url: str) -> None:
 
 
 def copy(url: str, target: str) -> None:
-    """Within one store, which replaces `target` in one step, unless the object is too large."""
+    """Copy within one store. It replaces `target` in one step, unless the object is too large."""
     filesystem, path = locations.resolve(url)
     n_bytes = filesystem.get_file_info(path).size or 0
     if n_bytes > _LARGEST_COPY_BYTES:
@@ -55,14 +55,14 @@ def _check_size(url: str, n_bytes: int) -> None:
 
 
 def remove_file(url: str) -> None:
-    """Arrow then writes a marker for the parent, so remove only what is below OUT."""
+    """Remove an object, if any. Arrow then writes a marker for its parent, so stay below OUT."""
     if (entry := locations.look_up(url)) and not entry.is_folder:
         filesystem, path = locations.resolve(url)
         filesystem.delete_file(path)
 
 
 def remove_folder(url: str) -> None:
-    """Key by key, since some stores refuse a batch of keys from a role limited to a prefix."""
+    """Remove a folder key by key: some stores refuse a batch from a role limited to a prefix."""
     with suppress(FileNotFoundError):
         entries = locations.list_folder(url).values()
         in_parallel(remove_file, [entry.location for entry in entries if not entry.is_folder])

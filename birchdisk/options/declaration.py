@@ -68,12 +68,12 @@ def _run_option(kind: Kind, about: str, default: Any = None, **traits: Any) -> A
 
 
 def _default_distance(values: Mapping[str, Any]) -> str:
-    """D4 keeps entries even in weight, which matters when k divides every natural cluster."""
+    """Choose D4 at large k, where clusters are cut from dense regions and need even entries."""
     return "d4" if isinstance(values["n_clusters"], int) and values["n_clusters"] >= 1000 else "d0"
 
 
 def _default_outliers(values: Mapping[str, Any]) -> str:
-    """An outlier is given the nearest cluster, however far, which would break a limit on size."""
+    """Under a limit on size, allow no outliers: each joins its nearest cluster, however far."""
     limits_leaves = values["n_clusters"] == "leaves" and values["threshold"]
     return "off" if limits_leaves or values["max_diameter"] is not None else "exclude"
 

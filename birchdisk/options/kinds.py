@@ -55,7 +55,7 @@ def one_of(*choices: str) -> Kind:
 
 
 def or_auto(kind: Kind) -> Kind:
-    """With "auto" for None, which undoes the value that a model or a config has."""
+    """Let a kind also take "auto", which undoes the value that a model or a config has."""
     return kind._replace(parse=lambda value: None if value == "auto" else kind.parse(value))
 
 

@@ -27,13 +27,12 @@ _SYNONYMS = {"k": "n_clusters", "o": "output", "out": "output", "input": "inputs
 
 
 class Settings:
-    """Each group has every default filled in, and its lengths in the prepared space.
+    """A run's options in groups, with defaults filled in and lengths in the prepared space.
 
-    `given` has only what the user or a model gave.
+    `given` has only what the user or a model gave, as `parse_options` returns it.
     """
 
     def __init__(self, given: Mapping[str, Any]) -> None:
-        """`given` comes from `parse_options`."""
         _check_combination(given)
         self.given = given
         values = {name: given.get(name, option.default) for name, option in OPTIONS.items()}
@@ -77,7 +76,7 @@ def canonical_options(options: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def parse_options(options: Mapping[str, Any]) -> dict[str, Any]:
-    """From keywords, flags or TOML values. None leaves an option at its default."""
+    """Parse keywords, flags or TOML values. None leaves an option at its default."""
     parsed = {}
     for name, value in canonical_options(options).items():
         if name not in OPTIONS:
@@ -102,7 +101,7 @@ def parse_value(name: str, kind: Kind, value: Any) -> Any:
 
 
 def overlay(base: Mapping[str, Any], overrides: Mapping[str, Any]) -> dict[str, Any]:
-    """`overrides`, and what does not conflict with them of `base`."""
+    """Lay `overrides` over `base`, and drop the options of `base` that conflict with them."""
     pairs = [(name, other) for name, option in OPTIONS.items() for other in option.replaces]
     replaced = {name for pair in pairs if overrides.keys() & set(pair) for name in pair}
     for name in IMPLYING_OPTIONS:

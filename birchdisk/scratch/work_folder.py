@@ -50,7 +50,7 @@ class WorkFolder:
                     path.unlink()
 
     def unlock(self) -> None:
-        """An empty folder goes too, with the parents that were made for it."""
+        """Release the lock. An empty folder is removed, with the parents that were made for it."""
         with self._lock, suppress(OSError):  # the next run may move in at any moment
             if list(self.path.iterdir()) == [self._lock_path]:
                 self._lock_path.unlink()

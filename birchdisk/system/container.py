@@ -42,7 +42,7 @@ def container_cores(root: Path = Path("/")) -> int | None:
 
 
 def _groups(controller: str, root: Path) -> Iterator[Path]:
-    """The folders that may hold a limit. A container often has its own group as the top one."""
+    """List the folders that may hold a limit: the process's own group and its ancestors."""
     for line in _text(root / "proc/self/cgroup").splitlines():
         _, controllers, group = line.split(":", 2)
         if not controllers or controller in controllers.split(","):

@@ -62,7 +62,7 @@ class ThreadPool:
             reader.request()
 
     def _slices(self, n_items: int, work_per_item: int) -> list[slice]:
-        """They shrink toward the end, so that the threads finish together (guided scheduling)."""
+        """Cut a loop into pieces that shrink, so that threads end together (guided scheduling)."""
         n_threads = self.n_threads
         least = max(n_items // (_MOST_PIECES_EACH * n_threads), _LEAST_WORK // work_per_item)
         even, most = n_items // (_LEAST_PIECES_EACH * n_threads), _MOST_WORK // work_per_item

@@ -11,7 +11,7 @@ from birchdisk.write.tables import read_table, write_table
 
 
 def write_clusters(path: Path, columns: dict[str, np.ndarray]) -> None:
-    """A 2-D column is written as lists."""
+    """Write the columns in row groups of bounded size. A 2-D column is written as lists."""
 
     def rows(start: int, stop: int) -> pa.RecordBatch:
         parts = [values[start:stop] for values in columns.values()]

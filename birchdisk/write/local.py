@@ -155,7 +155,7 @@ def _is_folder(path: Path) -> bool:
 
 
 def _work_path(out: Path) -> Path:
-    """Beside OUT if files can be renamed from there into it, and otherwise inside it."""
+    """Place the work folder beside OUT if files can be renamed from there, or else inside it."""
     inside = out / ".birchdisk"
     if out.exists() and (inside.exists() or _is_mount(out) or not os.access(out.parent, os.W_OK)):
         return inside
@@ -163,7 +163,7 @@ def _work_path(out: Path) -> Path:
 
 
 def _is_mount(folder: Path) -> bool:
-    """A bind mount has its parent's device number, but a rename still cannot leave it."""
+    """Whether it is a mount point. Only a rename shows a bind mount of the parent's device."""
     absent = f".{uuid.uuid4().hex}"
     try:
         (folder / absent).rename(folder.parent / absent)

@@ -29,8 +29,8 @@ from birchdisk.write.names import (
     RESULT_FILES,
     has_our_page,
     is_users_own,
-    parse_report,
     part_paths,
+    read_report,
 )
 
 
@@ -58,11 +58,10 @@ class Publisher(ABC):
         self.location = location
         self.work_path = work_path  # where the run's work folder must be
         self.state = self._state_before = State.UNCHANGED
-        self._names: dict[int, list[str]] = {}  # by the hash of the report's bytes
 
     def check_replaceable(self, names: Sequence[str], overwrite: bool) -> list[str]:
         """Refuse to replace what must stay. Returns the files of the result that OUT holds."""
-        reported = self._reported_names()
+        reported = report["files"] if (report := read_report(self.location)) else []
         if reported and not overwrite:
             raise InputError(
                 f"{self.output} already holds a result. Use --overwrite to replace it, "
@@ -121,7 +120,7 @@ class Publisher(ABC):
                 # After a signal or a passing fault, OUT need not wait for the next run.
                 with suppress(OSError):
                     self._apply_journal()
-                    is_new = sha256(self._read(REPORT)).digest() == digest
+                    is_new = sha256(locations.read_bytes(self._at(REPORT))).digest() == digest
                     self.state = State.PUBLISHED if is_new else self._state_before
             if self.state is not State.PUBLISHED or not isinstance(error, OSError):
                 raise
@@ -136,14 +135,6 @@ class Publisher(ABC):
         if self.exists(PENDING):
             self.remove([JOURNAL])  # first: it must never outlive the files that it lists
             self._remove_folder(PENDING)
-
-    def _reported_names(self) -> list[str]:
-        """The `files` of OUT's report, which at large k is slow to parse. Empty without one."""
-        if hash(content := self._read(REPORT)) not in self._names:
-            self._names[hash(content)] = (
-                report["files"] if (report := parse_report(content)) else []
-            )
-        return self._names[hash(content)]
 
     def _replace(self, staging: Path, parts: Mapping[str, str], old_files: list[str]) -> None:
         put = self._stage(staging, parts)
@@ -162,7 +153,7 @@ class Publisher(ABC):
         if not self.exists(JOURNAL):
             return False
         try:
-            stored = json.loads(self._read(JOURNAL))
+            stored = json.loads(locations.read_bytes(self._at(JOURNAL)))
             journal = Journal(stored["put"], stored["remove"])
             paths = [*journal.put.keys(), *journal.put.values(), *journal.remove]
             if any(name in ("", "..") for path in paths for name in path.split("/")):
@@ -193,9 +184,6 @@ class Publisher(ABC):
 
     def _at(self, path: str) -> str:
         return locations.join(self.location, tuple(path.split("/")))
-
-    def _read(self, path: str) -> bytes:
-        return locations.read_bytes(self._at(path))
 
     def exists(self, path: str) -> bool:
         return locations.look_up(self._at(path)) is not None

@@ -45,7 +45,7 @@ class Workspace:
         return self._publisher.exists(ROLLED_BACK)
 
     def end_rollback(self) -> None:
-        """From now on, a rollback undoes a further step."""
+        """Mark a rollback as complete, so that the next one undoes a further step."""
         self._publisher.remove([ROLLED_BACK])
 
     def __enter__(self) -> Self:
@@ -126,7 +126,7 @@ class Workspace:
             yield
 
     def publish(self, carried: Mapping[str, str] | None = None) -> None:
-        """`carried` gives the result's files that exist already, and where each is now."""
+        """Put the result in OUT. `carried` gives its files that exist already, and where."""
         self._publisher.publish(self.staging, self._parts, self.overwrite, carried or {})
 
     def _lock(self) -> None:

@@ -75,7 +75,7 @@ def _on_a_plane(findings: Findings) -> Map:
 
 
 def new_figure(plane: Plane, view: Floats) -> tuple[Figure, bool]:
-    """One of the view's shape, and whether both axes can have the same scale."""
+    """Make a figure of the view's shape, and tell whether both axes can have one scale."""
     width, height = np.ptp(view, axis=1) / plane.stretch
     same_scale = bool(1 / _MOST_ELONGATION < height / width < _MOST_ELONGATION)
     inches = np.clip(9.2 * height / width + 0.7, 4, 8.4) if same_scale else 6
@@ -97,7 +97,7 @@ def in_view(points: Floats, view: Floats) -> Flags:
 
 
 def _mark_as_globe(axes: Axes, width_km: float, degrees_per_km: float) -> None:
-    """Longitudes that start again beyond the date line, and a scale bar."""
+    """Add a scale bar, and make the longitudes start again beyond the date line."""
     span = np.ptp(axes.get_xlim())
     if span > _WIDE_DEGREES:
         axes.xaxis.set_major_locator(MultipleLocator(30))  # which divides 360
@@ -142,7 +142,7 @@ def _on_a_line(findings: Findings) -> Map:
 
 
 def _color_histogram(axes: Axes, findings: Findings, edges: Floats) -> None:
-    """The rows that are in clusters. A bar has the color of the heaviest entry in it."""
+    """Draw the rows that are in clusters. A bar has the color of the heaviest entry in it."""
     entries, owners, _ = findings.dots
     places = findings.to_input_units(entries.mean)[:, 0]
     heights, _ = np.histogram(places, edges, weights=entries.weight)
@@ -156,7 +156,7 @@ def _color_histogram(axes: Axes, findings: Findings, edges: Floats) -> None:
 def _limits(
     findings: Findings, centers: Floats, radii: Floats, dots: Floats
 ) -> tuple[float, float]:
-    """Room for every cluster, unless a few far rows would squeeze all the others into a corner."""
+    """Choose an axis's ends to show every cluster, but for small ones that lie very far out."""
     lows, highs = centers - 1.5 * radii, centers + 1.5 * radii
     low, high = _quantile(lows, _TAIL, findings.sizes), _quantile(highs, 1 - _TAIL, findings.sizes)
     near = (centers >= low - 2 * (high - low)) & (centers <= high + 2 * (high - low))

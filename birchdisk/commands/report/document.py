@@ -89,7 +89,7 @@ def _template() -> jinja2.Template:
 
 
 def _svg(figure: Figure) -> Markup:
-    """Matplotlib escapes the text within it."""
+    """Render a figure as inline SVG, whose text matplotlib has escaped."""
     stream = io.StringIO()
     figure.savefig(stream, format="svg", dpi=130, metadata=_NO_METADATA)
     return Markup("<svg" + stream.getvalue().partition("<svg")[2])

@@ -63,7 +63,7 @@ def icicles(findings: Findings, tree: ClusterTree) -> Figure:
 
 
 def _middles(tree: ClusterTree, widths: Floats) -> Floats:
-    """Two siblings hang side by side from the middle of their parent, the larger to the left."""
+    """Place each pair of siblings under the middle of their parent, the larger to the left."""
     middles = np.full(len(widths), widths[-1] / 2)
     for first in range(len(widths) - 3, -1, -2):
         left, right = sorted((first, first + 1), key=lambda node: -widths[node])

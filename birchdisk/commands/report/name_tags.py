@@ -13,7 +13,7 @@ _LETTER_SIZE, _PADDING = np.array([0.62, 1.2]), 0.4  # in units of the font's si
 
 
 class NameTags:
-    """Make it when the chart is otherwise complete. Positions are in points, as on paper."""
+    """Places tags on a chart that is otherwise complete. Positions on paper are in points."""
 
     def __init__(self, axes: Axes, small: bool = False) -> None:
         figure = axes.get_figure(root=True)

@@ -53,7 +53,7 @@ class ProfileTables:
 
     @property
     def scores(self) -> Floats:
-        """Of each listed cluster in each column; for a category, those of its favored value."""
+        """Each listed cluster's gap from all rows, by column; for a category, its largest."""
         return np.column_stack([scores.max(axis=1) for scores in self._scores])
 
     @property

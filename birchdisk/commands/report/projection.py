@@ -27,7 +27,7 @@ class Plane(NamedTuple):
 
 
 def plane_of(findings: Findings) -> Plane:
-    """For two features, themselves, in the input's units. For more, the principal components."""
+    """Choose the map's axes: two features in their units, or else two principal components."""
     entries, owners, outliers = findings.dots
     names = findings.model.features
     if globe := findings.model.preparation.globe:
@@ -81,7 +81,7 @@ def _map_of(findings: Findings, globe: Globe) -> Plane:
 
 
 def _principal_directions(offsets: Floats, weights: Floats) -> Floats:
-    """(n_features, 2), by subspace iteration, which needs no matrix of features by features."""
+    """Find two principal axes by subspace iteration, which needs no covariance matrix."""
     weighted = offsets / (np.abs(offsets).max() or 1) * np.sqrt(weights / weights.sum())[:, None]
     basis = np.random.default_rng(0).normal(size=(offsets.shape[1], _TRIAL_DIRECTIONS))
     for _ in range(_ITERATIONS):

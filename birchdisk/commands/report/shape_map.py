@@ -65,7 +65,7 @@ class _Shapes:
         return self.plane.clipped(middle[:, None] + np.outer(spans, (-1, 1)) * (0.5 + _MARGIN))
 
     def tiny(self, clusters: Indices, inch: Floats) -> Indices:
-        """`inch` is in the units of each axis."""
+        """Pick the clusters too small to see. `inch` is that length in each axis's units."""
         return clusters[(np.ptp(self._boxes[clusters], axis=1) < _TINY_INCHES * inch).all(axis=1)]
 
     def crowds(self, clusters: Indices, inch: Floats) -> list[Indices]:
@@ -96,7 +96,7 @@ class _Shapes:
         frame(axes, plane, view, same_scale)
 
     def name(self, axes: Axes, clusters: Indices) -> set[int]:
-        """On each cluster, where it hides least of the others; beside one that it would hide."""
+        """Tag each cluster where that hides least of the others, or beside it if it is small."""
         tags, owners, named = NameTags(axes), self._owners, set()
         dots = tags.on_paper(self.plane.entries)
         tried = slice(None, None, len(dots) // _TRIAL_DOTS + 1)
@@ -136,7 +136,7 @@ def _inches(axes: Axes, view: Floats, stretch: Floats, same_scale: bool) -> Floa
 
 
 def _outline(axes: Axes, near: Floats, inch: Floats, letter: str) -> None:
-    """Where a close-up is, large enough to see."""
+    """Mark where a close-up is, with a box large enough to see."""
     size = np.maximum(np.ptp(near, axis=1), _TINY_INCHES * inch)
     corner = near.mean(axis=1) - size / 2
     axes.add_artist(Rectangle(tuple(corner), *size, fill=False, ec=drawing.INK, lw=1, zorder=3))

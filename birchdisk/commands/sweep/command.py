@@ -102,7 +102,7 @@ def sweep(
 
 
 def _draw(out: Path, grid: Grid, all_series: list[Series]) -> str:
-    """Says what was written. The table is worth having even without the picture."""
+    """Draw the picture if matplotlib is installed, and say which files were written."""
     try:
         require("matplotlib", "plot")
     except InputError as missing:

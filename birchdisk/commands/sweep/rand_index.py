@@ -6,7 +6,7 @@ from math import comb
 
 
 def adjusted_rand_index(counts: Mapping[tuple[object, int], int]) -> float | None:
-    """`counts` are rows by class and cluster. In Python's integers, which do not overflow."""
+    """Score `counts`, the rows by class and cluster, in integers that cannot overflow."""
     if not counts:
         return None
     classes: Counter[object] = Counter()

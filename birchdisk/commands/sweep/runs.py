@@ -33,7 +33,7 @@ class Run:
 def planned(
     options: dict[str, Any], truth: str | None, files: Sequence[FoundFile], folder: Path
 ) -> Run:
-    """Raises InputError for anything wrong with the run but its budget."""
+    """Plan a run, and raise InputError for anything wrong with it but its budget."""
     settings = Settings(parse_options(_with_truth(options, truth)))
     refusal = fingerprint = None
     try:
@@ -49,7 +49,7 @@ def planned(
 
 
 def perform(run: Run, inputs: Sequence[str], folder: Path) -> Outcome:
-    """The run's figures. Its files, the labels among them, are gone afterwards."""
+    """Perform a run and return its figures. All its files are gone afterwards."""
     if run.refusal:
         return {"status": TOO_SMALL, "message": run.refusal}
     options = _with_truth(run.options, run.truth)
@@ -66,7 +66,7 @@ def perform(run: Run, inputs: Sequence[str], folder: Path) -> Outcome:
 
 
 def _with_truth(options: dict[str, Any], truth: str | None) -> dict[str, Any]:
-    """The truth is never a feature, and is the first column of the labels."""
+    """Leave the truth out of the features, and keep it as the labels' first column."""
     if truth is None:
         return options
     if truth in options.get("columns", ()):
