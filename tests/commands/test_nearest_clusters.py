@@ -95,7 +95,8 @@ def test_approximate_labels_are_as_accurate_as_reported():
 def test_slow_exact_labeling_is_announced():
     def notice(**options):
         source = SimpleNamespace(n_rows=2_000_000, features=range(256))
-        return slow_labeling_notice(Job("cluster", Settings(options), None, source, None, None))
+        plan = SimpleNamespace(needs=SimpleNamespace(labels_by_entries=False))
+        return slow_labeling_notice(Job(settings=Settings(options), source=source, plan=plan))
 
     assert "--approximate" in notice(n_clusters=50_000)
     assert not notice(n_clusters=50_000, approximate=True)
