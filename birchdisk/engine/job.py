@@ -255,7 +255,7 @@ def open_source(
     )
     optional = tuple(model.settings.get("describe", ())) if model else ()
     selection = selection._replace(describe=options.describe, optional=optional, csv=settings.csv)
-    selection = selection._replace(key=options.key)
+    selection = selection._replace(key=options.key, model_features=model.features if model else ())
     if earlier := model or match:
         selection = selection._replace(categories=earlier.preparation.categories)
         if options.columns == tuple(earlier.settings.get("columns", ())):
@@ -269,10 +269,8 @@ def open_source(
                 selection,
                 spool_dir=work_folder,
                 memory_bytes=opening_bytes(settings),
-                features=model.features if model else None,
                 always_spool=settings.run.scheduler is not None,  # so that no rows are pickled
             )
-        selection = selection._replace(model_features=model.features if model else ())
         return open_files(
             inputs,
             selection,

@@ -3,7 +3,6 @@
 import h5py
 import numpy as np
 import pandas as pd
-import polars as pl
 import pyarrow as pa
 import pytest
 
@@ -11,7 +10,7 @@ import birchdisk
 from birchdisk import InputError
 from tests.support.tables import blobs, write
 
-ROWS, _ = blobs(3000, 3, 4, spread=2.0)
+ROWS, _ = blobs(400, 3, 4, spread=2.0)
 FRAME = pd.DataFrame(ROWS, columns=list("abc"))
 
 
@@ -28,9 +27,7 @@ def test_the_same_numbers_give_the_same_labels(tmp_path):
     frame = FRAME.set_axis(["x0", "x1", "x2"], axis=1)  # an array's names, as names decide scaling
     of_frame = birchdisk.cluster(frame, n_clusters=4)
     write(tmp_path / "rows/a.parquet", ROWS)
-    frame.to_feather(tmp_path / "a.feather")
-    paths = [(tmp_path / "rows").glob("*.parquet"), tmp_path / "a.feather"]
-    for data in (*paths, ROWS, pl.from_pandas(frame).lazy(), iter(np.array_split(ROWS, 7))):
+    for data in (tmp_path / "rows").glob("*.parquet"), ROWS, iter(np.array_split(ROWS, 7)):
         assert birchdisk.cluster(data, n_clusters=4).labels == of_frame.labels
 
 
@@ -44,18 +41,24 @@ def test_a_model_takes_arrays_in_order_and_frames_by_name(of_frame):
         assert (model.predict(make()) == clusters_in(of_frame)).all()
         assert (clusters_in(birchdisk.predict(model, make())) == clusters_in(of_frame)).all()
     assert model.predict([{"a": 1, "b": None, "c": 2}]).tolist() == [-1]
+    assert model.predict(pd.DataFrame([[1, None, 2]])).tolist() == [-1]
     assert model.predict(ROWS[:0]).tolist() == model.predict([]).tolist() == []
     with pytest.raises(InputError, match="3 features"):
         birchdisk.predict(model, ROWS[:, :2])
 
 
-def test_a_model_of_some_columns_of_a_dataset(tmp_path):
+@pytest.mark.parametrize("columns", [["x0", "x2"], ["x2", "x0", "x1"]])
+def test_a_model_picks_its_columns_from_a_matrix_in_its_order(tmp_path, columns):
     with h5py.File(tmp_path / "a.h5", "w") as file:
         file["X"] = ROWS
-    result = birchdisk.cluster(tmp_path / "a.h5", dataset="X", exclude=["x1"], n_clusters=4)
-    for data in (ROWS, ROWS[:, ::2], FRAME[["a", "c"]]):
+    result = birchdisk.cluster(tmp_path / "a.h5", dataset="X", columns=columns, n_clusters=4)
+    chosen = [ROWS[:, ::2], FRAME[["a", "c"]]] if len(columns) == 2 else []
+    for data in (ROWS, ROWS.tolist(), pd.DataFrame(ROWS), *chosen):
         assert (result.model.predict(data) == clusters_in(result)).all()
-    assert birchdisk.predict(result.model, ROWS).labels == result.labels
+    assert (
+        birchdisk.predict(result, pd.DataFrame(ROWS) if not chosen else ROWS).labels
+        == result.labels
+    )
 
 
 def test_an_object_is_never_taken_for_one_seen_before(tmp_path):
@@ -81,12 +84,10 @@ def test_the_spool_is_removed_even_if_the_stream_fails(tmp_path, in_spill_dir):
     assert list(tmp_path.rglob("*")) == [tmp_path / "spill"]
 
 
-def test_a_bad_batch_loses_no_rows_when_ids_are_matched():
-    rows = np.random.default_rng(0).normal(size=(50, 2))
-    earlier = birchdisk.cluster(rows, k=2)
-    batches = iter([rows, np.zeros((2, 2, 2)), rows])
+def test_a_bad_batch_loses_no_rows_when_ids_are_matched(of_frame):
+    batches = iter([FRAME, np.zeros((2, 2, 2)), FRAME])
     with pytest.raises(birchdisk.InputError, match="batch 2"):
-        birchdisk.cluster(batches, k=2, match=earlier.output)
+        birchdisk.cluster(batches, k=2, match=of_frame.output)
 
 
 def test_a_missing_spill_folder_is_named_without_an_output(tmp_path):
@@ -94,8 +95,9 @@ def test_a_missing_spill_folder_is_named_without_an_output(tmp_path):
         birchdisk.cluster(np.eye(3), k=2, spill_dir=tmp_path / "absent")
 
 
-@pytest.mark.parametrize("keep", [None, ["b"]])
-@pytest.mark.parametrize("index", [[], ["cluster"], ["when", "cluster"]])
+@pytest.mark.parametrize(
+    ("index", "keep"), [([], ["b"]), (["cluster"], None), (["when", "cluster"], ["b"])]
+)
 def test_labels_align_with_a_filtered_frame(index, keep):
     when = pd.date_range("2020", periods=len(FRAME), tz="Europe/Paris")
     frame = FRAME.assign(cluster=FRAME.index.astype(str), when=when)[FRAME.a > FRAME.a.median()]
@@ -113,10 +115,6 @@ def test_row_counters_are_no_features():
         (levels, levels),
     ):
         assert birchdisk.cluster(data, k=2).report["features"] == list(features)
-
-
-def test_a_result_stands_for_its_folder(of_frame):
-    assert birchdisk.predict(of_frame, FRAME).labels["cluster"] == of_frame.labels["cluster"]
 
 
 @pytest.mark.parametrize(

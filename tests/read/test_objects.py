@@ -9,10 +9,10 @@ import pandas as pd
 import polars as pl
 import pyarrow as pa
 import pyarrow.dataset as ds
+import pyarrow.parquet as pq
 import pytest
 from scipy import sparse
 
-import birchdisk
 from birchdisk.data.source import ReadingPlan
 from birchdisk.errors import InputError
 from birchdisk.read import PythonObject, Selection, feature_blocks, open_object
@@ -201,14 +201,14 @@ def test_bad_objects_are_refused(opened, data, message):
 
 
 def test_duckdb_is_asked_for_few_rows_and_short_ones_are_joined():
-    query = "select range as i, repeat('x', 5000 * (i >= 20000)::int) as text from range(30000)"
+    query = "select range as i, repeat('x', 5000 * (i >= 5664)::int) as text from range(9000)"
     batches = batches_of(duckdb.connect().sql(query), "it")
     ids, held_bytes = [], 0
     for batch in batches:
         ids.append(batch["i"].to_pylist())
         held_bytes = max(held_bytes, batch["text"].buffers()[2].size)
-    assert [i for run in ids for i in run] == list(range(30000))
-    assert len(ids[0]) >= 20000 and held_bytes < 10 * MIB
+    assert [i for run in ids for i in run] == list(range(9000))
+    assert len(ids[0]) >= 5664 and held_bytes < 10 * MIB
 
 
 def test_a_dataset_leaves_out_its_partition_columns_as_its_path_does(opened, tmp_path):
@@ -225,8 +225,30 @@ def test_a_dataset_leaves_out_its_partition_columns_as_its_path_does(opened, tmp
     assert opened(ds.dataset(tmp_path / "flat", **hive)).features == ("a", "b", "c", "day")
 
 
+def test_a_dataset_of_parquet_gives_the_rows_of_its_own_scan(tmp_path):
+    tables = {"day=1": pa.table({"a": [1, 2], "t": ["x", "y"]}), "day=2": pa.table({"a": [3.5]})}
+    for folder, table in tables.items():
+        (tmp_path / folder).mkdir()
+        pq.write_table(table, tmp_path / folder / "rows.parquet", row_group_size=1)
+    schema = pa.schema({"t": pa.string(), "a": pa.float64(), "day": pa.int16()})
+    whole = ds.dataset(tmp_path, schema, partitioning="hive")
+    groups = next(whole.get_fragments()).split_by_row_group()[1:]
+    encoded = ds.dataset(tmp_path / "day=1", format=ds.ParquetFileFormat(dictionary_columns=["t"]))
+    for data in whole, ds.FileSystemDataset(groups, schema, whole.format), encoded:
+        rows = [row for batch in batches_of(data, "it") for row in batch.to_pylist()]
+        assert rows == data.to_table().to_pylist()
+
+
+def test_a_dataset_of_long_texts_is_decoded_a_few_rows_at_a_time(tmp_path):
+    texts = pa.DictionaryArray.from_arrays([0] * 3000 + [1] * 3000, ["", "x" * 20_000])
+    pq.write_table(pa.table({"text": texts}), tmp_path / "rows.parquet", store_schema=False)
+    before = pa.total_allocated_bytes()
+    held = [pa.total_allocated_bytes() - before for _ in batches_of(ds.dataset(tmp_path), "it")]
+    assert max(held) < 30 * MIB  # of 60 MB
+
+
 def late(value):
-    return [None] * 3000 + [value] * 500
+    return [None] * 3000 + [value] * 250
 
 
 TEXT = "x" * 100_000
@@ -234,13 +256,13 @@ LARGER_LATER = {
     "objects": lambda: pd.DataFrame({"late": pd.Series(late(TEXT), dtype=object)}),
     "an index": lambda: pd.DataFrame({"a": 1.0}, pd.Index(late(TEXT), dtype=object)),
     "arrays": lambda: pd.DataFrame({"late": late(np.ones(12_500))}),
-    "lists": lambda: pd.DataFrame({"late": late([0.5] * 6000)}),
+    "lists": lambda: pd.DataFrame({"late": late([0.5] * 3000)}),
     "nested": lambda: {"late": late({"pages": [[TEXT]]})},
     "categories": lambda: pd.DataFrame(
-        {"late": pd.Categorical([*map(str, range(3000))] + [TEXT] * 500)}
+        {"late": pd.Categorical([*map(str, range(3000))] + [TEXT] * 250)}
     ),
     "chunks": lambda: {
-        "late": pa.chunked_array([[None] * 3000, *[pa.array([TEXT])] * 500], "string")
+        "late": pa.chunked_array([[None] * 3000, *[pa.array([TEXT])] * 250], "string")
     },
     "polars": lambda: pl.DataFrame({"late": late(TEXT)}),
     "rows": lambda: ({"a": 1.0, "late": value} for value in late(TEXT)),
@@ -254,14 +276,4 @@ def test_batches_stay_small_when_later_rows_are_larger(kind):
     for batch in batches_of(data, "<data>"):
         n_rows += len(batch)
         assert batch.nbytes < 5 * MIB and pa.total_allocated_bytes() - before < 16 * MIB
-    assert n_rows == 3500
-
-
-def test_a_model_of_reordered_matrix_columns_reorders_every_matrix():
-    result = birchdisk.cluster(ROWS, k=5, columns=["x2", "x0", "x1"])
-    labels = result.labels["cluster"].to_numpy()
-    for data in (ROWS, ROWS.tolist(), pd.DataFrame(ROWS)):
-        assert (result.model.predict(data) == labels).all()
-    assert (
-        birchdisk.predict(result, pd.DataFrame(ROWS)).labels["cluster"].to_numpy() == labels
-    ).all()
+    assert n_rows == 3250

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
+from pyarrow.parquet import ParquetFile
 
 from birchdisk.errors import InputError
 from birchdisk.read.arrow.part import PARTITIONS_KEY
@@ -17,15 +18,16 @@ from birchdisk.read.objects.sizing import (
     BATCH_BYTES,
     Batch,
     batch_slices,
+    gathered,
     joined,
     python_bytes,
     small_batches,
 )
+from birchdisk.text import MIB
 
 _PYTHON_GROWTH = 8  # how many times larger numbers are as Python objects
 _MEASURED_ROWS = 16  # of an iterator at a time: measuring each by itself would be slow
-_SCAN_ROWS = 8192  # asked of a query at a time, since the size of its rows is not known
-_DUCKDB_ROWS = 1024  # it holds a few copies of a batch. Polars and Arrow hold a row group anyway
+_QUERY_ROWS = 256  # asked of a query at a time, since the size of its rows is not known
 
 
 def batches_of(data: Any, name: str, first_row: int = 0) -> Iterator[Batch]:
@@ -37,22 +39,24 @@ def batches_of(data: Any, name: str, first_row: int = 0) -> Iterator[Batch]:
         data = data.to_frame()
     if is_instance(data, "pandas", "DataFrame"):  # its own Arrow stream converts it whole
         return pandas_batches(data, name, first_row)
-    if is_instance(data, "polars", "LazyFrame"):
-        return _item_batches(data.collect_batches(chunk_size=_SCAN_ROWS), name)
     if is_instance(data, "polars", "DataFrame"):  # its own Arrow stream copies it into one chunk
         slices = (data[rows] for rows in batch_slices(data.get_columns(), len(data)))
         return chain.from_iterable(_stream_batches(rows, name) for rows in slices)
+    if is_instance(data, "polars", "LazyFrame"):
+        import polars as pl
+
+        frames = data.collect_batches(chunk_size=_QUERY_ROWS)
+        runs = gathered(frames, lambda frame: frame.estimated_size(), BATCH_BYTES // 2)
+        return _item_batches(map(pl.concat, runs), name)
     if is_instance(data, "pyarrow.dataset", "Dataset"):
-        return _with_partitions(_dataset_batches(data), data)
+        return _dataset_batches(data)
     if is_instance(data, "pyarrow.dataset", "Scanner"):
         data = data.to_reader()
     if is_instance(data, "duckdb", "DuckDBPyRelation", "DuckDBPyConnection"):
-        return chain.from_iterable(map(small_batches, joined(data.to_arrow_reader(_DUCKDB_ROWS))))
+        return joined(data.to_arrow_reader(4 * _QUERY_ROWS))  # it holds 2,048 anyway
     if isinstance(data, pa.Array | pa.ChunkedArray):
         is_table = pa.types.is_struct(data.type)
         data = pa.Table.from_struct_array(data) if is_table else pa.table({"x0": data})
-    if isinstance(data, pa.RecordBatch):
-        return small_batches(data)
     # An array of xarray has an Arrow stream too, but with a row for each cell.
     if hasattr(data, "__arrow_c_stream__") and not is_instance(data, "xarray", "DataArray"):
         return _stream_batches(data, name)
@@ -84,39 +88,55 @@ def _stream_batches(data: Any, name: str) -> Iterator[pa.RecordBatch]:
             f"{name} is no table that Arrow can read ({error}). Drop or cast the columns of "
             "unusual types, such as 128-bit integers."
         ) from error
-    for batch in reader:
-        yield from small_batches(batch)
+    return chain.from_iterable(map(small_batches, reader))
 
 
 def _dataset_batches(dataset: Any) -> Iterator[pa.RecordBatch]:
-    """A row group at a time, because a scan of the whole reads far ahead."""
-    try:
-        fragments = dataset.get_fragments()
-    except ValueError:  # a filtered dataset hides them
-        fragments = [dataset]
-    for fragment in fragments:
-        schema = {} if fragment is dataset else {"schema": dataset.schema}
-        is_parquet = hasattr(fragment, "split_by_row_group")
-        for piece in fragment.split_by_row_group() if is_parquet else [fragment]:
-            for batch in piece.to_batches(batch_size=_SCAN_ROWS, use_threads=False, **schema):
-                yield from small_batches(batch)
-
-
-def _with_partitions(batches: Iterator[pa.RecordBatch], dataset: Any) -> Iterator[pa.RecordBatch]:
-    """Mark the columns that come from folder names, which are no features in a path either."""
+    """Columns that come from folder names are marked, since they are no features in a path."""
     partitioning = getattr(dataset, "partitioning", None)
     names = partitioning.schema.names if partitioning else []
     if names == dataset.schema.names:  # Arrow's answer when it looked for partitions in vain
         names = []
-    marks = {PARTITIONS_KEY: json.dumps(names)}
-    return (b.replace_schema_metadata((b.schema.metadata or {}) | marks) for b in batches)
+    marks = (dataset.schema.metadata or {}) | {PARTITIONS_KEY: json.dumps(names)}
+    try:
+        scans = (_scan(fragment, dataset.schema) for fragment in dataset.get_fragments())
+    except ValueError:  # a filtered dataset hides its files
+        scans = iter([dataset.to_batches(batch_size=_QUERY_ROWS, use_threads=False)])
+    return (b.replace_schema_metadata(marks) for b in joined(chain.from_iterable(scans)))
+
+
+def _scan(fragment: Any, schema: pa.Schema) -> Iterator[pa.RecordBatch]:
+    """Arrow's own scan of Parquet decodes ahead without bound, whatever its options say."""
+    from pyarrow.dataset import ParquetFileFragment, get_partition_keys
+
+    options = (
+        fragment.format.default_fragment_scan_options
+        if isinstance(fragment, ParquetFileFragment)
+        else None
+    )
+    if options is None or options.parquet_decryption_config or options.decryption_properties:
+        yield from fragment.to_batches(schema, batch_size=_QUERY_ROWS, use_threads=False)
+        return
+    unit = fragment.format.read_options.coerce_int96_timestamp_unit
+    file = ParquetFile(
+        fragment.open(), buffer_size=MIB, pre_buffer=False, coerce_int96_timestamp_unit=unit
+    )
+    keys, groups = get_partition_keys(fragment.partition_expression), fragment.row_groups
+    stored = set(file.schema_arrow.names) - set(keys)
+    for batch in joined(file.iter_batches(_QUERY_ROWS, [g.id for g in groups], use_threads=False)):
+        columns = [
+            batch[name]
+            if name in stored
+            else pa.repeat(pa.scalar(keys.get(name), kind), len(batch))
+            for name, kind in zip(schema.names, schema.types, strict=True)
+        ]
+        yield pa.record_batch(columns, schema=schema)
 
 
 def _array_batches(array: Any, name: str) -> Iterator[Batch]:
-    if type(array) is np.ndarray and array.ndim == 2 and array.dtype.kind in "biuf":
-        n_rows = max(1, BATCH_BYTES // max(array[:1].nbytes, 1))
-        yield from (rows_of(array, slice(at, at + n_rows)) for at in range(0, len(array), n_rows))
-    elif isinstance(part := held_part(array, name), HeldArray) and part.is_matrix:
+    is_plain = type(array) is np.ndarray and array.ndim == 2 and array.dtype.kind in "biuf"
+    part = None if is_plain else held_part(array, name)  # which is slow to make for a few rows
+    if isinstance(part, HeldArray) and part.is_matrix:
         yield from part.matrices(BATCH_BYTES)
     elif part is not None:
         names = [column.name for column in part.columns if column.type is not None]
@@ -189,7 +209,7 @@ def is_flat(data: Any) -> bool:
     is_1d = isinstance(data, list | tuple) or (
         getattr(data, "ndim", 0) == 1 and not _has_fields(data)
     )
-    return is_1d and all(map(_is_scalar, islice(data, _SCAN_ROWS)))
+    return is_1d and all(map(_is_scalar, islice(data, _QUERY_ROWS)))
 
 
 def _is_scalar(value: Any) -> bool:
@@ -206,7 +226,11 @@ def _is_row(item: Any) -> bool:
 
 def _row_batches(rows: Iterator[Any], name: str) -> Iterator[Batch]:
     shapes = set()
-    for group in _row_groups(rows):
+    # Copies, because a generator can fill the same list or dict again.
+    copies = (row.copy() if hasattr(row, "copy") else row for row in rows)
+    handfuls = iter(lambda: list(islice(copies, _MEASURED_ROWS)), [])
+    for run in gathered(handfuls, python_bytes, BATCH_BYTES // _PYTHON_GROWTH):
+        group = list(chain.from_iterable(run))
         if all(isinstance(row, Mapping) for row in group):
             keys = dict.fromkeys(chain.from_iterable(group))
             arrays = [to_arrow([row.get(key) for row in group]) for key in keys]
@@ -217,18 +241,3 @@ def _row_batches(rows: Iterator[Any], name: str) -> Iterator[Batch]:
             if len(shapes) > 1:
                 raise InputError(f"{name} has rows of the lengths {shapes}. Pad them to one.")
         yield batch
-
-
-def _row_groups(rows: Iterator[Any]) -> Iterator[list[Any]]:
-    """Lists of rows that take about BATCH_BYTES as Python objects."""
-    group: list[Any] = []
-    n_bytes = 0
-    # Copies, because a generator can fill the same list or dict again.
-    while few := [r.copy() if hasattr(r, "copy") else r for r in islice(rows, _MEASURED_ROWS)]:
-        group += few
-        n_bytes += python_bytes(few)
-        if n_bytes >= BATCH_BYTES // _PYTHON_GROWTH:
-            yield group
-            group, n_bytes = [], 0
-    if group:
-        yield group

@@ -102,24 +102,18 @@ def _reader(values: Any) -> Callable[[slice], pa.Array]:
 
 def to_arrow(values: Any) -> pa.Array:
     """What has no type in Arrow becomes text, so that it is no obstacle unless it is chosen."""
-    if isinstance(values, np.ndarray) and values.dtype.kind in "biuf" and values.ndim <= 2:
-        flat = arrow.from_numpy(values.ravel())
-        if values.ndim == 1:
-            return flat
-        return pa.FixedSizeListArray.from_arrays(flat, values.shape[1])
-    if (
-        isinstance(values, np.ndarray)
-        and values.ndim == 1
-        and column_from_dtype("", values.dtype).kind == "text"
-    ):
-        return arrow.from_numpy(values)
-    if is_instance(values, "polars", "Series"):
-        values = values.to_arrow()
+    if isinstance(values, np.ndarray):
+        is_numeric = values.dtype.kind in "biuf"
+        if values.ndim == 1 and (is_numeric or column_from_dtype("", values.dtype).kind == "text"):
+            return arrow.from_numpy(values.ravel())
+        if values.ndim == 2 and is_numeric:
+            return pa.FixedSizeListArray.from_arrays(to_arrow(values.ravel()), values.shape[1])
     if hasattr(values, "to_dense"):
         values = values.to_dense()  # a sparse column of pandas
     with suppress(*_CONVERSION_ERRORS):
-        is_arrow = isinstance(values, pa.Array | pa.ChunkedArray)
-        array = values if is_arrow else pa.array(values, from_pandas=True)
+        array = values.to_arrow() if is_instance(values, "polars", "Series") else values
+        if not isinstance(array, pa.Array | pa.ChunkedArray):
+            array = pa.array(values, from_pandas=True)
         return array.combine_chunks() if isinstance(array, pa.ChunkedArray) else array
     with suppress(*_CONVERSION_ERRORS):  # tensors, or vectors of several types
         lists = [value.tolist() if hasattr(value, "tolist") else value for value in values]

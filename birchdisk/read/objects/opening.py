@@ -1,9 +1,7 @@
 """Opening a Python object as a source, or reading a model's features from it."""
 
 import os
-from collections import Counter
 from collections.abc import Iterator, Sequence, Set, ValuesView
-from contextlib import contextmanager
 from dataclasses import dataclass
 from itertools import chain, islice
 from pathlib import Path
@@ -19,9 +17,9 @@ from birchdisk.read.columns.choice import Selection, choose
 from birchdisk.read.objects.conversion import batches_of, is_flat
 from birchdisk.read.objects.held import held_part
 from birchdisk.read.objects.spool import spool
-from birchdisk.read.part import ALL_NULL, INDEX, NUMBER, VECTOR, Column, Part
+from birchdisk.read.part import INDEX, Column, Part
 from birchdisk.read.table_source import InputFile, TableSource
-from birchdisk.text import GIB, name_list
+from birchdisk.text import GIB
 
 
 @dataclass(frozen=True)
@@ -53,13 +51,9 @@ def open_object(
     *,
     spool_dir: Path,
     memory_bytes: int,
-    features: Sequence[str] | None = None,
     always_spool: bool = False,
 ) -> TableSource:
-    """The object as a source. What cannot be read in place is written below `spool_dir`.
-
-    `features` are those of a model, which an array gives by position.
-    """
+    """The object as a source. What cannot be read in place is written below `spool_dir`."""
     data, name = given.data, given.name
     if selection.dataset is not None:
         raise InputError(f"dataset names an object in an HDF5 file, not in {name}. Leave it out.")
@@ -73,8 +67,10 @@ def open_object(
         index = [c.name for c in filled[0].columns if c.role == INDEX and c.type is not None]
         index = [n for n in index if all(n in (c.name for c in p.columns) for p in filled)]
         selection = selection._replace(keep=(*selection.keep, *index))
-    with _explaining_one_row(data, features or ()):
-        return _source(filled, name, selection, features, memory_bytes)
+    schemas: dict[tuple[Column, ...], tuple[Column, ...]] = {}
+    for part in filled:
+        part.columns = schemas.setdefault(part.columns, part.columns)  # one copy for all parts
+    return _source(filled, given, selection, memory_bytes)
 
 
 def feature_blocks(
@@ -95,7 +91,7 @@ def feature_blocks(
         )
     name = _name_of(data)
     selection = Selection(tuple(columns) if columns else None, keep=(), categories=categories)
-    selection = selection._replace(matrix_width=matrix_width)
+    selection = selection._replace(matrix_width=matrix_width, model_features=tuple(features))
     order = _matrix_positions(selection, len(features))
     for batch in [data] if isinstance(data, pa.Table) else batches_of(data, name):
         if isinstance(batch, np.ndarray) and batch.shape[1] == len(features):  # nothing to choose
@@ -104,23 +100,7 @@ def feature_blocks(
             for at in range(0, len(rows), plan.block_rows):
                 yield Block(rows[at : at + plan.block_rows], None)
         elif len(batch) and (part := held_part(batch, name)):
-            with _explaining_one_row(data, features):
-                source = _source([part], name, selection, features, GIB)
-            yield from source.blocks(plan)
-
-
-@contextmanager
-def _explaining_one_row(data: Any, features: Sequence[str]) -> Iterator[None]:
-    """A lone row is read as a column, so the usual complaints about it would mislead."""
-    try:
-        yield
-    except InputError:
-        if len(features) > 1 and is_flat(data):
-            raise InputError(
-                f"{_name_of(data)} has one dimension, but the model takes rows of "
-                f"{len(features):,} features. For one row, pass X[[i]], frame.iloc[[i]] or [row]."
-            ) from None
-        raise
+            yield from _source([part], PythonObject(data, name), selection, GIB).blocks(plan)
 
 
 def _name_of(data: object) -> str:
@@ -128,47 +108,34 @@ def _name_of(data: object) -> str:
 
 
 def _source(
-    parts: Sequence[Part],
-    name: str,
-    selection: Selection,
-    features: Sequence[str] | None,
-    memory_bytes: int,
+    parts: Sequence[Part], given: PythonObject, selection: Selection, memory_bytes: int
 ) -> TableSource:
-    schemas: dict[tuple[Column, ...], tuple[Column, ...]] = {}
-    for part in parts:
-        columns = part.columns if features is None else _with_known_nulls(part.columns, features)
-        part.columns = schemas.setdefault(columns, columns)  # one copy for all parts
-    by_position = features is not None and _is_positional(parts[0], selection)
-    if by_position:
+    features, n_rows = selection.model_features, sum(part.n_rows for part in parts)
+    if by_position := features and _is_positional(parts[0], selection):
         stored = [column.name for column in parts[0].columns if not column.role]
         if positions := _matrix_positions(selection, len(stored)):
             stored = [stored[position] for position in positions]
-        columns_in_order = tuple(name for name in stored if name != selection.weight)
-        selection = selection._replace(columns=columns_in_order, matrix_width=None)
-    elif features is not None:
-        _require_columns(parts[0], selection.columns or ())
-    inputs = [InputFile(name, sum(part.n_rows for part in parts), 0, 0)]
-    source = TableSource(parts, choose(parts, selection, memory_bytes), inputs)
+        names = tuple(name for name in stored if name != selection.weight)
+        selection = selection._replace(columns=names, model_features=names, matrix_width=None)
+    inputs = [InputFile(given.name, n_rows, 0, 0)]
+    try:
+        source = TableSource(parts, choose(parts, selection, memory_bytes), inputs)
+        if features and len(source.features) != len(features):
+            raise InputError(
+                f"The model takes rows of {len(features):,} features, but {given.name} has the "
+                f"shape ({n_rows}, {len(source.features)}). Pass one of shape (rows, features)."
+            )
+    except InputError:
+        if len(features) > 1 and is_flat(given.data):  # a lone row is read as a column
+            raise InputError(
+                f"{given.name} has one dimension, but the model takes rows of {len(features):,} "
+                "features. For one row, pass X[[i]], frame.iloc[[i]] or [row]."
+            ) from None
+        raise
     source.is_object = True
-    if features is not None:
-        if len(source.features) != len(features):
-            raise InputError(
-                f"The model takes rows of {len(features):,} features, but {name} has the shape "
-                f"({source.n_rows}, {len(source.features)}). Pass one of shape (rows, features)."
-            )
-        if by_position:
-            source.features = tuple(features)
+    if by_position:
+        source.features = features
     return source
-
-
-def _require_columns(part: Part, columns: Sequence[str]) -> None:
-    present = dict.fromkeys(column.name for column in part.columns)
-    for name in columns:
-        if name not in present:
-            raise InputError(
-                f"The model needs the column {name!r}, which {part.file.path} lacks. "
-                f"Add it. Its columns are {name_list(list(present), 12)}."
-            )
 
 
 def _matrix_positions(selection: Selection, width: int) -> list[int] | None:
@@ -191,18 +158,3 @@ def _is_positional(part: Part, selection: Selection) -> bool:
         return False
     is_numbered = all(name.isdigit() for name in names)  # as in pandas.DataFrame(array)
     return selection.matrix_width is not None or is_numbered
-
-
-def _with_known_nulls(columns: Sequence[Column], features: Sequence[str]) -> tuple[Column, ...]:
-    """A model tells the shape of a column in which every value is missing."""
-    if all(column.kind != ALL_NULL and column.width for column in columns):
-        return tuple(columns)
-    widths = Counter(name.rpartition("[")[0] for name in features)
-    return tuple(
-        column._replace(
-            kind=VECTOR if widths[column.name] else NUMBER, width=widths[column.name] or 1
-        )
-        if column.kind == ALL_NULL or not column.width
-        else column
-        for column in columns
-    )

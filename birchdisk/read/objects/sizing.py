@@ -1,8 +1,9 @@
 """Cutting an object into batches of about one size, by measuring rows before they are converted."""
 
 import datetime
+import math
 import numbers
-from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Set
 from itertools import chain
 from operator import length_hint
 from typing import Any, TypeAlias
@@ -39,16 +40,22 @@ def small_batches(batch: pa.RecordBatch) -> Iterator[pa.RecordBatch]:
 
 def joined(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
     """Join short batches, since each one costs time in the spool and in every scan."""
-    held: list[pa.RecordBatch] = []
-    n_bytes = 0
-    for batch in batches:
-        held.append(batch)
-        n_bytes += batch.get_total_buffer_size()
-        if n_bytes >= BATCH_BYTES // 2:
-            yield pa.concat_batches(held) if len(held) > 1 else batch
-            held, n_bytes = [], 0
-    if held:
-        yield pa.concat_batches(held)
+    for run in gathered(batches, pa.RecordBatch.get_total_buffer_size, BATCH_BYTES // 2):
+        yield from small_batches(pa.concat_batches(run) if len(run) > 1 else run[0])
+
+
+def gathered(
+    items: Iterable[Any], size_of: Callable[[Any], int], n_bytes: int
+) -> Iterator[list[Any]]:
+    """Runs of the items, each of which ends as soon as it has `n_bytes`."""
+    run, held_bytes = [], 0
+    for item in items:
+        run.append(item)
+        if (held_bytes := held_bytes + size_of(item)) >= n_bytes:
+            yield run
+            run, held_bytes = [], 0
+    if run:
+        yield run
 
 
 def batch_slices(columns: Sequence[Any], n_rows: int) -> Iterator[slice]:
@@ -73,7 +80,7 @@ def _row_bytes(values: Any) -> int | None:
     kind = getattr(dtype, "kind", "O" if is_instance(values, "polars", "Series") else "f")
     if kind not in "biufcmMSUV" or (kind in "SUV" and not isinstance(dtype, np.dtype)):
         return None
-    return max(getattr(dtype, "itemsize", 0), _VALUE_BYTES) * int(np.prod(shape[1:]))
+    return max(getattr(dtype, "itemsize", 0), _VALUE_BYTES) * math.prod(shape[1:])
 
 
 def _measured(values: Any) -> int:
