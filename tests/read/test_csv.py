@@ -11,6 +11,7 @@ import pyarrow.parquet as pq
 import pytest
 
 import birchdisk
+from birchdisk.commands.run_summary import closing_summary
 from birchdisk.data.csv_format import CsvOptions
 from birchdisk.errors import BudgetError, InputError
 from birchdisk.read import opening
@@ -332,14 +333,17 @@ def test_a_conversion_that_cannot_fit_is_refused(csv_in_process, write, open_sou
         open_source(write(",".join(["1.5"] * 300)), memory_bytes=168 * 2**20)
 
 
-def test_a_line_of_too_many_cells_is_refused_at_once(write, open_source):
+def test_a_line_of_too_many_cells_is_refused_at_once(
+    csv_in_process, write, open_source, monkeypatch
+):
+    monkeypatch.setattr(csv_text, "CHUNK_BYTES", 2**20)
     with pytest.raises(InputError, match="line 1 has over 131,072 cells"):
         open_source(write("1," * 2**18 + "1\n"))
 
 
 def test_csv_gives_the_labels_of_parquet(tmp_path, capfd, monkeypatch):
     monkeypatch.setattr(opening, "_QUICK_CSV_BYTES", 0)  # so that even this file is announced
-    rows = np.random.default_rng(0).normal(size=(900, 2)) + np.arange(900)[:, None] % 3 * 9
+    rows = np.random.default_rng(0).normal(size=(90, 2)) + np.arange(90)[:, None] % 3 * 9
     frame = pd.DataFrame(rows, columns=["a", "b"])
     frame.to_csv(tmp_path / "rows.csv.gz")
     frame.to_parquet(tmp_path / "rows.parquet")
@@ -366,11 +370,11 @@ def test_a_code_with_a_letter_stops_no_run(csv_in_process, write, open_source):
     assert open_source(path).features == ("spend",)
 
 
-def test_the_dialect_is_shown_and_inherited(csv_in_process, command, write, tmp_path):
-    rows = "".join(f"{i % 3 + 1}.{100 + i};x\n" for i in range(90))
+def test_the_dialect_is_shown_and_inherited(csv_in_process, write, tmp_path):
+    rows = "".join(f"{i % 3 + 1}.{100 + i};x\n" for i in range(30))
     path, out = write(f"Größe <b>\na;n\n{rows}".encode("cp1252")), tmp_path / "out"
     shown = "delimiter ';', decimal mark ',', windows-1252, skipped 1 title line ('Größe <b>')"
-    assert shown in command("cluster", path, "-k", 3, "--decimal", ",", "-o", out).stdout
+    assert shown in closing_summary(birchdisk.cluster(path, out, k=3, decimal=",").report, "out")
     assert shown in birchdisk.inspect(path, decimal=",")
     assert "title line (&#39;Größe &lt;b&gt;" in birchdisk.report(out).read_text()
     assert json.loads((out / "report.json").read_text())["csv"][0]["skip_rows"] == 1

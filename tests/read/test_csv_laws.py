@@ -51,13 +51,15 @@ def test_a_table_reads_back(tmp_path, read_rows, kept_table, data):
     # Spark's way shows only where a cell has a quote.
     notes = ['x"y', *(data.draw(TEXTS) for _ in rows[1:])]
     n_plain = pick(0, 0, 600)  # so that the odd cells come in a later chunk
-    rows, notes = [first] * n_plain + rows, [pick("x", "Model 100")] * n_plain + notes
+    rows, notes = [first, *rows], [pick("x", "Model 100"), *notes]
     has_groups, quotes_all, place = pick(False, True), pick(False, True), pick(0, len(names))
     table = [names, *([*map(written, row, decimals, mark * 3, [has_groups] * 3)] for row in rows)]
     lines = [
         line_of([*cells[:place], note, *cells[place:]], delimiter, quote, quotes_all)
         for cells, note in zip(table, ["note", *notes], strict=True)
     ]
+    for listed, at in (rows, 0), (notes, 0), (lines, 1):
+        listed[at : at + 1] *= n_plain
     above = pick([], ["Members"], ["Members" + delimiter * len(names), ""], [f"sep={delimiter}"])
     newline, encoding = pick("\n", "\r\n", "\r"), pick("utf-8", "utf-8-sig", "utf-16", "cp1252")
     path = tmp_path / f"{uuid.uuid4()}.csv"

@@ -99,9 +99,11 @@ def _dataset_batches(dataset: Any) -> Iterator[pa.RecordBatch]:
         names = []
     marks = (dataset.schema.metadata or {}) | {PARTITIONS_KEY: json.dumps(names)}
     try:
-        scans = (_scan(fragment, dataset.schema) for fragment in dataset.get_fragments())
+        scans: Iterable[Any] = (
+            _scan(fragment, dataset.schema) for fragment in dataset.get_fragments()
+        )
     except ValueError:  # a filtered dataset hides its files
-        scans = iter([dataset.to_batches(batch_size=_QUERY_ROWS, use_threads=False)])
+        scans = [dataset.to_batches(batch_size=_QUERY_ROWS, use_threads=False)]
     return (b.replace_schema_metadata(marks) for b in joined(chain.from_iterable(scans)))
 
 
