@@ -8,7 +8,7 @@ import pyarrow.parquet as pq
 import pytest
 
 import birchdisk
-from birchdisk.engine.job import Job, slow_labeling_notice
+from birchdisk.engine.job import slow_labeling_notice
 from birchdisk.errors import InputError
 from birchdisk.options.settings import Settings
 from tests.support.reference import pair_distances_sq
@@ -96,7 +96,8 @@ def test_slow_exact_labeling_is_announced():
     def notice(**options):
         source = SimpleNamespace(n_rows=2_000_000, features=range(256))
         plan = SimpleNamespace(needs=SimpleNamespace(labels_by_entries=False))
-        return slow_labeling_notice(Job(settings=Settings(options), source=source, plan=plan))
+        job = {"settings": Settings(options), "source": source, "plan": plan, "input_model": None}
+        return slow_labeling_notice(SimpleNamespace(**job))
 
     assert "--approximate" in notice(n_clusters=50_000)
     assert not notice(n_clusters=50_000, approximate=True)
