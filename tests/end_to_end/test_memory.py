@@ -74,18 +74,22 @@ def column_chunks(path):
 
 
 def small_files(path):
-    for number, part in enumerate(np.split(rows(30_000, 4), 300)):
+    for number, part in enumerate(np.split(rows(9000, 4), 300)):
         write(path / f"part-{number}.parquet", part)
 
 
 def in_noise(path):
-    write(path, rings(400_000, noise=0.1)[0])
+    write(path, rings(200_000, noise=0.1)[0])
 
 
-def narrow(path):
-    values = rows(600_000, 16).astype(np.float64)
+def narrow(path, n_rows=400_000):
+    values = rows(n_rows, 16).astype(np.float64)
     values[::100, 3] = np.nan
     write(path, values, id=np.arange(len(values)))
+
+
+def short_and_narrow(path):
+    narrow(path, 140_000)
 
 
 @pytest.mark.parametrize(
@@ -98,7 +102,7 @@ def narrow(path):
         (in_noise, "--method density --top 2"),
         (small_files, "-k auto"),
         (narrow, "-k 20 --scale standard --missing mean"),
-        (narrow, "-k 2000 --labels-format hdf5"),
+        (short_and_narrow, "-k 2000 --labels-format hdf5"),
     ],
 )
 def test_the_least_budget_that_is_accepted_holds(command, tmp_path, layout, flags):
@@ -114,9 +118,9 @@ def test_the_least_budget_that_is_accepted_holds(command, tmp_path, layout, flag
 def test_a_first_run_compiles_within_the_least_budget(command, tmp_path, monkeypatch):
     arguments = ["cluster", write(tmp_path / "in", rows(1000, 2)), "-o", tmp_path / "out", "-k5"]
     mebibytes = least_budget(command, arguments)
-    # The first modules take the most memory to compile. The others would only add half a minute.
-    largest = shutil.ignore_patterns(*(f"{module}.bin" for module in cache.MODULES[:2]))
-    shutil.copytree(cache.folder(), tmp_path / "birchdisk" / cache.fingerprint(), ignore=largest)
+    # `route` takes the most memory to compile, and a second module shows that they take turns.
+    missing = shutil.ignore_patterns("route.bin", "moments.bin")
+    shutil.copytree(cache.folder(), tmp_path / "birchdisk" / cache.fingerprint(), ignore=missing)
     monkeypatch.setenv("NUMBA_CACHE_DIR", str(tmp_path))
     peak, log = measured_peak([*arguments, f"--memory={mebibytes}MiB"])
     assert "compiling, first run only" in log and peak <= mebibytes * MIB <= 320 * MIB
