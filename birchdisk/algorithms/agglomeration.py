@@ -14,7 +14,7 @@ class Dendrogram:
     """Every merge of Ward's method or of average linkage, to be cut at a k or a diameter."""
 
     def __init__(self, features: CFTable, measure: int | None = None) -> None:
-        """`measure` is a distance in `kernels.features`; by default D4, which is Ward's."""
+        """Merge by `measure`, a distance in `kernels.features`. The default is Ward's, D4."""
         table = features.table.copy()
         measure = kernels.features.D4 if measure is None else measure
         self._n_entries = len(table)
@@ -52,10 +52,11 @@ class Dendrogram:
         return [merge[0] for merge in self._merges]
 
     def cut_to(self, k: int) -> Ids:
+        """Label the features after the cheapest merges that leave k clusters."""
         return self._labels(self._merges[: max(self._n_entries - k, 0)])
 
     def cut_at(self, diameter: float) -> Ids:
-        """Every merge whose union, like all of its parts, is within `diameter`."""
+        """Label the features after every merge whose union and parts are within `diameter`."""
         return self._labels([merge for merge in self._merges if merge[1] <= diameter**2])
 
     def _labels(self, merges: list[tuple[float, float, int, int]]) -> Ids:

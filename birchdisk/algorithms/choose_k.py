@@ -21,8 +21,8 @@ _NEAR_BEST_SHARE = 0.95
 # Cutting up data that has no clusters gives much the same score at every k, so a peak must stand
 # this far above the scores beyond it.
 _LEAST_PROMINENCE = 0.04
-# A tight majority lifts every score to nearly 1. Then it is enough that the others fall this many
-# times as far short of 1.
+# If most rows lie in one tight cluster, every score is nearly 1. A peak above this score then
+# counts if the scores around it are this many times as far from 1.
 _CONCLUSIVE_SCORE, _LEAST_SHORTFALL_RATIO = 0.9, 1.5
 # Up to this k, even uniform data has peaks: a square scores well at k = 4. So a peak must also
 # beat a uniform reference, as in the gap statistic (Tibshirani, Walther and Hastie).
@@ -51,7 +51,10 @@ class KChoice(NamedTuple):
 
 
 def choose_k(features: CFTable, solve: Callable[[int], CFTable], threads: ThreadPool) -> KChoice:
-    """`solve(k)` gives k clusters of the features, or as many as there can be."""
+    """Score a geometric grid of k, refine its peaks, and take the largest that stands out.
+
+    `solve(k)` gives k clusters of the features, or as many as there can be.
+    """
     curve: dict[int, Point] = {}
     lopsided: set[int] = set()
     separations: dict[int, float] = {}
@@ -83,7 +86,7 @@ def choose_k(features: CFTable, solve: Callable[[int], CFTable], threads: Thread
         if separations.get(k, math.inf) < (_WIDE_SEPARATION if is_doubtful else _LEAST_SEPARATION):
             return False
         before = min((score(other) for other in grid if k / 2 <= other < k), default=0)
-        # The score drops once a tight majority is cut, which makes the k before look like a peak.
+        # The score drops once the largest cluster is split, so the k before looks like a peak.
         if k in lopsided and k > _SMALL_K and not _is_conclusive(score(k), before):
             return False
         beyond = [score(other) for other in grid if k < other <= max(4 * k, _SMALL_K)]
@@ -94,7 +97,7 @@ def choose_k(features: CFTable, solve: Callable[[int], CFTable], threads: Thread
         return k > _SMALL_K or score(k) > _uniform_score(features, k, threads) + _LEAST_PROMINENCE
 
     def useful_k() -> int:
-        """A k that divides data without clear clusters."""
+        """Choose k for data without clear clusters, by where the error stops falling much."""
         finest = min(_MOST_SEGMENTS, math.isqrt(int(features.weight.sum())))
         tried = [k for k in grid if k <= max(finest, 2)]
         total = pooled_all(features).scatter[0]
@@ -109,7 +112,7 @@ def choose_k(features: CFTable, solve: Callable[[int], CFTable], threads: Thread
     while grid[-1] < most:
         grid.append(min(max(int(grid[-1] * _GRID_RATIO), grid[-1] + 1), most))
     scores = [score(k) for k in grid]
-    # Where the majority itself falls into clear clusters, a k that leaves it whole is too coarse.
+    # If the largest cluster divides into clear ones, a k that leaves it whole is too coarse.
     if any(score(k) > STRONG_SILHOUETTE for k in grid if k not in lopsided):
         scores = [-1 if k in lopsided else score(k) for k in grid]
     peaks = [
@@ -139,7 +142,7 @@ def _is_conclusive(score: float, other: float) -> bool:
 
 
 def _median_separation(features: CFTable, clusters: CFTable, threads: ThreadPool) -> float:
-    """Of each cluster from its nearest neighbor."""
+    """The median, over the clusters, of the `separation` from the nearest other one."""
     labels = two_nearest(clusters.mean, features.table, threads).best
     neighbors = two_nearest(clusters.mean, clusters.table).second
     pairs = (

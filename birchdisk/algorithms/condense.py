@@ -8,6 +8,7 @@ from birchdisk.data.cf_table import CFTable
 
 
 def condensed(features: CFTable, most: int) -> CFTable:
+    """Summarize the features in at most `most`, by inserting them into a smaller tree."""
     if len(features) <= most:
         return features
     tree = CFTree(TreeShape(features.n_features, most))

@@ -66,7 +66,7 @@ def set_aside_far_groups(
             groups.joined(clusters[far]),
             members.joined(features[is_member]),
         )
-        # A wide group or a long tail comes off in pieces, which together may not be rare.
+        # A wide group or a long tail is set aside in pieces, which together may not be rare.
         for merged in _merges_without_gaps(more_members, more_groups, threads):
             more_groups = merged
         shares = more_groups.weight / total
@@ -78,7 +78,10 @@ def set_aside_far_groups(
 
 
 def set_aside_sentinels(features: CFTable) -> tuple[CFTable, CFTable]:
-    """The rest, and each group that is not tiny and has one far value in some column."""
+    """Take out each group that has one far value, such as -999, in some column and is not tiny.
+
+    Returns the other features, and one feature for each group.
+    """
     groups, total = features[:0], features.weight.sum()
     for column in range(features.n_features):
         values = features.mean[:, column].copy()
@@ -98,9 +101,10 @@ def set_aside_sentinels(features: CFTable) -> tuple[CFTable, CFTable]:
 
 
 def excess_of_heavy_rows(features: CFTable, k: int) -> float:
-    """By how much a few heavy or repeated rows, too few to fill k clusters, outweigh all others.
+    """The weight to leave out of the total when judging which groups are rare.
 
-    Beside them every real group is light, but that does not make it rare.
+    It is the amount by which fewer than k heavy or repeated rows outweigh all the others. Beside
+    such rows every real group is light, but that does not make it rare.
     """
     heavy = features.weight > RARE_SHARE * features.weight.sum()
     excess = features.weight[heavy].sum() - features.weight[~heavy].sum()
@@ -110,7 +114,7 @@ def excess_of_heavy_rows(features: CFTable, k: int) -> float:
 
 
 def make_room(division: Division, k: int, threads: ThreadPool) -> CFTable:
-    """The clusters of the rest, with a merge for each far group while that joins no two groups."""
+    """Free a cluster for each far group, by merging clusters that are parts of one real group."""
     features, clusters, groups, _ = division
     best, n_wanted = clusters, max(len(clusters) + len(groups) - k, 0)
     for merged in islice(_merges_without_gaps(features, clusters, threads), n_wanted):
@@ -124,7 +128,7 @@ def make_room(division: Division, k: int, threads: ThreadPool) -> CFTable:
 
 
 def is_tight_majority(division: Division, least_rows: int) -> bool:
-    """True if the other rows lie far closer together than those of the far groups do."""
+    """True if the far groups are only a sparse tail around a tight cluster of most rows."""
     clusters, members = division.clusters, division.members
     if len(members) < least_rows:
         return False
@@ -139,7 +143,7 @@ def _merges_without_gaps(
 ) -> Iterator[CFTable]:
     """The clusters after each merge of two neighbors that are parts of one group."""
     labels = two_nearest(clusters.mean, features.table, threads).best
-    separate: set[tuple[int, float]] = set()  # a pair is known by its sizes and its cost
+    separate: set[tuple[int, float]] = set()  # pairs found to be apart, by their sizes and cost
     while (k := len(clusters)) > 1:
         neighbor = two_nearest(clusters.mean, clusters.table, threads).second
         gaps_sq = distances_sq(clusters, neighbor, clusters)

@@ -6,19 +6,20 @@ from birchdisk.data.arrays import Floats
 from birchdisk.data.cf_table import CFTable
 from birchdisk.data.preparation import Preparation
 
-_FEW_HEAVY = 16  # so many heavy features are dense spots; more are the grain of the data
+# Up to this many heavy features are real dense spots. More mean that the rows come in repeats.
+_FEW_HEAVY = 16
 # Evenly spaced values are rounded, and not groups, if there are this many. Where every feature
 # takes only some values, fewer will do.
 _MANY_VALUES, _SOME_VALUES = 12, 5
 
 
 def observation_weight(features: CFTable, design_effect: float) -> float:
-    """The weight that comes in one piece, as a repeated or heavy row does. The unit is a row."""
+    """The typical weight of one independent observation, in rows: above 1 if rows repeat."""
     if len(features) <= _FEW_HEAVY:
         return 1.0
 
     def usual(repeats: Floats) -> float:
-        """Their mean as a row sees it, which the few heaviest cannot sway."""
+        """The weighted mean of `repeats`, winsorized so that the few largest cannot sway it."""
         most = np.partition(repeats, -_FEW_HEAVY)[-_FEW_HEAVY]
         weights = np.minimum(features.weight, np.where(repeats > most, most, np.inf))
         return float(np.average(np.minimum(repeats, most), weights=weights))
@@ -29,7 +30,7 @@ def observation_weight(features: CFTable, design_effect: float) -> float:
 
 
 def rounding_steps(features: CFTable, preparation: Preparation, least_weight: float) -> Floats:
-    """At each feature, the prepared length of the coarsest rounding of the input; 0 if it has none.
+    """Measure the input's coarsest rounding step at each feature, in the clustered space, or 0.
 
     Values with less than `least_weight` are passed over.
     """
@@ -48,7 +49,10 @@ def rounding_steps(features: CFTable, preparation: Preparation, least_weight: fl
 
 
 def _grid(values: Floats, weights: Floats, least_weight: float) -> tuple[float, int, float]:
-    """Of the heavy values: their step if it is mostly even, their number, and their share."""
+    """Describe the distinct values of a column that have at least `least_weight`.
+
+    Returns their step (0 unless mostly even), their number, and their share of the weight.
+    """
     order = np.argsort(values)
     values = values[order]
     rounding = 1e-5 * (values[-1 - len(values) // 10] - values[len(values) // 10])

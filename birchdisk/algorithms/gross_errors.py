@@ -10,13 +10,13 @@ _MOST_SHARE, _FEW_CELLS, _MOST_SHARE_OF_FEW = 0.02, 2, 0.1
 _GAP_RATIO = 5
 # A normal column has no cell beyond 5 times its 99th percentile, and an exponential hardly any.
 _TAIL_QUANTILE, _TAIL_RATIO = 0.99, 5
-# Most cells away from the median are taken to be real, unless they have these usual sentinels.
+# These usual sentinels, 999 and up, are errors even if most cells away from the median have them.
 _NINES = 10.0 ** np.arange(3, 10) - 1
-_MOST_NINES_SHARE = 0.05  # more would be no rare far group, and take a real group's cluster
+_MOST_NINES_SHARE = 0.05  # more are a group of the data, which gets a cluster of its own
 
 
 def gross_errors(values: Floats) -> Flags:
-    """The cells that lie beyond a wide gap, or far beyond the tail of the rest.
+    """Flag the cells that lie beyond a wide gap, or far beyond the tail of the rest.
 
     Cells at the median are not ranked, so a flag or a column of mostly zeros keeps its other cells.
     """

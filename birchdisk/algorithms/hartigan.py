@@ -7,14 +7,14 @@ from birchdisk.data.arrays import Floats, Ids, Rows
 from birchdisk.data.cf_table import CFTable
 from birchdisk.system.threads import ThreadPool
 
-_PIECE_CELLS = 2**16  # converted at a time, to hold no second table
+_PIECE_CELLS = 2**16  # converted to float32 at a time, to avoid a second float64 table
 
 
 class Hartigan:
     """Keeps `clusters` up to date, in place, as their rows move."""
 
     def __init__(self, clusters: CFTable, cosine: bool, size_penalty: float) -> None:
-        """A row's error counts times its cluster's weight to the power `size_penalty`."""
+        """Each row's error is multiplied by its cluster's weight to the power `size_penalty`."""
         mean = clusters.mean
         # Moved and scaled, so that float32 holds the differences between rows of any magnitude.
         origin = mean[clusters.weight.argmax()].copy()
@@ -32,7 +32,7 @@ class Hartigan:
     def improve(
         self, rows: Rows, weights: Floats, candidates: Ids, slack: float, threads: ThreadPool
     ) -> int:
-        """Move each row to its best candidate, which goes first. Returns how many moved.
+        """Move each row to its best candidate, which becomes its first. Returns how many moved.
 
         Threads only propose moves, and one makes them, so their number changes nothing.
         """

@@ -14,12 +14,12 @@ from birchdisk.algorithms.reachability import SpanningTree
 from birchdisk.data.arrays import Flags, Floats, Ids
 
 # Below this share of the rows, the contrast needed grows as this power of the share's logarithm.
-# The first power left a dozen clusters of 50 rows in 300,000 uniform ones.
+# With a power of 1, 300,000 uniform rows still give a dozen chance clusters of 50 rows.
 _SMALL_SHARE, _SMALL_POWER = 0.01, 2
 
 
 class Hierarchy(NamedTuple):
-    """Its nodes are the clusters of all levels. Two siblings are adjacent, and the root is last."""
+    """A binary tree of the clusters at all levels. Siblings are adjacent, and the root is last."""
 
     parents: Ids  # -1 for the root
     weights: Floats  # of each node, when it parts from its sibling
@@ -30,10 +30,11 @@ class Hierarchy(NamedTuple):
 
     @classmethod
     def of(cls, tree: SpanningTree, weights: Floats, least_size: float, contrast: float) -> Self:
-        """A cluster splits where both parts have `least_size`, and stand out.
+        """Condense the spanning tree: a cluster splits where both parts are large and stand out.
 
-        A part stands out from a level if its rows' own are lower by `contrast`, in logarithms.
-        A small part needs more, since chance has more places to make one.
+        A part is large from `least_size`. It stands out if the mean logarithm of its rows' levels
+        is below that of the split by `contrast`. A small part needs more contrast, since chance
+        has more places to make one.
         """
         n, total = len(weights), float(weights.sum())
         components = [_Component(weight, [at]) for at, weight in enumerate(weights.tolist())]
@@ -96,7 +97,7 @@ class Hierarchy(NamedTuple):
         return deaths
 
     def most_persistent(self) -> Flags:
-        """The nodes, none within another, with the most persistence. The root only if alone."""
+        """Choose disjoint nodes with the most persistence; the root only if it has no children."""
         best, chosen = self.persistence.copy(), np.ones(len(self.parents), np.bool_)
         for first, parent in self._splits():
             if (below := best[first] + best[first + 1]) > best[parent] or parent == len(best) - 1:
@@ -104,10 +105,10 @@ class Hierarchy(NamedTuple):
         return chosen & (self.owners(chosen) == np.arange(len(chosen)))
 
     def most_persistent_k(self, k: int) -> Flags:
-        """Likewise, but exactly k of them, or every leaf. Dynamic programming over the tree."""
+        """Choose the k most persistent disjoint nodes, or every leaf, by dynamic programming."""
         root, k = len(self.parents) - 1, min(k, self.n_leaves)
         best = [np.array([0.0, own]) for own in self.persistence]  # by the number of clusters
-        from_first: dict[int, np.ndarray] = {}  # how many of them; -1 for the node itself
+        from_first: dict[int, np.ndarray] = {}  # how many the first child gives; -1 for the node
         for first, parent in self._splits():
             totals, from_first[parent] = _best_sums(best[first], best[first + 1], k)
             if self.persistence[parent] >= totals[1] or parent == root:

@@ -36,14 +36,17 @@ def pooled_all(features: CFTable) -> CFTable:
 
 
 def distances_sq(features: CFTable, labels: Ids, clusters: CFTable) -> Floats:
-    """From each feature to the cluster that its label names."""
+    """The squared distance from each feature to the cluster that its label names."""
     found = np.empty(len(features))
     kernels.kmeans.distances_sq_to(features.table, labels, clusters.table, found)
     return found
 
 
 class KMeans:
-    """Effort is counted in operations, never in time, so that a seed fixes the result."""
+    """Finds and improves k-means solutions for one table of features.
+
+    Effort is counted in operations, never in time, so that a seed fixes the result.
+    """
 
     def __init__(self, features: CFTable, seed: int, threads: ThreadPool) -> None:
         self.features, self._threads = features, threads
@@ -124,7 +127,7 @@ class KMeans:
         lengths_sq = np.einsum("ij,ij->i", clusters.mean, clusters.mean)
         cost[cost <= self._weight * _ROUNDING_SQ * lengths_sq[labels]] = 0
         # Weighted sampling without replacement, by exponential keys (Efraimidis and Spirakis).
-        # Multiplying by the draws, where that method divides, favors the costliest far more.
+        # The greedy variant multiplies by the draws, which favors the costliest far more.
         draws = self._random.exponential(size=len(cost))
         keys = cost * draws if greedy else cost / draws
         chosen = np.argsort(-keys, kind="stable")[:n_extra]

@@ -32,7 +32,7 @@ def kmeans_solvers(
 
     def solve(k: int) -> CFTable:
         first = nearest_tried(k) if start is None else kmeans.converge(start)
-        # One trial would far exceed the effort, and for such wide rows polishing gains more.
+        # Skip the search if one trial would far exceed the effort. Polishing then gains more.
         is_costly = start is None and len(features) * k * features.n_features > _SEARCH_EFFORT / 12
         return kmeans.search(
             kmeans.resized(first, k), _SEARCH_EFFORT * (not is_costly), 30

@@ -15,8 +15,8 @@ from birchdisk.data.cf_table import CFTable
 
 # The typical radius is this weighted quantile, so outliers are at most the remaining share.
 _TYPICAL_QUANTILE = 0.8
-# Features that estimate the quantile, each for a scan of the table. The last judgment, which no
-# later one corrects, takes more if this many multiplications allow.
+# The quantile is estimated from a sample, each member of which costs a scan of the table. The
+# final `flag_outliers` takes a larger sample, as far as this many multiplications allow.
 _SAMPLES, _MOST_SAMPLES, _SAMPLING_EFFORT = 50, 400, 3 * 10**7
 # An outlier's surroundings are this many times less dense than is typical. In many dimensions a
 # clean cluster varies as much, so the radius must also be this many times the typical one.
@@ -27,7 +27,7 @@ _LEAST_NEIGHBORHOOD_ROWS = 3  # in a small input a feature is one row, which has
 # A feature's region reaches twice as far as the ball that holds this share of the weight. Uniform
 # noise of up to a seventh of the rows then always has the clusters in its region.
 _REGION_SHARE, _REGION_RADII = 0.02, 2
-_REGION_PROBES = 400  # if all the weight were sparse; each costs a scan of the table
+_REGION_PROBES = 400  # times the sparse share of the weight; each costs a scan of the table
 # Sparse features are no outliers if they form a separate cluster of at least this many rows.
 _LEAST_CLUSTER_ROWS = 12
 _CLUSTER_SEARCH_EFFORT = 2 * 10**9  # in multiplications
@@ -69,14 +69,14 @@ def flag_outliers(features: CFTable, n_rows: int, design_effect: float) -> Flags
 def _flag_thinner(
     features: CFTable, order: Ids, held: float, reference: Floats, n_samples: int = _SAMPLES
 ) -> Flags:
-    """Those of `order` that need a far larger radius to hold `held` than is typical.
+    """Flag those of `order` that need a far larger radius than is typical to hold weight `held`.
 
     What is typical comes from a sample of the features, with `reference` as their weights.
     """
     table, distances_sq = features.table, np.empty(len(features))
     radii_sq = sorted(
         kernels.density.neighborhood_sq(table, i, held, distances_sq)
-        for i in _weighted_sample(reference, n_samples)
+        for i in systematic_sample(reference, n_samples)
     )
     ratio_sq = max(_DENSITY_RATIO ** (2 / features.n_features), _LEAST_RADIUS_RATIO**2)
     limit_sq = radii_sq[int(_TYPICAL_QUANTILE * n_samples)] * ratio_sq
@@ -89,11 +89,11 @@ def _flag_thinner(
 
 
 def _clear_wide_groups(features: CFTable, outlying: Flags, held: float, least: float) -> None:
-    """Where sparse features are most of a region's weight, judge them by one another."""
+    """Unflag wide groups: where most of a region is sparse, judge it by its own density."""
     weight, sparse = features.weight, outlying.copy()
     total, distances_sq = weight.sum(), np.empty(len(features))
     n_probes = math.ceil(_REGION_PROBES * weight[sparse].sum() / total)
-    for i in _weighted_sample(weight * sparse, n_probes):
+    for i in systematic_sample(weight * sparse, n_probes):
         if not outlying[i]:
             continue
         reach_sq = _REGION_RADII**2 * kernels.density.neighborhood_sq(
@@ -108,10 +108,10 @@ def _clear_wide_groups(features: CFTable, outlying: Flags, held: float, least: f
 
 
 def _clear_small_clusters(features: CFTable, outlying: Flags, least: float) -> None:
-    """Clear the features that form a separate cluster with a weight of at least `least`."""
+    """Unflag the features that form a separate cluster with a weight of at least `least`."""
     most, distances_sq = features.weight.sum() / 2, np.empty(len(features))
     n_trials = _CLUSTER_SEARCH_EFFORT // (len(features) * (features.n_features + 20))
-    starts = _weighted_sample(features.weight * outlying, min(max(n_trials, 50), 1000))
+    starts = systematic_sample(features.weight * outlying, min(max(n_trials, 50), 1000))
     for i in dict.fromkeys(starts.tolist()):
         if outlying[i]:
             bins = np.zeros((2, kernels.density.N_BINS))
@@ -121,7 +121,7 @@ def _clear_small_clusters(features: CFTable, outlying: Flags, least: float) -> N
             outlying &= distances_sq > margin_sq
 
 
-def _weighted_sample(weight: Floats, n: int) -> Indices:
-    """A systematic sample of n positions, in proportion to their weight."""
+def systematic_sample(weight: Floats, n: int) -> Indices:
+    """Draw n positions in proportion to their weight, spread evenly over it."""
     running = np.cumsum(weight)
     return np.searchsorted(running, (np.arange(n) + 0.5) * (running[-1] / n))

@@ -14,9 +14,9 @@ from birchdisk.data.cf_table import CFTable
 from birchdisk.search import index_for
 from birchdisk.system.threads import ThreadPool
 
-_N_NEIGHBORS = 24  # from these, a neighborhood that holds more weight is extrapolated
+_N_NEIGHBORS = 24  # searched; the radius of a heavier neighborhood is extrapolated from them
 _PIECE = 2048  # features whose neighbors are held at once
-_LEAST_CORE = 1e-3  # of a usual one, so that a repeated row is very dense but not infinitely so
+_LEAST_CORE = 1e-3  # of a typical core distance, so that a repeated row is not infinitely dense
 
 
 class Neighborhoods(NamedTuple):
@@ -26,7 +26,7 @@ class Neighborhoods(NamedTuple):
 
 
 class SpanningTree(NamedTuple):
-    """Its edges, the shortest first."""
+    """The edges of a minimum spanning tree over the features, the shortest first."""
 
     ends: Ids  # (n - 1, 2)
     lengths: Floats
@@ -34,6 +34,7 @@ class SpanningTree(NamedTuple):
 
 
 def neighborhoods(features: CFTable, weight: float, threads: ThreadPool) -> Neighborhoods:
+    """Find the core distances at which each feature's neighborhood holds `weight`."""
     n, index, radii = len(features), index_for(features.mean), features.radius
     sample = features.table[:: n // _PIECE + 1].copy()
     sampled = np.sqrt(index.ranked(sample, _N_NEIGHBORS, threads)[1]).clip(1e-100)
@@ -67,17 +68,20 @@ def spanning_tree(features: CFTable, cores: Floats, dimension: float) -> Spannin
 
 
 def _spreads(features: CFTable, dimension: float) -> tuple[Floats, Floats]:
-    """How much nearer than its mean a feature's rows come to another's, and a square to add.
+    """The two corrections that turn a distance between means into one between the nearest rows.
 
-    The first is their deviation along one direction. On a plane, the nearest two rows can then
-    face each other. In more dimensions they stay apart in the others, which the second stands for.
+    The first is subtracted: the rows' deviation along the line between the means. The second is
+    added to the square: in more than two dimensions, the rows also stay apart across that line.
     """
     dimension = max(dimension, 2)
     return features.radius / math.sqrt(dimension), features.radius**2 * (1 - 2 / dimension)
 
 
 def _radii_holding(weight: float, reach: Floats, weights: Floats, dimension: float) -> Floats:
-    """From the neighbors' weights and root mean square distances, with a line for each feature."""
+    """Estimate the radius around each feature that holds `weight`.
+
+    `reach` and `weights` have a line for each feature: its neighbors' RMS distances and weights.
+    """
     each = np.arange(len(reach))
     order = each[:, None], np.argsort(reach, kind="stable")
     reach, weights = reach[order], weights[order]
@@ -88,7 +92,7 @@ def _radii_holding(weight: float, reach: Floats, weights: Floats, dimension: flo
 
 
 def _dimension(distances: Floats) -> float:
-    """From how the distance grows from the middle neighbor to the last (Farahmand et al., 2007)."""
+    """Estimate the intrinsic dimension from the neighbors' distances (Farahmand et al., 2007)."""
     last = distances.shape[1] - 1
     if not (middle := last // 2):
         return 1.0

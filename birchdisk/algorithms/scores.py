@@ -17,7 +17,7 @@ _LEAST_SAMPLED_ENTRIES, _LEAST_COMPARED, _MOST_COMPARED = 1000, 50, 1000
 
 
 def silhouette_step(n_entries: int, k: int, n_features: int) -> int:
-    """The silhouette takes one entry in so many."""
+    """The stride at which to sample the entries, so that the silhouette stays quick."""
     return int(n_entries / max(_SILHOUETTE_EFFORT / (k * n_features), _LEAST_SAMPLED_ENTRIES)) + 1
 
 
@@ -55,7 +55,7 @@ def calinski_harabasz(clusters: CFTable, n_rows: int) -> float | None:
 
 
 def davies_bouldin(clusters: CFTable) -> float:
-    """With root mean square radii."""
+    """The Davies-Bouldin index, with root mean square radii. Lower is better."""
     k, radius, filled = len(clusters), clusters.radius, np.flatnonzero(clusters.weight)
     n_compared = np.clip(
         _DAVIES_BOULDIN_EFFORT / clusters.table.size, _LEAST_COMPARED, _MOST_COMPARED
@@ -69,7 +69,10 @@ def davies_bouldin(clusters: CFTable) -> float:
 
 
 def quality(clusters: CFTable, n_rows: int, silhouette: float | None) -> dict[str, float | None]:
-    """Empty clusters do not count. Without a silhouette they are not round, so no index applies."""
+    """The scores that a report gives, over the clusters that are not empty.
+
+    Clusters that are not round come without a `silhouette`, and get none of the indexes.
+    """
     several = silhouette is not None and np.count_nonzero(clusters.weight) > 1
     sizes = clusters.weight / clusters.row_weight
     pairs = sizes * np.maximum(sizes - 1, 0)

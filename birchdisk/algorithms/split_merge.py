@@ -1,4 +1,4 @@
-"""Changes to whole clusters, which no move of one row can make."""
+"""Merging and splitting whole clusters, to leave optima that moving single rows cannot."""
 
 import numpy as np
 
@@ -8,8 +8,8 @@ from birchdisk.data.cf_table import WEIGHT, CFTable
 from birchdisk.search import index_for
 from birchdisk.system.threads import ThreadPool
 
-# Real clusters are not round, and even sizes help an index. A wrong guess costs this many rows'
-# error at most.
+# A split is credited with the error of this many more rows than a round cluster would save, since
+# real clusters are not round, and even sizes make an index faster.
 _SPLIT_BONUS_ROWS = 6
 _N_NEIGHBORS = 8  # that a cluster may merge with
 
@@ -19,9 +19,9 @@ def merge_cheapest(
 ) -> tuple[CFTable, Indices]:
     """Ward's method among neighbors, in rounds, down to `k` clusters: at least half as many.
 
-    A merge's cost counts times the merged size over the mean size, which evens the sizes, but by a
-    factor of `most_bias` at most, or two rare clusters that lie far apart would seem cheap.
-    Also returns the cluster that each one began as; the heavier of a pair goes on.
+    To even the sizes, a merge's cost is multiplied by the merged size over the mean size. That
+    factor stays within `most_bias`, or two rare clusters that lie far apart would seem cheap.
+    Also returns each cluster's position in the input; a merged pair has that of the heavier.
     """
     index, survivors = index_for(clusters.mean), np.arange(len(clusters))
     neighbors = index.top(clusters.table, 1 + _N_NEIGHBORS, threads)
@@ -72,7 +72,7 @@ def relocate(clusters: CFTable, neighbor: Ids, seed: int) -> None:
         if target is None or gain[target] <= loss[leaving]:
             return
         taken[target] = True
-        # Any small step cuts the cluster in half, and the next sweeps turn the cut.
+        # Any small step cuts the cluster in half, and later passes find a better direction.
         radius = np.sqrt(scatter[target] / weight[target])
         step = random.normal(size=clusters.n_features) * 1e-3 * radius
         clusters.table[target, WEIGHT:] /= 2

@@ -13,10 +13,10 @@ def subtracted(features: CFTable, removed: CFTable) -> CFTable:
     Which entries took those rows is not known. So each removed feature draws evenly on the largest
     ball of entries around its mean that is no more spread than itself, and that can supply its
     weight. What remains of the ball then moves by the small step that makes its sum exact.
-    The result has the same lines, and some may have no weight left.
+    The result has the same entries in the same order, and some may have no weight left.
     """
     left = CFTable(features.table.copy(), features.row_weight)
-    for at in np.argsort(removed.radius, kind="stable").tolist():  # the tightest know best
+    for at in np.argsort(removed.radius, kind="stable").tolist():  # the best located first
         mean, weight = removed.mean[at], removed.weight[at]
         offsets = left.mean - mean
         spread_sq = np.einsum("ij,ij->i", offsets, offsets) + left.radius**2

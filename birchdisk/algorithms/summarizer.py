@@ -18,7 +18,7 @@ from birchdisk.data.cf_table import CFTable
 from birchdisk.data.paging import pieces
 from birchdisk.data.source import block_rows
 from birchdisk.data.summary import History, Summary
-from birchdisk.kernels.insert_modes import ADD_OR_PASS, PASS
+from birchdisk.kernels.constants import ADD_OR_PASS, PASS
 from birchdisk.options.declaration import TreeOptions
 from birchdisk.scratch.checkpoints import Facts, SavedArrays, Snapshot
 from birchdisk.scratch.spill import PIECE_BYTES, SpillFile

@@ -7,18 +7,18 @@ from dataclasses import replace
 import numpy as np
 
 from birchdisk import kernels
-from birchdisk.algorithms.tree_shape import KEY_LANES, Limit, TreeShape, max_unabsorbed
+from birchdisk.algorithms.tree_shape import Limit, TreeShape, max_unabsorbed
 from birchdisk.data.arrays import Floats, Ids, Indices, Rows, aligned_zeros
 from birchdisk.data.cf_table import SCATTER, WEIGHT, CFTable
 from birchdisk.data.source import block_rows
 from birchdisk.errors import BirchdiskError
-from birchdisk.kernels.insert_modes import ADD_OR_STOP, RELINK
+from birchdisk.kernels.constants import ADD_OR_STOP, KEY_LANES, RELINK
 from birchdisk.system.threads import ThreadPool
 
 UNWEIGHTED = np.empty(0)
-# Merging two heavy entries costs far more than absorbing a row. If the threshold followed that
-# cost, no row would start an entry again. So a rebuild raises its square only to this many mean
-# squared radii of the entries, or by this factor if that is more.
+# Merging two heavy entries costs far more than absorbing a row. If the threshold rose to that
+# cost, no row would start an entry again. So a rebuild raises the squared threshold only to this
+# many times the entries' mean squared radius, or by this factor if that is more.
 _MOST_SQUARED_RADII, _LEAST_GROWTH = 12, 1.1
 _LAGGING_GROWTH = 16.0  # of the squared threshold, when the data's range keeps growing
 _UNLIMITED = 2**62
@@ -167,7 +167,7 @@ class CFTree:
         self.pool.weight[entry_ids] = 0
 
     def rebuild(self, lagging: bool = False) -> None:
-        """Make room by the cheapest merges, let T follow from them, and relink the entries.
+        """Make room by the cheapest merges, raise T to their cost, and relink the entries.
 
         `lagging` says that the data's range grows faster than T, which then rises further.
         """
@@ -180,7 +180,7 @@ class CFTree:
                 self._grow(is_full=n_alive > _FULL_ABOVE * n_before)
             if self._relink(n_alive - int(KEPT_AT_LEAST * n_before)):
                 break
-            # The nodes ran out. Under a limit, a round that frees little now ends in growth.
+            # The nodes ran out, so merge more. A tree with a limit grows if that frees too little.
             n_left = int(np.count_nonzero(self.pool.weight))
             n_before, n_wanted = n_left if self._limit else n_before, int(_KEPT_ON_RETRY * n_left)
         if lagging and not self._limit:

@@ -1,12 +1,13 @@
 """The dimensions of a CF tree, and the bytes that they take."""
 
+import bisect
 import math
 from dataclasses import dataclass, replace
 from typing import NamedTuple, Self
 
 from birchdisk.data.source import block_rows
+from birchdisk.kernels.constants import KEY_LANES
 
-KEY_LANES = 32  # routing keys that one vector comparison covers
 LEAST_ENTRIES = 16
 # A rebuild's partners, costs and sort orders, with NumPy's temporaries.
 _REBUILD_BYTES_PER_ENTRY = 36
@@ -15,7 +16,7 @@ _SLOTS_PER_MEMBER = 1.7
 
 
 class Limit(NamedTuple):
-    """What no merge may exceed, however full the tree is."""
+    """A bound on the size of entries, which no merge may exceed however full the tree is."""
 
     criterion: str
     length: float
@@ -65,17 +66,16 @@ class TreeShape:
 
     @property
     def peak_bytes(self) -> int:
-        """Every array of the tree, during a rebuild."""
+        """The most that the tree takes, which it does during a rebuild."""
         return self.array_bytes + self.capacity * _REBUILD_BYTES_PER_ENTRY
 
     def within(self, budget_bytes: int) -> Self:
         """The largest such tree that fits; its capacity is 0 if none does."""
-        low, high = 0, min(budget_bytes // self.feature_bytes, 2**30)
-        while low < high:
-            middle = (low + high + 1) // 2
-            fits = replace(self, capacity=middle).peak_bytes <= budget_bytes
-            low, high = (middle, high) if fits else (low, middle - 1)
-        return replace(self, capacity=low)
+        capacities = range(1, min(budget_bytes // self.feature_bytes, 2**30) + 1)
+        n_fitting = bisect.bisect_right(
+            capacities, budget_bytes, key=lambda n: replace(self, capacity=n).peak_bytes
+        )
+        return replace(self, capacity=n_fitting)
 
 
 def max_unabsorbed(n_features: int) -> int:

@@ -48,7 +48,7 @@ def cluster_in_cells(
 
 
 class _Clusters:
-    """Held as a label for each feature, and summed only a few at a time."""
+    """Clusters held as a label for each feature, to save memory. `take` sums a few of them."""
 
     def __init__(self, first: CFTable, second: CFTable) -> None:
         self._first, self._second, self.n_features = first, second, first.n_features
@@ -96,7 +96,7 @@ def _cells(
     index = index_for(KMeans(sample, 0, threads).converge(seeds, _PIVOT_STEPS).clusters.mean)
     tables = (clusters.take(piece).table for piece in clusters.in_pieces(ids))
     labels = np.concatenate([index.nearest(table, threads)[0] for table in tables])
-    if np.bincount(labels).max() > 0.9 * len(ids):  # k-means would only peel off a few at a time
+    if np.bincount(labels).max() > 0.9 * len(ids):  # halve it, or the recursion would crawl
         labels = np.arange(len(ids), dtype=np.int32) * 2 // len(ids)
     for label in np.unique(labels):
         yield from _cells(clusters, ids[labels == label], random, threads)

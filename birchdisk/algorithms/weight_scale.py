@@ -31,7 +31,7 @@ class WeightScale:
         """Count rows, of weight 1 if `weights` is empty. Returns the old unit over the new."""
         if not len(weights):
             return self._add(n_rows, 1.0, n_rows, n_rows)
-        # Starting from the lightest keeps equal weights, and counts, exact.
+        # With the lightest weight as the first unit, equal weights and counts stay exact.
         self.unit = self.unit or max(float(weights.min()), _LIGHTEST * float(weights.max()))
         relative = weights / (heaviest := float(weights.max()))
         return self._add(n_rows, heaviest, relative.sum(), np.square(relative).sum())

@@ -1,23 +1,16 @@
-"""Applying a routed block: rows gather in a group for each entry, then join it together."""
+"""Adding a block of rows to the entries that they were routed to.
+
+The rows of each entry are summed in a group first, so that its ancestors are updated only once.
+"""
 
 from typing import NamedTuple
 
 import numpy as np
 
-from birchdisk.data.arrays import Floats, Ids, Rows
-from birchdisk.kernels import types
 from birchdisk.kernels.features import D4, SCATTER, WEIGHT, clear, copy, extent_sq
-from birchdisk.kernels.jit import (
-    COMPILING,
-    FLOATS,
-    IDS,
-    READ_FLOATS,
-    ROW_TYPES,
-    TABLE,
-    inlined,
-    kernel,
-)
-from birchdisk.kernels.nodes import NODES, Nodes, add_upward
+from birchdisk.kernels.jit import COMPILING, inlined, kernel
+from birchdisk.kernels.nodes import Nodes, add_upward
+from birchdisk.kernels.types import Floats, Ids, ReadFloats, Rows, Table
 
 if COMPILING:
     from birchdisk.kernels.prefetch import prefetch_row
@@ -26,21 +19,19 @@ if COMPILING:
 # A group that costs this many squared thresholds has drifted, as into the next cluster of sorted
 # input, and is inserted on its own.
 DRIFT_THRESHOLDS = 2.0
-_ROWS_AHEAD = 4  # whose time covers a miss of the cache
+_ROWS_AHEAD = 4  # prefetched; so many rows take about as long as a cache miss
 
 
 class Groups(NamedTuple):
-    sums: Floats  # (n_groups, n_features + 2) offsets from the entry, weight, squared offsets
+    sums: Table  # (n_groups, n_features + 2) offsets from the entry, weight, squared offsets
     offset_sq: Floats  # (n_groups,) squared length of the summed offsets
     entry: Ids  # (n_groups,)
     of_entry: Ids  # (capacity,) each entry's group, or -1
 
 
-GROUPS = types.NamedTuple((TABLE, FLOATS, IDS, IDS), Groups)
-
-
 @inlined
 def _to_feature(sums: Floats, offset_sq: float, entry: Floats) -> None:
+    """Turn a group's sums of offsets from `entry` into a clustering feature, in place."""
     for axis in range(len(sums) - 2):
         sums[axis] = entry[axis] + sums[axis] / sums[WEIGHT]
     sums[SCATTER] = max(sums[SCATTER] - offset_sq / sums[WEIGHT], 0.0)
@@ -53,7 +44,7 @@ def _gather(
     rows: Rows,
     weights: Floats,
     entries: Ids,
-    unabsorbed: Floats,
+    unabsorbed: Table,
     n_features: int,
 ) -> tuple[int, int, int]:
     """Add each row that fits its entry to that entry's group, and the others to `unabsorbed`."""
@@ -122,9 +113,9 @@ def _gather(
     return n_rows, n_groups, n_unabsorbed
 
 
-@kernel(*[(NODES, GROUPS, rows, READ_FLOATS, IDS, TABLE) for rows in ROW_TYPES])
+@kernel
 def absorb(
-    tree: Nodes, groups: Groups, rows: Rows, weights: Floats, entries: Ids, unabsorbed: Floats
+    tree: Nodes, groups: Groups, rows: Rows, weights: ReadFloats, entries: Ids, unabsorbed: Table
 ) -> tuple[int, int]:
     """Absorb rows into the entries that they were routed to, until `unabsorbed` is full.
 

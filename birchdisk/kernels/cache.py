@@ -21,15 +21,15 @@ from birchdisk.system.memory import resident_bytes
 
 # Slowest first, so that two children finish together.
 MODULES = (
-    "insert",
     "route",
-    "nearest",
-    "quantized",
-    "absorb",
-    "rebuild",
-    "kmeans",
-    "hartigan",
     "kd_tree",
+    "insert",
+    "nearest",
+    "hartigan",
+    "absorb",
+    "quantized",
+    "kmeans",
+    "rebuild",
     "density",
     "linkage",
     "profile",
@@ -37,7 +37,7 @@ MODULES = (
     "transpose",
     "moments",
 )
-# Read as files, since importing these libraries takes the memory that the compilers need.
+# Their versions are read as files, since importing them would take the compilers' memory.
 _VERSION_FILES = {"numba": "_version.py", "llvmlite": "_version.py", "numpy": "version.py"}
 _CHECKSUM_BYTES = hashlib.sha256().digest_size
 
@@ -59,7 +59,7 @@ def fingerprint() -> str:
 
 
 def folder() -> Path:
-    """Raises OSError if there is none."""
+    """Where this version of the kernels is cached. Raises OSError if there can be no such place."""
     root = os.environ.get("NUMBA_CACHE_DIR") or os.environ.get("XDG_CACHE_HOME") or "~/.cache"
     try:
         return Path(root).expanduser() / "birchdisk" / fingerprint()
@@ -126,5 +126,5 @@ def write(module: str, code: bytes) -> None:
 
 
 def _checksum(module: str, code: bytes) -> bytes:
-    """It covers the name too, so that a sound file in the wrong place is not loaded."""
+    """The checksum covers the name too, so that a file in the wrong place is not loaded."""
     return hashlib.sha256(f"{fingerprint()}/{module}".encode() + code).digest()

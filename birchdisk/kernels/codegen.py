@@ -30,19 +30,19 @@ def compile_module(module: str) -> bytes:
         kernel.symbol(which): _object_code(kernel, which)
         for kernel in members
         if isinstance(kernel, jit.Kernel)
-        for which in range(len(kernel.signatures))
+        for which in range(len(kernel.precisions))
     }
     return pickle.dumps({"numba": numba.__version__, "objects": objects})
 
 
 def _object_code(kernel: jit.Kernel, which: int) -> bytes:
-    signature, symbol = kernel.signatures[which], kernel.symbol(which)
-    arguments = tuple(map(_in_numba, signature))
+    signature, symbol = kernel.signature, kernel.symbol(which)
+    arguments = tuple(_in_numba(kind, kernel.precisions[which]) for kind in signature.values())
     compiled = njit([arguments])(kernel.function)
     module = llvm.parse_assembly(compiled.inspect_llvm(arguments))
     body = module.get_function(compiled.overloads[arguments].fndesc.llvm_func_name)
     results = _result_codes(compiled.nopython_signatures[0].return_type)
-    module.link_in(entry_point(symbol, kernel.function, signature, body, results))
+    module.link_in(entry_point(symbol, signature, kernel.precisions[which], body, results))
     for part in (*module.functions, *module.global_variables):
         if not part.is_declaration:
             part.linkage = "external" if part.name == symbol else "internal"
@@ -54,10 +54,11 @@ def _object_code(kernel: jit.Kernel, which: int) -> bytes:
     return machine.emit_object(module)
 
 
-def _in_numba(kind: types.Type) -> Any:
-    if isinstance(kind, types.NamedTuple):
-        return numba.types.BaseTuple.from_types([*map(_in_numba, kind.members)], kind.cls)
-    item = numba.from_dtype(kind.dtype)
+def _in_numba(kind: Any, precision: str) -> Any:
+    if types.is_tuple(kind):
+        members = [_in_numba(member, precision) for member in types.signature_of(kind).values()]
+        return numba.types.BaseTuple.from_types(members, kind)
+    item = numba.from_dtype(types.dtype_of(kind, precision))
     if isinstance(kind, types.Array):
         return numba.types.Array(item, kind.ndim, "C", readonly=kind.readonly)
     return item

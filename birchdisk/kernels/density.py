@@ -2,23 +2,23 @@
 
 import numpy as np
 
-from birchdisk.data.arrays import Flags, Floats, Ids
 from birchdisk.kernels.features import WEIGHT, spread, squared_distance
-from birchdisk.kernels.jit import FLAGS, FLOAT, FLOATS, IDS, INT, TABLE, inlined, kernel
+from birchdisk.kernels.jit import inlined, kernel
+from birchdisk.kernels.types import Flags, Floats, Ids, Table
 
 _GROWTH = 1.3  # of the squared radius, from one ball to the next
-# A small cluster is separate if a margin of twice its radius holds at most 1.5 times its
-# weight. The lightest clusters could arise by chance, so their margin is up to twice as wide.
+# A small cluster is separate if its margin, a ball of twice its radius, holds at most 1.5 times
+# its weight. The lightest clusters could arise by chance, so their margin is up to twice as wide.
 _MARGIN_RADII, _MARGIN_WEIGHT = 2.0, 1.5
 # Squared distances are binned by their exponent and two bits more: four bins to a doubling.
 _BIN_SHIFT = 50
 N_BINS = 2**13
-# In a large tree, weight is sought only this many places either way along the leaves.
+# In a large tree, neighbors are sought only this many entries either way, in the leaves' order.
 _WINDOW = 2048
 
 
 @inlined
-def _measure_distances(table: Floats, center: int, distances_sq: Floats) -> None:
+def _measure_distances(table: Table, center: int, distances_sq: Floats) -> None:
     for other in range(len(table)):
         distances_sq[other] = squared_distance(table[center], table[other], table.shape[1] - 2)
 
@@ -28,8 +28,8 @@ def _bin(value_sq: float) -> int:
     return int(np.float64(value_sq).view(np.int64) >> _BIN_SHIFT) & (N_BINS - 1)
 
 
-@kernel((TABLE, INT, FLOAT, FLOATS))
-def neighborhood_sq(table: Floats, center: int, weight: float, distances_sq: Floats) -> float:
+@kernel
+def neighborhood_sq(table: Table, center: int, weight: float, distances_sq: Floats) -> float:
     """The squared radius of the ball around a feature that holds `weight`."""
     radius_sq = spread(table[center])
     if table[center, WEIGHT] >= weight:
@@ -49,9 +49,9 @@ def neighborhood_sq(table: Floats, center: int, weight: float, distances_sq: Flo
         radius_sq = max(beyond_sq, _GROWTH * radius_sq)
 
 
-@kernel((TABLE, IDS, INT, INT, FLOAT, FLOAT, FLAGS))
+@kernel
 def flag_sparse(
-    table: Floats, order: Ids, start: int, stop: int, weight: float, radius_sq: float, sparse: Flags
+    table: Table, order: Ids, start: int, stop: int, weight: float, radius_sq: float, sparse: Flags
 ) -> None:
     """Flag those of `order[start:stop]` that have less than `weight` within the radius."""
     for place in range(start, stop):
@@ -67,9 +67,9 @@ def flag_sparse(
         sparse[order[place]] = inside < weight
 
 
-@kernel((TABLE, INT, FLOAT, FLOAT, FLOATS, TABLE))
+@kernel
 def small_cluster_sq(
-    table: Floats, center: int, least: float, most: float, distances_sq: Floats, bins: Floats
+    table: Table, center: int, least: float, most: float, distances_sq: Floats, bins: Table
 ) -> float:
     """The squared margin of a separate cluster around a feature, or -1 if there is none.
 

@@ -5,8 +5,6 @@ and pack its results. Doing that in Python would take 30 microseconds a call in 
 """
 
 import functools
-import inspect
-from collections.abc import Callable, Sequence
 from typing import Any
 
 from llvmlite import binding as llvm
@@ -26,17 +24,16 @@ _EQUAL = _INT(2)  # Py_EQ
 
 
 def entry_point(
-    symbol: str, source: Callable[..., Any], signature: types.Signature, body: Any, results: str
+    symbol: str, signature: types.Signature, precision: str, body: Any, results: str
 ) -> Any:
     """A module that defines `symbol(arguments, dtypes, ndarray)`, to be linked with `body`.
 
-    `body` is what Numba made of `source`. It follows Numba's calling convention: it takes a place
+    `body` is the kernel, as Numba compiled it. By Numba's calling convention, it takes a place
     for its results, one for an exception, and then each argument, flattened. It returns a status.
     """
-    b = _Builder(symbol)
+    b = _Builder(symbol, precision)
     arguments, dtypes, _ = b.function.args
-    names = list(inspect.signature(source).parameters)
-    flat = b.unpack_tuple(arguments, dtypes, signature, names, "its arguments")
+    flat = b.unpack_tuple(arguments, dtypes, signature, "its arguments")
     kinds = [_DOUBLE if code == "d" else _LONG for code in results]
     places = b.alloca(_LONG, len(results) + 1)
     flat = [places, b.alloca(_POINTER), *flat]
@@ -56,22 +53,21 @@ def entry_point(
 
 
 class _Builder(ir.IRBuilder):
-    def __init__(self, symbol: str) -> None:
+    def __init__(self, symbol: str, precision: str) -> None:
+        self._precision = precision
         function = ir.Function(ir.Module(), ir.FunctionType(_POINTER, [_POINTER] * 3), symbol)
         function.module.triple = llvm.get_process_triple()
         super().__init__(function.append_basic_block())
 
-    def unpack_tuple(
-        self, value: Any, dtypes: Any, kinds: types.Signature, names: Sequence[str], name: str
-    ) -> list[Any]:
+    def unpack_tuple(self, value: Any, dtypes: Any, kinds: types.Signature, name: str) -> list[Any]:
         size = self.call_c("PyTuple_Size", _LONG, value)
-        self.require(self.equals(size, len(kinds)), f"{name} must be ({', '.join(names)})")
+        self.require(self.equals(size, len(kinds)), f"{name} must be ({', '.join(kinds)})")
         flat = []
-        for at, (kind, member) in enumerate(zip(kinds, names, strict=True)):
+        for at, (member, kind) in enumerate(kinds.items()):
             item = self.call_c("PyTuple_GetItem", _POINTER, value, _LONG(at))
             dtype = self.call_c("PyTuple_GetItem", _POINTER, dtypes, _LONG(at))
-            if isinstance(kind, types.NamedTuple):
-                flat += self.unpack_tuple(item, dtype, kind.members, kind.cls._fields, member)
+            if types.is_tuple(kind):
+                flat += self.unpack_tuple(item, dtype, types.signature_of(kind), member)
             elif isinstance(kind, types.Array):
                 flat += self.unpack_array(item, dtype, kind, member)
             else:
@@ -79,8 +75,9 @@ class _Builder(ir.IRBuilder):
         return flat
 
     def unpack_array(self, value: Any, dtype: Any, kind: types.Array, name: str) -> list[Any]:
+        element = types.dtype_of(kind, self._precision)
         wanted = f"{name} must be a {'' if kind.readonly else 'writable '}C-ordered"
-        wanted += f" {kind.ndim}-dimensional array of {kind.dtype}"
+        wanted += f" {kind.ndim}-dimensional array of {element}"
         its_class = self.call_c("PyObject_Type", _POINTER, value)
         is_array = self.call_c("PyType_IsSubtype", _INT, its_class, self.function.args[2])
         self.call_c("Py_DecRef", ir.VoidType(), its_class)
@@ -97,17 +94,20 @@ class _Builder(ir.IRBuilder):
         steps = [self.item(strides, _LONG, axis) for axis in range(kind.ndim)]
         size = functools.reduce(self.mul, lengths)
         # Numba's array starts with two owners, which code without reference counts ignores.
-        return [_NULL, _NULL, size, _LONG(kind.dtype.itemsize), data, *lengths, *steps]
+        return [_NULL, _NULL, size, _LONG(element.itemsize), data, *lengths, *steps]
 
-    def unpack_number(self, value: Any, kind: types.Scalar, name: str) -> Any:
-        if kind is types.boolean:
+    def unpack_number(self, value: Any, kind: type, name: str) -> Any:
+        if kind is bool:
             number = self.trunc(self.call_c("PyObject_IsTrue", _INT, value), _BYTE)
-        elif kind is types.float64:
+        elif kind is float:
             number = self.call_c("PyFloat_AsDouble", _DOUBLE, value)
         else:
             number = self.call_c("PyLong_AsLongLong", _LONG, value)
         error = self.call_c("PyErr_Occurred", _POINTER)
-        self.require(self.equals(error, None), f"{name} must be a value of {kind.dtype}")
+        self.require(
+            self.equals(error, None),
+            f"{name} must be a value of {types.dtype_of(kind, self._precision)}",
+        )
         return number
 
     def require(self, condition: Any, message: str, error: str = "TypeError") -> None:

@@ -1,7 +1,7 @@
 """Merging clustering features, and the distances between them."""
 
-from birchdisk.data.arrays import Floats, Rows
 from birchdisk.kernels.jit import inlined
+from birchdisk.kernels.types import Floats, Row
 
 # Stated here as well as in birchdisk.data.cf_table, since the cache key covers only this folder.
 WEIGHT, SCATTER = -2, -1
@@ -17,7 +17,7 @@ MEASURES = {
 
 
 @inlined
-def squared_distance(a: Rows, b: Rows, n_features: int) -> float:
+def squared_distance(a: Row, b: Row, n_features: int) -> float:
     if n_features == 2:  # a loop would cost more than its body
         first, second = a[0] - b[0], a[1] - b[1]
         return first * first + second * second
@@ -30,7 +30,7 @@ def squared_distance(a: Rows, b: Rows, n_features: int) -> float:
 
 @inlined
 def spread(feature: Floats) -> float:
-    """The squared radius."""
+    """The feature's squared radius: the mean squared distance of its rows from their mean."""
     return feature[SCATTER] / feature[WEIGHT]
 
 
@@ -44,8 +44,8 @@ def extent_sq(measure: int, weight: float, scatter: float) -> float:
 
 
 @inlined
-def separation(measure: int, a: Floats, b: Floats) -> float:
-    """D1, or the square of any other measure, between two features."""
+def dissimilarity(measure: int, a: Floats, b: Floats) -> float:
+    """How far apart two features are by `measure`: D1 itself, or the square of any other."""
     if measure == D1:
         total = 0.0
         for axis in range(len(a) - 2):

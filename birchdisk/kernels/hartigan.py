@@ -10,19 +10,16 @@ from typing import NamedTuple
 
 import numpy as np
 
-from birchdisk.data.arrays import Floats, Ids, Rows, Singles
-from birchdisk.kernels import types
 from birchdisk.kernels.features import SCATTER, WEIGHT, squared_distance
-from birchdisk.kernels.jit import BOOL, FLOAT, FLOATS, IDS, ROW_TYPES, TABLE, inlined, kernel
+from birchdisk.kernels.jit import inlined, kernel
+from birchdisk.kernels.types import Floats, Ids, IdTable, Row, Rows, Singles, SingleTable, Table
 
 GROUP = 4  # candidates that share one read of a row
-_CANDIDATES = types.int32[:, ::1]
-_SINGLES = types.float32[::1]
 
 
 class State(NamedTuple):
-    clusters: Floats  # a table of features. The rest repeats it, in a form that is quick to read.
-    means: Singles  # less the origin, times the scale
+    clusters: Table  # a table of features. The rest repeats it, in a form that is quick to read.
+    means: SingleTable  # less the origin, times the scale
     totals: Floats  # the weights
     norms_sq: Floats  # of the means
     prices: Floats  # what each cluster's errors count for: its weight to the power `size_penalty`
@@ -32,14 +29,9 @@ class State(NamedTuple):
     cosine: bool
 
 
-_STATE = types.NamedTuple(
-    (TABLE, types.float32[:, ::1], FLOATS, FLOATS, FLOATS, FLOAT, FLOATS, FLOAT, BOOL), State
-)
-
-
 @inlined
 def _added_error(state: State, label: int, weight: float, sq: float) -> float:
-    """What a row at squared distance `sq` adds to a cluster. A negative weight removes it."""
+    """The error that a row at squared distance `sq` adds to a cluster, or removes if weight < 0."""
     total, norm_sq, price = state.totals[label], state.norms_sq[label], state.prices[label]
     if not state.cosine:
         return price * weight * total / (total + weight) * sq
@@ -49,7 +41,7 @@ def _added_error(state: State, label: int, weight: float, sq: float) -> float:
 
 
 @inlined
-def _shift(cluster: Floats, row: Rows, weight: float) -> float:
+def _add_row(cluster: Floats, row: Row, weight: float) -> float:
     """Add a row to a cluster, or remove it. Returns the squared length of the new mean."""
     total = cluster[WEIGHT] + weight
     share, distance_sq, norm_sq = weight / total, 0.0, 0.0
@@ -63,38 +55,39 @@ def _shift(cluster: Floats, row: Rows, weight: float) -> float:
     return norm_sq
 
 
-@kernel(*[(rows, FLOATS, IDS, TABLE) for rows in ROW_TYPES])
-def add_rows(rows: Rows, weights: Floats, labels: Ids, clusters: Floats) -> None:
+@kernel
+def add_rows(rows: Rows, weights: Floats, labels: Ids, clusters: Table) -> None:
+    """Add each row to the cluster that its label names."""
     for i in range(len(rows)):
         if weights[i] > 0:
-            _shift(clusters[labels[i]], rows[i], weights[i])
+            _add_row(clusters[labels[i]], rows[i], weights[i])
 
 
 @inlined
-def _narrow(into: Singles, point: Rows, state: State) -> None:
+def _store_scaled(into: Singles, point: Row, state: State) -> None:
     for axis in range(len(into)):
         into[axis] = (point[axis] - state.origin[axis]) * state.scale
 
 
-@kernel(*[(_STATE, rows, FLOATS, _CANDIDATES, FLOAT, _SINGLES, IDS) for rows in ROW_TYPES])
+@kernel
 def propose(
     state: State,
     rows: Rows,
     weights: Floats,
-    candidates: Ids,
+    candidates: IdTable,
     slack: float,
     scratch: Singles,
     proposals: Ids,
 ) -> None:
-    """The column of each row's best candidate, to float32. No cluster changes.
+    """Find the column of each row's best candidate, judged in float32. No cluster changes.
 
-    `scratch` has room for a row, its candidates and a GROUP more.
+    `scratch` has room for a row, a distance for each candidate, and GROUP values more.
     """
     means, last, unit_sq = state.means, candidates.shape[1] - 1, state.scale**-2
     row, distances_sq = scratch[: means.shape[1]], scratch[means.shape[1] :]
     for i in range(len(rows)):
         own, weight = candidates[i], weights[i]
-        _narrow(row, rows[i], state)
+        _store_scaled(row, rows[i], state)
         for at in range(0, last + 1, GROUP):
             a, b = means[own[at]], means[own[min(at + 1, last)]]
             c, d = means[own[min(at + 2, last)]], means[own[min(at + 3, last)]]
@@ -115,9 +108,9 @@ def propose(
                 least, proposals[i] = added, at
 
 
-@kernel(*[(_STATE, rows, FLOATS, _CANDIDATES, FLOAT, IDS) for rows in ROW_TYPES])
+@kernel
 def move(
-    state: State, rows: Rows, weights: Floats, candidates: Ids, slack: float, proposals: Ids
+    state: State, rows: Rows, weights: Floats, candidates: IdTable, slack: float, proposals: Ids
 ) -> None:
     """Make the proposed moves that still pay, in order and in float64."""
     clusters, n_features = state.clusters, len(state.origin)
@@ -132,7 +125,7 @@ def move(
         if _added_error(state, away, weight, away_sq) < saved:
             candidates[i, 0], candidates[i, proposals[i]] = away, home
             for label, signed in ((home, -weight), (away, weight)):
-                state.norms_sq[label] = _shift(clusters[label], row, signed)
+                state.norms_sq[label] = _add_row(clusters[label], row, signed)
                 state.totals[label] = clusters[label, WEIGHT]
                 state.prices[label] = state.totals[label] ** state.size_penalty
-                _narrow(state.means[label], clusters[label], state)
+                _store_scaled(state.means[label], clusters[label], state)

@@ -2,11 +2,11 @@
 
 import numpy as np
 
-from birchdisk.data.arrays import Floats, Ids
-from birchdisk.kernels.features import WEIGHT, copy, separation
-from birchdisk.kernels.insert_modes import ADD_OR_PASS, PASS, RELINK
-from birchdisk.kernels.jit import IDS, INT, TABLE, inlined, kernel
-from birchdisk.kernels.nodes import NODES, Nodes, add_upward, attach, within_limit
+from birchdisk.kernels.constants import ADD_OR_PASS, PASS, RELINK
+from birchdisk.kernels.features import WEIGHT, copy, dissimilarity
+from birchdisk.kernels.jit import inlined, kernel
+from birchdisk.kernels.nodes import Nodes, add_upward, attach, within_limit
+from birchdisk.kernels.types import Floats, Ids, Table
 
 
 @inlined
@@ -18,14 +18,14 @@ def _descend(tree: Nodes, feature: Floats) -> tuple[int, int]:
         node, closest, least = closest - state.capacity, -1, np.inf
         for slot in range(tree.n_children[node]):
             child = np.int64(tree.children[node, slot])
-            value = separation(state.distance, tree.features[child], feature)
+            value = dissimilarity(state.distance, tree.features[child], feature)
             if value < least or closest < 0:
                 closest, least = child, value
     return node, closest
 
 
-@kernel((NODES, TABLE, IDS, INT, INT))
-def insert(tree: Nodes, table: Floats, order: Ids, mode: int, max_merges: int) -> int:
+@kernel
+def insert(tree: Nodes, table: Table, order: Ids, mode: int, max_merges: int) -> int:
     """Insert `table[order]`, zeroing the weight of each feature that the tree has copied.
 
     Under RELINK the table is the tree's own and its entries keep their ids. At most
@@ -40,7 +40,8 @@ def insert(tree: Nodes, table: Floats, order: Ids, mode: int, max_merges: int) -
         if (
             closest >= 0
             and max_merges > 0
-            and separation(state.criterion, tree.features[closest], feature) <= state.threshold_sq
+            and dissimilarity(state.criterion, tree.features[closest], feature)
+            <= state.threshold_sq
             and within_limit(tree, tree.features[closest], feature)
         ):
             add_upward(tree, closest, feature)

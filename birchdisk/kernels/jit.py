@@ -7,20 +7,12 @@ links that code in, which spares it the time and memory of importing Numba.
 import ctypes
 import functools
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from birchdisk.kernels import cache, types
-
-INT, FLOAT, BOOL = types.int64, types.float64, types.boolean
-FLOATS, IDS, INDICES, FLAGS = FLOAT[::1], types.int32[::1], INT[::1], BOOL[::1]
-TABLE = FLOAT[:, ::1]
-# Writable arrays pass for read-only ones, so these spare a second compilation.
-READ_FLOATS = types.Array(FLOAT, 1, readonly=True)
-READ_TABLE = types.Array(FLOAT, 2, readonly=True)
-ROW_TYPES = (types.Array(types.float32, 2, readonly=True), READ_TABLE)
 
 # True in a compiler process. Modules import intrinsics, and with them Numba, only then.
 COMPILING = False
@@ -31,21 +23,25 @@ _linking = threading.Lock()
 
 
 class Kernel:
-    """A function with a compiled version for each signature, linked in on its first call."""
+    """A compiled function that Python calls. It is linked in on its first call.
 
-    def __init__(self, function: Callable[..., Any], signatures: Sequence[types.Signature]) -> None:
-        self.function, self.signatures = function, signatures
-        self._dtypes = [types.dtypes_of(signature) for signature in signatures]
-        self._versions: list[Any] = [None] * len(signatures)
-        differences = (
-            i for i, dtypes in enumerate(zip(*self._dtypes, strict=True)) if len({*dtypes}) > 1
+    Its annotations are its signature. It returns nothing, an int, a float, or a tuple of those.
+    """
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        self.function, self.signature = function, types.signature_of(function)
+        kinds = list(self.signature.values())
+        # The first argument that may be of either precision decides which version is called.
+        self._rows_at = next(
+            (at for at, kind in enumerate(kinds) if getattr(kind, "dtype", "") is None), None
         )
-        self._rows_at = next(differences, None)
+        self.precisions = ["float32"] if self._rows_at is None else ["float32", "float64"]
+        self._versions: list[Any] = [None] * len(self.precisions)
 
     def __call__(self, *arguments: Any) -> Any:
         which = int(self._rows_at is not None and arguments[self._rows_at].itemsize == 8)
-        version = self._versions[which] or self._link(which)
-        return version(arguments, self._dtypes[which], np.ndarray)
+        version, dtypes = self._versions[which] or self._link(which)
+        return version(arguments, dtypes, np.ndarray)
 
     def symbol(self, which: int) -> str:
         return f"{self.function.__module__}.{self.function.__name__}.{which}"
@@ -54,12 +50,13 @@ class Kernel:
         code = cache.object_file(self.function.__module__.rpartition(".")[2], self.symbol(which))
         from llvmlite.binding import ObjectFileRef  # only now, when any compilers have ended
 
+        dtypes = [types.dtype_of(kind, self.precisions[which]) for kind in self.signature.values()]
         with _linking:
             if self._versions[which] is None:
                 _linker().add_object_file(ObjectFileRef.from_data(code))
                 _linker().finalize_object()
                 address = _linker().get_function_address(self.symbol(which))
-                self._versions[which] = _ENTRY_POINT(address)
+                self._versions[which] = _ENTRY_POINT(address), tuple(dtypes)
         return self._versions[which]
 
 
@@ -74,21 +71,18 @@ def _linker() -> Any:
     return llvm.create_mcjit_compiler(llvm.parse_assembly(""), machine)
 
 
-def kernel(*signatures: types.Signature) -> Callable[[Callable[..., Any]], Kernel]:
-    """A function that Python calls. It has one signature, or one for each of ROW_TYPES.
-
-    It returns nothing, an int, a float, or a tuple of those numbers.
-    """
-    return lambda function: Kernel(function, signatures)
+def kernel(function: Callable[..., Any]) -> Kernel:
+    """Declare a function that Python calls."""
+    return Kernel(function)
 
 
 def inlined(function: Callable[..., Any]) -> Any:
-    """A hot helper of kernels."""
+    """Declare a helper that is compiled into each kernel that calls it."""
     return _helper(function, forceinline=True)
 
 
 def subroutine(function: Callable[..., Any]) -> Any:
-    """A helper of kernels that is too large or too rare to inline."""
+    """Declare a helper of kernels that is too large, or called too rarely, to inline."""
     return _helper(function)
 
 

@@ -4,65 +4,41 @@ from typing import NamedTuple
 
 import numpy as np
 
-from birchdisk.data.arrays import Floats, Ids, Rows, Singles
-from birchdisk.kernels import types
 from birchdisk.kernels.features import squared_distance
-from birchdisk.kernels.jit import (
-    COMPILING,
-    FLOATS,
-    IDS,
-    ROW_TYPES,
-    TABLE,
-    inlined,
-    kernel,
-    subroutine,
-)
+from birchdisk.kernels.jit import COMPILING, inlined, kernel, subroutine
+from birchdisk.kernels.types import Floats, Ids, IdTable, Row, Rows, SingleTable, Table, Tiles
 
 if COMPILING:
-    from birchdisk.kernels.lanes import (
-        add,
-        any_less,
-        load,
-        multiply_add,
-        splat,
-        subtract,
-        zeros,
-    )
+    from birchdisk.kernels.lanes import add, any_less, load, multiply_add, splat, subtract, zeros
     from birchdisk.kernels.tags import tagged_minimum
 
 LANES = 32
-_ROUNDING = 1e-5  # more than float32 can be off, in a squared distance between scaled points
+_ROUNDING = 1e-5  # a bound on float32's error in a squared distance between scaled points
 _BATCH = 256  # rows that descend together, so that their loads overlap
 
 
 class Tree(NamedTuple):
-    centers: Floats
+    centers: Table
     axes: Ids  # for each inner node
     cuts: Floats
-    boxes: Floats  # for each node, the low corner and then the high one
-    members: Ids  # for each leaf, its centers
-    pivots: Floats  # for each leaf, its middle, and then 1 / the distance to its first non-neighbor
-    neighbors: Ids  # for each leaf, the LANES centers nearest to its middle
-    offsets: Singles  # (leaves, n_features, LANES) each neighbor less the middle, times that scale
-    masks: Singles  # (LANES, LANES) each infinite in one lane
-
-
-_ID_TABLE = types.int32[:, ::1]
-_LANE_TYPES = types.float32[:, :, ::1], types.float32[:, ::1]
-_TREE = types.NamedTuple(
-    (TABLE, IDS, FLOATS, TABLE, _ID_TABLE, TABLE, _ID_TABLE, *_LANE_TYPES), Tree
-)
+    boxes: Table  # for each node, the low corner and then the high one
+    members: IdTable  # for each leaf, its centers
+    pivots: Table  # for each leaf, its middle, then 1 / the distance to the nearest non-neighbor
+    neighbors: IdTable  # for each leaf, the LANES centers nearest to its middle
+    offsets: Tiles  # (leaves, n_features, LANES) each neighbor less the middle, times that scale
+    masks: SingleTable  # (LANES, LANES) infinite on the diagonal; adding a line hides that lane
 
 
 @inlined
-def _nearer(tree: Tree, row: Rows, center: int, best: int, best_sq: float) -> tuple[int, float]:
+def _nearer(tree: Tree, row: Row, center: int, best: int, best_sq: float) -> tuple[int, float]:
     distance_sq = squared_distance(row, tree.centers[np.uint32(center)], tree.centers.shape[1])
     wins = (distance_sq < best_sq) | ((distance_sq == best_sq) & (center < best))
     return center if wins else best, min(distance_sq, best_sq)
 
 
 @inlined
-def _box_sq(box: Floats, row: Rows) -> float:
+def _box_sq(box: Floats, row: Row) -> float:
+    """A lower bound on the squared distance from the row to any point of the box."""
     n_features, total = len(box) // 2, 0.0
     for axis in range(n_features):
         total += max(box[axis] - row[axis], row[axis] - box[n_features + axis], 0.0) ** 2
@@ -70,7 +46,7 @@ def _box_sq(box: Floats, row: Rows) -> float:
 
 
 @subroutine
-def _backtrack(tree: Tree, row: Rows, leaf: int, best: int, best_sq: float) -> tuple[int, float]:
+def _backtrack(tree: Tree, row: Row, leaf: int, best: int, best_sq: float) -> tuple[int, float]:
     """Search the row's leaf, and then the sibling of each node above it."""
     n_leaves, top, above = len(tree.members), leaf, leaf
     while top:
@@ -82,7 +58,7 @@ def _backtrack(tree: Tree, row: Rows, leaf: int, best: int, best_sq: float) -> t
                     continue
                 for center in tree.members[node - n_leaves]:
                     best, best_sq = _nearer(tree, row, center, best, best_sq)
-            # The side of a cut that the row is on came first, so climb while on the other.
+            # The row's own side of a cut is searched first, so climb while both sides are done.
             while node != top and (node & 1) != (row[tree.axes[node >> 1]] > tree.cuts[node >> 1]):
                 node >>= 1
             if node == top:
@@ -104,7 +80,7 @@ def _descend(tree: Tree, rows: Rows, nodes: Ids) -> None:
 
 @inlined
 def _search(tree: Tree, rows: Rows, found: Ids, distances_sq: Floats, n_features: int) -> None:
-    """`found` holds each row's leaf, and gets its nearest center."""
+    """Replace each row's leaf in `found` by its nearest center, trying the neighbors first."""
     for i in range(len(rows)):
         row, leaf = rows[i], np.uint32(found[i] - len(tree.members))
         pivot, lanes_sq, pivot_sq = tree.pivots[leaf], zeros(LANES), 0.0
@@ -126,8 +102,9 @@ def _search(tree: Tree, rows: Rows, found: Ids, distances_sq: Floats, n_features
         found[i], distances_sq[i] = best, best_sq
 
 
-@kernel(*[(_TREE, rows, IDS, FLOATS) for rows in ROW_TYPES])
+@kernel
 def nearest(tree: Tree, rows: Rows, found: Ids, distances_sq: Floats) -> None:
+    """Find each row's nearest center, the first of any that tie, and its squared distance."""
     for start in range(0, len(rows), _BATCH):
         end = start + _BATCH
         batch, nodes, batch_sq = rows[start:end], found[start:end], distances_sq[start:end]

@@ -2,23 +2,13 @@
 
 import numpy as np
 
-from birchdisk.data.arrays import Flags, Floats, Ids, Indices, Rows
 from birchdisk.kernels.features import SCATTER, WEIGHT, clear, merge, squared_distance
-from birchdisk.kernels.jit import (
-    FLAGS,
-    FLOATS,
-    IDS,
-    INDICES,
-    INT,
-    READ_FLOATS,
-    ROW_TYPES,
-    TABLE,
-    kernel,
-)
+from birchdisk.kernels.jit import kernel
+from birchdisk.kernels.types import Flags, Floats, Ids, IndexTable, Indices, ReadFloats, Rows, Table
 
 
-@kernel((TABLE, IDS, TABLE))
-def pool(table: Floats, labels: Ids, pooled: Floats) -> None:
+@kernel
+def pool(table: Table, labels: Ids, pooled: Table) -> None:
     """Merge the features that share a label."""
     for label in range(len(pooled)):
         clear(pooled[label])
@@ -27,14 +17,15 @@ def pool(table: Floats, labels: Ids, pooled: Floats) -> None:
             merge(pooled[labels[i]], table[i])
 
 
-@kernel((TABLE, IDS, TABLE, FLOATS))
-def distances_sq_to(table: Floats, labels: Ids, centers: Floats, distances_sq: Floats) -> None:
+@kernel
+def distances_sq_to(table: Table, labels: Ids, centers: Table, distances_sq: Floats) -> None:
+    """Measure the squared distance from each feature to the center that its label names."""
     for i in range(len(table)):
         distances_sq[i] = squared_distance(table[i], centers[labels[i]], table.shape[1] - 2)
 
 
-@kernel((TABLE, IDS, IDS, TABLE))
-def transfer(table: Floats, labels: Ids, second: Ids, clusters: Floats) -> None:
+@kernel
+def transfer(table: Table, labels: Ids, second: Ids, clusters: Table) -> None:
     """Hartigan's rule: move a feature to its second cluster if the scatter then falls.
 
     Unlike Lloyd's rule, it allows for a heavy feature's pull on its own center.
@@ -57,18 +48,16 @@ def transfer(table: Floats, labels: Ids, second: Ids, clusters: Floats) -> None:
             labels[i] = second[i]
 
 
-@kernel(
-    *[(rows, READ_FLOATS, IDS, FLOATS, TABLE, FLOATS, FLAGS, TABLE, INDICES) for rows in ROW_TYPES]
-)
+@kernel
 def tally(
     rows: Rows,
-    weights: Floats,
+    weights: ReadFloats,
     labels: Ids,
     distances_sq: Floats,
-    centers: Floats,
+    centers: Table,
     limits_sq: Floats,
     flagged: Flags,
-    sums: Floats,
+    sums: Table,
     counts: Indices,
 ) -> None:
     """Flag the rows beyond their cluster's limit, and sum offsets from the centers.
@@ -91,13 +80,13 @@ def tally(
         counts[at] += 1
 
 
-@kernel((IDS, FLOATS, INT, TABLE, INT[:, ::1]))
+@kernel
 def keep_closest(
-    labels: Ids, distances_sq: Floats, first: int, held_sq: Floats, held: Indices
+    labels: Ids, distances_sq: Floats, first: int, held_sq: Table, held: IndexTable
 ) -> None:
     """Keep the closest few rows of each cluster, numbered from `first`.
 
-    The last column of `held_sq` is the largest of its row, which a newcomer must beat.
+    The last column of `held_sq` has the largest distance held, which a new row must beat.
     """
     n_held = held.shape[1]
     for i in range(len(labels)):

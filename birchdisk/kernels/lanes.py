@@ -43,7 +43,7 @@ def broadcast(b: Any, value: Any, count: int) -> Any:
 
 @intrinsic(prefer_literal=True)
 def zeros(_: Any, count: Any) -> Any:
-    """`count` must be a constant. Other vectors take their width from an example, `like`."""
+    """A vector of `count` zeros, a constant. Others take their width from an example, `like`."""
     lanes = Lanes(count.literal_value)
     return lanes(count), lambda context, *_: context.get_value_type(lanes)(None)
 
@@ -117,7 +117,7 @@ def any_less(_: Any, x: Any, y: Any) -> Any:
 
 @intrinsic
 def multiply_add_pairs(_: Any, x: Any, y: Any, z: Any) -> Any:
-    """The bits of each lane are two int16 in `x` and `y`, and an int32 in `z` and the result."""
+    """x * y + z, where a lane's bits are two int16 in `x` and `y`, and one int32 in the others."""
 
     def build(context: Any, b: Any, signature: Any, args: Any) -> Any:
         n = 2 * x.count
@@ -132,7 +132,7 @@ def multiply_add_pairs(_: Any, x: Any, y: Any, z: Any) -> Any:
 
 @intrinsic
 def integers_times(_: Any, x: Any, y: Any) -> Any:
-    """The bits of each lane of `x` are an int32."""
+    """x * y, where the bits of each lane of `x` are an int32."""
 
     def build(context: Any, b: Any, signature: Any, args: Any) -> Any:
         return b.fmul(b.sitofp(bits_of(b, args[0]), args[1].type), args[1])

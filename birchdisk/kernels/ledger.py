@@ -5,26 +5,21 @@ Results store these hashes, so the constants and the order of operations are fix
 
 import numpy as np
 
-from birchdisk.data.arrays import Flags, Floats, Ids, Indices, Rows
-from birchdisk.kernels import types
-from birchdisk.kernels.jit import (
-    COMPILING,
-    FLAGS,
-    IDS,
-    INDICES,
-    INT,
-    READ_TABLE,
-    TABLE,
-    inlined,
-    kernel,
+from birchdisk.kernels.jit import COMPILING, inlined, kernel
+from birchdisk.kernels.types import (
+    Flags,
+    Ids,
+    Indices,
+    ReadBytes,
+    ReadIndices,
+    ReadTable,
+    Row,
+    Table,
 )
 
 if COMPILING:
     from birchdisk.kernels.lanes import prefer_wide_vectors
 
-_WORDS = types.Array(INT, 1, readonly=True)
-_BYTES = types.Array(types.uint8, 1, readonly=True)
-_CELL_TYPES = [types.Array(kind, 1, readonly=True) for kind in (types.float32, types.float64)]
 _GOLDEN = np.uint64(0x9E3779B97F4A7C15)
 _FIRST_FACTOR, _SECOND_FACTOR = np.uint64(0xFF51AFD7ED558CCD), np.uint64(0xC4CEB9FE1A85EC53)
 _SHIFT = np.uint64(33)
@@ -49,8 +44,8 @@ def _add_rows(cells: Indices, width: int, totals: Indices) -> None:
         totals[row] += total
 
 
-@kernel(*[(rows, _WORDS, INDICES, INDICES) for rows in _CELL_TYPES])
-def hash_rows(cells: Rows, salts: Indices, scratch: Indices, hashes: Indices) -> None:
+@kernel
+def hash_rows(cells: Row, salts: ReadIndices, scratch: Indices, hashes: Indices) -> None:
     """Add a hash of each row's cells to `hashes`, whatever the width of their floats.
 
     `salts` has one for each cell of a few rows, which are hashed together so that even narrow
@@ -70,8 +65,8 @@ def hash_rows(cells: Rows, salts: Indices, scratch: Indices, hashes: Indices) ->
             _add_rows(scratch[: len(tile)], width, hashes[start // width :])
 
 
-@kernel((_WORDS, FLAGS, INT, INDICES))
-def hash_words(words: Indices, valid: Flags, salt: int, hashes: Indices) -> tuple[int, int]:
+@kernel
+def hash_words(words: ReadIndices, valid: Flags, salt: int, hashes: Indices) -> tuple[int, int]:
     """Add a hash of each valid word to `hashes`. Returns the words' range, with a null as 0."""
     prefer_wide_vectors()
     offset = _mixed(np.uint64(salt) + _GOLDEN)
@@ -83,8 +78,8 @@ def hash_words(words: Indices, valid: Flags, salt: int, hashes: Indices) -> tupl
     return least, most
 
 
-@kernel((_BYTES, _WORDS, INDICES))
-def texts_as_words(content: np.ndarray, offsets: Indices, words: Indices) -> None:
+@kernel
+def texts_as_words(content: ReadBytes, offsets: ReadIndices, words: Indices) -> None:
     """Turn each text into one word: the integer that it spells, or else a hash of its bytes.
 
     So an identifier is the same whether a file stores it as a number or as text.
@@ -110,8 +105,8 @@ def texts_as_words(content: np.ndarray, offsets: Indices, words: Indices) -> Non
         words[i] = np.int64(state)
 
 
-@kernel((_WORDS, INT))
-def sum_hashes(hashes: Indices, first_row: int) -> tuple[np.int64, np.int64]:
+@kernel
+def sum_hashes(hashes: ReadIndices, first_row: int) -> tuple[np.int64, np.int64]:
     """Two checksums of these rows: one that depends on their positions, and one that does not."""
     prefer_wide_vectors()
     in_order, in_any_order = np.uint64(0), np.uint64(0)
@@ -122,8 +117,8 @@ def sum_hashes(hashes: Indices, first_row: int) -> tuple[np.int64, np.int64]:
     return np.int64(in_order), np.int64(in_any_order)
 
 
-@kernel((_WORDS, INDICES))
-def keep_least(hashes: Indices, least: Indices) -> None:
+@kernel
+def keep_least(hashes: ReadIndices, least: Indices) -> None:
     """Merge the hashes into `least`, which holds the smallest distinct ones in ascending order."""
     limit = least[-1]
     for value in hashes:
@@ -144,15 +139,15 @@ def _filter_bits(value: int) -> int:
     return bits
 
 
-@kernel((_WORDS, INDICES))
-def set_bits(hashes: Indices, bitmap: Indices) -> None:
+@kernel
+def set_bits(hashes: ReadIndices, bitmap: Indices) -> None:
     """Add the hashes to a Bloom filter. The length of `bitmap` is a power of two."""
     for value in hashes:
         bitmap[(value >> 40) & (len(bitmap) - 1)] |= _filter_bits(value)
 
 
-@kernel((_WORDS, _WORDS, FLAGS))
-def test_bits(hashes: Indices, bitmap: Indices, found: Flags) -> None:
+@kernel
+def test_bits(hashes: ReadIndices, bitmap: ReadIndices, found: Flags) -> None:
     """Flag the hashes that may have been added to a Bloom filter."""
     for i in range(len(hashes)):
         value = hashes[i]
@@ -160,8 +155,10 @@ def test_bits(hashes: Indices, bitmap: Indices, found: Flags) -> None:
         found[i] = bitmap[(value >> 40) & (len(bitmap) - 1)] & bits == bits
 
 
-@kernel((READ_TABLE, READ_TABLE, IDS, READ_TABLE, TABLE))
-def pool_cells(sums: Floats, points: Floats, cell_of: Ids, origins: Floats, pooled: Floats) -> None:
+@kernel
+def pool_cells(
+    sums: ReadTable, points: ReadTable, cell_of: Ids, origins: ReadTable, pooled: Table
+) -> None:
     """Add a tally of offsets from `points` to one of offsets from the origins of their cells."""
     width = points.shape[1]
     for line in range(len(sums)):

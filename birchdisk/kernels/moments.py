@@ -1,10 +1,10 @@
 """The sums from which the means and deviations of the features follow."""
 
-from birchdisk.data.arrays import Floats, Rows
-from birchdisk.kernels.jit import FLOATS, ROW_TYPES, kernel
+from birchdisk.kernels.jit import kernel
+from birchdisk.kernels.types import Floats, Rows
 
 
-@kernel(*[(rows, FLOATS, FLOATS, FLOATS) for rows in ROW_TYPES])
+@kernel
 def add_offsets(rows: Rows, anchor: Floats, sums: Floats, squares: Floats) -> None:
     """Add up each column's offsets from `anchor`, and their squares."""
     for i in range(len(rows)):

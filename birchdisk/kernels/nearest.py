@@ -1,25 +1,29 @@
-"""The exact nearest center of each row: a float32 product, with near-ties settled in float64."""
+"""Finding the exact nearest center of each row by a float32 product, and float64 for near-ties.
+
+As in a matrix multiplication, a *panel* of rows, one in each lane of a vector, meets a *tile* of
+centers. A *score* is a squared distance in float32, with or without the row's own |x|^2.
+"""
 
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from birchdisk.data.arrays import Floats, Ids, Indices, Rows, Singles
-from birchdisk.kernels import types
+from birchdisk.kernels.constants import SQUARE_SIDE
 from birchdisk.kernels.features import squared_distance
-from birchdisk.kernels.jit import (
-    COMPILING,
-    FLOAT,
-    FLOATS,
-    IDS,
-    INDICES,
-    ROW_TYPES,
-    TABLE,
-    inlined,
-    kernel,
-    subroutine,
-)
+from birchdisk.kernels.jit import COMPILING, inlined, kernel, subroutine
 from birchdisk.kernels.target import instruction_set
+from birchdisk.kernels.types import (
+    Floats,
+    Ids,
+    IdTable,
+    Indices,
+    Row,
+    Rows,
+    ShortTable,
+    SingleTable,
+    Table,
+    Tiles,
+)
 
 if COMPILING:
     from birchdisk.kernels.lanes import (
@@ -33,7 +37,7 @@ if COMPILING:
         where_less,
         zeros,
     )
-    from birchdisk.kernels.squares import SIDE, transpose_scaled_square
+    from birchdisk.kernels.squares import transpose_scaled_square
     from birchdisk.kernels.tags import MOST_TAGS, TAGS, greater, lesser, split_tags, with_tags
 
 # A panel of rows against a tile of centers takes eight vector registers.
@@ -45,19 +49,15 @@ _BEST, _SECOND, _DOUBT, N_RESULTS = range(4)
 
 
 class Centers(NamedTuple):
-    exact: Floats  # (k, n_features)
-    tiles: Singles  # (ceil(k / TILE), n_features + 1, TILE): -2 c, then |c|^2, of scaled centers
+    exact: Table  # (k, n_features)
+    tiles: Tiles  # (ceil(k / TILE), n_features + 1, TILE): -2 c, then |c|^2, of scaled centers
     origin: Floats  # (n_features,)
     scale: float
 
 
-_SINGLES, _TILES = types.float32[:, ::1], types.float32[:, :, ::1]
-CENTERS = types.NamedTuple((TABLE, _TILES, FLOATS, FLOAT), Centers)
-
-
-@kernel((CENTERS, IDS))
+@kernel
 def fill_tiles(centers: Centers, order: Ids) -> None:
-    """`order` names the center at each place in the tiles; -1 leaves a place that never wins."""
+    """Lay the centers out in tiles, in this `order`. A -1 leaves a place that never wins."""
     n_features = centers.exact.shape[1]
     for place, center in enumerate(order):
         column = centers.tiles[place // TILE, :, place % TILE]
@@ -83,7 +83,7 @@ def _rank(top: Any, score: Any, at: Any) -> Any:
 
 
 @inlined
-def _score_tile(tile: Singles, panel: Singles, start: Any) -> Any:
+def _score_tile(tile: SingleTable, panel: SingleTable, start: Any) -> Any:
     """`start` + |c|^2 - 2 x.c for each of the tile's centers, with a row in each lane."""
     n_features, like = len(tile) - 1, zeros(PANEL)
     norms = tile[n_features]
@@ -100,13 +100,13 @@ def _score_tile(tile: Singles, panel: Singles, start: Any) -> Any:
 
 @inlined
 def _rank_tagged(two: Any, score: Any, place: int) -> Any:
-    """As `_rank`, in half the time, for two scores that are tagged with their places."""
+    """Do `_rank` in half the time, by carrying each score's place in its low bits (see `tags`)."""
     score = with_tags(score, splat(score, TAGS[np.uint64(place)]), MOST_TAGS)
     return lesser(two[0], score), lesser(two[1], greater(two[0], score))
 
 
 @inlined
-def _two_least(tiles: Singles, panel: Singles, norm: Any) -> Any:
+def _two_least(tiles: Tiles, panel: SingleTable, norm: Any) -> Any:
     """Each lane's two least squared distances, and the centers that have them."""
     none, n_tagged = splat(norm, np.inf), MOST_TAGS // TILE
     top = (none, none, zeros(PANEL), zeros(PANEL))
@@ -123,8 +123,11 @@ def _two_least(tiles: Singles, panel: Singles, norm: Any) -> Any:
 
 
 @subroutine
-def _score_panel(tiles: Singles, panel: Singles) -> bool:
-    """Write each lane's results after the panel's coordinates. Returns whether any is in doubt."""
+def _score_panel(tiles: Tiles, panel: SingleTable) -> bool:
+    """Find each lane's two nearest centers, and write them after the panel's coordinates.
+
+    Returns whether any lane is in doubt: its two scores are too close for float32 to rank them.
+    """
     n_features, norm = tiles.shape[1] - 1, zeros(PANEL)
     for axis in range(n_features):
         x = load(norm, panel, axis * PANEL)
@@ -148,25 +151,25 @@ def _score_panel(tiles: Singles, panel: Singles) -> bool:
 
 
 @inlined
-def _fill_panel(centers: Centers, rows: Rows, panel: Singles) -> None:
+def _fill_panel(centers: Centers, rows: Rows, panel: SingleTable) -> None:
     """Put the first rows, scaled, in the lanes."""
     n_features, n_lanes = len(centers.origin), min(PANEL, len(rows))
-    if n_features < SIDE or n_lanes < PANEL:
+    if n_features < SQUARE_SIDE or n_lanes < PANEL:
         for axis in range(n_features):
             origin = centers.origin[axis]
             for lane in range(n_lanes):
                 panel[axis, lane] = (rows[lane, axis] - origin) * centers.scale
         return
-    for first_axis in range(0, n_features, SIDE):
-        axis = min(first_axis, n_features - SIDE)  # the last square overlaps the one before
+    for first_axis in range(0, n_features, SQUARE_SIDE):
+        axis = min(first_axis, n_features - SQUARE_SIDE)  # the last square overlaps the one before
         origins = centers.origin[axis:]
-        for lane in range(0, PANEL, SIDE):
+        for lane in range(0, PANEL, SQUARE_SIDE):
             source_at, target_at = lane * rows.shape[1] + axis, axis * PANEL + lane
             transpose_scaled_square(rows, source_at, panel, target_at, origins, centers.scale)
 
 
 @subroutine
-def _nearest_exactly(row: Rows, centers: Floats) -> tuple[int, int]:
+def _nearest_exactly(row: Row, centers: Table) -> tuple[int, int]:
     """The two nearest centers, in float64."""
     best = second = 0
     least = next_least = np.inf
@@ -179,13 +182,13 @@ def _nearest_exactly(row: Rows, centers: Floats) -> tuple[int, int]:
     return best, second
 
 
-@kernel(*[(CENTERS, rows, _SINGLES, IDS, IDS, FLOATS) for rows in ROW_TYPES])
+@kernel
 def nearest(
-    centers: Centers, rows: Rows, panel: Singles, best: Ids, second: Ids, distances_sq: Floats
+    centers: Centers, rows: Rows, panel: SingleTable, best: Ids, second: Ids, distances_sq: Floats
 ) -> None:
     """Each row's nearest center, its squared distance, and the next nearest.
 
-    The next nearest may be any whose squared distance is within rounding and a tag of it.
+    The next nearest is approximate: a center that ties with it to about 16 bits may be given.
     Columns beyond the centers' are ignored, so a table of features serves as rows.
     `panel` is scratch of shape (n_features + N_RESULTS, PANEL).
     """
@@ -207,7 +210,7 @@ def nearest(
 
 
 @subroutine
-def insert_sorted(lists: Singles, score: Any, center: int) -> None:
+def insert_sorted(lists: SingleTable, score: Any, center: int) -> None:
     """One step of an insertion sort in every lane. Scores and centers alternate in `lists`."""
     at, place = splat(score, center), (len(lists) - 2) * PANEL
     held, held_at = load(score, lists, place), load(score, lists, place + PANEL)
@@ -224,15 +227,15 @@ def insert_sorted(lists: Singles, score: Any, center: int) -> None:
     store(lists, place + PANEL, kept_at)
 
 
-@kernel((_TILES, _SINGLES, INDICES, INDICES, INDICES, _SINGLES, _SINGLES))
+@kernel
 def shortlist(
-    tiles: Singles,
-    points: Singles,
+    tiles: Tiles,
+    points: SingleTable,
     positions: Indices,
     position_ends: Indices,
     tile_ends: Indices,
-    panel: Singles,
-    lists: Singles,
+    panel: SingleTable,
+    lists: SingleTable,
 ) -> None:
     """Merge each run of tiles into the lists of the scaled rows in its run of `positions`.
 
@@ -264,8 +267,8 @@ def shortlist(
         start, first_tile = end, last_tile
 
 
-@kernel(*[(TABLE, rows, types.int32[:, ::1], TABLE) for rows in ROW_TYPES])
-def measure(centers: Floats, rows: Rows, candidates: Ids, distances_sq: Floats) -> None:
+@kernel
+def measure(centers: Table, rows: Rows, candidates: IdTable, distances_sq: Table) -> None:
     """The squared distance of each row to each of its candidates, in float64."""
     for i in range(len(rows)):
         for place in range(candidates.shape[1]):
@@ -273,11 +276,11 @@ def measure(centers: Floats, rows: Rows, candidates: Ids, distances_sq: Floats) 
             distances_sq[i, place] = squared_distance(rows[i], center, len(center))
 
 
-@kernel(*[(TABLE, TABLE, types.int16[:, ::1], rows, IDS, FLOATS, INDICES) for rows in ROW_TYPES])
+@kernel
 def look_up(
-    centers: Floats,
-    frame: Floats,
-    owners: np.ndarray,
+    centers: Table,
+    frame: Table,
+    owners: ShortTable,
     rows: Rows,
     best: Ids,
     distances_sq: Floats,

@@ -4,16 +4,15 @@ Entries and nodes share one table of features. Ids below `capacity` are leaf ent
 when free); node `n` has the id `capacity + n` (no children when free).
 """
 
-from typing import NamedTuple
+from typing import Annotated, NamedTuple
 
 import numpy as np
 
-from birchdisk.data.arrays import Flags, Floats, Ids
-from birchdisk.kernels import types
-from birchdisk.kernels.features import clear, merge, separation
-from birchdisk.kernels.jit import FLAGS, FLOATS, IDS, TABLE, inlined, subroutine
+from birchdisk.kernels.features import clear, dissimilarity, merge
+from birchdisk.kernels.jit import inlined, subroutine
+from birchdisk.kernels.types import Array, Flags, Floats, Ids, IdTable, Table
 
-# Without a least share, a split in many dimensions peels off one entry and wastes a node.
+# Each side of a split gets this share, or in many dimensions one side would get a single entry.
 LEAST_SHARE = 0.3
 NO_PARENT = -1
 
@@ -33,19 +32,14 @@ STATE = np.dtype(
 
 
 class Nodes(NamedTuple):
-    features: Floats  # (n_ids, n_features + 2)
+    features: Table  # (n_ids, n_features + 2)
     parent: Ids  # (n_ids,) the node that holds each id
     stale: Flags  # (n_ids,) whether the routing key lags behind the feature
-    children: Ids  # (n_nodes, max(B, L)) ids
+    children: IdTable  # (n_nodes, max(B, L)) ids
     n_children: Ids  # (n_nodes,)
     members: Ids  # (2 max(B, L),) the ids that a split is dividing
     side: Floats  # (2 max(B, L),) how much nearer each is to the second seed
-    state: np.ndarray  # (1,) of STATE
-
-
-NODES = types.NamedTuple(
-    (TABLE, IDS, FLAGS, types.int32[:, ::1], IDS, IDS, FLOATS, types.Scalar(STATE)[::1]), Nodes
-)
+    state: Annotated[np.ndarray, Array(STATE, 1)]  # one record
 
 
 @inlined
@@ -63,7 +57,7 @@ def add_upward(tree: Nodes, first: int, feature: Floats) -> None:
 @inlined
 def within_limit(tree: Nodes, a: Floats, b: Floats) -> bool:
     state = tree.state[0]
-    return state.limit_sq == np.inf or separation(state.limit_measure, a, b) <= state.limit_sq
+    return state.limit_sq == np.inf or dissimilarity(state.limit_measure, a, b) <= state.limit_sq
 
 
 @inlined
@@ -91,26 +85,26 @@ def _collect(tree: Nodes, node: int, n_members: int) -> int:
 
 
 @subroutine
-def _extreme_pair(features: Floats, ids: Ids, measure: int, sign: float) -> tuple[int, int]:
+def _extreme_pair(features: Table, ids: Ids, measure: int, sign: float) -> tuple[int, int]:
     """Positions in `ids` of the farthest pair (`sign` 1) or the closest (`sign` -1)."""
     first, second, extreme = 0, 1, -np.inf
     for i in range(len(ids)):
         for j in range(i + 1, len(ids)):
-            value = sign * separation(measure, features[ids[i]], features[ids[j]])
+            value = sign * dissimilarity(measure, features[ids[i]], features[ids[j]])
             if value > extreme:
                 first, second, extreme = i, j, value
     return first, second
 
 
 @subroutine
-def _assign_sides(features: Floats, ids: Ids, side: Floats, measure: int, limit: int) -> None:
+def _assign_sides(features: Table, ids: Ids, side: Floats, measure: int, limit: int) -> None:
     """Split around the two farthest ids: `side` is positive for those with the second."""
     n = len(ids)
     first, second = _extreme_pair(features, ids, measure, 1.0)
     n_second = 0
     for i in range(n):
-        to_first = separation(measure, features[ids[i]], features[ids[first]])
-        to_second = separation(measure, features[ids[i]], features[ids[second]])
+        to_first = dissimilarity(measure, features[ids[i]], features[ids[first]])
+        to_second = dissimilarity(measure, features[ids[i]], features[ids[second]])
         side[i] = -np.inf if i == first else np.inf if i == second else to_first - to_second
         n_second += side[i] > 0
     least = max(int(LEAST_SHARE * n), n - limit)
@@ -127,7 +121,7 @@ def _assign_sides(features: Floats, ids: Ids, side: Floats, measure: int, limit:
 
 @subroutine
 def _distribute(tree: Nodes, n_members: int, first: int, second: int, limit: int) -> None:
-    """Put the collected members into the node `first`, or both nodes if they exceed `limit`."""
+    """Put `tree.members` into the node `first`, or into both nodes if they exceed `limit`."""
     state = tree.state[0]
     divided = n_members > limit
     if divided:
@@ -166,6 +160,7 @@ def attach(tree: Nodes, leaf: int, entry: int) -> None:
     if split < 0 or not state.merge_refinement:
         return
 
+    # The paper's merging refinement: where the splits end, merge or redivide the closest children.
     ids = tree.children[node, : tree.n_children[node]]
     i, j = _extreme_pair(tree.features, ids, state.distance, -1.0)
     if ids[i] == split and ids[j] == member:

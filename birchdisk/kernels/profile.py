@@ -5,13 +5,13 @@
 
 import numpy as np
 
-from birchdisk.data.arrays import Floats, Ids, Indices, Rows
-from birchdisk.kernels.jit import IDS, INDICES, INT, READ_FLOATS, ROW_TYPES, TABLE, kernel
+from birchdisk.kernels.jit import kernel
+from birchdisk.kernels.types import Ids, IndexTable, Indices, ReadFloats, Rows, Table
 
 
-@kernel(*[(rows, INDICES, READ_FLOATS, IDS, TABLE, TABLE) for rows in ROW_TYPES])
+@kernel
 def sum_cells(
-    rows: Rows, positions: Indices, weights: Floats, labels: Ids, sums: Floats, missing: Floats
+    rows: Rows, positions: Indices, weights: ReadFloats, labels: Ids, sums: Table, missing: Table
 ) -> None:
     """Add each cell to its cluster's sum, or if it is not finite, its row's weight to `missing`."""
     for i in range(len(labels)):
@@ -23,15 +23,15 @@ def sum_cells(
             missing[label, axis] += 0.0 if is_present else weight
 
 
-@kernel((INT, INDICES, READ_FLOATS, IDS, TABLE, INT[:, ::1], INT[:, ::1]))
+@kernel
 def sample_rows(
     first_row: int,
     positions: Indices,
-    weights: Floats,
+    weights: ReadFloats,
     labels: Ids,
-    keys: Floats,
-    slots: Indices,
-    taken: Indices,
+    keys: Table,
+    slots: IndexTable,
+    taken: IndexTable,
 ) -> None:
     """Keep each cluster's rows of the least key: a hash of the row's number, over its weight.
 

@@ -8,13 +8,22 @@ import math
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
-from birchdisk.data.arrays import Floats, Ids, Rows, Singles
-from birchdisk.kernels import types
 from birchdisk.kernels.features import squared_distance
-from birchdisk.kernels.jit import COMPILING, INT, ROW_TYPES, TABLE, inlined, kernel, subroutine
-from birchdisk.kernels.nearest import CENTERS, PANEL, TILE, Centers, insert_sorted
+from birchdisk.kernels.jit import COMPILING, inlined, kernel, subroutine
+from birchdisk.kernels.nearest import PANEL, TILE, Centers, insert_sorted
+from birchdisk.kernels.types import (
+    Floats,
+    Ids,
+    IdTable,
+    Row,
+    Rows,
+    Shorts,
+    Singles,
+    SingleTable,
+    Table,
+    Tiles,
+)
 
 if COMPILING:
     from birchdisk.kernels.lanes import (
@@ -31,13 +40,14 @@ if COMPILING:
 LENGTH = 32760.0  # each value then fits an int16, and each dot product an int32
 PAIRS_PER_STEP = 2  # of the inner loop, whose own instructions would otherwise slow it
 _SHORTEST, _LONGEST = 1e-30, 1e22  # of the lengths whose products float32 can hold
-Shorts = NDArray[np.int16]
-_SHORTS, _SINGLES = types.int16[::1], types.float32[:, ::1]
 
 
 @subroutine
-def _quantize(point: Rows, centers: Centers, into: Shorts) -> float:
-    """Returns the scaled point's length. If that is too long, `into` stays as it was."""
+def _quantize(point: Row, centers: Centers, into: Shorts) -> float:
+    """Scale the point's offset from the origin to LENGTH, and round it `into` 16-bit integers.
+
+    Returns its former length, in the centers' scale. If that is too long, `into` stays as it was.
+    """
     origin, length_sq = centers.origin, 0.0
     for axis in range(len(origin)):
         length_sq += (point[axis] - origin[axis]) ** 2
@@ -49,9 +59,9 @@ def _quantize(point: Rows, centers: Centers, into: Shorts) -> float:
     return length
 
 
-@kernel((CENTERS, _SHORTS))
+@kernel
 def fill_tiles(centers: Centers, shorts: Shorts) -> None:
-    """A center's column has its pairs, -2 times its unit, and its squared length."""
+    """Give each center a column: its pairs of integers, -2 times their unit, and its |c|^2."""
     pairs = shorts.view(np.float32)
     for center in range(len(centers.exact)):
         length = _quantize(centers.exact[center], centers, shorts)
@@ -62,7 +72,7 @@ def fill_tiles(centers: Centers, shorts: Shorts) -> None:
 
 
 @inlined
-def _add_pair(totals: Any, tile: Singles, panel: Singles, at: int) -> Any:
+def _add_pair(totals: Any, tile: SingleTable, panel: SingleTable, at: int) -> Any:
     x = load(totals[0], panel, at * PANEL)
     return (
         multiply_add_pairs(x, splat(x, tile[at, 0]), totals[0]),
@@ -73,7 +83,7 @@ def _add_pair(totals: Any, tile: Singles, panel: Singles, at: int) -> Any:
 
 
 @subroutine
-def _score_panel(tiles: Singles, panel: Singles, scores: Singles) -> None:
+def _score_panel(tiles: Tiles, panel: SingleTable, scores: SingleTable) -> None:
     """|c|^2 - 2 x.c for every center, with a row in each lane."""
     n_pairs, like = tiles.shape[1] - 2, zeros(PANEL)
     for index in range(len(tiles)):
@@ -90,7 +100,7 @@ def _score_panel(tiles: Singles, panel: Singles, scores: Singles) -> None:
 
 
 @subroutine
-def _list_least(scores: Singles, lists: Singles) -> None:
+def _list_least(scores: SingleTable, lists: SingleTable) -> None:
     like, worst_at = zeros(PANEL), (len(lists) - 2) * PANEL
     for place in range(len(lists) // 2):
         store(lists, 2 * place * PANEL, splat(like, np.inf))
@@ -103,7 +113,7 @@ def _list_least(scores: Singles, lists: Singles) -> None:
 
 @inlined
 def _error_bound(n_features: int, length: float, radius: float) -> float:
-    """On the errors of two scores, for centers within `radius` of a row of this length.
+    """Bound the summed error of two scores, for centers within `radius` of a row of this length.
 
     Rounding moves a vector by at most `shift` of its length, and so a score by a little over
     4 shift |x| |c|, where |c| <= |x| + r; two scores, by 8.1. The second term is for float32.
@@ -113,8 +123,8 @@ def _error_bound(n_features: int, length: float, radius: float) -> float:
 
 
 @subroutine
-def _settle(
-    row: Rows, centers: Floats, scores: Singles, limit: float, found: Ids, distances_sq: Floats
+def _rank_exactly(
+    row: Row, centers: Table, scores: Singles, limit: float, found: Ids, distances_sq: Floats
 ) -> None:
     """Put the centers that score no more than `limit` at the front of `found`, nearest first."""
     n_found = 0
@@ -131,17 +141,17 @@ def _settle(
             found[place], distances_sq[place] = center, distance_sq
 
 
-@kernel(*[(CENTERS, r, INT, _SHORTS, _SINGLES, types.int32[:, ::1], TABLE) for r in ROW_TYPES])
+@kernel
 def rank(
     centers: Centers,
     rows: Rows,
     n_exact: int,
     shorts: Shorts,
-    scratch: Singles,
-    found: Ids,
-    distances_sq: Floats,
+    scratch: SingleTable,
+    found: IdTable,
+    distances_sq: Table,
 ) -> None:
-    """Each row's m nearest centers. The first `n_exact`, and only they, are sure and measured.
+    """Each row's m nearest centers. Only the first `n_exact` are exact, and get a distance.
 
     `shorts` has room for a row's pairs. `scratch` has PANEL columns, and a line for each pair,
     each place in the tiles, and 2 m + 2 more.
@@ -174,4 +184,4 @@ def rank(
                 )
                 limit = lists[2 * n_exact - 2, lane] + error
             if n_exact > 1 or m == 1 or not lists[2, lane] > limit:
-                _settle(row, exact, scores[:, lane], limit, own, own_sq)
+                _rank_exactly(row, exact, scores[:, lane], limit, own, own_sq)

@@ -2,13 +2,13 @@
 
 import numpy as np
 
-from birchdisk.data.arrays import Floats, Ids, Indices
-from birchdisk.kernels.features import WEIGHT, merge, separation
-from birchdisk.kernels.jit import FLOAT, FLOATS, IDS, INDICES, INT, kernel
-from birchdisk.kernels.nodes import NODES, Nodes, within_limit
+from birchdisk.kernels.features import WEIGHT, dissimilarity, merge
+from birchdisk.kernels.jit import kernel
+from birchdisk.kernels.nodes import Nodes, within_limit
+from birchdisk.kernels.types import Floats, Ids, Indices
 
 
-@kernel((NODES, IDS, FLOATS))
+@kernel
 def cheapest_siblings(tree: Nodes, partner: Ids, cost: Floats) -> None:
     """For each entry, the sibling that it merges with most cheaply. `cost` starts infinite."""
     state = tree.state[0]
@@ -21,16 +21,16 @@ def cheapest_siblings(tree: Nodes, partner: Ids, cost: Floats) -> None:
                 b = tree.children[node, j]
                 one, other = tree.features[a], tree.features[b]
                 if one[WEIGHT] > 0 and other[WEIGHT] > 0 and within_limit(tree, one, other):
-                    value = separation(state.criterion, one, other)
+                    value = dissimilarity(state.criterion, one, other)
                     if value < cost[a]:
                         partner[a], cost[a] = b, value
                     if value < cost[b]:
                         partner[b], cost[b] = a, value
 
 
-@kernel((NODES, INDICES, IDS, FLOAT, INT))
+@kernel
 def merge_siblings(tree: Nodes, order: Indices, partner: Ids, cutoff: float, quota: int) -> int:
-    """Merge entries into their partners while that costs at most `cutoff`; T follows.
+    """Merge entries into their partners while that costs at most `cutoff`, raising the threshold.
 
     The first merge is always made. A merged entry has weight 0 until the tree is relinked.
     """
@@ -45,7 +45,7 @@ def merge_siblings(tree: Nodes, order: Indices, partner: Ids, cutoff: float, quo
             tree, tree.features[survivor], tree.features[entry]
         ):
             continue
-        value = separation(state.criterion, tree.features[survivor], tree.features[entry])
+        value = dissimilarity(state.criterion, tree.features[survivor], tree.features[entry])
         if value <= cutoff or not n_merged:
             merge(tree.features[survivor], tree.features[entry])
             tree.features[entry, WEIGHT] = 0.0

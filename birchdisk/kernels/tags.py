@@ -14,7 +14,7 @@ from numba.extending import intrinsic
 
 from birchdisk.kernels.lanes import bits_of, broadcast, shuffled
 
-MOST_TAGS = 128  # which leaves a distance 16 bits after its point
+MOST_TAGS = 128  # 7 bits, which leaves a distance 16 bits of its mantissa
 TAGS = np.arange(MOST_TAGS, dtype=np.int32).view(np.float32)
 _I32, _I64 = ir.IntType(32), ir.IntType(64)
 
@@ -29,7 +29,7 @@ def _above_tags(b: Any, n_tags: Any, count: int) -> Any:
 
 @intrinsic
 def with_tags(_: Any, x: Any, tags: Any, n_tags: Any) -> Any:
-    """`tags` are lanes of TAGS, below `n_tags`, which is a power of two."""
+    """Put `tags` in the low bits of `x`. They are lanes of TAGS below `n_tags`, a power of two."""
 
     def build(context: Any, b: Any, signature: Any, args: Any) -> Any:
         kept = b.and_(bits_of(b, args[0]), _above_tags(b, args[2], x.count))
@@ -52,7 +52,7 @@ def split_tags(_: Any, x: Any, n_tags: Any) -> Any:
 
 @intrinsic
 def lesser(_: Any, x: Any, y: Any) -> Any:
-    """In each lane. `y` may have a multiple of the lanes of `x`."""
+    """The lesser tagged distance in each lane. A wider `y` is folded onto the lanes of `x`."""
 
     def build(context: Any, b: Any, signature: Any, args: Any) -> Any:
         least, others = (bits_of(b, lanes) for lanes in args)

@@ -6,6 +6,7 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from birchdisk.algorithms.kmeans import distances_sq, pooled
+from birchdisk.algorithms.outliers import systematic_sample
 from birchdisk.data.arrays import Floats, Ids
 from birchdisk.data.cf_table import CFTable
 from birchdisk.data.quantiles import quantiles_by_label
@@ -94,8 +95,7 @@ def reach_in_radii(n_features: int) -> float:
 def sample_by_weight(entries: CFTable, weights: Floats) -> Ids:
     """Positions spread evenly over the weight, so that each stands for as many rows."""
     n = min(max(_SAMPLE_CELLS // entries.n_features, 50), _SAMPLE_ROWS)
-    running = np.cumsum(weights)
-    return np.searchsorted(running, (np.arange(n) + 0.5) * (running[-1] / n)).astype(np.int32)
+    return systematic_sample(weights, n).astype(np.int32)
 
 
 def typical_radius(sizes: Floats, radii: Floats) -> float:
