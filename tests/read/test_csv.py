@@ -96,6 +96,7 @@ class TestReading:
             ("the 0.5\nof 1.5\n7 2.5\nto 3.5\n", ("x1",), [[0.5], [1.5], [2.5], [3.5]]),
             ("a\n1,5\n2,25\n", ("a",), [[1.5], [2.25]]),
             ("1,2,3\n4,5,6\n7,8,9\n10,11,12\n", ("x0", "x1", "x2"), np.arange(1, 13).reshape(4, 3)),
+            ("n a b\nx 0 1,000.5\n", ("a", "b"), [[0, 1000.5]]),
             ("CDF,y\n1,2\n", ("CDF", "y"), [[1, 2]]),
             ("a,a,\n1,2,3\n", ("a", "a.1", "x2"), [[1, 2, 3]]),
             ("a,b\nN/A,null\n#N/A,1\n2,\n", ("a", "b"), [[NAN, NAN], [NAN, 1], [2, NAN]]),
@@ -330,7 +331,7 @@ class TestReading:
 
 def test_a_conversion_that_cannot_fit_is_refused(csv_in_process, write, open_source):
     with pytest.raises(BudgetError, match="300 columns"):
-        open_source(write(",".join(["1.5"] * 300)), memory_bytes=168 * 2**20)
+        open_source(write(",".join(["1.5"] * 300)), memory_bytes=173 * 2**20)
 
 
 def test_a_line_of_too_many_cells_is_refused_at_once(

@@ -7,6 +7,7 @@ every line is well-formed, and Python's strict parser takes the others.
 import csv
 import re
 from contextlib import suppress
+from itertools import islice
 
 import numpy as np
 import pyarrow as pa
@@ -18,6 +19,7 @@ from birchdisk.read.csv.numbers import MISSING, is_number
 from birchdisk.read.csv.text import Text
 
 _HEX = b"x", b"X"  # Arrow would take 0x1F for an integer
+_STRICT_ROWS = 2**15  # in a batch, since short rows are many times larger as Python objects
 _ODD_ROW = (
     "has a cell count of {:,} between {!r}, where the table has {:,}. Correct it; or give "
     "--skip-rows if the table starts lower down, or another --delimiter"
@@ -78,7 +80,7 @@ def _strict_rows(text: Text, dialect: Dialect) -> list[list[str]]:
     lines, rows, n_done, problem = text.lines.splitlines(keepends=True), [], 0, ""
     reader = split(lines, delimiter, quote, is_strict=True)
     try:
-        for cells in reader:
+        for cells in islice(reader, _STRICT_ROWS):
             if len(cells) > 1 or lines[n_done].strip():
                 if len(cells) != len(names):
                     problem = _ODD_ROW.format(len(cells), delimiter, len(names))

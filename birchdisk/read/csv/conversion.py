@@ -31,7 +31,7 @@ from birchdisk.text import KIB, MIB
 
 _TOTAL = re.compile(r"\s*(grand )?totals?:?\s*", re.IGNORECASE)
 # Measured. Chunks are bounded in bytes, so nothing else in a file adds to the memory.
-_PROCESS_BYTES, _COLUMN_BYTES = 165 * MIB, 16 * KIB
+_PROCESS_BYTES, _COLUMN_BYTES = 170 * MIB, 16 * KIB
 
 
 def convert(

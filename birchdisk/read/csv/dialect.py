@@ -114,9 +114,9 @@ def _try(
     dialect = Dialect(delimiter, quote, names, has_header, first_line, top, declared)
     if not (is_whole and any(are_numbers)):
         return (0, sum(are_numbers)), dialect
-    is_named = bool(has_header) and len(rows[start]) == width
-    # Spaces also stand between words, so they win only if they leave nothing but numbers.
-    return (1, all(are_numbers), delimiter[0] != " ", is_named, sum(are_numbers)), dialect
+    # Spaces also stand between words, so they win only by all numbers, or by a full first row.
+    is_full, is_sign = len(rows[start]) == width, delimiter[0] != " "
+    return (1, all(are_numbers), is_full, is_sign, bool(has_header), sum(are_numbers)), dialect
 
 
 def _could_be_title(cells: list[str], width: int) -> bool:
