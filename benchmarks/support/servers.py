@@ -182,8 +182,7 @@ class ObjectStore(_Servers):
 
     def _weed(self, command: str, options: Mapping[str, object]) -> subprocess.Popen[bytes]:
         flags = [f"-{name}={value}" for name, value in options.items()]
-        # By default, Go spends more time on idle threads and garbage than on these small requests.
-        return self._spawn(["weed", command, *flags], {"GOMAXPROCS": "1", "GOGC": "400"})
+        return self._spawn(["weed", command, *flags], {})
 
     def _stores_data(self) -> bool:
         if self._server.poll() is not None or self._gateway.poll() is not None:

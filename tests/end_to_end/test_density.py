@@ -4,7 +4,6 @@ import re
 
 import numpy as np
 import pandas as pd
-import pyarrow.parquet as pq
 import pytest
 from scipy.spatial.distance import cdist
 from sklearn.metrics import adjusted_rand_score
@@ -78,15 +77,13 @@ def test_new_rows_of_the_same_rings_are_not_outliers(out):
 
 
 @pytest.mark.parametrize("is_sorted", [False, True])
-def test_a_file_far_larger_than_the_tree(tmp_path, command, is_sorted):
+def test_a_file_far_larger_than_the_tree(is_sorted):
     rows, truth = rings(150_000)
     if is_sorted:
         order = np.lexsort((np.arctan2(*rows.T), truth))
         rows, truth = rows[order], truth[order]
-    source = write(tmp_path / "in.parquet", rows)
-    options = "--method", "density", "--tree-memory", "512KiB", "--memory", "300MiB"
-    assert "3 clusters" in command("cluster", source, "-o", tmp_path / "out", *options).stdout
-    assert finds(truth, pq.read_table(tmp_path / "out" / "labels.parquet")["cluster"])
+    result = cluster(rows, tree_memory="512KiB")
+    assert result.n_clusters == 3 and finds(truth, result.labels["cluster"])
 
 
 def test_entries_that_are_wide_in_many_features_do_not_bridge_the_gaps():

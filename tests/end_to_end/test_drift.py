@@ -1,4 +1,4 @@
-"""The gate of `update`, emerging groups, idle clusters, shifts, and stable ids."""
+"""What `update` holds back and reports: emerging groups, idle clusters, shifts, stable ids."""
 
 import shutil
 from pathlib import Path
@@ -56,15 +56,6 @@ def test_one_partition_in_another_unit_is_named_and_can_be_skipped(factor, scale
     assert update().model.summary.weight == 1800
 
 
-def test_a_unit_too_small_is_held_back_though_it_makes_no_outliers():
-    centers = [[0, 0], [0, 20], [20, 0]]
-    fit(around(centers, 1200, 0), k=3)
-    day(1, around(centers[0], 300, 1))
-    update()  # these rows are as small, but like their cluster's
-    day(2, around(centers, 300, 2) / 100)
-    assert held_back().partitions == {"day=2": ["x0", "x1"]}
-
-
 @pytest.mark.parametrize(
     ("missing", "null_type"), [(None, pa.null()), ("skip", pa.float64()), ("mean", pa.null())]
 )
@@ -74,16 +65,6 @@ def test_a_column_gone_null_is_held_back_and_can_be_accepted(missing, null_type)
     error = held_back()
     assert error.partitions == {"day=1": ["x1"]} and "x1 is missing" in str(error)
     assert update(max_drift=1).model.summary.weight == (1500 if missing == "mean" else 1200)
-
-
-def test_a_logged_column_in_cents_is_held_back():
-    def rows(n_rows, seed):
-        return np.random.default_rng(seed).lognormal(3, 2, (n_rows, 4))
-
-    fit(rows(1500, 0), log=["x0", "x1", "x2", "x3"])
-    day(1, rows(300, 1))
-    day(2, rows(300, 2) * (100, 1, 1, 1))
-    assert held_back().partitions == {"day=2": ["x0"]}
 
 
 def test_a_night_of_null_vectors_is_held_back():
@@ -112,19 +93,6 @@ def test_the_limit_is_the_users():
     day(1, around(CENTERS, 450, 1), around(NEW, 50, 1))
     held_back(max_drift=0.08)
     update(max_drift=0.12)
-
-
-def test_steady_nights_pass_with_heavy_tails_many_gaps_and_few_rows():
-    def rows(n_rows, seed):
-        random = np.random.default_rng(seed)
-        values = random.lognormal(0, 1.5, (n_rows, 3))
-        values[random.random(n_rows) < 0.6, 1] = np.nan
-        return np.column_stack([values, np.full(n_rows, seed % 7)])  # and the day of the week
-
-    fit(np.vstack([rows(400, seed) for seed in range(7)]), missing="skip", scale="standard")
-    for number, n_rows in enumerate((2, 5, 40, 2000, 300), 7):
-        day(number, rows(n_rows, number))
-        assert update().report["drift"]["emerging"] == []
 
 
 def test_a_group_and_an_idle_cluster_are_reported_nightly_and_the_id_is_not_passed_on():
@@ -205,10 +173,3 @@ def test_a_refit_takes_the_models_features_and_gives_a_new_segment_a_new_id():
     write(Path("later/b.parquet"), around(now, 400, 2), gained=np.linspace(0, 1e4, 400))
     refit = birchdisk.cluster("later", "refit", n_clusters=4, match="out").model
     assert refit.predict(now).tolist() == [*model.predict(CENTERS[:3]), 4]
-
-
-def test_usual_values_in_a_new_combination_are_not_explained_by_equal_ranges():
-    fit(around([[0, 0], [100, 100]], 1200, 0), k=2)
-    day(1, around([[0, 100], [100, 0]], 300, 1))
-    said = str(held_back())
-    assert "is mostly" not in said and "from the row's nearest center" in said

@@ -62,7 +62,7 @@ def killed_before(operation, runs, out):
     return subprocess.run(command, capture_output=True, text=True, timeout=200)
 
 
-@pytest.mark.parametrize(("had_result", "n_early", "n_late"), [(True, 4, 4), (False, 2, 2)])
+@pytest.mark.parametrize(("had_result", "n_early", "n_late"), [(True, 4, 4), (False, 1, 2)])
 def test_a_kill_at_any_point_leaves_a_whole_result_and_resume_finishes_it(
     runs, tmp_path, had_result, n_early, n_late
 ):
@@ -105,10 +105,11 @@ def test_a_kill_at_any_point_leaves_a_whole_result_and_resume_finishes_it(
 def test_a_checkpoint_of_other_settings_or_a_damaged_one_is_never_used(runs, tmp_path):
     out = tmp_path / "out"
     killed_before(60, runs, out)
+    left = shutil.copytree(tmp_path / ".out.birchdisk", tmp_path / "left", symlinks=True)
     other = birchdisk.cluster(runs / "in.parquet", out, resume=True, n_clusters=3)
     assert not other.report["checkpoints"]["resumed"] and state(out) == state(runs / "old")
 
-    killed_before(60, runs, out)
+    left.rename(tmp_path / ".out.birchdisk")
     saved = list(tmp_path.glob(".out.birchdisk/checkpoints/*/*.zip"))
     for path in saved:
         content = bytearray(path.read_bytes())

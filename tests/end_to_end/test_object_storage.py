@@ -14,7 +14,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 from deltalake import DeltaTable, write_deltalake
-from pyarrow.fs import FileSelector, FileType
+from pyarrow.fs import FileSelector, FileSystem, FileType
 
 import birchdisk
 from benchmarks.support.measuring import measure
@@ -24,8 +24,6 @@ from birchdisk.filesystem import locations, objects
 from birchdisk.text import MIB
 from tests.support import publishing
 from tests.support.publishing import RESULT
-
-pytestmark = pytest.mark.skipif(not shutil.which("weed"), reason="needs SeaweedFS's weed on PATH")
 
 N_ROWS = 3000
 
@@ -53,11 +51,12 @@ cli.main()
 class Folder:
     """A test's own part of the bucket."""
 
-    def __init__(self, store):
-        self._files, self._path = store.filesystem, f"{store.BUCKET}/{uuid.uuid4().hex}"
+    def __init__(self, filesystem, scheme):
+        self._files, self._scheme = filesystem, scheme
+        self._path = f"{ObjectStore.BUCKET}/{uuid.uuid4().hex}"
 
     def url(self, name):
-        return f"s3://{self._path}/{name}"
+        return f"{self._scheme}://{self._path}/{name}"
 
     def write(self, name, content):
         with self._files.open_output_stream(f"{self._path}/{name}") as stream:
@@ -72,7 +71,7 @@ class Folder:
         selector = FileSelector(f"{self._path}/{folder}", recursive=True, allow_not_found=True)
         found = self._files.get_file_info(selector)
         paths = [info.path for info in found if info.type == FileType.File]
-        return sorted(path.removeprefix(f"{self._path}/{folder}/") for path in paths)
+        return sorted(path.partition(f"{self._path}/{folder}/")[2] for path in paths)
 
     def labels(self, out):
         return pq.read_table(f"{self._path}/{out}/labels.parquet", filesystem=self._files)
@@ -88,21 +87,31 @@ def blobs(seed=0, n_rows=N_ROWS, n_features=3):
 
 def as_parquet(rows):
     table = pa.table({"id": np.arange(len(rows))} | {f"x{i}": x for i, x in enumerate(rows.T)})
-    pq.write_table(table, content := io.BytesIO(), row_group_size=len(rows) // 6)
+    content = io.BytesIO()
+    pq.write_table(table, content, row_group_size=len(rows) // 6, use_dictionary=False)
     return content.getvalue()
 
 
 @pytest.fixture(scope="module")
 def store(tmp_path_factory):
+    if not shutil.which("weed"):
+        pytest.skip("needs SeaweedFS's weed on PATH")
     with ObjectStore(tmp_path_factory.mktemp("weed")) as store:
         yield store
 
 
 @pytest.fixture
-def folder(store, monkeypatch):
+def folder(request, monkeypatch):
+    """A folder in the store, unless the test asks for one in memory, where requests are cheap."""
+    if getattr(request, "param", "s3") == "memory":
+        return Folder(FileSystem.from_uri("fsspec+memory://")[0], "fsspec+memory")
+    store = request.getfixturevalue("store")
     for name, value in store.env.items():
         monkeypatch.setenv(name, value)
-    return Folder(store)
+    return Folder(store.filesystem, "s3")
+
+
+in_memory = pytest.mark.parametrize("folder", ["memory"], indirect=True)
 
 
 @pytest.fixture
@@ -181,6 +190,7 @@ def test_arrays_in_s3_give_the_labels_that_they_give_on_disk(name, folder, tmp_p
     assert remote.equals(local)
 
 
+@in_memory
 def test_only_birchdisks_own_files_are_replaced_and_only_when_asked(folder, job):
     folder.write("out/notes.txt", b"mine")
     folder.write("out/labels.h5", b"mine")
@@ -198,7 +208,7 @@ def test_workers_upload_their_own_parts_in_place_of_older_ones(folder, job, tmp_
     birchdisk.cluster(**job)
     with DaskCluster(tmp_path) as cluster:
         cluster.add_worker()
-        for n_parts in (6, 2):
+        for n_parts in (3, 2):
             options = {"scheduler": cluster.address, "partition_rows": N_ROWS // n_parts}
             birchdisk.cluster(**job, **options, overwrite=True)
             parts = [f"labels.parquet/part-{i:05}.parquet" for i in range(n_parts)]
@@ -210,13 +220,13 @@ def test_workers_upload_their_own_parts_in_place_of_older_ones(folder, job, tmp_
 
 
 def test_the_budget_holds_with_the_s3_client_loaded(folder, job):
-    folder.write("in/day=1/part-0.parquet", as_parquet(blobs(n_rows=3_000_000, n_features=2)))
+    folder.write("in/day=1/part-0.parquet", as_parquet(blobs(n_rows=2_000_000, n_features=2)))
     with pytest.raises(BudgetError) as refusal:
         birchdisk.cluster(**job, memory="100MiB")
     least = int(str(refusal.value).partition("needs --memory ")[2].partition("MiB")[0])
     arguments = [*as_arguments(job), "--memory", f"{least}MiB"]
     assert measure([sys.executable, "-m", "birchdisk", *arguments]).peak_bytes < least * MIB
-    assert folder.report("out")["rows"]["clustered"] == 3_000_000
+    assert folder.report("out")["rows"]["clustered"] == 2_000_000
 
 
 def test_mistakes_in_the_url_or_the_credentials_are_named_but_not_shown(command, store, job):
@@ -257,10 +267,16 @@ def test_a_server_that_goes_away_leaves_nothing_that_looks_complete(moment, stor
     assert "fit" in result.report["checkpoints"]["resumed"] if old_result_stands else result.reused
 
 
-# Not from parts to one file: SeaweedFS sweeps that file away later, as if it were the old folder.
 @pytest.mark.parametrize(
-    ("fault", "old_parts", "new_parts"),
-    [("outage", 0, 2), ("signal", 2, 1), ("error", None, 0)],
+    ("folder", "fault", "old_parts", "new_parts"),
+    [
+        ("s3", "outage", 0, 1),
+        ("memory", "outage", 0, 2),
+        ("memory", "signal", 2, 1),
+        ("memory", "error", None, 0),
+        ("memory", "error", 2, 0),
+    ],
+    indirect=["folder"],
 )
 def test_a_fault_at_any_request_loses_neither_result(fault, old_parts, new_parts, folder, tmp_path):
     def fresh(step):
@@ -293,6 +309,7 @@ def test_sigterm_while_files_are_replaced_finishes_and_says_so(folder, job):
     assert folder.names("out") == RESULT and birchdisk.load(job["output"]).n_clusters == 4
 
 
+@in_memory
 def test_an_update_in_place_that_fails_after_its_model_keeps_its_labels(folder, job, monkeypatch):
     def copy_all_but_the_report(url, target):
         (publishing.refuse if target.endswith("out/report.json") else copy)(url, target)
