@@ -114,9 +114,9 @@ def _try(
     dialect = Dialect(delimiter, quote, names, has_header, first_line, top, declared)
     if not (is_whole and any(are_numbers)):
         return (0, sum(are_numbers)), dialect
-    # Spaces also stand between words, so they win only by all numbers, or by a full first row.
-    is_full, is_sign = len(rows[start]) == width, delimiter[0] != " "
-    return (1, all(are_numbers), is_full, is_sign, bool(has_header), sum(are_numbers)), dialect
+    # Spaces also stand between words, so they win only if they fit the cells better.
+    fit = all(are_numbers), len(rows[start]) == width, -"".join(rows[start]).count('"')
+    return (1, *fit, delimiter[0] != " ", bool(has_header), sum(are_numbers)), dialect
 
 
 def _could_be_title(cells: list[str], width: int) -> bool:
