@@ -147,12 +147,14 @@ def set_bits(hashes: ReadIndices, bitmap: Indices) -> None:
 
 
 @kernel
-def test_bits(hashes: ReadIndices, bitmap: ReadIndices, found: Flags) -> None:
+def test_bits(hashes: ReadIndices, bitmap: ReadIndices, scratch: Indices, found: Flags) -> None:
     """Flag the hashes that may have been added to a Bloom filter."""
+    prefer_wide_vectors()
+    for i in range(len(hashes)):  # a loop of its own, so that many cache misses overlap
+        scratch[i] = bitmap[np.uint64((hashes[i] >> 40) & (len(bitmap) - 1))]
     for i in range(len(hashes)):
-        value = hashes[i]
-        bits = _filter_bits(value)
-        found[i] = bitmap[(value >> 40) & (len(bitmap) - 1)] & bits == bits
+        bits = _filter_bits(hashes[i])
+        found[i] = scratch[i] & bits == bits
 
 
 @kernel

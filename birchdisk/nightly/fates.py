@@ -34,6 +34,7 @@ def find_fates(
     replaced = {found.seen[number].folder for number in found.vanished} & gained.keys()
     replaced -= {old.folder for old in found.present}
     unexplained = [file for file in new if file.n_rows and file.number not in explained]
+    beside = grouped(unexplained, lambda file: file.folder)
     fates: dict[Fate, dict[SeenFile, Return]] = {fate: {} for fate in Fate}
     for old in gone:
         back, has_just_gone = returns[old.number], old.number in found.vanished
@@ -41,7 +42,7 @@ def find_fates(
             files = back.files or numbers_of(gained[old.folder])
             back = back._replace(files=files, is_rewrite=True, doubt="its partition has new files")
         elif not (back.is_back or back.doubt):
-            back = _suspicion(old, back, unexplained, found) or back
+            back = _suspicion(old, back, beside.get(old.folder, []), unexplained, found) or back
         fates[_fate(back, has_just_gone, deleted)][old] = back
     if doubts := fates[Fate.IN_DOUBT]:
         old = max(doubts, key=lambda old: _may_hide_return(doubts[old]))
@@ -74,7 +75,7 @@ def _may_hide_return(back: Return) -> bool:
 
 
 def _suspicion(
-    old: SeenFile, back: Return, new: Sequence[SeenFile], found: Recognition
+    old: SeenFile, back: Return, beside: list[SeenFile], new: list[SeenFile], found: Recognition
 ) -> Return | None:
     """No row shows it, but do new files lie where a correction of this one would?"""
     has_just_gone = old.number in found.vanished
@@ -82,7 +83,6 @@ def _suspicion(
     is_in_partition = has_just_gone and old.partition and not back.hashed
     if back.is_unrelated and not is_in_partition:
         return None
-    beside = [file for file in new if file.folder == old.folder]
     if old.partition:
         files, doubt = beside, "its partition has gained {}"
     elif has_just_gone and any(_is_older(other, old) for other in found.present):

@@ -185,7 +185,7 @@ class Identities:
         self._scan(list(others.values()), hashed)  # now, while the caller holds little
         places = {at: self._places[hashed].get(f.path, range(0)) for at, f in others.items()}
         return chain(
-            self.labels.hashes(labeled, hashed[1:] if hashed[0] == NO_FEATURES else None),
+            self.labels.hashes(labeled, hashed[1:] if hashed[0] == NO_FEATURES else ()),
             ((at, run) for at, place in places.items() for run in self._hashes.pieces(place)),
         )
 

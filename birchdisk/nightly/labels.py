@@ -8,8 +8,9 @@ import numpy as np
 
 from birchdisk.data.arrays import Indices
 from birchdisk.model.seen import SeenFile
-from birchdisk.write.labels import dataset
-from birchdisk.write.labels.dataset import LabelFiles
+from birchdisk.read.arrow import raw_values
+from birchdisk.write.labels.dataset import LabelFiles, column_names, kept_names, read_spans
+from birchdisk.write.labels.row_hashes import ROW_HASH, add_columns
 
 
 @dataclass(frozen=True)
@@ -19,32 +20,33 @@ class EarlierLabels:
     parts: dict[int, LabelFiles] = field(default_factory=dict)
 
     def hashes(
-        self, files: Mapping[int, SeenFile], names: Sequence[str] | None
+        self, files: Mapping[int, SeenFile], names: Sequence[str]
     ) -> Iterator[tuple[int, Indices]]:
-        """Runs of the rows' stored hashes, or of the hashes of the named kept columns."""
+        """Runs of the hashes of the named kept columns, or with none, of the stored hashes."""
         for part, spans in self._spans(files):
-            yield from dataset.read_hashes(part, spans, names)
+            stored = kept_names(part, names)
+            for key, batch in read_spans(part, spans, stored or [ROW_HASH]):
+                hashes = np.zeros(len(batch), np.int64) if names else raw_values(batch[ROW_HASH])
+                add_columns(hashes, {n: batch[own] for n, own in zip(names, stored, strict=True)})
+                yield key, hashes
 
     def has_columns(self, file: SeenFile, names: Sequence[str]) -> bool:
         """Whether the file's labels have values in these kept columns."""
         assert file.labeled_in is not None
-        if not dataset.has_kept(self.parts[file.labeled_in], names):
+        part, others = self.parts[file.labeled_in], sorted({*names} - {*file.hashed[1:]})
+        if others and not {*kept_names(part, others)} <= {*column_names(part)}:
             return False
-        if file.hashed:
-            return set(names) <= {*file.hashed[1:], *file.partition_keys}
-        columns = (self.hashes({0: file}, [name]) for name in names)
-        return all(any(hashes.any() for _, hashes in runs) for runs in columns)
+        if file.hashed:  # which leaves out only the columns of partitions
+            return {*others} <= {*file.partition_keys}
+        return all(any(run.any() for _, run in self.hashes({0: file}, [name])) for name in names)
 
     def cluster_counts(self, files: Mapping[int, SeenFile]) -> dict[int, Counter[int]]:
         """How many of each file's rows have each id."""
         counts = {key: Counter[int]() for key in files}
         for part, spans in self._spans(files):
-            for key, ids in dataset.read_clusters(part, spans):
-                sizes = np.bincount(ids + 1)[1:]  # a skipped row has -1
-                present = np.flatnonzero(sizes)
-                counts[key].update(
-                    dict(zip(present.tolist(), sizes[present].tolist(), strict=True))
-                )
+            for key, batch in read_spans(part, spans, ["cluster"]):
+                sizes = np.bincount(raw_values(batch["cluster"]) + 1)[1:]  # a skipped row has -1
+                counts[key].update({one: int(sizes[one]) for one in sizes.nonzero()[0].tolist()})
         return counts
 
     def _spans(

@@ -43,7 +43,7 @@ class _BloomFilter:
 
     def passed(self, hashes: Indices) -> Indices:
         found: Flags = np.empty(len(hashes), np.bool_)
-        kernels.ledger.test_bits(hashes, self._bitmap, found)
+        kernels.ledger.test_bits(hashes, self._bitmap, np.empty_like(hashes), found)
         return hashes[found]
 
 

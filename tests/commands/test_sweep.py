@@ -245,16 +245,13 @@ def test_by_density_a_budget_is_enough_once_the_clusters_stop_changing():
     assert Series("", outcomes, is_round=False).enough == 2
 
 
-@pytest.mark.parametrize("labels_format", ["parquet", "hdf5"])
-def test_the_rand_index_leaves_out_skipped_rows_and_unknown_truth(labels_format, tmp_path):
+def test_the_rand_index_leaves_out_skipped_rows_and_unknown_truth(tmp_path):
     random = np.random.default_rng(0)
     x = random.normal(size=70_000)
     truth = np.where(x + random.normal(size=len(x)) > 0, "high", "low")
     x[::7], unknown = np.nan, np.arange(len(x)) % 5 == 0
     pq.write_table(pa.table({"x": x, "cluster": pa.array(truth, mask=unknown)}), tmp_path / "in")
-    result = birchdisk.cluster(
-        tmp_path / "in", tmp_path / "out", k=3, keep="cluster", labels_format=labels_format
-    )
+    result = birchdisk.cluster(tmp_path / "in", tmp_path / "out", k=3, keep="cluster")
     used = ~unknown & ~np.isnan(x)
     expected = adjusted_rand_score(truth[used], result.model.predict(x[used, None]))
     counts = class_counts(next((tmp_path / "out").glob("labels.*")))

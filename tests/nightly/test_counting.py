@@ -11,7 +11,7 @@ import pytest
 
 import birchdisk
 from birchdisk import InputError
-from birchdisk.write.labels import dataset
+from birchdisk.nightly import labels
 from tests.support.nights import (
     cluster,
     clusters_by_id,
@@ -226,7 +226,7 @@ def test_snapshots_that_only_grow_outlast_retention():
 
 
 def test_identifiers_that_grow_spare_a_night_the_earlier_hashes(monkeypatch):
-    monkeypatch.setattr(dataset, "read_hashes", lambda *_: pytest.fail("hashes were read"))
+    monkeypatch.setattr(labels, "read_spans", lambda *_: pytest.fail("hashes were read"))
     flat(1, 2), cluster(), Path("in/1.parquet").unlink(), flat(3)
     assert update().report["scans"] == 2 and labeled() == ids(1, 2, 3)
 

@@ -125,9 +125,10 @@ def test_long_texts_are_read_back_short(write_parquet, open_source, labels_forma
     labels = write_labels(path.with_name(name), open_source(path, keep=("t",)), labels_format)
     values = kept_values(labels, [1, 2298, 2998])
     assert [row["t"] for row in values.values()] == ["ac", "m" * 1000 + "…", "accc"]
-    counts = class_counts(labels)
-    assert sorted(counts.values()) == sorted(map(TEXTS.count, set(TEXTS) - {None}))
-    assert max(len(key) for key, _ in counts) <= 64
+    if labels_format == "parquet":
+        counts = class_counts(labels)
+        assert sorted(counts.values()) == sorted(map(TEXTS.count, set(TEXTS) - {None}))
+        assert max(len(key) for key, _ in counts) <= 64
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="other systems refuse such names")

@@ -66,7 +66,7 @@ def perform(run: Run, inputs: Sequence[str], folder: Path) -> Outcome:
 
 
 def _with_truth(options: dict[str, Any], truth: str | None) -> dict[str, Any]:
-    """Leave the truth out of the features, and keep it as the labels' first column."""
+    """Leave the truth out of the features, and keep it as the first column of Parquet labels."""
     if truth is None:
         return options
     if truth in options.get("columns", ()):
@@ -74,6 +74,7 @@ def _with_truth(options: dict[str, Any], truth: str | None) -> dict[str, Any]:
     return options | {
         "exclude": (*options.get("exclude", ()), truth),
         "keep": (truth, *options.get("keep", ())),
+        "labels_format": "parquet",
     }
 
 
@@ -83,7 +84,7 @@ def _cluster_and_score(
     """This is the child's whole work, so the memory of the process is the run's."""
     progress: Any = Progress(whole_process=True)
     report = cluster(inputs, out, progress=progress, **options).report
-    labels = out / LABELS[report["settings"]["labels_format"]]
+    labels = out / LABELS["parquet"]
     is_scored = has_truth and labels.exists()
     tree, spill = report["tree"], report["spill"]
     return {

@@ -12,17 +12,18 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from birchdisk.data.arrays import Ids, Indices
+from birchdisk.data.arrays import Ids
+from birchdisk.data.labels import label_columns
 from birchdisk.errors import InputError
 from birchdisk.filesystem import locations
 from birchdisk.read import arrow
 from birchdisk.read.columns.kept import output_names
 from birchdisk.scratch.hash_join import RowMask
 from birchdisk.text import KIB, MIB
-from birchdisk.write.labels.row_hashes import ROW_HASH, add_columns
+from birchdisk.write.labels.row_hashes import ROW_HASH
 
 _ORIGIN = [pa.field("file", pa.string(), False), pa.field("row", pa.int64(), False)]
-_RESULTS = ("cluster", "distance", "outlier")
+RESULTS = (*(column.name for column in label_columns(top=0)), ROW_HASH)
 _BATCH_BYTES, _GROUP_BYTES = MIB, 4 * MIB  # less than the writer of labels.parquet held
 _PATH_BYTES = 200  # of a row's `file`, once it is decoded
 
@@ -69,28 +70,8 @@ def spans_by_file(part: LabelFiles) -> dict[bytes, range]:
     return dict(zip(starts, map(range, bounds, bounds[1:]), strict=True))
 
 
-def has_kept(part: LabelFiles, names: Sequence[str]) -> bool:
-    with _opened(part.locations[0]) as file:
-        return set(_kept_names(part, names)) <= set(file.schema_arrow.names)
-
-
-def read_hashes(
-    part: LabelFiles, spans: Mapping[int, range], names: Sequence[str] | None
-) -> Iterator[tuple[int, Indices]]:
-    """Runs of the rows' stored hashes, or of the hashes of these kept columns, by their span."""
-    stored = [ROW_HASH] if names is None else _kept_names(part, names)
-    for key, batch in _within(part, spans, stored):
-        if names is None:
-            yield key, arrow.raw_values(batch[ROW_HASH])
-        else:
-            hashes = np.zeros(len(batch), np.int64)
-            add_columns(hashes, {name: batch[own] for name, own in zip(names, stored, strict=True)})
-            yield key, hashes
-
-
-def read_clusters(part: LabelFiles, spans: Mapping[int, range]) -> Iterator[tuple[int, Ids]]:
-    for key, batch in _within(part, spans, ["cluster"]):
-        yield key, arrow.raw_values(batch["cluster"])
+def column_names(part: LabelFiles) -> list[str]:
+    return list(_schema_of(part.locations[0], None).names)
 
 
 def common_schema(parts: Sequence[LabelFiles]) -> pa.Schema:
@@ -137,7 +118,7 @@ def write_part(
     ):
         waiting: list[pa.RecordBatch] = []
         n_bytes, unread = 0, dict(masks)
-        for at, batch in _within(part, dict(enumerate(spans))):
+        for at, batch in read_spans(part, dict(enumerate(spans))):
             if (mask := unread.get(at)) is not None:
                 batch, unread[at] = batch.filter(mask[: len(batch)]), mask[len(batch) :]
             waiting.append(_conformed(_renumbered(batch, new_ids) if successors else batch, schema))
@@ -178,10 +159,10 @@ def _schema_of(location: str, only_input: str | None) -> pa.Schema:
         return _with_origin(file.schema_arrow) if only_input else file.schema_arrow
 
 
-def _kept_names(part: LabelFiles, names: Sequence[str]) -> list[str]:
+def kept_names(part: LabelFiles, names: Sequence[str]) -> list[str]:
     """What these kept columns are called among the labels."""
     origin = () if part.only_input else (field.name for field in _ORIGIN)
-    return output_names(names, [*origin, *_RESULTS, ROW_HASH])
+    return output_names(names, [*origin, *RESULTS])
 
 
 def _with_origin(schema: pa.Schema) -> pa.Schema:
@@ -229,7 +210,7 @@ def _batches(
                         break
 
 
-def _within(
+def read_spans(
     part: LabelFiles, spans: Mapping[int, range], names: Sequence[str] | None = None
 ) -> Iterator[tuple[int, pa.RecordBatch]]:
     """The rows of spans that do not overlap, in batches, each with its span's key."""
