@@ -1,7 +1,7 @@
 """What an update costs, beside the command that it should cost about as much as.
 
 Each figure is the wall time of the real command in a fresh process, with its CPU time in brackets.
-Rows have 8 features and an identifier.
+Rows have 8 features and an identifier that grows. Without that, a flat folder costs the most.
 """
 
 import shutil
@@ -17,10 +17,12 @@ import pyarrow.parquet as pq
 from benchmarks.support.measuring import Usage, measure
 from benchmarks.support.options import add_selection, new_parser
 from benchmarks.support.tables import print_table
+from birchdisk import update
 
 N_FEATURES, N_SEGMENTS, RETAINED_DAYS, REPEATS = 8, 12, 7, 3
 CENTERS = np.random.default_rng(0).normal(0, 4, (N_SEGMENTS, N_FEATURES))
 LAYOUTS = {"Hive": "day={day}/part-0.parquet", "flat": "{day:04}.parquet"}
+LAYOUTS["flat without identifiers"] = LAYOUTS["flat"]
 
 
 def write_day(lake: Path, day: int, n_rows: int, layout: str = "Hive") -> Path:
@@ -28,7 +30,7 @@ def write_day(lake: Path, day: int, n_rows: int, layout: str = "Hive") -> Path:
     rows = random.normal(CENTERS[random.integers(N_SEGMENTS, size=n_rows)])
     columns = {f"x{axis}": column for axis, column in enumerate(rows.T)}
     (path := lake / LAYOUTS[layout].format(day=day)).parent.mkdir(parents=True, exist_ok=True)
-    ids = {"row_id": day * 10**9 + np.arange(n_rows)}
+    ids = {} if "without" in layout else {"row_id": day * 10**9 + np.arange(n_rows)}
     pq.write_table(pa.table(columns | ids), path, use_dictionary=False)
     return path
 
@@ -53,14 +55,15 @@ def retention(folder: Path, scale: float) -> list[list[str]]:
             days.append(write_day(lake, night, n_rows, layout))
             if night >= RETAINED_DAYS:
                 days[night - RETAINED_DAYS].unlink()
-            usage = birchdisk("update", out, lake, "-o", out)
-            for first in (first for first in (10, 100) if 0 <= night - first < REPEATS):
-                nights.append(usage)
-                predictions.append(birchdisk("predict", out, days[-1], "-o", folder / "predicted"))
-                if len(nights) == REPEATS:
-                    case = f"{n_rows:,} rows, {layout}, after {first} nights"
-                    lines.append([case, shown(nights), "predict", shown(predictions)])
-                    nights, predictions = [], []
+            if (first := 100 if night >= 100 else 10) > night or night >= first + REPEATS:
+                update(out, lake, out, overwrite=True)
+                continue
+            nights.append(birchdisk("update", out, lake, "-o", out))
+            predictions.append(birchdisk("predict", out, days[-1], "-o", folder / "predicted"))
+            if len(nights) == REPEATS:
+                case = f"{n_rows:,} rows, {layout}, after {first} nights"
+                lines.append([case, shown(nights), "predict", shown(predictions)])
+                nights, predictions = [], []
         shutil.rmtree(lake), shutil.rmtree(out)
     return lines
 
