@@ -10,8 +10,6 @@ from birchdisk.nightly.overlap import Overlap, overlaps
 from birchdisk.nightly.recognition import Recognition, grouped, numbers_of
 from birchdisk.write.labels.row_hashes import Checksums
 
-_NOT_ON_RECORD = "the values of the earlier rows are not on record"
-
 
 class Return(NamedTuple):
     """What other files show about one that has gone. By default, none of its rows are back."""
@@ -91,16 +89,17 @@ class _Search:
 
     def seek(self, gone: Sequence[SeenFile]) -> dict[int, Return]:
         """Compare the rows by their key, or else by their values."""
-        returns = {old.number: Return() for old in gone}
+        returns, identities = {old.number: Return() for old in gone}, self.identities
         gone = [old for old in gone if self.new or old.number in self.found.vanished]
-        for hashed, olds in grouped(gone, self._identity).items():
-            if hashed == self.identities.key:
-                returns |= self._by_key(olds)
-            elif hashed:
+        keyed = self._by_key([old for old in gone if identities.has_key(old)])
+        # A row whose key is null is known only by its values.
+        unkeyed = [old for old in gone if old.number not in keyed or self._has_null_keys(old)]
+        for hashed, olds in grouped(unkeyed, self._stored_values).items():
+            if hashed:
                 returns |= self._by_values(olds, hashed)
             else:
                 returns |= {old.number: Return(is_comparable=False) for old in olds}
-        return returns
+        return returns | {n: back for n, back in keyed.items() if not returns[n].is_whole}
 
     def by_identifiers(
         self, gone: Sequence[SeenFile], returns: dict[int, Return]
@@ -123,17 +122,16 @@ class _Search:
             is_unique = not overlap.has_repeats or (overlap.is_covered and overlap.is_balanced)
             if overlap.has_single_match and is_unique:
                 is_rewrite = overlap.is_covered or any(new.is_covered for new in others.values())
-                doubt = "its identifiers recur with other values"
                 back = back._replace(
                     files=frozenset(others),
                     # Rows that are equal as well show that these are no mere row numbers.
                     is_rewrite=is_rewrite and bool(back.holders) and not overlap.has_repeats,
-                    doubt=back.doubt or doubt,
+                    doubt=back.doubt or "its identifiers recur with other values",
                     identifiers_recur=True,
                 )
             if not back.is_comparable and (back.doubt or old.number in self.found.vanished):
-                recur = "its identifiers recur, but " if back.identifiers_recur else ""
-                back = back._replace(files=frozenset(others), doubt=recur + _NOT_ON_RECORD)
+                doubt = "its identifiers recur, but its values are not on record"
+                back = back._replace(files=frozenset(others), doubt=doubt)
             found[old.number] = back
         return found
 
@@ -154,10 +152,14 @@ class _Search:
                 return {old.number: Return(numbers_of(files), is_whole=True) for old in olds}
         return {}
 
-    def _identity(self, old: SeenFile) -> Hashed:
-        """The best that its labels have: the key, or else all the values that are read now."""
-        if self.identities.has_key(old):
-            return self.identities.key
+    def _has_null_keys(self, old: SeenFile) -> bool:
+        if old.number not in self.found.vanished:  # or each night would read every expired key
+            return False
+        runs = self.identities.reader([old], self.identities.key)([0])
+        return sum(len(hashes) for _, hashes in runs) != old.n_rows
+
+    def _stored_values(self, old: SeenFile) -> Hashed:
+        """What the hashes in its labels cover, if the new files can be hashed alike."""
         is_alike = self.new and old.hashed[:1] == self.new[0].hashed[:1]
         return old.hashed if is_alike and self.identities.are_stored(old, old.hashed) else ()
 
@@ -172,7 +174,7 @@ class _Search:
         for old, (overlap, others) in self._join(olds, holders, key).items():
             files = numbers_of(self.new) & others.keys()
             is_rewrite = any(others[number].is_covered for number in files)
-            is_whole = overlap.n_shared == old.n_rows  # which a null key is not among
+            is_whole = overlap.n_shared == old.n_rows
             returns[old.number] = Return(frozenset(files), is_whole, is_rewrite, holders, key)
         return returns
 

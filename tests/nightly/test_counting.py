@@ -6,6 +6,7 @@ from pathlib import Path
 
 import h5py
 import numpy as np
+import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
@@ -206,6 +207,16 @@ def test_an_expired_file_that_is_restored_after_a_refit_on_other_columns_counts_
     Path("in/restored.parquet").unlink(), Path("backup").rename("in/1.parquet")
     update()
     assert weight() == 60 == len(pq.read_table("out/labels"))
+
+
+def test_rows_whose_key_is_null_move_by_their_values():
+    for day, n_null in ((1, 30), (2, 3), (3, 0)):
+        keys = pa.array(ids(day), pa.int64(), mask=np.arange(30) < n_null)
+        write(Path(f"in/{day}.parquet"), values(ids(day)), account=keys)
+        if day == 2:
+            cluster(key="account")
+    compact(["1.parquet", "2.parquet", "3.parquet"], "all.parquet")
+    assert update().model.summary.n_rows == 90 == len(pq.read_table("out/labels"))
 
 
 def test_a_key_in_two_files_is_named():
