@@ -176,11 +176,15 @@ def test_unwritten_rows_get_no_cluster_and_a_note(path):
         assert (result.model.predict(file["other/X"]) < 0).tolist() == [False] * 6 + [True] * 3
 
 
-@pytest.mark.parametrize("options", [{}, {"chunks": (100, 3), "compression": "gzip"}])
-def test_a_declared_fill_value_is_missing_wherever_it_stands(path, read_rows, options):
-    with h5py.File(write(path, shape=(100, 3), dtype="i2", fillvalue=-1, **options), "a") as file:
-        file["X"][:10] = file["X"][20:] = 5
-    np.testing.assert_array_equal(read_rows(path)[:, 0], [5] * 10 + [NAN] * 10 + [5] * 80)
+def test_a_written_value_that_equals_an_ordinary_fill_value_is_data(path, read_rows):
+    np.testing.assert_array_equal(read_rows(write(path, data=ROWS, fillvalue=8)), ROWS)
+
+
+@pytest.mark.parametrize("width", [1, 3])
+def test_a_last_row_of_a_fill_value_that_is_also_data_marks_nothing(path, read_rows, width):
+    signs = np.random.default_rng(0).choice([-1, 1], (50, width))
+    signs[-2:] = -1
+    np.testing.assert_array_equal(read_rows(write(path, data=signs, fillvalue=-1)), signs)
 
 
 def test_unwritten_records_are_missing_whatever_their_fill_value(path, read_rows):
