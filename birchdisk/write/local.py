@@ -39,6 +39,14 @@ class LocalPublisher(Publisher):
         (folder := self.work_path / f"parts-{uuid.uuid4().hex}").mkdir()
         return str(folder)
 
+    def recover(self) -> None:
+        if (self.work_path / "current").is_symlink():  # the work folder is about to be cleared
+            raise InputError(
+                f"birchdisk 0.1 was stopped while it replaced {self.output}, whose files may still "
+                f"lie in {self.work_path}. Finish that run with 0.1, or delete both folders."
+            )
+        super().recover()
+
     def _replace(self, staging: Path, parts: Mapping[str, str], old_files: list[str]) -> None:
         for path, part in parts.items():
             Path(part).rename(staging / path)

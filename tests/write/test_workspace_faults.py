@@ -60,3 +60,14 @@ def test_a_failed_sync_of_the_labels_is_not_lost(tmp_path, monkeypatch):
             patch.setattr(os, "fsync", fail)
             with workspace.syncing_staged():
                 pass
+
+
+def test_a_result_that_version_0_1_left_in_its_work_folder_is_not_cleared(tmp_path):
+    (old := tmp_path / ".out.birchdisk" / "old").mkdir(parents=True)
+    (old / "model.h5").write_text("the only copy")
+    old.with_name("current").symlink_to(old)
+    (tmp_path / "out").mkdir()
+    (tmp_path / "out" / "model.h5").symlink_to(old.with_name("current") / "model.h5")
+    with pytest.raises(InputError, match="Finish that run"), Workspace(str(tmp_path / "out")):
+        pass
+    assert (tmp_path / "out" / "model.h5").read_text() == "the only copy"
