@@ -27,6 +27,9 @@ class Scan:
     stage: str = ""  # its name among the checkpoints, if a phase has several scans
     saves_its_end: bool = False  # for a result that the next scan needs in order to resume
 
+    def __post_init__(self) -> None:
+        assert len(set(map(_name, self.collectors))) == len(self.collectors), "two of one class"
+
     def start(self, context: ScanContext) -> None:
         for collector in self.collectors:
             collector.start(context)

@@ -8,9 +8,9 @@ from birchdisk.commands.request import Inputs, Location, Request
 from birchdisk.commands.result import Result
 from birchdisk.engine.job import inherit_settings, open_source, plan_job
 from birchdisk.engine.label import label
-from birchdisk.engine.log import Log
 from birchdisk.engine.plan import Workload
 from birchdisk.engine.publish import publish
+from birchdisk.engine.run_facts import RunFacts
 from birchdisk.engine.runtime import start
 from birchdisk.model.model import Model
 from birchdisk.nightly.staging import stage_ledger
@@ -43,15 +43,15 @@ def predict(
         job = plan_job("predict", settings, source, work, input_model)
         if result := request.finished_result(job, workspace):
             return result
-        log = Log(earlier.name_losses(earlier.without_input()) if earlier else [])
+        facts = RunFacts(earlier.name_losses(earlier.without_input()) if earlier else [])
         with start(job, workspace, request.progress) as runtime:
             as_asked = input_model.with_missing_rule(settings.input.missing)
-            labeled = label(job, runtime, as_asked, workspace.staging, log)
+            labeled = label(job, runtime, as_asked, workspace.staging, facts)
             skipped = labeled.tally.skipped
             as_asked.preparation.refuse_if_mostly_missing(source.n_rows, skipped, fitting=False)
             ledger = None
             if earlier:
                 listed = replace(input_model, seen=tuple(earlier.seen))
                 input_model, ledger = stage_ledger(workspace.staging, listed, earlier, {})
-            report = publish(job, runtime, workspace, input_model, labeled, log, ledger)
+            report = publish(job, runtime, workspace, input_model, labeled, facts, ledger)
             return request.result(report)

@@ -42,7 +42,7 @@ def recluster(
         notes = earlier.name_losses(earlier.without_input()) if earlier else []
         problem = Problem(input_model.summary, input_model.preparation, earlier=input_model)
         with start(job, workspace, request.progress) as runtime:
-            new, log = fit(job, runtime, lambda: Summarized(problem))
+            new, log = fit(job, runtime, lambda: Summarized(problem, base=input_model))
             seen = earlier.seen if earlier else input_model.seen
             new = with_record(
                 new, job, [f._replace(is_stale=f.labeled_in is not None) for f in seen]

@@ -11,8 +11,8 @@ from birchdisk.data.report import Report
 from birchdisk.engine.fit import fit
 from birchdisk.engine.job import inherit_settings, with_record
 from birchdisk.engine.label import Labeling, label
-from birchdisk.engine.log import Log
 from birchdisk.engine.publish import publish
+from birchdisk.engine.run_facts import RunFacts
 from birchdisk.engine.runtime import Runtime, start
 from birchdisk.errors import InputError, NoRowsError
 from birchdisk.filesystem import locations
@@ -60,22 +60,22 @@ def update(
         with start(plan.job, workspace, request.progress, keeps_ledger=True) as runtime:
             summaries = Summaries(input_model, plan, runtime)
             if plan.changes_model:
-                updated, log = fit(plan.job, runtime, summaries.update, summaries.are_saved)
+                updated, facts = fit(plan.job, runtime, summaries.update, summaries.are_saved)
                 updated = with_record(updated, plan.job, plan.schedule.seen)
             else:
                 updated = _with_ledger(input_model, plan)
-                log = Log(["No file is new, so the model is unchanged."])
-            new, log = plan.job.over(plan.new), log.plus(plan.notes, plan.n_scans)
+                facts = RunFacts(["No file is new, so the model is unchanged."])
+            new, facts = plan.job.over(plan.new), facts.plus(plan.notes, plan.n_scans)
             labeled = label(
-                new, runtime, updated, workspace.staging, log, Hashing.STORED, name_files=True
+                new, runtime, updated, workspace.staging, facts, Hashing.STORED, name_files=True
             )
             own = [labeled.labeling] if labeled.labeling else []
-            updated, ledger, log = _keep_labels(plan, runtime, workspace, updated, own, log)
+            updated, ledger, facts = _keep_labels(plan, runtime, workspace, updated, own, facts)
             if any(one.part == plan.number for one in updated.stored_summaries.values()):
                 ledger.files[summaries_part(plan.number)] = str(summaries.path)
             if labeled.tally.n_clustered:
                 updated = updated.with_outlier_rate(labeled.tally)
-            return request.result(publish(new, runtime, workspace, updated, labeled, log, ledger))
+            return request.result(publish(new, runtime, workspace, updated, labeled, facts, ledger))
 
 
 def _plan(request: Request, model: Model, workspace: Workspace) -> UpdatePlan:
@@ -100,14 +100,14 @@ def _keep_labels(
     workspace: Workspace,
     model: Model,
     own: list[Labeling],
-    log: Log,
-) -> tuple[Model, Ledger, Log]:
+    facts: RunFacts,
+) -> tuple[Model, Ledger, RunFacts]:
     """Stage labels/, with the result's `own` labels and those of the files that need new ones."""
-    labelings, log = for_dataset(plan.job, runtime, workspace, model, own, plan.relabeled, log)
+    labelings, facts = for_dataset(plan.job, runtime, workspace, model, own, plan.relabeled, facts)
     model, part = with_labels(model, labelings, plan.number)
     successors = successors_of(plan.earlier.model, model, keeps_ids=True)
     staging, earlier = workspace.staging, plan.earlier
-    return *stage_ledger(staging, model, earlier, successors, part, plan.thinned), log
+    return *stage_ledger(staging, model, earlier, successors, part, plan.thinned), facts
 
 
 def _left_in_place(request: Request, plan: UpdatePlan, workspace: Workspace) -> Report:
@@ -124,7 +124,7 @@ def _left_in_place(request: Request, plan: UpdatePlan, workspace: Workspace) -> 
     held, ledger = workspace.held_files(), None
     if plan.changes_labels:
         with start(plan.job, workspace, request.progress, keeps_ledger=True) as runtime:
-            model, ledger, _ = _keep_labels(plan, runtime, workspace, model, [], Log())
+            model, ledger, _ = _keep_labels(plan, runtime, workspace, model, [], RunFacts())
     elif lacks_labels:
         workspace.check_publishable([ALL_LABELS])
         model, ledger = stage_ledger(staging, model, earlier, {})

@@ -1,6 +1,6 @@
 """From a summary to a model: the global step, any refining scans, and the clusters' ids."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import asdict, replace
 
 import numpy as np
@@ -8,7 +8,7 @@ import numpy as np
 from birchdisk.collectors.scan import Scan
 from birchdisk.collectors.tally import TallyCollector
 from birchdisk.engine.job import Task
-from birchdisk.engine.log import Log
+from birchdisk.engine.run_facts import RunFacts
 from birchdisk.engine.runtime import Runtime
 from birchdisk.engine.summarize import Summarized
 from birchdisk.methods import method_for
@@ -25,25 +25,25 @@ def fit(
     runtime: Runtime,
     summarize: Callable[[], Summarized],
     can_resume: Callable[[Model], bool] = lambda model: True,
-) -> tuple[Model, Log]:
+) -> tuple[Model, RunFacts]:
     """Cluster what `summarize` gives. It is not called if a checkpoint has got beyond that."""
     restored = _restored(runtime)
     if restored and can_resume(restored[0]):
-        model, log = restored
+        model, facts = restored
     else:
-        model, log = _save(runtime, *_global_step(task, runtime, summarize()))
-    while log.refinements < _n_refinements(task):
-        model, log = _save(runtime, *_refine(task, runtime, model, log))
-    return model, log
+        model, facts = _save(runtime, *_global_step(task, runtime, summarize()))
+    while facts.refinements < _n_refinements(task):
+        model, facts = _save(runtime, *_refine(task, runtime, model, facts))
+    return model, facts
 
 
 def _n_refinements(task: Task) -> int:
-    """The last of the `--refine` scans writes the labels instead."""
+    """Count the scans that move the centers. The last of `--refine` writes the labels instead."""
     return max(task.settings.clustering.refine - 1, 0) if task.source.n_rows else 0
 
 
-def _global_step(task: Task, runtime: Runtime, summarized: Summarized) -> tuple[Model, Log]:
-    problem, log, model_fields = summarized
+def _global_step(task: Task, runtime: Runtime, summarized: Summarized) -> tuple[Model, RunFacts]:
+    problem, facts, base = summarized
     summary, preparation, earlier = problem.summary, problem.preparation, problem.earlier
     with runtime.progress.phase("cluster"):
         method = method_for(task.settings.clustering, preparation.width)
@@ -51,36 +51,38 @@ def _global_step(task: Task, runtime: Runtime, summarized: Summarized) -> tuple[
     if found.polish:
         with runtime.progress.phase("polish"):
             found = found._replace(clusters=found.polish(runtime.temp_folder), polish=None)
-    model = earlier or Model(preparation, summary, found.clusters)
-    model = replace(
-        model, preparation=preparation, summary=summary, clusters=found.clusters, **model_fields
-    )
-    log = replace(log.plus(found.notes), k_choice=found.k_choice)
+    if base:
+        model = replace(base, preparation=preparation, summary=summary, clusters=found.clusters)
+    else:
+        skip_rate = facts.n_skipped / max(task.source.n_rows, 1)
+        model = Model(preparation, summary, found.clusters, skip_rate=skip_rate)
+    facts = replace(facts.plus(found.notes), k_choice=found.k_choice)
     if not found.keeps_ids:
         model = replace(model, next_id=model.n_clusters)
         model = model if _n_refinements(task) else _with_final_ids(task, runtime, model)
     if not (earlier and problem.new):
-        return model, log
+        return model, facts
     new = problem.new.entries.joined(problem.new.outliers)
     model, drift = new_rows_drift(new, model, earlier, runtime.threads)
-    return model, replace(log, drift=drift)
+    return model, replace(facts, drift=drift)
 
 
-def _refine(task: Task, runtime: Runtime, model: Model, log: Log) -> tuple[Model, Log]:
+def _refine(task: Task, runtime: Runtime, model: Model, facts: RunFacts) -> tuple[Model, RunFacts]:
     """Move the centers to the means of their rows, in one scan."""
     options, clusters = task.settings.clustering, model.clusters
     tallying = TallyCollector(model, options.approximate)
-    scan = Scan("refine", [tallying], model.preparation, f"refine-{log.refinements}")
+    scan = Scan("refine", [tallying], model.preparation, f"refine-{facts.refinements}")
     tally, _ = runtime.scan(scan, task).of(tallying)
     features = tally.clusters(clusters.centers, options.outliers != "exclude")
     centers, radii = clusters.space.centers_and_radii(features)
     if options.outliers == "exclude":
         radii = np.maximum(radii, clusters.radii)  # or each scan would trim the cluster further
     clusters = replace(clusters, centers=centers, radii=radii, sizes=features.weight.copy())
-    model, log = replace(model, clusters=clusters), replace(log, refinements=log.refinements + 1)
-    if log.refinements == _n_refinements(task):
+    model = replace(model, clusters=clusters)
+    facts = replace(facts, refinements=facts.refinements + 1)
+    if facts.refinements == _n_refinements(task):
         model = _with_final_ids(task, runtime, model)
-    return model, log.plus(scans=1)
+    return model, facts.plus(scans=1)
 
 
 def _with_final_ids(task: Task, runtime: Runtime, model: Model) -> Model:
@@ -88,22 +90,23 @@ def _with_final_ids(task: Task, runtime: Runtime, model: Model) -> Model:
     return with_matched_ids(model, reference, runtime.threads) if reference else model
 
 
-def _save(runtime: Runtime, model: Model, log: Log) -> tuple[Model, Log]:
+def _save(runtime: Runtime, model: Model, facts: RunFacts) -> tuple[Model, RunFacts]:
     def snapshot() -> Snapshot:
-        facts, arrays = model.parts()
-        return {"model": facts, "log": asdict(log)}, {name: [one] for name, one in arrays.items()}
+        saved, arrays = model.parts()
+        pieces: dict[str, Iterable[np.ndarray]] = {name: [one] for name, one in arrays.items()}
+        return {"model": saved, "facts": asdict(facts)}, pieces
 
     runtime.checkpoints.save_when_due(_STAGE, snapshot)
     model.summary.page_out()
-    return model, log
+    return model, facts
 
 
-def _restored(runtime: Runtime) -> tuple[Model, Log] | None:
+def _restored(runtime: Runtime) -> tuple[Model, RunFacts] | None:
     found = []
 
-    def restore(facts: Facts, arrays: SavedArrays) -> bool:
-        model = Model.from_parts(facts["model"], {name: next(one) for name, one in arrays.items()})
-        found.append((model.paged(runtime.temp_folder), Log(**facts["log"])))
+    def restore(saved: Facts, arrays: SavedArrays) -> bool:
+        model = Model.from_parts(saved["model"], {name: next(one) for name, one in arrays.items()})
+        found.append((model.paged(runtime.temp_folder), RunFacts(**saved["facts"])))
         return True
 
     return found[0] if runtime.checkpoints.resume(_STAGE, restore) else None

@@ -45,7 +45,7 @@ _UNPLANNED_BYTES = 64 * MIB  # for the decoders and the writer of an input too l
 
 @dataclass(frozen=True)
 class Task:
-    """Rows, and how to fit a model to them."""
+    """All that `fit` needs to know. An estimator has only this, and a command has a `Job`."""
 
     source: Source  # it has no rows if none are read
     settings: Settings
@@ -56,7 +56,7 @@ class Task:
 
 @dataclass(frozen=True, kw_only=True)
 class Job(Task):
-    """A task on a table, whose result goes to OUT."""
+    """A command's task, with what `label` and `publish` need too, such as named files."""
 
     source: TableSource = field(kw_only=False)
     command: str  # only for the report and the fingerprint

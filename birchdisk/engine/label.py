@@ -4,26 +4,21 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-import numpy as np
-
-from birchdisk.algorithms.kmeans import pooled
 from birchdisk.collectors.examples import ExampleCollector
 from birchdisk.collectors.labels import LabelParts, LabelsFile, WrittenFile
 from birchdisk.collectors.profiles import ColumnSums, ProfileCollector
 from birchdisk.collectors.scan import Scan
 from birchdisk.collectors.tally import TallyCollector
 from birchdisk.data.arrays import Floats
-from birchdisk.data.cf_table import CFTable
 from birchdisk.data.cluster_sample import ClusterSample
 from birchdisk.data.examples import Examples
 from birchdisk.data.tally import Tally
 from birchdisk.engine.job import Job, hashed_by
-from birchdisk.engine.log import Log
+from birchdisk.engine.run_facts import RunFacts
 from birchdisk.engine.runtime import Runtime
-from birchdisk.model.coverage import OUTLIER_RADII, Balls
 from birchdisk.model.model import Model
+from birchdisk.model.scoring import estimated_tally
 from birchdisk.read.table_source import InputFile
-from birchdisk.search import two_nearest
 from birchdisk.write.kept_cache import KeptCache
 from birchdisk.write.labels.writer import Draft, Hashing, Layout
 from birchdisk.write.names import LABELS
@@ -54,7 +49,7 @@ def label(
     runtime: Runtime,
     model: Model,
     folder: Path,
-    log: Log,
+    facts: RunFacts,
     hashing: Hashing = Hashing.NONE,
     *,
     name_files: bool = False,
@@ -63,7 +58,7 @@ def label(
     """Write the labels in `folder`. Under `--refine 0` there are none, only an estimate."""
     source, options, clusters = job.source, job.settings.clustering, model.clusters
     if not options.refine:
-        return estimate(job, runtime, model, log.n_skipped)
+        return estimate(job, runtime, model, facts.n_skipped)
     labels_format, top = job.settings.run.labels_format, min(options.top or 0, len(clusters))
     if hashing is Hashing.STORED and labels_format != "parquet":  # only labels/ is read again
         hashing = Hashing.SUMMED
@@ -110,31 +105,6 @@ def _labeling(job: Job, layout: Layout, files: list[WrittenFile]) -> Labeling:
 
 
 def estimate(job: Job, runtime: Runtime, model: Model, n_skipped: int = 0) -> Labeled:
-    """What labeling would give, as far as the model's summary tells."""
-    clusters, summary, threads = model.clusters, model.summary, runtime.threads
-    centers, parts = clusters.prototypes.points, (summary.entries, summary.outliers)
-    with_outliers = job.settings.clustering.outliers != "exclude"
-    if not clusters.is_round:  # its outliers are whatever lies in no cluster
-        features = summary.entries.joined(summary.outliers)
-        far = Balls.of_clusters(model, threads).assign(features, threads)[1] > OUTLIER_RADII
-        parts = features[~far], features[far]
-    tally = Tally.none(len(centers), model.preparation)
-    for kind, features in enumerate(parts):
-        if clusters.polished and not kind:  # entries are a blurred picture of such clusters
-            sums = clusters.as_features()
-            weight = summary.weight if with_outliers else features.weight.sum()
-            sums.reweight(weight / sums.weight.sum())
-        else:
-            nearest = two_nearest(centers, features.table, threads).best
-            sums = pooled(features, nearest, len(centers))
-        offset, weights = sums.mean - centers, sums.weight
-        scatter = sums.scatter + weights * np.einsum("ij,ij->i", offset, offset)
-        tally.sums[kind::2] = CFTable.of(offset * weights[:, None], weights, scatter).table
-    if clusters.polished and with_outliers:  # which the model's clusters already hold
-        tally.sums[::2] -= tally.sums[1::2]
-    tally = tally.of_clusters(clusters)
-    # A summary knows only the totals of rows, so they all go under the first cluster.
-    n_outliers = round(parts[1].weight.sum() / summary.row_weight)
-    tally.counts[:2] = (job.source.n_rows or summary.n_rows) - n_skipped - n_outliers, n_outliers
-    tally.n_weighted[0] = summary.n_rows
-    return Labeled(tally)
+    """Stand in for labeling, by the model's summary."""
+    n_rows, options = job.source.n_rows or model.summary.n_rows, job.settings.clustering
+    return Labeled(estimated_tally(model, n_rows, n_skipped, options, runtime.threads))

@@ -7,19 +7,19 @@ from birchdisk.data.profiles import Places
 from birchdisk.data.report import Report
 from birchdisk.engine.job import Job
 from birchdisk.engine.label import Labeled
-from birchdisk.engine.log import Log
 from birchdisk.engine.results import (
     Explained,
     build_report,
     cluster_columns,
     model_facts,
     reported_examples,
-    score,
 )
+from birchdisk.engine.run_facts import RunFacts
 from birchdisk.engine.runtime import Runtime
 from birchdisk.filesystem.locations import crc32_of
 from birchdisk.model.feature_statistics import correlations, feature_spreads
 from birchdisk.model.model import Model
+from birchdisk.model.scoring import score
 from birchdisk.write.clusters_file import write_clusters
 from birchdisk.write.examples_file import write_examples
 from birchdisk.write.history import Ledger, after_update
@@ -46,7 +46,7 @@ def publish(
     workspace: Workspace,
     model: Model,
     labeled: Labeled,
-    log: Log,
+    facts: RunFacts,
     ledger: Ledger | None = None,
 ) -> Report:
     """Put all the files in OUT. With a `ledger`, what they replace goes to the history."""
@@ -68,7 +68,7 @@ def publish(
         model.save(staging / MODEL)
         for name in (CLUSTERS, PROFILES, EXAMPLES, MODEL):
             checksums[name] = crc32_of(str(staging / name))
-    report = build_report(job, runtime, model, labeled, log, scores, explained, checksums)
+    report = build_report(job, runtime, model, labeled, facts, scores, explained, checksums)
     carried: dict[str, str] = {}
     if ledger is not None:
         held, earlier = workspace.held_files(), workspace.finished()

@@ -9,7 +9,6 @@ from typing import Any
 import numpy as np
 
 from birchdisk import __version__
-from birchdisk.algorithms import scores
 from birchdisk.data.cf_table import SCATTER, WEIGHT
 from birchdisk.data.examples import Example
 from birchdisk.data.paging import pieces
@@ -17,37 +16,19 @@ from birchdisk.data.report import ModelFacts, Report, Segment
 from birchdisk.data.tally import Tally
 from birchdisk.engine.job import Job
 from birchdisk.engine.label import Labeled
-from birchdisk.engine.log import Log
+from birchdisk.engine.run_facts import RunFacts
 from birchdisk.engine.runtime import Runtime
 from birchdisk.kernels.cache import numba_version
-from birchdisk.methods.round import clustered_features
 from birchdisk.model.drift import drift
 from birchdisk.model.model import Model
-from birchdisk.options.declaration import ClusteringOptions
+from birchdisk.model.scoring import Scores
 from birchdisk.options.settings import Settings
-from birchdisk.system.threads import ThreadPool
 from birchdisk.text import MIB
 from birchdisk.write.names import REPORT
 
 _MOST_OUTLIER_CELLS = 4096  # of one row, in the report
 _NOTABLE_LOSS = 0.05  # skipping more of the rows than this can change the segments
-Scores = tuple[float, dict[str, float | None]]  # the SSE, and the report's `quality`
 Explained = tuple[list[Segment], dict[str, list[dict[str, Any]]]]  # as in the report
-
-
-def score(model: Model, tally: Tally, options: ClusteringOptions, threads: ThreadPool) -> Scores:
-    centers = model.clusters.centers
-    silhouette = None
-    if model.clusters.is_round:
-        step = scores.silhouette_step(model.summary.n_entries, *centers.shape)
-        features = clustered_features(model.summary, options, step)
-        silhouette = scores.silhouette(features, centers, threads)
-    clusters = tally.clusters(centers, with_outliers=True)
-    quality = scores.quality(clusters, tally.n_clustered, silhouette)
-    space = model.preparation.space
-    if diameter := quality["weighted_diameter"]:
-        quality["weighted_diameter"] = float(space.lengths(diameter))
-    return space.sse(clusters), quality
 
 
 def cluster_columns(model: Model, tally: Tally, settings: Settings) -> dict[str, np.ndarray]:
@@ -79,7 +60,7 @@ def build_report(
     runtime: Runtime,
     model: Model,
     labeled: Labeled,
-    log: Log,
+    facts: RunFacts,
     scored: Scores,
     explained: Explained,
     checksums: dict[str, int],
@@ -100,7 +81,7 @@ def build_report(
         "kept": list(source.kept),
         "unread": dict(source.unread),
         "csv": source.csv,
-        "scans": log.scans + bool(labeled.labeling and source.n_rows),
+        "scans": facts.scans + bool(labeled.labeling and source.n_rows),
         "sse": sse,
         "quality": quality,
         "rows": {
@@ -115,15 +96,15 @@ def build_report(
         }
         if settings.clustering.approximate
         else None,
-        "notes": [*source.notes(), *log.notes, *_remarks(job, model, tally, sse, log)],
+        "notes": [*source.notes(), *facts.notes, *_remarks(job, model, tally, sse, facts)],
         "tree": {
             "entries": len(summary.entries),
             "height": history.height,
             "threshold": _shown_threshold(math.sqrt(summary.threshold_sq), settings),
             "criterion": settings.tree.criterion,
             "rebuilds": history.rebuilds,
-            "capacity": shape.capacity * log.built_tree,
-            "peak_bytes": shape.peak_bytes * log.built_tree,
+            "capacity": shape.capacity * facts.built_tree,
+            "peak_bytes": shape.peak_bytes * facts.built_tree,
         },
         "spill": {
             "written": history.written,
@@ -144,8 +125,8 @@ def build_report(
             step | {"threshold": _shown_threshold(step["threshold"], settings)}
             for step in history.trace
         ],
-        "k_choice": log.k_choice,
-        "drift": drift(model, job.id_reference) | log.drift if job.id_reference else None,
+        "k_choice": facts.k_choice,
+        "drift": drift(model, job.id_reference) | facts.drift if job.id_reference else None,
         "segments": explained[0],
         "examples": explained[1],
         "inputs": [file._asdict() for file in source.files],
@@ -160,7 +141,7 @@ def build_report(
     }
 
 
-def _remarks(job: Job, model: Model, tally: Tally, sse: float, log: Log) -> Iterator[str]:
+def _remarks(job: Job, model: Model, tally: Tally, sse: float, facts: RunFacts) -> Iterator[str]:
     """Notes on what may surprise in the result, each with the option that would change it."""
     options = job.settings.clustering
     if job.source.described.order and not options.refine:
@@ -171,7 +152,7 @@ def _remarks(job: Job, model: Model, tally: Tally, sse: float, log: Log) -> Iter
             "Outliers make up most of the SSE. They are kept out of the centers; "
             "--outliers include gives them clusters, as k-means would."
         )
-    if log.built_tree and (full_bytes := job.plan.full_bytes):
+    if facts.built_tree and (full_bytes := job.plan.full_bytes):
         yield (
             f"To fit the budget, the tree was shrunk to {job.plan.shape.capacity:,} entries, which "
             f"can change the clusters. --memory {math.ceil(full_bytes / MIB)}MiB avoids that."

@@ -1,7 +1,7 @@
 """The scans before the global step: measuring the features, and summarizing the rows."""
 
 import math
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from typing import Any, NamedTuple
@@ -15,12 +15,13 @@ from birchdisk.collectors.summary import SummaryCollector
 from birchdisk.data.preparation import Preparation, SkippedRows
 from birchdisk.data.summary import Summary
 from birchdisk.engine.job import Job, Task
-from birchdisk.engine.log import Log
 from birchdisk.engine.plan import limit_of, outgrown
+from birchdisk.engine.run_facts import RunFacts
 from birchdisk.engine.runtime import Runtime
 from birchdisk.engine.scaling import logged_features, unmeasured
 from birchdisk.errors import InputError
 from birchdisk.methods.method import Problem
+from birchdisk.model.model import Model
 from birchdisk.options.settings import Settings
 from birchdisk.scratch.sample_file import Sample
 
@@ -29,8 +30,8 @@ class Summarized(NamedTuple):
     """What `fit` starts from."""
 
     problem: Problem
-    log: Log = Log()
-    model_fields: Mapping[str, Any] = {}  # that the new model gets as they are
+    facts: RunFacts = RunFacts()
+    base: Model | None = None  # the new model keeps all of this but its clusters and its summary
 
 
 def summarize_input(job: Job, runtime: Runtime) -> Summarized:
@@ -44,9 +45,9 @@ def summarize_input(job: Job, runtime: Runtime) -> Summarized:
     if not len(summary.entries):
         raise InputError("No row has a weight above 0. Give --weight another column.")
     n_scans = 1 if preparation.mean is None else 2
-    log = Log(threshold_notes(summary, job.settings), n_scans, True, skipped.n_rows)
+    facts = RunFacts(threshold_notes(summary, job.settings), n_scans, True, skipped.n_rows)
     problem = Problem(summary.paged(runtime.temp_folder), preparation, sample)
-    return Summarized(problem, log, {"skip_rate": skipped.n_rows / n_rows})
+    return Summarized(problem, facts)
 
 
 def _measure(job: Job, runtime: Runtime) -> Preparation:
@@ -95,7 +96,7 @@ def scan_summary(
 def merged(
     task: Task, runtime: Runtime, summaries: Iterable[Summary], most_entries: int | None = None
 ) -> Summary:
-    """One summary of all their rows. They are taken one at a time."""
+    """Merge summaries into one that fits the task's tree. Only one of them is held at a time."""
     merging, earlier = summary_collector(task, most_entries), task.input_model
     n_rows = task.source.n_rows + (earlier.summary.n_rows if earlier else 0)
     with _advising_on_memory(task, n_rows), ExitStack() as resources:

@@ -21,9 +21,9 @@ from birchdisk.methods.round import (
     RoundMethod,
     Solved,
     Solvers,
-    clustered_tables,
     shortfall,
 )
+from birchdisk.model.scoring import clustered_tables
 from birchdisk.system.threads import ThreadPool
 
 # On more features than this, the local search would spend its effort in a few steps.

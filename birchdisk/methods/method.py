@@ -59,7 +59,9 @@ class Problem(NamedTuple):
     start: Floats | None = None  # centers to go on from
     earlier: Model | None = None  # some or all of whose rows are in the summary
     new: Summary | None = None  # of the other rows
-    fade: float | None = None  # what `earlier` still weighs, if it has all its rows and its options
+    # The share of its weight that `earlier` keeps. None if it lost rows or the options changed, so
+    # that its clusters cannot simply take in the new rows.
+    fade: float | None = None
 
 
 class Clustering(NamedTuple):

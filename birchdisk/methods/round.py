@@ -22,13 +22,12 @@ from birchdisk.algorithms.kmeans_solvers import kmeans_solvers
 from birchdisk.data.arrays import Floats
 from birchdisk.data.cf_table import CFTable
 from birchdisk.data.clusters import Clusters
-from birchdisk.data.paging import pieces
 from birchdisk.data.space import Space
 from birchdisk.data.summary import Summary
 from birchdisk.methods.method import Clustering, Method, Needs, Problem, largest_first
 from birchdisk.model.coverage import FEW_ROWS
+from birchdisk.model.scoring import clustered_features
 from birchdisk.model.spread import radii_without_repeats, with_tails
-from birchdisk.options.declaration import ClusteringOptions
 from birchdisk.system.threads import ThreadPool
 
 # With more clusters than this, there is room for every far group.
@@ -153,26 +152,6 @@ def shortfall(clusters: CFTable, k: int, rows_merged: bool) -> list[str]:
         f"{len(clusters):,} {'leaf entries' if rows_merged else 'distinct rows'}."
     )
     return [note] if len(clusters) < k else []
-
-
-def clustered_features(summary: Summary, options: ClusteringOptions, step: int = 1) -> CFTable:
-    """The features that the global step takes, or one in every `step` of them."""
-    entries, outliers = clustered_tables(summary, options)
-    if step == 1:
-        return entries.joined(outliers)
-    samples = [
-        piece[-run.start % step :: step].copy()
-        for features in (entries, outliers)
-        for run, piece in pieces(features.table)
-    ]
-    return CFTable(np.concatenate(samples), entries.row_weight)
-
-
-def clustered_tables(summary: Summary, options: ClusteringOptions) -> tuple[CFTable, CFTable]:
-    """The entries, and also the outliers if they are included or the entries are too few."""
-    too_few = isinstance(options.n_clusters, int) and len(summary.entries) < options.n_clusters
-    excluded = options.outliers == "exclude" and not too_few
-    return summary.entries, summary.outliers[:0] if excluded else summary.outliers
 
 
 def _quick_kmeans(k: int, seed: int, threads: ThreadPool) -> Callable[[CFTable], CFTable]:

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from birchdisk.engine.job import Job
 from birchdisk.engine.label import Labeling, label_aside
-from birchdisk.engine.log import Log
+from birchdisk.engine.run_facts import RunFacts
 from birchdisk.engine.runtime import Runtime
 from birchdisk.filesystem import locations
 from birchdisk.model.model import Model
@@ -31,16 +31,16 @@ def for_dataset(
     model: Model,
     own: list[Labeling],
     relabeled: Collection[str],
-    log: Log,
-) -> tuple[list[Labeling], Log]:
+    facts: RunFacts,
+) -> tuple[list[Labeling], RunFacts]:
     """The result's `own` labels, and any more that labels/ needs, as for `relabeled` files."""
     # labels/ is Parquet, whatever the format of the result's own labels.
     paths = {file.path for one in own if not one.is_parquet for file in one.inputs}
     aside = job.over({*paths, *relabeled})
     if not aside.source.n_rows:
-        return own, log
+        return own, facts
     more = label_aside(aside, runtime, model, workspace.folder / "more-labels")
-    return [*own, more], log.plus(scans=1)
+    return [*own, more], facts.plus(scans=1)
 
 
 def with_labels(model: Model, labelings: Sequence[Labeling], part: int) -> tuple[Model, LabelFiles]:

@@ -15,7 +15,7 @@ from birchdisk.algorithms.subtraction import subtracted
 from birchdisk.data.cf_table import CFTable
 from birchdisk.data.preparation import Preparation, SkippedRows
 from birchdisk.data.summary import History, Summary
-from birchdisk.engine.log import Log
+from birchdisk.engine.run_facts import RunFacts
 from birchdisk.engine.runtime import Runtime
 from birchdisk.engine.summarize import (
     Summarized,
@@ -96,13 +96,14 @@ class Summaries:
         return Summarized(
             Problem(summary, preparation, read.sample, start, model, new, fade),
             # Together, the scans of the partitions read each file once.
-            Log(notes, min(len(read.places), 1), bool(read.places), read.n_skipped),
-            {
-                "partial_summaries": self._held,
-                "stored_summaries": self._stored,
-                "file_features": self._file_features(),
-                "baseline": model.baseline or _baseline(model.summary),
-            },
+            RunFacts(notes, min(len(read.places), 1), bool(read.places), read.n_skipped),
+            replace(
+                model,
+                partial_summaries=self._held,
+                stored_summaries=self._stored,
+                file_features=self._file_features(),
+                baseline=model.baseline or _baseline(model.summary),
+            ),
         )
 
     def _merge(self, partitions: _Partitions, spool: Path) -> tuple[Summary, Summary | None]:

@@ -6,7 +6,7 @@ from typing import Any, Self
 
 
 @dataclass(frozen=True)
-class Log:
+class RunFacts:
     notes: Sequence[str] = ()
     scans: int = 0
     built_tree: bool = False
