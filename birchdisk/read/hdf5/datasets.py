@@ -9,9 +9,10 @@ from birchdisk.read.arrays.layout import (
     table_shape,
 )
 from birchdisk.read.arrays.packing import Packing
+from birchdisk.read.hdf5.fill_values import starts_as_zeros
 from birchdisk.read.hdf5.netcdf import packing_of
 from birchdisk.read.hdf5.storage import inspect_storage
-from birchdisk.read.hdf5.unwritten import absent_rows, starts_as_zeros
+from birchdisk.read.hdf5.unwritten import absent_rows
 from birchdisk.text import KIB, MIB
 
 _CACHE_BYTES = MIB  # for small plain chunks, which HDF5 would otherwise read a row at a time

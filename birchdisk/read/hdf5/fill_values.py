@@ -10,10 +10,7 @@ from birchdisk.read.hdf5.netcdf import is_netcdf, packing_of
 
 Fills = dict[str, tuple[Any, ...]]  # for each field of a record; "" for a plain array
 _SMALLEST_SENTINEL = 999  # a fill value such as -999 or 1e20 was chosen to be no real value
-_TAIL_ROWS, _TAIL_VALUES = (
-    256,
-    2**16,
-)  # the most that are read to find an unwritten end
+_TAIL_ROWS, _TAIL_VALUES = 256, 2**16  # the most that are read to find an unwritten end
 
 
 def find_fills(dataset: h5py.Dataset, complete: bool) -> tuple[Fills, bool]:

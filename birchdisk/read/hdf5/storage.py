@@ -14,7 +14,7 @@ import numpy as np
 
 from birchdisk.read.arrays.layout import UnusableError
 from birchdisk.read.hdf5.files import open_hdf5
-from birchdisk.read.hdf5.unwritten import Fills, find_fills
+from birchdisk.read.hdf5.fill_values import Fills, find_fills
 
 
 class Storage(NamedTuple):
