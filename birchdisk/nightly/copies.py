@@ -18,11 +18,15 @@ def find_copies(
     # Of two equal files, the older or the one with the shorter name is taken for the original.
     new = sorted(new, key=lambda file: (file.modified_ns, len(file.path), file.path))
     beside = grouped(sorted(present, key=lambda file: file.number), lambda file: file.folder)
+    folders = grouped(new, lambda file: file.folder)
+    folders = {name: files for name, files in folders.items() if len(files) > 1 or name in beside}
+    fresh = folders.keys() - beside.keys()
+    if unknown := [file for file in new if file.folder in fresh and not file.checksums]:
+        identities.scan(unknown, unknown[0].hashed)
     return [
         copy
-        for folder, files in grouped(new, lambda file: file.folder).items()
-        if len(files) > 1 or folder in beside
-        for copy in _copies_among(beside.get(folder, []), files, identities)
+        for name, files in folders.items()
+        for copy in _copies_among(beside.get(name, []), files, identities)
     ]
 
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
-from itertools import chain, compress
+from itertools import chain
 from pathlib import Path
 
 import numpy as np
@@ -127,13 +127,13 @@ class Identities:
             for name in hashed[1:]
             if hashed[0] == NO_FEATURES or any(_is_narrow(_range(file, name)) for file in both)
         ]
-        own, theirs = np.split(self._ranges(both, names), [len(files)])
-        positions, is_near = {f: at for at, f in enumerate(files)}, np.zeros(len(files), np.bool_)
-        for other, (least, most) in zip(others, theirs.transpose(0, 2, 1), strict=True):
-            overlap = ((own[:, :, 0] <= most) & (own[:, :, 1] >= least)).all(axis=1)
-            overlap[positions.get(other, [])] = False
-            is_near |= overlap
-        return list(compress(files, is_near))
+        own, theirs = np.split(self._ranges(both, names), [len(files)], axis=1)
+        counts = np.full(len(files), len(others))  # of ranges that overlap, in the best column
+        for (least, most), (starts, ends) in zip(own.mT, np.sort(theirs.mT), strict=True):
+            n_started, n_ended = starts.searchsorted(most, "right"), ends.searchsorted(least)
+            counts = np.minimum(counts, n_started - n_ended)
+        among = set(others)
+        return [file for file, n in zip(files, counts, strict=True) if n > (file in among)]
 
     def sharing(
         self, files: Sequence[SeenFile], others: Sequence[SeenFile], hashed: Hashed
@@ -177,39 +177,9 @@ class Identities:
             return self.labels.has_columns(file, hashed[1:])
         return file.has_row_hashes and file.hashed == hashed
 
-    def _runs(self, files: Mapping[int, SeenFile], hashed: Hashed) -> Runs:
-        """Runs of hashes, each with its file's key in `files`, and in order within a file."""
+    def scan(self, files: Sequence[SeenFile], hashed: Hashed) -> None:
+        """Hash these files' rows, unless that was done. It costs least for many at once."""
         kernels.load()
-        labeled = {at: file for at, file in files.items() if self.are_stored(file, hashed)}
-        others = {at: file for at, file in files.items() if at not in labeled}
-        self._scan(list(others.values()), hashed)  # now, while the caller holds little
-        places = {at: self._places[hashed].get(f.path, range(0)) for at, f in others.items()}
-        return chain(
-            self.labels.hashes(labeled, hashed[1:] if hashed[0] == NO_FEATURES else ()),
-            ((at, run) for at, place in places.items() for run in self._hashes.pieces(place)),
-        )
-
-    def _ranges(self, files: Sequence[SeenFile], names: Sequence[str]) -> Indices:
-        """Each file's range in each column. Only files that were never labeled are read."""
-        unread = {f for f in files if f.labeled_in is None and not (f.gone or f.checksums)}
-        if names:
-            self._runs(dict(enumerate(unread)), (NO_FEATURES, *names))
-        ranges = [
-            self._hashes.ranges.get((f.path, name), _ANY_WORD) if f in unread else _range(f, name)
-            for f in files
-            for name in names
-        ]
-        return np.array(ranges, np.int64).reshape(len(files), len(names), 2)
-
-    def _opened(self, files: Sequence[SeenFile]) -> dict[TableSource, set[str]]:
-        self.source_of([file.path for file in files if file.path not in self._sources])
-        paths: dict[TableSource, set[str]] = {}
-        for file in files:
-            if source := self._sources.get(file.path):
-                paths.setdefault(source, set()).add(file.path)
-        return paths
-
-    def _scan(self, files: Sequence[SeenFile], hashed: Hashed) -> None:
         places, names = self._places.setdefault(hashed, {}), set(hashed[1:])
         for whole, paths in self._opened([f for f in files if f.path not in places]).items():
             source = whole.subset(paths, ReadingPlan(1))[0]
@@ -220,6 +190,36 @@ class Identities:
             reading = replace(reading, staging_dir=self.folder, quick_copy=quick_copy)
             places |= self._hashes.add(source, None if hashed[0] == NO_FEATURES else reading, names)
             self.has_scanned |= hashed[0] != NO_FEATURES
+
+    def _runs(self, files: Mapping[int, SeenFile], hashed: Hashed) -> Runs:
+        """Runs of hashes, each with its file's key in `files`, and in order within a file."""
+        labeled = {at: file for at, file in files.items() if self.are_stored(file, hashed)}
+        others = {at: file for at, file in files.items() if at not in labeled}
+        self.scan(list(others.values()), hashed)  # now, while the caller holds little
+        places = {at: self._places[hashed].get(f.path, range(0)) for at, f in others.items()}
+        return chain(
+            self.labels.hashes(labeled, hashed[1:] if hashed[0] == NO_FEATURES else ()),
+            ((at, run) for at, place in places.items() for run in self._hashes.pieces(place)),
+        )
+
+    def _ranges(self, files: Sequence[SeenFile], names: Sequence[str]) -> Indices:
+        """For each column, each file's range. Only files that were never labeled are read."""
+        unread = {f for f in files if f.labeled_in is None and not (f.gone or f.checksums)}
+        self.scan(list(unread) if names else [], (NO_FEATURES, *names))
+        ranges = [
+            self._hashes.ranges.get((f.path, name), _ANY_WORD) if f in unread else _range(f, name)
+            for name in names
+            for f in files
+        ]
+        return np.array(ranges, np.int64).reshape(len(names), len(files), 2)
+
+    def _opened(self, files: Sequence[SeenFile]) -> dict[TableSource, set[str]]:
+        self.source_of([file.path for file in files if file.path not in self._sources])
+        paths: dict[TableSource, set[str]] = {}
+        for file in files:
+            if source := self._sources.get(file.path):
+                paths.setdefault(source, set()).add(file.path)
+        return paths
 
 
 def _range(file: SeenFile, name: str) -> Range:
