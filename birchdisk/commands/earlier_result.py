@@ -10,9 +10,9 @@ from birchdisk.filesystem import locations
 from birchdisk.model.model import Model, load
 from birchdisk.nightly.earlier import EarlierResult
 from birchdisk.nightly.recognition import is_unchanged
-from birchdisk.read.finding.folders import parent_of, read_bytes, real_path
+from birchdisk.read.finding.folders import parent_of, real_path
 from birchdisk.write.model_file import find_model
-from birchdisk.write.names import ALL_LABELS, MODEL, REPORT, parse_report
+from birchdisk.write.names import ALL_LABELS, MODEL, read_report
 from birchdisk.write.workspace import Workspace
 
 
@@ -111,8 +111,7 @@ def _folder_of(model: Model, request: Request, workspace: Workspace) -> tuple[st
         if locations.name_of(place) == MODEL:
             if real_path(folder) == real_path(workspace.location):
                 return workspace.location, workspace.finished()
-            entry = locations.look_up(locations.join(folder, (REPORT,)))
-            if entry and (report := parse_report(read_bytes(entry))):
+            if report := read_report(folder):
                 return folder, report
     # The model may be a copy of OUT's own, or have been loaded from it.
     if (report := workspace.finished()) and _is_in(workspace, model):

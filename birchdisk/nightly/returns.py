@@ -58,10 +58,6 @@ def find_returns(
             # A partition's value is one of a row's, so only a key or a whole file can have moved.
             if not is_alike or (back.is_back and not back.doubt):
                 returns[number] = back._replace(is_rewrite=back.is_rewrite and not is_alike)
-    for old in (old for old in gone if old.number in found.lookalikes):
-        if returns[old.number].is_back and not identities.has_key(old):
-            doubt = "new rows equal its own, but so do those of a file that counts separately"
-            returns[old.number] = Return(doubt=doubt if old.partition in arrived else "")
     return returns
 
 
@@ -139,7 +135,7 @@ class _Search:
         self, gone: Sequence[SeenFile], returns: dict[int, Return]
     ) -> dict[int, Return]:
         """Settle doubts where equal checksums prove a mere compaction, whatever the rows are."""
-        backs = {old: returns[old.number] for old in gone}
+        backs = {f: returns[f.number] for f in gone if f.number not in self.found.lookalikes}
         unknown = [f for f, back in backs.items() if not (back.is_comparable or back.is_unrelated)]
         if not (unknown or any(back.doubt for back in backs.values())):
             return {}

@@ -183,33 +183,6 @@ def _common_type(first: pa.Field, second: pa.Field) -> pa.DataType:
     return pa.string()
 
 
-def _batches(
-    part: LabelFiles,
-    names: Sequence[str] | None = None,
-    wanted_until: Callable[[range], int] = lambda rows: rows.stop,
-) -> Iterator[tuple[int, pa.RecordBatch]]:
-    """Each with its position. A row group is read up to the row that `wanted_until` gives."""
-    rows = range(0)
-    for location in part.locations:
-        with _opened(location) as file:
-            for index in range(file.num_row_groups):
-                group = file.metadata.row_group(index)
-                rows = range(rows.stop, rows.stop + group.num_rows)
-                if (position := rows.start) >= (stop := wanted_until(rows)):
-                    continue
-                row_bytes = group.total_byte_size // max(group.num_rows, 1) + 1
-                row_bytes += _PATH_BYTES * (names is None or "file" in names)
-                n_rows = max(_BATCH_BYTES // row_bytes, 1)
-                for batch in file.iter_batches(n_rows, [index], names, use_threads=False):
-                    is_named = part.only_input and names is None
-                    yield (
-                        position,
-                        _named(batch, part.only_input or "", position) if is_named else batch,
-                    )
-                    if (position := position + len(batch)) >= stop:
-                        break
-
-
 def read_spans(
     part: LabelFiles, spans: Mapping[int, range], names: Sequence[str] | None = None
 ) -> Iterator[tuple[int, pa.RecordBatch]]:
@@ -217,15 +190,34 @@ def read_spans(
     keys = sorted((key for key in spans if spans[key]), key=lambda key: spans[key].start)
     starts, stops = ([getattr(spans[key], end) for key in keys] for end in ("start", "stop"))
 
-    def overlapping(rows: range) -> range:
-        return range(bisect_right(stops, rows.start), bisect_right(starts, rows.stop - 1))
+    def overlapping(start: int, n_rows: int) -> range:
+        return range(bisect_right(stops, start), bisect_right(starts, start + n_rows - 1))
 
-    def wanted_until(rows: range) -> int:
-        return stops[found[-1]] if (found := overlapping(rows)) else 0
-
-    for position, batch in _batches(part, names, wanted_until):
-        for at in overlapping(range(position, position + len(batch))):
+    for position, batch in _batches(part, names, overlapping):
+        for at in overlapping(position, len(batch)):
             yield keys[at], batch[max(starts[at] - position, 0) : stops[at] - position]
+
+
+def _batches(
+    part: LabelFiles,
+    names: Sequence[str] | None = None,
+    is_wanted: Callable[[int, int], object] = lambda start, n_rows: True,
+) -> Iterator[tuple[int, pa.RecordBatch]]:
+    """The row groups that are wanted, in batches, each with its position."""
+    at, path = 0, part.only_input if names is None else None
+    for location in part.locations:
+        with _opened(location) as file:
+            for index in range(file.num_row_groups):
+                group = file.metadata.row_group(index)
+                if not is_wanted(at, group.num_rows):
+                    at += group.num_rows
+                    continue
+                row_bytes = group.total_byte_size // max(group.num_rows, 1) + 1
+                row_bytes += _PATH_BYTES * (names is None or "file" in names)
+                n_rows = max(_BATCH_BYTES // row_bytes, 1)
+                for batch in file.iter_batches(n_rows, [index], names, use_threads=False):
+                    yield at, _named(batch, path, at) if path else batch
+                    at += len(batch)
 
 
 def _named(batch: pa.RecordBatch, path: str, first_row: int) -> pa.RecordBatch:
