@@ -33,8 +33,8 @@ def main() -> NoReturn:
     gc.set_threshold(100_000)
     # Registered first, this runs after all other clean-up, and skips the interpreter's teardown.
     succeeded: list[bool] = []
+    atexit.register(lambda: succeeded and _exit([]))
     last_steps: list[Callable[[], None]] = []
-    atexit.register(lambda: succeeded and _exit(last_steps))
     signals = Signals()
     sys.unraisablehook = lambda found: None if signals.exit_code else sys.__unraisablehook__(found)
     try:
@@ -55,6 +55,8 @@ def main() -> NoReturn:
         if isinstance(error, MemoryError):
             _fail("The system refused memory. Give a --memory that it can grant.", 1)
         raise
+    if last_steps:  # now: once Python shuts down, there are no threads and no client for a store
+        _exit(last_steps)
     succeeded.append(True)
     sys.exit(0)
 

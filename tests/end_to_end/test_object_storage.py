@@ -142,7 +142,8 @@ def test_the_main_job_runs_from_s3_to_s3_and_records_no_credential(
         assert store.ACCESS_KEY.encode() not in text and store.SECRET_KEY.encode() not in text
 
 
-def test_a_model_in_s3_is_updated_in_place_once(folder, job):
+@in_memory
+def test_a_model_in_a_store_is_updated_in_place_once(folder, job):
     birchdisk.cluster(**job)
     new = folder.write("in/day=2/part-0.parquet", as_parquet(blobs(1, 600)))
     result = birchdisk.update(job["output"], **job, overwrite=True)
@@ -361,6 +362,9 @@ def test_a_user_who_has_only_the_keys_below_out_can_publish(command, store, tmp_
     listed = store.filesystem.get_file_info(FileSelector(out.removeprefix("s3://")))
     updated = {*RESULT, "history", "labels", "summaries"}
     assert sorted(info.base_name for info in listed) == sorted(updated)
+    command("rollback", out, env=store.limited_env)
+    listed = store.filesystem.get_file_info(FileSelector(out.removeprefix("s3://")))
+    assert sorted(info.base_name for info in listed if info.is_file) == RESULT
     refusal = command("cluster", rows, "-o", f"{out}-2", *options, env=store.limited_env, code=1)
     assert "credentials" in refusal.stderr
 
