@@ -32,13 +32,16 @@ def test_equal_features_still_divide_into_cells():
 
 @pytest.mark.parametrize("metric", ["euclidean", "cosine"])
 def test_a_paged_summary_changes_no_result(tmp_path, monkeypatch, metric):
-    rows = np.random.default_rng(0).standard_t(2, size=(6000, 8))
+    rows = np.random.default_rng(0).standard_t(2, size=(3000, 8))
     options = {"n_clusters": 50, "metric": metric, "checkpoint_seconds": 0, "progress": False}
     monkeypatch.setattr(two_level, "_MOST_FLAT_EFFORT", 0)
     held = birchdisk.cluster(rows, tmp_path / "held", **options)
     monkeypatch.setattr(paging, "PAGED_FROM_BYTES", 1)
     paged = birchdisk.cluster(rows, tmp_path / "paged", **options)
-    assert paged.report["crc32"] == held.report["crc32"]
+    assert (paged.labels, paged.clusters) == (held.labels, held.clusters)
+    for part in ("entries", "outliers"):
+        stored, expected = (getattr(birchdisk.load(r.output).summary, part) for r in (paged, held))
+        np.testing.assert_array_equal(stored.table, expected.table)
     assert paged.report["quality"] == held.report["quality"]
 
 

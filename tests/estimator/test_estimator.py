@@ -38,7 +38,9 @@ def test_it_passes_every_check_of_scikit_learn():
 
 def test_it_passes_the_installed_tests_of_scikit_learns_birch(tmp_path):
     # test_n_clusters expects Ward's clusters, which here take a threshold, as in the next test.
-    selection = " and ".join(f"not {name}" for name in (*PRIVATE_NODE_TESTS, "test_n_clusters"))
+    # Older releases also test `copy`, a parameter that they deprecate.
+    left_out = *PRIVATE_NODE_TESTS, "test_n_clusters", "test_birch_copy_deprecated"
+    selection = " and ".join(f"not {name}" for name in left_out)
     script = (
         "import sys, birchdisk, pytest, sklearn.cluster;"
         "sklearn.cluster.Birch = birchdisk.Birch;"

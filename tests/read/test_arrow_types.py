@@ -85,6 +85,7 @@ def test_a_period_is_a_time(open_table):
 @pytest.mark.filterwarnings("ignore:serializing objects with pickle")
 @pytest.mark.parametrize("layout", ["fixed", "table"])
 def test_a_period_in_hdf5_is_a_time(tmp_path, open_source, layout):
+    pytest.importorskip("pandas", "3.1", reason="older ones cannot write such a file")
     frame = pd.DataFrame({"month": pd.PeriodIndex(["2026-01", None], freq="M"), "x": [0.5, 0.7]})
     frame.to_hdf(tmp_path / "in.h5", key="frame", format=layout)
     source = open_source(tmp_path / "in.h5", keep=("month",))
