@@ -226,7 +226,7 @@ def test_a_config_gives_its_k_but_not_its_refining(tmp_path):
         ({"method": "ward", "min_cluster_size": 5}, "Use --method density"),
         ({"method": "density", "min_cluster_size": 0}, "number of rows, or a share"),
         ({"method": "density", "k": "leaves"}, "Give -k a number"),
-        ({"method": "density", "max_diameter": 1}, "is for --method ward"),
+        ({"method": "density", "max_diameter": 1}, "Use --method ward"),
         ({"method": "density", "refine": 2}, "no centers to refine"),
     ],
 )

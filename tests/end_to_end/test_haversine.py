@@ -7,7 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import birchdisk
-from birchdisk.commands.report.findings import read_findings
+from birchdisk.commands.report.findings import Findings
 from birchdisk.commands.report.projection import plane_of
 from birchdisk.data.coordinates import coordinate_axes
 from birchdisk.errors import DriftError, InputError
@@ -101,7 +101,7 @@ def test_the_date_line_cuts_no_profile_and_no_map(tmp_path):
     assert np.abs([*figures, on_line["mean"]]) == pytest.approx(180, abs=0.3)
     longitudes = sorted(abs(one["place"]["longitude"]) for one in result.report["segments"])
     assert longitudes == pytest.approx([175.2, 178.4, 180], abs=0.05)
-    findings = read_findings(out, result.report)
+    findings = Findings(out, result.report)
     assert abs(findings.profiles.overall[1][0]) > 178 and findings.profiles.deviations({})[1] < 4
     plane = plane_of(findings)
     assert np.ptp(plane.entries[:, 0]) < 9

@@ -16,6 +16,8 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
+import birchdisk
+from birchdisk.cli.arguments import parse_arguments
 from birchdisk.kernels import cache
 from birchdisk.options.settings import Settings
 from birchdisk.system import container
@@ -41,9 +43,12 @@ def measured_peak(arguments):
     return peak, errors
 
 
-def least_budget(command, arguments):
-    message = command(*arguments, "--memory=1MiB", code=2).stderr
-    return int(re.search(r"needs --memory (\d+)MiB", message)[1])
+def least_budget(arguments):
+    _, options = parse_arguments([*map(str, arguments), "--memory=1MiB"])
+    del options["quiet"]
+    with pytest.raises(birchdisk.BudgetError) as refusal:
+        birchdisk.cluster(**options)
+    return int(re.search(r"needs --memory (\d+)MiB", str(refusal.value))[1])
 
 
 def rows(n_rows, width):
@@ -105,10 +110,10 @@ def short_and_narrow(path):
         (short_and_narrow, "-k 2000 --labels-format hdf5"),
     ],
 )
-def test_the_least_budget_that_is_accepted_holds(command, tmp_path, layout, flags):
+def test_the_least_budget_that_is_accepted_holds(tmp_path, layout, flags):
     layout(tmp_path / "in")
     arguments = ["cluster", tmp_path / "in", "-o", tmp_path / "out", *flags.split()]
-    mebibytes = least_budget(command, arguments)
+    mebibytes = least_budget(arguments)
     assert mebibytes <= 384
     peak, _ = measured_peak([*arguments, f"--memory={mebibytes}MiB"])
     reported = json.loads((tmp_path / "out/report.json").read_text())["memory"]["peak_bytes"]
@@ -117,7 +122,7 @@ def test_the_least_budget_that_is_accepted_holds(command, tmp_path, layout, flag
 
 def test_a_first_run_compiles_within_the_least_budget(command, tmp_path, monkeypatch):
     arguments = ["cluster", write(tmp_path / "in", rows(1000, 2)), "-o", tmp_path / "out", "-k5"]
-    mebibytes = least_budget(command, arguments)
+    mebibytes = least_budget(arguments)
     # `route` takes the most memory to compile, and a second module shows that they take turns.
     missing = shutil.ignore_patterns("route.bin", "moments.bin")
     shutil.copytree(cache.folder(), tmp_path / "birchdisk" / cache.fingerprint(), ignore=missing)

@@ -136,7 +136,7 @@ def test_a_model_matches_a_frame_by_name_and_refuses_another_width(run):
     frame = pd.DataFrame({"other": "text", "x1": rows[:, 1], "x0": rows[:, 0]})
     frame.loc[0, "x0"] = None
     assert result.model.predict(frame).tolist() == [-1, *labels(result.output)[1:]]
-    with pytest.raises(InputError, match="needs the column 'x0'"):
+    with pytest.raises(InputError, match=r"has no column 'x0'\. The model needs it"):
         result.model.predict(frame.drop(columns="x0"))
     with pytest.raises(InputError, match="2 features"):
         result.model.predict(np.ones((4, 3)))

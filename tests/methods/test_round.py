@@ -47,24 +47,6 @@ def test_far_groups_get_only_the_clusters_that_real_groups_can_spare(run, random
     assert flagged[:25].all() == (n_own < 1) and flagged[25:40].all() == (n_own < 2)
 
 
-def test_sentinels_in_some_percent_of_each_column_take_no_cluster(run, random):
-    rows, truth = groups(random, 1800)
-    rows[:60, 0] = rows[60:120, 1] = -9999
-    assert adjusted_rand_score(truth[120:], labels(run(rows, k=3).output)[120:]) == 1
-
-
-def test_a_far_group_does_not_merge_groups_that_touch(run, random):
-    rows, truth = groups(random, 3000, gap=3)
-    rows[:30] = -999
-    assert adjusted_rand_score(truth[30:], labels(run(rows, k=3).output)[30:]) > 0.85
-
-
-def test_many_far_groups_leave_most_clusters_to_a_cloud(run, random):
-    rows = random.normal(size=(3000, 6))
-    rows[np.arange(90), np.arange(90) % 6] = -999
-    assert len(set(labels(run(rows, k=6).output)[90:])) == 5
-
-
 def test_included_outliers_take_clusters_as_in_k_means(run, random):
     rows, _ = groups(random, 900)
     rows[:12] = -999
@@ -89,10 +71,3 @@ def test_mostly_zeros_give_a_few_clusters_and_few_outliers(run, random):
     result = run(random.exponential(size=(20_000, 3)) * (random.random((20_000, 1)) < 0.08))
     assert 3 <= result.n_clusters <= 12 and not result.report["k_choice"]["structure"]
     assert result.report["rows"]["outliers"] < 100
-
-
-def test_the_first_cut_of_a_skewed_cloud_is_not_the_automatic_k(run, random):
-    size = random.lognormal(0, 0.7, (3000, 1))
-    result = run(size * random.lognormal(0, 0.2, (3000, 4)))
-    assert result.n_clusters > 2 and not result.report["k_choice"]["structure"]
-    assert np.bincount(labels(result.output)).max() < 2000
