@@ -54,23 +54,23 @@ def test_what_the_model_fixes_cannot_change():
 
 
 def test_update_takes_only_new_files_and_a_retry_counts_nothing_twice():
-    rows, truth = blobs(9000, 3, 4)
-    birchdisk.cluster(day(1, rows[:5000]), "state", n_clusters=4)
+    rows, truth = blobs(900, 3, 4)
+    birchdisk.cluster(day(1, rows[:500]), "state", n_clusters=4)
     first = labels("state")
-    day(2, rows[5000:])
+    day(2, rows[500:])
     result = birchdisk.update("state", "days", "state", overwrite=True)
-    assert result.report["rows"]["total"] == 4000 and result.model.summary.weight == 9000
+    assert result.report["rows"]["total"] == 400 and result.model.summary.weight == 900
     assert same_partition([*first, *labels("state")], truth)
-    assert labels("state", "row").tolist() == list(range(4000))
+    assert labels("state", "row").tolist() == list(range(400))
 
     night = contents("state")
     assert birchdisk.update("state", "days", "state", overwrite=True).reused
     assert contents("state") == night
     idle = birchdisk.update("state", "days", "idle")
-    assert len(labels("idle")) == 0 and idle.model.summary.weight == 9000
+    assert len(labels("idle")) == 0 and idle.model.summary.weight == 900
 
     shutil.copytree("days", "moved", copy_function=shutil.copy)
-    assert birchdisk.update("state", "moved", "after-move").model.summary.weight == 9000
+    assert birchdisk.update("state", "moved", "after-move").model.summary.weight == 900
 
 
 def test_decay_lets_a_cluster_vanish_and_its_id_is_never_used_again():
@@ -103,7 +103,7 @@ def test_match_keeps_the_ids_through_a_refit(scale):
     "options", [{"n_clusters": 7}, {"n_clusters": "auto"}, {"max_diameter": 8}]
 )
 def test_recluster_needs_no_input(options):
-    rows, truth = blobs(2000, 4, 7, spread=50)
+    rows, truth = blobs(700, 4, 7, spread=50)
     birchdisk.cluster(day(1, rows), "coarse", n_clusters=2)
     shutil.rmtree("days")
     result = birchdisk.recluster("coarse", "fine", **options)

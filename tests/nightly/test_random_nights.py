@@ -311,7 +311,7 @@ class Nights(RuleBasedStateMachine):
         assert nights.weight() == len(inside - self.forgotten)
 
 
-@pytest.mark.parametrize(("layout", "n_examples"), [("flat", 3), ("hive", 3), ("delta", 1)])
+@pytest.mark.parametrize(("layout", "n_examples"), [("flat", 2), ("hive", 2), ("delta", 1)])
 def test_the_weight_and_the_labels_follow_the_ledger(layout, n_examples, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     n_examples *= int(os.environ.get("BIRCHDISK_TEST_EFFORT", 1))

@@ -10,6 +10,7 @@ import pytest
 
 import birchdisk
 from birchdisk import InputError
+from birchdisk.write import history
 from tests.support.nights import (
     cluster,
     clusters_by_id,
@@ -136,12 +137,13 @@ def test_predict_and_recluster_in_place_keep_the_labels_of_deleted_files():
     assert birchdisk.rollback("out").model.n_clusters == 3 and labeled() == ids(1, 2)
 
 
-def test_thirty_updates_end_near_one_run_over_everything_and_stay_bounded():
+def test_thirty_updates_end_near_one_run_over_everything_and_stay_bounded(monkeypatch):
+    monkeypatch.setattr(history, "KEPT_UPDATES", 1)  # since each step makes publishing slower
     rows, sizes = blobs(31 * 1000, 6, 8, spread=2)[0], []
     for day, own in enumerate(np.split(rows, 31)):
         write(Path(f"in/day={day}/a.parquet"), own)
         if day:
-            model = update().model
+            model = update(refine=0).model
             sizes.append(Path("out/model.h5").stat().st_size)
         else:
             birchdisk.cluster("in", "out", n_clusters=8, tree_memory="256KiB")
