@@ -29,7 +29,7 @@ _MOST_LISTS = 16384  # in a piece: each has offsets and a length besides its val
 _FEWEST_TENSOR_COLUMNS = 8  # with fewer columns, copying each into the block is quickest
 
 
-def _suits_a_tensor(spans: Sequence[ColumnSpan]) -> bool:
+def suits_a_tensor(spans: Sequence[ColumnSpan]) -> bool:
     """Whether these are many columns, side by side in a block."""
     return len(spans) >= _FEWEST_TENSOR_COLUMNS and all(
         span.position == spans[0].position + offset for offset, span in enumerate(spans)
@@ -93,7 +93,7 @@ class ArrowPart(Part):
         at_once = None
         for batch in batches:
             if at_once is None:
-                at_once = _suits_a_tensor(spans) and set(batch.schema.types) <= TENSOR_TYPES
+                at_once = suits_a_tensor(spans) and set(batch.schema.types) <= TENSOR_TYPES
             if at_once:  # a call for each column would hand the GIL to and fro every time
                 tensor = batch.to_tensor(null_to_nan=True, row_major=False)
                 yield [PlacedValues(spans[0].position, np.asarray(tensor))]

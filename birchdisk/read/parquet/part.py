@@ -1,6 +1,6 @@
 """Reading one Parquet file, and bounding the memory that takes."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import partial
 from itertools import accumulate, compress, repeat
@@ -19,8 +19,13 @@ from birchdisk.read.arrow.schemas import shared
 from birchdisk.read.finding.discovery import FoundFile
 from birchdisk.read.parquet import footer, int96
 from birchdisk.read.parquet.kept_rows import kept_sizes, measure_kept
-from birchdisk.read.parquet.pages import decoder_bytes, read_pages
-from birchdisk.read.parquet.plain_vectors import PlainVectors, is_float_vector
+from birchdisk.read.parquet.pages import Header, decoder_bytes, read_pages
+from birchdisk.read.parquet.plain_floats import (
+    PlainChunk,
+    PlainColumns,
+    PlainVectors,
+    plain_form,
+)
 from birchdisk.read.parquet.row_sizes import piece_lengths
 from birchdisk.read.parquet.widths import with_width
 from birchdisk.read.part import (
@@ -32,7 +37,6 @@ from birchdisk.read.part import (
     ColumnSpan,
     KeptCost,
     Piece,
-    PlacedValues,
     Read,
     ReadCost,
     overlaps,
@@ -79,6 +83,7 @@ class ParquetPart(ArrowPart):
             metadata = parquet.metadata
             groups = [metadata.row_group(i) for i in range(metadata.num_row_groups)]
             self._first_rows = list(accumulate((group.num_rows for group in groups), initial=0))
+            self._group_rows = max((group.num_rows for group in groups), default=0)
             self._group_bytes = max((group.total_byte_size for group in groups), default=0)
             encrypted = footer.encrypted_columns(file, parquet, footer_length)
             self._set_columns(parquet.schema_arrow, partial(self._complete, parquet, encrypted))
@@ -219,29 +224,43 @@ class ParquetPart(ArrowPart):
     def _read(
         self, parquet: pq.ParquetFile, spans: Sequence[ColumnSpan], start: int, stop: int
     ) -> Iterator[Piece]:
-        kind = self.fields.schema.field(spans[0].name).type
-        if len(spans) == 1 and is_float_vector(kind) and self._takes_plain_pages:
-            return self._read_plain(parquet, spans[0], start, stop)
-        return self._decoded(parquet, spans, start, stop)
+        kinds = {column.name: column.type for column in self.columns}
+        form = plain_form([kinds[span.name] for span in spans], self._group_rows)
+        if form is not None and self._takes_plain_pages:
+            start = yield from self._read_plain(parquet, form, spans, start, stop)
+        yield from self._decoded(parquet, spans, start, stop)
 
     def _read_plain(
-        self, parquet: pq.ParquetFile, span: ColumnSpan, start: int, stop: int
-    ) -> Iterator[Piece]:
-        """Read a column of embeddings, and leave to Arrow only the rows around its plain pages."""
-        (leaf,) = footer.leaves_of(parquet)[span.name]
-        column = footer.leaf_column(parquet, leaf)
+        self,
+        parquet: pq.ParquetFile,
+        form: type[PlainVectors | PlainColumns],
+        spans: Sequence[ColumnSpan],
+        start: int,
+        stop: int,
+    ) -> Generator[Piece, None, int]:
+        """Leave to Arrow only the rows around plain pages. Returns the row at which it gave up."""
+        by_name = footer.leaves_of(parquet)
+        leaves = [
+            (leaf, footer.leaf_column(parquet, leaf)) for s in spans for leaf in by_name[s.name]
+        ]
+        recent: list[Header] = []
         with Path(self.file.path).open("rb", buffering=0) as file:
             for number, first, end in overlaps(self._first_rows, start, stop):
                 if first == end:
                     continue
                 group, offset = parquet.metadata.row_group(number), self._first_rows[number]
-                plain = PlainVectors(file, group.column(leaf), column, (group.num_rows, span.width))
+                n_values = group.num_rows * spans[0].width
+                chunks = [
+                    PlainChunk(file, group.column(i), kind, n_values, recent) for i, kind in leaves
+                ]
+                plain = form(chunks, spans)
                 at = min(max(first, plain.first_row), end)
-                yield from self._decoded(parquet, [span], offset + first, offset + at)
-                for rows in plain.read(at, end) if at < end else ():
-                    yield [PlacedValues(span.position, rows)]
-                    at += len(rows)
-                yield from self._decoded(parquet, [span], offset + at, offset + end)
+                yield from self._decoded(parquet, spans, offset + first, offset + at)
+                at += yield from _counting_rows(plain.read(at, end) if at < end else ())
+                yield from self._decoded(parquet, spans, offset + at, offset + end)
+                if not plain.is_promising(group.num_rows, was_finished=at == end):
+                    return offset + end
+        return stop
 
     def _decoded(
         self, parquet: pq.ParquetFile, spans: Sequence[ColumnSpan], start: int, stop: int
@@ -293,3 +312,11 @@ class ParquetPart(ArrowPart):
 
             for batch in self._batches(parquet, names, start, stop, lengths_in):
                 yield batch.columns
+
+
+def _counting_rows(pieces: Iterable[Piece]) -> Generator[Piece, None, int]:
+    n_rows = 0
+    for piece in pieces:
+        yield piece
+        n_rows += len(piece[0].values)
+    return n_rows

@@ -12,7 +12,8 @@ import pyarrow.parquet as pq
 from numpy.typing import NDArray
 
 from birchdisk.read.parquet import encodings
-from birchdisk.read.parquet.pages import Page, open_page
+from birchdisk.read.parquet.page_content import open_page
+from birchdisk.read.parquet.pages import Page
 from birchdisk.text import KIB, MIB
 
 _VALUE_BYTES = 8  # a number, or the offset of a text

@@ -22,6 +22,7 @@ class ThriftReader:
 
     def __init__(self, data: bytes) -> None:
         self._data, self.at = data, 0
+        self.strings: list[slice] = []  # where those lie that were passed over
 
     def fields(self) -> Iterator[tuple[int, int]]:
         """The number and the type of each field of a struct. The caller passes over its value."""
@@ -62,6 +63,7 @@ class ThriftReader:
             self._varint()
         elif code == _BINARY:
             length = self._varint()
+            self.strings.append(slice(self.at, self.at + length))
             self.at += length
         elif code in (_LIST, _SET):
             length, item = self.list_header()

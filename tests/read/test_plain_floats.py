@@ -8,8 +8,9 @@ import pytest
 
 from birchdisk.data.source import ReadingPlan
 from birchdisk.errors import InputError
-from birchdisk.read.parquet import part
-from birchdisk.read.parquet.pages import open_page, read_pages
+from birchdisk.read.parquet import part, plain_floats
+from birchdisk.read.parquet.page_content import open_page
+from birchdisk.read.parquet.pages import read_pages
 
 LAYOUTS = [
     {"use_dictionary": False},
@@ -40,15 +41,45 @@ def test_vectors_are_the_same_in_any_layout(tmp_path, open_source, layout, null,
         np.testing.assert_array_equal(np.concatenate(blocks), rows[wanted])
 
 
-def table_of(rows):
-    values = pa.array(rows.ravel(), from_pandas=True)
-    return pa.table({"v": pa.FixedSizeListArray.from_arrays(values, rows.shape[1])})
+@pytest.fixture
+def short_pages_suit(monkeypatch):
+    monkeypatch.setattr(plain_floats, "_LEAST_PAGE_ROWS", 10)
+
+
+def table_of(rows, wide_from=99, nullable=True):
+    """The columns from `wide_from` on are doubles."""
+    columns = [column.astype("f8" if at >= wide_from else "f4") for at, column in enumerate(rows.T)]
+    arrays = [pa.array(column, from_pandas=True) for column in columns]
+    fields = [pa.field(f"x{at}", array.type, nullable) for at, array in enumerate(arrays)]
+    return pa.table(arrays, schema=pa.schema(fields))
+
+
+@pytest.mark.parametrize("layout", [*LAYOUTS, {"use_dictionary": ["x1"]}, {"compression": "gzip"}])
+@pytest.mark.parametrize("form", ["plain", "null", "required", "mixed types", "out of step"])
+@pytest.mark.parametrize("width", [2, 9])
+@pytest.mark.usefixtures("short_pages_suit")
+def test_columns_are_the_same_in_any_layout(tmp_path, open_source, layout, form, width):
+    rows = np.random.default_rng(0).normal(size=(2000, width)).astype(np.float32)
+    # Its dictionary then fills later than the others, at the end of one of their pages or not.
+    rows[: 350 if form == "out of step" else 300, 0] = 1
+    if form == "null":
+        rows[1240, 1] = np.nan
+    table = table_of(rows, 1 if form == "mixed types" else 99, form != "required")
+    pages = {"row_group_size": 950, "max_rows_per_page": 100, "write_batch_size": 50}
+    path = tmp_path / "in.parquet"
+    pq.write_table(table, path, **pages, **layout)
+    source = open_source(path)
+    for wanted in (range(2000), range(133, 1777), range(960, 961)):
+        blocks = [block.rows for block in source.blocks(ReadingPlan(256), wanted)]
+        np.testing.assert_array_equal(np.concatenate(blocks), rows[wanted])
 
 
 @pytest.mark.parametrize("layout", LAYOUTS[:3])
-def test_plain_pages_need_no_decoder(tmp_path, open_source, monkeypatch, layout):
+@pytest.mark.parametrize("as_vector", [False, True])
+def test_plain_pages_need_no_decoder(tmp_path, open_source, monkeypatch, layout, as_vector):
     rows = np.random.default_rng(0).normal(size=(45_000, 8)).astype(np.float32)
-    pq.write_table(table_of(rows), tmp_path / "in.parquet", **layout)
+    vectors = pa.table({"v": pa.FixedSizeListArray.from_arrays(rows.ravel(), 8)})
+    pq.write_table(vectors if as_vector else table_of(rows), tmp_path / "in.parquet", **layout)
     source = open_source(tmp_path / "in.parquet")
     monkeypatch.delattr(part.ParquetPart, "_batches")
     (block,) = source.blocks(ReadingPlan(len(rows)))
@@ -56,7 +87,7 @@ def test_plain_pages_need_no_decoder(tmp_path, open_source, monkeypatch, layout)
 
 
 @pytest.mark.parametrize("version", ["1.0", "2.0"])
-def test_the_pages_of_a_chunk_hold_its_values(tmp_path, version):
+def test_a_header_that_differs_from_the_last_in_more_than_statistics_is_parsed(tmp_path, version):
     values = np.random.default_rng(0).normal(size=1050)
     column = pa.array(values, mask=np.isin(np.arange(1050), [310, 520, 521]))
     path, layout = tmp_path / "in.parquet", {"use_dictionary": False, "compression": "none"}
@@ -72,12 +103,13 @@ def test_the_pages_of_a_chunk_hold_its_values(tmp_path, version):
 
 
 @pytest.mark.parametrize("version", ["1.0", "2.0"])
+@pytest.mark.usefixtures("short_pages_suit")
 def test_padding_after_the_values_hides_no_null(tmp_path, read_rows, version):
     """fastparquet ends each page with eight zeros, which is the size of a double."""
     values, path = np.arange(1.0, 101), tmp_path / "in.parquet"
     values[5] = np.nan
     layout = {"use_dictionary": False, "compression": "none", "write_statistics": False}
-    pq.write_table(table_of(values.reshape(-1, 2)), path, data_page_version=version, **layout)
+    pq.write_table(table_of(values[:, None], 0), path, data_page_version=version, **layout)
     chunk, data = pq.read_metadata(path).row_group(0).column(0), path.read_bytes()
     with path.open("rb") as file:
         (page,) = read_pages(file, chunk)
@@ -91,10 +123,11 @@ def test_padding_after_the_values_hides_no_null(tmp_path, read_rows, version):
     header = grown(data[: page.offset], page.stored_bytes, 2)
     footer = grown(data[end:], chunk.total_compressed_size, 2)
     path.write_bytes(header + data[page.offset : end] + bytes(8) + footer)
-    assert pq.read_table(path)["v"].chunk(0).values.null_count == 1
-    np.testing.assert_array_equal(read_rows(path).ravel(), values)
+    assert pq.read_table(path)["x0"].null_count == 1
+    np.testing.assert_array_equal(read_rows(path)[:, 0], values)
 
 
+@pytest.mark.usefixtures("short_pages_suit")
 def test_any_damage_to_a_header_gives_a_message_or_the_right_rows(tmp_path, read_rows):
     rows, path = np.arange(40.0).reshape(20, 2), tmp_path / "in.parquet"
     pq.write_table(table_of(rows), path, use_dictionary=False, data_page_version="1.0")
@@ -111,6 +144,7 @@ def test_any_damage_to_a_header_gives_a_message_or_the_right_rows(tmp_path, read
 
 
 @pytest.mark.parametrize("layout", [LAYOUTS[1], LAYOUTS[4]])
+@pytest.mark.usefixtures("short_pages_suit")
 def test_reading_leaves_nothing_for_the_garbage_collector(tmp_path, open_source, layout):
     """The command seldom collects, so a cycle for each of many files would break the budget."""
     rows = np.random.default_rng(0).normal(size=(900, 8))
