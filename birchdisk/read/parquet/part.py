@@ -83,7 +83,6 @@ class ParquetPart(ArrowPart):
             metadata = parquet.metadata
             groups = [metadata.row_group(i) for i in range(metadata.num_row_groups)]
             self._first_rows = list(accumulate((group.num_rows for group in groups), initial=0))
-            self._group_rows = max((group.num_rows for group in groups), default=0)
             self._group_bytes = max((group.total_byte_size for group in groups), default=0)
             encrypted = footer.encrypted_columns(file, parquet, footer_length)
             self._set_columns(parquet.schema_arrow, partial(self._complete, parquet, encrypted))
@@ -225,7 +224,9 @@ class ParquetPart(ArrowPart):
         self, parquet: pq.ParquetFile, spans: Sequence[ColumnSpan], start: int, stop: int
     ) -> Iterator[Piece]:
         kinds = {column.name: column.type for column in self.columns}
-        form = plain_form([kinds[span.name] for span in spans], self._group_rows)
+        form = plain_form(
+            [kinds[span.name] for span in spans], int(np.diff(self._first_rows).max(initial=0))
+        )
         if form is not None and self._takes_plain_pages:
             start = yield from self._read_plain(parquet, form, spans, start, stop)
         yield from self._decoded(parquet, spans, start, stop)
