@@ -152,10 +152,12 @@ class TestReading:
             "hex_id": ["0x1F", "0x20"],
             "land": ["NA", "PE"],
             "hour": ["09", "10"],
+            "zip": ["01234", "1e5"],
+            "account": ["1.5", "12345678901234567"],
         }
         path = write(pd.DataFrame(ids).to_csv(index=False))
         assert kept_table(path, keep=tuple(ids)).to_pydict() == ids
-        assert read_rows(path).tolist() == [[9], [10]]
+        assert read_rows(path, exclude=("zip", "account")).tolist() == [[9], [10]]
 
     def test_a_key_is_kept_as_written(self, write, kept_table):
         path = write("a,ref,lot\n1,1.10,007\n2,1.1,7\n3,1.2,A7\n")

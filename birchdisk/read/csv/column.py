@@ -17,8 +17,10 @@ from birchdisk.read.part import NUMBER, Column
 
 _FEWEST_LEADING_NUMBERS = 100  # a column that starts with so many is numeric, whatever follows
 # A column moves down this list as it meets cells that do not fit. An INTEGER gives the same text
-# back, and DIGITS, with leading zeros or beyond int64, do not. FORMATTED is such as $1,234.5.
-Reading = IntEnum("Reading", "MISSING BOOLEAN INTEGER DIGITS PLAIN FORMATTED VECTOR TEXT")
+# back, and DIGITS, with leading zeros or beyond int64, do not. MIXED is a kept column of PLAIN
+# numbers and such codes. FORMATTED is such as $1,234.5.
+Reading = IntEnum("Reading", "MISSING BOOLEAN INTEGER DIGITS PLAIN MIXED FORMATTED VECTOR TEXT")
+_CODE = r"[-+]?(?:0\d+|\d{16,})"  # which a float64 would not give back
 _TEXT, _PARSED_TYPES = pa.string(), {Reading.INTEGER: pa.int64(), Reading.PLAIN: pa.float64()}
 
 
@@ -50,7 +52,7 @@ class CsvColumn:
     @property
     def is_kept_as_written(self) -> bool:
         """Whether the labels get its text, because its values would not give that back."""
-        lossy = [Reading.DIGITS, *([Reading.PLAIN] if self._is_identifier else [])]
+        lossy = [Reading.DIGITS, Reading.MIXED, *([Reading.PLAIN] if self._is_identifier else [])]
         lossy += [] if self._is_used else [Reading.MISSING, Reading.FORMATTED, Reading.VECTOR]
         return self._is_kept and self.reading in lossy
 
@@ -95,6 +97,8 @@ class CsvColumn:
                 if (integers := values.cast(pa.int64())).cast(pa.string()).equals(values):
                     return integers
             return None
+        if reading is Reading.PLAIN and self._is_kept and fit(values, _CODE).true_count:
+            return None
         is_plain = mark == "." or self._is_used or not self._is_kept  # or else 1,6 is kept as text
         patterns = {
             Reading.BOOLEAN: "(?i:true|false)",
@@ -103,7 +107,9 @@ class CsvColumn:
             Reading.FORMATTED: numbers.formatted(mark, self._unit),
             Reading.VECTOR: numbers.VECTOR,
         }
-        if fit(values, patterns.get(reading, "")).false_count:
+        if fit(
+            values, patterns.get(Reading.PLAIN if reading is Reading.MIXED else reading, "")
+        ).false_count:
             return None
         if reading <= Reading.BOOLEAN:
             return values.cast(pa.bool_()) if reading is Reading.BOOLEAN else pa.nulls(len(values))
