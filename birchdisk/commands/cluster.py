@@ -32,6 +32,10 @@ from birchdisk.options.signature import shows_options
 from birchdisk.read import FoundFile, PythonObject
 from birchdisk.write.labels.writer import Hashing
 
+_WINDOW_ENDED = (
+    "A refit takes all its input. To go on with --window {}, give it to the next update."
+)
+
 
 @shows_options
 def cluster(
@@ -60,14 +64,14 @@ def cluster(
         while True:
             own = inventory.applied_to(job) if inventory else job
             with start(own, workspace, request.progress, keeps_ledger=bool(earlier)) as runtime:
-                model, log = fit(own, runtime, partial(summarize_input, own, runtime))
+                model, facts = fit(own, runtime, partial(summarize_input, own, runtime))
                 model = with_record(model, own, inventory.seen if inventory else own.seen)
                 labeled = label(
                     own,
                     runtime,
                     model,
                     workspace.staging,
-                    log,
+                    facts,
                     hashing,
                     name_files=bool(earlier),
                     tallies_files=True,
@@ -75,7 +79,9 @@ def cluster(
                 model = _with_file_features(model, labeled).with_outlier_rate(labeled.tally)
                 labelings = [labeled.labeling] if labeled.labeling else []
                 if earlier:
-                    labelings, log = for_dataset(own, runtime, workspace, model, labelings, (), log)
+                    labelings, facts = for_dataset(
+                        own, runtime, workspace, model, labelings, (), facts
+                    )
                 model, part = with_labels(model, labelings, earlier.next_number if earlier else 0)
                 # Copies are rare, so they are sought in the labels, which spares the others a scan.
                 if not inventory:
@@ -83,13 +89,17 @@ def cluster(
                     if inventory.applied_to(job) is not job:
                         workspace.start_over()
                         continue
-                log, ledger = log.plus(inventory.notes), None
+                facts, ledger = facts.plus(inventory.notes), None
                 if earlier:
+                    if window := earlier.model.settings.get("window"):
+                        facts = facts.plus([_WINDOW_ENDED.format(window)])
                     successors = earlier.successors(model, job.id_reference)
                     model, ledger = stage_ledger(
                         workspace.staging, model, earlier, successors, part, inventory.thinned
                     )
-                return request.result(publish(own, runtime, workspace, model, labeled, log, ledger))
+                return request.result(
+                    publish(own, runtime, workspace, model, labeled, facts, ledger)
+                )
 
 
 def _hashing(request: Request, job: Job, is_refit: bool) -> Hashing:

@@ -42,18 +42,18 @@ def recluster(
         notes = earlier.name_losses(earlier.without_input()) if earlier else []
         problem = Problem(input_model.summary, input_model.preparation, earlier=input_model)
         with start(job, workspace, request.progress) as runtime:
-            new, log = fit(job, runtime, lambda: Summarized(problem, base=input_model))
+            new, facts = fit(job, runtime, lambda: Summarized(problem, base=input_model))
             seen = earlier.seen if earlier else input_model.seen
             new = with_record(
                 new, job, [f._replace(is_stale=f.labeled_in is not None) for f in seen]
             )
             estimated = estimate(job, runtime, new)
-            new, log = new.with_outlier_rate(estimated.tally), log.plus([_NO_ROW_READ, *notes])
+            new, facts = new.with_outlier_rate(estimated.tally), facts.plus([_NO_ROW_READ, *notes])
             ledger = None
             if earlier:
                 successors = earlier.successors(new, job.id_reference)
                 new, ledger = stage_ledger(workspace.staging, new, earlier, successors)
-            return request.result(publish(job, runtime, workspace, new, estimated, log, ledger))
+            return request.result(publish(job, runtime, workspace, new, estimated, facts, ledger))
 
 
 def _plan(request: Request, model: Model, has_labels: bool) -> Job:

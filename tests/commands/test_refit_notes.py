@@ -1,0 +1,20 @@
+"""What a refit or a recluster in a nightly OUT, and the update after it, tell the user."""
+
+import numpy as np
+
+import birchdisk
+from tests.support.tables import blobs
+
+
+def test_a_dropped_window_and_new_labels_are_told(tmp_path):
+    lake, out = tmp_path / "in", tmp_path / "out"
+    lake.mkdir()
+    for day, rows in enumerate(np.split(blobs(900, 2, 3)[0], 3)):
+        np.save(lake / f"{day}.npy", rows)
+    birchdisk.cluster(lake / "0.npy", out, k=3)
+    birchdisk.update(out, lake, out, window=2, overwrite=True)
+    refit = birchdisk.cluster(lake, out, k=3, match=out, overwrite=True)
+    assert any("--window 2" in note for note in refit.report["notes"])
+    birchdisk.recluster(out, out, k=2, overwrite=True)
+    first, retry = (birchdisk.update(out, lake, out, overwrite=True) for _ in range(2))
+    assert not first.reused and "new labels" in first.report["notes"][-1] and retry.reused
