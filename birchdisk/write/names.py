@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from contextlib import suppress
 from pathlib import Path
 
@@ -44,11 +44,29 @@ def has_our_page(output: str | Path) -> bool:
     return PAGE_MARK.encode() in locations.read_bytes(locations.join(str(output), (PAGE,)), 1024)
 
 
+_encode = json.JSONEncoder(allow_nan=False).encode
+
+
 def write_report(output: Path, report: Report) -> Report:
-    """Write report.json, and return it as a reader will find it, with lists for tuples."""
+    """Returns it as a reader will find it, with lists for tuples."""
     with (output / REPORT).open("w") as file:
-        json.dump(report, file, indent=1, allow_nan=False)
+        file.writelines(_json_pieces(report, "\n"))
     return json.loads((output / REPORT).read_text())
+
+
+def _json_pieces(value: object, new_line: str) -> Iterator[str]:
+    """Indented JSON, with each item of a list on one line: `json` indents many times as slowly."""
+    inner = new_line + " "
+    if isinstance(value, dict) and value:
+        for at, (key, item) in enumerate(value.items()):
+            yield f"{',' if at else '{'}{inner}{_encode(key)}: "
+            yield from _json_pieces(item, inner)
+        yield new_line + "}"
+    elif isinstance(value, list) and value:
+        yield from (f"{',' if at else '['}{inner}{_encode(item)}" for at, item in enumerate(value))
+        yield new_line + "]"
+    else:
+        yield _encode(value)
 
 
 def with_folders(report: Report, paths: Collection[str]) -> Report:
