@@ -24,6 +24,8 @@ _TIME_KEYS = (
     *("year|^y+$", "quarter", "month|^m$", "week", "date|day|^d[ts]?$"),
     *("time|^ts$", "hour|^hr?$", "minute"),
 )
+_TIME_WORD = re.compile("(year|quarter|month|week|date|day|time|stamp|hour|minute|of|ly|s)+", re.I)
+_WORDS = re.compile("[A-Z]?[a-z]+|[A-Z]+(?![a-z])")
 _WITHIN_A_YEAR = "|".join(_TIME_KEYS[1:4])
 # Names with more numbers than a timestamp and a part number are random, as UUIDs are.
 _MOST_NUMBERS = 8
@@ -76,7 +78,7 @@ def _readings(files: Sequence[SeenFile]) -> list[Times]:
         if is_year and (readings := _with_year_first(numbers, at)):
             return readings
     # Without a year, the numbers may start over.
-    is_cyclic = any(re.search(_WITHIN_A_YEAR, key, re.I) for key in files[-1].partition_keys)
+    is_cyclic = any(_tells(_WITHIN_A_YEAR, key) for key in files[-1].partition_keys)
     if is_cyclic or all(_DAY_AND_MONTH.search(text) for text in texts if text):
         return [numbers, *_by_arrival(files)]
     counter = next((own for own in map(set, columns) if len(own) > 1), {0})
@@ -124,10 +126,18 @@ def _by_arrival(files: Sequence[SeenFile]) -> list[Times]:
 def _time_text(partition: str) -> str:
     """The values that tell the partition's time, up to the first null."""
     pairs = [pair.partition("=")[::2] for pair in partition.split("/")]
-    timed = {key: v for form in _TIME_KEYS for key, v in pairs if re.search(form, key, re.I)}
+    # Whatever its key, as in `logdate`, a date is one.
+    named = [(key, "date" if _LEADING_DATE.fullmatch(v) else key, v) for key, v in pairs]
+    timed = {key: v for form in _TIME_KEYS for key, name, v in named if _tells(form, name)}
     values = [*timed.values()] or [value for _, value in pairs if value[:1].isdigit()]
     n_usable = next((at for at, value in enumerate(values) if value == HIVE_NULL), len(values))
     return "/".join(values[:n_usable])
+
+
+def _tells(form: str, key: str) -> bool:
+    """Whether a key is of this form, in whole words: `eventDate` is a date, and `candidate` not."""
+    words = " ".join(filter(_TIME_WORD.fullmatch, _WORDS.findall(key)))
+    return bool(re.fullmatch(form, key, re.I) or re.search(form, words, re.I))
 
 
 def _numbers(text: str) -> list[int]:
