@@ -1,6 +1,7 @@
 """What has happened to the rows since the last update: the laws of docs/nightly.md."""
 
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 from birchdisk.errors import InputError
@@ -49,8 +50,14 @@ def find_changes(
     update: int,
 ) -> Changes:
     """Raises InputError where the input could mean two things."""
-    options = settings.clustering
     found = recognize(files, seen, settings, identities, update)
+    return _judged(files, found, settings, identities)
+
+
+def _judged(
+    files: Sequence[FoundFile], found: Recognition, settings: Settings, identities: Identities
+) -> Changes:
+    options = settings.clustering
     copies = find_copies(_still_beside_new(files, found), found.new, identities)
     copied = numbers_of(copies)
     new = {file.number: file for file in found.new if file.number not in copied}
@@ -86,8 +93,11 @@ def find_changes(
     # A copy stays one for as long as the rows that it repeats stay, even if their file has gone.
     leaving = [olds[number] for one in replacements for number in one.old]
     former = [file for file in new.values() if file.number in found.former_copies]
-    needed = numbers_of(sharing_rows(former, leaving, identities))
-    copies += [new.pop(file.number) for file in former if file.number not in needed]
+    if needed := numbers_of(sharing_rows(former, leaving, identities)):
+        # Those count from now on, as any new file does, and may hold rows of other gone files.
+        found = replace(found, former_copies=found.former_copies - needed)
+        return _judged(files, found, settings, identities)
+    copies += [new.pop(file.number) for file in former]
 
     changes = _applied(olds, new, _joined(replacements), thinned, options.decay)
     present = [old for old in changes.staying if old.has_rows and not old.gone]

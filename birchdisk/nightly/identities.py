@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
-from itertools import chain
+from itertools import chain, islice
 from pathlib import Path
 
 import numpy as np
@@ -161,10 +161,23 @@ class Identities:
         return read
 
     def absent_from(self, old: SeenFile, new: Sequence[SeenFile], hashed: Hashed) -> RowMask:
-        """Which rows of a labeled file are not in the `new` ones."""
-        others = self.reader(new, hashed)(range(len(new)))
-        own = (hashes for _, hashes in self._runs({0: old}, hashed))
+        """Which rows of a labeled file are not in the `new` ones. Null keys go by their values."""
+        others, runs = self.reader(new, hashed)(range(len(new))), self._runs({0: old}, hashed)
+        if hashed == self.key and old.has_row_hashes and self.has_null_keys(old):
+            alike = [file for file in new if file.hashed[:1] == old.hashed[:1]]
+            others = chain(others, self.reader(alike, old.hashed)(range(len(alike))))
+            runs = self.labels.hashes({0: old}, hashed[1:], fills_nulls=True)
+        own = (hashes for _, hashes in runs)
         return unmatched_rows(own, old.n_rows or 0, (hashes for _, hashes in others), self.folder)
+
+    def starts_with_repeats(self, file: SeenFile, hashed: Hashed) -> bool:
+        """Whether its first rows prove that these hashes are not unique, as of a category."""
+        runs = islice(self.reader([file], hashed)([0]), 1)
+        return any(len(np.unique(hashes)) < len(hashes) for _, hashes in runs)
+
+    def has_null_keys(self, file: SeenFile) -> bool:
+        runs = self.reader([file], self.key)([0])
+        return sum(len(hashes) for _, hashes in runs) != file.n_rows
 
     def has_key(self, file: SeenFile) -> bool:
         return len(self.key) > 1 and self.are_stored(file, self.key)
@@ -205,7 +218,8 @@ class Identities:
     def _ranges(self, files: Sequence[SeenFile], names: Sequence[str]) -> Indices:
         """For each column, each file's range. Only files that were never labeled are read."""
         unread = {f for f in files if f.labeled_in is None and not (f.gone or f.checksums)}
-        self.scan(list(unread) if names else [], (NO_FEATURES, *names))
+        unknown = [f for f in unread if any((f.path, n) not in self._hashes.ranges for n in names)]
+        self.scan(unknown, (NO_FEATURES, *names))
         ranges = [
             self._hashes.ranges.get((f.path, name), _ANY_WORD) if f in unread else _range(f, name)
             for name in names

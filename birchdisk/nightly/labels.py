@@ -20,14 +20,20 @@ class EarlierLabels:
     parts: dict[int, LabelFiles] = field(default_factory=dict)
 
     def hashes(
-        self, files: Mapping[int, SeenFile], names: Sequence[str]
+        self, files: Mapping[int, SeenFile], names: Sequence[str], fills_nulls: bool = False
     ) -> Iterator[tuple[int, Indices]]:
-        """Runs of the hashes of the named kept columns, or with none, of the stored hashes."""
+        """Runs of the hashes of the named kept columns, or with none, of the stored hashes.
+
+        With `fills_nulls`, a row that has only nulls in those columns gets its stored hash.
+        """
         for part, spans in self._spans(files):
             stored = kept_names(part, names)
-            for key, batch in read_spans(part, spans, stored or [ROW_HASH]):
+            columns = [*stored, ROW_HASH] if fills_nulls or not names else stored
+            for key, batch in read_spans(part, spans, columns):
                 hashes = np.zeros(len(batch), np.int64) if names else raw_values(batch[ROW_HASH])
                 add_columns(hashes, {n: batch[own] for n, own in zip(names, stored, strict=True)})
+                if fills_nulls:
+                    hashes = np.where(hashes == 0, raw_values(batch[ROW_HASH]), hashes)
                 yield key, hashes
 
     def has_columns(self, file: SeenFile, names: Sequence[str]) -> bool:

@@ -30,6 +30,7 @@ class Overlap:
     is_covered: bool = True  # all of its rows are there
     is_balanced: bool = True  # and each just as often
     has_repeats: bool = False  # some row occurs twice on its side, or in a file that stays
+    is_in_staying: bool = False  # some row occurs in a file that stays
     has_single_match: bool = False  # some row that is not repeated occurs there just once
 
 
@@ -79,7 +80,10 @@ def overlaps(n_old: int, new: range, read: Read, folder: Path) -> dict[int, Over
         is_old, is_new = files < n_old, files >= new.start
         in_new, in_old = lines.total(counts * is_new), lines.total(counts * is_old)
         here, there = np.where(is_new, in_new, in_old), in_old * is_new + in_new * is_old
-        is_repeated = (here > 1) | (lines.total(~is_old & ~is_new) > 0)
+        is_in_staying = lines.total(~is_old & ~is_new) > 0
+        is_repeated = (here > 1) | is_in_staying
+        for file in _any_of(files, is_in_staying):
+            found[file].is_in_staying = True
         for file in _any_of(files, there < counts):
             found[file].is_covered = False
         for file in _any_of(files, (there != counts) & (there != here)):

@@ -44,6 +44,7 @@ def find_returns(
         search = _Search(found, staying.get(name, []), arrived.get(name, []), identities)
         returns |= search.seek(olds)
         returns |= search.by_identifiers(olds, returns)
+        returns |= search.by_sole_holders(olds, returns)
         returns |= search.by_checksums(olds, returns)
 
     vanished = [old for old in gone if old.number in found.vanished]
@@ -54,6 +55,7 @@ def find_returns(
         elsewhere = search.seek(olds)
         if not is_alike:
             elsewhere |= search.by_identifiers(olds, elsewhere)
+            elsewhere |= search.by_sole_holders(olds, elsewhere)
         for number, back in (elsewhere | search.by_checksums(olds, elsewhere)).items():
             # A partition's value is one of a row's, so only a key or a whole file can have moved.
             if not is_alike or (back.is_back and not back.doubt):
@@ -95,7 +97,11 @@ class _Search:
                 returns |= self._by_values(olds, hashed)
             else:
                 returns |= {old.number: Return(is_comparable=False) for old in olds}
-        return returns | {n: back for n, back in keyed.items() if not returns[n].is_whole}
+        for number, back in keyed.items():
+            if not (equal := returns[number]).is_whole:
+                holders = list(dict.fromkeys([*back.holders, *equal.holders]))
+                returns[number] = back._replace(holders=holders)
+        return returns
 
     def by_identifiers(
         self, gone: Sequence[SeenFile], returns: dict[int, Return]
@@ -103,20 +109,18 @@ class _Search:
         """Add what the kept columns show, since a row whose values were corrected keeps those."""
         if not self.new or len(hashed := (NO_FEATURES, *self.new[0].hashed[1:])) == 1:
             return {}
-        paths, olds = {file.path for file in self.new}, []
+        olds = []
         for old in gone:
             back = returns[old.number]
-            # Numbers of rows or customers recur in any flat folder, long after a file has expired.
-            is_exposed = old.number in self.found.vanished or old.partition or old.path in paths
             is_open = not (back.is_whole or back.is_rewrite or self.identities.has_key(old))
-            if is_open and (is_exposed or not back.is_comparable):
+            if is_open and (self._is_exposed(old) or not back.is_comparable):
                 olds += [old] if self.identities.are_stored(old, hashed) else []
         found = {old.number: returns[old.number]._replace(is_unrelated=True) for old in olds}
         for old, (overlap, others) in self._join(olds, self.new, hashed, self.staying).items():
             back = returns[old.number]
-            # Categories, and the customers of snapshots, identify no row.
+            # Categories, row numbers and the customers of snapshots identify no row.
             is_unique = not overlap.has_repeats or (overlap.is_covered and overlap.is_balanced)
-            if overlap.has_single_match and is_unique:
+            if overlap.has_single_match and is_unique and not overlap.is_in_staying:
                 is_rewrite = overlap.is_covered or any(new.is_covered for new in others.values())
                 back = back._replace(
                     files=frozenset(others),
@@ -129,6 +133,45 @@ class _Search:
                 doubt = "its identifiers recur, but its values are not on record"
                 back = back._replace(files=frozenset(others), doubt=doubt)
             found[old.number] = back
+        return found
+
+    def by_sole_holders(
+        self, gone: Sequence[SeenFile], returns: dict[int, Return]
+    ) -> dict[int, Return]:
+        """Seek corrections that came before their originals went, or that changed a kept column."""
+
+        def is_open(old: SeenFile) -> bool:
+            back = returns[old.number]
+            is_settled = (
+                back.is_back or back.doubt or old.table or old.number in self.found.lookalikes
+            )
+            return not is_settled and self._is_exposed(old) and not self.identities.has_key(old)
+
+        found: dict[int, Return] = {}
+        for (own, has_just_gone), members in grouped(
+            filter(is_open, gone), lambda old: (old.hashed, old.number in self.found.vanished)
+        ).items():
+            columns = [(NO_FEATURES, *own[1:]), *((NO_FEATURES, name) for name in own[1:])]
+            for hashed in dict.fromkeys([own, *columns] if own[1:] else [own] if own else []):
+                olds = [old for old in members if self.identities.are_stored(old, hashed)]
+                staying = [f for f in self.staying if self.identities.are_stored(f, hashed)]
+                holders = self._sole_holders(olds, staying, has_just_gone, hashed)
+                for old, (overlap, others) in self._join(olds, holders, hashed).items():
+                    back = found.get(old.number, returns[old.number])
+                    if back.doubt or overlap.has_repeats or not overlap.has_single_match:
+                        continue
+                    found[old.number] = back = back._replace(is_unrelated=False)
+                    path = next(file.path for file in holders if file.number in others)
+                    # Only beside a third file can identifiers be told from the next snapshot's.
+                    has_third = len(olds) + len(numbers_of(staying) - others.keys()) > 1
+                    is_covered = overlap.is_covered or any(f.is_covered for f in others.values())
+                    back = back._replace(files=numbers_of(self.new).intersection(others))
+                    if hashed == own:
+                        doubt = f"{overlap.n_shared:,} of its {old.n_rows:,} rows are in {path}"
+                        found[old.number] = back._replace(holders=holders, hashed=own, doubt=doubt)
+                    elif is_covered and (old.partition or has_third):
+                        doubt = f"its identifiers recur with other values in {path}"
+                        found[old.number] = back._replace(doubt=doubt)
         return found
 
     def by_checksums(
@@ -148,11 +191,33 @@ class _Search:
                 return {old.number: Return(numbers_of(files), is_whole=True) for old in olds}
         return {}
 
+    def _is_exposed(self, old: SeenFile) -> bool:
+        """Numbers of rows or customers recur in any flat folder, long after a file has expired."""
+        is_name_back = any(file.path == old.path for file in self.new)
+        return old.number in self.found.vanished or is_name_back or bool(old.partition and self.new)
+
+    def _sole_holders(
+        self, olds: list[SeenFile], staying: list[SeenFile], may_stay: bool, hashed: Hashed
+    ) -> list[SeenFile]:
+        """The files that share rows with the `olds` and with no other, unlike snapshots.
+
+        They are new ones, unless they `may_stay` from an earlier update.
+        """
+        identities = self.identities
+        new = [file for file in self.new if hashed[0] in (NO_FEATURES, file.hashed[0])]
+        # Whole rows were sought in the new files already.
+        files = [*staying * may_stay, *new * (hashed[0] == NO_FEATURES)]
+        if not (files := identities.near(files, olds, hashed)):
+            return []
+        if all(identities.starts_with_repeats(file, hashed) for file in new or olds):
+            return []
+        holders = identities.sharing(files, olds, hashed)
+        common = numbers_of(identities.sharing(holders, [*staying, *new], hashed))
+        return [file for file in holders if file.number not in common]
+
     def _has_null_keys(self, old: SeenFile) -> bool:
-        if old.number not in self.found.vanished:  # or each night would read every expired key
-            return False
-        runs = self.identities.reader([old], self.identities.key)([0])
-        return sum(len(hashes) for _, hashes in runs) != old.n_rows
+        # Of other files, each night would read every expired key.
+        return old.number in self.found.vanished and self.identities.has_null_keys(old)
 
     def _stored_values(self, old: SeenFile) -> Hashed:
         """What the hashes in its labels cover, if the new files can be hashed alike."""

@@ -518,3 +518,99 @@ def test_a_name_that_is_used_again_replaces_only_the_rows_that_return():
     put("2.parquet", ids(3))
     update()
     assert weight() == 90 and labeled() == ids(1, 2, 3)
+
+
+def test_a_compaction_with_an_erasure_counts_once_though_its_originals_go_a_night_later():
+    flat(1, 2, 3), cluster(), put("week.parquet", ids(1, 2, 3)[1:]), update()
+    for day in (1, 2, 3):
+        Path(f"in/{day}.parquet").unlink()
+    update()
+    assert labeled() == ids(1, 2, 3)[1:] and weight() == 89
+
+
+def put_run(name, rows, run):
+    put(name, rows, run=[f"run {run}"] * len(rows), region=["north", "south"] * (len(rows) // 2))
+
+
+@pytest.mark.parametrize("days", [(1,), (2,), (1, 2, 3)])
+def test_a_file_that_returns_with_one_kept_column_changed_does_not_count_twice(days):
+    for day in (1, 2, 3):
+        put_run(f"{day}.parquet", ids(day), day)
+    cluster(keep=["row_id", "run"]), put_run("again.parquet", ids(*days), 9)
+    for day in days:
+        Path(f"in/{day}.parquet").unlink()
+    with pytest.raises(InputError, match=r"identifiers recur.*again\.parquet.*--key"):
+        update()
+    update(key="row_id")
+    assert labeled() == ids(1, 2, 3) and weight() == 90
+
+
+@pytest.mark.parametrize("n_staying", [1, 2, 3])
+def test_snapshots_with_a_kept_date_outlast_retention(n_staying):
+    for day in range(1, 5):
+        put_run(f"{day}.parquet", ids(1), day)
+        Path(f"in/{day - n_staying}.parquet").unlink(missing_ok=True)
+        cluster(keep=["row_id", "run"]) if day == 1 else update()
+    assert weight() == 120 == len(labeled())
+
+
+def test_a_kept_category_does_not_make_a_night_read_the_earlier_hashes(monkeypatch):
+    monkeypatch.setattr(labels, "read_spans", lambda *_: pytest.fail("hashes were read"))
+    put_run("1.parquet", ids(1), 1), put_run("2.parquet", ids(2), 2)
+    cluster(keep=["row_id", "run", "region"]), Path("in/1.parquet").unlink()
+    put_run("3.parquet", ids(3), 3), update()
+    assert labeled() == ids(1, 2, 3)
+
+
+@pytest.mark.parametrize(
+    ("folder", "n_corrected", "has_ids"), [("", 1, True), ("", 30, True), ("day=1/", 1, False)]
+)
+def test_a_correction_that_came_before_its_original_went_does_not_count_twice(
+    folder, n_corrected, has_ids
+):
+    def put_day(name, day, n_changed=0):
+        rows = values(ids(day))
+        rows[:n_changed] += 0.1
+        write(Path("in", folder, name), rows, **{"row_id": ids(day)} if has_ids else {})
+
+    put_day("1.parquet", 1), put_day("2.parquet", 2), cluster()
+    put_day("fixed.parquet", 1, n_corrected), update(), Path("in", folder, "1.parquet").unlink()
+    with pytest.raises(InputError, match=r"fixed\.parquet.*--key.*--deleted"):
+        update()
+    update(deleted="drop")
+    assert weight() == 60 == len(pq.read_table("out/labels"))
+
+
+def test_exports_that_always_overlap_outlast_retention():
+    for day in (1, 2, 3, 4):
+        put(f"{day}.parquet", ids(day - 1)[-2:] + ids(day))
+        Path(f"in/{day - 2}.parquet").unlink(missing_ok=True)
+        cluster() if day == 1 else update()
+    assert weight() == 128 == len(labeled())
+
+
+def test_row_numbers_that_start_over_in_each_file_do_not_stop_retention():
+    for day, size in enumerate([28, 20, 24, 30]):
+        if day == 3:
+            cluster(keep=["row_id"]), Path("in/0.parquet").unlink()
+        write(Path(f"in/{day}.parquet"), values(ids(day)[:size]), row_id=np.arange(size))
+    assert update().model.summary.n_rows == 102 == len(labeled())
+
+
+@pytest.mark.parametrize("n_back", [30, 5])  # with rows that have keys, and without
+def test_rows_whose_key_is_null_leave_a_file_that_loses_only_some(n_back):
+    def put_accounts(name, rows):
+        keys = pa.array(rows, pa.int64(), mask=np.isin(rows, ids(1)[:5]))
+        write(Path("in", name), values(rows), account=keys)
+
+    put_accounts("1.parquet", ids(1) + ids(4)), put_accounts("2.parquet", ids(2))
+    cluster(key="account"), Path("in/1.parquet").unlink()
+    put_accounts("merged.parquet", ids(1)[:n_back] + ids(3)), update()
+    assert weight() == 120 == len(pq.read_table("out/labels"))
+
+
+@pytest.mark.parametrize(("deleted", "stays"), [(None, [105]), ("keep", ids(1))])
+def test_a_row_that_returns_alone_as_its_file_goes_is_an_erasure_unless_told(deleted, stays):
+    flat(1, 2), cluster(key="row_id", deleted=deleted), Path("in/1.parquet").unlink()
+    put("retry.parquet", [105]), flat(3), update()
+    assert labeled() == stays + ids(2, 3)
