@@ -147,31 +147,16 @@ class _Search:
             )
             return not is_settled and self._is_exposed(old) and not self.identities.has_key(old)
 
-        found: dict[int, Return] = {}
+        found = {old.number: returns[old.number] for old in gone}
         for (own, has_just_gone), members in grouped(
             filter(is_open, gone), lambda old: (old.hashed, old.number in self.found.vanished)
         ).items():
-            columns = [(NO_FEATURES, *own[1:]), *((NO_FEATURES, name) for name in own[1:])]
-            for hashed in dict.fromkeys([own, *columns] if own[1:] else [own] if own else []):
-                olds = [old for old in members if self.identities.are_stored(old, hashed)]
-                staying = [f for f in self.staying if self.identities.are_stored(f, hashed)]
-                holders = self._sole_holders(olds, staying, has_just_gone, hashed)
-                for old, (overlap, others) in self._join(olds, holders, hashed).items():
-                    back = found.get(old.number, returns[old.number])
-                    if back.doubt or overlap.has_repeats or not overlap.has_single_match:
-                        continue
-                    found[old.number] = back = back._replace(is_unrelated=False)
-                    path = next(file.path for file in holders if file.number in others)
-                    # Only beside a third file can identifiers be told from the next snapshot's.
-                    has_third = len(olds) + len(numbers_of(staying) - others.keys()) > 1
-                    is_covered = overlap.is_covered or any(f.is_covered for f in others.values())
-                    back = back._replace(files=numbers_of(self.new).intersection(others))
-                    if hashed == own:
-                        doubt = f"{overlap.n_shared:,} of its {old.n_rows:,} rows are in {path}"
-                        found[old.number] = back._replace(holders=holders, hashed=own, doubt=doubt)
-                    elif is_covered and (old.partition or has_third):
-                        doubt = f"its identifiers recur with other values in {path}"
-                        found[old.number] = back._replace(doubt=doubt)
+            # By whole rows, by all the kept columns, and by each of them alone.
+            columns = [own[1:], *((name,) for name in own[1:])]
+            ways = [own, *((NO_FEATURES, *names) for names in columns if names)] if own else []
+            for hashed in dict.fromkeys(ways):
+                olds = [old for old in members if not found[old.number].doubt]
+                found |= self._in_sole_holders(olds, found, has_just_gone, hashed)
         return found
 
     def by_checksums(
@@ -195,6 +180,31 @@ class _Search:
         """Numbers of rows or customers recur in any flat folder, long after a file has expired."""
         is_name_back = any(file.path == old.path for file in self.new)
         return old.number in self.found.vanished or is_name_back or bool(old.partition and self.new)
+
+    def _in_sole_holders(
+        self, olds: list[SeenFile], returns: dict[int, Return], may_stay: bool, hashed: Hashed
+    ) -> dict[int, Return]:
+        olds = [old for old in olds if self.identities.are_stored(old, hashed)]
+        staying = [file for file in self.staying if self.identities.are_stored(file, hashed)]
+        holders, found = self._sole_holders(olds, staying, may_stay, hashed), {}
+        has_bystander = bool(numbers_of(staying) - numbers_of(holders))
+        for old, (overlap, others) in self._join(olds, holders, hashed).items():
+            if overlap.has_repeats or not overlap.has_single_match:
+                continue
+            path = next(file.path for file in holders if file.number in others)
+            is_covered = overlap.is_covered or any(new.is_covered for new in others.values())
+            # The next snapshot would match every file of a flat folder, and each with its own.
+            is_merged = any(len(new.others) > 1 for new in others.values())
+            back = returns[old.number]._replace(is_unrelated=False)
+            files = numbers_of(self.new).intersection(others)
+            if hashed[0] != NO_FEATURES:
+                doubt = f"{overlap.n_shared:,} of its {old.n_rows:,} rows are in {path}"
+                back = back._replace(files=files, holders=holders, hashed=hashed, doubt=doubt)
+            elif is_covered and (old.partition or has_bystander or is_merged):
+                doubt = f"its identifiers recur with other values in {path}"
+                back = back._replace(files=files, doubt=doubt)
+            found[old.number] = back
+        return found
 
     def _sole_holders(
         self, olds: list[SeenFile], staying: list[SeenFile], may_stay: bool, hashed: Hashed
