@@ -25,6 +25,7 @@ _FIRST_FACTOR, _SECOND_FACTOR = np.uint64(0xFF51AFD7ED558CCD), np.uint64(0xC4CEB
 _SHIFT = np.uint64(33)
 _NAN_BITS = np.uint64(0x7FF8000000000000)
 _MOST_DIGITS = 19  # of an int64
+_NO_TIME = -(2**63)
 
 
 @inlined
@@ -78,11 +79,69 @@ def hash_words(words: ReadIndices, valid: Flags, salt: int, hashes: Indices) -> 
     return least, most
 
 
+@inlined
+def _digit(byte: np.uint8) -> int:
+    return int(np.int64(byte)) - ord("0")
+
+
+@inlined
+def _two_digits(content: ReadBytes, at: int, stop: int, most: int) -> int:
+    """The number that lies there, or -1 if there is none up to `most`."""
+    if at + 2 > stop:
+        return -1
+    tens, ones = _digit(content[at]), _digit(content[at + 1])
+    return 10 * tens + ones if tens >= 0 and 0 <= ones <= 9 and 10 * tens + ones <= most else -1
+
+
+@inlined
+def _days_before(year: int, month: int) -> int:
+    """From 1970 to the start of this month. Years are counted from March, so leap days end them."""
+    years, months = year - (month < 3), (month + 9) % 12
+    return 365 * years + years // 4 - years // 100 + years // 400 + (153 * months + 2) // 5 - 719468
+
+
+@inlined
+def _iso_time(content: ReadBytes, start: int, stop: int) -> int:
+    """The nanoseconds from 1970 to the ISO 8601 date or time that a text spells, or _NO_TIME."""
+    if stop - start < 10 or content[start + 4] != ord("-") or content[start + 7] != ord("-"):
+        return _NO_TIME
+    century, year = _two_digits(content, start, stop, 99), _two_digits(content, start + 2, stop, 99)
+    month = _two_digits(content, start + 5, stop, 12)
+    day = _two_digits(content, start + 8, stop, 31)
+    if min(century, year, month - 1, day - 1) < 0:
+        return _NO_TIME
+    year += 100 * century
+    days = _days_before(year, month) + day - 1
+    is_valid = days < _days_before(year + month // 12, month % 12 + 1)
+    seconds, nanoseconds, at = 86_400 * days, 0, start + 10
+    if at + 9 <= stop and (content[at] == ord(" ") or content[at] == ord("T")):
+        for unit in (3600, 60, 1):
+            count = _two_digits(content, at + 1, stop, 23 if unit == 3600 else 59)
+            is_valid = is_valid and count >= 0 and (unit == 3600 or content[at] == ord(":"))
+            seconds, at = seconds + count * unit, at + 3
+        if at + 1 < stop and content[at] == ord("."):
+            unit, at = 10**8, at + 1
+            while unit and at < stop and 0 <= _digit(content[at]) <= 9:
+                nanoseconds += unit * _digit(content[at])
+                unit, at = unit // 10, at + 1
+        if at < stop and content[at] == ord("Z"):
+            at += 1
+        elif at + 3 <= stop and (content[at] == ord("+") or content[at] == ord("-")):
+            sign = 1 if content[at] == ord("+") else -1
+            hours, minutes, at = _two_digits(content, at + 1, stop, 23), 0, at + 3
+            if at < stop:
+                at += content[at] == ord(":")
+                minutes, at = _two_digits(content, at, stop, 59), at + 2
+            is_valid = is_valid and min(hours, minutes) >= 0
+            seconds -= sign * (3600 * hours + 60 * minutes)
+    return seconds * 10**9 + nanoseconds if is_valid and at == stop else _NO_TIME
+
+
 @kernel
 def texts_as_words(content: ReadBytes, offsets: ReadIndices, words: Indices) -> None:
-    """Turn each text into one word: the integer that it spells, or else a hash of its bytes.
+    """Turn each text into one word: the integer or time that it spells, or else a hash of it.
 
-    So an identifier is the same whether a file stores it as a number or as text.
+    So an identifier is the same whether a file stores it in its own type or as text.
     """
     for i in range(len(words)):
         start, stop = offsets[i], offsets[i + 1]
@@ -95,6 +154,9 @@ def texts_as_words(content: ReadBytes, offsets: ReadIndices, words: Indices) -> 
             number, is_integer, digit_at = 10 * number + digit, 0 <= digit <= 9, digit_at + 1
         if is_integer:
             words[i] = number if at == start else -number
+            continue
+        words[i] = _iso_time(content, start, stop)
+        if words[i] != _NO_TIME:
             continue
         state = np.uint64(stop - start) + _GOLDEN
         for first in range(start, stop, 8):

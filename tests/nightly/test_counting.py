@@ -545,13 +545,20 @@ def test_a_file_that_returns_with_one_kept_column_changed_does_not_count_twice(d
     assert labeled() == ids(1, 2, 3) and weight() == 90
 
 
-@pytest.mark.parametrize("n_staying", [1, 2, 3])
-def test_snapshots_with_a_kept_date_outlast_retention(n_staying):
+@pytest.mark.parametrize(
+    ("n_staying", "n_parts", "goes_later"),
+    [(1, 1, False), (1, 2, False), (1, 2, True), (2, 1, False)],
+)
+def test_snapshots_with_a_kept_date_outlast_retention(n_staying, n_parts, goes_later):
     for day in range(1, 5):
-        put_run(f"{day}.parquet", ids(1), day)
-        Path(f"in/{day - n_staying}.parquet").unlink(missing_ok=True)
+        for part in range(n_parts):
+            put_run(f"{day}-{part}.parquet", ids(part), day)
+        if goes_later and day > 1:
+            update()
+        for path in Path("in").glob(f"{day - n_staying}-*"):
+            path.unlink()
         cluster(keep=["row_id", "run"]) if day == 1 else update()
-    assert weight() == 120 == len(labeled())
+    assert weight() == 120 * n_parts == len(labeled())
 
 
 def test_a_kept_category_does_not_make_a_night_read_the_earlier_hashes(monkeypatch):
@@ -614,3 +621,24 @@ def test_a_row_that_returns_alone_as_its_file_goes_is_an_erasure_unless_told(del
     flat(1, 2), cluster(key="row_id", deleted=deleted), Path("in/1.parquet").unlink()
     put("retry.parquet", [105]), flat(3), update()
     assert labeled() == stays + ids(2, 3)
+
+
+@pytest.mark.parametrize(
+    ("usual", "odd"),
+    [
+        (pa.int64(), pa.float64()),
+        (pa.timestamp("us"), pa.string()),
+        (pa.timestamp("ms", "Asia/Kolkata"), pa.string()),
+    ],
+)
+def test_a_key_still_identifies_rows_after_it_has_changed_its_type(usual, odd):
+    def put_keyed(name, rows, kind, seed=0):
+        keys = pa.array([10**11 + row for row in rows]).cast(usual).cast(kind, safe=False)
+        write(Path("in", name), values(rows, seed), account=keys)
+
+    put_keyed("1.parquet", ids(1), usual), put_keyed("2.parquet", ids(2), usual)
+    cluster(key="account"), put_keyed("3.parquet", ids(3), odd), update()
+    shutil.rmtree("in"), put_keyed("fixed.parquet", ids(1, 2, 3)[:-1], usual, seed=1)
+    update(deleted="keep")
+    accounts = pq.read_table("out/labels")["account"].cast(usual).cast(pa.int64())
+    assert sorted(accounts.to_pylist()) == [10**11 + row for row in ids(1, 2, 3)]

@@ -106,7 +106,7 @@ DAYS = [datetime.datetime(2026, 1, 1), datetime.datetime(2026, 1, 2), None]
     [
         ([7, -12, 0, None], [pa.int8(), pa.float32(), pa.string(), pa.large_string()]),
         (["007", "7", "-0", "", "é" * 9, None], [pa.string_view(), pa.binary()]),
-        (DAYS, [pa.timestamp("s"), pa.timestamp("ns"), pa.date32(), pa.date64()]),
+        (DAYS, [pa.timestamp("s"), pa.timestamp("ns"), pa.date32(), pa.date64(), pa.string()]),
         ([Decimal("1.5"), Decimal("2.5"), None], [pa.decimal128(9, 1)]),
         ([[1], [1, 2], None], [pa.large_list(pa.int8())]),
     ],
@@ -117,6 +117,21 @@ def test_a_cells_hash_goes_by_its_value_and_not_by_its_type(values, types):
     assert len(set(expected)) == len(values) and expected[-1] == 0
     for kind in types:
         assert hashes_of(array.cast(kind)[1:]) == expected[1:]
+
+
+@given(st.datetimes(), st.integers(-1439, 1439), st.sampled_from(" T"))
+def test_a_time_has_the_same_hash_as_text(time, offset, separator):
+    zoned = time.replace(tzinfo=datetime.timezone(datetime.timedelta(minutes=offset)))
+    for one in (time, zoned):
+        assert hashes_of(pa.array([one.isoformat(separator)])) == hashes_of(pa.array([one]))
+    for array in (pa.array([time.date()]), pa.array([time], pa.timestamp("us", "UTC"))):
+        assert hashes_of(array.cast(pa.string())) == hashes_of(array)
+
+
+def test_texts_that_only_resemble_a_time_keep_hashes_of_their_own():
+    ends = ["", "a", " 00:00:00+", " 00:00:00+00:", " 00-00-00", " 00:00:00.0000000001"]
+    texts = ["2026-02-29", "2025-15-01", "2026-02-28 24:00:00", *(f"2026-03-01{e}" for e in ends)]
+    assert len(set(hashes_of(pa.array(texts)))) == len(texts)
 
 
 def test_rows_of_small_numbers_have_distinct_hashes_which_never_change():

@@ -85,12 +85,25 @@ def _constant(text: str | None, column: Column, n_rows: int, part: Part) -> pa.A
 
 def _convert(array: pa.Array, column: Column, part: Part) -> pa.Array:
     try:
-        return array if array.type == column.type else arrow.storage(array).cast(column.type)
+        return array if array.type == column.type else cast(arrow.storage(array), column.type)
     except pa.ArrowException as error:
         raise InputError(
             f"The kept column {column.name!r} of {part.file.path} does not fit {column.type}, "
             f"its type in other files ({error}). Choose other columns with --keep."
         ) from error
+
+
+def cast(array: pa.Array, kind: pa.DataType) -> pa.Array:
+    """The values in another type. As text, whole floats are integers, as pandas' ids once were."""
+    if not (pa.types.is_floating(array.type) and kind in arrow.BYTES_OFFSETS):
+        return array.cast(kind)
+    import pyarrow.compute as pc
+
+    values = arrow.to_numbers(array).astype(np.float64)
+    with np.errstate(invalid="ignore"):
+        whole = values.astype(np.int64)
+    is_whole = arrow.from_numpy(whole == values)
+    return pc.if_else(is_whole, arrow.from_numpy(whole).cast(kind), array.cast(kind))
 
 
 def as_texts(array: pa.Array) -> list[str]:

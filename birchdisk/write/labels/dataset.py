@@ -17,7 +17,7 @@ from birchdisk.data.labels import label_columns
 from birchdisk.errors import InputError
 from birchdisk.filesystem import locations
 from birchdisk.read import arrow
-from birchdisk.read.columns.kept import output_names
+from birchdisk.read.columns.kept import cast, output_names
 from birchdisk.scratch.hash_join import RowMask
 from birchdisk.text import KIB, MIB
 from birchdisk.write.labels.row_hashes import ROW_HASH
@@ -254,7 +254,7 @@ def _conformed(batch: pa.RecordBatch, schema: pa.Schema) -> pa.RecordBatch:
     for field in schema:
         column = batch[field.name] if field.name in names else pa.nulls(len(batch), field.type)
         try:
-            columns.append(column if column.type == field.type else column.cast(field.type))
+            columns.append(column if column.type == field.type else cast(column, field.type))
         except pa.ArrowException as error:
             raise InputError(
                 f"The kept column {field.name!r} has changed its type, and its values of type "
