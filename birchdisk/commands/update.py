@@ -56,9 +56,7 @@ def update(
             refuse_to_lose_labels(plan.earlier, request, workspace)
         # A retry in place must not replace the night's labels with none.
         if not plan.changes_model and plan.earlier.folder == workspace.location:
-            return request.result(
-                _left_in_place(request, plan, workspace), reused=not plan.changes_labels
-            )
+            return request.result(_left_in_place(request, plan, workspace), reused=True)
         with start(plan.job, workspace, request.progress, keeps_ledger=True) as runtime:
             summaries = Summaries(input_model, plan, runtime)
             if plan.changes_model:

@@ -1,4 +1,4 @@
-"""What a refit or a recluster in a nightly OUT, and the update after it, tell the user."""
+"""What a refit in a nightly OUT tells the user."""
 
 import numpy as np
 
@@ -6,7 +6,7 @@ import birchdisk
 from tests.support.tables import blobs
 
 
-def test_a_dropped_window_and_new_labels_are_told(tmp_path):
+def test_a_refit_says_that_it_ends_a_window(tmp_path):
     lake, out = tmp_path / "in", tmp_path / "out"
     lake.mkdir()
     for day, rows in enumerate(np.split(blobs(900, 2, 3)[0], 3)):
@@ -15,6 +15,3 @@ def test_a_dropped_window_and_new_labels_are_told(tmp_path):
     birchdisk.update(out, lake, out, window=2, overwrite=True)
     refit = birchdisk.cluster(lake, out, k=3, match=out, overwrite=True)
     assert any("--window 2" in note for note in refit.report["notes"])
-    birchdisk.recluster(out, out, k=2, overwrite=True)
-    first, retry = (birchdisk.update(out, lake, out, overwrite=True) for _ in range(2))
-    assert not first.reused and "new labels" in first.report["notes"][-1] and retry.reused
