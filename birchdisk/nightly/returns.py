@@ -250,17 +250,25 @@ class _Search:
         return returns
 
     def _by_values(self, olds: Sequence[SeenFile], hashed: Hashed) -> dict[int, Return]:
-        returns = {}
+        returns, lengths = {}, {old.path: old.n_rows or 0 for old in olds}
+        # A file that only lost rows under its own name is no rewrite of any other.
+        shortened = {
+            f.number: f.path for f in self.new if lengths.get(f.path, 0) >= (f.n_rows or 0)
+        }
         for old, (overlap, others) in self._join(olds, self.new, hashed, self.staying).items():
             back = Return(frozenset(others))
             if overlap.is_covered and overlap.has_single_match:
                 returns[old.number] = back._replace(is_whole=True)
             # Otherwise only common rows are equal, such as those that are all zero.
             elif overlap.is_covered or overlap.has_single_match:
-                is_rewrite = any(new.is_covered for new in others.values())
+                own = (new for at, new in others.items() if shortened.get(at, old.path) == old.path)
+                is_rewrite = any(new.is_covered for new in own)
                 doubt = f"only {overlap.n_shared:,} of its {old.n_rows:,} rows are back"
                 if overlap.has_repeats:
-                    doubt = "new rows equal its own, but may do so by chance, since rows repeat"
+                    doubt = (
+                        f"{overlap.n_shared:,} of its {old.n_rows:,} rows equal new ones, "
+                        "perhaps by chance, since rows repeat"
+                    )
                 returns[old.number] = back._replace(
                     is_rewrite=is_rewrite and not overlap.has_repeats,
                     holders=self.new if is_rewrite or not overlap.has_repeats else (),

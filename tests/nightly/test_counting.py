@@ -324,7 +324,7 @@ def test_an_equal_snapshot_is_no_rename_if_the_key_or_another_file_shows_a_date(
     shutil.rmtree("in"), shutil.rmtree("out")
     put("1.parquet", ids(1), as_of=["1st"] * 30), put("2.parquet", ids(1), as_of=["2nd"] * 30)
     cluster(), Path("in/1.parquet").unlink(), put("3.parquet", ids(1), as_of=["third"] * 30)
-    with pytest.raises(InputError, match="may do so by chance"):
+    with pytest.raises(InputError, match="perhaps by chance"):
         update()
 
 
