@@ -11,8 +11,11 @@ from typing import NamedTuple
 import numpy as np
 
 from birchdisk.kernels.features import SCATTER, WEIGHT, squared_distance
-from birchdisk.kernels.jit import inlined, kernel
+from birchdisk.kernels.jit import COMPILING, inlined, kernel
 from birchdisk.kernels.types import Floats, Ids, IdTable, Row, Rows, Singles, SingleTable, Table
+
+if COMPILING:
+    from birchdisk.kernels.lanes import prefer_wide_vectors
 
 GROUP = 4  # candidates that share one read of a row
 
@@ -83,6 +86,7 @@ def propose(
 
     `scratch` has room for a row, a distance for each candidate, and GROUP values more.
     """
+    prefer_wide_vectors()
     means, last, unit_sq = state.means, candidates.shape[1] - 1, state.scale**-2
     row, distances_sq = scratch[: means.shape[1]], scratch[means.shape[1] :]
     for i in range(len(rows)):
@@ -113,6 +117,7 @@ def move(
     state: State, rows: Rows, weights: Floats, candidates: IdTable, slack: float, proposals: Ids
 ) -> None:
     """Make the proposed moves that still pay, in order and in float64."""
+    prefer_wide_vectors()
     clusters, n_features = state.clusters, len(state.origin)
     for i in range(len(rows)):
         row, weight = rows[i], weights[i]

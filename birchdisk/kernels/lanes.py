@@ -116,31 +116,6 @@ def any_less(_: Any, x: Any, y: Any) -> Any:
 
 
 @intrinsic
-def multiply_add_pairs(_: Any, x: Any, y: Any, z: Any) -> Any:
-    """x * y + z, where a lane's bits are two int16 in `x` and `y`, and one int32 in the others."""
-
-    def build(context: Any, b: Any, signature: Any, args: Any) -> Any:
-        n = 2 * x.count
-        shorts = ir.VectorType(ir.IntType(16), n)
-        products = b.mul(*(b.sext(b.bitcast(v, shorts), ir.VectorType(_I32, n)) for v in args[:2]))
-        # LLVM makes one instruction of this pattern: pmaddwd.
-        halves = (shuffled(b, products, products, range(i, n, 2)) for i in (0, 1))
-        return b.bitcast(b.add(b.add(*halves), bits_of(b, args[2])), args[2].type)
-
-    return x(x, y, z), build
-
-
-@intrinsic
-def integers_times(_: Any, x: Any, y: Any) -> Any:
-    """x * y, where the bits of each lane of `x` are an int32."""
-
-    def build(context: Any, b: Any, signature: Any, args: Any) -> Any:
-        return b.fmul(b.sitofp(bits_of(b, args[0]), args[1].type), args[1])
-
-    return x(x, y), build
-
-
-@intrinsic
 def prefer_wide_vectors(_: Any) -> Any:
     """Let LLVM vectorize the calling kernel's loops with 512 bits, which it avoids by default."""
 

@@ -13,14 +13,16 @@ _X86_LEVELS = {
     "x86-64-v3": "AVX AVX2 BMI BMI2 F16C FMA3 LZCNT MOVBE",
     "x86-64-v4": "AVX512BW AVX512CD AVX512DQ AVX512F AVX512VL",
 }
+_VNNI = "+avx512vnni"
 
 
 @functools.cache
 def numba_settings() -> dict[str, str]:
     """All of Numba's environment variables that a compiler gets."""
+    name, extensions = (name, "") if (name := os.environ.get("NUMBA_CPU_NAME")) else _host()
     return {
-        "NUMBA_CPU_NAME": os.environ.get("NUMBA_CPU_NAME") or _host_level(),
-        "NUMBA_CPU_FEATURES": os.environ.get("NUMBA_CPU_FEATURES", ""),
+        "NUMBA_CPU_NAME": name,
+        "NUMBA_CPU_FEATURES": os.environ.get("NUMBA_CPU_FEATURES", extensions),
         "NUMBA_BOUNDSCHECK": os.environ.get("NUMBA_BOUNDSCHECK", "0"),
     }
 
@@ -29,9 +31,15 @@ def instruction_set() -> str:
     return numba_settings()["NUMBA_CPU_NAME"]
 
 
-def _host_level() -> str:
+def has_vnni() -> bool:
+    """Whether kernels may use AVX-512's dot products of bytes."""
+    return instruction_set() == "x86-64-v4" and _VNNI in numba_settings()["NUMBA_CPU_FEATURES"]
+
+
+def _host() -> tuple[str, str]:
+    """This processor's level, and any extension beyond it that kernels use."""
     if platform.machine() != "x86_64":
-        return "generic"
+        return "generic", ""
     # NumPy asks the processor itself, so this needs no /proc.
     from numpy._core._multiarray_umath import __cpu_features__
 
@@ -43,4 +51,4 @@ def _host_level() -> str:
         if lacking.intersection(needed.split()):
             break
         best = level
-    return best
+    return best, _VNNI if best == "x86-64-v4" and "AVX512VNNI" not in lacking else ""

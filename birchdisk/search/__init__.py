@@ -3,12 +3,13 @@
 import numpy as np
 
 from birchdisk.data.arrays import Floats, Rows
+from birchdisk.search.direct import MOST_DIRECT_ROWS, DirectIndex
 from birchdisk.search.flat import FlatIndex
 from birchdisk.search.grid import LEAST_GRID_ROWS, GridIndex
 from birchdisk.search.index import Index, Nearest
 from birchdisk.search.inverted import InvertedIndex, pays_to_approximate
 from birchdisk.search.kd_tree import KDIndex
-from birchdisk.search.quantized import QuantizedIndex, pays_to_quantize
+from birchdisk.search.quantized import QuantizedIndex, quantizable_to
 from birchdisk.system.threads import ONE_THREAD, ThreadPool
 
 # A k-d tree pays from so many points, by the number of features, and from so many queries.
@@ -21,13 +22,16 @@ def index_for(
 ) -> Index:
     """Choose the fastest index for about this many queries. It is exact unless `approximate`."""
     k, n_features = points.shape
+    if 0 < n_queries <= MOST_DIRECT_ROWS:
+        return DirectIndex(points)
     if k >= _LEAST_POINTS.get(n_features, np.inf) and n_queries >= _LEAST_QUERIES:
         return KDIndex(points, threads)
     if n_features == 2 and n_queries >= LEAST_GRID_ROWS:
         return GridIndex(points, threads)
     if approximate and pays_to_approximate(k, n_features):
         return InvertedIndex(points, threads)
-    return QuantizedIndex(points) if pays_to_quantize(points) else FlatIndex(points)
+    itemsize = quantizable_to(points)
+    return QuantizedIndex(points, itemsize) if itemsize else FlatIndex(points)
 
 
 def two_nearest(points: Floats, rows: Rows, threads: ThreadPool = ONE_THREAD) -> Nearest:

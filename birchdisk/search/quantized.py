@@ -1,6 +1,4 @@
-"""A quicker exact search among many centers of many features, by products in 16 bits."""
-
-import math
+"""A quicker exact search among many centers of many features, by products of small integers."""
 
 import numpy as np
 
@@ -13,58 +11,64 @@ from birchdisk.system.threads import ONE_THREAD, ThreadPool
 
 # With fewer, rounding a row and ranking its scores cost more than the product saves.
 _LEAST_FEATURES, _LEAST_CENTERS, _LEAST_CELLS = 64, 64, 2**15
-# A thread holds a score for each center and each row of a panel, which has at most 32.
-_MOST_CENTERS, _SCORE_BYTES = 2**15, 4 * 32
-# A center that 16 bits cannot rule out costs as much as about 16 that they can.
+# A thread holds a bound for each center and each row of a batch, and a list of centers.
+_MOST_CENTERS, _CENTER_BYTES = 2**16, 4 * 16 + 4
+# A center that rounding cannot rule out costs as much as about 30 that it can.
 _MOST_CLOSE_PAIRS, _N_PROBED = 0.02, 32
 
 
-def pays_to_quantize(centers: Floats) -> bool:
+def quantizable_to(centers: Floats) -> int | None:
+    """The bytes of the narrowest integers that tell most centers apart, if rounding pays at all.
+
+    None do in a tight group that lies far from the rest.
+    """
     k, n_features = centers.shape
-    return (
-        (k >= _LEAST_CENTERS and n_features >= _LEAST_FEATURES and centers.size >= _LEAST_CELLS)
-        and k <= _MOST_CENTERS
-        and instruction_set() in ("x86-64-v3", "x86-64-v4")
-        and _are_distinct(centers)
+    if k < _LEAST_CENTERS or n_features < _LEAST_FEATURES or centers.size < _LEAST_CELLS:
+        return None
+    if k > _MOST_CENTERS or instruction_set() not in ("x86-64-v3", "x86-64-v4"):
+        return None
+    probed = centers[np.linspace(0, k - 1, _N_PROBED).astype(int)]
+    origin, scale = origin_and_scale(probed)
+    probed = (probed - origin) * scale
+    products = np.einsum("id,jd->ij", probed, probed)
+    lengths_sq, largest = products.diagonal(), np.abs(probed).max(axis=1)
+    gaps_sq, lengths = lengths_sq[:, None] + lengths_sq - 2 * products, np.sqrt(lengths_sq)
+    byte_units, short_units = (
+        largest / kernels.quantized.LARGEST_BYTE,
+        lengths / kernels.quantized.LONGEST,
     )
+    for itemsize, units in ((1, byte_units), (2, short_units)):
+        # Twice the kernel's allowance for rounding errors, which are uniform within a unit.
+        blur = 8 * lengths * units * (n_features / 12) ** 0.5
+        if np.count_nonzero(gaps_sq <= blur) - _N_PROBED <= _MOST_CLOSE_PAIRS * _N_PROBED**2:
+            return itemsize
+    return None
 
 
 def scratch_bytes(k: int, n_features: int) -> int:
     """The most that each thread holds for this index, on any processor."""
-    return min(k, _MOST_CENTERS) * _SCORE_BYTES * (n_features >= _LEAST_FEATURES)
-
-
-def _are_distinct(centers: Floats) -> bool:
-    """Whether 16 bits tell most centers apart. They cannot in a tight group far from the rest."""
-    probed = centers[np.linspace(0, len(centers) - 1, _N_PROBED).astype(int)]
-    origin, scale = origin_and_scale(probed)
-    probed = (probed - origin) * scale
-    products = np.einsum("id,jd->ij", probed, probed)
-    lengths_sq = products.diagonal()
-    # Twice the kernel's bound on the rounding error.
-    blur = 8 * math.sqrt(centers.shape[1]) / kernels.quantized.LENGTH * lengths_sq
-    n_close = np.count_nonzero(lengths_sq[:, None] + lengths_sq - 2 * products <= blur) - _N_PROBED
-    return bool(n_close <= _MOST_CLOSE_PAIRS * _N_PROBED**2)
+    return min(k, _MOST_CENTERS) * _CENTER_BYTES * (n_features >= _LEAST_FEATURES)
 
 
 class QuantizedIndex(Index):
-    """Labels and `ranked` are exact. The next nearest, and the rest of `top`, are to 16 bits.
+    """Labels and `ranked` are exact. The next nearest, and the rest of `top`, are as rounded."""
 
-    Each value of its tiles holds two 16-bit integers.
-    """
-
-    def __init__(self, centers: Floats) -> None:
+    def __init__(self, centers: Floats, itemsize: int) -> None:
         exact = np.require(centers, np.float64, ["C", "W"])
-        (k, n_features), tile = exact.shape, kernels.nearest.TILE
-        step = kernels.quantized.PAIRS_PER_STEP
-        self._n_pairs = -(-n_features // (2 * step)) * step
-        tiles = np.zeros((-(-k // tile), self._n_pairs + 2, tile), np.float32)
+        (k, n_features), lanes = exact.shape, kernels.quantized.LANES
+        step = kernels.quantized.WORDS_PER_STEP
+        n_words = -(-n_features * itemsize // (4 * step)) * step
+        tiles = aligned_zeros((-(-k // lanes), n_words + kernels.quantized.N_FACTS, lanes))
         self.centers = kernels.nearest.Centers(exact, tiles, *origin_and_scale(exact))
-        kernels.quantized.fill_tiles(self.centers, np.zeros(2 * self._n_pairs, np.int16))
+        kernels.quantized.fill_tiles(self.centers, self._scratch(1))
 
     def assign(self, rows: Rows, threads: ThreadPool = ONE_THREAD) -> Nearest:
         two, two_sq = self._rank(rows, 2, 1, threads)
         return Nearest(two[:, 0].copy(), two[:, -1].copy(), two_sq[:, 0].copy())
+
+    def nearest(self, rows: Rows, threads: ThreadPool) -> tuple[Ids, Floats]:
+        best, distance_sq = self._rank(rows, 1, 1, threads)
+        return best.ravel(), distance_sq.ravel()
 
     def top(self, rows: Rows, m: int, threads: ThreadPool = ONE_THREAD) -> Ids:
         return self._rank(rows, m, 1, threads)[0]
@@ -76,13 +80,21 @@ class QuantizedIndex(Index):
         k, n_features = self.centers.exact.shape
         m, n_exact = min(m, k), min(n_exact, k)
         found, distances_sq = np.empty((len(rows), m), np.int32), np.empty((len(rows), m))
-        n_lines = self._n_pairs + len(self.centers.tiles) * kernels.nearest.TILE + 2 * m + 2
 
         def rank(piece: slice) -> None:
-            shorts = np.zeros(2 * self._n_pairs, np.int16)
-            scratch = aligned_zeros((n_lines, kernels.nearest.PANEL))
+            scratch = self._scratch(piece.stop - piece.start)
             results = found[piece], distances_sq[piece]
-            kernels.quantized.rank(self.centers, rows[piece], n_exact, shorts, scratch, *results)
+            kernels.quantized.rank(self.centers, rows[piece], n_exact, scratch, *results)
 
-        threads.for_slices(rank, len(rows), (k + 32) * (n_features + 4 * m) // 2)
+        threads.for_slices(rank, len(rows), (k + 128) * (n_features + 4 * m) // 4)
         return found, distances_sq
+
+    def _scratch(self, n_rows: int) -> "kernels.quantized.Scratch":
+        n_tiles, n_lines, lanes = self.centers.tiles.shape
+        n_rows = min(n_rows + -n_rows % 4, kernels.quantized.BATCH)  # they go four at a time
+        return kernels.quantized.Scratch(
+            np.empty(len(self.centers.origin), np.float32),
+            np.zeros((n_rows, n_lines), np.float32),
+            aligned_zeros((n_rows, (n_tiles + 1) * lanes)),
+            np.empty(n_tiles * lanes + 1, np.int32),
+        )

@@ -3,6 +3,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from birchdisk import kernels
 from birchdisk.search import index_for, quantized
 from birchdisk.search.quantized import QuantizedIndex
 from birchdisk.system.threads import ONE_THREAD, ThreadPool
@@ -12,15 +13,16 @@ from tests.support.reference import pair_distances_sq
 @settings(max_examples=150)
 @given(
     seed=st.integers(0, 1000),
-    width=st.sampled_from([1, 2, 7, 130]),
+    width=st.sampled_from([1, 7, 33, 130]),
     k=st.sampled_from([1, 2, 5, 67]),
     offset=st.sampled_from([0, 1e4, 1e9]),
     scale=st.sampled_from([1e-25, 1, 1e20]),
     far_group=st.sampled_from([0, 30, 1e3, 1e12]),
+    itemsize=st.sampled_from([1, 2]),
     dtype=st.sampled_from([np.float32, np.float64]),
 )
 def test_labels_and_rankings_are_those_of_float64_brute_force(
-    seed, width, k, offset, scale, far_group, dtype
+    seed, width, k, offset, scale, far_group, itemsize, dtype
 ):
     random = np.random.default_rng(seed)
     centers = random.normal(size=(k, width))
@@ -32,7 +34,10 @@ def test_labels_and_rankings_are_those_of_float64_brute_force(
     rows = np.vstack([near_ties, a + random.normal(size=a.shape), wild, on_an_axis, centers])
     rows, centers = ((rows + offset) * scale).astype(dtype), (centers + offset) * scale
 
-    index, gaps = QuantizedIndex(centers), pair_distances_sq(rows.astype(np.float64), centers)
+    index, gaps = (
+        QuantizedIndex(centers, itemsize),
+        pair_distances_sq(rows.astype(np.float64), centers),
+    )
     least = np.sort(gaps)[:, :4]
     found, found_sq = index.ranked(rows, 4, ONE_THREAD)
     np.testing.assert_allclose(found_sq, least, rtol=1e-13)
@@ -43,26 +48,42 @@ def test_labels_and_rankings_are_those_of_float64_brute_force(
     assert np.diff(np.sort(top)).all()
 
 
-def test_rounding_that_all_falls_one_way_changes_no_label():
+@pytest.mark.parametrize("itemsize", [1, 2])
+def test_rounding_that_all_falls_one_way_changes_no_label(itemsize):
     # The row's 256 small values each round down by almost a half, which favors the wrong center.
-    row = np.array([[32760.0, *[0.49] * 256]])
+    largest = [kernels.quantized.LARGEST_BYTE, kernels.quantized.LARGEST_SHORT][itemsize - 1]
+    row = np.array([[largest, *[0.49] * 256]])
     centers = np.zeros((5, 257))
-    centers[:2, 0], centers[0, 1:], centers[1, 1:] = 32760, 1000.45, -1000
-    assert QuantizedIndex(centers).nearest(row, ONE_THREAD)[0] == [0]
+    centers[:2, 0], centers[0, 1:], centers[1, 1:] = largest, 1.45, -1
+    assert QuantizedIndex(centers, itemsize).nearest(row, ONE_THREAD)[0] == [0]
 
 
-def test_candidates_are_nearly_exact_and_the_same_for_any_threads():
+@pytest.mark.parametrize("itemsize", [1, 2])
+def test_the_largest_products_do_not_overflow_and_ties_go_to_the_first_center(itemsize):
+    signs = np.sign(np.random.default_rng(0).normal(size=(40, 4096)))
+    signs[:2] = [[1], [-1]]
+    centers = np.vstack([signs, signs, np.zeros((90, 4096))])  # the zeros are the origin
+    found, distances_sq = QuantizedIndex(centers, itemsize).ranked(signs, 60, ONE_THREAD)
+    gaps = pair_distances_sq(signs, centers)
+    np.testing.assert_array_equal(found, gaps.argsort(kind="stable")[:, :60])
+    np.testing.assert_array_equal(distances_sq, np.sort(gaps)[:, :60])
+
+
+@pytest.mark.parametrize(("itemsize", "least_recall"), [(1, 0.9), (2, 0.995)])
+def test_candidates_are_nearly_exact_and_the_same_for_any_threads(itemsize, least_recall):
     random = np.random.default_rng(0)
     rows, centers = random.normal(size=(3001, 65)), random.normal(size=(203, 65))
     with ThreadPool(3) as threads:
-        found = QuantizedIndex(centers).top(rows, 10, threads)
-    np.testing.assert_array_equal(found, QuantizedIndex(centers).top(rows, 10))
-    assert (found == pair_distances_sq(rows, centers).argsort()[:, :10]).mean() > 0.99
+        found = QuantizedIndex(centers, itemsize).top(rows, 10, threads)
+    np.testing.assert_array_equal(found, QuantizedIndex(centers, itemsize).top(rows, 10))
+    nearest = pair_distances_sq(rows, centers).argsort()[:, None, :10]
+    assert (found[:, :, None] == nearest).any(axis=2).mean() > least_recall
 
 
-@pytest.mark.parametrize(("far_group", "is_quantized"), [(0, True), (1e3, False)])
-def test_centers_that_16_bits_would_blur_get_float32(far_group, is_quantized, monkeypatch):
+@pytest.mark.parametrize(("far_group", "itemsize"), [(0, 1), (30, 2), (1e3, None)])
+def test_centers_get_the_narrowest_integers_that_tell_them_apart(far_group, itemsize, monkeypatch):
     monkeypatch.setattr(quantized, "instruction_set", lambda: "x86-64-v3")
     centers = np.random.default_rng(0).normal(size=(300, 128))
     centers[::3] += far_group
-    assert isinstance(index_for(centers), QuantizedIndex) == is_quantized
+    assert quantized.quantizable_to(centers) == itemsize
+    assert isinstance(index_for(centers), QuantizedIndex) == bool(itemsize)
