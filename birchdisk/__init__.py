@@ -11,7 +11,7 @@ from birchdisk.errors import BirchdiskError, BudgetError, DriftError, InputError
 
 __version__ = "0.2.0.dev0"
 
-# Without Birch, so that `import *` and `help` work where scikit-learn is not installed.
+# Without the estimators, so that `import *` and `help` work where scikit-learn is not installed.
 __all__ = [
     "BirchdiskError",
     "BudgetError",
@@ -33,7 +33,12 @@ __all__ = [
 ]
 
 # Imported on first use, so that `import birchdisk` and `--help` load no library.
-_HOMES = {"Birch": "estimator", "Model": "model.model", "load": "model.model"}
+_HOMES = {
+    "Birch": "estimator",
+    "KMeans": "estimator",
+    "Model": "model.model",
+    "load": "model.model",
+}
 
 if TYPE_CHECKING:
     from birchdisk.commands.cluster import cluster
@@ -47,11 +52,12 @@ if TYPE_CHECKING:
     from birchdisk.commands.sweep import Sweep, sweep
     from birchdisk.commands.update import update
     from birchdisk.estimator import Birch as Birch
+    from birchdisk.estimator import KMeans as KMeans
     from birchdisk.model.model import Model, load
 else:
 
     def __getattr__(name: str) -> Any:
-        if name not in (*__all__, "Birch"):
+        if name not in (*__all__, *_HOMES):
             raise AttributeError(f"module 'birchdisk' has no attribute {name!r}")
         home = _HOMES.get(name, f"commands.{name.lower()}")
         return getattr(importlib.import_module(f"birchdisk.{home}"), name)

@@ -8,13 +8,16 @@ from birchdisk.data.arrays import Floats, Ids
 from birchdisk.data.cf_table import CFTable
 from birchdisk.system.threads import ThreadPool
 
-_SEARCH_EFFORT = 2e10  # in multiplications; about 0.2 s
+_ROUGH_EFFORT = 2.5e9  # multiplications for each k that is tried; with fewer, k is often misjudged
 
 
 def kmeans_solvers(
-    features: CFTable, seed: int, threads: ThreadPool, start: Floats | None
+    features: CFTable, seed: int, threads: ThreadPool, start: Floats | None, effort: float
 ) -> tuple[Callable[[int], CFTable], Callable[[int], CFTable]]:
-    """A quick solver, for trying many k, and a thorough one. Each starts from a nearby k."""
+    """A quick solver, for trying many k, and a thorough one. Each starts from a nearby k.
+
+    `effort` is the multiplications that the thorough one may spend on its local search.
+    """
     kmeans = KMeans(features, seed, threads)
     # Only labels are kept, since the centers of every k tried would outweigh the summary.
     tried: dict[int, Ids] = {}
@@ -26,17 +29,15 @@ def kmeans_solvers(
         return kmeans.converge(clusters_of(features, labels).mean, steps=1)
 
     def solve_roughly(k: int) -> CFTable:
-        solution = kmeans.search(kmeans.resized(nearest_tried(k), k), _SEARCH_EFFORT / 8, 3)
+        solution = kmeans.search(kmeans.resized(nearest_tried(k), k), _ROUGH_EFFORT, 3)
         tried[k] = solution.labels
         return solution.clusters
 
     def solve(k: int) -> CFTable:
         first = nearest_tried(k) if start is None else kmeans.converge(start)
         # Skip the search if one trial would far exceed the effort. Polishing then gains more.
-        is_costly = start is None and len(features) * k * features.n_features > _SEARCH_EFFORT / 12
-        return kmeans.search(
-            kmeans.resized(first, k), _SEARCH_EFFORT * (not is_costly), 30
-        ).clusters
+        is_costly = start is None and len(features) * k * features.n_features > effort / 12
+        return kmeans.search(kmeans.resized(first, k), effort * (not is_costly), 30).clusters
 
     return solve_roughly, solve
 

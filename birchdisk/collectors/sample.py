@@ -13,14 +13,9 @@ from birchdisk.data.arrays import Indices, Rows
 from birchdisk.data.preparation import Preparation, Prepared
 from birchdisk.data.source import Source
 from birchdisk.filesystem import locations, objects
-from birchdisk.options.declaration import ClusteringOptions
 from birchdisk.scratch.checkpoints import Facts, SavedArrays, Snapshot
 from birchdisk.scratch.sample_file import RecordType, Sample, SampleWriter
 
-# The mean of m sampled rows adds 1/m to their cluster's SSE; faiss takes 256.
-_ROWS_PER_CLUSTER = 400
-_LEAST_ROWS, _LEAST_CELLS = 2**16, 2**24  # few clusters can afford more: the lesser of these
-_MOST_CELLS, _LEAST_ROWS_PER_CLUSTER = 2**30, 32  # 4 GiB of float32, unless that is too few rows
 _PIECE_CELLS = 2**16  # copied at a time
 
 
@@ -33,16 +28,13 @@ class Sampler:
     seed: int
 
     @classmethod
-    def of(cls, source: Source, preparation: Preparation, options: ClusteringOptions) -> Self:
+    def of(cls, source: Source, preparation: Preparation, n_rows: int, seed: int) -> Self:
         width = len(source.features)
-        k = options.n_clusters if isinstance(options.n_clusters, int) else 1
-        n_rows = max(_ROWS_PER_CLUSTER * k, min(_LEAST_ROWS, _LEAST_CELLS // width))
-        n_rows = max(min(n_rows, _MOST_CELLS // width), _LEAST_ROWS_PER_CLUSTER * k)
         # Exactly the prepared rows, so that the input's type changes nothing; but float32 is
         # ample for a unit vector.
         as_read = not preparation.steps and preparation.missing != "mean"
         itemsize = source.itemsize if as_read else 8 if preparation.space.keeps_magnitudes else 4
-        return cls(RecordType(width, itemsize), min(n_rows / source.n_rows, 1), options.seed)
+        return cls(RecordType(width, itemsize), min(n_rows / source.n_rows, 1), seed)
 
     def chosen(self, rows: range) -> Indices:
         """Positions in `rows`: at most one from each stratum, so that few numbers are drawn."""

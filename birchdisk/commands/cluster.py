@@ -19,9 +19,10 @@ from birchdisk.engine.plan import Workload, limit_of
 from birchdisk.engine.publish import publish
 from birchdisk.engine.runtime import start
 from birchdisk.engine.scaling import with_settled_scale
+from birchdisk.engine.starting_centers import open_centers, read_centers, with_their_number
 from birchdisk.engine.summarize import summarize_input
 from birchdisk.errors import InputError
-from birchdisk.filesystem.locations import locate
+from birchdisk.filesystem.locations import is_url, locate
 from birchdisk.model.model import Model
 from birchdisk.nightly.labels import EarlierLabels
 from birchdisk.nightly.refit import for_refit, with_copies
@@ -143,7 +144,15 @@ def plan_cluster(
                 raise
     source = source or open_source(inputs, settings, work_folder, match=id_reference, say=say)
     settings = with_settled_scale(settings, source, id_reference)
+    centers = None
+    if init := settings.clustering.init:
+        centers = open_centers(init, source, settings, work_folder)
+        settings, remote = with_their_number(settings, centers), remote or is_url(init)
+        held_bytes += 2 * 8 * centers.n_rows * len(centers.features)  # as read, and prepared
     work = Workload(source.n_rows, source.n_rows, limit=limit_of(settings), remote=remote)
     width = settings.space.width(len(source.features))
     work.process_bytes += held_bytes + tallies_bytes(len(source.files), width)
-    return plan_job("cluster", settings, source, work, id_reference=id_reference)
+    job = plan_job("cluster", settings, source, work, id_reference=id_reference)
+    if not centers:
+        return job
+    return replace(job, init=read_centers(centers, settings.space.of(source.features)))

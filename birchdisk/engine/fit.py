@@ -14,7 +14,7 @@ from birchdisk.engine.summarize import Summarized
 from birchdisk.methods import method_for
 from birchdisk.model.drift import new_rows_drift
 from birchdisk.model.model import Model
-from birchdisk.model.stable_ids import with_matched_ids
+from birchdisk.model.stable_ids import closest_numbering, with_matched_ids
 from birchdisk.scratch.checkpoints import Facts, SavedArrays, Snapshot
 
 _STAGE = "fit"
@@ -51,6 +51,10 @@ def _global_step(task: Task, runtime: Runtime, summarized: Summarized) -> tuple[
     if found.polish:
         with runtime.progress.phase("polish"):
             found = found._replace(clusters=found.polish(runtime.temp_folder), polish=None)
+    if found.numbered_like is not None:
+        order = np.argsort(closest_numbering(found.clusters.centers, found.numbered_like))
+        clusters = replace(found.clusters.in_order(order), ids=found.clusters.ids)
+        found = found._replace(clusters=clusters)
     if base:
         model = replace(base, preparation=preparation, summary=summary, clusters=found.clusters)
     else:

@@ -12,6 +12,7 @@ from typing import Any
 
 from birchdisk import __version__
 from birchdisk.collectors.profiles import ProfileCost
+from birchdisk.data.arrays import Floats
 from birchdisk.data.source import Source
 from birchdisk.engine.plan import LEAST_BYTES, Plan, Workload, make_plan, too_small, top_of
 from birchdisk.errors import ConversionBudgetError, InputError, OpeningBudgetError
@@ -60,6 +61,7 @@ class Job(Task):
 
     source: TableSource = field(kw_only=False)
     command: str  # only for the report and the fingerprint
+    init: Floats | None = None  # the starting centers, in the input's units
     only_labels: bool = False  # by `input_model`, whose clusters stay as they are
     changes: str = ""  # what else an update's result depends on
     attempt: str = ""  # tells apart the checkpoints of a job that starts over with fewer files
@@ -89,6 +91,7 @@ class Job(Task):
             self.source.companions,
             models,
             self.changes,
+            None if self.init is None else hashlib.sha256(self.init.data).hexdigest(),
         )
         facts = (__version__, self.command, settings, self.plan.shape, distributed, data)
         return hashlib.sha256(repr(facts).encode()).hexdigest()[:32]

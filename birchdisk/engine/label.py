@@ -1,6 +1,7 @@
 """The last scan: labeling every row, and gathering what explains the clusters."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
@@ -14,6 +15,7 @@ from birchdisk.data.cluster_sample import ClusterSample
 from birchdisk.data.examples import Examples
 from birchdisk.data.tally import Tally
 from birchdisk.engine.job import Job, hashed_by
+from birchdisk.engine.plan import labeled_rows
 from birchdisk.engine.run_facts import RunFacts
 from birchdisk.engine.runtime import Runtime
 from birchdisk.model.model import Model
@@ -69,7 +71,7 @@ def label(
     profiles = ProfileCollector(source, model.preparation, len(clusters))
     writing = _writing(job, runtime, layout, folder / LABELS[labels_format], examples.cache)
     scan = Scan("label", [tallying, examples, profiles, writing], model.preparation)
-    results = runtime.scan(scan, job)
+    results = runtime.scan(scan, _for_lists(job, top))
     tally, by_file = results.of(tallying)
     return Labeled(
         tally.of_clusters(clusters),
@@ -87,8 +89,18 @@ def label_aside(job: Job, runtime: Runtime, model: Model, path: Path) -> Labelin
     layout = Layout(job.source, "parquet", True, top, Hashing.STORED)
     writing = _writing(job, runtime, layout, path)
     collectors = TallyCollector(model, options.approximate, top), writing
-    results = runtime.scan(Scan("label", collectors, model.preparation, path.name), job)
+    results = runtime.scan(
+        Scan("label", collectors, model.preparation, path.name), _for_lists(job, top)
+    )
     return _labeling(job, layout, results.of(writing))
+
+
+def _for_lists(job: Job, top: int) -> Job:
+    """The job, reading blocks small enough to hold each row's `top` nearest clusters."""
+    n_rows = labeled_rows(job.plan.shape.n_features, top)
+    return replace(
+        job, plan=replace(job.plan, reading=replace(job.plan.reading, block_rows=n_rows))
+    )
 
 
 def _writing(

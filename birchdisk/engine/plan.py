@@ -29,6 +29,7 @@ MERGE_FAN_IN = 4  # totals that one Dask task merges
 MOST_READ_AHEAD = 3  # blocks
 _SURE_THREADS = 2  # that every plan has room for
 _LISTED_BYTES = 56  # of each of a row's nearest clusters, from ranking to encoding
+_MOST_LISTED = 2**18  # in one block
 _GROWTH_MARGIN = 1.25  # over the entries that a scan cut short suggests
 
 
@@ -81,6 +82,11 @@ def top_of(settings: Settings, work: Workload) -> int:
     return min(top, k) if isinstance(k, int) else top
 
 
+def labeled_rows(width: int, top: int) -> int:
+    """Rows in a block of the last scan. Long lists of nearest clusters call for fewer."""
+    return min(block_rows(width), _MOST_LISTED // max(top, 1))
+
+
 def too_small(settings: Settings, needed_bytes: int, task: str, advice: str = "") -> BudgetError:
     size = format_size(settings.run.memory)
     subject = f"--memory {size}" if "memory" in settings.given else f"The default budget, {size},"
@@ -110,7 +116,8 @@ def make_plan(source: Source, work: Workload, settings: Settings) -> Plan:
     if not work.process_bytes:  # such a budget may be only a few blocks, and the tree comes first
         rows, most_read_ahead = min(rows, source.n_rows or 1), 1
     held_bytes, working_bytes = _block_bytes(rows, width, source.itemsize, settings)
-    working_bytes += block_rows(width) * top_of(settings, work) * _LISTED_BYTES
+    top = top_of(settings, work)
+    working_bytes += labeled_rows(width, top) * top * _LISTED_BYTES
     fixed = {
         "process": work.process_bytes + work.model_bytes,
         "blocks": 2 * held_bytes + working_bytes,  # one in hand, and one being read

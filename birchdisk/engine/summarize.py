@@ -6,6 +6,8 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from birchdisk.algorithms.tree import TreeFullError
 from birchdisk.collectors.collector import Collector, ScanContext
 from birchdisk.collectors.measures import MeasureCollector
@@ -47,6 +49,9 @@ def summarize_input(job: Job, runtime: Runtime) -> Summarized:
     n_scans = 1 if preparation.mean is None else 2
     facts = RunFacts(threshold_notes(summary, job.settings), n_scans, True, skipped.n_rows)
     problem = Problem(summary.paged(runtime.temp_folder), preparation, sample)
+    if job.init is not None:
+        start = np.ascontiguousarray(preparation.to_space(job.init), np.float64)
+        problem = problem._replace(start=start, keeps_numbers=True, search_effort=0)
     return Summarized(problem, facts)
 
 
@@ -63,9 +68,11 @@ def _measure(job: Job, runtime: Runtime) -> Preparation:
 
 def sampler_for(task: Task, preparation: Preparation) -> Sampler | None:
     """What takes the rows that the method wants besides the summary, if they could tell more."""
-    if task.source.n_rows <= task.plan.shape.capacity or not task.plan.needs.sample:
+    if task.source.n_rows <= task.plan.shape.capacity or not task.plan.needs.sampled_rows:
         return None
-    return Sampler.of(task.source, preparation, task.settings.clustering)
+    return Sampler.of(
+        task.source, preparation, task.plan.needs.sampled_rows, task.settings.clustering.seed
+    )
 
 
 def summary_collector(task: Task, most_entries: int | None = None) -> SummaryCollector:

@@ -1,9 +1,10 @@
-"""`Birch`, a scikit-learn shell over the engine. No other folder imports scikit-learn."""
+"""`Birch` and `KMeans`, scikit-learn shells over the engine. Only they import scikit-learn."""
 
 from birchdisk.errors import require
 
 require("sklearn", "sklearn")
 
 from birchdisk.estimator.birch import Birch  # noqa: E402
+from birchdisk.estimator.kmeans import KMeans  # noqa: E402
 
-__all__ = ["Birch"]
+__all__ = ["Birch", "KMeans"]

@@ -1,66 +1,50 @@
 """The estimator's public face: scikit-learn's parameters, methods and attributes."""
 
 import math
-import tempfile
 import warnings
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import replace
 from numbers import Integral, Real
-from pathlib import Path
 from typing import Any, ClassVar, Self
 
 import numpy as np
 from sklearn.base import (
-    BaseEstimator,
-    ClassNamePrefixFeaturesOutMixin,
     ClusterMixin,
-    TransformerMixin,
 )
 from sklearn.exceptions import ConvergenceWarning
-from sklearn.metrics import euclidean_distances
-from sklearn.utils import Tags, check_random_state
 from sklearn.utils._param_validation import Interval, StrOptions
-from sklearn.utils.validation import check_is_fitted, validate_data
+from sklearn.utils.validation import check_is_fitted
 
-from birchdisk import kernels
 from birchdisk.algorithms.kmeans import pooled
 from birchdisk.algorithms.tree_shape import Limit
 from birchdisk.collectors.summary import SummaryCollector
 from birchdisk.data.arrays import Floats
 from birchdisk.data.cf_table import CFTable
-from birchdisk.data.clusters import Clusters
 from birchdisk.data.preparation import Preparation
-from birchdisk.data.source import Source
 from birchdisk.data.summary import Summary
 from birchdisk.engine.fit import fit
 from birchdisk.engine.job import Task
-from birchdisk.engine.plan import Workload, make_plan
+from birchdisk.engine.plan import Workload
 from birchdisk.engine.runtime import Runtime
 from birchdisk.engine.summarize import Summarized, sampler_for, scan_summary
-from birchdisk.errors import BudgetError, InputError
+from birchdisk.errors import InputError
 from birchdisk.estimator.compatible import (
     MOST_FOR_WARD,
     SCIKIT_LEARN_SLOTS,
     TextbookCollector,
     ward,
 )
+from birchdisk.estimator.shell import Shell, started
 from birchdisk.estimator.validated import ValidatedRows
 from birchdisk.methods.method import Problem
-from birchdisk.model.labeler import label_blocks
 from birchdisk.model.stable_ids import closest_numbering
 from birchdisk.options.declaration import MOST_SLOTS
 from birchdisk.options.settings import Settings, parse_options
 from birchdisk.read import TableSource
-from birchdisk.scratch.checkpoints import Checkpoints
 from birchdisk.scratch.sample_file import Sample
 from birchdisk.search import two_nearest
-from birchdisk.system.progress import Progress
-from birchdisk.system.threads import ThreadPool
-from birchdisk.text import MIB, format_size
 
 
-class Birch(ClassNamePrefixFeaturesOutMixin, ClusterMixin, TransformerMixin, BaseEstimator):
+class Birch(Shell):
     """BIRCH within a memory budget, in place of `sklearn.cluster.Birch`.
 
     `X` may be an array, a memory map, an h5py dataset, a data frame or a sparse matrix. It is
@@ -138,7 +122,10 @@ class Birch(ClassNamePrefixFeaturesOutMixin, ClusterMixin, TransformerMixin, Bas
             return self._fit(X, sample_weight, getattr(self, "_summary", None))
         check_is_fitted(self)
         no_rows = TableSource.of_no_files(self._preparation.features, ())
-        with self._started(no_rows, self._settings(), self._summary) as (task, runtime):
+        with started(no_rows, self._settings(), self._workload(0, self._summary)) as (
+            task,
+            runtime,
+        ):
             self._cluster(task, runtime, keeps_ids=True)
         return self
 
@@ -150,22 +137,7 @@ class Birch(ClassNamePrefixFeaturesOutMixin, ClusterMixin, TransformerMixin, Bas
     def transform(self, X: Any) -> np.ndarray:
         """The distance from each row to each subcluster: (n_samples, n_subclusters)."""
         check_is_fitted(self)
-        source = self._source(X, reset=False)
-        dtype = np.result_type(source.dtype, self.subcluster_centers_)
-        distances = np.empty((source.n_rows, self._n_features_out), dtype)
-        origin = self.subcluster_centers_.mean(axis=0, dtype=np.float64)
-        centers = self.subcluster_centers_ - origin
-        step, position = max(2**20 // len(centers), 1), 0
-        for block in source:
-            for start in range(0, len(block.rows), step):
-                rows = self._preparation.to_space(block.rows[start : start + step]) - origin
-                found = euclidean_distances(rows, centers)
-                # The matrix product loses the digits of a distance near 0.
-                best = found.argmin(axis=1)
-                found[np.arange(len(rows)), best] = np.linalg.norm(rows - centers[best], axis=1)
-                distances[position : position + len(rows)] = found
-                position += len(rows)
-        return distances
+        return self._distances(self._source(X, reset=False), self.subcluster_centers_)
 
     def fit_predict(self, X: Any, y: Any = None, **keywords: Any) -> np.ndarray:
         """Fit, and return the cluster of each row."""
@@ -174,12 +146,6 @@ class Birch(ClassNamePrefixFeaturesOutMixin, ClusterMixin, TransformerMixin, Bas
 
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "subcluster_labels_")
-
-    def __sklearn_tags__(self) -> Tags:
-        tags = super().__sklearn_tags__()
-        tags.transformer_tags.preserves_dtype = ["float64", "float32"]
-        tags.input_tags.sparse = True
-        return tags
 
     @property
     def _acts_as_the_command(self) -> bool:
@@ -193,7 +159,7 @@ class Birch(ClassNamePrefixFeaturesOutMixin, ClusterMixin, TransformerMixin, Bas
             self._dtype: np.dtype = source.dtype
         elif self._criterion != settings.tree.criterion:
             earlier = replace(earlier, threshold_sq=0.0)  # it was of another criterion
-        with self._started(source, settings, earlier) as (task, runtime):
+        with started(source, settings, self._workload(source.n_rows, earlier)) as (task, runtime):
             summary, sample = self._summarize(task, runtime, earlier)
             self._keep(summary)
             self._criterion: str = settings.tree.criterion
@@ -210,14 +176,12 @@ class Birch(ClassNamePrefixFeaturesOutMixin, ClusterMixin, TransformerMixin, Bas
             )
         self._validate_params()
         slots = self.branching_factor or (SCIKIT_LEARN_SLOTS if self.threshold else None)
-        slots, seed = slots and min(slots, MOST_SLOTS), self.random_state
-        if not isinstance(seed, Integral | None):
-            seed = check_random_state(seed).randint(2**31)
+        slots = slots and min(slots, MOST_SLOTS)
         options = {
             "n_clusters": self.n_clusters if isinstance(self.n_clusters, Integral) else 1,
             "memory": self.memory,
             "metric": self.metric,
-            "seed": seed,
+            "seed": self._seed(),
             "threshold": self.threshold,
             "branching_factor": slots,
             "leaf_size": slots,
@@ -228,32 +192,9 @@ class Birch(ClassNamePrefixFeaturesOutMixin, ClusterMixin, TransformerMixin, Bas
         }
         return Settings(parse_options(options))
 
-    def _source(self, X: Any, reset: bool, sample_weight: Any = None) -> ValidatedRows:
-        source = ValidatedRows(X, sample_weight)
-        shaped = X if hasattr(X, "shape") else np.empty((0, len(source.features)))
-        validate_data(self, shaped, reset=reset, skip_check_array=True)
-        return source
-
-    @contextmanager
-    def _started(
-        self, source: Source, settings: Settings, earlier: Summary | None
-    ) -> Iterator[tuple[Task, Runtime]]:
+    def _workload(self, n_rows: int, earlier: Summary | None) -> Workload:
         limit = Limit("radius", self.threshold, strict=False) if self.threshold else None
-        n_rows = source.n_rows + (earlier.n_entries if earlier else 0)
-        try:
-            plan = make_plan(source, Workload(n_rows, limit=limit, process_bytes=0), settings)
-        except BudgetError as error:  # its message names the command's flag
-            raise BudgetError(
-                f"A memory of {format_size(settings.run.memory)} is too small: this fit needs "
-                f"memory='{math.ceil(error.needed_bytes / MIB)}MiB' or more."
-            ) from None
-        kernels.load(plan.compilers)
-        with (
-            tempfile.TemporaryDirectory(prefix="birchdisk-") as name,
-            ThreadPool(plan.threads(settings.run.threads)) as threads,
-        ):
-            never_saved = Checkpoints(folder := Path(name), "fit", resume=False, seconds=math.inf)
-            yield Task(source, settings, plan), Runtime(threads, folder, never_saved, Progress())
+        return Workload(n_rows + (earlier.n_entries if earlier else 0), limit=limit)
 
     def _summarize(
         self, task: Task, runtime: Runtime, earlier: Summary | None
@@ -316,8 +257,7 @@ class Birch(ClassNamePrefixFeaturesOutMixin, ClusterMixin, TransformerMixin, Bas
         # Without a threshold a row goes by its nearest center; else by its nearest subcluster.
         if self.threshold is not None or not by_kmeans:
             centers, ids = subclusters.mean, labels
-        zeros = np.zeros(len(ids))
-        self._clusters = Clusters(self._preparation.space, centers, zeros, zeros, ids)
+        self._points, self._ids = centers, ids
 
     def _kmeans(
         self, task: Task, runtime: Runtime, earlier: np.ndarray | None, sample: Sample | None
@@ -351,8 +291,4 @@ class Birch(ClassNamePrefixFeaturesOutMixin, ClusterMixin, TransformerMixin, Bas
         return self._preparation.space.centers_and_radii(sums)[0]
 
     def _labels_of(self, source: ValidatedRows) -> np.ndarray:
-        found, position = np.empty(source.n_rows, self._clusters.ids.dtype), 0
-        for block, labels in label_blocks(source, self._preparation, self._clusters, len(found)):
-            found[position : position + len(block.raw)] = block.padded(labels.cluster, -1)
-            position += len(block.raw)
-        return found
+        return self._labeled(source, self._points, self._ids)[0]

@@ -1,6 +1,7 @@
 """Arrays, memory maps, HDF5 datasets, data frames and sparse matrices, a block at a time."""
 
 from collections.abc import Iterator
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -13,11 +14,11 @@ from birchdisk.data.preparation import LARGEST_VALUE, LARGEST_WEIGHT
 from birchdisk.data.source import Block, ReadingPlan, Source, block_rows
 from birchdisk.errors import InputError
 
+_FLOATS = [np.float64, np.float32]
 _CHECKS = {
     "accept_sparse": "csr",
-    "dtype": [np.float64, np.float32],
+    "dtype": _FLOATS,
     "ensure_all_finite": False,
-    "estimator": "Birch",
     "input_name": "X",
 }
 
@@ -25,14 +26,15 @@ _CHECKS = {
 class ValidatedRows(Source):
     """A `Source` over `X`, checked as scikit-learn checks it, but a block at a time."""
 
-    def __init__(self, X: Any, sample_weight: Any = None) -> None:
+    def __init__(self, X: Any, sample_weight: Any, estimator_name: str) -> None:
+        self._name = estimator_name
         shape = getattr(X, "shape", ())
         if sparse.issparse(X) and len(shape) == 2:
             X = X.tocsr()
         elif len(shape) != 2 or not all(shape) or not hasattr(X, "__getitem__"):
-            X = check_array(X, **_CHECKS)
+            X = check_array(X, estimator=self._name, **_CHECKS)
         self._rows = getattr(X, "iloc", X)
-        self.n_rows, self.features = X.shape[0], tuple(f"x{i}" for i in range(X.shape[1]))
+        self.n_rows, self.features = X.shape[0], _numbered(X.shape[1])
         self.dtype: np.dtype = self._read(slice(0, 1)).dtype
         self.itemsize = self.dtype.itemsize
         self._weights = None if sample_weight is None else self._checked_weights(sample_weight)
@@ -68,12 +70,21 @@ class ValidatedRows(Source):
         return weights
 
     def _read(self, run: slice) -> NDArray[np.floating]:
-        rows = check_array(self._rows[run], **_CHECKS)
+        rows = self._rows[run]
+        if (
+            type(rows) is not np.ndarray or rows.dtype not in _FLOATS
+        ):  # else it would change nothing
+            rows = check_array(rows, estimator=self._name, **_CHECKS)
         rows = np.require(rows.toarray() if sparse.issparse(rows) else rows, None, ["C", "A", "E"])
         if not -LARGEST_VALUE <= float(rows.min()) <= float(rows.max()) <= LARGEST_VALUE:
-            assert_all_finite(rows, estimator_name="Birch", input_name="X")
+            assert_all_finite(rows, estimator_name=self._name, input_name="X")
             raise InputError(
                 f"X holds {np.abs(rows).max():g}, beyond the limit of {LARGEST_VALUE:g}. "
                 "Rescale it, and leave no NaN in it."
             )
         return rows
+
+
+@lru_cache(1)
+def _numbered(width: int) -> tuple[str, ...]:
+    return tuple(f"x{axis}" for axis in range(width))

@@ -13,15 +13,8 @@ from birchdisk.kernels.target import has_vnni
 _I16, _I32, _I64 = ir.IntType(16), ir.IntType(32), ir.IntType(64)
 
 
-def _paired_products(b: Any, x: Any, y: Any, width: int, extend_x: Any) -> Any:
-    """The sums of adjacent products of the lanes' `width`-bit integers, as int32."""
-    n = x.type.count * 32 // width
-    narrow, wide = ir.VectorType(ir.IntType(width), n), ir.VectorType(_I32, n // 2)
-    x, y, products = b.bitcast(x, narrow), b.bitcast(y, narrow), []
-    for first in (0, 1):
-        of_x, of_y = (shuffled(b, one, one, range(first, n, 2)) for one in (x, y))
-        products.append(b.mul(extend_x(of_x, wide), b.sext(of_y, wide)))
-    return b.add(*products)
+def _evens_and_odds(b: Any, values: Any) -> list[Any]:
+    return [shuffled(b, values, values, range(first, values.type.count, 2)) for first in (0, 1)]
 
 
 @intrinsic
@@ -29,7 +22,9 @@ def add_short_products(_: Any, x: Any, y: Any, z: Any) -> Any:
     """Each lane is two int16 in `x` and `y`, and an int32 in `z`. LLVM makes this a pmaddwd."""
 
     def build(context: Any, b: Any, signature: Any, args: Any) -> Any:
-        products = _paired_products(b, args[0], args[1], 16, b.sext)
+        shorts, wide = ir.VectorType(_I16, 2 * x.count), ir.VectorType(_I32, 2 * x.count)
+        products = b.mul(*(b.sext(b.bitcast(one, shorts), wide) for one in args[:2]))
+        products = b.add(*_evens_and_odds(b, products))
         return b.bitcast(b.add(products, bits_of(b, args[2])), args[2].type)
 
     return x(x, y, z), build
@@ -54,10 +49,11 @@ def add_byte_products(_: Any, x: Any, y: Any, z: Any) -> Any:
         return b.bitcast(shuffled(b, low, high, range(32)), args[2].type)
 
     def in_16_bits(context: Any, b: Any, signature: Any, args: Any) -> Any:
-        sums, shorts = (
-            _paired_products(b, args[0], args[1], 8, b.zext),
-            ir.VectorType(_I16, 2 * x.count),
-        )
+        wide, shorts = ir.VectorType(_I32, 2 * x.count), ir.VectorType(_I16, 2 * x.count)
+        all_bytes = ir.VectorType(ir.IntType(8), 4 * x.count)
+        unsigned, signed = (_evens_and_odds(b, b.bitcast(one, all_bytes)) for one in args[:2])
+        pairs = zip(unsigned, signed, strict=True)
+        sums = b.add(*(b.mul(b.zext(one, wide), b.sext(other, wide)) for one, other in pairs))
         # The sums fit anyway. With this saturation, LLVM makes it all a pmaddubsw.
         for operator, limit in ((">", -(2**15)), ("<", 2**15 - 1)):
             limits = broadcast(b, _I32(limit), shorts.count)

@@ -60,6 +60,7 @@ _NO_LIMIT = 3e38  # above every bound, but for those of the places that fill up 
 
 # The values that follow the words of a vector.
 _UNIT, _LENGTH, _ERROR, _LENGTH_SQ, _START, N_FACTS = range(6)
+_ONES = _START  # which a row has in its place. LLVM would make slower code for a constant.
 
 
 class Scratch(NamedTuple):
@@ -94,6 +95,7 @@ def _round(point: Row, centers: Centers, offsets: Singles, bias: int, into: Sing
     """Write a point's words and facts. Its bytes get a `bias`, as one factor must be unsigned."""
     prefer_wide_vectors()
     origin, scale, facts = centers.origin, centers.scale, into[len(into) - N_FACTS :]
+    facts[_ONES] = _SHORT_ONES[0]
     bits, largest_bits, length_sq = offsets.view(np.int32), np.int32(0), np.float32(0)
     for axis in range(len(offsets)):
         offsets[axis] = (point[axis] - origin[axis]) * scale
@@ -161,7 +163,10 @@ def _add_step(
 def _products(tile: SingleTable, four: SingleTable, has_bytes: bool) -> Any:
     """The dot products of four rounded rows with each of a tile's centers, as int32."""
     n_words, zero = len(tile) - N_FACTS, zeros(LANES)
-    start, ones = load(zero, tile, (n_words + _START) * LANES), splat(zero, _SHORT_ONES[0])
+    start, ones = (
+        load(zero, tile, (n_words + _START) * LANES),
+        splat(zero, four[0, n_words + _ONES]),
+    )
     totals = (start, start, start, start)
     for first in range(0, n_words, WORDS_PER_STEP):
         if not has_bytes:

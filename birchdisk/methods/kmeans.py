@@ -9,29 +9,31 @@ from birchdisk.algorithms.kmeans import KMeans
 from birchdisk.algorithms.kmeans_solvers import kmeans_solvers
 from birchdisk.algorithms.tree import KEPT_AT_LEAST
 from birchdisk.algorithms.two_level import cluster_in_cells, needs_two_levels
-from birchdisk.data.arrays import Floats
 from birchdisk.data.cf_table import CFTable
 from birchdisk.data.paging import PAGED_FROM_BYTES
 from birchdisk.data.summary import Summary
+from birchdisk.methods.effort import EFFORTS
 from birchdisk.methods.keep_polish import keep_polish
 from birchdisk.methods.method import FIT_BYTES_PER_ENTRY, Clustering, Footprint, Needs, Problem
 from birchdisk.methods.online_step import online_step
 from birchdisk.methods.polish import polish
 from birchdisk.methods.round import (
     RoundMethod,
+    Search,
     Solved,
     Solvers,
     shortfall,
 )
-from birchdisk.model.scoring import clustered_tables
+from birchdisk.model.scoring import clustered_features, clustered_tables
 from birchdisk.system.threads import ThreadPool
 
 # On more features than this, the local search would spend its effort in a few steps.
 _MOST_SEARCHED = 8192
-# With fewer, a row nearly always reaches its nearest entry, and the tree's centers are as good.
-_POLISH_FROM_FEATURES = 8
-# With fewer features, a coarse tree merges small separate clusters, which polishing cannot undo.
-_COARSE_FROM_FEATURES = 256
+# Below this share of a cluster's squared error within its entries, polishing has little to gain.
+_LEAST_BLUR = 1 / 3
+_USUAL_AUTO_K = 16
+_AMPLE_WIDTH = 256  # an effort's least sample has at most as many values as with rows this wide
+_MOST_SAMPLED_VALUES, _LEAST_ROWS_PER_CLUSTER = 2**30, 32  # 4 GiB, unless that is too few rows
 _POLISH_LOST = (
     "The model's centers were polished on its rows, and these come from its summary alone. "
     "birchdisk cluster on the input may give an SSE a few percent lower."
@@ -43,25 +45,28 @@ class KMeansMethod(RoundMethod):
     def _has_two_levels(self) -> bool:
         """Very many clusters are found in two levels."""
         k = self.options.n_clusters
-        return isinstance(k, int) and needs_two_levels(k, self.width)
-
-    @property
-    def _polishes(self) -> bool:
-        return self.options.n_clusters != "leaves" and self.width >= _POLISH_FROM_FEATURES
-
-    @property
-    def _is_coarse(self) -> bool:
-        """Polishing makes up for a coarser tree, in less time than a finer one takes."""
-        return self._polishes and self.width >= _COARSE_FROM_FEATURES
+        return isinstance(k, int) and needs_two_levels(k, self.width) and not self.options.init
 
     def needs(self, n_rows: int, n_to_summarize: int) -> Needs:
-        needs = super().needs(n_rows, n_to_summarize)._replace(sample=self._polishes)
-        if not self._has_two_levels:
+        needs, asked = super().needs(n_rows, n_to_summarize), self.options.n_clusters
+        k, effort = asked if isinstance(asked, int) else 0, EFFORTS[self.options.effort]
+        if self._has_two_levels:
+            needs = needs._replace(least_entries=math.ceil(k / KEPT_AT_LEAST))
+        # Zador's law: the squared error of n centers in d dimensions falls as n^(-2/d).
+        blur = ((k or _USUAL_AUTO_K) / needs.useful_entries) ** (2 / self.width)
+        if asked == "leaves" or blur < _LEAST_BLUR:
             return needs
-        k, useful = int(self.options.n_clusters), needs.useful_entries
-        useful = max(min(useful, 16384), 2 * k) if self._polishes else useful
-        least = math.ceil(k / KEPT_AT_LEAST)
-        return needs._replace(useful_entries=useful, least_entries=least)
+        per_cluster = 2 if self._has_two_levels else effort.entries_per_cluster
+        coarse = max(effort.tree_values // self.width, effort.least_entries, per_cluster * k)
+        least_rows = effort.least_rows * min(_AMPLE_WIDTH / self.width, 1)
+        n_sampled = max(effort.rows_per_cluster * k, least_rows)
+        n_sampled = min(n_sampled, _MOST_SAMPLED_VALUES / self.width)
+        # Choosing k takes a fine tree, since the data may have hundreds of clusters.
+        n_entries = min(needs.useful_entries, coarse) if k else needs.useful_entries
+        return needs._replace(
+            useful_entries=n_entries,
+            sampled_rows=max(int(n_sampled), _LEAST_ROWS_PER_CLUSTER * k),
+        )
 
     def peak_bytes(self, held: Footprint) -> int:
         if held.merges or not self._has_two_levels:
@@ -75,22 +80,31 @@ class KMeansMethod(RoundMethod):
     def fit(self, problem: Problem, threads: ThreadPool) -> Clustering:
         if stepped := online_step(problem, self.options, threads):
             return Clustering(stepped, keeps_ids=True)
+        if not problem.keeps_numbers or problem.start is None:
+            return self._fit(problem, threads)
+        # Centers may move far from their start, and only their order here tells which is which.
+        features = clustered_features(problem.summary, self.options).in_rows()
+        grown = KMeans(features, self.options.seed, threads).converge(problem.start).clusters
+        start = grown.mean if len(grown) == len(problem.start) else problem.start
+        return self._fit(problem._replace(start=start), threads)._replace(numbered_like=start)
+
+    def _fit(self, problem: Problem, threads: ThreadPool) -> Clustering:
         earlier, kept = problem.earlier, keep_polish(problem, self.options, threads)
         summary = kept.summary if kept else problem.summary
-        solved = self.solve(summary, threads, problem.start)
+        solved = self.solve(summary, threads, self._search(problem))
         found = solved.clustering(problem.preparation.space, summary.row_weight)
         clusters = replace(found.clusters, polished=bool(kept))
         if earlier and not kept:  # a sample of the new rows cannot stand for the earlier ones
-            is_lost = earlier.clusters.polished and self._polishes
+            is_lost = earlier.clusters.polished and self.needs(0, 0).sampled_rows
             return found._replace(notes=[*found.notes, _POLISH_LOST]) if is_lost else found
         if not problem.sample:
             return found._replace(clusters=clusters)
         given = solved.far_groups, kept and kept.earlier, self.options, self._has_two_levels
         return found._replace(polish=partial(polish, clusters, problem, *given, threads))
 
-    def solve(self, summary: Summary, threads: ThreadPool, start: Floats | None) -> Solved:
-        if start is not None or not self._has_two_levels:
-            return super().solve(summary, threads, start)
+    def solve(self, summary: Summary, threads: ThreadPool, search: Search) -> Solved:
+        if search.start is not None or not self._has_two_levels:
+            return super().solve(summary, threads, search)
         k, seed = int(self.options.n_clusters), self.options.seed
         clusters = cluster_in_cells(*clustered_tables(summary, self.options), k, seed, threads)
         summary.page_out()
@@ -98,11 +112,9 @@ class KMeansMethod(RoundMethod):
         notes = shortfall(clusters, k, bool(clusters.scatter.any()))
         return Solved(clusters, CFTable.none(self.width), notes)
 
-    def solvers(
-        self, features: CFTable, k: int, threads: ThreadPool, start: Floats | None
-    ) -> Solvers:
+    def solvers(self, features: CFTable, k: int, threads: ThreadPool, search: Search) -> Solvers:
         fewer, seed = condensed(features, max(_MOST_SEARCHED, 8 * k)), self.options.seed
-        solve_roughly, solve = kmeans_solvers(fewer, seed, threads, start)
+        solve_roughly, solve = kmeans_solvers(fewer, seed, threads, *search)
 
         def solve_on_all(k: int) -> CFTable:
             return KMeans(features, seed, threads).converge(solve(k).mean, 10).clusters

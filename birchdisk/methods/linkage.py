@@ -9,9 +9,8 @@ from birchdisk.algorithms.agglomeration import Dendrogram
 from birchdisk.algorithms.condense import condensed
 from birchdisk.algorithms.kmeans import distances_sq
 from birchdisk.algorithms.kmeans_solvers import clusters_of
-from birchdisk.data.arrays import Floats
 from birchdisk.data.cf_table import CFTable
-from birchdisk.methods.round import RoundMethod, Solved, Solvers
+from birchdisk.methods.round import RoundMethod, Search, Solved, Solvers
 from birchdisk.search import two_nearest
 from birchdisk.system.threads import ThreadPool
 
@@ -26,9 +25,7 @@ class Linkage(RoundMethod):
     def _most_features(self) -> int:
         return math.isqrt(int(_EFFORT / (self.width + 8)))
 
-    def solvers(
-        self, features: CFTable, k: int, threads: ThreadPool, start: Floats | None
-    ) -> Solvers:
+    def solvers(self, features: CFTable, k: int, threads: ThreadPool, search: Search) -> Solvers:
         fewer = condensed(features, max(self._most_features, 2 * k))
         dendrogram = self.dendrogram(fewer)
 
@@ -37,9 +34,9 @@ class Linkage(RoundMethod):
 
         return Solvers(fewer, cut, cut)
 
-    def _solve(self, features: CFTable, threads: ThreadPool, start: Floats | None) -> Solved:
+    def _solve(self, features: CFTable, threads: ThreadPool, search: Search) -> Solved:
         if (diameter := self.options.max_diameter) is None:
-            return super()._solve(features, threads, start)
+            return super()._solve(features, threads, search)
         clusters, notes = self._within(features, diameter, threads), []
         if n_wide := np.count_nonzero(clusters.diameter > diameter * (1 + 1e-9)):
             notes.append(

@@ -27,7 +27,7 @@ class Needs(NamedTuple):
     useful_entries: int  # more in the tree would not improve the clusters
     least_entries: int  # fewer could not give them
     most_clusters: int  # that it finds under `-k auto`
-    sample: bool = False  # of the rows, besides their summary
+    sampled_rows: int = 0  # that it wants besides their summary
     labels_by_entries: bool = False  # and not by one center for each cluster
 
 
@@ -57,6 +57,9 @@ class Problem(NamedTuple):
     preparation: Preparation
     sample: Sample | None = None  # of the rows, or of the `new` ones if there is an `earlier` model
     start: Floats | None = None  # centers to go on from
+    keeps_numbers: bool = False  # whether each cluster takes the number of its `start`
+    # Multiplications for moving centers far, in place of `--effort`'s. With 0, none strays.
+    search_effort: float | None = None
     earlier: Model | None = None  # some or all of whose rows are in the summary
     new: Summary | None = None  # of the other rows
     # The share of its weight that `earlier` keeps. None if it lost rows or the options changed, so
@@ -70,6 +73,7 @@ class Clustering(NamedTuple):
     k_choice: dict[str, Any] | None = None
     polish: Callable[[Path], Clusters] | None = None  # improves them, given a temporary folder
     keeps_ids: bool = False  # they are the earlier model's, and need no matching
+    numbered_like: Floats | None = None  # each is to take the number of its match among these
 
 
 @dataclass(frozen=True)

@@ -24,6 +24,7 @@ from birchdisk.data.cf_table import WEIGHT, CFTable, in_units
 from birchdisk.data.clusters import Clusters
 from birchdisk.data.source import block_rows
 from birchdisk.data.summary import Summary
+from birchdisk.methods.effort import EFFORTS
 from birchdisk.methods.method import Problem, largest_first
 from birchdisk.model.coverage import OUTLIER_RADII
 from birchdisk.model.spread import radii_without_repeats
@@ -36,18 +37,13 @@ from birchdisk.system.threads import ThreadPool, read_ahead
 # next round's rows, as long as that is enough for a mean and the saving is worth it. Each
 # further round must save more, since `pays` judges less well on a smaller part.
 _GROWTH, _LEAST_ROWS_PER_CLUSTER, _CHEAP_ROUND = 4, 12, 5e8  # the last in multiplications
-_N_CANDIDATES = 10  # a row's nearest centers; more cost time and gain little
-# Threshold accepting (Dueck and Scheuer): early sweeps allow slightly bad moves, which gains 0.1
-# to 0.2%. In units of 1 / sqrt(features), as the distances from a row to its candidates differ.
-_SLACKS = (0.4, 0.3, 0.2, 0.1, 0.0, 0.0)
-_LAST_SLACKS = (0.4, 0.25, 0.1, 0.0)  # after spares, two more sweeps would gain under 0.1%
 # The early rounds have this many spare centers for each one. A spare starts this part of the way
 # from a center to one of its rows. Nearer the row, it would often keep only that row.
 _SPARE_SHARE, _SPARE_START = 0.5, 0.2
 _SCANT_ROWS = 2  # so few tell less of a cluster than the tree did
 # Even clusters make a better index: a penalty in the sweeps and a bias in the merges add 0.01 to
-# 0.04 to its recall, and 0.1 to 0.3% to the SSE. Narrow rows seldom go into one.
-_SIZE_PENALTY, _MOST_SIZE_BIAS, _EVEN_FROM_FEATURES = 0.05, 2.0, 64
+# 0.04 to its recall, and 0.1 to 0.3% to the SSE. They would add up to 5% unless clusters overlap.
+_SIZE_PENALTY, _MOST_SIZE_BIAS = 0.05, 2.0
 _LEAST_GAIN = 1e-3  # as a share of the SSE
 # Of the rows, in the first sweep. Embeddings move 7 to 30%, and well separated clusters 2%.
 _LEAST_MOVED = 0.04
@@ -76,10 +72,10 @@ def polish(
         return start
     polisher = _Polisher(start, summary, far_groups, options, threads, earlier)
     # An update's clusters should stay in place, and a plan for two levels has no room for spares.
-    allows_spares = earlier is None and not two_levels
+    allows_spares = earlier is None and not two_levels and problem.search_effort != 0
     steps = _steps(sample.n_rows, len(start), n_features, allows_spares)
     has_spares = allows_spares and len(steps) > 1
-    evens_sizes = has_spares and n_features >= _EVEN_FROM_FEATURES
+    evens_sizes, effort = has_spares and _overlap(start, threads), EFFORTS[options.effort]
     with tempfile.TemporaryDirectory(prefix="polish-", dir=temp_folder) as folder:
         for number, step in enumerate(steps):
             part = sample.thinned(step, Path(folder, "rows"))
@@ -93,7 +89,7 @@ def polish(
                 if not number and has_spares:
                     polisher.add_spares(part, candidates, options.seed)
                     polisher.assign(part, candidates)
-                slacks = _LAST_SLACKS if has_spares and step == 1 else _SLACKS
+                slacks = effort.last_slacks if has_spares and step == 1 else effort.slacks
                 polisher.sweep(part, candidates, slacks, _SIZE_PENALTY * evens_sizes)
             polisher.shrink(part.share)
             if step == _GROWTH and has_spares:
@@ -108,6 +104,12 @@ def polish(
         radii = np.maximum(radii, radii_without_repeats(clusters, summary.entries))
     sizes = clusters.weight * (start.sizes.sum() / clusters.weight.sum())
     return replace(start, centers=centers, radii=radii, sizes=sizes, polished=True)
+
+
+def _overlap(clusters: Clusters, threads: ThreadPool) -> bool:
+    """Whether three clusters in four have a radius that reaches beyond the next center."""
+    gaps_sq = index_for(clusters.centers).ranked(clusters.centers, 2, threads)[1][:, -1]
+    return bool(np.mean(clusters.radii**2 > gaps_sq) >= 0.75)
 
 
 def _stands_for_input(
@@ -149,7 +151,7 @@ class _Polisher:
     ) -> None:
         self._start, self._threads, self._earlier = start, threads, earlier
         self._approximate, self._unit = options.approximate, summary.row_weight
-        self._n_candidates = min(_N_CANDIDATES, len(start))
+        self._n_candidates = min(EFFORTS[options.effort].n_candidates, len(start))
         self.clusters = start.as_features()
         self.clusters.table[:, WEIGHT:] = in_units(self.clusters.table[:, WEIGHT:], self._unit)
         self._start_weight, self._start_radius = self.clusters.weight.copy(), self.clusters.radius
@@ -200,8 +202,9 @@ class _Polisher:
         noise = weight @ self._variances()
         bias = weight @ self._shifts_sq() - noise * (1 - share)
         final_noise = noise * share / whole.share * (1 - whole.share)
-        # Further steps gain about as much again as the first.
-        if 2 * bias <= final_noise + _LEAST_GAIN * error:
+        # Further steps gain about as much again as the first, and `shrink` keeps a part of that.
+        gain = 2 * max(float(bias), 0)
+        if gain**2 <= (gain + final_noise) * _LEAST_GAIN * error:
             return False
         return self.sweep(part, file, [0.0]) >= _LEAST_MOVED * part.n_rows
 

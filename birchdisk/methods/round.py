@@ -24,7 +24,14 @@ from birchdisk.data.cf_table import CFTable
 from birchdisk.data.clusters import Clusters
 from birchdisk.data.space import Space
 from birchdisk.data.summary import Summary
-from birchdisk.methods.method import Clustering, Method, Needs, Problem, largest_first
+from birchdisk.methods.effort import EFFORTS
+from birchdisk.methods.method import (
+    Clustering,
+    Method,
+    Needs,
+    Problem,
+    largest_first,
+)
 from birchdisk.model.coverage import FEW_ROWS
 from birchdisk.model.scoring import clustered_features
 from birchdisk.model.spread import radii_without_repeats, with_tails
@@ -32,6 +39,13 @@ from birchdisk.system.threads import ThreadPool
 
 # With more clusters than this, there is room for every far group.
 _MOST_CONTESTED_CLUSTERS = 600
+
+
+class Search(NamedTuple):
+    """Where a method that improves centers begins, and how much it may spend, as in `Problem`."""
+
+    start: Floats | None
+    effort: float
 
 
 class Solvers(NamedTuple):
@@ -59,46 +73,44 @@ class Solved(NamedTuple):
 
 class RoundMethod(Method):
     @abstractmethod
-    def solvers(
-        self, features: CFTable, k: int, threads: ThreadPool, start: Floats | None
-    ) -> Solvers:
+    def solvers(self, features: CFTable, k: int, threads: ThreadPool, search: Search) -> Solvers:
         """For `k` clusters, or any small number."""
 
-    @property
-    def _is_coarse(self) -> bool:
-        """Whether a tree of fewer entries will do."""
-        return False
+    def _search(self, problem: Problem) -> Search:
+        effort = problem.search_effort
+        return Search(
+            problem.start, EFFORTS[self.options.effort].search if effort is None else effort
+        )
 
     def needs(self, n_rows: int, n_to_summarize: int) -> Needs:
         k = self.options.n_clusters if isinstance(self.options.n_clusters, int) else 0
         # Half the entries cost about 0.1% in SSE, and save a quarter of a long first scan.
-        is_long = n_to_summarize * self.width > (2**24 if self._is_coarse else 2**26)
-        enough = 4096 if self._is_coarse else 16384
-        useful = max(2048 if k and is_long else 4096, min(12 * k, enough), 4 * k)
+        is_long = n_to_summarize * self.width > 2**26
+        useful = max(2048 if k and is_long else 4096, min(12 * k, 16384), 4 * k)
         return Needs(useful, 2 * k, MOST_AUTO_CLUSTERS)
 
     def fit(self, problem: Problem, threads: ThreadPool) -> Clustering:
-        solved = self.solve(problem.summary, threads, problem.start)
+        solved = self.solve(problem.summary, threads, self._search(problem))
         return solved.clustering(problem.preparation.space, problem.summary.row_weight)
 
-    def solve(self, summary: Summary, threads: ThreadPool, start: Floats | None) -> Solved:
+    def solve(self, summary: Summary, threads: ThreadPool, search: Search) -> Solved:
         options = self.options
         features = clustered_features(summary, options).in_rows()
-        solved = self._solve(features, threads, start)
+        solved = self._solve(features, threads, search)
         has_k = options.n_clusters != "leaves" and options.max_diameter is None
         if has_k and len(features) == len(summary.entries):
             clusters = with_tails(solved.clusters, summary.outliers.in_rows(), threads)
             solved = solved._replace(clusters=clusters)
         return solved._replace(least_radii=radii_without_repeats(solved.clusters, features))
 
-    def _solve(self, features: CFTable, threads: ThreadPool, start: Floats | None) -> Solved:
+    def _solve(self, features: CFTable, threads: ThreadPool, search: Search) -> Solved:
         k, rows_merged = self.options.n_clusters, bool(features.scatter.any())
         if k == "leaves":
             return Solved(features, features[:0], [])
         if isinstance(k, int):
-            clusters, far_groups = self._with_given_k(features, k, threads, start)
+            clusters, far_groups = self._with_given_k(features, k, threads, search)
             return Solved(clusters, far_groups, shortfall(clusters, k, rows_merged))
-        clusters, far_groups, choice = self._with_automatic_k(features, threads, start)
+        clusters, far_groups, choice = self._with_automatic_k(features, threads, search)
         points, notes = [point._asdict() for point in choice.curve], []
         if not choice.structure:
             notes.append(
@@ -109,10 +121,10 @@ class RoundMethod(Method):
         return Solved(clusters, far_groups, notes, k_choice)
 
     def _with_given_k(
-        self, features: CFTable, k: int, threads: ThreadPool, start: Floats | None
+        self, features: CFTable, k: int, threads: ThreadPool, search: Search
     ) -> tuple[CFTable, CFTable]:
         """k clusters, and the rare far groups for which the rest could spare none."""
-        clusters = self.solvers(features, k, threads, start).thorough(k)
+        clusters = self.solvers(features, k, threads, search).thorough(k)
         if self.options.outliers != "exclude" or k > _MOST_CONTESTED_CLUSTERS:
             return clusters, clusters[:0]
         solve = _quick_kmeans(k, self.options.seed, threads)
@@ -121,14 +133,16 @@ class RoundMethod(Method):
         )
         if not len(groups):
             return clusters, groups
-        clusters = self.solvers(rest, k, threads, start).thorough(k)
+        clusters = self.solvers(rest, k, threads, search).thorough(k)
         division = Division(rest, clusters, groups, members)
         if len(fewer := make_room(division, k, threads)) < len(clusters):
-            clusters = self.solvers(rest, k, threads, fewer.mean).thorough(len(fewer))
+            clusters = self.solvers(rest, k, threads, search._replace(start=fewer.mean)).thorough(
+                len(fewer)
+            )
         return clusters.joined(groups[: k - len(clusters)]), groups[k - len(clusters) :]
 
     def _with_automatic_k(
-        self, features: CFTable, threads: ThreadPool, start: Floats | None
+        self, features: CFTable, threads: ThreadPool, search: Search
     ) -> tuple[CFTable, CFTable, KChoice]:
         """Likewise, with k chosen without the far groups that would take the first cut."""
         groups = features[:0]
@@ -138,7 +152,7 @@ class RoundMethod(Method):
             division = set_aside_far_groups(features, halve(features), halve, TINY_SHARE, threads)
             if not is_tight_majority(division, FEW_ROWS):
                 features, groups = division.rest, groups.joined(division.far_groups)
-        solvers = self.solvers(features, 1, threads, start)
+        solvers = self.solvers(features, 1, threads, search)
         choice = choose_k(solvers.features, solvers.rough, threads)
         n_kept = min(
             int((groups.weight >= FEW_ROWS).sum()), choice.k, MOST_AUTO_CLUSTERS - choice.k
@@ -155,4 +169,6 @@ def shortfall(clusters: CFTable, k: int, rows_merged: bool) -> list[str]:
 
 
 def _quick_kmeans(k: int, seed: int, threads: ThreadPool) -> Callable[[CFTable], CFTable]:
-    return lambda features: kmeans_solvers(features, seed, threads, None)[0](k)
+    return lambda features: kmeans_solvers(features, seed, threads, None, EFFORTS["best"].search)[
+        0
+    ](k)

@@ -9,6 +9,7 @@ from birchdisk.data.labels import Labels
 from birchdisk.data.preparation import Preparation, Prepared
 from birchdisk.data.source import Block
 from birchdisk.search import index_for
+from birchdisk.search.direct import MOST_DIRECT_ROWS
 from birchdisk.search.grouped import GroupIndex
 from birchdisk.system.container import usable_cores
 from birchdisk.system.threads import ThreadPool
@@ -56,7 +57,7 @@ def label_blocks(
 ) -> Iterator[tuple[Prepared, Labels]]:
     """Label about `n_rows` rows that are at hand, with no plan and no checkpoints."""
     position = 0
-    with ThreadPool(usable_cores()) as threads:
+    with ThreadPool(usable_cores() if n_rows > MOST_DIRECT_ROWS else 1) as threads:
         labeler = Labeler(clusters, n_rows, threads, top)
         for block in blocks:
             prepared = preparation.apply(block, position)

@@ -86,6 +86,8 @@ def _costs_by_overlap(model: Model, earlier: Model, threads: ThreadPool) -> Call
 def closest_numbering(centers: Floats, earlier: Floats) -> Indices:
     """The numbers from 0 for `centers`, each as far as may be that of its match in `earlier`."""
     old, new = CFTable.of(earlier[: len(centers)]), CFTable.of(centers)
+    if len(np.unique(nearest := two_nearest(old.mean, new.table).best)) == len(new):
+        return nearest.astype(np.int64)
     # No pair is farther apart than this, so a match always costs less than none.
     extent_sq = 2 * (np.ptp(np.vstack([old.mean, centers]), axis=0) ** 2).sum() or 1.0
 

@@ -94,7 +94,7 @@ class Summaries:
         fade = self._plan.fade if is_as_before and not schedule.merges_anew else None
         notes = self._notes + threshold_notes(summary, job.settings)
         return Summarized(
-            Problem(summary, preparation, read.sample, start, model, new, fade),
+            Problem(summary, preparation, read.sample, start, earlier=model, new=new, fade=fade),
             # Together, the scans of the partitions read each file once.
             RunFacts(notes, min(len(read.places), 1), bool(read.places), read.n_skipped),
             replace(

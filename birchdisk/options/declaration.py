@@ -112,6 +112,9 @@ class ClusteringOptions:
     refine: int = _option(
         whole_number(0), "scans after the first; the last writes the labels", 1, inherited=False
     )
+    effort: str = _option(
+        one_of("fast", "best"), "k-means' time against its error", "best", commands=_CLUSTERING
+    )
     approximate: bool = _option(
         SWITCH,
         "label by an index over the centers, for very large k",
@@ -125,6 +128,13 @@ class ClusteringOptions:
         commands=_SCANNING,
     )
     seed: int = _option(whole_number(0), "seed of the global step", 0, commands=_CLUSTERING)
+    init: str | None = _option(
+        path("FILE"),
+        "starting centers, in the input's units; cluster i grows from row i",
+        commands=("cluster",),
+        inherited=False,
+        replaces=("match", "max_diameter", "min_cluster_size"),
+    )
     match: str | None = _option(
         path("MODEL"), "keep that model's ids", commands=("cluster", "recluster"), inherited=False
     )

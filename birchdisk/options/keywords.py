@@ -23,6 +23,8 @@ class _ClusterUpdateRecluster(TypedDict, total=False):
     'agglomerate until this diameter, in place of `k`'
     outliers: Literal['exclude', 'include', 'off'] | None
     'whether outliers join the global step (default: exclude; off under a limit)'
+    effort: Literal['fast', 'best'] | None
+    "k-means' time against its error (default: best)"
     seed: int | None
     'seed of the global step (default: 0)'
 
@@ -92,19 +94,9 @@ class _ClusterPredictUpdate(TypedDict, total=False):
     partition_rows: int | None
     "rows in a Dask task (default: by the input's size)"
 
-class _ClusterRecluster(TypedDict, total=False):
-    match: str | PathLike[str] | None
-    "keep that model's ids"
-
-class _Update(TypedDict, total=False):
-    window: int | None
-    'keep only the newest N partitions in the model; 0 keeps all (default: 0)'
-    decay: float | None
-    'share of old weight to drop (default: 0.0)'
-    max_drift: float | None
-    'share of a new partition that may be outliers or skipped; 1 accepts anything (default: 0.5)'
-
 class _Cluster(TypedDict, total=False):
+    init: str | PathLike[str] | None
+    "starting centers, in the input's units; cluster i grows from row i"
     columns: str | Iterable[str] | None
     'the features; text is a category (default: the vector, else every quantity)'
     exclude: str | Iterable[str] | None
@@ -118,6 +110,18 @@ class _Cluster(TypedDict, total=False):
     criterion: Literal['variance', 'radius', 'diameter'] | None
     'what the threshold bounds (default: variance)'
 
+class _ClusterRecluster(TypedDict, total=False):
+    match: str | PathLike[str] | None
+    "keep that model's ids"
+
+class _Update(TypedDict, total=False):
+    window: int | None
+    'keep only the newest N partitions in the model; 0 keeps all (default: 0)'
+    decay: float | None
+    'share of old weight to drop (default: 0.0)'
+    max_drift: float | None
+    'share of a new partition that may be outliers or skipped; 1 accepts anything (default: 0.5)'
+
 class _ClusterPredictUpdateRecluster(TypedDict, total=False):
     memory: int | str | None
     'ceiling on the whole run (default: 1GiB, less in a container)'
@@ -128,11 +132,11 @@ class _ClusterPredictUpdateRecluster(TypedDict, total=False):
     threads: int | None
     'threads that compute (default: usable cores)'
 
-class ClusterKeywords(_ClusterUpdateRecluster, _ClusterUpdate, _ClusterPredictUpdate, _ClusterRecluster, _Cluster, _ClusterPredictUpdateRecluster, _Call): ...
+class ClusterKeywords(_ClusterUpdateRecluster, _ClusterUpdate, _ClusterPredictUpdate, _Cluster, _ClusterRecluster, _ClusterPredictUpdateRecluster, _Call): ...
 class PredictKeywords(_ClusterPredictUpdate, _ClusterPredictUpdateRecluster, _Call): ...
 class UpdateKeywords(_ClusterUpdateRecluster, _ClusterUpdate, _ClusterPredictUpdate, _Update, _ClusterPredictUpdateRecluster, _Call): ...
 class ReclusterKeywords(_ClusterUpdateRecluster, _ClusterRecluster, _ClusterPredictUpdateRecluster, _Call): ...
-class InspectKeywords(_ClusterUpdateRecluster, _ClusterUpdate, _ClusterPredictUpdate, _ClusterRecluster, _Cluster, _ClusterPredictUpdateRecluster): ...
+class InspectKeywords(_ClusterUpdateRecluster, _ClusterUpdate, _ClusterPredictUpdate, _Cluster, _ClusterRecluster, _ClusterPredictUpdateRecluster): ...
 
 class SweepKeywords(TypedDict, total=False):
     truth: str | None
@@ -143,9 +147,11 @@ class SweepKeywords(TypedDict, total=False):
     max_diameter: float | Sequence[float] | None
     outliers: Literal['exclude', 'include', 'off'] | Sequence[Literal['exclude', 'include', 'off']] | None
     refine: int | Sequence[int] | None
+    effort: Literal['fast', 'best'] | Sequence[Literal['fast', 'best']] | None
     approximate: bool | Sequence[bool] | None
     top: int | Sequence[int] | None
     seed: int | Sequence[int] | None
+    init: str | PathLike[str] | Sequence[str | PathLike[str]] | None
     match: str | PathLike[str] | Sequence[str | PathLike[str]] | None
     deleted: Literal['keep', 'drop'] | Sequence[Literal['keep', 'drop']] | None
     columns: str | Iterable[str] | Sequence[str | Iterable[str]] | None

@@ -13,12 +13,13 @@ class Listing(NamedTuple):
 
 
 METHODS = {
-    "kmeans": Listing(("leaves", "refine")),
+    "kmeans": Listing(("leaves", "refine", "init")),
     "ward": Listing(("leaves", "refine", "max_diameter")),
     "average": Listing(("leaves", "refine", "max_diameter")),
     "density": Listing(("min_cluster_size",), is_round=False),
 }
-IMPLYING_OPTIONS = ("min_cluster_size", "max_diameter")  # each implies the first method that has it
+# Each implies the first method that has it.
+IMPLYING_OPTIONS = ("min_cluster_size", "max_diameter", "init")
 
 
 def methods_with(option: str) -> list[str]:

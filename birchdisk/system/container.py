@@ -1,5 +1,6 @@
 """The memory and cores that a run may use, within any limits of cgroup v1 or v2."""
 
+import functools
 import math
 import os
 from collections.abc import Iterator
@@ -19,6 +20,7 @@ def usable_cores() -> int:
     return min(filter(None, (cores, container_cores())), default=1)
 
 
+@functools.cache
 def container_limit_bytes(root: Path = Path("/")) -> int | None:
     """The tightest memory limit of this process's control group and its ancestors."""
     limits = [
@@ -30,6 +32,7 @@ def container_limit_bytes(root: Path = Path("/")) -> int | None:
     return min(limits, default=None)
 
 
+@functools.cache
 def container_cores(root: Path = Path("/")) -> int | None:
     """The tightest CPU quota of this process's control group and its ancestors, rounded up."""
     limits = []

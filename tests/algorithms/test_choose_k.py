@@ -10,7 +10,7 @@ from birchdisk.system.threads import ONE_THREAD
 
 
 def choice_for(features):
-    solve_roughly, _ = kmeans_solvers(features, 0, ONE_THREAD, None)
+    solve_roughly, _ = kmeans_solvers(features, 0, ONE_THREAD, None, 2e10)
     return choose_k(features, solve_roughly, ONE_THREAD)
 
 

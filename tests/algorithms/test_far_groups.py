@@ -14,7 +14,7 @@ def three_groups(n_rows, gap=12):
 
 def divided(rows, k):
     def solve(features):
-        return kmeans_solvers(features, 0, ONE_THREAD, None)[0](k)
+        return kmeans_solvers(features, 0, ONE_THREAD, None, 2e10)[0](k)
 
     features = CFTable.of(rows)
     return far_groups.set_aside_far_groups(

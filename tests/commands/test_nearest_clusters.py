@@ -102,3 +102,10 @@ def test_slow_exact_labeling_is_announced():
     assert "--approximate" in notice(n_clusters=50_000)
     assert not notice(n_clusters=50_000, approximate=True)
     assert not notice(n_clusters=1000)
+
+
+def test_long_lists_fit_a_small_budget_and_are_whole(tmp_path):
+    rows = np.random.default_rng(0).normal(size=(7000, 3))
+    result = birchdisk.cluster(rows, tmp_path / "out", k=120, top=100, memory="320MiB")
+    found = np.stack(result.labels["nearest"].to_numpy())
+    assert np.array_equal(found, result.model.predict(rows, top=100)[0])

@@ -58,5 +58,5 @@ def test_a_shrunk_tree_is_noted_with_a_budget_that_spares_it(tmp_path):
     tight = report_of(refusal.value.needed_bytes)
     (budget,) = re.findall(r"shrunk.*--memory (\w+)", " ".join(tight["notes"]))
     ample = report_of(budget)
-    assert tight["tree"]["capacity"] < ample["tree"]["capacity"] == 4096
+    assert tight["tree"]["capacity"] < ample["tree"]["capacity"] == 2048
     assert "shrunk" not in " ".join(ample["notes"])

@@ -140,7 +140,7 @@ def test_the_compile_command_leaves_a_full_cache_as_it_is(cached, command, tmp_p
         ("AVX2 AVX512F", "x86-64-v2"),
         ("AVX512F XOP", "x86-64-v3"),
         ("AVX512BW", "x86-64-v3"),
-        ("AVX512ER", "x86-64-v4"),
+        ("AVX512ER AVX512VNNI", "x86-64-v4"),
     ],
 )
 def test_processors_are_told_apart_by_instruction_set_only(lacking, level, monkeypatch):
@@ -150,6 +150,12 @@ def test_processors_are_told_apart_by_instruction_set_only(lacking, level, monke
     detected = target.numba_settings.__wrapped__()
     monkeypatch.setenv("NUMBA_CPU_NAME", level)
     assert detected == target.numba_settings.__wrapped__()
+
+
+def test_vnni_is_the_one_extension_beyond_a_level(monkeypatch):
+    monkeypatch.setattr("numpy._core._multiarray_umath.__cpu_features__", {"AVX512VNNI": True})
+    monkeypatch.setattr(target.platform, "machine", lambda: "x86_64")
+    assert target.numba_settings.__wrapped__()["NUMBA_CPU_FEATURES"] == "+avx512vnni"
 
 
 @pytest.mark.parametrize(

@@ -12,6 +12,7 @@ from birchdisk.collectors.sample import Sampler
 from birchdisk.collectors.summary import SummaryCollector
 from birchdisk.data.space import unit_rows
 from birchdisk.methods import polish
+from birchdisk.methods.effort import EFFORTS
 from birchdisk.scratch.sample_file import RecordType, Sample
 from tests.support.interrupting import interrupted
 from tests.support.tables import blobs, labels, sse
@@ -31,7 +32,7 @@ def fit(tmp_path, monkeypatch):
         np.save(tmp_path / "rows.npy", rows)
         with monkeypatch.context() as patch:
             if not polished:
-                patch.setattr("birchdisk.methods.kmeans._POLISH_FROM_FEATURES", 10**6)
+                patch.setattr("birchdisk.methods.kmeans._LEAST_BLUR", 2)
             birchdisk.cluster(tmp_path / "rows.npy", tmp_path / "out", **SMALL_TREE | options)
         return birchdisk.load(tmp_path / "out"), labels(tmp_path / "out")
 
@@ -40,15 +41,15 @@ def fit(tmp_path, monkeypatch):
 
 @pytest.fixture
 def small_sample(monkeypatch):
-    monkeypatch.setattr("birchdisk.collectors.sample._LEAST_ROWS", 1)
-    monkeypatch.setattr("birchdisk.collectors.sample._ROWS_PER_CLUSTER", 150)
+    monkeypatch.setitem(
+        EFFORTS, "best", EFFORTS["best"]._replace(least_rows=1, rows_per_cluster=150)
+    )
 
 
 @pytest.fixture(params=["one round", "spare centers"])
 def rounds(request, monkeypatch):
     if request.param == "spare centers":
         monkeypatch.setattr(polish, "_CHEAP_ROUND", 1e6)
-        monkeypatch.setattr(polish, "_EVEN_FROM_FEATURES", 1)
 
 
 @pytest.mark.parametrize("metric", ["euclidean", "cosine"])
@@ -95,16 +96,37 @@ def test_a_center_that_draws_no_row_is_put_to_use(fit, monkeypatch):
     assert np.bincount(fit(blobs(6000, 48, K - 1)[0])[1], minlength=K).min() > 0
 
 
-def test_wide_rows_get_more_even_clusters_for_little_error(fit, monkeypatch):
+def test_overlapping_clusters_get_more_even_sizes_for_little_error(fit, monkeypatch):
     random = np.random.default_rng(0)
     words = random.normal(size=(400, 64)) * random.lognormal(0, 0.3, (400, 1))
-    rows = words[random.integers(400, size=(6000, 3))].sum(axis=1)
+    rows = words[random.integers(400, size=(6000, 8))].sum(axis=1)
     monkeypatch.setattr(polish, "_CHEAP_ROUND", 1e6)
     even = fit(rows, k=60)[1]
-    monkeypatch.setattr(polish, "_EVEN_FROM_FEATURES", 65)
+    monkeypatch.setattr(polish, "_overlap", lambda *_: False)
     plain = fit(rows, k=60)[1]
     assert np.bincount(even).std() < 0.9 * np.bincount(plain).std()
     assert sse(rows, even) < 1.02 * sse(rows, plain)
+
+
+def test_clusters_that_do_not_overlap_pay_nothing_for_even_sizes(fit, monkeypatch):
+    rows = np.random.default_rng(0).lognormal(size=(6000, 8))
+    monkeypatch.setattr(polish, "_CHEAP_ROUND", 1e5)
+    model = fit(rows, k=150, tree_memory="80KiB")[0]
+    monkeypatch.setattr(polish, "_SIZE_PENALTY", 1.0)
+    assert model.clusters.polished
+    assert np.array_equal(fit(rows, k=150, tree_memory="80KiB")[0].centers, model.centers)
+
+
+def test_a_fast_run_takes_a_smaller_tree_and_sample_for_a_little_more_error():
+    rows = topics(20_000)
+    best, fast = (birchdisk.cluster(rows, k=K, effort=one).report for one in ("best", "fast"))
+    assert 4 * fast["tree"]["capacity"] < best["tree"]["capacity"]
+    assert best["sse"] < fast["sse"] < 1.02 * best["sse"]
+
+
+def test_choosing_k_takes_the_same_fine_tree_under_any_effort():
+    rows = blobs(3000, 128, 150)[0]
+    assert birchdisk.cluster(rows, effort="fast").report["n_clusters"] == 150
 
 
 def test_exact_centers_are_not_traded_for_a_samples(fit, small_sample):
@@ -135,7 +157,8 @@ def test_weights_count_and_missing_rows_do_not(tmp_path):
     birchdisk.cluster(pandas.DataFrame(table), tmp_path / "out", weight="w", **SMALL_TREE)
     model, found = birchdisk.load(tmp_path / "out"), labels(tmp_path / "out")
     means = [np.average(rows[found == c], 0, weights[found == c]) for c in range(K)]
-    assert np.abs(model.centers - means).mean() < 0.01
+    plain_means = [rows[found == c].mean(axis=0) for c in range(K)]
+    assert 4 * np.abs(model.centers - means).mean() < np.abs(model.centers - plain_means).mean()
 
 
 def test_a_heavy_row_that_the_sample_misses_keeps_its_center(small_sample):

@@ -1,0 +1,66 @@
+"""Reading the centers that `--init` names."""
+
+from pathlib import Path
+
+import numpy as np
+
+from birchdisk.data.arrays import Floats
+from birchdisk.data.preparation import LARGEST_VALUE
+from birchdisk.data.source import ReadingPlan, block_rows
+from birchdisk.data.space import Space
+from birchdisk.engine.job import opening_bytes
+from birchdisk.errors import BudgetError, InputError
+from birchdisk.options.settings import Settings
+from birchdisk.read import Selection, TableSource, find_files, open_files
+from birchdisk.text import name_list
+
+
+def open_centers(
+    location: str, source: TableSource, settings: Settings, work_folder: Path
+) -> TableSource:
+    """Open the file as centers for `source`: by its columns, or else as vectors of its features."""
+    memory_bytes = opening_bytes(settings)
+    files, refusal = find_files([location], memory_bytes), None
+    (folder := work_folder / "init").mkdir(exist_ok=True)
+    for columns in (source.columns, ("center",), None):  # clusters.parquet has the second
+        selection = Selection(columns, keep=(), categories=source.categories)
+        try:
+            centers = open_files(files, selection, work_folder=folder, memory_bytes=memory_bytes)
+        except BudgetError:
+            raise
+        except InputError as error:
+            refusal = error
+            continue
+        has_an_order = columns or centers.matrix_width or len(centers.columns) == 1
+        if has_an_order and len(centers.features) == len(source.features):
+            return centers
+        refusal = InputError(f"It has {len(centers.features):,}: {name_list(centers.features)}.")
+    raise InputError(
+        f"--init {location} must have a row for each center, with the input's "
+        f"{len(source.features):,} features ({name_list(source.features)}). {refusal}"
+    )
+
+
+def with_their_number(settings: Settings, centers: TableSource) -> Settings:
+    if settings.clustering.n_clusters not in ("auto", centers.n_rows):
+        raise InputError(
+            f"--init has {centers.n_rows:,} centers, but -k is {settings.clustering.n_clusters}. "
+            "Leave out -k."
+        )
+    return Settings({**settings.given, "n_clusters": centers.n_rows})
+
+
+def read_centers(centers: TableSource, space: Space) -> Floats:
+    blocks = centers.blocks(ReadingPlan(block_rows(len(centers.features))))
+    rows = np.concatenate([block.rows for block in blocks], dtype=np.float64)
+    if not (is_sound := np.abs(rows) <= LARGEST_VALUE).all():
+        row, axis = np.argwhere(~is_sound)[0]
+        raise InputError(
+            f"Row {row:,} of --init has {rows[row, axis]:g} in {centers.features[axis]!r}. "
+            "Give every center a finite value for every feature."
+        )
+    try:
+        space.refuse_out_of_range(rows, 0, centers.features)
+    except InputError as error:
+        raise InputError(f"In --init: {error}") from None
+    return rows

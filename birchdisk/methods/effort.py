@@ -1,0 +1,46 @@
+"""What each `--effort` lets k-means spend. docs/embeddings.md has what they cost and gain."""
+
+from typing import NamedTuple
+
+
+class Effort(NamedTuple):
+    search: float  # multiplications for the local search over the entries; 2e10 take about 0.2 s
+    # Polishing makes up for a coarse tree in less time than a fine one takes. Such a tree gets
+    # this many values, within a least number of entries in all and for each cluster.
+    tree_values: int
+    least_entries: int
+    entries_per_cluster: int
+    # The mean of m sampled rows adds 1/m to their cluster's SSE; faiss takes 256.
+    rows_per_cluster: int
+    least_rows: int  # in the sample, which few clusters can afford; fewer if they are very wide
+    n_candidates: int  # the nearest centers that a sampled row may move among
+    # Threshold accepting (Dueck and Scheuer): early sweeps allow slightly bad moves, which gains
+    # 0.1 to 0.2%. In units of 1 / sqrt(features), as a row's distances to its candidates differ.
+    slacks: tuple[float, ...]
+    last_slacks: tuple[float, ...]  # after spare centers, more sweeps would gain under 0.1%
+
+
+EFFORTS = {
+    "best": Effort(
+        search=2e10,
+        tree_values=2**18,
+        least_entries=2048,
+        entries_per_cluster=3,
+        rows_per_cluster=400,
+        least_rows=2**16,
+        n_candidates=8,
+        slacks=(0.4, 0.3, 0.2, 0.1, 0, 0),
+        last_slacks=(0.4, 0.25, 0.1, 0),
+    ),
+    "fast": Effort(
+        search=2e9,
+        tree_values=2**15,
+        least_entries=512,
+        entries_per_cluster=3,
+        rows_per_cluster=40,
+        least_rows=2**15,
+        n_candidates=4,
+        slacks=(0.3, 0),
+        last_slacks=(0.3, 0),
+    ),
+}
