@@ -20,7 +20,8 @@ from benchmarks.support.running import BIRCHDISK, run, warm_file_cache
 from benchmarks.support.scoring import score
 from benchmarks.support.tables import mebibytes, print_table
 
-CONTENDERS = (BIRCHDISK, "faiss", "superkmeans-flat", "superkmeans")
+FAST = f"{BIRCHDISK}-fast"
+CONTENDERS = (BIRCHDISK, FAST, "faiss", "superkmeans-flat", "superkmeans")
 CASES = (
     *("fashion:100", "gpt2:100", "gpt2:1000"),
     *("sift:1000", "sift:4096", "text400k:1000", "text400k:4096"),
@@ -30,15 +31,16 @@ CASES = (
 def contest(case: str, contender: str, options: argparse.Namespace) -> Result:
     name, _, k = case.rpartition(":")
     source, flags = options.folder / f"{name}.parquet", ["--approximate"] * options.approximate
-    if contender == BIRCHDISK:
-        flags += ["--outliers", "include"]
+    program = BIRCHDISK if contender == FAST else contender
+    if program == BIRCHDISK:
+        flags += ["--outliers", "include", "--effort", "fast" if contender == FAST else "best"]
     warm_file_cache(source)
     runs, sse, found = [], None, None
     for repeat in range(options.repeats):
-        with run(contender, source, int(k), flags) as done:
+        with run(program, source, int(k), flags) as done:
             if not repeat:  # Every contender is seeded: one score will do.
                 sse, labels = score(source, done.out).sse, read_labels(done.out)
-                found = recall(queries_of(source), _centers(contender, done.out), labels)
+                found = recall(queries_of(source), _centers(program, done.out), labels)
         figures = done.usage._asdict() | {"sse": sse, "recall": found}
         runs.append(Result(_suite(options), case, contender, count_rows(source), **figures))
     return median_of(runs)
