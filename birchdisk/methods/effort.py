@@ -23,7 +23,7 @@ class Effort(NamedTuple):
 EFFORTS = {
     "best": Effort(
         search=2e10,
-        tree_values=2**18,
+        tree_values=2**20,
         least_entries=2048,
         entries_per_cluster=3,
         rows_per_cluster=400,
