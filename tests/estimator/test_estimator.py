@@ -49,6 +49,7 @@ def test_it_passes_the_installed_tests_of_scikit_learns_birch(tmp_path):
         "sys.exit(code)"
     )
     arguments = [test_birch.__file__, "-k", selection, "-q", "-p", "no:cacheprovider"]
+    arguments += ["-c", os.devnull]  # a virtual environment in the project would find its settings
     done = subprocess.run(
         [sys.executable, "-c", script, *arguments],
         cwd=tmp_path,
