@@ -43,10 +43,8 @@ class LabelsFile(Collector[list[WrittenFile]]):
 
     def add(self, batch: Batch) -> None:
         columns = {
-            column.name: batch.prepared.padded(
-                getattr(batch.labels, column.name), column.if_skipped
-            )
-            for column in label_columns(self._layout.top)
+            column.name: batch.prepared.padded(batch.labels.column(column.name), column.if_skipped)
+            for column in label_columns(self._layout.top, self._layout.n_levels)
         }
         if self._layout.hashing is not Hashing.NONE:
             columns[ROW_HASH] = self._hashes.popleft()

@@ -145,7 +145,7 @@ def _segment_lines(segments: list[Segment], k: int, size_heading: str, is_round:
 
 def closing_summary(report: Report, output: str) -> str:
     rows, tree, spill, memory = report["rows"], report["tree"], report["spill"], report["memory"]
-    settings = report["settings"]
+    settings, levels = report["settings"], report.get("levels", [])
     is_estimate = report["command"] == "recluster" or settings.get("refine") == 0
     estimated = "estimated " if is_estimate else ""
     is_round = finds_round_clusters(settings)
@@ -154,6 +154,7 @@ def closing_summary(report: Report, output: str) -> str:
         **(preparation_lines(report["preparation"]) if "preparation" in report else {}),
         **unread_lines(report.get("unread", {})),
         "method": method_text(settings),
+        "levels": ", ".join(f"{n:,} in parent_{at + 1}" for at, n in enumerate(levels)),
         "rows": f"{rows['clustered']:,} clustered, of which {rows['outliers']:,} "
         f"{'is an outlier' if rows['outliers'] == 1 else 'are outliers'}; "
         f"{rows['skipped']:,} skipped for missing values",

@@ -1,7 +1,7 @@
 """What a method finds: clusters, and the prototypes by which rows are assigned to them."""
 
 from dataclasses import dataclass, replace
-from typing import ClassVar, NamedTuple, Self, TypeVar
+from typing import Any, ClassVar, NamedTuple, Self, TypeVar
 
 import numpy as np
 
@@ -33,7 +33,7 @@ class ClusterTree(NamedTuple):
     owners: Ids  # the position of the model's cluster that it is, or is within; else -1
 
 
-_ARRAYS = ("centers", "radii", "sizes", "ids")  # with a line for each cluster
+_ARRAYS = ("centers", "radii", "sizes", "ids", "parents")
 _Group = TypeVar("_Group", Prototypes, ClusterTree)
 
 
@@ -48,6 +48,7 @@ class Clusters:
     ids: Ids  # ascending, in a model
     polished: bool = False  # whether the centers were fitted to rows, and not only to a summary
     hierarchy: ClusterTree | None = None
+    parents: Ids | None = None  # (k, n_levels), ever coarser
 
     is_round: ClassVar[bool] = True
 
@@ -65,6 +66,12 @@ class Clusters:
         owners = np.arange(len(self), dtype=np.int32)
         return Prototypes(self.centers, self.radii, self.sizes, owners, np.ones(len(self), bool))
 
+    @property
+    def parent_columns(self) -> dict[str, Ids]:
+        """Each cluster's parent at each level, by the name of that level's column."""
+        levels = () if self.parents is None else self.parents.T
+        return dict(zip(parent_names(len(levels)), levels, strict=True))
+
     def owners_of(self, prototypes: Ids) -> Ids:
         """The positions of these prototypes' clusters."""
         return prototypes
@@ -79,7 +86,7 @@ class Clusters:
 
     def in_order(self, order: Indices) -> Self:
         """The same clusters, with their ids, at other positions."""
-        moved = {name: getattr(self, name)[order] for name in _ARRAYS}
+        moved: dict[str, Any] = {name: lines[order] for name, lines in self._by_cluster().items()}
         return replace(self, **moved, hierarchy=self.hierarchy and _moved(self.hierarchy, order))
 
     def made_of(self, entries: Prototypes) -> "EntryClusters":
@@ -87,8 +94,11 @@ class Clusters:
 
     def arrays(self) -> dict[str, np.ndarray]:
         """What a model file holds of them."""
-        arrays = {name: getattr(self, name) for name in _ARRAYS}
-        return arrays | _with_prefix("node", self.hierarchy)
+        return self._by_cluster() | _with_prefix("node", self.hierarchy)
+
+    def _by_cluster(self) -> dict[str, np.ndarray]:
+        """The arrays with a line for each cluster."""
+        return {name: lines for name in _ARRAYS if (lines := getattr(self, name)) is not None}
 
     @staticmethod
     def from_arrays(space: Space, arrays: dict[str, np.ndarray], polished: bool) -> "Clusters":
@@ -96,8 +106,8 @@ class Clusters:
             parts = [arrays[key] for part in kind._fields if (key := f"{name}_{part}") in arrays]
             return kind(*parts) if parts else None
 
-        centers, radii, sizes, ids = (arrays[name] for name in _ARRAYS)
-        clusters = Clusters(space, centers, radii, sizes, ids, polished, group(ClusterTree, "node"))
+        own = {name: arrays[name] for name in _ARRAYS if name in arrays}
+        clusters = Clusters(space, **own, polished=polished, hierarchy=group(ClusterTree, "node"))
         entries = group(Prototypes, "prototype")
         return clusters.made_of(entries) if entries else clusters
 
@@ -122,6 +132,10 @@ class EntryClusters(Clusters):
 
     def arrays(self) -> dict[str, np.ndarray]:
         return super().arrays() | _with_prefix("prototype", self.entries)
+
+
+def parent_names(n_levels: int) -> list[str]:
+    return [f"parent_{level + 1}" for level in range(n_levels)]
 
 
 def _moved(group: _Group, order: Indices) -> _Group:

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from birchdisk.data.arrays import Flags, Floats, Ids, Singles
-from birchdisk.data.clusters import Clusters
+from birchdisk.data.clusters import Clusters, parent_names
 
 
 class LabelColumn(NamedTuple):
@@ -29,8 +29,9 @@ COLUMNS = (
 )
 
 
-def label_columns(top: int) -> list[LabelColumn]:
-    return [column for column in COLUMNS if top or not column.is_ranking]
+def label_columns(top: int, n_levels: int = 0) -> list[LabelColumn]:
+    own = [column for column in COLUMNS if top or not column.is_ranking]
+    return own + [LabelColumn(name, np.int32, -1) for name in parent_names(n_levels)]
 
 
 @dataclass
@@ -42,6 +43,10 @@ class Labels:
     ranked_sq: Floats  # their squared distances
     audited: tuple[int, int] = (0, 0)  # rows checked by an exact search, and those found right
     outlier: Flags = field(init=False)  # set by the tally, which judges each row in its one loop
+
+    def column(self, name: str) -> np.ndarray:
+        parents = self.clusters.parent_columns
+        return parents[name].take(self.position) if name in parents else getattr(self, name)
 
     @cached_property
     def prototype(self) -> Ids:

@@ -71,6 +71,7 @@ class ModelFacts(TypedDict):
 class Report(TypedDict):
     command: str
     n_clusters: int
+    levels: NotRequired[list[int]]  # the number of parents at each; not in older reports
     features: list[str]
     preparation: NotRequired[PreparationFacts]  # not in the reports of version 0.1
     left_out: dict[str, str]

@@ -14,6 +14,7 @@ from birchdisk.engine.summarize import Summarized
 from birchdisk.methods import method_for
 from birchdisk.model.drift import new_rows_drift
 from birchdisk.model.model import Model
+from birchdisk.model.parents import shortfall_notes, with_parents
 from birchdisk.model.stable_ids import closest_numbering, with_matched_ids
 from birchdisk.scratch.checkpoints import Facts, SavedArrays, Snapshot
 
@@ -34,7 +35,9 @@ def fit(
         model, facts = _save(runtime, *_global_step(task, runtime, summarize()))
     while facts.refinements < _n_refinements(task):
         model, facts = _save(runtime, *_refine(task, runtime, model, facts))
-    return model, facts
+    options = task.settings.clustering
+    model = with_parents(model, task.id_reference, options, runtime.threads)
+    return model, facts.plus(shortfall_notes(model, options))
 
 
 def _n_refinements(task: Task) -> int:

@@ -64,7 +64,7 @@ def label(
     labels_format, top = job.settings.run.labels_format, min(options.top or 0, len(clusters))
     if hashing is Hashing.STORED and labels_format != "parquet":  # only labels/ is read again
         hashing = Hashing.SUMMED
-    layout = Layout(source, labels_format, name_files, top, hashing)
+    layout = Layout(source, labels_format, name_files, top, hashing, model.parents.shape[1])
     file_rows = tuple(file.n_rows for file in source.files) if tallies_files else ()
     tallying = TallyCollector(model, options.approximate, top, file_rows)
     examples = ExampleCollector(clusters, len(model.features), bool(source.kept))
@@ -86,7 +86,7 @@ def label_aside(job: Job, runtime: Runtime, model: Model, path: Path) -> Labelin
     """Write labels as Parquet, with the rows' hashes, and gather nothing else."""
     options = job.settings.clustering
     top = min(options.top or 0, model.n_clusters)
-    layout = Layout(job.source, "parquet", True, top, Hashing.STORED)
+    layout = Layout(job.source, "parquet", True, top, Hashing.STORED, model.parents.shape[1])
     writing = _writing(job, runtime, layout, path)
     collectors = TallyCollector(model, options.approximate, top), writing
     results = runtime.scan(

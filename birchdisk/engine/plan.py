@@ -316,6 +316,8 @@ def _summary_bytes(
             bool(merges),
         )
         n_bytes = method_for(settings.clustering, shape.n_features).peak_bytes(held)
+        if settings.clustering.levels:  # k-means on a copy of the centers, beside the summary
+            n_bytes = max(n_bytes, entries + spilled + 6 * centers)
     # Merging takes two more copies of what the profiles gather.
     profile_bytes = work.profile_cost.n_bytes(k, 1 if settings.run.scheduler is None else 3)
     parts = {"tree_and_global_step": n_bytes, "profiles": profile_bytes}

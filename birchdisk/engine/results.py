@@ -42,6 +42,7 @@ def cluster_columns(model: Model, tally: Tally, settings: Settings) -> dict[str,
         means[:, : len(model.features)] = preparation.to_input_units(means)
     return {
         "cluster": model.ids,
+        **model.clusters.parent_columns,
         "size": weights[0],
         "outliers": weights[1],
         "radius": radii,
@@ -75,6 +76,7 @@ def build_report(
     return {
         "command": job.command,
         "n_clusters": model.n_clusters,
+        "levels": [len(np.unique(level)) for level in model.parents.T],
         "features": list(model.features),
         "preparation": model.preparation.described(),
         "left_out": source.left_out,

@@ -69,6 +69,12 @@ class Model:
         return self.preparation.to_input_units(self.clusters.centers)
 
     @property
+    def parents(self) -> Ids:
+        """A line for each of `ids`, with its parent at each of the `levels`, ever coarser."""
+        parents = self.clusters.parents
+        return np.empty((self.n_clusters, 0), np.int32) if parents is None else parents
+
+    @property
     def sizes(self) -> Floats:
         return self.clusters.sizes
 

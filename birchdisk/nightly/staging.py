@@ -4,10 +4,14 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
+
+from birchdisk.data.arrays import Ids
 from birchdisk.engine.job import Job
 from birchdisk.engine.label import Labeling, label_aside
 from birchdisk.engine.run_facts import RunFacts
 from birchdisk.engine.runtime import Runtime
+from birchdisk.errors import InputError
 from birchdisk.filesystem import locations
 from birchdisk.model.model import Model
 from birchdisk.model.seen import SeenFile
@@ -92,7 +96,10 @@ def stage_ledger(
     # The parts of the dataset agree already, so one speaks for them all.
     placed = [part for part in parts.values() if part.is_part][:1]
     schema = dataset.common_schema([*placed, *(p for p in parts.values() if not p.is_part)])
+    levels, parents = earlier.model.clusters.parent_columns, _parents_by_id(model)
+    schema = dataset.with_levels(schema, list(levels), list(parents))
     all_change = bool(placed) and dataset.common_schema(placed) != schema
+    all_change |= _parents_change(earlier, model)
     before = grouped(earlier.seen, lambda file: file.labeled_in)
     files, checksums = {}, {}
     for number, part in parts.items():
@@ -103,9 +110,9 @@ def stage_ledger(
         masks = {at: thinned[f.number] for at, f in enumerate(own) if f.number in thinned}
         if all_change or is_outdated or masks or not (part.is_part and is_whole):
             spans, location, crc32 = [file.label_rows for file in own], str(staging / path), None
-            dataset.write_part(
-                staging / path, part, schema, spans, successors if is_outdated else {}, masks
-            )
+            renumbered = successors if is_outdated else {}
+            remade = {} if part is new_part else parents
+            dataset.write_part(staging / path, part, schema, spans, renumbered, masks, remade)
             position = 0
             for file in own:
                 seen[file.number] = seen[file.number]._replace(label_row=position)
@@ -116,6 +123,27 @@ def stage_ledger(
         files[path], checksums[path] = location, [crc32, entry.n_bytes, entry.modified_ns]
     files |= {summaries_part(n): at for n, at in earlier.summary_files(model).items()}
     return replace(model, seen=tuple(seen.values())), Ledger(files, checksums)
+
+
+def _parents_by_id(model: Model) -> dict[str, Ids]:
+    """For each level, the parents of the ids from -1 on. The last stands for any higher id."""
+    by_id = np.full((model.parents.shape[1], model.ids[-1] + 3), -1, np.int32)
+    by_id[:, model.ids + 1] = model.parents.T
+    return dict(zip(model.clusters.parent_columns, by_id, strict=True))
+
+
+def _parents_change(earlier: EarlierResult, model: Model) -> bool:
+    """Whether the earlier labels have other parents under this model."""
+    before = earlier.model
+    added = model.clusters.parent_columns.keys() - before.clusters.parent_columns.keys()
+    for part in earlier.labels.parts.values() if added else ():
+        for name in added.intersection(dataset.column_names(part)):
+            raise InputError(
+                f"The earlier labels keep a column of the input named {name!r}, which --levels "
+                "would replace. Leave out --levels, or cluster into a new OUT."
+            )
+    _, old, new = np.intersect1d(before.ids, model.ids, return_indices=True)
+    return not np.array_equal(before.parents[old], model.parents[new])
 
 
 def _place(file: SeenFile) -> tuple[int, int]:

@@ -10,6 +10,7 @@ from birchdisk.options.kinds import (
     DECIMAL_MARK,
     DELIMITER,
     ENCODING,
+    LEVELS,
     NAMES,
     ROWS_OR_SHARE,
     SCHEDULER,
@@ -91,6 +92,12 @@ class ClusteringOptions:
         one_of(*METHODS),
         "the global step; density finds clusters of any shape (default: kmeans)",
         derive=method_of,
+        commands=_CLUSTERING,
+    )
+    levels: tuple[int, ...] | str = _option(
+        LEVELS,
+        "numbers of coarser clusters, each level nested in the next",
+        (),
         commands=_CLUSTERING,
     )
     min_cluster_size: float = _option(

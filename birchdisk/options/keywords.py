@@ -17,6 +17,8 @@ class _ClusterUpdateRecluster(TypedDict, total=False):
     'number of clusters (default: auto)'
     method: Literal['kmeans', 'ward', 'average', 'density'] | None
     'the global step; density finds clusters of any shape (default: kmeans)'
+    levels: int | str | Iterable[int] | None
+    'numbers of coarser clusters, each level nested in the next'
     min_cluster_size: float | None
     'for `method` density: rows, or a share if below 1 (default: 0.01)'
     max_diameter: float | None
@@ -143,6 +145,7 @@ class SweepKeywords(TypedDict, total=False):
     k: int | Literal['auto', 'leaves'] | Sequence[int | Literal['auto', 'leaves']] | None
     n_clusters: int | Literal['auto', 'leaves'] | Sequence[int | Literal['auto', 'leaves']] | None
     method: Literal['kmeans', 'ward', 'average', 'density'] | Sequence[Literal['kmeans', 'ward', 'average', 'density']] | None
+    levels: int | str | Iterable[int] | Sequence[int | str | Iterable[int]] | None
     min_cluster_size: float | Sequence[float] | None
     max_diameter: float | Sequence[float] | None
     outliers: Literal['exclude', 'include', 'off'] | Sequence[Literal['exclude', 'include', 'off']] | None

@@ -3,14 +3,14 @@
 import math
 import numbers
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from typing import Any, NamedTuple
 
 from birchdisk.errors import InputError
 from birchdisk.text import format_size, parse_size
 
-MOST_CLUSTERS = 1_000_000
+MOST_CLUSTERS, MOST_LEVELS = 1_000_000, 8
 
 
 class Kind(NamedTuple):
@@ -89,6 +89,17 @@ def _cluster_count(value: Any) -> int | str:
         raise InputError(f"{error}, or auto, or leaves") from None
 
 
+def _levels(value: Any) -> tuple[int, ...] | str:
+    words = _names(value if isinstance(value, Iterable) else str(value))
+    if [word.lower() for word in words] in (["auto"], ["none"], []):
+        return "auto" if words and words[0].lower() == "auto" else ()
+    with suppress(InputError):
+        counts = tuple(map(whole_number(1, MOST_CLUSTERS).parse, words))
+        if len(counts) <= MOST_LEVELS and all(map(int.__gt__, counts, counts[1:])):
+            return counts
+    raise InputError(f"give up to {MOST_LEVELS} falling numbers, such as 50,8, or auto, or none")
+
+
 def _rows_or_share(value: Any) -> float:
     with suppress(InputError):
         if size := number("N").parse(value):
@@ -127,6 +138,13 @@ CLUSTER_COUNT = Kind("N|auto|leaves", "int | Literal['auto', 'leaves']", _cluste
 DECIMAL_MARK = one_of(".", ",")._replace(may_hold_commas=True)
 DELIMITER = Kind("CHARACTER", "str", _delimiter, repr, may_hold_commas=True)
 ENCODING = Kind("NAME", "str", _encoding)
+LEVELS = Kind(
+    "N,N|auto",
+    "int | str | Iterable[int]",
+    _levels,
+    lambda value: value if isinstance(value, str) else ",".join(map(str, value)),
+    may_hold_commas=True,
+)
 NAMES = Kind("A,B", "str | Iterable[str]", _names, ",".join, may_hold_commas=True)
 ROWS_OR_SHARE = Kind("N", "float", _rows_or_share, "{:.15g}".format)
 SCHEDULER = Kind(

@@ -140,6 +140,12 @@ def _check_combination(given: Mapping[str, Any]) -> None:
             )
     if given.get("n_clusters") == "leaves" and not _takes(given, "leaves"):
         raise InputError(f"--method {method} joins the leaves. Give -k a number, or leave it out.")
+    k, levels = given.get("n_clusters"), given.get("levels")
+    if isinstance(k, int) and isinstance(levels, tuple) and levels and levels[0] >= k:
+        raise InputError(
+            f"A level of {levels[0]:,} is no coarser than -k {k}. Give --levels smaller numbers, "
+            "or auto, or none."
+        )
     if given.get("refine", 1) > 1 and not _takes(given, "refine"):
         raise InputError(f"--method {method} has no centers to refine. Give --refine 0 or 1.")
     if SPACES[metric := given.get("metric", Space.metric)].takes_coordinates:

@@ -92,16 +92,18 @@ def write_part(
     spans: Sequence[range],
     successors: Mapping[int, int],
     masks: Mapping[int, RowMask],
+    parents: Mapping[str, Ids],
 ) -> None:
     """Write these spans of the labels in `schema`, with some ids changed to their successors.
 
-    Of the spans at some positions, only the rows in `masks` are written.
+    Of the spans at some positions, only the rows in `masks` are written. Each column of `parents`
+    is made anew, from its values for the ids from -1 on.
     """
     path.parent.mkdir(exist_ok=True)
     if part.crc32 is not None and not is_intact(part.locations[0], part.crc32):
         raise _damaged(part.locations[0])  # or the damage would get a checksum of its own
     is_all = sum(map(len, spans)) == _n_rows(part) and not masks
-    if len(part.locations) == 1 and is_all and not (successors or part.only_input):
+    if len(part.locations) == 1 and is_all and not (successors or parents or part.only_input):
         with locations.open_binary(part.locations[0]) as stream:
             # Polars wants the same columns in the same order, but does not mind which are required.
             own = pq.read_schema(stream)
@@ -121,7 +123,8 @@ def write_part(
         for at, batch in read_spans(part, dict(enumerate(spans))):
             if (mask := unread.get(at)) is not None:
                 batch, unread[at] = batch.filter(mask[: len(batch)]), mask[len(batch) :]
-            waiting.append(_conformed(_renumbered(batch, new_ids) if successors else batch, schema))
+            batch = _renumbered(batch, new_ids) if successors else batch
+            waiting.append(_conformed(_with_parents(batch, parents), schema))
             if (n_bytes := n_bytes + batch.nbytes) >= _GROUP_BYTES:
                 writer.write_table(pa.Table.from_batches(waiting))
                 waiting, n_bytes = [], 0
@@ -247,6 +250,20 @@ def _renumbered(batch: pa.RecordBatch, new_ids: Ids) -> pa.RecordBatch:
             lists.type, len(lists), buffers, offset=lists.offset, children=values
         )
     return pa.RecordBatch.from_arrays(list(columns.values()), schema=batch.schema)
+
+
+def _with_parents(batch: pa.RecordBatch, parents: Mapping[str, Ids]) -> pa.RecordBatch:
+    batch = batch.select([name for name in batch.schema.names if name not in parents])
+    for name, by_id in parents.items():
+        values = by_id.take(arrow.raw_values(batch["cluster"]) + 1, mode="clip")
+        batch = batch.append_column(name, arrow.from_numpy(values))
+    return batch
+
+
+def with_levels(schema: pa.Schema, earlier: Sequence[str], names: Sequence[str]) -> pa.Schema:
+    """The schema with these columns of parents at its end, in place of the `earlier` ones."""
+    others = [field for field in schema if field.name not in (*earlier, *names)]
+    return pa.schema(others + [pa.field(name, pa.int32()) for name in names])
 
 
 def _conformed(batch: pa.RecordBatch, schema: pa.Schema) -> pa.RecordBatch:

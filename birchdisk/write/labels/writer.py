@@ -15,6 +15,7 @@ from birchdisk.data.labels import label_columns
 from birchdisk.data.source import block_rows
 from birchdisk.errors import BirchdiskError
 from birchdisk.filesystem.locations import crc32_of
+from birchdisk.options.kinds import MOST_LEVELS
 from birchdisk.read import TableSource, arrow
 from birchdisk.read.columns.kept import output_names
 from birchdisk.text import MIB
@@ -52,6 +53,7 @@ class Layout(NamedTuple):
     name_files: bool = False  # even if the source has only one
     top: int = 0  # how many nearest clusters each row lists
     hashing: Hashing = Hashing.NONE
+    n_levels: int = 0  # of parents
 
 
 class Draft(NamedTuple):
@@ -143,7 +145,7 @@ class LabelWriter:
         self._converts = layout.format == "hdf5"
         self._saved, self._finished = bool(draft.ends), False
         first = rows.start if self._converts else self._at
-        results = _results(layout.top, fixed_size=self._converts)
+        results = _results(layout.top, layout.n_levels, fixed_size=self._converts)
         self._batcher = _Batcher(layout, range(first, rows.stop), results, cache)
         self.checksums = self._batcher.checksums  # of each input file's rows, once finished
         self.checksums.update(draft.checksums)
@@ -212,10 +214,10 @@ class LabelWriter:
                     sink.write(batch)
 
 
-def _results(top: int, fixed_size: bool = False) -> list[pa.Field]:
+def _results(top: int, n_levels: int, fixed_size: bool = False) -> list[pa.Field]:
     """HDF5 must know the size of the lists. For Parquet, plain lists suit more readers."""
     fields = []
-    for column in label_columns(top):
+    for column in label_columns(top, n_levels):
         kind = pa.from_numpy_dtype(column.dtype)
         if column.is_ranking:
             kind = pa.list_(pa.field("element", kind, False), top if fixed_size else -1)
@@ -245,7 +247,7 @@ def writer_bytes(source: TableSource, labels_format: str, top: int = 0) -> int:
     reading_bytes, row_bytes, excess_bytes = source.kept_cost()
     needed_bytes = _WRITER_BYTES[labels_format] + reading_bytes
     needed_bytes += _PIECE_COPIES[labels_format] * excess_bytes
-    n_rows, results = source.n_rows, [*_results(top), _HASH]
+    n_rows, results = source.n_rows, [*_results(top, MOST_LEVELS), _HASH]
     if labels_format == "parquet":
         needed_bytes += buffer_bytes(_schema(source, True, results), n_rows, row_bytes + 8 * top)
     else:  # the draft is finished before HDF5 is begun
