@@ -14,6 +14,7 @@ from birchdisk.text import count, format_size, name_list, numeral, one_line, pri
 _MOST_LINES = 3  # under one label
 _LINE_WIDTH = 100
 _MOST_UNREAD = 20
+_SHOWN_KEYWORDS, _NAMING_KEYWORDS = 6, 3
 _NEXT_LINE = "\n" + 12 * " "
 
 
@@ -126,12 +127,13 @@ def _segment_lines(segments: list[Segment], k: int, size_heading: str, is_round:
     rows = [[f"#{one['cluster']}", count(one["size"]), f"{one['share']:.1%}"] for one in segments]
     heading, *figures = table_lines([["cluster", size_heading, "share"], *rows])
     lines = [heading, *figures]
-    if any(one["traits"] or "place" in one for one in segments):
+    if any(one["traits"] or one.get("keywords") or "place" in one for one in segments):
         lines = [f"{heading}  what sets it apart"]
         if any(one["traits"] for one in segments):
             lines[0] += ": its mean vs that of all rows"
         for one, start in zip(segments, figures, strict=True):
-            phrases = [*place_texts(one), *map(_trait_phrase, one["traits"])]
+            keywords = one.get("keywords", [])[:_SHOWN_KEYWORDS]
+            phrases = [*keywords, *place_texts(one), *map(_trait_phrase, one["traits"])]
             lines.append(f"{start}  {phrases[0] if phrases else no_trait_text(one, is_round)}")
             for phrase in phrases[1:]:
                 if len(lines[-1]) + len(phrase) + 3 > _LINE_WIDTH:
@@ -149,7 +151,10 @@ def closing_summary(report: Report, output: str) -> str:
     is_estimate = report["command"] == "recluster" or settings.get("refine") == 0
     estimated = "estimated " if is_estimate else ""
     is_round = finds_round_clusters(settings)
-    lines = choice_lines(report["features"], report["left_out"], report["kept"]) | {
+    text = report.get("text")
+    left_out = {name: why for name, why in report["left_out"].items() if name != text}
+    lines = choice_lines(report["features"], left_out, report["kept"]) | {
+        "keywords": text and f"from the column {text!r}",
         "csv": first_lines(csv_phrases(report.get("csv", []))),
         **(preparation_lines(report["preparation"]) if "preparation" in report else {}),
         **unread_lines(report.get("unread", {})),
@@ -186,10 +191,14 @@ def closing_summary(report: Report, output: str) -> str:
     clusters = "1 cluster" if report["n_clusters"] == 1 else f"{report['n_clusters']:,} clusters"
     heading = f"{clusters}{chosen} from {rows['total']:,} rows"
     notes = [f"Note: {note}" for note in report["notes"]]
-    has_text = "text" in report["left_out"].values()
-    if has_text and report["command"] == "cluster" and not settings.get("describe"):
+    if (
+        "text" in left_out.values()
+        and report["command"] == "cluster"
+        and not (text or settings.get("describe"))
+    ):
         notes.append(
-            "To see how a text column differs between the clusters, name it in --describe."
+            "To see how a text column differs between the clusters, name it in --describe, "
+            "or in --text if it has sentences."
         )
     size_heading = estimated + ("weight" if settings.get("weight") else "rows")
     table = []
@@ -211,8 +220,12 @@ def _model_text(model: ModelFacts) -> str:
 
 
 def _drift_lines(drift: dict[str, Any]) -> dict[str, str]:
+    def named(cluster: int) -> str:
+        keywords = drift.get("keywords", {}).get(str(cluster), [])[:_NAMING_KEYWORDS]
+        return f"#{cluster} [{', '.join(keywords)}]" if keywords else f"#{cluster}"
+
     def ids(found: list[int]) -> str:
-        return name_list([f"#{cluster}" for cluster in found])
+        return name_list(list(map(named, found)))
 
     def counted(what: str) -> str:
         return f"{len(drift[what]):,} {what}" + (f" ({ids(drift[what])})" if drift[what] else "")
@@ -222,11 +235,11 @@ def _drift_lines(drift: dict[str, Any]) -> dict[str, str]:
 
     groups = [
         f"{count(group['size'])} rows ({group['share']:.1%}) at "
-        f"{name_list(list(map(where, group['features'])))}; labeled #{group['cluster']}"
+        f"{name_list(list(map(where, group['features'])))}; labeled {named(group['cluster'])}"
         for group in drift["emerging"]
     ]
     shifts = [
-        f"#{shift['cluster']}: {shift['feature']} from "
+        f"{named(shift['cluster'])}: {shift['feature']} from "
         + " to ".join(numeral(shift[end], 10 * abs(shift["change"])) for end in ("before", "after"))
         for shift in drift["shifts"][:_MOST_LINES]
     ]

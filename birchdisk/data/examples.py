@@ -19,6 +19,7 @@ class Example(NamedTuple):
     distance: float
     cells: Floats  # as read; empty if they were not recorded
     is_outlier: bool
+    text: str = ""  # the start of its `--text`
 
 
 @dataclass

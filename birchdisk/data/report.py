@@ -46,6 +46,7 @@ class Segment(TypedDict):
     size: float
     share: float
     traits: list[Trait]
+    keywords: NotRequired[list[str]]
     place: NotRequired[dict[str, float]]  # on the globe: `latitude`, `longitude` and `radius`
 
 
@@ -76,6 +77,7 @@ class Report(TypedDict):
     preparation: NotRequired[PreparationFacts]  # not in the reports of version 0.1
     left_out: dict[str, str]
     kept: list[str]
+    text: NotRequired[str | None]  # the column that names the clusters; not in older reports
     unread: NotRequired[dict[str, str]]  # paths and reasons; not in older reports
     csv: NotRequired[list[CsvFacts]]
     scans: int

@@ -13,6 +13,7 @@ from birchdisk.engine.runtime import Runtime
 from birchdisk.engine.summarize import Summarized
 from birchdisk.methods import method_for
 from birchdisk.model.drift import new_rows_drift
+from birchdisk.model.keywords import with_earlier_terms
 from birchdisk.model.model import Model
 from birchdisk.model.parents import shortfall_notes, with_parents
 from birchdisk.model.stable_ids import closest_numbering, with_matched_ids
@@ -37,6 +38,8 @@ def fit(
         model, facts = _save(runtime, *_refine(task, runtime, model, facts))
     options = task.settings.clustering
     model = with_parents(model, task.id_reference, options, runtime.threads)
+    if task.input_model:
+        model = with_earlier_terms(model, task.input_model, runtime.threads)
     return model, facts.plus(shortfall_notes(model, options))
 
 

@@ -101,6 +101,8 @@ def with_record(model: Model, job: Job, seen: Sequence[SeenFile]) -> Model:
     """The model with the settings and the files that later runs go by."""
     settings = job.settings.recorded(lambda option: option.affects_result and option.inherited)
     settings |= {"columns": job.source.columns}
+    if job.source.text:
+        settings["text"] = job.source.text.name
     # Alone in a later file, 1.200 would pass for a decimal. Between semicolons it stops the run.
     dialects = job.source.csv
     if dialects and all(one["decimal"] == "," and ";" not in one["delimiter"] for one in dialects):
@@ -152,6 +154,7 @@ def plan_job(
     work.remote |= any(map(is_url, places))
     if source.n_rows and settings.clustering.refine:
         work.writer_bytes = writer_bytes(source, settings.run.labels_format, top_of(settings, work))
+    work.text_bytes = source.text_bytes()
     work.profile_cost = ProfileCost.of(source, settings, bool(work.writer_bytes))
     plan = make_plan(source, work, settings)
     return Job(
@@ -256,7 +259,9 @@ def open_source(
     selection = Selection(
         options.columns, options.exclude, options.keep, options.dataset, options.weight
     )
-    optional = tuple(model.settings.get("describe", ())) if model else ()
+    saved = model.settings if model else {}
+    optional = (*saved.get("describe", ()), *filter(None, [saved.get("text")]))
+    selection = selection._replace(text=options.text)
     selection = selection._replace(describe=options.describe, optional=optional, csv=settings.csv)
     selection = selection._replace(key=options.key, model_features=model.features if model else ())
     if earlier := model or match:

@@ -10,6 +10,7 @@ from birchdisk.collectors.labels import LabelParts, LabelsFile, WrittenFile
 from birchdisk.collectors.profiles import ColumnSums, ProfileCollector
 from birchdisk.collectors.scan import Scan
 from birchdisk.collectors.tally import TallyCollector
+from birchdisk.collectors.text_sample import TextSample
 from birchdisk.data.arrays import Floats
 from birchdisk.data.cluster_sample import ClusterSample
 from birchdisk.data.examples import Examples
@@ -18,6 +19,7 @@ from birchdisk.engine.job import Job, hashed_by
 from birchdisk.engine.plan import labeled_rows
 from birchdisk.engine.run_facts import RunFacts
 from birchdisk.engine.runtime import Runtime
+from birchdisk.engine.texts import text_sampler
 from birchdisk.model.model import Model
 from birchdisk.model.scoring import estimated_tally
 from birchdisk.read.table_source import InputFile
@@ -44,6 +46,7 @@ class Labeled(NamedTuple):
     examples: tuple[Examples, KeptCache] | None = None
     profiles: tuple[ColumnSums, ClusterSample] | None = None
     file_features: Floats | None = None  # each after the position of its file in the input
+    texts: TextSample | None = None
 
 
 def label(
@@ -70,7 +73,12 @@ def label(
     examples = ExampleCollector(clusters, len(model.features), bool(source.kept))
     profiles = ProfileCollector(source, model.preparation, len(clusters))
     writing = _writing(job, runtime, layout, folder / LABELS[labels_format], examples.cache)
-    scan = Scan("label", [tallying, examples, profiles, writing], model.preparation)
+    sampling = text_sampler(job, model)
+    scan = Scan(
+        "label",
+        [tallying, examples, profiles, writing, *([sampling] if sampling else [])],
+        model.preparation,
+    )
     results = runtime.scan(scan, _for_lists(job, top))
     tally, by_file = results.of(tallying)
     return Labeled(
@@ -79,6 +87,7 @@ def label(
         results.of(examples),
         results.of(profiles),
         by_file.features() if by_file else None,
+        results.of(sampling)[0] if sampling else None,
     )
 
 

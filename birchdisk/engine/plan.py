@@ -47,6 +47,7 @@ class Workload:
     process_bytes: int = PROCESS_BYTES  # 0 if the budget covers only what the run adds
     model_bytes: int = 0
     writer_bytes: int = 0
+    text_bytes: int = 0  # for reading the text column, once the writer is done
     profile_cost: ProfileCost = field(default_factory=ProfileCost)
 
 
@@ -121,7 +122,7 @@ def make_plan(source: Source, work: Workload, settings: Settings) -> Plan:
     fixed = {
         "process": work.process_bytes + work.model_bytes,
         "blocks": 2 * held_bytes + working_bytes,  # one in hand, and one being read
-        "writer": work.writer_bytes,
+        "writer": max(work.writer_bytes, work.text_bytes),
     } | ({"object_storage": OBJECT_STORAGE_BYTES} if work.remote else {})
     # The first run needs room for a compiler, before it holds any of the rest.
     least_bytes = LEAST_BYTES + work.model_bytes if work.process_bytes else 0

@@ -3,12 +3,14 @@
 from pathlib import Path
 
 from birchdisk.collectors.profiles import ProfileCollector
+from birchdisk.data.examples import Example
 from birchdisk.data.profiles import Places
 from birchdisk.data.report import Report
 from birchdisk.engine.job import Job
 from birchdisk.engine.label import Labeled
 from birchdisk.engine.results import (
     Explained,
+    add_keywords,
     build_report,
     cluster_columns,
     model_facts,
@@ -16,8 +18,10 @@ from birchdisk.engine.results import (
 )
 from birchdisk.engine.run_facts import RunFacts
 from birchdisk.engine.runtime import Runtime
+from birchdisk.engine.texts import with_texts
 from birchdisk.filesystem.locations import crc32_of
 from birchdisk.model.feature_statistics import correlations, feature_spreads
+from birchdisk.model.keywords import keyword_columns
 from birchdisk.model.model import Model
 from birchdisk.model.scoring import score
 from birchdisk.write.clusters_file import write_clusters
@@ -61,14 +65,18 @@ def publish(
     with runtime.progress.phase("write"), workspace.syncing_staged():
         scores = score(model, labeled.tally, job.settings.clustering, runtime.threads)
         columns = cluster_columns(model, labeled.tally, job.settings)
-        write_clusters(staging / CLUSTERS, columns)
+        model, examples = with_texts(job, model, labeled.texts, _examples(model, labeled))
+        keywords = keyword_columns(model)
+        write_clusters(staging / CLUSTERS, columns, keywords)
         places = Places.of(model.preparation, columns["center"], columns["radius"])
         del columns  # at large k, the profiles need their room
-        explained = _write_explanation(staging, job, model, labeled, places)
+        explained = _write_explanation(staging, job, model, labeled, places, examples)
         model.save(staging / MODEL)
         for name in (CLUSTERS, PROFILES, EXAMPLES, MODEL):
             checksums[name] = crc32_of(str(staging / name))
     report = build_report(job, runtime, model, labeled, facts, scores, explained, checksums)
+    if keywords:
+        add_keywords(report, model, keywords["keywords"], job.id_reference)
     carried: dict[str, str] = {}
     if ledger is not None:
         held, earlier = workspace.held_files(), workspace.finished()
@@ -82,19 +90,26 @@ def publish(
     return report
 
 
+def _examples(model: Model, labeled: Labeled) -> list[Example]:
+    lengths = model.preparation.space.lengths
+    listed = labeled.examples[0].listed(model.sizes) if labeled.examples else ()
+    return [example._replace(distance=float(lengths(example.distance))) for example in listed]
+
+
 def _write_explanation(
-    folder: Path, job: Job, model: Model, labeled: Labeled, places: Places | None
+    folder: Path,
+    job: Job,
+    model: Model,
+    labeled: Labeled,
+    places: Places | None,
+    examples: list[Example],
 ) -> Explained:
     """Write the profiles and the examples. Without labels, the profiles are the summary's."""
     preparation = model.with_missing_rule(job.settings.input.missing).preparation
     profiler = ProfileCollector(job.source, preparation, model.n_clusters)
     profiles = profiler.profiles(model, labeled.tally, labeled.profiles)
     write_profiles(folder / PROFILES, profiles)
-    found, cache = labeled.examples or (None, KeptCache())
-    examples = [
-        example._replace(distance=float(preparation.space.lengths(example.distance)))
-        for example in (found.listed(profiles.sizes) if found else ())
-    ]
+    cache = labeled.examples[1] if labeled.examples else KeptCache()
     write_examples(folder / EXAMPLES, examples, model.ids, job.source, cache)
     spreads = feature_spreads(model) if profiles.columns and preparation.space.is_flat else {}
     names = [column.name for column in profiles.columns]

@@ -20,6 +20,7 @@ from birchdisk.engine.run_facts import RunFacts
 from birchdisk.engine.runtime import Runtime
 from birchdisk.kernels.cache import numba_version
 from birchdisk.model.drift import drift
+from birchdisk.model.keywords import cluster_keywords
 from birchdisk.model.model import Model
 from birchdisk.model.scoring import Scores
 from birchdisk.options.settings import Settings
@@ -70,7 +71,7 @@ def build_report(
     tally, progress, saved = labeled.tally, runtime.progress, runtime.checkpoints
     dask = runtime.dask.facts if runtime.dask else None
     source, settings, summary = job.source, job.settings, model.summary
-    history = summary.history
+    history, counted_text = summary.history, model.settings.get("text") if model.terms else None
     (sse, quality), shape = scored, job.plan.shape.fully_grown
     n_total, (n_checked, n_right) = source.n_rows or tally.n_clustered, tally.audited.tolist()
     return {
@@ -81,6 +82,7 @@ def build_report(
         "preparation": model.preparation.described(),
         "left_out": source.left_out,
         "kept": list(source.kept),
+        "text": source.text.name if source.text else counted_text,
         "unread": dict(source.unread),
         "csv": source.csv,
         "scans": facts.scans + bool(labeled.labeling and source.n_rows),
@@ -143,6 +145,22 @@ def build_report(
     }
 
 
+def add_keywords(
+    report: Report, model: Model, keywords: list[list[str]], earlier: Model | None
+) -> None:
+    """Give keywords to the report's segments, and to the clusters that its drift lists."""
+    by_id = dict(zip(model.ids.tolist(), keywords, strict=True))
+    for segment in report["segments"]:
+        segment["keywords"] = by_id[segment["cluster"]]
+    if not (drift := report["drift"]):
+        return
+    if drift["vanished"] and earlier and earlier.terms:
+        by_id = dict(zip(earlier.ids.tolist(), cluster_keywords(earlier), strict=True)) | by_id
+    listed = [*drift["appeared"], *drift["vanished"], *drift["idle"]]
+    listed += [one["cluster"] for one in (*drift["emerging"], *drift["shifts"])]
+    drift["keywords"] = {str(cluster): by_id.get(cluster, []) for cluster in listed}
+
+
 def _remarks(job: Job, model: Model, tally: Tally, sse: float, facts: RunFacts) -> Iterator[str]:
     """Notes on what may surprise in the result, each with the option that would change it."""
     options = job.settings.clustering
@@ -185,7 +203,7 @@ def model_facts(model: Model) -> ModelFacts:
 
 def reported_examples(model: Model, examples: list[Example]) -> dict[str, list[dict[str, Any]]]:
     listed: dict[str, list[dict[str, Any]]] = {"closest": [], "farthest": []}
-    for center, row, distance, cells, is_outlier in examples:
+    for center, row, distance, cells, is_outlier, _ in examples:
         cells = cells[:_MOST_OUTLIER_CELLS] if is_outlier else cells
         values = [value if math.isfinite(value) else None for value in cells.tolist()]
         entry = {"cluster": int(model.ids[center]), "row": row, "distance": distance}

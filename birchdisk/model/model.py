@@ -17,6 +17,7 @@ from birchdisk.data.preparation import Preparation
 from birchdisk.data.source import ReadingPlan, block_rows
 from birchdisk.data.summary import History, Summary
 from birchdisk.data.tally import Tally
+from birchdisk.data.term_counts import TermCounts
 from birchdisk.model.labeler import label_blocks
 from birchdisk.model.seen import SeenFile
 from birchdisk.model.stored_format import VERSION, migrated
@@ -47,6 +48,7 @@ class Model:
     matrix_width: int | None = None  # of its input, if that was a matrix without column names
     emerging: CFTable | None = None  # groups that updates found, and that have no cluster yet
     baseline: CFTable | None = None  # its rows before its first update, coarsely; None until then
+    terms: TermCounts | None = None  # of the text column, for each prototype
 
     def __repr__(self) -> str:
         return f"<birchdisk model: {self.n_clusters} clusters, {len(self.features)} features>"
@@ -166,6 +168,7 @@ class Model:
         arrays: dict[str, np.ndarray | None] = {
             **preparation_arrays,
             **self.clusters.arrays(),
+            **(self.terms.arrays() if self.terms else {}),
             "entries": summary.entries.table,
             "outliers": summary.outliers.table,
             "file_features": self.file_features,
@@ -210,6 +213,7 @@ class Model:
             outlier_rate=facts["outlier_rate"],
             skip_rate=facts["skip_rate"],
             matrix_width=facts["matrix_width"],
+            terms=TermCounts.from_arrays(arrays),
             emerging=CFTable(arrays["emerging"]) if "emerging" in arrays else None,
             baseline=CFTable(arrays["baseline"]) if "baseline" in arrays else None,
         )

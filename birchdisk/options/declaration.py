@@ -17,12 +17,12 @@ from birchdisk.options.kinds import (
     SIZE,
     SWITCH,
     Kind,
+    any_text,
     location,
     number,
     one_of,
     or_auto,
     path,
-    text,
     whole_number,
 )
 from birchdisk.options.methods import METHODS, method_of
@@ -190,8 +190,15 @@ class InputOptions:
     describe: tuple[str, ...] = _option(
         NAMES, "columns to profile by cluster, though they are not features", (), commands=_SCANNING
     )
-    dataset: str | None = _option(text("PATH"), "which object of an HDF5 file", commands=_SCANNING)
-    weight: str | None = _option(text("COLUMN"), "row weights", commands=_SCANNING)
+    text: str | None = _option(
+        any_text("COLUMN|none"),
+        "the text that gives keywords (default: the free text beside a vector)",
+        commands=_SCANNING,
+    )
+    dataset: str | None = _option(
+        any_text("PATH"), "which object of an HDF5 file", commands=_SCANNING
+    )
+    weight: str | None = _option(any_text("COLUMN"), "row weights", commands=_SCANNING)
     scale: str = _fixed_option(
         one_of("auto", "none", "standard"),
         "standardize each feature, for one more scan; auto does unless they share a unit",

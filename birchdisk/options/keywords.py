@@ -65,6 +65,8 @@ class _ClusterPredictUpdate(TypedDict, total=False):
     'columns copied into the labels file (default: identifiers)'
     describe: str | Iterable[str] | None
     'columns to profile by cluster, though they are not features'
+    text: str | None
+    'the text that gives keywords (default: the free text beside a vector)'
     dataset: str | None
     'which object of an HDF5 file'
     weight: str | None
@@ -162,6 +164,7 @@ class SweepKeywords(TypedDict, total=False):
     keep: str | Iterable[str] | Sequence[str | Iterable[str]] | None
     key: str | Iterable[str] | Sequence[str | Iterable[str]] | None
     describe: str | Iterable[str] | Sequence[str | Iterable[str]] | None
+    text: str | Sequence[str] | None
     dataset: str | Sequence[str] | None
     weight: str | Sequence[str] | None
     scale: Literal['auto', 'none', 'standard'] | Sequence[Literal['auto', 'none', 'standard']] | None

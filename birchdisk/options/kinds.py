@@ -59,7 +59,7 @@ def or_auto(kind: Kind) -> Kind:
     return kind._replace(parse=lambda value: None if value == "auto" else kind.parse(value))
 
 
-def text(metavar: str) -> Kind:
+def any_text(metavar: str) -> Kind:
     return Kind(metavar, "str", _text, may_hold_commas=True)
 
 

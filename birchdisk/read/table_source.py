@@ -10,7 +10,7 @@ from typing import NamedTuple, Self
 import numpy as np
 import pyarrow as pa
 
-from birchdisk.data.arrays import Rows
+from birchdisk.data.arrays import Indices, Rows
 from birchdisk.data.categories import category_features
 from birchdisk.data.source import Block, ReadingPlan
 from birchdisk.read.blocks.assembly import assemble
@@ -66,6 +66,7 @@ class TableSource:
         self.left_out = choice.left_out
         self.kept = tuple(column.name for column in choice.kept)
         self.categories, self.described = choice.categories, choice.described
+        self.text = choice.text
         self.features = tuple(name for column in choice.features for name in self._names(column))
         self._texts = [column for column in choice.features if column.kind == TEXT]
         self.itemsize = max(column.itemsize for column in choice.features)
@@ -218,6 +219,16 @@ class TableSource:
                 for arrays, places in kept.read_around(part, self._kept, np.array(own) - start):
                     for at in places:  # joining copies the value, and so lets go of its piece
                         yield [pa.concat_arrays([array.slice(at, 1)]) for array in arrays]
+
+    def text_bytes(self) -> int:
+        return max(map(self.text.reading_bytes, self._parts), default=0) if self.text else 0
+
+    def texts_at(self, rows: Indices) -> Iterator[str]:
+        """The start of the text of each of these rows, which ascend."""
+        assert self.text
+        by_part = np.split(rows, np.searchsorted(rows, self._starts[1:-1]))
+        for part, start, own in zip(self._parts, self._starts, by_part, strict=False):
+            yield from self.text.at(part, own - start)
 
     def described_bytes(self) -> int:
         return max(map(self.described.reading_bytes, self._parts), default=0)

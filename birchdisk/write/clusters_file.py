@@ -10,13 +10,16 @@ from birchdisk.write.names import CLUSTERS
 from birchdisk.write.tables import read_table, write_table
 
 
-def write_clusters(path: Path, columns: dict[str, np.ndarray]) -> None:
+def write_clusters(
+    path: Path, columns: dict[str, np.ndarray], keywords: dict[str, list[list[str]]]
+) -> None:
     """Write the columns in row groups of bounded size. A 2-D column is written as lists."""
 
     def rows(start: int, stop: int) -> pa.RecordBatch:
         parts = [values[start:stop] for values in columns.values()]
         arrays = [arrow.from_numpy(part) if part.ndim == 1 else _lists(part) for part in parts]
-        return pa.RecordBatch.from_arrays(arrays, names=list(columns))
+        arrays += [_text_lists(lists[start:stop]) for lists in keywords.values()]
+        return pa.RecordBatch.from_arrays(arrays, names=[*columns, *keywords])
 
     k, n_features = columns["center"].shape
     group_rows = max(2**18 // n_features, 1)
@@ -25,7 +28,16 @@ def write_clusters(path: Path, columns: dict[str, np.ndarray]) -> None:
 
 def read_clusters(output: str) -> dict[str, np.ndarray]:
     columns = read_table(output, CLUSTERS).to_pydict()
-    return {name: np.array(values) for name, values in columns.items()}
+    return {
+        name: np.fromiter(values, object) if name.endswith("keywords") else np.array(values)
+        for name, values in columns.items()
+    }
+
+
+def _text_lists(lists: list[list[str]]) -> pa.Array:
+    offsets = np.cumsum([0, *map(len, lists)], dtype=np.int32)
+    texts = arrow.from_texts([text for texts in lists for text in texts])
+    return pa.ListArray.from_arrays(arrow.from_numpy(offsets), texts)
 
 
 def _lists(matrix: np.ndarray) -> pa.Array:

@@ -34,6 +34,9 @@ def write_examples(
         pa.field(name, pa.string() if name in source.categories else pa.float64())
         for name in features
     ]
+    has_text = source.text and source.text.name not in (*source.kept, *features)
+    if source.text and has_text:
+        inputs.append(pa.field(source.text.name, pa.string()))
     names = output_names([field.name for field in inputs], [field.name for field in _OWN])
     schema = pa.schema(_OWN + [f.with_name(name) for f, name in zip(inputs, names, strict=True)])
 
@@ -41,6 +44,8 @@ def write_examples(
         rows, kept = zip(*sorted(held, key=lambda pair: _rank(pair[0])), strict=True)
         arrays = [*_own_columns(rows, ids, source), *map(pa.concat_arrays, zip(*kept))]  # noqa: B905
         arrays += _feature_columns(rows, features, source)
+        if has_text:
+            arrays.append(arrow.from_texts([example.text for example in rows]))
         return pa.RecordBatch.from_arrays(arrays, schema=schema)
 
     batches = map(batch, _with_kept(examples, source, cache))

@@ -16,6 +16,7 @@ from birchdisk.read.columns.codes import find_codes
 from birchdisk.read.columns.default_features import default_features, is_identifier
 from birchdisk.read.columns.described import DescribedColumns
 from birchdisk.read.columns.merged_schema import SCALARS, MergedSchema
+from birchdisk.read.columns.text import TextColumn, default_text, named_text
 from birchdisk.read.part import (
     ALL_NULL,
     NUMBER,
@@ -39,7 +40,8 @@ class Selection(NamedTuple):
     model_features: tuple[str, ...] = ()  # they tell the width of a column that is all null
     matrix_width: int | None = None  # of a model's matrix, since x0 to x7 also fit a wider one
     describe: tuple[str, ...] = ()
-    optional: tuple[str, ...] = ()  # those of `describe` that a model names; new rows may lack them
+    text: str | None = "none"  # None: the free text beside a vector
+    optional: tuple[str, ...] = ()  # what a model describes or has as text; new rows may lack it
     key: tuple[str, ...] = ()  # always kept, and no default features
     coordinates: bool = False  # whether the default features are a latitude and a longitude
     csv: CsvOptions = CsvOptions()
@@ -60,6 +62,7 @@ class ChosenColumns(NamedTuple):
     columns: tuple[str, ...]  # as `Selection.columns`, these choose the same features again
     categories: Categories
     described: DescribedColumns = DescribedColumns()
+    text: TextColumn | None = None
 
 
 def choose(parts: Sequence[Part], selection: Selection, memory_bytes: int) -> ChosenColumns:
@@ -126,9 +129,30 @@ def choose(parts: Sequence[Part], selection: Selection, memory_bytes: int) -> Ch
     profiled = {*profiled_features(names, {}), *categories}
     kept_columns = tuple(map(table.kept, dict.fromkeys([*kept, *selection.key])))
     described = _described(parts, table, selection, profiled, memory_bytes)
+    text = _text(parts, table, selection, features, memory_bytes)
     return ChosenColumns(
-        features, weight, kept_columns, left_out, tuple(names), categories, described
+        features, weight, kept_columns, left_out, tuple(names), categories, described, text
     )
+
+
+def _text(
+    parts: Sequence[Part],
+    table: MergedSchema,
+    selection: Selection,
+    features: Sequence[Column],
+    memory_bytes: int,
+) -> TextColumn | None:
+    name = selection.text
+    if name == "none" or (name in selection.optional and name not in table.columns):
+        return None
+    if name is not None:
+        table.require_known(name)
+        return named_text(parts, table.columns[name], memory_bytes)
+    if not any(column.kind == VECTOR for column in features):
+        return None
+    taken = {*selection.exclude, *selection.key, *(column.name for column in features)}
+    others = [c for c in table.columns.values() if not (c.name in taken or is_identifier(c))]
+    return default_text(parts, others, memory_bytes)
 
 
 def _described(

@@ -1,0 +1,81 @@
+"""The column of free text that names the clusters: choosing it, and reading some of its rows."""
+
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from birchdisk.data.arrays import Indices
+from birchdisk.errors import InputError, OpeningBudgetError
+from birchdisk.read.columns import kept
+from birchdisk.read.part import ALL_NULL, TEXT, Column, Part
+
+_MOST_BYTES = 2048  # that are read of each text
+_PROBED_ROWS = 256
+_LEAST_WORDS = 3  # in an average text; names, labels and addresses of pages have fewer
+_MOST_DEFAULT_SHARE = 0.25  # of the memory, for reading a column that nobody asked for
+
+
+class TextColumn(NamedTuple):
+    name: str
+    n_words: float  # in an average one of its first texts
+
+    def reading_bytes(self, part: Part) -> int:
+        column = _text_in(part, self.name)
+        return kept.cost(part, [column]).resident_bytes if column else 0
+
+    def at(self, part: Part, rows: Indices) -> Iterator[str]:
+        """The start of the text in each of these rows, which ascend. A missing one is empty."""
+        if not (column := _text_in(part, self.name)):
+            yield from ("" for _ in rows)
+            return
+        for (piece,), places in kept.read_around(part, [column], rows):
+            for place in places.tolist():
+                text = piece[place]
+                text = text.value if isinstance(text, pa.DictionaryScalar) else text
+                content = memoryview(text.as_buffer() or b"")[:_MOST_BYTES]
+                yield str(content, "utf-8", "ignore")
+
+
+def named_text(parts: Sequence[Part], column: Column, memory_bytes: int) -> TextColumn:
+    if column.kind not in (TEXT, ALL_NULL) or column.role:
+        raise InputError(
+            f"--text takes a column of text, but {column.name!r} is not one "
+            f"({column.role or column.kind}). Name another, or give --text none."
+        )
+    if (needed_bytes := _reading_bytes(parts, column)) > memory_bytes:
+        raise OpeningBudgetError(f"reading the column {column.name!r}", needed_bytes)
+    return _probed(parts, column.name)
+
+
+def default_text(
+    parts: Sequence[Part], columns: Sequence[Column], memory_bytes: int
+) -> TextColumn | None:
+    """The column whose first texts have the most words, if they are sentences."""
+    probed = (
+        _probed(parts, column.name)
+        for column in columns
+        if column.kind == TEXT
+        and _reading_bytes(parts, column) <= _MOST_DEFAULT_SHARE * memory_bytes
+    )
+    wordiest = max(probed, key=lambda text: text.n_words, default=None)
+    return wordiest if wordiest and wordiest.n_words >= _LEAST_WORDS else None
+
+
+def _text_in(part: Part, name: str) -> Column | None:
+    return next((c for c in part.columns if c.name == name and c.kind == TEXT), None)
+
+
+def _reading_bytes(parts: Sequence[Part], column: Column) -> int:
+    return max(map(TextColumn(column.name, 0).reading_bytes, parts))
+
+
+def _probed(parts: Sequence[Part], name: str) -> TextColumn:
+    lengths: list[int] = []
+    for part in parts[:_PROBED_ROWS]:
+        texts = TextColumn(name, 0).at(part, np.arange(min(part.n_rows, _PROBED_ROWS)))
+        lengths += [len(text.split()) for text in texts if text]
+        if len(lengths) >= _PROBED_ROWS:
+            break
+    return TextColumn(name, float(np.mean(lengths[:_PROBED_ROWS] or [0])))
