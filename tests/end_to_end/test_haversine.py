@@ -106,7 +106,7 @@ def test_the_date_line_cuts_no_profile_and_no_map(tmp_path):
     plane = plane_of(findings)
     assert np.ptp(plane.entries[:, 0]) < 9
     assert plane.radii[:, 1] * 111.2 == pytest.approx(20, rel=0.15)
-    assert " km</text>" in birchdisk.report(out).read_text()
+    assert "The scale bar holds" in birchdisk.report(out).read_text()
     assert "haversine, in kilometers" in birchdisk.inspect(out)
 
 
