@@ -87,3 +87,8 @@ def less_bits(_: Any, x: Any, y: Any) -> Any:
 def lowest_bit(_: Any, bits: Any) -> Any:
     """Its position, or 64 if there is none."""
     return types.int64(types.int64), lambda context, b, _, args: b.cttz(args[0], cgutils.false_bit)
+
+
+@intrinsic
+def count_bits(_: Any, bits: Any) -> Any:
+    return types.int64(types.int64), lambda context, b, _, args: b.ctpop(args[0])

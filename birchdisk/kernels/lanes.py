@@ -5,6 +5,7 @@ from typing import Any
 
 from llvmlite import ir
 from numba import types
+from numba.core import cgutils
 from numba.extending import intrinsic, models, register_model
 
 _I32 = ir.IntType(32)
@@ -104,6 +105,17 @@ def where_less(_: Any, x: Any, y: Any, then: Any, otherwise: Any) -> Any:
         return b.select(b.fcmp_ordered("<", args[0], args[1]), args[2], args[3])
 
     return x(x, y, then, otherwise), build
+
+
+@intrinsic
+def minimum(_: Any, x: Any, y: Any) -> Any:
+    """No lane may be NaN. With `where_less`, LLVM may make a masked store, which is slow on AMD."""
+
+    def build(context: Any, b: Any, signature: Any, args: Any) -> Any:
+        kind, name = ir.FunctionType(args[0].type, [args[0].type] * 2), f"llvm.minnum.v{x.count}f32"
+        return b.call(cgutils.get_or_insert_function(b.module, kind, name), args, fastmath=["nnan"])
+
+    return x(x, y), build
 
 
 @intrinsic

@@ -277,6 +277,24 @@ def measure(centers: Table, rows: Rows, candidates: IdTable, distances_sq: Table
 
 
 @kernel
+def project(centers: Table, order: Ids, direction: Floats, positions: Floats) -> None:
+    """Project some centers on the direction in which their `order` runs.
+
+    To sort them by their `positions` is then a step of power iteration, with ranks for values.
+    """
+    direction[:] = 0
+    for rank in range(len(order)):
+        center, weight = centers[order[rank]], rank / (len(order) - 1) - 0.5
+        for axis in range(len(center)):
+            direction[axis] += weight * center[axis]
+    for rank in range(len(order)):
+        center, position = centers[order[rank]], 0.0
+        for axis in range(len(center)):
+            position += direction[axis] * center[axis]
+        positions[rank] = position
+
+
+@kernel
 def look_up(
     centers: Table,
     frame: Table,

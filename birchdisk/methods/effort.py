@@ -14,6 +14,7 @@ class Effort(NamedTuple):
     rows_per_cluster: int
     least_rows: int  # in the sample, which few clusters can afford; fewer if they are very wide
     n_candidates: int  # the nearest centers that a sampled row may move among
+    recall: float  # the share of the rows whose candidates should include the very nearest
     # Threshold accepting (Dueck and Scheuer): early sweeps allow slightly bad moves, which gains
     # 0.1 to 0.2%. In units of 1 / sqrt(features), as a row's distances to its candidates differ.
     slacks: tuple[float, ...]
@@ -29,6 +30,7 @@ EFFORTS = {
         rows_per_cluster=400,
         least_rows=2**16,
         n_candidates=8,
+        recall=0.98,
         slacks=(0.4, 0.3, 0.2, 0.1, 0, 0),
         last_slacks=(0.4, 0.25, 0.1, 0),
     ),
@@ -40,6 +42,7 @@ EFFORTS = {
         rows_per_cluster=40,
         least_rows=2**15,
         n_candidates=4,
+        recall=0.9,
         slacks=(0.3, 0),
         last_slacks=(0.3, 0),
     ),

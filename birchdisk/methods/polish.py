@@ -152,6 +152,7 @@ class _Polisher:
         self._start, self._threads, self._earlier = start, threads, earlier
         self._approximate, self._unit = options.approximate, summary.row_weight
         self._n_candidates = min(EFFORTS[options.effort].n_candidates, len(start))
+        self._recall = EFFORTS[options.effort].recall
         self.clusters = start.as_features()
         self.clusters.table[:, WEIGHT:] = in_units(self.clusters.table[:, WEIGHT:], self._unit)
         self._start_weight, self._start_radius = self.clusters.weight.copy(), self.clusters.radius
@@ -166,7 +167,7 @@ class _Polisher:
         """Put each row in its nearest cluster, and its candidates in `file`. Returns the weight."""
         clusters, threads = self.clusters, self._threads
         centers, radii = self._start.space.centers_and_radii(clusters)
-        index = index_for(centers, sample.n_rows, threads, self._approximate)
+        index = index_for(centers, sample.n_rows, threads, True, self._n_candidates, self._recall)
         # Up to a row's weight stands for the unsampled rows, so that a rare cluster stays put.
         clusters.scatter[:] = (1 - sample.share) * clusters.radius**2
         clusters.weight[:] = 1 - sample.share

@@ -7,7 +7,7 @@ from birchdisk.search.direct import MOST_DIRECT_ROWS, DirectIndex
 from birchdisk.search.flat import FlatIndex
 from birchdisk.search.grid import LEAST_GRID_ROWS, GridIndex
 from birchdisk.search.index import Index, Nearest
-from birchdisk.search.inverted import InvertedIndex, pays_to_approximate
+from birchdisk.search.inverted import USUAL_RECALL, InvertedIndex, pays_to_approximate
 from birchdisk.search.kd_tree import KDIndex
 from birchdisk.search.quantized import QuantizedIndex, quantizable_to
 from birchdisk.system.threads import ONE_THREAD, ThreadPool
@@ -18,19 +18,27 @@ MOST_KD_FEATURES = 3  # with more, it spares only a part of the work
 
 
 def index_for(
-    points: Floats, n_queries: int = 0, threads: ThreadPool = ONE_THREAD, approximate: bool = False
+    points: Floats,
+    n_queries: int = 0,
+    threads: ThreadPool = ONE_THREAD,
+    approximate: bool = False,
+    top: int = 1,
+    recall: float = USUAL_RECALL,
 ) -> Index:
-    """Choose the fastest index for about this many queries. It is exact unless `approximate`."""
+    """Choose the fastest index for about this many queries, of the `top` nearest points each.
+
+    It is exact unless `approximate`. Then it finds the nearest point for about `recall` of them.
+    """
     k, n_features = points.shape
     if 0 < n_queries <= MOST_DIRECT_ROWS:
         return DirectIndex(points)
-    if k >= _LEAST_POINTS.get(n_features, np.inf) and n_queries >= _LEAST_QUERIES:
+    if top <= 1 and k >= _LEAST_POINTS.get(n_features, np.inf) and n_queries >= _LEAST_QUERIES:
         return KDIndex(points, threads)
-    if n_features == 2 and n_queries >= LEAST_GRID_ROWS:
+    if top <= 1 and n_features == 2 and n_queries >= LEAST_GRID_ROWS:
         return GridIndex(points, threads)
-    if approximate and pays_to_approximate(k, n_features):
-        return InvertedIndex(points, threads)
-    itemsize = quantizable_to(points)
+    itemsize = quantizable_to(points, top)
+    if approximate and pays_to_approximate(k, n_features, itemsize == 1):
+        return InvertedIndex(points, itemsize, recall)
     return QuantizedIndex(points, itemsize) if itemsize else FlatIndex(points)
 
 

@@ -161,7 +161,7 @@ def origin_and_scale(centers: Floats) -> tuple[Floats, float]:
     return origin, _SCALED_EXTENT / float(extent)
 
 
-def in_whole_tiles(centers: Indices) -> Ids:
+def in_whole_tiles(centers: Indices | Ids) -> Ids:
     """These centers' numbers, padded with -1."""
     padding = np.full(-len(centers) % kernels.nearest.TILE, -1)
     return np.concatenate([centers, padding]).astype(np.int32)

@@ -1,109 +1,97 @@
-"""An approximate search among very many centers: an inverted-file index (IVF).
+"""An approximate search among many centers: an inverted-file index (IVF).
 
 The centers are divided into cells, and a row is compared only with those of its nearest cells.
 How many cells that takes depends on the data, so the index measures it on the rows it is given.
 """
 
 import math
-from copy import copy
-from typing import Self
 
 import numpy as np
 
 from birchdisk import kernels
-from birchdisk.data.arrays import Floats, Ids, Indices, Rows, Singles
+from birchdisk.data.arrays import Floats, Ids, Rows, Singles
+from birchdisk.search.cells import Cells, cells_of
 from birchdisk.search.flat import FlatIndex, empty_lists, in_whole_tiles
+from birchdisk.search.index import Index
+from birchdisk.search.quantized import QuantizedIndex
 from birchdisk.system.threads import ONE_THREAD, ThreadPool
 
-# The share of rows that should get their nearest center. Candidates from `top` are only a start
-# for polishing, and the lower share takes a third of the time.
-_RECALL, _TOP_RECALL = 0.98, 0.9
-# Exact searches that set the number of cells at first, and that it follows from then on.
-_FIRST_TRIALS, _RECENT_TRIALS = 1024, 2048
-_LEAST_PROBES, _CELLS_PER_ROOT, _STEPS = 4, 3, 5
-# From this many features, a center's distance from the middle says more about its cluster's
-# spread than about its place. Cells by direction alone are then more even, and a third quicker.
-_BY_DIRECTION_FROM = 64
+USUAL_RECALL = 0.98  # the share of rows that should get their nearest center
+# Exact searches that set the number of cells at first: so many that this many should be missed.
+# From then on it follows the most recent ones.
+_FIRST_MISSES, _RECENT_TRIALS = 20, 2048
+_LEAST_PROBES, _PROBES_GROWTH, _CELLS_PER_ROOT = 4, 1.2, 3
 
 
-def pays_to_approximate(k: int, n_features: int) -> bool:
-    return k >= 1024 and k * (n_features + 8) >= 2**19
+def pays_to_approximate(k: int, n_features: int, is_quantized: bool = False) -> bool:
+    return k >= 512 if is_quantized else k >= 1024 and k * (n_features + 8) >= 2**19
 
 
-class InvertedIndex(FlatIndex):
+class InvertedIndex(Index):
     is_exact = False
 
-    def __init__(self, centers: Floats, threads: ThreadPool) -> None:
-        centers = np.ascontiguousarray(centers)
-        cells, pivots = _cells(centers, threads)
-        members = [in_whole_tiles(cell) for cell in cells]
-        super().__init__(centers, np.concatenate(members))
-        self._pivots, self._cell_of = FlatIndex(pivots), np.empty(len(centers), np.int32)
-        for number, cell in enumerate(cells):
-            self._cell_of[cell] = number
-        self._tile_ends = np.cumsum([len(cell) // kernels.nearest.TILE for cell in members])
-        # How many rows have had their nearest center in their nearest cell, their second, ...
-        self.calibration = np.zeros(len(cells))
-        self._recall = _RECALL
+    def __init__(self, centers: Floats, itemsize: int | None, recall: float = USUAL_RECALL) -> None:
+        """With an `itemsize`, it multiplies integers of that size."""
+        centers, tile = np.require(centers, np.float64, ["C", "W"]), kernels.nearest.TILE
+        size = (math.isqrt(len(centers)) // (_CELLS_PER_ROOT * tile) + 1) * tile
+        cells = cells_of(centers, kernels.quantized.LANES if itemsize else size)
+        self._index = (
+            QuantizedIndex(centers, itemsize, cells) if itemsize else _FlatCells(centers, cells)
+        )
+        # How many rows needed one cell to find their nearest center, how many two, ...
+        self.calibration, self._recall = np.zeros(len(cells.pivots)), recall
 
     @property
     def n_probes(self) -> int:
-        """The cells that a row is searched in."""
+        """The cells that a row is searched in: all, unless half of them will do."""
         running = np.cumsum(self.calibration)
-        needed = int(np.searchsorted(running, self._recall * running[-1])) + 1
-        return min(max(needed, _LEAST_PROBES), len(running))
+        return int(np.searchsorted(running, self._recall * running[-1])) + 1
 
     def top(self, rows: Rows, m: int, threads: ThreadPool = ONE_THREAD) -> Ids:
-        self._calibrate(rows, threads)
-        return FlatIndex.top(self._at(_TOP_RECALL), rows, m, threads)
+        return self._calibrated(rows, threads).top(rows, m, threads)
 
     def ranked(self, rows: Rows, m: int, threads: ThreadPool) -> tuple[Ids, Floats]:
-        self._calibrate(rows, threads)
-        return super().ranked(rows, m, threads)
+        return self._calibrated(rows, threads).ranked(rows, m, threads)
 
     def audit(self, rows: Rows, threads: ThreadPool) -> Floats:
-        best, distance_sq = self._at(1).nearest(rows, threads)
-        cells = self._pivots.top(rows, len(self.calibration), threads)
-        ranks = (cells == self._cell_of[best, None]).argmax(axis=1)
-        self.calibration += np.bincount(ranks, minlength=len(self.calibration))
+        index, n_cells = self._index, len(self.calibration)
+        index.n_probes = n_cells
+        least_sq = index.nearest(rows, threads)[1]
+        index.n_probes, missed = _LEAST_PROBES, np.arange(len(rows))
+        while len(missed) and 2 * index.n_probes <= n_cells:
+            are_found = index.nearest(rows[missed], threads)[1] <= least_sq[missed]
+            self.calibration[index.n_probes - 1] += are_found.sum()
+            index.n_probes, missed = math.ceil(index.n_probes * _PROBES_GROWTH), missed[~are_found]
+        self.calibration[-1] += len(missed)
         self.calibration *= _RECENT_TRIALS / max(self.calibration.sum(), _RECENT_TRIALS)
-        return distance_sq
+        return least_sq
 
-    def _at(self, recall: float) -> Self:
-        """The same index, aiming at another recall. At 1 it searches every cell."""
-        other = copy(self)
-        other._recall = recall
-        return other
+    def _calibrated(self, rows: Rows, threads: ThreadPool) -> Index:
+        n_trials = min(round(_FIRST_MISSES / (1 - self._recall)), _RECENT_TRIALS // 2)
+        if self.calibration.sum() < n_trials:
+            self.audit(rows[:: max(len(rows) // n_trials, 1)].copy(), threads)
+        self._index.n_probes = self.n_probes
+        return self._index
 
-    def _calibrate(self, rows: Rows, threads: ThreadPool) -> None:
-        if self._recall < 1 and self.calibration.sum() < _FIRST_TRIALS:
-            self.audit(rows[:: len(rows) // (2 * _FIRST_TRIALS) + 1].copy(), threads)
+
+class _FlatCells(FlatIndex):
+    """A search in float32, among the centers of each row's `n_probes` nearest cells."""
+
+    def __init__(self, centers: Floats, cells: Cells) -> None:
+        super().__init__(centers, in_whole_tiles(cells.order))
+        self._pivots, self.n_probes = FlatIndex(cells.pivots), len(cells.pivots)
+        ends = np.arange(1, len(cells.pivots) + 1) * (cells.size // kernels.nearest.TILE)
+        self._tile_ends = np.minimum(ends, len(self.centers.tiles))
 
     def _shortlist(self, rows: Rows, points: Singles, width: int) -> Singles:
-        if self._recall == 1 or 2 * (n_probes := self.n_probes) > len(self.calibration):
+        if self.n_probes == len(self._tile_ends):
             return super()._shortlist(rows, points, width)
-        cells = self._pivots.top(rows, n_probes).astype(np.uint16).ravel()
-        positions = np.argsort(cells, kind="stable") // n_probes
-        ends = np.bincount(cells, minlength=len(self.calibration)).cumsum()
+        cells = self._pivots.top(rows, self.n_probes).astype(np.uint16).ravel()
+        positions = np.argsort(cells, kind="stable") // self.n_probes
+        ends = np.bincount(cells, minlength=len(self._tile_ends)).cumsum()
         lists = empty_lists(len(points), width)
         self._score(points, positions, ends, self._tile_ends, lists)
         return lists
 
     def _row_cells(self, width: int) -> int:
         return super()._row_cells(width) + 6 * self.n_probes
-
-
-def _cells(centers: Floats, threads: ThreadPool) -> tuple[list[Indices], Floats]:
-    """The members and the pivot of each cell, by k-means over the centers."""
-    n_cells, middle = _CELLS_PER_ROOT * math.isqrt(len(centers)), centers.mean(axis=0)
-    cells = list(np.linspace(0, len(centers) - 1, n_cells).astype(int)[:, None])
-    for _ in range(_STEPS):
-        pivots = np.array([centers[cell].mean(axis=0) for cell in cells])
-        if centers.shape[1] >= _BY_DIRECTION_FROM:
-            lengths = np.linalg.norm(pivots - middle, axis=1, keepdims=True)
-            pivots = middle + (pivots - middle) * (lengths.mean() / np.where(lengths, lengths, 1))
-        labels = FlatIndex(pivots).nearest(centers, threads)[0]
-        ends = np.bincount(labels).cumsum()
-        cells = [cell for cell in np.split(np.argsort(labels, kind="stable"), ends) if len(cell)]
-    # The very pivots that placed the centers, so that a row near a center finds its cell first.
-    return cells, pivots[np.unique(labels)]

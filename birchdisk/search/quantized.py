@@ -3,45 +3,48 @@
 import numpy as np
 
 from birchdisk import kernels
-from birchdisk.data.arrays import Floats, Ids, Rows, aligned_zeros
+from birchdisk.data.arrays import Floats, Ids, Rows, Singles, aligned_zeros
+from birchdisk.kernels import rounding
 from birchdisk.kernels.target import instruction_set
+from birchdisk.search.cells import Cells
 from birchdisk.search.flat import origin_and_scale
 from birchdisk.search.index import Index, Nearest
 from birchdisk.system.threads import ONE_THREAD, ThreadPool
 
 # With fewer, rounding a row and ranking its scores cost more than the product saves.
 _LEAST_FEATURES, _LEAST_CENTERS, _LEAST_CELLS = 64, 64, 2**15
-# A thread holds a bound for each center and each row of a batch, and a list of centers.
-_MOST_CENTERS, _CENTER_BYTES = 2**16, 4 * 16 + 4
+_LEAST_RANKED = 512  # centers, from which it lists the nearest few more quickly at any width
+_ROWS_PER_TILE, _MOST_BATCH_VALUES = 16, 2**17  # of the rows that share each read of a tile
+# A thread holds a bound for each center and each of those rows, and a few lists of centers.
+_MOST_CENTERS, _CENTER_BYTES = 2**16, 4 * _ROWS_PER_TILE + 20
 # A center that rounding cannot rule out costs as much as about 30 that it can.
-_MOST_CLOSE_PAIRS, _N_PROBED = 0.02, 32
+_MOST_CLOSE_PAIRS, _N_TRIED = 0.02, 32
 
 
-def quantizable_to(centers: Floats) -> int | None:
+def quantizable_to(centers: Floats, top: int = 1) -> int | None:
     """The bytes of the narrowest integers that tell most centers apart, if rounding pays at all.
 
     None do in a tight group that lies far from the rest.
     """
     k, n_features = centers.shape
-    if k < _LEAST_CENTERS or n_features < _LEAST_FEATURES or centers.size < _LEAST_CELLS:
+    is_wide = k >= _LEAST_CENTERS and n_features >= _LEAST_FEATURES and centers.size >= _LEAST_CELLS
+    if not (is_wide or (top > 2 and k >= _LEAST_RANKED)):
         return None
     if k > _MOST_CENTERS or instruction_set() not in ("x86-64-v3", "x86-64-v4"):
         return None
-    probed = centers[np.linspace(0, k - 1, _N_PROBED).astype(int)]
-    origin, scale = origin_and_scale(probed)
-    probed = (probed - origin) * scale
-    products = np.einsum("id,jd->ij", probed, probed)
-    lengths_sq, largest = products.diagonal(), np.abs(probed).max(axis=1)
+    tried = centers[np.linspace(0, k - 1, _N_TRIED).astype(int)]
+    origin, scale = origin_and_scale(tried)
+    tried = (tried - origin) * scale
+    products = np.einsum("id,jd->ij", tried, tried)
+    lengths_sq, largest = products.diagonal(), np.abs(tried).max(axis=1)
     gaps_sq, lengths = lengths_sq[:, None] + lengths_sq - 2 * products, np.sqrt(lengths_sq)
-    byte_units, short_units = (
-        largest / kernels.quantized.LARGEST_BYTE,
-        lengths / kernels.quantized.LONGEST,
-    )
-    for itemsize, units in ((1, byte_units), (2, short_units)):
+    chunk_lengths = lengths * min(4 * rounding.CHUNK_WORDS / n_features, 1) ** 0.5
+    byte_units = np.maximum(largest / rounding.LARGEST_BYTE, chunk_lengths / rounding.LONGEST_CHUNK)
+    for itemsize, units in ((1, byte_units), (2, lengths / rounding.LONGEST)):
         # Twice the kernel's allowance for rounding errors, which are uniform within a unit.
         blur = 8 * lengths * units * (n_features / 12) ** 0.5
-        if np.count_nonzero(gaps_sq <= blur) - _N_PROBED <= _MOST_CLOSE_PAIRS * _N_PROBED**2:
-            return itemsize
+        if np.count_nonzero(gaps_sq <= blur) - _N_TRIED <= _MOST_CLOSE_PAIRS * _N_TRIED**2:
+            return itemsize if is_wide else 2
     return None
 
 
@@ -51,16 +54,19 @@ def scratch_bytes(k: int, n_features: int) -> int:
 
 
 class QuantizedIndex(Index):
-    """Labels and `ranked` are exact. The next nearest, and the rest of `top`, are as rounded."""
+    """Labels and `ranked` are exact. The next nearest, and the rest of `top`, are as rounded.
 
-    def __init__(self, centers: Floats, itemsize: int) -> None:
+    With `cells` of one tile each, a search can be limited to a row's `n_probes` nearest cells.
+    """
+
+    def __init__(self, centers: Floats, itemsize: int, cells: Cells | None = None) -> None:
         exact = np.require(centers, np.float64, ["C", "W"])
-        (k, n_features), lanes = exact.shape, kernels.quantized.LANES
-        step = kernels.quantized.WORDS_PER_STEP
-        n_words = -(-n_features * itemsize // (4 * step)) * step
-        tiles = aligned_zeros((-(-k // lanes), n_words + kernels.quantized.N_FACTS, lanes))
-        self.centers = kernels.nearest.Centers(exact, tiles, *origin_and_scale(exact))
-        kernels.quantized.fill_tiles(self.centers, self._scratch(1))
+        n_words = -(-exact.shape[1] * itemsize // 4)
+        self._rounding = rounding.Rounding(*origin_and_scale(exact), n_words, itemsize == 1)
+        tiles = self._tiles(exact, order := cells.order if cells else _in_order(exact))
+        pivots = self._tiles(cells.pivots, _in_order(cells.pivots)) if cells else tiles[:0]
+        self.centers = kernels.quantized.Centers(exact, order, tiles, pivots, self._rounding)
+        self.n_probes = len(tiles)
 
     def assign(self, rows: Rows, threads: ThreadPool = ONE_THREAD) -> Nearest:
         two, two_sq = self._rank(rows, 2, 1, threads)
@@ -77,24 +83,54 @@ class QuantizedIndex(Index):
         return self._rank(rows, m, m, threads)
 
     def _rank(self, rows: Rows, m: int, n_exact: int, threads: ThreadPool) -> tuple[Ids, Floats]:
-        k, n_features = self.centers.exact.shape
+        (k, n_features), lanes = self.centers.exact.shape, kernels.quantized.LANES
         m, n_exact = min(m, k), min(n_exact, k)
         found, distances_sq = np.empty((len(rows), m), np.int32), np.empty((len(rows), m))
+        n_probes = min(max(self.n_probes, m // lanes + 2), len(self.centers.tiles))
 
         def rank(piece: slice) -> None:
-            scratch = self._scratch(piece.stop - piece.start)
+            scratch = self._scratch(piece.stop - piece.start, m, n_probes)
             results = found[piece], distances_sq[piece]
             kernels.quantized.rank(self.centers, rows[piece], n_exact, scratch, *results)
 
-        threads.for_slices(rank, len(rows), (k + 128) * (n_features + 4 * m) // 4)
+        threads.for_slices(rank, len(rows), (n_probes * lanes + 128) * (n_features + 4 * m) // 4)
         return found, distances_sq
 
-    def _scratch(self, n_rows: int) -> "kernels.quantized.Scratch":
-        n_tiles, n_lines, lanes = self.centers.tiles.shape
-        n_rows = min(n_rows + -n_rows % 4, kernels.quantized.BATCH)  # they go four at a time
+    def _tiles(self, points: Floats, order: Ids) -> Singles:
+        n_words, lanes = self._rounding.n_words, kernels.quantized.LANES
+        n_lines = n_words + rounding.N_FACTS + -(-n_words // rounding.CHUNK_WORDS)
+        tiles = aligned_zeros((-(-len(points) // lanes), n_lines, lanes))
+        scratch = np.empty(points.shape[1], np.float32), np.zeros(n_lines, np.float32)
+        kernels.quantized.fill_tiles(points, order, self._rounding, *scratch, tiles)
+        return tiles
+
+    def _scratch(self, n_rows: int, m: int, n_probes: int) -> "kernels.quantized.Scratch":
+        (n_tiles, n_lines, lanes), n_features = self.centers.tiles.shape, len(self._rounding.origin)
+        most_rows = max(_MOST_BATCH_VALUES // n_features, _ROWS_PER_TILE)
+        n_rows = min(n_rows, _ROWS_PER_TILE * n_tiles // n_probes, most_rows)
+        n_rows += -n_rows % 4  # they go four at a time
+        rounded = np.zeros((n_rows, n_lines), np.float32)
+
+        def batch(n_rows: int, n_tiles: int, n_least: int) -> "kernels.quantized.Batch":
+            # With an odd number of tiles, the rows do not compete for the same sets of a cache.
+            bounds = aligned_zeros((n_rows, (n_tiles | 1) * lanes))
+            bounds[:, n_tiles * lanes :] = np.inf
+            return kernels.quantized.Batch(
+                rounded, bounds, aligned_zeros((n_rows, n_least * lanes))
+            )
+
         return kernels.quantized.Scratch(
-            np.empty(len(self.centers.origin), np.float32),
-            np.zeros((n_rows, n_lines), np.float32),
-            aligned_zeros((n_rows, (n_tiles + 1) * lanes)),
-            np.empty(n_tiles * lanes + 1, np.int32),
+            # Among twice as many lanes as m, the m least bounds seldom share one.
+            batch(n_rows, n_probes, 1 << (2 * m // lanes).bit_length()),
+            batch(_ROWS_PER_TILE, len(self.centers.pivots), 1),
+            np.tile(np.arange(n_probes, dtype=np.int32), (n_rows, 1)),
+            np.full(n_tiles, -1, np.int32),
+            np.empty(n_rows * n_probes, np.int32),
+            np.empty(n_features, np.float32),
+            np.empty((n_tiles + 1) * lanes, np.int32),
+            np.empty((n_tiles + 1) * lanes, np.float32),
         )
+
+
+def _in_order(points: Floats) -> Ids:
+    return np.arange(len(points), dtype=np.int32)

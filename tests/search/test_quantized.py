@@ -3,7 +3,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from birchdisk import kernels
+from birchdisk.kernels import rounding
 from birchdisk.search import index_for, quantized
 from birchdisk.search.quantized import QuantizedIndex
 from birchdisk.system.threads import ONE_THREAD, ThreadPool
@@ -20,9 +20,10 @@ from tests.support.reference import pair_distances_sq
     far_group=st.sampled_from([0, 30, 1e3, 1e12]),
     itemsize=st.sampled_from([1, 2]),
     dtype=st.sampled_from([np.float32, np.float64]),
+    m=st.sampled_from([4, 17]),
 )
 def test_labels_and_rankings_are_those_of_float64_brute_force(
-    seed, width, k, offset, scale, far_group, itemsize, dtype
+    seed, width, k, offset, scale, far_group, itemsize, dtype, m
 ):
     random = np.random.default_rng(seed)
     centers = random.normal(size=(k, width))
@@ -38,12 +39,12 @@ def test_labels_and_rankings_are_those_of_float64_brute_force(
         QuantizedIndex(centers, itemsize),
         pair_distances_sq(rows.astype(np.float64), centers),
     )
-    least = np.sort(gaps)[:, :4]
-    found, found_sq = index.ranked(rows, 4, ONE_THREAD)
+    least = np.sort(gaps)[:, :m]
+    found, found_sq = index.ranked(rows, m, ONE_THREAD)
     np.testing.assert_allclose(found_sq, least, rtol=1e-13)
     np.testing.assert_allclose(np.take_along_axis(gaps, found, 1), least, rtol=1e-13)
     np.testing.assert_allclose(index.nearest(rows, ONE_THREAD)[1], least[:, 0], rtol=1e-13)
-    top = index.top(rows, 4)
+    top = index.top(rows, m)
     np.testing.assert_allclose(gaps[np.arange(len(rows)), top[:, 0]], least[:, 0], rtol=1e-13)
     assert np.diff(np.sort(top)).all()
 
@@ -51,7 +52,7 @@ def test_labels_and_rankings_are_those_of_float64_brute_force(
 @pytest.mark.parametrize("itemsize", [1, 2])
 def test_rounding_that_all_falls_one_way_changes_no_label(itemsize):
     # The row's 256 small values each round down by almost a half, which favors the wrong center.
-    largest = [kernels.quantized.LARGEST_BYTE, kernels.quantized.LARGEST_SHORT][itemsize - 1]
+    largest = [rounding.LARGEST_BYTE, rounding.LARGEST_SHORT][itemsize - 1]
     row = np.array([[largest, *[0.49] * 256]])
     centers = np.zeros((5, 257))
     centers[:2, 0], centers[0, 1:], centers[1, 1:] = largest, 1.45, -1
@@ -67,6 +68,13 @@ def test_the_largest_products_do_not_overflow_and_ties_go_to_the_first_center(it
     gaps = pair_distances_sq(signs, centers)
     np.testing.assert_array_equal(found, gaps.argsort(kind="stable")[:, :60])
     np.testing.assert_array_equal(distances_sq, np.sort(gaps)[:, :60])
+
+
+def test_chunks_that_all_round_up_do_not_overflow():
+    # Most values are a little over 15.5 units, so the rounded chunk is nearly as long as can be.
+    center = np.tile([*[15.51] * 127, 7.0], 3)
+    centers = np.vstack([center, -center, np.zeros((5, len(center)))])
+    assert QuantizedIndex(centers, 1).nearest(centers[:2], ONE_THREAD)[0].tolist() == [0, 1]
 
 
 @pytest.mark.parametrize(("itemsize", "least_recall"), [(1, 0.9), (2, 0.995)])

@@ -1,0 +1,48 @@
+import numpy as np
+import pytest
+
+from birchdisk.search.cells import cells_of
+from birchdisk.search.inverted import InvertedIndex
+from birchdisk.system.threads import ONE_THREAD, ThreadPool
+from tests.support.reference import pair_distances_sq
+
+
+def rows_and_centers(n_dimensions):
+    random = np.random.default_rng(0)
+    points = random.normal(size=(4003, n_dimensions)) @ random.normal(size=(n_dimensions, 70))
+    return points[:3000], points[3000:]
+
+
+@pytest.mark.parametrize("itemsize", [None, 1, 2])
+@pytest.mark.parametrize("recall", [0.9, 0.98])
+def test_it_reaches_its_recall_in_few_cells_with_true_distances(itemsize, recall):
+    rows, centers = rows_and_centers(8)
+    index, gaps = InvertedIndex(centers, itemsize, recall), pair_distances_sq(rows, centers)
+    found, found_sq = index.ranked(rows, 5, ONE_THREAD)
+    assert (found[:, 0] == gaps.argmin(axis=1)).mean() > 1 - 1.5 * (1 - recall)
+    assert 3 * index.n_probes < len(index.calibration)
+    np.testing.assert_allclose(found_sq, np.take_along_axis(gaps, found, 1))
+    assert (np.diff(found_sq) > 0).all()
+    np.testing.assert_allclose(index.audit(rows[:50], ONE_THREAD), gaps[:50].min(axis=1))
+
+
+@pytest.mark.parametrize("itemsize", [None, 1])
+def test_long_lists_are_whole_and_the_same_for_any_threads(itemsize):
+    rows, centers = rows_and_centers(3)
+    found = InvertedIndex(centers, itemsize).ranked(rows, 150, ONE_THREAD)[0]
+    assert np.diff(np.sort(found)).all()
+    with ThreadPool(3) as threads:
+        assert (InvertedIndex(centers, itemsize).ranked(rows, 150, threads)[0] == found).all()
+
+
+def test_it_searches_everywhere_if_cells_tell_little():
+    points = np.random.default_rng(0).normal(size=(2000, 300))
+    found = InvertedIndex(points[:600], 1).nearest(points[600:], ONE_THREAD)[0]
+    assert (found == pair_distances_sq(points[600:], points[:600]).argmin(axis=1)).all()
+
+
+def test_cells_keep_separate_groups_apart():
+    groups = np.random.default_rng(0).permutation(np.arange(128) // 16)
+    cells = cells_of(np.outer(groups, [3.0, -1, 2]) + 1e6, 16)
+    assert sorted(cells.order) == list(range(128))
+    assert not np.ptp(groups[cells.order].reshape(-1, 16), axis=1).any()
