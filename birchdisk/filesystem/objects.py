@@ -73,7 +73,7 @@ def remove_folder(url: str) -> None:
         filesystem.delete_dir(path)
 
 
-def in_parallel(request: Callable[..., None], *arguments: Iterable[str]) -> None:
+def in_parallel(request: Callable[..., None], *arguments: Iterable[object]) -> None:
     with ThreadPoolExecutor(_REQUESTS_AT_ONCE, "birchdisk-request") as pool:
         list(pool.map(request, *arguments))
 

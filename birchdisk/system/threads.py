@@ -4,6 +4,7 @@ import time
 from collections import deque
 from collections.abc import Callable, Generator, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor, wait
+from contextlib import nullcontext
 from typing import Any, Generic, Self, TypeVar
 
 Item = TypeVar("Item")
@@ -116,23 +117,19 @@ def read_ahead(
     a thread for each, the system would often queue both on one core.
     """
     has_loops = threads.n_threads > 1
-    thread = threads.reading_thread if has_loops else ThreadPoolExecutor(1, "birchdisk-read")
-    reader = Reader(items, depth, thread)
-    if has_loops:
-        threads.reader = reader
-    try:
-        reader.request()
-        while (item := reader.coming.popleft().result()) is not None:
-            if not (has_loops and reader.coming and reader.coming[0].done()):
-                reader.request()
-            yield item
+    # ONE_THREAD is shared among callers, so a reader needs a pool of its own in its place.
+    with nullcontext(threads) if has_loops else ThreadPool() as pool:
+        pool.reader = reader = Reader(items, depth, pool.reading_thread)
+        try:
             reader.request()
-    finally:
-        if has_loops:
-            threads.reader = None
+            while (item := reader.coming.popleft().result()) is not None:
+                if not (has_loops and reader.coming and reader.coming[0].done()):
+                    reader.request()
+                yield item
+                reader.request()
+        finally:
+            pool.reader = None
             reader.stop()
-        else:
-            thread.shutdown(cancel_futures=True)
 
 
 class BackgroundWriter:

@@ -62,10 +62,7 @@ def before_update(output: str, files: Files, report: Report | None) -> dict[str,
     step = undo["step"] if undo else max(int(match[1]) for match in matches)
     older = {match[0]: files[match[0]] for match in matches if int(match[1]) < step}
     restored = {match[2]: files[match[0]] for match in matches if int(match[1]) == step}
-    earlier = None
-    if REPORT in restored:
-        with locations.open_binary(restored[REPORT]) as stream:
-            earlier = parse_report(stream.read())
+    earlier = parse_report(locations.read_bytes(restored[REPORT])) if REPORT in restored else None
     if not earlier or not (undo or _follows(report, earlier)):
         raise _damaged(output, step, REPORT)
     checksums = _checksums(earlier)

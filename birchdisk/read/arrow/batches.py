@@ -7,10 +7,10 @@ from contextlib import closing
 import pyarrow as pa
 
 from birchdisk.read.arrow.datatypes import LISTS, has_floats
-from birchdisk.read.arrow.part import MOST_KEPT_ROWS, ArrowPart
+from birchdisk.read.arrow.part import MOST_KEPT_ROWS, ArrowPart, with_first_width
 from birchdisk.read.arrow.sizes import cut_to_size
-from birchdisk.read.arrow.to_numpy import storage, to_plain, vector_widths
-from birchdisk.read.part import PIECE_BYTES, RAGGED, VECTOR, Column, ColumnSpan, Piece
+from birchdisk.read.arrow.to_numpy import storage, to_plain
+from birchdisk.read.part import PIECE_BYTES, VECTOR, Column, ColumnSpan, Piece, decoding
 from birchdisk.text import KIB, MIB
 
 READING_BYTES = 24 * MIB  # a few pieces, and Arrow's compute kernels if a column is cast
@@ -43,21 +43,18 @@ class BatchPart(ArrowPart):
     def _with_width(self, column: Column) -> Column:
         if column.kind != VECTOR or column.width:
             return column
-        # The width comes from the first vectors. The scan checks the rest.
         self._require_room_for(column.name)
-        for piece in self._pieces([column.name], 0, self.n_rows):
-            if widths := vector_widths(piece.column(0)):
-                kind = VECTOR if len(widths) == 1 else RAGGED
-                return column._replace(kind=kind, width=max(widths))
-        return column
+        return with_first_width(column, self._pieces([column.name], 0, self.n_rows))
 
     def read(self, spans: Sequence[ColumnSpan], start: int, stop: int) -> Iterator[Piece]:
         names, n_rows = [span.name for span in spans], self._rows_per_piece(spans)
-        return self._as_numbers(spans, self._pieces(names, start, stop, n_rows))
+        with decoding(self.file):
+            yield from self._as_numbers(spans, self._pieces(names, start, stop, n_rows))
 
     def read_kept(self, names: Sequence[str], start: int, stop: int) -> Iterator[list[pa.Array]]:
-        for piece in self._pieces(names, start, stop):
-            yield list(map(self._detached, piece.columns))
+        with decoding(self.file):
+            for piece in self._pieces(names, start, stop):
+                yield list(map(self._detached, piece.columns))
 
     def _detached(self, array: pa.Array) -> pa.Array:
         """A copy, since a slice would keep its whole batch in memory."""

@@ -10,11 +10,13 @@ import pyarrow as pa
 from birchdisk.errors import InputError
 from birchdisk.read.arrow.datatypes import TENSOR_TYPES
 from birchdisk.read.arrow.schemas import Fields, as_geometry, shared
-from birchdisk.read.arrow.to_numpy import RaggedError, to_matrix
+from birchdisk.read.arrow.to_numpy import RaggedError, to_matrix, vector_widths
 from birchdisk.read.part import (
     INDEX,
     PARTITION,
     PIECE_BYTES,
+    RAGGED,
+    VECTOR,
     Column,
     ColumnSpan,
     Part,
@@ -41,6 +43,12 @@ def _geometry_columns(geo: bytes) -> list[str]:
     with suppress(ValueError, LookupError, TypeError):
         return list(json.loads(geo)["columns"])
     return []
+
+
+def with_first_width(column: Column, batches: Iterable[pa.RecordBatch]) -> Column:
+    """A column of lists, with the width of the first in its `batches`. The scan checks the rest."""
+    widths = next(filter(None, (vector_widths(batch.column(0)) for batch in batches)), {0})
+    return column._replace(kind=VECTOR if len(widths) == 1 else RAGGED, width=max(widths))
 
 
 class ArrowPart(Part):

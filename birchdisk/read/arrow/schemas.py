@@ -3,14 +3,13 @@
 from collections import Counter
 from collections.abc import Hashable
 from functools import cached_property, lru_cache
-from typing import Any, TypeVar
+from typing import Any
 
 import pyarrow as pa
 
 from birchdisk.read.arrow.datatypes import Period, column_of
 from birchdisk.read.part import GEOMETRY, VECTOR, Column
 
-_Value = TypeVar("_Value", bound=Hashable)
 SHARED_SCHEMAS = 16  # the most recent ones are remembered
 
 
@@ -57,11 +56,7 @@ def as_geometry(column: Column) -> Column:
     return column if column.kind == VECTOR else column._replace(kind=GEOMETRY)
 
 
-def shared(value: _Value) -> _Value:
-    """The first of the recent values that equal this one, so that files hold it only once."""
-    return _first_seen(value)
-
-
 @lru_cache(SHARED_SCHEMAS)
-def _first_seen(value: Any) -> Any:
+def shared(value: Hashable) -> Any:
+    """The first of the recent values that equal this one, so that files hold it only once."""
     return value

@@ -11,8 +11,8 @@ import pyarrow.parquet as pq
 
 from birchdisk.errors import InputError
 from birchdisk.read import arrow
+from birchdisk.read.arrow.part import with_first_width
 from birchdisk.read.arrow.schemas import shared
-from birchdisk.read.arrow.to_numpy import vector_widths
 from birchdisk.read.delta.deletion_vectors import read_deleted_rows
 from birchdisk.read.delta.table import logged_path
 from birchdisk.read.finding.discovery import FoundFile
@@ -64,11 +64,8 @@ class CurrentRows(ParquetPart):
             return column
         lengths = repeat(self._rows_per_piece([span]))
         with self._open() as parquet:
-            for batch in self._batches(parquet, [span.name], 0, self.n_rows, lambda _: lengths):
-                if widths := vector_widths(batch.column(0)):
-                    kind = VECTOR if len(widths) == 1 else RAGGED
-                    return column._replace(kind=kind, width=max(widths))
-        return column._replace(kind=VECTOR, width=0)
+            batches = self._batches(parquet, [span.name], 0, self.n_rows, lambda _: lengths)
+            return with_first_width(column, batches)
 
     def boundaries(self) -> Sequence[int]:
         deleted = self._deleted_rows()

@@ -2,7 +2,6 @@
 
 import importlib.util
 import json
-import shutil
 import tempfile
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -14,11 +13,12 @@ import pyarrow as pa
 
 from birchdisk.errors import InputError, missing_extra
 from birchdisk.filesystem import locations, objects
+from birchdisk.filesystem.durable import link_or_copy
 from birchdisk.filesystem.locations import Entry
 from birchdisk.read.delta.deletion_vectors import DeletionVector
 from birchdisk.read.delta.log import LOG
 from birchdisk.read.delta.schema import DeltaField, scalar_type, type_name
-from birchdisk.read.finding.folders import Folders, parent_of, read_bytes, real_path
+from birchdisk.read.finding.folders import Folders, parent_of, real_path
 from birchdisk.read.finding.table_formats import STREAM_REMEDY
 from birchdisk.system.children import call_in_child
 
@@ -124,11 +124,11 @@ def _copy_log(log: str, copy: Path) -> None:
     entries = locations.list_folder(log)
     if pointer := entries.get("_last_checkpoint"):
         with suppress(ValueError, KeyError, TypeError):  # it is only a shortcut
-            first_version = int(json.loads(read_bytes(pointer))["version"])
+            first_version = int(json.loads(locations.read_bytes(pointer.location))["version"])
     if not any(name.startswith(f"{first_version:020}.checkpoint.") for name in entries):
         first_version = 0
     targets = {
-        entry.location: str(copy / name)
+        entry.location: copy / name
         for name, entry in entries.items()
         if name.endswith((".json", ".parquet"))
         and not name.endswith(".compacted.json")
@@ -138,17 +138,12 @@ def _copy_log(log: str, copy: Path) -> None:
     (copy / "_sidecars").mkdir(parents=True)
     if sidecars := entries.get("_sidecars"):
         for name, entry in locations.list_folder(sidecars.location).items():
-            targets[entry.location] = str(copy / "_sidecars" / name)
+            targets[entry.location] = copy / "_sidecars" / name
     if locations.is_url(log):
-        objects.in_parallel(_download, targets, targets.values())
+        objects.in_parallel(link_or_copy, targets, targets.values())
     else:
         for path, link in targets.items():
-            Path(link).symlink_to(path)
-
-
-def _download(url: str, path: str) -> None:
-    with locations.open_binary(url) as source, Path(path).open("wb") as target:
-        shutil.copyfileobj(source, target, 2**20)
+            link.symlink_to(path)
 
 
 def logged_path(root: str, uri: str) -> str:

@@ -10,7 +10,7 @@ from urllib.parse import unquote
 from birchdisk.errors import InputError
 from birchdisk.filesystem import locations
 from birchdisk.filesystem.locations import Entry
-from birchdisk.read.finding.folders import Folders, parent_of, read_bytes, upward_from
+from birchdisk.read.finding.folders import Folders, parent_of, upward_from
 
 _SPARK_LOG = "_spark_metadata"
 _SPARK_BATCH = re.compile(r"(\d+)(\.compact)?")
@@ -109,7 +109,7 @@ def _uncommitted_by_databricks(folder: str, files: list[str], folders: Folders) 
     for name, entry in entries.items():
         if name.startswith(_COMMITTED) and entry.n_bytes:  # a cancelled job leaves an empty one
             with _parsing(entry):
-                changes = json.loads(read_bytes(entry))
+                changes = json.loads(locations.read_bytes(entry.location))
                 added.update(changes["added"])
                 removed.update(changes.get("removed", ()))
     names_show_transactions = all(map(_TRANSACTION.search, added))

@@ -3,8 +3,7 @@
 import json
 from collections.abc import Mapping
 
-from birchdisk.filesystem.locations import Entry, join, look_up
-from birchdisk.read.finding.folders import read_bytes
+from birchdisk.filesystem.locations import Entry, join, look_up, read_bytes
 from birchdisk.write.names import (
     JOURNAL_NAME,
     MODEL,
@@ -37,8 +36,7 @@ def result_names(entries: Mapping[str, Entry]) -> set[str]:
 
 
 def _content(entries: Mapping[str, Entry], name: str) -> bytes:
-    entry = entries.get(name)
-    return read_bytes(entry) if entry and entry.n_bytes and not entry.is_folder else b""
+    return read_bytes(entries[name].location) if name in entries else b""
 
 
 def _is_json(content: bytes) -> bool:

@@ -56,11 +56,6 @@ def upward_from(folder: str) -> Iterator[str]:
     return (locations.join(root, names[:depth]) for depth in range(len(names), -1, -1))
 
 
-def read_bytes(entry: Entry) -> bytes:
-    with locations.open_binary(entry.location) as stream:
-        return stream.read(entry.n_bytes)
-
-
 def real_path(location: str) -> str:
     """`location` with every link followed."""
     if location.startswith("file://"):

@@ -11,7 +11,7 @@ from typing import Any
 
 from birchdisk.errors import InputError
 from birchdisk.filesystem import locations
-from birchdisk.read.finding.folders import parent_of, read_bytes
+from birchdisk.read.finding.folders import parent_of
 
 _STATE, _INFO, _SPLITS = "state.json", "dataset_info.json", "dataset_dict.json"
 _CACHE = re.compile(r"cache-.+\.arrow|tmp\w{8}")
@@ -54,7 +54,6 @@ def _side_names(folder: str, names: set[str]) -> set[str]:
 def _listed(folder: str, name: str, key: str) -> list[Any]:
     """The list under `key` in a JSON file. Other programs write files of these names too."""
     try:
-        entry = locations.look_up(locations.join(folder, (name,)))
-        return list(json.loads(read_bytes(entry))[key]) if entry else []
-    except (PermissionError, IsADirectoryError, ValueError, KeyError, TypeError):
+        return list(json.loads(locations.read_bytes(locations.join(folder, (name,))))[key])
+    except (PermissionError, ValueError, KeyError, TypeError):
         return []

@@ -23,15 +23,7 @@ from birchdisk.read.finding.discovery import FoundFile
 from birchdisk.read.ipc.batch_index import BatchIndex
 from birchdisk.read.ipc.messages import FILE_SIGNATURE, schema_facts
 from birchdisk.read.ipc.slices import SliceReader, is_sliceable
-from birchdisk.read.part import (
-    PIECE_BYTES,
-    ColumnSpan,
-    KeptCost,
-    Piece,
-    ReadCost,
-    decoding,
-    overlaps,
-)
+from birchdisk.read.part import PIECE_BYTES, ColumnSpan, KeptCost, ReadCost, decoding, overlaps
 from birchdisk.text import KIB, MIB
 
 _LARGE_BATCH_BYTES = 16 * MIB
@@ -175,18 +167,9 @@ class IpcPart(BatchPart):
                 batch = pa.record_batch(list(map(self._detached, batch[-1:].columns)), list(names))
             yield batch
 
-    def read(self, spans: Sequence[ColumnSpan], start: int, stop: int) -> Iterator[Piece]:
-        with decoding(self.file):
-            yield from super().read(spans, start, stop)
-
-    def read_kept(self, names: Sequence[str], start: int, stop: int) -> Iterator[list[pa.Array]]:
-        with decoding(self.file):
-            yield from super().read_kept(names, start, stop)
-
     def _detached(self, array: pa.Array) -> pa.Array:
-        with decoding(self.file):
-            # Arrow trusts a file's offsets, and would crash on damaged ones. The copy is checked,
-            # because a check of the slice can touch every page of its batch.
-            copy = pa.concat_arrays([array])
-            copy.validate(full=True)
-            return to_plain(copy)
+        # Arrow trusts a file's offsets, and would crash on damaged ones. The copy is checked,
+        # because a check of the slice can touch every page of its batch.
+        copy = pa.concat_arrays([array])
+        copy.validate(full=True)
+        return to_plain(copy)
