@@ -18,6 +18,11 @@ def put(name, ids, seed=0, **more_columns):
     return write(Path("in", name), values(ids, seed), row_id=ids, **more_columns)
 
 
+def put_run(name, rows, run):
+    """Write rows with a column that differs from run to run, and one that is a category."""
+    put(name, rows, run=[f"run {run}"] * len(rows), region=["north", "south"] * (len(rows) // 2))
+
+
 @cache
 def value(one, seed):
     """With another seed, a row is in another group."""
