@@ -35,7 +35,7 @@ class Labeler:
         self.index = (
             GroupIndex(prototypes.points, prototypes.owners, n_rows, threads)
             if top and not clusters.is_round  # or a cluster would be listed twice
-            else index_for(prototypes.points, n_rows, threads, approximate)
+            else index_for(prototypes.points, n_rows, threads, approximate, top)
         )
 
     def assign(self, block: Prepared, first_row: int) -> Labels:
