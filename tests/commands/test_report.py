@@ -1,7 +1,6 @@
-import os
+import json
 import re
 import shutil
-import subprocess
 import sys
 from html.parser import HTMLParser
 
@@ -9,7 +8,6 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
-from matplotlib.figure import Figure
 
 import birchdisk
 from birchdisk import InputError
@@ -19,38 +17,39 @@ from birchdisk.commands.report.projection import plane_of
 from birchdisk.text import count, numeral
 from birchdisk.write.labels.reader import kept_values
 from birchdisk.write.names import read_report
+from tests.support.browser import chromium
 from tests.support.tables import blobs, write
 
 NAMES = ("<script>", "$\\nonsense{$", '</svg>"&_[')
 MARKUP = "<img src=x onerror=document.write(1)>"
-BROWSER = next(filter(None, map(shutil.which, ("chromium", "chromium-browser"))), None)
-BROWSER_FLAGS = (
-    "--headless --disable-gpu --disable-quic --no-first-run --disable-background-networking "
-    "--disable-component-update --disable-sync --dump-dom"
-)
 
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning", "error::UserWarning")
 
 
 class Page(HTMLParser):
-    """The tags, the links, and the pieces of text of each section."""
+    """The tags, the links, the pieces of text of each section, and the scripts' data."""
 
     def __init__(self, html):
         super().__init__()
-        self.tags, self.links, self.ids, self.texts = set(), [], set(), {}
+        self.tags, self.links, self.ids, self.texts = [], [], set(), {}
         self._section = "top"
         self.feed(html)
 
     def handle_starttag(self, tag, attributes):
-        self.tags.add(tag)
+        self.tags.append(tag)
         self.ids.add(dict(attributes).get("id"))
         self.links += [value for name, value in attributes if name.endswith(("href", "src"))]
-        if tag == "section":
-            self._section = dict(attributes)["id"]
+        if tag in ("section", "script"):
+            self._section = dict(attributes).get("id")
 
     def handle_data(self, data):
-        if data.strip():
+        if self._section == "data":
+            self.data, self._section = json.loads(data), None
+        elif data.strip() and self._section:
             self.texts.setdefault(self._section, []).append(data.strip())
+
+    def has_only_our_tags(self):
+        return self.tags.count("script") == 2 and "img" not in self.tags
 
     def text(self, section):
         return " ".join(self.texts[section])
@@ -64,7 +63,6 @@ def words_of(out):
     """The page with empty charts, which take most of the time to draw."""
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(document, "_svg", lambda figure: " ")
-        patch.setattr(Figure, "draw_without_rendering", lambda figure: None)
         return page_of(out)
 
 
@@ -95,39 +93,31 @@ def page(hostile):
     return Page((hostile / "report.html").read_text(encoding="utf-8"))
 
 
-@pytest.mark.skipif(BROWSER is None, reason="Chromium is not installed")
-def test_a_browser_shows_names_and_kept_values_as_text(hostile, tmp_path):
-    flags = [*BROWSER_FLAGS.split(), f"--user-data-dir={tmp_path}"]
-    flags += ["--no-sandbox"] if os.geteuid() == 0 else []  # root cannot start it otherwise
-    address = (hostile / "report.html").as_uri()
-    shown = Page(subprocess.check_output([BROWSER, *flags, address], text=True, timeout=120))
-    assert not shown.tags & {"script", "img"}
-    assert {
-        "segments",
-        "distributions",
-        "map",
-        "sizes",
-        "profiles",
-        "closest",
-        "farthest",
-        "scan",
-        "costs",
-    } <= shown.ids
-    assert "<script>" in shown.texts["profiles"]
-    assert f"{MARKUP}4321" in shown.texts["farthest"]
+def test_a_browser_shows_names_as_text_and_the_map_leads_to_a_profile(hostile, tmp_path):
+    with chromium(tmp_path) as tab:
+        tab.open(hostile / "report.html")
+        assert tab.texts("img") == [] and len(tab.texts("script")) == 2
+        assert f"{MARKUP}4321" in tab.texts("#farthest bdi")
+        tab.click("#map canvas", tab.value("map.onScreen(levels[0][2].place).slice(0, 2)"))
+        assert tab.texts("#detail h3")[0].strip() == "#2"
+        assert f"▲ {NAMES[2]}: 1" in tab.texts("#detail")[0]
+        tab.click("#detail a")
+        assert tab.texts("tbody:target a") == ["#2"]
+        tab.click("#profiles a[href='#map-1']")
+        assert tab.texts("#detail h3")[0].strip() == "#1"
 
 
 def test_names_and_kept_values_stay_text_in_tables_and_charts(page):
-    assert not page.tags & {"script", "img"}
-    assert all(name in page.text("map") and name in page.text("segments") for name in NAMES)
-    assert "<b>" in page.texts["closest"]
+    assert page.has_only_our_tags()
+    assert all(name in page.text("segments") for name in NAMES)
+    assert NAMES[0] in page.data["axes"][0][0] and "<b>" in page.texts["closest"]
 
 
 def test_the_page_leads_with_the_segments_and_a_categorys_values_stay_text(tmp_path):
     columns = {"x": np.arange(60.0) // 30, "kind": [MARKUP] * 30 + ['"><script>'] * 29 + [None]}
     out = clustered(tmp_path, columns, k=2, describe=["kind"])
     page = words_of(out)
-    assert not page.tags & {"script", "img"}
+    assert page.has_only_our_tags()
     assert (list(page.texts)[1], list(page.texts)[-1]) == ("segments", "costs")
     assert f"kind = {MARKUP}: 100% vs 51%" in page.text("segments")
     assert MARKUP in page.texts["distributions"] and "3.3% missing" in page.texts["distributions"]
@@ -136,7 +126,8 @@ def test_the_page_leads_with_the_segments_and_a_categorys_values_stay_text(tmp_p
 
 def test_every_link_stays_within_the_page(page):
     assert "#cluster-2" in page.links
-    assert all(link.startswith("data:") or link[1:] in page.ids for link in page.links)
+    targets = page.ids | {f"map-{cluster['id']}" for cluster in page.data["clusters"]}
+    assert all(link.startswith("data:") or link[1:] in targets for link in page.links)
 
 
 def test_a_profile_is_in_the_inputs_units_and_leads_with_what_sets_it_apart(page):
@@ -161,9 +152,10 @@ def test_a_projection_keeps_the_distances_and_radii_of_flat_data(tmp_path):
     out = clustered(tmp_path, {f"x{i}": column for i, column in enumerate(rows.T)}, k=3)
     findings = Findings(out, read_report(out))
     plane = plane_of(findings)
-    gaps = [np.linalg.norm(at - at[0], axis=1) for at in (plane.centers, findings.centers)]
+    centers, radii = findings.centers[findings.shown], findings.radii[findings.shown]
+    gaps = [np.linalg.norm(at - at[0], axis=1) for at in (plane.centers, centers)]
     np.testing.assert_allclose(*gaps, rtol=1e-6)
-    np.testing.assert_allclose(plane.radii.T, [findings.radii] * 2, rtol=0.02)
+    np.testing.assert_allclose(plane.radii.T, [radii] * 2, rtol=0.02)
 
 
 def test_each_kind_of_run_has_the_sections_that_it_can_fill(tmp_path):
@@ -186,9 +178,10 @@ def test_each_kind_of_run_has_the_sections_that_it_can_fill(tmp_path):
 @pytest.mark.parametrize(
     ("shape", "options", "phrase"),
     [
-        ((500, 1), {"k": 3}, "Each bar is a cluster"),
+        ((500, 1), {"k": 3}, "its bar reaches one radius"),
         ((1100, 2), {"k": 1010, "refine": 0}, "the 1,000 largest clusters"),
-        ((100, 768), {"k": 6, "metric": "cosine"}, "All 768 columns"),
+        ((100, 60), {"k": 6, "metric": "cosine"}, "All 60 columns"),
+        ((1, 768), {"k": 1}, "by x (768 numbers)"),
         ((1, 3), {"k": 1}, "1 cluster in 1 row"),
     ],
 )
@@ -200,6 +193,7 @@ def test_extreme_shapes_give_a_page_of_modest_size(tmp_path, monkeypatch, shape,
     text = " ".join(map(page.text, page.texts))
     assert phrase in text
     assert not re.search(r"\b(nan|inf|None)\b|mathdefault", text)
+    json.dumps(page.data, allow_nan=False)
     assert (out / "report.html").stat().st_size < 3 * 2**20
 
 

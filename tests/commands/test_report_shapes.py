@@ -3,7 +3,6 @@
 import numpy as np
 import pandas as pd
 import pytest
-from matplotlib.text import Annotation
 from scipy.spatial.distance import cdist
 
 import birchdisk
@@ -12,7 +11,6 @@ from birchdisk.commands.report.findings import Findings
 from birchdisk.commands.report.icicles import icicles
 from birchdisk.commands.report.profiles import ProfileTables
 from birchdisk.commands.report.projection import plane_of
-from birchdisk.commands.report.shape_map import shape_map
 from birchdisk.write.names import read_report
 from tests.commands.test_report import page_of
 from tests.support.shapes import rings
@@ -23,12 +21,6 @@ pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning", "error::UserWar
 def by_density(out, rows, **options):
     birchdisk.cluster(rows, out, method="density", **options)
     return Findings(out, read_report(out))
-
-
-def tags(figure):
-    """The place that each id points at."""
-    texts = (text for text in figure.findobj(Annotation) if text.get_text().startswith("#"))
-    return {int(text.get_text()[1:]): text.xy for text in texts}
 
 
 @pytest.fixture(scope="module")
@@ -44,12 +36,10 @@ def findings(out):
 
 
 def test_rings_fill_the_view_and_each_id_is_on_its_ring(findings):
-    drawn = shape_map(findings)
-    assert 12 < drawn.figure.axes[0].get_xlim()[1] < 16  # the noise reaches 30
-    assert drawn.n_outliers_shown and not drawn.close_ups
-    places = tags(drawn.figure)
-    assert findings.model.predict(np.array([places[at] for at in range(3)])).tolist() == [0, 1, 2]
-    assert sorted(np.hypot(*place) for place in places.values()) == pytest.approx([4, 8, 12], abs=1)
+    plane = plane_of(findings)
+    assert 12 < plane.view[0, 1] < 16 and plane.outliers.max() > 20  # the noise reaches 30
+    assert findings.model.predict(plane.centers).tolist() == findings.shown.tolist()
+    assert sorted(np.hypot(*plane.centers.T)) == pytest.approx([4, 8, 12], abs=1)
 
 
 def test_the_words_are_those_of_shapes(out):
@@ -77,18 +67,17 @@ def test_an_outlier_is_set_against_its_nearest_entry(findings):
     assert float(trait.usual) == pytest.approx(nearest["xy".index(trait.name)], abs=0.1)
 
 
-def test_hot_spots_across_the_date_line_get_a_close_up_and_levels_in_kilometers(tmp_path):
+def test_hot_spots_across_the_date_line_lie_together_and_have_levels_in_kilometers(tmp_path):
     spots = np.repeat([(-17, 179.98), (-17, -179.98), (50, 10), (35, 140)], 100, axis=0)
     spots += np.random.default_rng(0).normal(0, 0.003, spots.shape)
     places = pd.DataFrame(spots, columns=["lat", "lon"])
     findings = by_density(tmp_path / "out", places, metric="haversine", min_cluster_size=60)
-    fiji, drawn = set(findings.model.predict(places[:200])), shape_map(findings)
-    assert len(fiji) == 2 and drawn.n_named == 4
-    (close_up,) = drawn.close_ups
-    assert set(tags(close_up)) == fiji and np.ptp(close_up.axes[0].get_xlim()) < 0.1
-    tree = icicles(findings, findings.model.clusters.hierarchy)
-    assert "km" in tree.axes[0].get_ylabel()
-    assert all(tags(tree)[cluster][1] < 4.3 for cluster in fiji)  # they are 4.3 km apart
+    fiji, plane = list(set(findings.model.predict(places[:200]))), plane_of(findings)
+    assert len(fiji) == 2 and np.ptp(plane.entries[np.isin(plane.owners, fiji), 0]) < 0.1
+    axes = icicles(findings, findings.model.clusters.hierarchy, {}).axes[0]
+    assert "km" in axes.get_ylabel()
+    levels = {tag.get_text(): tag.xy[1] for tag in axes.texts}
+    assert all(levels[f"#{cluster}"] < 4.3 for cluster in fiji)  # they are 4.3 km apart
 
 
 def test_a_map_does_not_cut_a_long_shape_opposite_the_most_rows(tmp_path):
@@ -96,8 +85,8 @@ def test_a_map_does_not_cut_a_long_shape_opposite_the_most_rows(tmp_path):
     longitudes = np.r_[random.normal(0, 1, 900), random.uniform(150, 210, 300)]
     places = pd.DataFrame({"lon": (longitudes + 180) % 360 - 180, "lat": random.normal(size=1200)})
     findings = by_density(tmp_path / "out", places, metric="haversine", k=2)
-    extents = findings.extents(plane_of(findings).entries)
-    assert np.ptp(extents[..., 0], axis=1).max() < 61
+    plane = plane_of(findings)
+    assert max(np.ptp(plane.entries[plane.owners == at, 0]) for at in range(2)) < 61
 
 
 def test_hundreds_of_nodes_lie_within_their_parents(tmp_path):
@@ -105,7 +94,7 @@ def test_hundreds_of_nodes_lie_within_their_parents(tmp_path):
     rows = np.random.default_rng(0).normal(grid, 0.02)
     findings = by_density(tmp_path / "out", rows, min_cluster_size=10)
     tree = findings.model.clusters.hierarchy
-    paths = icicles(findings, tree).axes[0].collections[0].get_paths()
+    paths = icicles(findings, tree, {}).axes[0].collections[0].get_paths()
     corners = np.array([path.vertices[:4] for path in paths])
     own, parents = corners[:-1], corners[tree.parents[:-1]]
     assert len(corners) == 241 and np.allclose(own[:, 0, 1], parents[:, 2, 1])
@@ -118,16 +107,20 @@ def test_hundreds_of_nodes_lie_within_their_parents(tmp_path):
     [
         (np.ones((1, 2)), 1, "never split"),
         (np.repeat([[0.0, 1], [5, 1]], 40, axis=0), 2, "in color"),
-        (np.random.default_rng(0).normal(np.arange(400)[:, None] % 2 * 20), 2, "least entry"),
+        (
+            np.random.default_rng(0).normal(np.arange(400)[:, None] % 2 * 20),
+            2,
+            "height of its row count",
+        ),
         (np.c_[rings(900, 0, (4, 12), 0)[0], np.zeros((900, 4))], 2, "principal components"),
     ],
     ids=["one row", "repeated rows", "one feature", "six features"],
 )
 def test_other_results_get_a_map_and_a_hierarchy(tmp_path, monkeypatch, rows, k, words):
     for chart in ("sizes", "costs"):  # which are those of round clusters
-        monkeypatch.setattr(charts, chart, lambda _: "")
+        monkeypatch.setattr(charts, chart, lambda *_: "")
     by_density(tmp_path / "out", rows, scale="none")
     page = page_of(tmp_path / "out")
     assert words in page.text("map") + page.text("hierarchy")
-    for section in ("map", "hierarchy"):
-        assert {f"#{cluster}" for cluster in range(k)} <= set(page.texts[section])
+    assert {f"#{cluster}" for cluster in range(k)} <= set(page.texts["hierarchy"])
+    assert {at for _, at, _ in page.data["dots"]} == set(range(k))

@@ -1,7 +1,8 @@
 """The `report` command: one HTML page that shows a result, made from OUT alone.
 
-`findings` reads OUT, `profiles` and `projection` work out what to show, `cluster_map`,
-`shape_map`, `icicles` and `charts` draw it, and `document` fills in `template.html`.
+`findings` reads OUT. `profiles` works out the tables, `projection` and `layout` the map, and
+`browser` what the scripts `browser.js` and `map.js` need to show it. `icicles` and `charts` draw
+the other pictures, and `document` fills in `template.html`.
 """
 
 import os

@@ -17,12 +17,12 @@ _MOST_STRIPES, _MOST_TICKS = 30, 40
 _LINE = drawing.color(0)
 
 
-def sizes(findings: Findings) -> Figure:
+def sizes(findings: Findings, color_of: dict[int, str]) -> Figure:
     heights, ids = findings.sizes[findings.order], findings.model.ids[findings.order]
     figure = Figure((10, 2.6))
     axes = figure.subplots()
     if len(ids) <= _MOST_BARS:
-        bars = axes.bar([f"#{i}" for i in ids], heights, 0.7, color=list(map(drawing.color, ids)))
+        bars = axes.bar([f"#{i}" for i in ids], heights, 0.7, color=[color_of[i] for i in ids])
         axes.bar_label(bars, [count(size, len(ids) > 12) for size in heights], fontsize=8)
         axes.set(xlabel="cluster", xlim=(-0.7, max(len(ids), 6) - 0.3), ymargin=0.12)
         axes.xaxis.grid(False)
@@ -126,12 +126,12 @@ def k_curve(choice: dict[str, Any]) -> Figure:
     return figure
 
 
-def drift(changes: list[dict[str, Any]]) -> Figure:
+def drift(changes: list[dict[str, Any]], color_of: dict[int, str]) -> Figure:
     """`changes` come with the largest shift first."""
     figure = Figure((10, 3))
     axes = figure.subplots()
     across, up = np.transpose([(change["size_change"], change["shift"]) for change in changes])
-    colors = [drawing.color(change["cluster"]) for change in changes]
+    colors = [color_of.get(change["cluster"], drawing.FAINT) for change in changes]
     axes.scatter(across, up, 28, colors, lw=0, rasterized=len(up) > _MOST_STEPS)
     for change in changes[:8]:
         spot = (change["size_change"], change["shift"])

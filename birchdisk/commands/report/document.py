@@ -1,7 +1,12 @@
-"""Filling in the page's template. Jinja escapes every value but the finished charts."""
+"""Filling in the page's template. Jinja escapes every value but the charts and the scripts."""
 
+import base64
 import functools
+import hashlib
 import io
+import re
+from collections import Counter
+from importlib import resources
 from typing import Any
 
 import jinja2
@@ -10,11 +15,11 @@ from matplotlib.figure import Figure
 
 from birchdisk.commands import distributions, drawing
 from birchdisk.commands.report import charts
-from birchdisk.commands.report.cluster_map import cluster_map
+from birchdisk.commands.report.browser import browser_data
 from birchdisk.commands.report.findings import MOST_LISTED, Findings
 from birchdisk.commands.report.icicles import icicles
 from birchdisk.commands.report.profiles import MOST_COLUMNS, ProfileTables
-from birchdisk.commands.report.shape_map import shape_map
+from birchdisk.commands.report.projection import plane_of
 from birchdisk.commands.run_summary import csv_phrases, method_text
 from birchdisk.filesystem import locations
 from birchdisk.options.declaration import flag
@@ -23,43 +28,54 @@ from birchdisk.write.names import PAGE_MARK
 
 _NO_METADATA = dict.fromkeys(("Creator", "Date", "Format", "Type"))
 _MOST_LETTERS = 400
+_SCRIPTS = ("map.js", "browser.js")
 
 
 def render(findings: Findings) -> str:
     report, profiles = findings.report, ProfileTables(findings)
-    choice, changes = report["k_choice"], (report["drift"] or {}).get("clusters", [])
-    changes = sorted(changes, key=lambda change: -change["shift"])
-    clusters, n_features = findings.model.clusters, len(findings.model.features)
+    choice, drift = report["k_choice"], report["drift"] or {}
+    changes = sorted(drift.get("clusters", []), key=lambda change: -change["shift"])
+    plane, hierarchy = plane_of(findings), findings.model.clusters.hierarchy
+    ids = findings.model.ids.tolist()
+    color_of = {ids[at]: color for at, color in zip(findings.shown, plane.colors, strict=True)}
+    # The drift has the keywords of the clusters that vanished.
+    keywords_of = {int(key): words for key, words in drift.get("keywords", {}).items()}
+    keywords_of |= zip(ids, findings.keywords[0], strict=True)
+    is_wide = len(profiles.names) > MOST_COLUMNS
     with drawing.style():
-        plan = (
-            cluster_map(findings) if clusters.is_round or n_features == 1 else shape_map(findings)
-        )
         figures = {
-            "map": plan.figure,
-            "hierarchy": clusters.hierarchy and icicles(findings, clusters.hierarchy),
-            "sizes": charts.sizes(findings),
-            "every_feature": n_features > MOST_COLUMNS and charts.every_feature(findings, profiles),
+            "hierarchy": hierarchy and icicles(findings, hierarchy, color_of),
+            "sizes": charts.sizes(findings, color_of),
+            "every_feature": is_wide and charts.every_feature(findings, profiles),
             "scan": len(report["trace"]) > 1 and charts.scan(report),
             "costs": charts.costs(report),
             "k_curve": choice and choice["curve"] and charts.k_curve(choice),
-            "drift": changes and charts.drift(changes),
+            "drift": changes and charts.drift(changes, color_of),
         }
         pictures = {name: figure and _svg(figure) for name, figure in figures.items()}
-        close_ups = list(map(_svg, plan.close_ups))
+    clusters = profiles.clusters() if profiles.names else []
+    listed = set(findings.model.ids[findings.order[:MOST_LISTED]].tolist())
+    closest = [row for row in findings.closest if row["cluster"] in listed]
+    script = "".join(resources.files(__package__).joinpath(n).read_text("utf-8") for n in _SCRIPTS)
     page = _template().render(
         mark=Markup(PAGE_MARK),
+        script=Markup(script),
+        script_digest=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
+        browser=browser_data(findings, plane, clusters),
         findings=findings,
         report=report,
-        map=plan,
+        plane=plane,
         pictures=pictures,
-        close_ups=close_ups,
+        color_of=color_of,
+        keywords_of=keywords_of,
+        features=_feature_names(findings),
         method=method_text(report["settings"]),
         csv=csv_phrases(report.get("csv", [])),
         profiles=profiles,
-        clusters=profiles.clusters(),
+        clusters=clusters,
         n_cards=distributions.MOST_CLUSTERS,
         panels=distributions.panels(findings.profiles),
-        closest=profiles.examples(findings.closest, with_traits=False),
+        closest=profiles.examples(closest, with_traits=False),
         farthest=profiles.examples(findings.farthest, with_traits=True),
         changes=changes[:MOST_LISTED],
         inputs=[locations.name_of(file["path"]) for file in report["inputs"]],
@@ -75,6 +91,7 @@ def _template() -> jinja2.Template:
         undefined=jinja2.StrictUndefined,
         lstrip_blocks=True,
     )
+    environment.policies["json.dumps_kwargs"] = {"ensure_ascii": False, "separators": (",", ":")}
     environment.filters |= {
         "count": count,
         "numeral": numeral,
@@ -82,10 +99,18 @@ def _template() -> jinja2.Template:
         "share": _share,
         "names": name_list,
         "text": _text,
-        "color": drawing.color,
         "flag": flag,
     }
     return environment.get_template("template.html")
+
+
+def _feature_names(findings: Findings) -> list[str]:
+    """The features, with each vector named once."""
+    counts = Counter(
+        re.sub(r"\[?\d+\]?$", "", name) if name in findings.coordinates else name
+        for name in findings.model.features
+    )
+    return [name if n == 1 else f"{name} ({n:,} numbers)" for name, n in counts.items()]
 
 
 def _svg(figure: Figure) -> Markup:

@@ -1,5 +1,6 @@
 """What OUT holds, gathered for the page."""
 
+from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cached_property
@@ -8,20 +9,23 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from birchdisk.commands import drawing
 from birchdisk.data.arrays import Floats, Ids
 from birchdisk.data.cf_table import CFTable
-from birchdisk.data.profiles import ColumnProfile, Profiles
+from birchdisk.data.examples import MOST_CLUSTERS_WITH_EXAMPLES
+from birchdisk.data.preparation import Preparation
+from birchdisk.data.profiles import ColumnProfile, Profiles, profiled_features
 from birchdisk.data.report import Report
 from birchdisk.errors import InputError
 from birchdisk.model.model import load
+from birchdisk.read.columns.kept import output_names
 from birchdisk.search import two_nearest
-from birchdisk.write.clusters_file import read_clusters
 from birchdisk.write.labels.reader import kept_values
 from birchdisk.write.names import CLUSTERS, EXAMPLES, FOLDERS, LABELS, PROFILES
 from birchdisk.write.profiles_file import read_profiles
+from birchdisk.write.tables import read_table
 
-MOST_LISTED = 1000
+MOST_LISTED = 1000  # clusters, in a table
+_MOST_LETTERS = 600  # of a text, which is whole if its column is kept
 
 
 class Dots(NamedTuple):
@@ -41,27 +45,37 @@ class Findings:
                 raise InputError(f"{out} lacks its {name}. Restore it, or run the command again.")
         self.name, self.report, self.model = out.resolve().name, report, load(out)
         with _naming_damage(out / CLUSTERS):
-            clusters = read_clusters(str(out))
+            clusters = read_table(str(out), CLUSTERS).to_pydict()
         with _naming_damage(out / PROFILES):  # version 0.1 wrote none
             stored = read_profiles(str(out)) if PROFILES in report["files"] else None
         self.stored_profiles = stored if stored and stored.sizes.any() else None
-        self.centers, self.outliers = clusters["center"], clusters["outliers"]
-        self.sizes, self.radii = clusters["size"].astype(np.float64), clusters["radius"]
+        self.centers, self.outliers = np.array(clusters["center"]), clusters["outliers"]
+        self.sizes, self.radii = np.array(clusters["size"], float), np.array(clusters["radius"])
+        levels = [f"parent_{at + 1}" for at in range(len(report.get("levels", [])))]
+        self.parents = [np.array(clusters[level]) for level in levels]
+        # The clusters' own keywords, then those of their parents at each level.
+        self.keywords = [
+            clusters.get(name, [[]] * len(self.sizes))
+            for name in ("keywords", *(f"{level}_keywords" for level in levels))
+        ]
+        self.has_text = bool(report.get("text"))
+        self.noun = "topic" if self.has_text else "cluster"
+        self.coordinates = _coordinates(self.model.preparation)
+        self.has_vectors = bool(self.coordinates)
         self.has_rows = self.sizes.any()  # an update may have found nothing new
         if not self.has_rows:
             self.sizes = self.model.sizes
             self.radii = self.model.preparation.space.lengths(self.model.radii)
         self.order = np.argsort(-self.sizes, kind="stable")  # positions, the largest cluster first
+        self.shown = self.order[:MOST_CLUSTERS_WITH_EXAMPLES]  # on the map
         written = [out / name for name in LABELS.values() if name in report["files"]]
         self.has_labels = bool(written)
         # Labels are large, so people delete them. The page then goes without the kept columns.
-        self.closest, self.farthest = self._examples(next(filter(Path.exists, written), None))
+        self.closest, self.farthest = self._examples(out, next(filter(Path.exists, written), None))
 
         # Directions are drawn at length 1, since a row's own length cannot be brought back.
         drawn = self.model.preparation.without_unit_length()
         self.to_space, self.to_input_units = drawn.to_space, drawn.to_input_units
-        # Input units for each unit of the space that was clustered, near the mean.
-        self.scale = drawn.unit_sizes(mean_of(self.entries))
 
     @property
     def entries(self) -> CFTable:
@@ -81,19 +95,12 @@ class Findings:
         others = features[distances_sq > prototypes.radii[nearest] ** 2]
         return Dots(CFTable.of(prototypes.points, prototypes.sizes), prototypes.owners, others)
 
-    def extents(self, places: Floats) -> Floats:
-        """(k, 2, axes): each cluster's least and greatest, from a place for each of the dots."""
-        lows, highs = np.full((2, self.model.n_clusters, places.shape[1]), np.inf)
-        np.minimum.at(lows, self.dots.owners, places)
-        np.minimum.at(highs, self.dots.owners, -places)
-        return np.stack([lows, -highs], axis=1)
-
     @cached_property
     def profiles(self) -> Profiles:
-        """The stored ones, with the centers standing in for any feature that has none."""
+        """The stored ones, with the centers standing in for any other feature that is named."""
         stored = self.stored_profiles
-        columns = list(stored.columns) if stored else []
-        known = {column.name for column in columns}
+        columns = [c for c in stored.columns if c.name not in self.coordinates] if stored else []
+        known = {column.name for column in columns} | self.coordinates
         owners = zip(self.model.features, self.model.preparation.columns, strict=True)
         columns += [
             ColumnProfile(name, self.centers[:, axis : axis + 1])
@@ -103,19 +110,53 @@ class Findings:
         ids, sizes = self.model.ids.astype(int), stored.sizes if stored else self.sizes
         return Profiles(ids, sizes, columns).with_longitude(self.model.preparation.longitude)
 
-    def colors(self, positions: np.ndarray) -> list[str]:
-        return list(map(drawing.color, self.model.ids[positions].tolist()))
-
-    def _examples(self, labels: Path | None) -> Iterator[list[dict[str, Any]]]:
-        """The typical rows of the listed clusters, then the outliers, each with `kept` values."""
-        listed = self.model.ids[self.order[:MOST_LISTED]].tolist()
-        rank, examples = {cluster: at for at, cluster in enumerate(listed)}, self.report["examples"]
+    def _examples(self, out: Path, labels: Path | None) -> Iterator[list[dict[str, Any]]]:
+        """The typical rows of the shown clusters, then the outliers, with `text` and `kept`."""
+        rank = {cluster: at for at, cluster in enumerate(self.model.ids[self.shown].tolist())}
+        examples, text_column = self.report["examples"], self.report.get("text")
         closest = [row for row in examples["closest"] if row["cluster"] in rank]
         closest.sort(key=lambda row: rank[row["cluster"]])
         numbers = [row["row"] for row in (*closest, *examples["farthest"])]
         kept = kept_values(labels, numbers) if labels else {}
+        for values in kept.values():
+            values.pop(text_column or "", None)
+        texts = _example_texts(out, text_column)
         for rows in (closest, examples["farthest"]):
-            yield [row | {"kept": kept.get(row["row"], {})} for row in rows]
+            yield [
+                row
+                | {
+                    "kept": kept.get(row["row"], {}),
+                    "text": (texts[row["cluster"], row["distance"]] or [""]).pop(0),
+                }
+                for row in rows
+            ]
+
+
+def _coordinates(preparation: Preparation) -> set[str]:
+    """The features that mean nothing alone: a vector's items, and a wide matrix's columns."""
+    if len(preparation.features) <= 2:  # which are the map's axes
+        return set()
+    profiled = profiled_features(preparation.features, preparation.categories)
+    return {
+        feature
+        for feature, column in zip(preparation.features, preparation.columns, strict=True)
+        if column not in profiled
+    }
+
+
+def _example_texts(out: Path, column: str | None) -> dict[tuple[int, float], list[str]]:
+    """The texts of the example rows, by their cluster and distance, as report.json has those."""
+    texts: dict[tuple[int, float], list[str]] = defaultdict(list)
+    if not (column and (out / EXAMPLES).exists()):
+        return texts
+    with _naming_damage(out / EXAMPLES):
+        table = read_table(str(out), EXAMPLES)
+    names = table.column_names
+    (name,) = output_names([column], names[: names.index("row") + 1])  # the file's own come first
+    if name in names:  # a later run's input may lack the text
+        for row in table.select(["cluster", "distance", name]).to_pylist():
+            texts[row["cluster"], row["distance"]].append(str(row[name] or "")[:_MOST_LETTERS])
+    return texts
 
 
 def mean_of(entries: CFTable) -> Floats:

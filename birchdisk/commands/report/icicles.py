@@ -7,18 +7,18 @@ from matplotlib.ticker import LogLocator, NullFormatter
 
 from birchdisk.commands import drawing
 from birchdisk.commands.report.findings import Findings
-from birchdisk.commands.report.name_tags import MOST_TAGS, TAG_SIZE, NameTags
 from birchdisk.data.arrays import Floats
 from birchdisk.data.clusters import ClusterTree
 from birchdisk.text import numeral
 
 _UNCHOSEN = "#dde2e8"
+_TAG_SIZE = 4, 0.05  # the room for an id: in percent of the width, and as a share of the height
 # One far row or one repeated row would stretch the axis, so it ends this many times beyond the
 # first split, and the last.
 _ABOVE_SPLITS, _BELOW_SPLITS = 2, 30
 
 
-def icicles(findings: Findings, tree: ClusterTree) -> Figure:
+def icicles(findings: Findings, tree: ClusterTree, color_of: dict[int, str]) -> Figure:
     preparation, ids = findings.model.preparation, findings.model.ids
     births, deaths = preparation.space.lengths(tree.births), preparation.space.lengths(tree.deaths)
     has_split = len(births) > 1
@@ -35,7 +35,7 @@ def icicles(findings: Findings, tree: ClusterTree) -> Figure:
     axes = figure.add_subplot(
         yscale="log", xlim=(-1, 101), ylim=(bottom * (bottom / top) ** 0.15, top)
     )
-    colors = [_UNCHOSEN if at < 0 else drawing.color(int(ids[at])) for at in tree.owners]
+    colors = [_UNCHOSEN if at < 0 else color_of.get(ids[at], drawing.FAINT) for at in tree.owners]
     edges = np.where(tree.owners < 0, drawing.FAINT, colors).tolist()
     faces = [(color, 0.75) for color in colors]
     axes.add_collection(PolyCollection(list(outlines), fc=faces, ec=edges, lw=0.6), autolim=False)
@@ -49,16 +49,15 @@ def icicles(findings: Findings, tree: ClusterTree) -> Figure:
     axes.yaxis.set(major_locator=LogLocator(subs=steps), minor_formatter=NullFormatter())
     axes.yaxis.set_major_formatter(lambda level, _: numeral(level, trimmed=True))
 
-    tags = NameTags(axes)
-    for at in findings.order[:MOST_TAGS].tolist():
-        nodes = np.flatnonzero(tree.owners == at)  # the last is the cluster itself
+    tagged = np.empty((0, 2))
+    for at in findings.shown.tolist():  # each id goes under its lowest tip, if there is room
+        nodes = np.flatnonzero(tree.owners == at)
         tip = nodes[deaths[nodes].argmin()]
-        places = np.array([[middles[tip], deaths[tip]]] * 4)
-        nudges = np.outer(np.arange(4), (0, -1.05)) * TAG_SIZE
-        places[0] = middles[nodes[-1]], births[nodes[-1]] ** 0.7 * deaths[tip] ** 0.3
-        costs = np.arange(4.0)
-        costs[0] = 0 if widths[nodes[-1]] > 6 else 4  # a narrow one would be hidden
-        tags.add(int(ids[at]), places, nudges, costs)
+        spot = middles[tip], np.log10(deaths[tip]) / decades
+        if not (np.abs(tagged - spot) < _TAG_SIZE).all(axis=1).any():
+            tagged, place = np.r_[tagged, [spot]], (middles[tip], deaths[tip])
+            tag = axes.annotate(f"#{ids[at]}", place, (0, -3), textcoords="offset points")
+            tag.set(ha="center", va="top", fontsize=8.5, url=f"#map-{ids[at]}")
     return figure
 
 

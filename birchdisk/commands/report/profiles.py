@@ -61,7 +61,11 @@ class ProfileTables:
         """The feature, if any, whose scale lets it decide nearly alone; and its share."""
         entries, features = self._findings.entries, self._findings.model.features
         variance = np.average((entries.mean - mean_of(entries)) ** 2, 0, entries.weight)
-        if len(features) < 3 or variance.max() <= _DOMINANT_SHARE * variance.sum():
+        if (
+            len(features) < 3
+            or self._findings.has_vectors
+            or variance.max() <= _DOMINANT_SHARE * variance.sum()
+        ):
             return None
         return features[variance.argmax()], variance.max() / variance.sum()
 
@@ -92,7 +96,7 @@ class ProfileTables:
 
     def examples(self, rows: list[dict[str, Any]], with_traits: bool) -> list[dict[str, Any]]:
         """`rows` with their cells. Their traits are what sets them apart from their own center."""
-        if not rows or not rows[0]["values"]:
+        if not rows or not rows[0]["values"] or not self._recorded:
             return [row | {"cells": [], "traits": []} for row in rows]
         values = np.full((len(rows), len(self._axes)), np.nan)
         values[:, : len(rows[0]["values"])] = np.array([row["values"] for row in rows], np.float64)
@@ -154,4 +158,5 @@ class ProfileTables:
                 *(numeral(one[axis], gaps[axis], True) for one in (point, center)),
             )
             for axis in strongest(np.abs(offsets), least=0)
+            if model.features[axis] not in findings.coordinates
         ]
