@@ -2,6 +2,7 @@
 // The data's strings only ever become text nodes, never markup.
 
 const PAGE_LENGTH = 100; // nodes that a list shows at a time
+const MOST_OPENED = 5; // a tree with no more roots starts with them open
 const byId = (id) => document.getElementById(id);
 const data = JSON.parse(byId("data").textContent);
 const count = (size) => size.toLocaleString("en", { maximumFractionDigits: size < 100 ? 2 : 0 });
@@ -24,7 +25,7 @@ function element(tag, properties, ...children) {
 
 /** The best three keywords that repeat no word of a better one, as "cards" would "card". */
 function headlineOf(keywords) {
-  const stems = (keyword) => keyword.split(" ").map((word) => word.slice(0, 4));
+  const stems = (keyword) => keyword.split(/[ -]/).map((word) => word.slice(0, 4));
   const headline = [];
   for (const keyword of keywords) {
     const used = headline.flatMap(stems);
@@ -112,7 +113,7 @@ function marked(text) {
 
 function nameOf(node, withHint = true) {
   const words = node.headline.flatMap((word) => [" · ", element("bdi", {}, marked(word))]).slice(1);
-  const hint = withHint && (node.traits[0] ?? (data.hasText && node.examples[0]));
+  const hint = withHint && (node.traits[0] ?? (data.hasQuotes && node.examples[0]));
   return words.length
     ? words
     : [node.tag, " ", hint && element("small", {}, element("bdi", {}, hint))];
@@ -223,6 +224,8 @@ function search(query) {
     matches ? listOf(matches, matchItem) : listOf(levels.at(-1), treeItem),
   );
   byId("tree").scrollTop = 0;
+  const items = byId("tree").querySelectorAll("li");
+  if (items.length <= MOST_OPENED) for (const item of items) item.showChildren?.(true);
   select(null);
 }
 
@@ -269,7 +272,7 @@ function showDetails(node) {
       node.traits.map((trait) => element("div", {}, marked(trait))),
     ),
     ...part(
-      data.hasText ? "Typical texts" : "Typical rows",
+      data.noun === "topic" ? "Typical texts" : "Typical rows",
       examples.map((text) => element("blockquote", { dir: "auto" }, marked(text))),
     ),
     ...nodes(

@@ -50,7 +50,7 @@ def browser_data(
     areas = np.clip(plane.weights[dots] / (plane.weights.sum() / (len(ranks) or 1) or 1), 0.3, 6)
     return {
         "noun": findings.noun,
-        "hasText": findings.has_text,
+        "hasQuotes": findings.has_text or bool(findings.report["kept"]),
         "total": float(findings.sizes.sum()),
         "clusters": clusters,
         "levels": [_groups(findings, level) for level in range(len(findings.parents))],
