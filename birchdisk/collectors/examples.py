@@ -1,4 +1,4 @@
-"""Collecting example rows: each cluster's most typical, and the farthest outliers."""
+"""Collecting example rows: each cluster's most typical, and the most unusual outliers."""
 
 import numpy as np
 
@@ -41,17 +41,18 @@ class ExampleCollector(ArrayCollector[tuple[Examples, KeptCache]]):
             labels.position, rivals_sq, first, kept.closest_sq, kept.closest_rows
         )
         if (fresh := kept.closest_rows >= first).any():
+            kept.closest_scores[fresh] = labels.score[kept.closest_rows[fresh] - first]
             positions = block.raw_positions(kept.closest_rows[fresh] - first)
             kept.closest_rows[fresh] = first + positions
             kept.closest_cells[fresh] = block.raw[positions, : kept.closest_cells.shape[2]]
 
     def _add_farthest(self, batch: Batch) -> None:
         kept, block, labels = self.totals[0], batch.prepared, batch.labels
-        far, distances_sq = np.flatnonzero(labels.outlier), labels.distance_sq
-        if len(kept.far_sq) == N_FARTHEST:
-            far = far[distances_sq[far] > kept.far_sq[-1]]
+        far, scores = np.flatnonzero(labels.outlier), labels.score
+        if len(kept.far_scores) == N_FARTHEST:
+            far = far[scores[far] > kept.far_scores[-1]]
         if len(far):
-            far = far[np.argsort(-distances_sq[far], kind="stable")[:N_FARTHEST]]
+            far = far[np.argsort(-scores[far], kind="stable")[:N_FARTHEST]]
             at = block.raw_positions(far)
-            rows = batch.first_row + at
-            kept.add_outliers(distances_sq[far], rows, labels.position[far], block.raw[at])
+            rows, centers = batch.first_row + at, labels.position[far]
+            kept.add_outliers(scores[far], labels.distance_sq[far], rows, centers, block.raw[at])

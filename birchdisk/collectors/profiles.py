@@ -9,7 +9,7 @@ import numpy as np
 
 from birchdisk import kernels
 from birchdisk.collectors.collector import ArrayCollector, Batch, ScanContext
-from birchdisk.data.arrays import Floats, Ids, Indices, Rows
+from birchdisk.data.arrays import Flags, Floats, Indices, Rows
 from birchdisk.data.cf_table import WEIGHT
 from birchdisk.data.cluster_sample import ClusterSample, sample_bytes, sample_size
 from birchdisk.data.preparation import Preparation
@@ -51,7 +51,10 @@ class ColumnSums:
 class ProfileCollector(ArrayCollector[tuple[ColumnSums, ClusterSample]]):
     """Knows which columns are profiled, and where their sums and samples are."""
 
-    def __init__(self, source: TableSource, preparation: Preparation, k: int) -> None:
+    def __init__(
+        self, source: TableSource, preparation: Preparation, k: int, with_outliers: bool
+    ) -> None:
+        self._with_outliers = with_outliers
         self._source, self._described, self._k = source, source.described, k
         self._categories = {**preparation.categories, **self._described.categories}
         self._features = profiled_features(preparation.features, preparation.categories)
@@ -87,7 +90,9 @@ class ProfileCollector(ArrayCollector[tuple[ColumnSums, ClusterSample]]):
             blocks = self._source.described_blocks(rows, len(block.raw))
             self._described_blocks = self._context.resources.enter_context(closing(blocks))
         (sums, sample), (numbers, codes) = self.totals, next(self._described_blocks)
-        weights = block.weights
+        weights, left_out = block.weights, None if self._with_outliers else batch.labels.outlier
+        if left_out is not None and (sums.features.size or self._described.order):
+            weights = _without(weights, left_out)
         positions = np.flatnonzero(() if block.usable is None else block.usable)
         if sums.features.size:
             whole = len(self._axes) == block.raw.shape[1]
@@ -102,8 +107,12 @@ class ProfileCollector(ArrayCollector[tuple[ColumnSums, ClusterSample]]):
             places = places.astype(np.intp) + labels.astype(np.intp) * n_values
             np.add.at(sums.values.reshape(-1), places, weights if len(weights) else 1.0)
         if sample.keys.size:
+            weights = block.weights
             if self._is_thinned and not len(weights):
-                positions, labels = _thinned(positions, labels, first_row)
+                positions, chosen = _thinned(positions, len(labels), first_row)
+                labels, left_out = labels[chosen], None if left_out is None else left_out[chosen]
+            if left_out is not None:
+                weights = _without(weights, left_out)
             taken = np.full(sample.keys.shape, -1)
             kernels.profile.sample_rows(
                 first_row, positions, weights, labels, sample.keys, sample.slots, taken
@@ -119,12 +128,12 @@ class ProfileCollector(ArrayCollector[tuple[ColumnSums, ClusterSample]]):
         self, model: Model, tally: Tally, gathered: tuple[ColumnSums, ClusterSample] | None
     ) -> Profiles:
         """Without anything `gathered` from the rows, they hold only the features' means."""
-        sizes = tally.sums[::2, WEIGHT] + tally.sums[1::2, WEIGHT]
+        sizes = tally.sums[::2, WEIGHT] + self._with_outliers * tally.sums[1::2, WEIGHT]
         missing = None
         if gathered and self._sums_features:
             means, missing = _means_and_missing(gathered[0].features, sizes)
         else:
-            means = _tallied_means(model, tally, sizes, self._axes)
+            means = _tallied_means(model, tally, sizes, self._axes, self._with_outliers)
             if gathered:  # a row with a missing feature gets no label
                 missing = np.broadcast_to(np.where(sizes > 0, 0, np.nan)[:, None], means.shape)
         found: dict[str, tuple[Floats, Floats | None]] = {}
@@ -200,20 +209,29 @@ def _sums_features(space: Space | type[Space], takes_logarithms: bool, missing: 
     return takes_logarithms or missing == "mean" or not space.keeps_magnitudes
 
 
-def _thinned(positions: Indices, labels: Ids, first_row: int) -> tuple[Indices, Ids]:
-    """Those of the labeled rows whose numbers are multiples of _THINNING."""
+def _without(weights: Floats, left_out: Flags) -> Floats:
+    """The rows' weights, with 0 for those that are left out. Empty, they are all 1."""
+    if not left_out.any():
+        return weights
+    return np.where(left_out, 0.0, weights) if len(weights) else (~left_out).astype(np.float64)
+
+
+def _thinned(positions: Indices, n_labeled: int, first_row: int) -> tuple[Indices, Indices]:
+    """The labeled rows whose numbers are multiples of _THINNING: as read, and among the labels."""
     if len(positions):
-        chosen = (first_row + positions) % _THINNING == 0
-        return positions[chosen], labels[chosen]
-    positions = np.arange(-first_row % _THINNING, len(labels), _THINNING)
-    return positions, labels[positions]
+        chosen = np.flatnonzero((first_row + positions) % _THINNING == 0)
+        return positions[chosen], chosen
+    chosen = np.arange(-first_row % _THINNING, n_labeled, _THINNING)
+    return chosen, chosen
 
 
-def _tallied_means(model: Model, tally: Tally, sizes: Floats, axes: Indices) -> Floats:
+def _tallied_means(
+    model: Model, tally: Tally, sizes: Floats, axes: Indices, with_outliers: bool
+) -> Floats:
     means, step = np.empty((len(sizes), len(axes))), max(_PIECE_CELLS // len(model.features), 1)
     for at in range(0, len(sizes) if len(axes) else 0, step):
         sums, here = tally.sums[2 * at : 2 * (at + step), :WEIGHT], slice(at, at + step)
-        offsets = _ratio(sums[::2] + sums[1::2], sizes[here, None])
+        offsets = _ratio(sums[::2] + with_outliers * sums[1::2], sizes[here, None])
         means[here] = model.preparation.to_input_units(model.clusters.centers[here] + offsets)[
             :, axes
         ]

@@ -8,9 +8,9 @@ from birchdisk import kernels
 from birchdisk.collectors.collector import ArrayCollector, Batch, ScanContext
 from birchdisk.collectors.file_tallies import FileTallies
 from birchdisk.data.tally import Tally
-from birchdisk.model.coverage import OUTLIER_RADII, labeling_radii
 from birchdisk.model.labeler import Labeler
 from birchdisk.model.model import Model
+from birchdisk.model.outlier_rule import OutlierRule
 from birchdisk.scratch.checkpoints import Facts, SavedArrays, Snapshot
 
 
@@ -18,10 +18,16 @@ class TallyCollector(ArrayCollector[tuple[Tally, FileTallies | None]]):
     """Tallies the rows of each prototype; with `file_rows`, the files' lengths, also by file."""
 
     def __init__(
-        self, model: Model, approximate: bool, top: int = 0, file_rows: tuple[int, ...] = ()
+        self,
+        model: Model,
+        rule: OutlierRule,
+        approximate: bool,
+        top: int = 0,
+        file_rows: tuple[int, ...] = (),
     ) -> None:
         self._clusters, self._preparation = model.clusters, model.preparation
-        self._limits_sq = (OUTLIER_RADII * labeling_radii(model)) ** 2
+        self._rule = rule
+        self._limits_sq = rule.distance_limits(model.clusters, model.summary.row_weight) ** 2
         self._approximate, self._top, self._file_rows = approximate, top, file_rows
 
     def start(self, context: ScanContext) -> None:
@@ -38,7 +44,8 @@ class TallyCollector(ArrayCollector[tuple[Tally, FileTallies | None]]):
     def add(self, batch: Batch) -> None:
         (tally, files), block, points = self.totals, batch.prepared, self._points
         batch.labels = labels = self._labeler.assign(block, batch.first_row)
-        labels.outlier = np.empty(len(block.rows), np.bool_)
+        labels.score = self._rule.neighborhoods.scores(block.rows, self._context.threads)
+        labels.outlier = self._rule.is_high(labels.score)
         stop = self._context.rows.stop
         runs = files.runs(block, batch.first_row, stop, tally, points) if files else [slice(None)]
         for run in runs:

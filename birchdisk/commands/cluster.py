@@ -12,9 +12,11 @@ from birchdisk.collectors.file_tallies import tallies_bytes
 from birchdisk.commands.earlier_result import result_to_refit
 from birchdisk.commands.request import Inputs, Location, Request
 from birchdisk.commands.result import Result
+from birchdisk.data.arrays import Floats
+from birchdisk.data.row_sample import NO_FILE
 from birchdisk.engine.fit import fit
 from birchdisk.engine.job import Job, load_within_budget, open_source, plan_job, with_record
-from birchdisk.engine.label import Labeled, label
+from birchdisk.engine.label import label
 from birchdisk.engine.plan import Workload, limit_of
 from birchdisk.engine.publish import publish
 from birchdisk.engine.runtime import start
@@ -77,7 +79,8 @@ def cluster(
                     name_files=bool(earlier),
                     tallies_files=True,
                 )
-                model = _with_file_features(model, labeled).with_outlier_rate(labeled.tally)
+                model = _with_files(model, own, labeled.file_features)
+                model = model.with_outlier_rate(labeled.tally)
                 labelings = [labeled.labeling] if labeled.labeling else []
                 if earlier:
                     labelings, facts = for_dataset(
@@ -111,15 +114,15 @@ def _hashing(request: Request, job: Job, is_refit: bool) -> Hashing:
     return Hashing.SUMMED if is_lone and not is_refit else Hashing.STORED
 
 
-def _with_file_features(model: Model, labeled: Labeled) -> Model:
-    """The model with the clustering features that labeling has gathered for each file."""
-    if not (labeling := labeled.labeling):
-        return model
-    if (features := labeled.file_features) is not None:
-        numbers = {file.path: file.number for file in model.seen if not file.gone}
-        by_position = np.array([numbers.get(file.path, -1) for file in labeling.inputs])
+def _with_files(model: Model, job: Job, features: Floats | None) -> Model:
+    """The model with each file's clustering features, and with numbers for its sample's files."""
+    numbers = {file.path: file.number for file in model.seen if not file.gone}
+    paths = [file.path for file in job.source.files]
+    by_position = np.array([*(numbers.get(path, NO_FILE) for path in paths), NO_FILE])
+    if features is not None:
         features[:, 0] = by_position[features[:, 0].astype(np.int64)]
-    return replace(model, file_features=features)
+    sample = model.sample and replace(model.sample, files=by_position[model.sample.files])
+    return replace(model, file_features=features, sample=sample)
 
 
 def plan_cluster(

@@ -92,7 +92,7 @@ def method_text(settings: Mapping[str, Any]) -> str:
 def no_trait_text(segment: Segment, is_round: bool) -> str:
     """Describe a cluster without traits. A ring's rows can be far from its ordinary mean."""
     if not segment["size"]:
-        return "no rows"
+        return "no rows, apart from any outliers"
     return "near the mean in every column" if is_round else "its mean is near that of all rows"
 
 
@@ -204,8 +204,6 @@ def closing_summary(report: Report, output: str) -> str:
     table = []
     if segments := report.get("segments"):
         table = ["", *_segment_lines(segments, report["n_clusters"], size_heading, is_round)]
-        if not is_round and rows["outliers"] and not is_estimate:
-            table.append("  These rows and means count each outlier toward its nearest cluster.")
         table.append("")
     return printable("\n".join([heading, *table, *labeled_lines(lines), *notes]))
 

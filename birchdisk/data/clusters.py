@@ -72,6 +72,11 @@ class Clusters:
         levels = () if self.parents is None else self.parents.T
         return dict(zip(parent_names(len(levels)), levels, strict=True))
 
+    @property
+    def leaves_noise(self) -> bool:
+        """Whether they are dense regions, between which any number of rows may lie."""
+        return self.hierarchy is not None
+
     def owners_of(self, prototypes: Ids) -> Ids:
         """The positions of these prototypes' clusters."""
         return prototypes

@@ -1,4 +1,4 @@
-"""The rows that illustrate a result: each cluster's most typical, and the farthest outliers."""
+"""The rows that illustrate a result: each cluster's most typical, and the most unusual outliers."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -6,7 +6,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from birchdisk.data.arrays import Floats, Indices
+from birchdisk.data.arrays import Floats, Indices, Rows
 
 N_CLOSEST, N_FARTHEST = 3, 20
 MOST_CLUSTERS_WITH_EXAMPLES = 10_000  # in the report, where each takes kilobytes of memory
@@ -19,6 +19,7 @@ class Example(NamedTuple):
     distance: float
     cells: Floats  # as read; empty if they were not recorded
     is_outlier: bool
+    score: float
     text: str = ""  # the start of its `--text`
 
 
@@ -29,7 +30,9 @@ class Examples:
     closest_sq: Floats  # (k, N_CLOSEST + 1), the last column being the largest
     closest_rows: Indices  # (k, N_CLOSEST), or -1
     closest_cells: Floats  # (k, N_CLOSEST, n_features or 0)
-    far_sq: Floats  # the farthest first
+    closest_scores: Floats  # (k, N_CLOSEST)
+    far_scores: Floats  # the highest first
+    far_sq: Floats
     far_rows: Indices
     far_centers: Indices
     far_cells: Floats
@@ -41,6 +44,8 @@ class Examples:
             np.full((k, N_CLOSEST + 1), np.inf),
             np.full((k, N_CLOSEST), -1),
             np.zeros((k, N_CLOSEST, n_cells)),
+            np.zeros((k, N_CLOSEST)),
+            np.empty(0),
             np.empty(0),
             np.empty(0, np.int64),
             np.empty(0, np.int64),
@@ -54,12 +59,16 @@ class Examples:
         self.closest_sq = np.hstack([both_sq[kept], both_sq[kept][:, -1:]])
         self.closest_rows = rows[kept]
         self.closest_cells = np.hstack([self.closest_cells, other.closest_cells])[kept]
-        self.add_outliers(other.far_sq, other.far_rows, other.far_centers, other.far_cells)
+        self.closest_scores = np.hstack([self.closest_scores, other.closest_scores])[kept]
+        self.add_outliers(
+            other.far_scores, other.far_sq, other.far_rows, other.far_centers, other.far_cells
+        )
 
     def add_outliers(
-        self, distances_sq: Floats, rows: Indices, centers: np.ndarray, cells: np.ndarray
+        self, scores: Rows, distances_sq: Floats, rows: Indices, centers: np.ndarray, cells: Rows
     ) -> None:
-        kept = np.argsort(-np.r_[self.far_sq, distances_sq], kind="stable")[:N_FARTHEST]
+        kept = np.argsort(-np.r_[self.far_scores, scores], kind="stable")[:N_FARTHEST]
+        self.far_scores = np.r_[self.far_scores, scores][kept]
         self.far_sq = np.r_[self.far_sq, distances_sq][kept]
         self.far_rows = np.r_[self.far_rows, rows][kept]
         self.far_centers = np.r_[self.far_centers, centers][kept]
@@ -78,7 +87,9 @@ class Examples:
             for at in np.lexsort((rows, distances_sq)):
                 if rows[at] >= 0:
                     distance, cells = float(distances_sq[at]) ** 0.5, self.closest_cells[center, at]
-                    yield Example(center, int(rows[at]), distance, cells, False)
+                    score = float(self.closest_scores[center, at])
+                    yield Example(center, int(rows[at]), distance, cells, False, score)
         far = (self.far_centers.tolist(), self.far_rows.tolist(), np.sqrt(self.far_sq).tolist())
-        for center, row, distance, cells in zip(*far, self.far_cells, strict=True):
-            yield Example(center, row, distance, cells, True)
+        scores = self.far_scores.tolist()
+        for center, row, distance, cells, score in zip(*far, self.far_cells, scores, strict=True):
+            yield Example(center, row, distance, cells, True, score)

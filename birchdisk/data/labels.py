@@ -24,6 +24,7 @@ COLUMNS = (
     LabelColumn("cluster", np.int32, -1),
     LabelColumn("distance", np.float32, np.nan),
     LabelColumn("outlier", np.bool_, False),
+    LabelColumn("score", np.float32, np.nan),
     LabelColumn("nearest", np.int32, -1, is_ranking=True),
     LabelColumn("nearest_distances", np.float32, np.nan, is_ranking=True),
 )
@@ -42,7 +43,9 @@ class Labels:
     ranked: Ids  # (n, top or 1): the nearest prototypes, the nearest first
     ranked_sq: Floats  # their squared distances
     audited: tuple[int, int] = (0, 0)  # rows checked by an exact search, and those found right
-    outlier: Flags = field(init=False)  # set by the tally, which judges each row in its one loop
+    # The tally sets these two, as it judges the rows.
+    score: Singles = field(init=False)
+    outlier: Flags = field(init=False)
 
     def column(self, name: str) -> np.ndarray:
         parents = self.clusters.parent_columns

@@ -75,7 +75,7 @@ class Places(NamedTuple):
 @dataclass(frozen=True)
 class Profiles:
     ids: Indices
-    sizes: Floats  # rows or their weight, outliers included
+    sizes: Floats  # rows or their weight
     columns: Sequence[ColumnProfile]
 
     def with_longitude(self, name: str | None) -> Self:

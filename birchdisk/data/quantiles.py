@@ -1,4 +1,4 @@
-"""Weighted quantiles of several groups at once."""
+"""Weighted quantiles, of one group or of several at once."""
 
 import numpy as np
 
@@ -12,3 +12,7 @@ def quantiles_by_label(
     order, totals = np.lexsort((values, labels)), np.bincount(labels, weights, k)
     places = np.searchsorted(np.cumsum(weights[order]), np.cumsum(totals) - totals * (1 - share))
     return values[order[np.minimum(places, len(order) - 1)]]
+
+
+def quantile(values: Floats, weights: Floats, share: float) -> float:
+    return float(quantiles_by_label(values, weights, np.zeros(len(values), np.int32), 1, share)[0])

@@ -41,6 +41,14 @@ class Trait(TypedDict):
     deviation: float
 
 
+class Reason(TypedDict):
+    """A column in which an outlier differs from the rows that it was compared with."""
+
+    column: str
+    value: float | str
+    usual: float | str
+
+
 class Segment(TypedDict):
     cluster: int
     size: float

@@ -12,6 +12,7 @@ from birchdisk.engine.run_facts import RunFacts
 from birchdisk.engine.runtime import Runtime
 from birchdisk.engine.summarize import Summarized
 from birchdisk.methods import method_for
+from birchdisk.model.calibration import new_rule, rule_of
 from birchdisk.model.drift import new_rows_drift
 from birchdisk.model.keywords import with_earlier_terms
 from birchdisk.model.model import Model
@@ -49,7 +50,7 @@ def _n_refinements(task: Task) -> int:
 
 
 def _global_step(task: Task, runtime: Runtime, summarized: Summarized) -> tuple[Model, RunFacts]:
-    problem, facts, base = summarized
+    problem, facts, base, rows = summarized
     summary, preparation, earlier = problem.summary, problem.preparation, problem.earlier
     with runtime.progress.phase("cluster"):
         method = method_for(task.settings.clustering, preparation.width)
@@ -66,6 +67,7 @@ def _global_step(task: Task, runtime: Runtime, summarized: Summarized) -> tuple[
     else:
         skip_rate = facts.n_skipped / max(task.source.n_rows, 1)
         model = Model(preparation, summary, found.clusters, skip_rate=skip_rate)
+    model = _calibrated(task, runtime, replace(model, sample=rows or model.sample))
     facts = replace(facts.plus(found.notes), k_choice=found.k_choice)
     if not found.keeps_ids:
         model = replace(model, next_id=model.n_clusters)
@@ -80,7 +82,8 @@ def _global_step(task: Task, runtime: Runtime, summarized: Summarized) -> tuple[
 def _refine(task: Task, runtime: Runtime, model: Model, facts: RunFacts) -> tuple[Model, RunFacts]:
     """Move the centers to the means of their rows, in one scan."""
     options, clusters = task.settings.clustering, model.clusters
-    tallying = TallyCollector(model, options.approximate)
+    rule = rule_of(model, options.outlier_share, runtime.threads)
+    tallying = TallyCollector(model, rule, options.approximate)
     scan = Scan("refine", [tallying], model.preparation, f"refine-{facts.refinements}")
     tally, _ = runtime.scan(scan, task).of(tallying)
     features = tally.clusters(clusters.centers, options.outliers != "exclude")
@@ -88,11 +91,18 @@ def _refine(task: Task, runtime: Runtime, model: Model, facts: RunFacts) -> tupl
     if options.outliers == "exclude":
         radii = np.maximum(radii, clusters.radii)  # or each scan would trim the cluster further
     clusters = replace(clusters, centers=centers, radii=radii, sizes=features.weight.copy())
-    model = replace(model, clusters=clusters)
+    model = _calibrated(task, runtime, replace(model, clusters=clusters))
     facts = replace(facts, refinements=facts.refinements + 1)
     if facts.refinements == _n_refinements(task):
         model = _with_final_ids(task, runtime, model)
     return model, facts.plus(scans=1)
+
+
+def _calibrated(task: Task, runtime: Runtime, model: Model) -> Model:
+    if not (model.sample or task.input_model):  # an estimator flags no rows
+        return model
+    share = task.settings.clustering.outlier_share
+    return replace(model, outlier_rule=new_rule(model, share, runtime.threads))
 
 
 def _with_final_ids(task: Task, runtime: Runtime, model: Model) -> Model:

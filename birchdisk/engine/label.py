@@ -20,7 +20,9 @@ from birchdisk.engine.plan import labeled_rows
 from birchdisk.engine.run_facts import RunFacts
 from birchdisk.engine.runtime import Runtime
 from birchdisk.engine.texts import text_sampler
+from birchdisk.model.calibration import rule_of
 from birchdisk.model.model import Model
+from birchdisk.model.outlier_rule import OutlierRule
 from birchdisk.model.scoring import estimated_tally
 from birchdisk.read.table_source import InputFile
 from birchdisk.write.kept_cache import KeptCache
@@ -42,6 +44,7 @@ class Labeled(NamedTuple):
     """What is known of the clusters' rows. If none was labeled, that is an estimated tally."""
 
     tally: Tally
+    rule: OutlierRule  # by which they were flagged
     labeling: Labeling | None = None
     examples: tuple[Examples, KeptCache] | None = None
     profiles: tuple[ColumnSums, ClusterSample] | None = None
@@ -69,9 +72,11 @@ def label(
         hashing = Hashing.SUMMED
     layout = Layout(source, labels_format, name_files, top, hashing, model.parents.shape[1])
     file_rows = tuple(file.n_rows for file in source.files) if tallies_files else ()
-    tallying = TallyCollector(model, options.approximate, top, file_rows)
+    rule = rule_of(model, options.outlier_share, runtime.threads)
+    tallying = TallyCollector(model, rule, options.approximate, top, file_rows)
     examples = ExampleCollector(clusters, len(model.features), bool(source.kept))
-    profiles = ProfileCollector(source, model.preparation, len(clusters))
+    with_outliers = options.outliers != "exclude"
+    profiles = ProfileCollector(source, model.preparation, len(clusters), with_outliers)
     writing = _writing(job, runtime, layout, folder / LABELS[labels_format], examples.cache)
     sampling = text_sampler(job, model)
     scan = Scan(
@@ -83,6 +88,7 @@ def label(
     tally, by_file = results.of(tallying)
     return Labeled(
         tally.of_clusters(clusters),
+        rule,
         _labeling(job, layout, results.of(writing)),
         results.of(examples),
         results.of(profiles),
@@ -97,7 +103,8 @@ def label_aside(job: Job, runtime: Runtime, model: Model, path: Path) -> Labelin
     top = min(options.top or 0, model.n_clusters)
     layout = Layout(job.source, "parquet", True, top, Hashing.STORED, model.parents.shape[1])
     writing = _writing(job, runtime, layout, path)
-    collectors = TallyCollector(model, options.approximate, top), writing
+    rule = rule_of(model, options.outlier_share, runtime.threads)
+    collectors = TallyCollector(model, rule, options.approximate, top), writing
     results = runtime.scan(
         Scan("label", collectors, model.preparation, path.name), _for_lists(job, top)
     )
@@ -128,4 +135,5 @@ def _labeling(job: Job, layout: Layout, files: list[WrittenFile]) -> Labeling:
 def estimate(job: Job, runtime: Runtime, model: Model, n_skipped: int = 0) -> Labeled:
     """Stand in for labeling, by the model's summary."""
     n_rows, options = job.source.n_rows or model.summary.n_rows, job.settings.clustering
-    return Labeled(estimated_tally(model, n_rows, n_skipped, options, runtime.threads))
+    rule = rule_of(model, options.outlier_share, runtime.threads)
+    return Labeled(estimated_tally(model, n_rows, n_skipped, options, runtime.threads), rule)

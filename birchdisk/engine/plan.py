@@ -8,6 +8,7 @@ from birchdisk.algorithms.tree_shape import LEAST_ENTRIES, Limit, TreeShape, max
 from birchdisk.collectors.labels import WRITE_BEHIND_BLOCKS
 from birchdisk.collectors.profiles import ProfileCost
 from birchdisk.data.examples import MOST_CLUSTERS_WITH_EXAMPLES
+from birchdisk.data.row_sample import sample_size
 from birchdisk.data.source import ReadingPlan, Source, block_rows
 from birchdisk.errors import BudgetError, InputError
 from birchdisk.methods import method_for
@@ -117,6 +118,8 @@ def make_plan(source: Source, work: Workload, settings: Settings) -> Plan:
     if not work.process_bytes:  # such a budget may be only a few blocks, and the tree comes first
         rows, most_read_ahead = min(rows, source.n_rows or 1), 1
     held_bytes, working_bytes = _block_bytes(rows, width, source.itemsize, settings)
+    if work.process_bytes and work.n_to_summarize:  # the sample of rows that a model keeps
+        working_bytes += min(sample_size(width), source.n_rows) * (width * source.itemsize + 24)
     top = top_of(settings, work)
     working_bytes += labeled_rows(width, top) * top * _LISTED_BYTES
     fixed = {
@@ -258,7 +261,7 @@ def _block_bytes(rows: int, width: int, itemsize: int, settings: Settings) -> tu
         copy_bytes, n_steps = 4, 1 if options.missing == "mean" else 0
     preparing = rows * width * (8 * n_steps + itemsize + 3)
     routing = 8 * (width + 2) * 2 * max_unabsorbed(width)
-    labeling = rows * (40 + 17 * WRITE_BEHIND_BLOCKS)
+    labeling = rows * (44 + 21 * WRITE_BEHIND_BLOCKS)
     return rows * (width * (itemsize + copy_bytes) + 25), preparing + routing + labeling
 
 

@@ -106,7 +106,8 @@ def _write_explanation(
 ) -> Explained:
     """Write the profiles and the examples. Without labels, the profiles are the summary's."""
     preparation = model.with_missing_rule(job.settings.input.missing).preparation
-    profiler = ProfileCollector(job.source, preparation, model.n_clusters)
+    with_outliers = job.settings.clustering.outliers != "exclude"
+    profiler = ProfileCollector(job.source, preparation, model.n_clusters, with_outliers)
     profiles = profiler.profiles(model, labeled.tally, labeled.profiles)
     write_profiles(folder / PROFILES, profiles)
     cache = labeled.examples[1] if labeled.examples else KeptCache()
@@ -114,4 +115,4 @@ def _write_explanation(
     spreads = feature_spreads(model) if profiles.columns and preparation.space.is_flat else {}
     names = [column.name for column in profiles.columns]
     segments = profiles.segments(_MOST_SEGMENTS, spreads, correlations(model, names), places)
-    return segments, reported_examples(model, examples)
+    return segments, reported_examples(model, labeled.rule, examples)

@@ -22,6 +22,8 @@ from birchdisk.kernels.cache import numba_version
 from birchdisk.model.drift import drift
 from birchdisk.model.keywords import cluster_keywords
 from birchdisk.model.model import Model
+from birchdisk.model.outlier_rule import OutlierRule
+from birchdisk.model.reasons import reasons
 from birchdisk.model.scoring import Scores
 from birchdisk.options.settings import Settings
 from birchdisk.text import MIB
@@ -201,11 +203,20 @@ def model_facts(model: Model) -> ModelFacts:
     }
 
 
-def reported_examples(model: Model, examples: list[Example]) -> dict[str, list[dict[str, Any]]]:
+def reported_examples(
+    model: Model, rule: OutlierRule, examples: list[Example]
+) -> dict[str, list[dict[str, Any]]]:
     listed: dict[str, list[dict[str, Any]]] = {"closest": [], "farthest": []}
-    for center, row, distance, cells, is_outlier, _ in examples:
-        cells = cells[:_MOST_OUTLIER_CELLS] if is_outlier else cells
-        values = [value if math.isfinite(value) else None for value in cells.tolist()]
-        entry = {"cluster": int(model.ids[center]), "row": row, "distance": distance}
-        listed["farthest" if is_outlier else "closest"].append(entry | {"values": values})
+    for example in examples:
+        cells = example.cells[:_MOST_OUTLIER_CELLS] if example.is_outlier else example.cells
+        entry = {
+            "cluster": int(model.ids[example.center]),
+            "row": example.row,
+            "distance": example.distance,
+            "score": min(example.score, sys.float_info.max),
+            "values": [value if math.isfinite(value) else None for value in cells.tolist()],
+        }
+        if example.is_outlier and (why := reasons(model, rule, example)):
+            entry["reasons"] = why
+        listed["farthest" if example.is_outlier else "closest"].append(entry)
     return listed

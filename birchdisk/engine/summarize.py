@@ -11,10 +11,12 @@ import numpy as np
 from birchdisk.algorithms.tree import TreeFullError
 from birchdisk.collectors.collector import Collector, ScanContext
 from birchdisk.collectors.measures import MeasureCollector
+from birchdisk.collectors.row_sample import RowSampleCollector
 from birchdisk.collectors.sample import SampleCollector, Sampler
 from birchdisk.collectors.scan import Scan
 from birchdisk.collectors.summary import SummaryCollector
 from birchdisk.data.preparation import Preparation, SkippedRows
+from birchdisk.data.row_sample import RowSample, sample_size
 from birchdisk.data.summary import Summary
 from birchdisk.engine.job import Job, Task
 from birchdisk.engine.plan import limit_of, outgrown
@@ -34,14 +36,16 @@ class Summarized(NamedTuple):
     problem: Problem
     facts: RunFacts = RunFacts()
     base: Model | None = None  # the new model keeps all of this but its clusters and its summary
+    rows: RowSample | None = None  # for the new model to keep
 
 
 def summarize_input(job: Job, runtime: Runtime) -> Summarized:
     """Summarize all of a job's rows, for a new model."""
     preparation, n_rows = _measure(job, runtime), job.source.n_rows
     sampler = sampler_for(job, preparation)
+    drawing = RowSampleCollector([n_rows], sample_size(len(job.source.features)))
     summary, skipped, sample = scan_summary(
-        job, runtime, preparation, summary_collector(job), sampler
+        job, runtime, preparation, summary_collector(job), sampler, drawing=drawing
     )
     preparation.refuse_if_mostly_missing(n_rows, skipped, fitting=True)
     if not len(summary.entries):
@@ -52,7 +56,8 @@ def summarize_input(job: Job, runtime: Runtime) -> Summarized:
     if job.init is not None:
         start = np.ascontiguousarray(preparation.to_space(job.init), np.float64)
         problem = problem._replace(start=start, keeps_numbers=True, search_effort=0)
-    return Summarized(problem, facts)
+    rows = drawing.sample([file.n_rows for file in job.source.files])
+    return Summarized(problem, facts, rows=rows)
 
 
 def _measure(job: Job, runtime: Runtime) -> Preparation:
@@ -89,14 +94,17 @@ def scan_summary(
     summarizing: SummaryCollector,
     sampler: Sampler | None,
     stage: str = "summarize",
+    drawing: RowSampleCollector | None = None,
 ) -> tuple[Summary, SkippedRows, Sample | None]:
     """Summarize the rows, however few are complete, and take any sample on the way."""
     shared = runtime.workers_folder(task)
     folder = shared or str(runtime.checkpoints.folder)
     sampling = SampleCollector(sampler, folder, stage, bool(shared)) if sampler else None
-    collectors: list[Collector[Any]] = [summarizing, *filter(None, [sampling])]
+    collectors: list[Collector[Any]] = [summarizing, *filter(None, [sampling, drawing])]
     with _advising_on_memory(task, task.source.n_rows):
         results = runtime.scan(Scan("summarize", collectors, preparation, stage), task)
+    if drawing:
+        drawing.keep(results.of(drawing))
     return *results.of(summarizing), results.of(sampling) if sampling else None
 
 

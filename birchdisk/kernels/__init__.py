@@ -29,6 +29,7 @@ if TYPE_CHECKING:
         quantized,
         rebuild,
         route,
+        score,
         transpose,
     )
 else:

@@ -35,6 +35,7 @@ MODULES = (
     "profile",
     "ledger",
     "transpose",
+    "score",
     "moments",
 )
 # Their versions are read as files, since importing them would take the compilers' memory.

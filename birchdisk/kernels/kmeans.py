@@ -60,12 +60,12 @@ def tally(
     sums: Table,
     counts: Indices,
 ) -> None:
-    """Flag the rows beyond their cluster's limit, and sum offsets from the centers.
+    """Flag also the rows beyond their cluster's limit, and sum offsets from the centers.
 
     Row 2c of `sums` and `counts` takes cluster c's ordinary rows, and row 2c + 1 its outliers.
     """
     for i in range(len(rows)):
-        flagged[i] = distances_sq[i] > limits_sq[np.uint32(labels[i])]
+        flagged[i] |= distances_sq[i] > limits_sq[np.uint32(labels[i])]
     for i in range(len(rows)):  # a second loop, so that no sum's address waits for a comparison
         label, weight = np.uint32(labels[i]), weights[i] if len(weights) else 1.0
         at = np.uint32(2 * label + flagged[i])

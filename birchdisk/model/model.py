@@ -9,16 +9,19 @@ from typing import Any, Self, overload
 
 import numpy as np
 
+from birchdisk.algorithms.neighborhoods import Neighborhoods
 from birchdisk.data.arrays import Floats, Ids
 from birchdisk.data.cf_table import CFTable
 from birchdisk.data.clusters import Clusters
 from birchdisk.data.paging import mapping_of, pieces
 from birchdisk.data.preparation import Preparation
+from birchdisk.data.row_sample import RowSample
 from birchdisk.data.source import ReadingPlan, block_rows
 from birchdisk.data.summary import History, Summary
 from birchdisk.data.tally import Tally
 from birchdisk.data.term_counts import TermCounts
 from birchdisk.model.labeler import label_blocks
+from birchdisk.model.outlier_rule import OutlierRule
 from birchdisk.model.seen import SeenFile
 from birchdisk.model.stored_format import VERSION, migrated
 from birchdisk.options.kinds import location
@@ -43,6 +46,9 @@ class Model:
     partial_summaries: dict[str, Summary] = field(default_factory=dict)
     stored_summaries: dict[str, StoredSummary] = field(default_factory=dict)
     file_features: Floats | None = None  # of the first run: a file's number, then a feature of it
+    # A model of format 1 or 2 has neither, and nor has an estimator's.
+    sample: RowSample | None = None
+    outlier_rule: OutlierRule | None = None
     outlier_rate: float | None = None  # of the rows last labeled
     skip_rate: float = 0.0  # of the rows that it was first fitted to
     matrix_width: int | None = None  # of its input, if that was a matrix without column names
@@ -175,6 +181,12 @@ class Model:
             "emerging": None if self.emerging is None else self.emerging.table,
             "baseline": None if self.baseline is None else self.baseline.table,
         }
+        arrays |= self.sample.arrays() if self.sample else {}
+        if rule := self.outlier_rule:
+            arrays["neighborhoods"] = rule.neighborhoods.features.table
+            arrays["score_units"] = rule.neighborhoods.units
+            arrays["outlier_limits"] = np.array([rule.score_limit, rule.reach])
+            facts["outlier_share"] = rule.share
         for at, one in enumerate(self.partial_summaries.values()):
             arrays[f"entries_{at}"], arrays[f"outliers_{at}"] = (
                 one.entries.table,
@@ -193,6 +205,11 @@ class Model:
             History(**facts["history"]),
             facts["design_effect"],
         )
+        rule = None
+        if "neighborhoods" in arrays:
+            score_limit, reach = arrays["outlier_limits"].tolist()
+            neighborhoods = Neighborhoods(CFTable(arrays["neighborhoods"]), arrays["score_units"])
+            rule = OutlierRule(neighborhoods, score_limit, reach, facts["outlier_share"])
         return cls(
             preparation,
             summary,
@@ -210,6 +227,8 @@ class Model:
                 name: StoredSummary(*place) for name, place in facts["stored_summaries"].items()
             },
             file_features=arrays.get("file_features"),
+            sample=RowSample.from_arrays(arrays),
+            outlier_rule=rule,
             outlier_rate=facts["outlier_rate"],
             skip_rate=facts["skip_rate"],
             matrix_width=facts["matrix_width"],

@@ -14,6 +14,7 @@ from birchdisk.algorithms.kmeans import pooled_all
 from birchdisk.algorithms.subtraction import subtracted
 from birchdisk.data.cf_table import CFTable
 from birchdisk.data.preparation import Preparation, SkippedRows
+from birchdisk.data.row_sample import RowSample
 from birchdisk.data.summary import History, Summary
 from birchdisk.engine.run_facts import RunFacts
 from birchdisk.engine.runtime import Runtime
@@ -32,6 +33,7 @@ from birchdisk.model.model import Model
 from birchdisk.model.seen import BASE, SeenFile
 from birchdisk.nightly.gate import Gate, hold_back
 from birchdisk.nightly.plan import UpdatePlan
+from birchdisk.nightly.sampling import file_sampler, in_proportion, staying_sample, thinned
 from birchdisk.scratch.sample_file import Sample
 from birchdisk.text import name_list
 from birchdisk.write.summaries_file import StoredSummary, append_summary, read_summary
@@ -44,6 +46,7 @@ _GLOBAL_STEP = ("method", "outliers")  # options whose change calls for clusteri
 class _Partitions:
     """What the scans of the partitions have left."""
 
+    rows: RowSample  # those that the model's sample keeps, and theirs
     places: list[StoredSummary] = field(default_factory=list)  # of their summaries, in a spool
     history: History = field(default_factory=History)
     n_skipped: int = 0
@@ -104,6 +107,7 @@ class Summaries:
                 file_features=self._file_features(),
                 baseline=model.baseline or _baseline(model.summary),
             ),
+            thinned(in_proportion(read.rows, summary.n_rows)),
         )
 
     def _merge(self, partitions: _Partitions, spool: Path) -> tuple[Summary, Summary | None]:
@@ -152,16 +156,23 @@ class Summaries:
             plan.entries_apart, plan.job.plan.shape.capacity // max(len(readings), 1)
         )
         sampler = sampler_for(plan.job, preparation) if self._model.clusters.polished else None
-        found, misfits = _Partitions(), []
+        found, misfits = _Partitions(staying_sample(self._model, plan.schedule, plan.fade)), []
+        numbers = {file.path: file.number for file in plan.schedule.seen if not file.gone}
         for index, reading in enumerate(readings):
             job, own_sampler = (
                 plan.job.over(set(reading.paths)),
                 sampler if reading.is_new else None,
             )
             summarizing, stage = summary_collector(job, capacity), f"summarize-{index}"
+            lengths = [file.n_rows for file in job.source.files]
+            drawing = file_sampler(lengths, len(preparation.features))
             summary, skipped, sample = scan_summary(
-                job, runtime, preparation, summarizing, own_sampler, stage
+                job, runtime, preparation, summarizing, own_sampler, stage, drawing
             )
+            rows = drawing.sample(lengths)
+            by_position = np.array([numbers[file.path] for file in job.source.files])
+            rows = replace(rows, files=by_position[rows.files]).faded(reading.fade)
+            found.rows = thinned(found.rows).joined(rows)
             if reading.is_new and (misfit := gate.misfit(reading.name, summary, skipped)):
                 misfits.append(misfit)
             found.add(append_summary(spool, plan.number, summary), summary.history, skipped, sample)

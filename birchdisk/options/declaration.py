@@ -116,6 +116,11 @@ class ClusteringOptions:
         derive=_default_outliers,
         commands=_CLUSTERING,
     )
+    outlier_share: float | None = _option(
+        or_auto(number("S", 1)),
+        "flag this share of the rows, by their score (default: auto, a calibrated limit)",
+        commands=COMMANDS,
+    )
     refine: int = _option(
         whole_number(0), "scans after the first; the last writes the labels", 1, inherited=False
     )

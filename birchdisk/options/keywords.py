@@ -30,6 +30,18 @@ class _ClusterUpdateRecluster(TypedDict, total=False):
     seed: int | None
     'seed of the global step (default: 0)'
 
+class _ClusterPredictUpdateRecluster(TypedDict, total=False):
+    outlier_share: float | None
+    'flag this share of the rows, by their score (default: auto, a calibrated limit)'
+    memory: int | str | None
+    'ceiling on the whole run (default: 1GiB, less in a container)'
+    overwrite: bool | None
+    'replace a finished OUT (default: off)'
+    resume: bool | None
+    'go on from the last checkpoint (default: off)'
+    threads: int | None
+    'threads that compute (default: usable cores)'
+
 class _ClusterUpdate(TypedDict, total=False):
     refine: int | None
     'scans after the first; the last writes the labels (default: 1)'
@@ -126,21 +138,11 @@ class _Update(TypedDict, total=False):
     max_drift: float | None
     'share of a new partition that may be outliers or skipped; 1 accepts anything (default: 0.5)'
 
-class _ClusterPredictUpdateRecluster(TypedDict, total=False):
-    memory: int | str | None
-    'ceiling on the whole run (default: 1GiB, less in a container)'
-    overwrite: bool | None
-    'replace a finished OUT (default: off)'
-    resume: bool | None
-    'go on from the last checkpoint (default: off)'
-    threads: int | None
-    'threads that compute (default: usable cores)'
-
-class ClusterKeywords(_ClusterUpdateRecluster, _ClusterUpdate, _ClusterPredictUpdate, _Cluster, _ClusterRecluster, _ClusterPredictUpdateRecluster, _Call): ...
-class PredictKeywords(_ClusterPredictUpdate, _ClusterPredictUpdateRecluster, _Call): ...
-class UpdateKeywords(_ClusterUpdateRecluster, _ClusterUpdate, _ClusterPredictUpdate, _Update, _ClusterPredictUpdateRecluster, _Call): ...
-class ReclusterKeywords(_ClusterUpdateRecluster, _ClusterRecluster, _ClusterPredictUpdateRecluster, _Call): ...
-class InspectKeywords(_ClusterUpdateRecluster, _ClusterUpdate, _ClusterPredictUpdate, _Cluster, _ClusterRecluster, _ClusterPredictUpdateRecluster): ...
+class ClusterKeywords(_ClusterUpdateRecluster, _ClusterPredictUpdateRecluster, _ClusterUpdate, _ClusterPredictUpdate, _Cluster, _ClusterRecluster, _Call): ...
+class PredictKeywords(_ClusterPredictUpdateRecluster, _ClusterPredictUpdate, _Call): ...
+class UpdateKeywords(_ClusterUpdateRecluster, _ClusterPredictUpdateRecluster, _ClusterUpdate, _ClusterPredictUpdate, _Update, _Call): ...
+class ReclusterKeywords(_ClusterUpdateRecluster, _ClusterPredictUpdateRecluster, _ClusterRecluster, _Call): ...
+class InspectKeywords(_ClusterUpdateRecluster, _ClusterPredictUpdateRecluster, _ClusterUpdate, _ClusterPredictUpdate, _Cluster, _ClusterRecluster): ...
 
 class SweepKeywords(TypedDict, total=False):
     truth: str | None
@@ -151,6 +153,7 @@ class SweepKeywords(TypedDict, total=False):
     min_cluster_size: float | Sequence[float] | None
     max_diameter: float | Sequence[float] | None
     outliers: Literal['exclude', 'include', 'off'] | Sequence[Literal['exclude', 'include', 'off']] | None
+    outlier_share: float | Sequence[float] | None
     refine: int | Sequence[int] | None
     effort: Literal['fast', 'best'] | Sequence[Literal['fast', 'best']] | None
     approximate: bool | Sequence[bool] | None

@@ -1,4 +1,4 @@
-"""examples.parquet: each cluster's most typical rows and the farthest outliers."""
+"""examples.parquet: each cluster's most typical rows and the most unusual outliers."""
 
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -18,6 +18,7 @@ _OWN = [
     pa.field("cluster", pa.int32()),
     pa.field("outlier", pa.bool_()),
     pa.field("distance", pa.float64()),
+    pa.field("score", pa.float64()),
     pa.field("file", pa.string()),
     pa.field("row", pa.int64()),
 ]
@@ -53,9 +54,7 @@ def write_examples(
 
 
 def _rank(example: Example) -> tuple[int, int, float]:
-    return (
-        (1, 0, -example.distance) if example.is_outlier else (0, example.center, example.distance)
-    )
+    return (1, 0, -example.score) if example.is_outlier else (0, example.center, example.distance)
 
 
 def _with_kept(
@@ -80,6 +79,7 @@ def _own_columns(rows: Sequence[Example], ids: np.ndarray, source: TableSource) 
         arrow.from_numpy(ids[[example.center for example in rows]].astype(np.int32)),
         arrow.from_numpy(np.array([example.is_outlier for example in rows])),
         arrow.from_numpy(np.array([example.distance for example in rows])),
+        arrow.from_numpy(np.array([example.score for example in rows])),
         arrow.from_texts([path for path, _, _ in origins]),
         arrow.from_numpy(np.array([row for _, row, _ in origins], np.int64)),
     ]

@@ -54,13 +54,14 @@ def rows_of(result):
     [{}, {"weight": "seats"}, {"log": ["spend"], "missing": "mean"}, {"metric": "cosine"}],
     ids=str,
 )
-def test_profiles_are_those_of_every_labeled_row(options):
+def test_profiles_are_those_of_every_row_that_is_not_flagged(options):
     table = pa.table(customers())
-    result = run(table, **options)
+    result = run(table, outlier_share=0.02, **options)
     labels, found = result.labels["cluster"].to_numpy(), rows_of(result)
     assert len(found) == 3 * 4 and result.report["rows"]["outliers"]
     # A whole weight counts as that many copies of its row.
     copies = table["seats"].to_numpy() if "weight" in options else 1
+    labels = np.where(result.labels["outlier"], -1, labels)
     for (cluster, name), row in found.items():
         cells = table[name].to_numpy().repeat(copies * (labels == cluster))
         assert row["rows"] == len(cells)
@@ -87,11 +88,12 @@ def test_a_sample_is_fair_and_does_not_depend_on_how_rows_are_divided(weighted, 
     clusters = Clusters.of(CFTable.of(np.zeros((4, 1))), preparation.space)
 
     def sample(start, stop):
-        here, collector = slice(start, stop), ProfileCollector(source, preparation, 4)
+        here, collector = slice(start, stop), ProfileCollector(source, preparation, 4, False)
         batch = Batch(start, Block(rows[here], weights[here] if weighted else None))
         batch.prepared = preparation.apply(batch.block)
         found = labels[here][~np.isnan(rows[here, 0]), None]
         batch.labels = Labels(clusters, found, np.zeros(found.shape))
+        batch.labels.outlier = batch.prepared.rows[:, 0] % 4 == 3
         with ExitStack() as resources:
             collector.start(ScanContext(range(start, stop), ThreadPool(), None, resources))
             collector.add(batch)
@@ -100,9 +102,9 @@ def test_a_sample_is_fair_and_does_not_depend_on_how_rows_are_divided(weighted, 
     merged = sample(0, 1234)
     merged.absorb(sample(1234, 150_001))
     merged.absorb(sample(150_001, n_rows))
-    medians = sample(0, n_rows).quantiles(0, [0.5])
-    assert np.array_equal(merged.quantiles(0, [0.5]), medians)
-    assert medians / n_rows == pytest.approx(0.5**0.5 if weighted else 0.5, abs=0.03)
+    *medians, of_outliers = sample(0, n_rows).quantiles(0, [0.5])
+    assert np.array_equal(merged.quantiles(0, [0.5])[:3], medians) and np.isnan(of_outliers)
+    assert np.divide(medians, n_rows) == pytest.approx(0.5**0.5 if weighted else 0.5, abs=0.03)
 
 
 def test_a_resumed_run_explains_its_clusters_as_an_unbroken_one(tmp_path):
@@ -120,6 +122,7 @@ def test_examples_are_the_inputs_own_rows(tmp_path):
     for part in range(2):
         pq.write_table(table.slice(1500 * part, 1500), tmp_path / "in" / f"{part}.parquet", 400)
     options = {"columns": ["spend", "visits", "plan"], "keep": ["customer_id", "cluster"]}
+    options["outlier_share"] = 0.02
     result = run(tmp_path / "in", tmp_path / "out", **options)
     examples, labels = result.examples.to_pylist(), result.labels.to_pylist()
     for example in examples:
@@ -127,9 +130,10 @@ def test_examples_are_the_inputs_own_rows(tmp_path):
         assert all(example[name] == row[name] for name in ("customer_id", "spend", "plan"))
         assert example["input_cluster"] == row["cluster"]
         assert example["cluster"] == labels[row["customer_id"] - 10**6]["cluster"]
+        assert example["score"] == labels[row["customer_id"] - 10**6]["score"]
     assert [example["cluster"] for example in examples[:9]] == [0, 0, 0, 1, 1, 1, 2, 2, 2]
-    farthest = max(label["distance"] for label in labels if label["outlier"])
-    assert examples[9]["outlier"] and examples[9]["distance"] == pytest.approx(farthest)
+    highest = sorted((label["score"] for label in labels if label["outlier"]), reverse=True)[:20]
+    assert [example["score"] for example in examples if example["outlier"]] == highest
 
 
 def test_later_runs_describe_the_same_columns_where_they_can(tmp_path):
@@ -147,7 +151,8 @@ def test_later_runs_describe_the_same_columns_where_they_can(tmp_path):
     pq.write_table(pa.table(customers(900, 2)), folder / "2.parquet")
     updated = birchdisk.update(out, folder, out, overwrite=True)
     ages = [row["rows"] for (_, name), row in rows_of(updated).items() if name == "age"]
-    assert sum(ages) == updated.report["rows"]["clustered"] <= 900
+    counts = updated.report["rows"]
+    assert sum(ages) == counts["clustered"] - counts["outliers"] <= 900
     birchdisk.rollback(out)
     assert before == tuple(pq.read_table(out / f"{n}.parquet") for n in ("profiles", "examples"))
 

@@ -66,7 +66,8 @@ def test_the_files_describe_the_rows_as_labeled(run, outliers):
     closest = np.flatnonzero(cluster == 0)[distance[cluster == 0].argmin()]
     assert report["examples"]["closest"][0]["values"] == rows[closest].tolist()
     assert report["examples"]["closest"][0]["row"] == closest + (closest >= 5)
-    assert report["examples"]["farthest"][0]["distance"] == pytest.approx(distance[flagged].max())
+    scores = np.delete(labels(result.output, "score"), 5)
+    assert report["examples"]["farthest"][0]["score"] == scores[flagged].max()
 
 
 @pytest.mark.parametrize(
@@ -183,7 +184,9 @@ def test_the_default_run_reads_the_input_exactly_twice(tmp_path, monkeypatch):
     monkeypatch.setattr("birchdisk.methods.kmeans.polish", counted_polish)
     before = bytes_read()
     birchdisk.cluster(source, tmp_path / "out", n_clusters=5)
-    assert 1.9 < (bytes_read() - before - sum(sample_bytes)) / source.stat().st_size < 2.2
+    checked_bytes = sum(path.stat().st_size for path in (tmp_path / "out").iterdir())
+    n_bytes = bytes_read() - before - sum(sample_bytes) - checked_bytes
+    assert 1.9 < n_bytes / source.stat().st_size < 2.2
 
 
 def test_clean_blobs_in_many_dimensions_are_hardly_flagged(tmp_path):

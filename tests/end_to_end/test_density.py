@@ -67,7 +67,7 @@ def test_the_tables_describe_the_rows_as_labeled(out):
         assert row.center == pytest.approx(own.mean(axis=0))
         assert row.radius == pytest.approx(own.var(axis=0).sum() ** 0.5)
         means = profiles["mean"][profiles.cluster == at].tolist()
-        assert means == pytest.approx(ROWS[labels.cluster == at].mean(axis=0))
+        assert means == pytest.approx(own.mean(axis=0))
 
 
 def test_new_rows_of_the_same_rings_are_not_outliers(out):

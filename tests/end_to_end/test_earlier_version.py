@@ -27,7 +27,7 @@ def out(tmp_path):
 def test_predict_gives_the_labels_that_it_gave(model, tmp_path):
     birchdisk.predict(EARLIER / model, EARLIER / "visits", tmp_path / "new")
     then, now = read(EARLIER / "out/labels.parquet"), read(tmp_path / "new/labels.parquet")
-    assert list(now) == list(then)
+    assert list(now) == [*then, "score"]
     for name, values in then.items():
         np.testing.assert_allclose(now[name], values, rtol=1e-5, err_msg=name)
 

@@ -231,7 +231,7 @@ def test_labels_resumed_midway_are_whole_to_any_reader(runs, tmp_path, labels_fo
             found = {name: file[name][:] for name in file}
     else:
         found = duckdb.read_parquet(str(out / "labels.parquet")).fetchnumpy()
-    for name in ("id", "cluster", "distance", "outlier"):
+    for name in ("id", "cluster", "distance", "outlier", "score"):
         np.testing.assert_array_equal(found[name], labels(runs / "old", name))
 
 

@@ -26,6 +26,7 @@ def run(tmp_path):
 )
 def test_weights_equal_repeated_rows(run, scale, outliers):
     options = {"n_clusters": 5, "scale": scale, "outliers": outliers}
+    options["outlier_share"] = 0  # the flag's limits count rows, and not their weights
     rows, _ = blobs(3000, 3, 5)
     weights = np.random.default_rng(0).integers(0, 6, len(rows))
     weighted = run(rows, {"w": weights}, weight="w", **options)
@@ -111,7 +112,7 @@ def test_an_id_never_decides_the_clusters_and_a_colliding_column_is_not_lost(run
     with h5py.File(f"{result.output}/labels.h5") as file:
         assert same_partition(file["cluster"][:], truth)
         assert (file["user_id"][:] == more["user_id"]).all()
-        (renamed,) = file.keys() - {"user_id", "cluster", "distance", "outlier"}
+        (renamed,) = file.keys() - {"user_id", "cluster", "distance", "outlier", "score"}
         assert file[renamed].asstr()[:].tolist() == more["cluster"]
 
 

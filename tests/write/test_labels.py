@@ -20,6 +20,7 @@ def results(cluster, distance, outlier):
         "cluster": np.array(cluster, np.int32),
         "distance": np.array(distance, np.float32),
         "outlier": np.array(outlier, bool),
+        "score": np.ones(len(cluster), np.float32),
     }
 
 
@@ -71,6 +72,7 @@ def test_labels_stay_in_step_with_kept_columns_across_files(
         ("cluster", list(rows)),
         ("distance", [i / 2 for i in rows]),
         ("outlier", [i % 3 == 0 for i in rows]),
+        ("score", [1] * len(rows)),
     ]
 
 
@@ -81,7 +83,7 @@ def test_other_readers_see_plain_types_and_skipped_rows(tmp_path, write_parquet,
     ) as writer:
         writer.write(results([-1, 4], [np.nan, 1], [False, True]))
         writer.finish()
-    types = [pa.string(), pa.int64(), pa.int32(), pa.float32(), pa.bool_()]
+    types = [pa.string(), pa.int64(), pa.int32(), pa.float32(), pa.bool_(), pa.float32()]
     assert pq.read_schema(out).types == types
     query = f"select row, cluster, isnan(distance), outlier from read_parquet('{out}')"
     assert duckdb.sql(query).fetchall() == [(0, -1, True, False), (1, 4, False, True)]
@@ -101,6 +103,7 @@ def test_a_kept_column_with_an_output_name_is_renamed(
         "cluster": [0],
         "distance": [0],
         "outlier": [True],
+        "score": [1],
     }
 
 
@@ -127,7 +130,7 @@ def test_parquet_labels_keep_every_type(tmp_path, write_parquet, open_source):
 def test_hdf5_labels_keep_every_value_and_mark_nulls(tmp_path, write_parquet, open_source):
     source = open_source(write_parquet("a", KEPT), keep=tuple(KEPT.column_names))
     labels = write_labels(tmp_path / "out", source, "hdf5")
-    assert list(labels.items())[:-3] == [
+    assert list(labels.items())[:-4] == [
         ("id", [2**60 + 1, 0]),
         ("when", [5, 6]),
         ("price", ["1.50", ""]),

@@ -159,7 +159,15 @@ def _n_rows(part: LabelFiles) -> int:
 
 def _schema_of(location: str, only_input: str | None) -> pa.Schema:
     with _opened(location) as file:
-        return _with_origin(file.schema_arrow) if only_input else file.schema_arrow
+        schema = _renamed(file.schema_arrow)
+    return _with_origin(schema) if only_input else schema
+
+
+def _renamed(schema: pa.Schema) -> pa.Schema:
+    """Labels from before there was a `score` may keep a column of the input under that name."""
+    at = schema.names.index("cluster")
+    names = output_names(schema.names[:at], ["score"]) + schema.names[at:]
+    return pa.schema([field.with_name(name) for field, name in zip(schema, names, strict=True)])
 
 
 def kept_names(part: LabelFiles, names: Sequence[str]) -> list[str]:
@@ -210,6 +218,10 @@ def _batches(
     at, path = 0, part.only_input if names is None else None
     for location in part.locations:
         with _opened(location) as file:
+            own = file.schema_arrow
+            stored = dict(zip(_renamed(own).names, own.names, strict=True))
+            current = dict(zip(own.names, stored, strict=True))
+            asked = names and [stored[name] for name in names]
             for index in range(file.num_row_groups):
                 group = file.metadata.row_group(index)
                 if not is_wanted(at, group.num_rows):
@@ -218,7 +230,8 @@ def _batches(
                 row_bytes = group.total_byte_size // max(group.num_rows, 1) + 1
                 row_bytes += _PATH_BYTES * (names is None or "file" in names)
                 n_rows = max(_BATCH_BYTES // row_bytes, 1)
-                for batch in file.iter_batches(n_rows, [index], names, use_threads=False):
+                for batch in file.iter_batches(n_rows, [index], asked, use_threads=False):
+                    batch = batch.rename_columns([current[name] for name in batch.schema.names])
                     yield at, _named(batch, path, at) if path else batch
                     at += len(batch)
 

@@ -15,7 +15,7 @@ from birchdisk.filesystem.durable import sync, write_behind
 from birchdisk.filesystem.locations import crc32_of
 from birchdisk.text import KIB, MIB
 
-_OWN_ROW_BYTES = 29  # file, row, cluster, distance, outlier and row_hash
+_OWN_ROW_BYTES = 33  # file, row, cluster, distance, outlier, score and row_hash
 _SMALLEST_GROUP_BYTES = 4 * MIB
 _GROUP_COPIES = 3  # buffered, encoded, and freed but not yet reused
 _MOST_SEGMENTS = 64  # each ends a row group; a run of hours has more, but then has many anyway
