@@ -145,6 +145,21 @@ def test_example_rows_carry_their_own_kept_values(page):
     assert pairs[0][0] == "4321"
 
 
+def test_an_unusual_row_comes_with_the_columns_that_make_it_so(tmp_path):
+    rows = np.random.default_rng(0).normal([10, 50, 90], size=(2000, 3))
+    rows[7, 1], rows[8, 2] = 90, 60
+    out = clustered(tmp_path, dict(zip("abc", rows.T, strict=True)), k=1)
+    words = words_of(out).text("farthest")
+    assert "highest score" in words
+    assert re.search(r"#0 7 .*▲ b: 90 vs 5\d.* #0 8 .*▼ c: 60 vs (8\d|90)", words)
+
+    report = read_report(out)  # as the release before scores wrote it
+    for row in report["examples"]["farthest"]:
+        del row["score"], row["reasons"]
+    words = Page(document.render(Findings(out, report))).text("farthest")
+    assert "farthest from their clusters" in words and "score" not in words
+
+
 def test_a_projection_keeps_the_distances_and_radii_of_flat_data(tmp_path):
     random = np.random.default_rng(0)
     flat = random.normal(size=(900, 2)) + 20 * np.eye(3, 2).repeat(300, axis=0)

@@ -3,13 +3,11 @@
 import numpy as np
 import pandas as pd
 import pytest
-from scipy.spatial.distance import cdist
 
 import birchdisk
 from birchdisk.commands.report import charts
 from birchdisk.commands.report.findings import Findings
 from birchdisk.commands.report.icicles import icicles
-from birchdisk.commands.report.profiles import ProfileTables
 from birchdisk.commands.report.projection import plane_of
 from birchdisk.write.names import read_report
 from tests.commands.test_report import page_of
@@ -58,13 +56,6 @@ def test_later_runs_name_their_own_method(out, tmp_path):
     assert "least cluster size of 50 rows" in birchdisk.inspect(tmp_path / "labeled")
     birchdisk.recluster(out, tmp_path / "round", method="kmeans", k=3)
     assert "density" not in birchdisk.inspect(tmp_path / "round")
-
-
-def test_an_outlier_is_set_against_its_nearest_entry(findings):
-    row = ProfileTables(findings).examples(findings.farthest, with_traits=True)[0]
-    points, trait = findings.model.clusters.prototypes.points, row["traits"][0]
-    nearest = points[cdist([row["values"]], points).argmin()]
-    assert float(trait.usual) == pytest.approx(nearest["xy".index(trait.name)], abs=0.1)
 
 
 def test_hot_spots_across_the_date_line_lie_together_and_have_levels_in_kilometers(tmp_path):

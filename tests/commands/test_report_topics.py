@@ -120,6 +120,15 @@ def test_no_kind_of_run_shows_a_coordinate(tmp_path):
             assert largest["keywords"][0] in largest["examples"][0].lower()
 
 
+def test_an_unusual_row_is_shown_by_its_text(tmp_path):
+    table = corpus(600)[0].to_pydict()
+    table["text"][5], table["embedding"][5] = TEXTS[0], [9.0] * 64
+    birchdisk.cluster(pa.table(table), tmp_path / "out", k=6)
+    page = words_of(tmp_path / "out")
+    assert page.has_only_our_tags() and TEXTS[0] in page.texts["farthest"]
+    assert "embedding" not in page.text("farthest")
+
+
 def test_a_described_column_keeps_its_profile_beside_a_vector(tmp_path):
     table, truth = corpus(300)
     table = table.append_column("source", pa.array(np.where(truth, "web", "mail")))

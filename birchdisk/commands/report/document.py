@@ -75,8 +75,8 @@ def render(findings: Findings) -> str:
         clusters=clusters,
         n_cards=distributions.MOST_CLUSTERS,
         panels=distributions.panels(findings.profiles),
-        closest=profiles.examples(closest, with_traits=False),
-        farthest=profiles.examples(findings.farthest, with_traits=True),
+        closest=profiles.examples(closest),
+        farthest=profiles.examples(findings.farthest),
         changes=changes[:MOST_LISTED],
         inputs=[locations.name_of(file["path"]) for file in report["inputs"]],
     )

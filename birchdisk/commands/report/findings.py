@@ -75,7 +75,7 @@ class Findings:
 
         # Directions are drawn at length 1, since a row's own length cannot be brought back.
         drawn = self.model.preparation.without_unit_length()
-        self.to_space, self.to_input_units = drawn.to_space, drawn.to_input_units
+        self.to_input_units = drawn.to_input_units
 
     @property
     def entries(self) -> CFTable:

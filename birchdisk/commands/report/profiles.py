@@ -9,7 +9,8 @@ from birchdisk.commands.run_summary import no_trait_text, place_texts, trait_tex
 from birchdisk.data.arrays import Floats
 from birchdisk.data.categories import category_features
 from birchdisk.data.globe import KM_PER_DEGREE
-from birchdisk.data.profiles import Places, strongest, values_of
+from birchdisk.data.profiles import Places, values_of
+from birchdisk.data.report import Reason
 from birchdisk.model.feature_statistics import correlations, feature_spreads
 from birchdisk.text import numeral
 
@@ -24,7 +25,7 @@ class Cell(NamedTuple):
 
 
 class ShownTrait(NamedTuple):
-    high: bool
+    high: bool | None
     name: str
     value: str
     usual: str
@@ -94,20 +95,16 @@ class ProfileTables:
             for at, segment in zip(self.listed, segments, strict=True)
         ]
 
-    def examples(self, rows: list[dict[str, Any]], with_traits: bool) -> list[dict[str, Any]]:
-        """`rows` with their cells. Their traits are what sets them apart from their own center."""
-        if not rows or not rows[0]["values"] or not self._recorded:
-            return [row | {"cells": [], "traits": []} for row in rows]
-        values = np.full((len(rows), len(self._axes)), np.nan)
-        values[:, : len(rows[0]["values"])] = np.array([row["values"] for row in rows], np.float64)
-        return [
-            row
-            | {
-                "cells": [self._example_cell(at, cells) for at in self._recorded],
-                "traits": self._against_center(row["cluster"], cells) if with_traits else [],
-            }
-            for row, cells in zip(rows, values, strict=True)
-        ]
+    def examples(self, rows: list[dict[str, Any]]) -> list[dict[str, Any]]:
+        """`rows` with their cells, and an outlier with the traits that make it one."""
+        shown = []
+        for row in rows:
+            values = np.full(len(self._axes), np.nan)
+            values[: len(row["values"])] = np.array(row["values"], np.float64)
+            cells = [self._example_cell(at, values) for at in self._recorded if row["values"]]
+            reasons = (one for one in row.get("reasons", []) if one["column"] in self.names)
+            shown.append(row | {"cells": cells, "traits": list(map(_shown_reason, reasons))})
+        return shown
 
     def _cell(self, at: int, means: Floats, trimmed: bool = False) -> Cell:
         if not np.isfinite(means).all():
@@ -138,25 +135,10 @@ class ProfileTables:
             "missing" if np.isnan(marks[0]) else values_of(name, categories)[marks.argmax()]
         )
 
-    def _against_center(self, cluster: int, cells: Floats) -> list[ShownTrait]:
-        """The features that add most to the row's distance."""
-        findings, model = self._findings, self._findings.model
-        center = findings.centers[np.searchsorted(model.ids, cluster)]
-        prepared = model.preparation.to_space(np.where(np.isnan(cells), center, cells)[None])[0]
-        if not model.clusters.is_round:  # whose distances are from the nearest entry
-            points = model.clusters.prototypes.points
-            center = findings.to_input_units(
-                points[((points - prepared) ** 2).sum(axis=1).argmin()]
-            )
-        point = findings.to_input_units(prepared)
-        offsets = model.preparation.space.offsets(prepared, findings.to_space(center[None])[0])
-        gaps = np.abs(model.preparation.space.differences(point, center))
-        return [
-            ShownTrait(
-                offsets[axis] > 0,
-                model.features[axis],
-                *(numeral(one[axis], gaps[axis], True) for one in (point, center)),
-            )
-            for axis in strongest(np.abs(offsets), least=0)
-            if model.features[axis] not in findings.coordinates
-        ]
+
+def _shown_reason(reason: Reason) -> ShownTrait:
+    name, value, usual = reason["column"], reason["value"], reason["usual"]
+    if isinstance(value, str) or isinstance(usual, str):  # a category, which has no direction
+        return ShownTrait(None, name, str(value), str(usual))
+    gap = abs(value - usual)
+    return ShownTrait(value > usual, name, numeral(value, gap, True), numeral(usual, gap, True))
