@@ -89,6 +89,9 @@ def test_the_tree_opens_to_a_topic_that_is_clicked_on_the_map(tab, out):
     assert int(size) == clusters.sizes.min() and len(quotes(tab)) == 1
     tab.click("#detail .path button")
     assert "parent_2=" in tab.texts("#detail")[0]
+    tab.click("#zoom-fit")
+    tab.click("#zoom-in")
+    assert tab.value("map.view.zoom") == 2
 
 
 def test_a_long_list_grows_on_demand_and_needs_no_text_or_levels(browser, tmp_path):

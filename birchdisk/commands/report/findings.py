@@ -51,7 +51,7 @@ class Findings:
         self.stored_profiles = stored if stored and stored.sizes.any() else None
         self.centers, self.outliers = np.array(clusters["center"]), clusters["outliers"]
         self.sizes, self.radii = np.array(clusters["size"], float), np.array(clusters["radius"])
-        levels = [f"parent_{at + 1}" for at in range(len(report.get("levels", [])))]
+        self._levels = levels = [f"parent_{at + 1}" for at in range(len(report.get("levels", [])))]
         self.parents = [np.array(clusters[level]) for level in levels]
         # The clusters' own keywords, then those of their parents at each level.
         self.keywords = [
@@ -118,8 +118,9 @@ class Findings:
         closest.sort(key=lambda row: rank[row["cluster"]])
         numbers = [row["row"] for row in (*closest, *examples["farthest"])]
         kept = kept_values(labels, numbers) if labels else {}
-        for values in kept.values():
-            values.pop(text_column or "", None)
+        shown_apart = {text_column, *self._levels}
+        for number, values in kept.items():
+            kept[number] = {name: v for name, v in values.items() if name not in shown_apart}
         texts = _example_texts(out, text_column)
         for rows in (closest, examples["farthest"]):
             yield [

@@ -8,6 +8,7 @@ const INK = "#1f2933",
   GRID = "#e9edf1",
   PAPER = "#fbfcfd";
 const AREA_PER_LABEL = 5000; // square pixels
+const LEAST_SIDE = 50; // pixels; a hidden frame has none
 const MOST_ZOOM = 1e5;
 
 const clamp = (value, low, high) => Math.min(Math.max(value, low), high);
@@ -141,7 +142,7 @@ class ClusterMap {
   /** The view after zooming, with the place under the pointer staying where it is. */
   zoomed(factor, pointer) {
     const { x, y, zoom: before } = this.view,
-      zoom = clamp(before * factor, 1 / MOST_ZOOM, MOST_ZOOM);
+      zoom = clamp(before * factor, this.data.axes.length ? 1 / MOST_ZOOM : 1, MOST_ZOOM);
     const [cx, cy] = this.onScreen([x, y]),
       [sx, sy] = this.scale,
       part = 1 - before / zoom;
@@ -202,7 +203,8 @@ class ClusterMap {
       clientWidth * devicePixelRatio,
       clientHeight * devicePixelRatio,
     ];
-    [this.width, this.height] = [clientWidth - margin.left, clientHeight - margin.bottom];
+    this.width = Math.max(clientWidth - margin.left, LEAST_SIDE);
+    this.height = Math.max(clientHeight - margin.bottom, LEAST_SIDE);
     this.scale = this.scales();
     canvas.style.touchAction = this.view.zoom > 1 ? "none" : "";
     pen.scale(devicePixelRatio, devicePixelRatio);
