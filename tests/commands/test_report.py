@@ -160,6 +160,16 @@ def test_an_unusual_row_comes_with_the_columns_that_make_it_so(tmp_path):
     assert "farthest from their clusters" in words and "score" not in words
 
 
+def test_a_cluster_of_nothing_but_outliers_is_still_on_the_page(tmp_path):
+    rows = np.random.default_rng(0).normal(size=(2000, 3))
+    rows[:10] += 40
+    out = clustered(tmp_path, dict(zip("abc", rows.T, strict=True)), k=2, scale="none")
+    page = words_of(out)
+    assert [cluster["size"] > 0 for cluster in page.data["clusters"]] == [True, False]
+    assert not re.search(r"\b(nan|inf)\b", " ".join(map(page.text, page.texts)))
+    json.dumps(page.data, allow_nan=False)
+
+
 def test_a_projection_keeps_the_distances_and_radii_of_flat_data(tmp_path):
     random = np.random.default_rng(0)
     flat = random.normal(size=(900, 2)) + 20 * np.eye(3, 2).repeat(300, axis=0)
