@@ -1,6 +1,7 @@
 import compileall
 import gc
 import os
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -10,8 +11,10 @@ from hypothesis import settings
 
 from birchdisk.kernels.cache import ensure_compiled
 from birchdisk.system.memory import evict_fresh_libraries
+from birchdisk.text import GIB
 
 ROOT = Path(__file__).parent.parent
+RAM_DISK = Path("/dev/shm")
 LONGEST_FILES = {
     f"test_{name}.py"
     for name in ("object_storage", "dask", "memory", "interruption", "random_nights", "public_data")
@@ -32,6 +35,9 @@ def pytest_configure():
     sys.dont_write_bytecode = False
     # The tests run side by side, so a library's idle threads must not spin.
     os.environ |= {"OPENBLAS_NUM_THREADS": "1", "OMP_WAIT_POLICY": "passive"}
+    # A run renames and syncs dozens of files, which takes a disk longer than a small run itself.
+    if os.access(RAM_DISK, os.W_OK) and shutil.disk_usage(RAM_DISK).free > 4 * GIB:
+        os.environ.setdefault("PYTEST_DEBUG_TEMPROOT", str(RAM_DISK))
     evict_fresh_libraries()  # the command cannot, once this process has them mapped
     ensure_compiled(at_once=2)
 

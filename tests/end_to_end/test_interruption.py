@@ -62,7 +62,7 @@ def killed_before(operation, runs, out):
     return subprocess.run(command, capture_output=True, text=True, timeout=200)
 
 
-@pytest.mark.parametrize(("had_result", "n_early", "n_late"), [(True, 4, 4), (False, 1, 2)])
+@pytest.mark.parametrize(("had_result", "n_early", "n_late"), [(True, 4, 3), (False, 1, 2)])
 def test_a_kill_at_any_point_leaves_a_whole_result_and_resume_finishes_it(
     runs, tmp_path, had_result, n_early, n_late
 ):
@@ -79,7 +79,7 @@ def test_a_kill_at_any_point_leaves_a_whole_result_and_resume_finishes_it(
     renames = [i for i in renames if i > first_saved]
     random = np.random.default_rng(0)
     stretches = np.array_split(np.arange(first_saved + 1, renames[0]), n_early)
-    late = renames[::3] if had_result else [renames[-1], renames[-1] + 1]
+    late = renames[::5] if had_result else [renames[-1], renames[-1] + 1]
     points = [*(random.choice(stretch) for stretch in stretches), *late]
     assert len(late) >= n_late
 

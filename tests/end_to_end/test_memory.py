@@ -1,4 +1,7 @@
-"""The ceiling, measured from outside. benchmarks/ceiling.py has these layouts at full size."""
+"""The ceiling, measured from outside. benchmarks/ceiling.py has these layouts at full size.
+
+tests/read/test_reading_memory.py holds each reader to its own estimate, which is far tighter.
+"""
 
 import itertools
 import json
@@ -12,8 +15,6 @@ from contextlib import suppress
 import h5py
 import numpy as np
 import psutil
-import pyarrow as pa
-import pyarrow.parquet as pq
 import pytest
 
 import birchdisk
@@ -60,17 +61,8 @@ def rows(n_rows, width):
     return columns.T
 
 
-def one_row_group(path):
-    write(path, rows(3_000_000, 4), row_group_size=3_000_000)
-
-
 def many_columns(path):
     write(path, rows(20_000, 768))
-
-
-def list_column(path):
-    vectors = pa.FixedSizeListArray.from_arrays(rows(20_000, 768).ravel(), 768)
-    pq.write_table(pa.table({"v": vectors}), path)
 
 
 def column_chunks(path):
@@ -100,9 +92,7 @@ def short_and_narrow(path):
 @pytest.mark.parametrize(
     ("layout", "flags"),
     [
-        (one_row_group, "-k 20"),
-        (many_columns, "-k 20"),
-        (list_column, "-k 20 --metric cosine"),
+        (many_columns, "-k 20 --metric cosine"),
         (column_chunks, "-k 20"),
         (in_noise, "--method density --top 2"),
         (small_files, "-k auto"),

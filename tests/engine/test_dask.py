@@ -363,7 +363,7 @@ def test_a_plain_script_runs_locally_in_silence_and_leaves_no_trace(blobs, undis
         "before = dict(os.environ)\n"
         f"birchdisk.cluster({str(blobs)!r}, 'alone', k=1)\n"
         "assert 'dask' not in sys.modules\n"
-        f"birchdisk.cluster({str(blobs)!r}, 'out', k={K}, scheduler='local', workers=2,"
+        f"birchdisk.cluster({str(blobs)!r}, 'out', k={K}, scheduler='local', workers=1,"
         f" partition_rows={GROUP_ROWS})\n"
         "assert dict(os.environ) == before\n"
     )

@@ -56,15 +56,15 @@ def test_a_checkpoint_with_any_byte_changed_is_the_same_or_is_ignored(tmp_path):
     assert n_ignored > len(content)
 
 
-@pytest.mark.parametrize("damage", [zero_a_block, truncate, os.unlink])
 @pytest.mark.parametrize("name", ["labels.parquet", "labels.h5", "model.h5", "clusters.parquet"])
-def test_a_result_that_lost_a_file_is_not_up_to_date(tmp_path, name, damage):
+def test_a_result_that_lost_a_file_is_not_up_to_date(tmp_path, name):
     arguments = write(tmp_path / "in", blobs(500, 2, 3)[0]), tmp_path / "out"
     options = {"k": 3, "resume": True, "labels_format": "hdf5" if "s.h5" in name else "parquet"}
     birchdisk.cluster(*arguments, **options)
-    damage(tmp_path / "out" / name)
-    assert not birchdisk.cluster(*arguments, **options).reused
-    assert birchdisk.cluster(*arguments, **options).reused
+    for damage in (zero_a_block, truncate, os.unlink):
+        damage(tmp_path / "out" / name)
+        assert not birchdisk.cluster(*arguments, **options).reused
+        assert birchdisk.cluster(*arguments, **options).reused
 
 
 def test_a_changed_source_of_a_virtual_dataset_is_noticed(tmp_path):
