@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 from hypothesis import settings
 
+from birchdisk.algorithms.kmeans import KMeans
 from birchdisk.kernels.cache import ensure_compiled
 from birchdisk.system.memory import evict_fresh_libraries
 from birchdisk.text import GIB
@@ -52,6 +53,15 @@ def pytest_collection_finish():
     gc.freeze()
     gc.set_threshold(20_000)
     gc.enable()
+
+
+@pytest.fixture
+def quick_search(monkeypatch):
+    """For tests that do not judge the clusters: k-means' search, half a tiny run, ends early."""
+    search = KMeans.search
+    monkeypatch.setattr(
+        KMeans, "search", lambda self, start, effort, _: search(self, start, effort, 1)
+    )
 
 
 @pytest.fixture(scope="session")

@@ -18,6 +18,7 @@ MEASURE = """
 import json, re, sys
 from pathlib import Path
 import numpy as np
+from birchdisk.data.labels import label_columns
 from birchdisk.read import Selection, find_files, open_files
 from birchdisk.write.labels.writer import LabelWriter, Layout, writer_bytes
 
@@ -36,8 +37,8 @@ if job == "read":
 else:
     with LabelWriter(path.with_name("labels"), Layout(source, job), range(source.n_rows)) as writer:
         for start in range(0, source.n_rows, block_rows):
-            ones = np.ones(min(block_rows, source.n_rows - start), np.int32)
-            writer.write({"cluster": ones, "distance": ones.astype("f4"), "outlier": ones > 0})
+            n_rows = min(block_rows, source.n_rows - start)
+            writer.write({c.name: np.ones(n_rows, c.dtype) for c in label_columns(top=0)})
         writer.finish()
 used = status("VmHWM") - before
 print(json.dumps([estimate, used, sorted({"pandas", "h5py", "numba"} & set(sys.modules))]))
