@@ -71,14 +71,9 @@ def _columns(rows: NDArray[np.float32], truth: NDArray[np.int32] | None, vector:
     return columns if truth is None else columns | {TRUTH_COLUMN: truth}
 
 
-def _arrow_array(values: NDArray[Any]) -> pa.Array:
-    flat = arrow.from_numpy(values.ravel())
-    return flat if values.ndim == 1 else pa.FixedSizeListArray.from_arrays(flat, values.shape[1])
-
-
 def _write_parquet(path: Path, blocks: Iterator[Columns], n_rows: int) -> None:
     batches = (
-        pa.RecordBatch.from_arrays(list(map(_arrow_array, block.values())), list(block))
+        pa.RecordBatch.from_arrays(list(map(arrow.from_numpy, block.values())), list(block))
         for block in blocks
     )
     with replacing(path) as draft:

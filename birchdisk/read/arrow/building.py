@@ -29,7 +29,9 @@ def from_texts(texts: Sequence[str | bytes]) -> pa.Array:
 
 
 def from_numpy(values: NDArray[Any], valid: NDArray[np.bool_] | None = None) -> pa.Array:
-    """A 1-D array of numbers, booleans or text. Contiguous native numbers are not copied."""
+    """Numbers, booleans or text; a matrix as vectors. Contiguous native numbers are not copied."""
+    if values.ndim == 2:
+        return pa.FixedSizeListArray.from_arrays(from_numpy(values.ravel(), valid), values.shape[1])
     if values.dtype.kind in "SUO":
         return from_texts(values.tolist())
     if values.dtype.kind == "b":

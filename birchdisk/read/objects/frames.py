@@ -103,11 +103,9 @@ def _reader(values: Any) -> Callable[[slice], pa.Array]:
 def to_arrow(values: Any) -> pa.Array:
     """What has no type in Arrow becomes text, so that it is no obstacle unless it is chosen."""
     if isinstance(values, np.ndarray):
-        is_numeric = values.dtype.kind in "biuf"
-        if values.ndim == 1 and (is_numeric or column_from_dtype("", values.dtype).kind == "text"):
-            return arrow.from_numpy(values.ravel())
-        if values.ndim == 2 and is_numeric:
-            return pa.FixedSizeListArray.from_arrays(to_arrow(values.ravel()), values.shape[1])
+        is_numeric = values.ndim in (1, 2) and values.dtype.kind in "biuf"
+        if is_numeric or (values.ndim == 1 and column_from_dtype("", values.dtype).kind == "text"):
+            return arrow.from_numpy(values)
     if hasattr(values, "to_dense"):
         values = values.to_dense()  # a sparse column of pandas
     with suppress(*_CONVERSION_ERRORS):
