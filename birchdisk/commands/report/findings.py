@@ -90,9 +90,11 @@ class Findings:
                 two_nearest(prototypes.points, summary.entries.table).best,
                 summary.outliers,
             )
-        features = summary.entries.joined(summary.outliers)
-        nearest, _, distances_sq = two_nearest(prototypes.points, features.table)
-        others = features[distances_sq > prototypes.radii[nearest] ** 2]
+        others = summary.outliers
+        if self.model.clusters.leaves_noise:
+            features = summary.entries.joined(summary.outliers)
+            nearest, _, distances_sq = two_nearest(prototypes.points, features.table)
+            others = features[distances_sq > prototypes.radii[nearest] ** 2]
         return Dots(CFTable.of(prototypes.points, prototypes.sizes), prototypes.owners, others)
 
     @cached_property

@@ -17,7 +17,7 @@ _MOST_ELONGATION = 12  # beyond which the axes get scales of their own
 
 
 @dataclass(frozen=True)
-class Projection:
+class Projected:
     """Everything of a table, in the units of two axes."""
 
     entries: Floats  # (n, 2)
@@ -29,7 +29,7 @@ class Projection:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Plane(Projection):
+class Plane(Projected):
     """What is drawn. Its clusters are those of `Findings.shown`, in that order."""
 
     view: Floats  # (2, 2) the ends of each axis, before any zooming
@@ -125,7 +125,7 @@ def _middle_entries(places: Floats, owners: Ids, centers: Floats) -> Floats:
     return middles
 
 
-def _projected(findings: Findings) -> Projection:
+def _projected(findings: Findings) -> Projected:
     """Choose the axes: one or two features in their units, or else two principal components."""
     entries, owners, outliers = findings.dots
     names, preparation = findings.model.features, findings.model.preparation
@@ -140,10 +140,10 @@ def _projected(findings: Findings) -> Projection:
         flat, centers = np.c_[flat, findings.sizes[owners]], np.c_[centers, findings.sizes]
         far, radii = (np.pad(column, [(0, 0), (0, 1)]) for column in (far, radii))
         scale, names = np.r_[scale, 1], (*names, "rows in the cluster")
-    return Projection(flat, far, centers, radii, scale, tuple(map(drawing.label, names)))
+    return Projected(flat, far, centers, radii, scale, tuple(map(drawing.label, names)))
 
 
-def _by_components(findings: Findings) -> Projection:
+def _by_components(findings: Findings) -> Projected:
     (entries, owners, outliers), names = findings.dots, findings.model.features
     mean = mean_of(entries)
     offsets = entries.mean - mean
@@ -165,10 +165,10 @@ def _by_components(findings: Findings) -> Projection:
     shares = entries.weight @ flat**2 / (total or 1)
     titles = tuple(_title(i + 1, directions[:, i], shares[i], names) for i in range(2))
     far = (outliers.mean - mean) @ directions
-    return Projection(flat, far, centers, np.outer(radii, (1, 1)), np.ones(2), titles)
+    return Projected(flat, far, centers, np.outer(radii, (1, 1)), np.ones(2), titles)
 
 
-def _map_of(findings: Findings, globe: Globe) -> Projection:
+def _map_of(findings: Findings, globe: Globe) -> Projected:
     """Longitude against latitude (equirectangular), true to scale at the rows' middle latitude."""
     (entries, _, outliers), axes = findings.dots, [globe.longitude, globe.latitude]
     flat, far = (globe.invert(t.mean)[:, axes] for t in (entries, outliers))
@@ -183,7 +183,7 @@ def _map_of(findings: Findings, globe: Globe) -> Projection:
     radii = np.minimum(findings.radii[:, None] * degrees_per_km(centers[:, 1]), 180)
     stretch = degrees_per_km(np.average(flat[:, 1], weights=entries.weight).clip(*_TRUE_LATITUDES))
     titles = tuple(drawing.label(findings.model.features[axis]) for axis in axes)
-    return Projection(flat, far, centers, radii, stretch, titles)
+    return Projected(flat, far, centers, radii, stretch, titles)
 
 
 def _title(number: int, direction: Floats, share: float, names: tuple[str, ...]) -> str:
