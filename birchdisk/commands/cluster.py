@@ -14,6 +14,7 @@ from birchdisk.commands.request import Inputs, Location, Request
 from birchdisk.commands.result import Result
 from birchdisk.data.arrays import Floats
 from birchdisk.data.row_sample import NO_FILE
+from birchdisk.data.clusters import GraphClusters
 from birchdisk.engine.fit import fit
 from birchdisk.engine.job import Job, load_within_budget, open_source, plan_job, with_record
 from birchdisk.engine.label import label
@@ -30,6 +31,7 @@ from birchdisk.nightly.labels import EarlierLabels
 from birchdisk.nightly.refit import for_refit, with_copies
 from birchdisk.nightly.staging import for_dataset, stage_ledger, with_labels
 from birchdisk.options.keywords import ClusterKeywords
+from birchdisk.options.methods import OPEN_METHOD
 from birchdisk.options.settings import Settings, parse_options
 from birchdisk.options.signature import shows_options
 from birchdisk.read import FoundFile, PythonObject
@@ -135,6 +137,9 @@ def plan_cluster(
 ) -> Job:
     match = settings.clustering.match
     id_reference = load_within_budget(match, settings) if match else None
+    if id_reference and settings.clustering.method == OPEN_METHOD:  # so that most ids can be kept
+        has_graph = isinstance(id_reference.clusters, GraphClusters)
+        settings = Settings({**settings.given, "method": "graph" if has_graph else "kmeans"})
     source = None
     if id_reference and settings.input.columns is None:
         # The table may have gained a column. If it has lost one, `plan_job` says so.

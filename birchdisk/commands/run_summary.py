@@ -79,9 +79,9 @@ def preparation_lines(facts: PreparationFacts) -> dict[str, str]:
 
 
 def method_text(settings: Mapping[str, Any]) -> str:
-    """The method and its least cluster size, from stored settings. Empty if it has none."""
+    """The method of stored settings, with any least cluster size."""
     if (method := method_of(settings)) not in methods_with("min_cluster_size"):
-        return ""
+        return method
     default = OPTIONS["min_cluster_size"].derive
     assert default
     size = settings.get("min_cluster_size") or default(settings)

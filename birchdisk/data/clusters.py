@@ -7,6 +7,8 @@ import numpy as np
 
 from birchdisk.data.arrays import Flags, Floats, Ids, Indices
 from birchdisk.data.cf_table import CFTable
+from birchdisk.data.links import Links
+from birchdisk.data.projection import Projection
 from birchdisk.data.space import Space
 
 
@@ -33,8 +35,17 @@ class ClusterTree(NamedTuple):
     owners: Ids  # the position of the model's cluster that it is, or is within; else -1
 
 
+class EntryGraph(NamedTuple):
+    """What an update needs, besides the links, to go on with communities of entries."""
+
+    radii: Floats  # of each entry's own rows
+    founding: Floats  # each entry's weight when its cluster got its id
+    resolution: Floats  # (1,) at which the communities were found
+
+
 _ARRAYS = ("centers", "radii", "sizes", "ids", "parents")
-_Group = TypeVar("_Group", Prototypes, ClusterTree)
+_Group = TypeVar("_Group", Prototypes, ClusterTree, EntryGraph, Links, Projection)
+_Owned = TypeVar("_Owned", Prototypes, ClusterTree)
 
 
 @dataclass(frozen=True)
@@ -114,6 +125,11 @@ class Clusters:
         own = {name: arrays[name] for name in _ARRAYS if name in arrays}
         clusters = Clusters(space, **own, polished=polished, hierarchy=group(ClusterTree, "node"))
         entries = group(Prototypes, "prototype")
+        graph, links = group(EntryGraph, "graph"), group(Links, "link")
+        if entries and graph and links and (projection := group(Projection, "projection")):
+            return GraphClusters(
+                **vars(clusters), entries=entries, projection=projection, links=links, graph=graph
+            )
         return clusters.made_of(entries) if entries else clusters
 
 
@@ -139,15 +155,28 @@ class EntryClusters(Clusters):
         return super().arrays() | _with_prefix("prototype", self.entries)
 
 
+@dataclass(frozen=True, kw_only=True)
+class GraphClusters(EntryClusters):
+    """Communities of linked entries. A row takes the vote of its nearest, along a projection."""
+
+    projection: Projection
+    links: Links
+    graph: EntryGraph
+
+    def arrays(self) -> dict[str, np.ndarray]:
+        arrays = super().arrays() | _with_prefix("projection", self.projection)
+        return arrays | _with_prefix("link", self.links) | _with_prefix("graph", self.graph)
+
+
 def parent_names(n_levels: int) -> list[str]:
     return [f"parent_{level + 1}" for level in range(n_levels)]
 
 
-def _moved(group: _Group, order: Indices) -> _Group:
+def _moved(group: _Owned, order: Indices) -> _Owned:
     """With the owners following their clusters. -1, for no owner, stays."""
     positions = np.append(np.argsort(order), -1).astype(np.int32)
     return group._replace(owners=positions[group.owners])
 
 
-def _with_prefix(name: str, group: Prototypes | ClusterTree | None) -> dict[str, np.ndarray]:
+def _with_prefix(name: str, group: _Group | None) -> dict[str, np.ndarray]:
     return {f"{name}_{part}": array for part, array in group._asdict().items()} if group else {}

@@ -54,7 +54,7 @@ def _global_step(task: Task, runtime: Runtime, summarized: Summarized) -> tuple[
     summary, preparation, earlier = problem.summary, problem.preparation, problem.earlier
     with runtime.progress.phase("cluster"):
         method = method_for(task.settings.clustering, preparation.width)
-        found = method.fit(problem, runtime.threads)
+        found = method.fit(problem._replace(folder=runtime.temp_folder), runtime.threads)
     if found.polish:
         with runtime.progress.phase("polish"):
             found = found._replace(clusters=found.polish(runtime.temp_folder), polish=None)
@@ -68,8 +68,12 @@ def _global_step(task: Task, runtime: Runtime, summarized: Summarized) -> tuple[
         skip_rate = facts.n_skipped / max(task.source.n_rows, 1)
         model = Model(preparation, summary, found.clusters, skip_rate=skip_rate)
     model = _calibrated(task, runtime, replace(model, sample=rows or model.sample))
+    if found.method:
+        model = replace(model, settings=model.settings | {"method": found.method})
     facts = replace(facts.plus(found.notes), k_choice=found.k_choice)
-    if not found.keeps_ids:
+    if found.keeps_ids:
+        model = replace(model, next_id=max(model.next_id, int(model.ids[-1]) + 1))
+    else:
         model = replace(model, next_id=model.n_clusters)
         model = model if _n_refinements(task) else _with_final_ids(task, runtime, model)
     if not (earlier and problem.new):

@@ -20,7 +20,7 @@ from birchdisk.filesystem.locations import is_url
 from birchdisk.model.model import Model, load
 from birchdisk.model.seen import SeenFile, digest_of
 from birchdisk.options.declaration import OPTIONS, flag
-from birchdisk.options.methods import finds_round_clusters
+from birchdisk.options.methods import OPEN_METHOD, finds_round_clusters
 from birchdisk.options.settings import Settings, overlay, parse_options
 from birchdisk.read import (
     FoundFile,
@@ -100,7 +100,7 @@ class Job(Task):
 def with_record(model: Model, job: Job, seen: Sequence[SeenFile]) -> Model:
     """The model with the settings and the files that later runs go by."""
     settings = job.settings.recorded(lambda option: option.affects_result and option.inherited)
-    settings |= {"columns": job.source.columns}
+    settings |= {"columns": job.source.columns, "method": used_method(model, job)}
     if job.source.text:
         settings["text"] = job.source.text.name
     # Alone in a later file, 1.200 would pass for a decimal. Between semicolons it stops the run.
@@ -109,6 +109,12 @@ def with_record(model: Model, job: Job, seen: Sequence[SeenFile]) -> Model:
         settings["decimal"] = ","
     width = job.source.matrix_width if job.source.n_rows else model.matrix_width
     return replace(model, settings=settings, seen=tuple(seen), matrix_width=width)
+
+
+def used_method(model: Model, job: Job) -> str:
+    """The method that the job names, or the one that it has chosen for this model."""
+    method = job.settings.clustering.method
+    return model.settings["method"] if method == OPEN_METHOD else method
 
 
 def _changed_ns(file: SeenFile) -> int:
@@ -177,7 +183,7 @@ def slow_labeling_notice(job: Job) -> str | None:
     if options.approximate or not isinstance(k, int) or n_features <= MOST_KD_FEATURES:
         return None
     minutes = options.refine * job.source.n_rows * k * (n_features + 8) / _PRODUCTS_PER_MINUTE
-    if minutes < 2 or not pays_to_approximate(k, n_features):
+    if minutes < 2 or not job.plan.needs.can_approximate or not pays_to_approximate(k, n_features):
         return None
     return (
         f"exact labeling will take about {minutes:,.0f} minutes of processor time; "

@@ -14,7 +14,7 @@ from birchdisk.data.examples import Example
 from birchdisk.data.paging import pieces
 from birchdisk.data.report import ModelFacts, Report, Segment
 from birchdisk.data.tally import Tally
-from birchdisk.engine.job import Job
+from birchdisk.engine.job import Job, used_method
 from birchdisk.engine.label import Labeled
 from birchdisk.engine.run_facts import RunFacts
 from birchdisk.engine.runtime import Runtime
@@ -136,7 +136,8 @@ def build_report(
         "segments": explained[0],
         "examples": explained[1],
         "inputs": [file._asdict() for file in source.files],
-        "settings": settings.recorded() | {"threads": job.plan.threads(settings.run.threads)},
+        "settings": settings.recorded()
+        | {"threads": job.plan.threads(settings.run.threads), "method": used_method(model, job)},
         "versions": {"birchdisk": __version__, "python": platform.python_version()}
         | {name: sys.modules[name].__version__ for name in ("numpy", "pyarrow", "h5py")}
         | {"numba": numba_version()},

@@ -29,6 +29,7 @@ class Needs(NamedTuple):
     most_clusters: int  # that it finds under `-k auto`
     sampled_rows: int = 0  # that it wants besides their summary
     labels_by_entries: bool = False  # and not by one center for each cluster
+    can_approximate: bool = True  # whether `--approximate` can quicken its labels
 
 
 class Footprint(NamedTuple):
@@ -65,6 +66,7 @@ class Problem(NamedTuple):
     # The share of its weight that `earlier` keeps. None if it lost rows or the options changed, so
     # that its clusters cannot simply take in the new rows.
     fade: float | None = None
+    folder: Path = Path()  # for temporary files
 
 
 class Clustering(NamedTuple):
@@ -74,6 +76,7 @@ class Clustering(NamedTuple):
     polish: Callable[[Path], Clusters] | None = None  # improves them, given a temporary folder
     keeps_ids: bool = False  # they are the earlier model's, and need no matching
     numbered_like: Floats | None = None  # each is to take the number of its match among these
+    method: str = ""  # that was used, if the options left the choice open
 
 
 @dataclass(frozen=True)

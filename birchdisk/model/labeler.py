@@ -4,13 +4,15 @@ from collections.abc import Iterable, Iterator
 
 import numpy as np
 
-from birchdisk.data.clusters import Clusters
+from birchdisk.data.clusters import Clusters, GraphClusters
 from birchdisk.data.labels import Labels
 from birchdisk.data.preparation import Preparation, Prepared
 from birchdisk.data.source import Block
 from birchdisk.search import index_for
 from birchdisk.search.direct import MOST_DIRECT_ROWS
 from birchdisk.search.grouped import GroupIndex
+from birchdisk.search.index import Index
+from birchdisk.search.neighbors import VoteIndex
 from birchdisk.system.container import usable_cores
 from birchdisk.system.threads import ThreadPool
 
@@ -31,12 +33,13 @@ class Labeler:
     ) -> None:
         self._clusters, self._threads, self._top = clusters, threads, top
         self._audited_share = max(_LEAST_AUDITED / max(n_rows, 1), _LEAST_AUDITED_SHARE)
-        prototypes = clusters.prototypes
-        self.index = (
-            GroupIndex(prototypes.points, prototypes.owners, n_rows, threads)
-            if top and not clusters.is_round  # or a cluster would be listed twice
-            else index_for(prototypes.points, n_rows, threads, approximate, top)
-        )
+        points, owners = clusters.prototypes.points, clusters.prototypes.owners
+        if isinstance(clusters, GraphClusters):
+            self.index: Index = VoteIndex(points, owners, clusters.projection, n_rows)
+        elif top and not clusters.is_round:  # or a cluster would be listed twice
+            self.index = GroupIndex(points, owners, n_rows, threads)
+        else:
+            self.index = index_for(points, n_rows, threads, approximate, top)
 
     def assign(self, block: Prepared, first_row: int) -> Labels:
         index, rows, threads = self.index, block.rows, self._threads

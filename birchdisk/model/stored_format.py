@@ -14,6 +14,7 @@ from birchdisk.data.space import Sphere
 from birchdisk.data.steps import Standardization
 from birchdisk.filesystem import locations
 from birchdisk.model.seen import partition_name
+from birchdisk.options.methods import method_of
 from birchdisk.read.finding.discovery import partition_in_path
 
 VERSION = 3
@@ -51,6 +52,8 @@ def _from_version_2(facts: Facts, arrays: Arrays) -> tuple[Facts, Arrays]:
         file.pop("sample", None)
         if file.get("state") == "duplicate":
             file["state"] = "copy"
+    # Without -k the default was k-means too.
+    facts["settings"]["method"] = method_of(facts["settings"] | {"n_clusters": 1})
     facts["stored_summaries"], facts["matrix_width"] = {}, None
     columns = facts["settings"].get("columns") or [""]
     if width := re.fullmatch(r"\(of (\d+)\)", columns[-1]):  # it was listed as one more column

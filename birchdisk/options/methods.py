@@ -17,7 +17,10 @@ METHODS = {
     "ward": Listing(("leaves", "refine", "max_diameter")),
     "average": Listing(("leaves", "refine", "max_diameter")),
     "density": Listing(("min_cluster_size",), is_round=False),
+    "graph": Listing((), is_round=False),
+    "auto": Listing(()),
 }
+OPEN_METHOD = "auto"  # which chooses another, and records that
 # Each implies the first method that has it.
 IMPLYING_OPTIONS = ("min_cluster_size", "max_diameter", "init")
 
@@ -28,8 +31,12 @@ def methods_with(option: str) -> list[str]:
 
 def method_of(options: Mapping[str, Any]) -> str:
     """The method that given or stored options name, or imply, or leave at its default."""
-    given = [name for name in IMPLYING_OPTIONS if options.get(name) is not None]
-    return options.get("method") or (methods_with(given[0])[0] if given else next(iter(METHODS)))
+    if method := options.get("method"):
+        return method
+    if given := [name for name in IMPLYING_OPTIONS if options.get(name) is not None]:
+        return methods_with(given[0])[0]
+    is_open = options.get("n_clusters") in (None, "auto") and options.get("refine") in (None, 0, 1)
+    return OPEN_METHOD if is_open else next(iter(METHODS))
 
 
 def finds_round_clusters(options: Mapping[str, Any]) -> bool:

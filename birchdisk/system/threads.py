@@ -2,7 +2,7 @@
 
 import time
 from collections import deque
-from collections.abc import Callable, Generator, Iterator
+from collections.abc import Callable, Generator, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import nullcontext
 from typing import Any, Generic, Self, TypeVar
@@ -38,7 +38,10 @@ class ThreadPool:
 
     def for_slices(self, task: Callable[[slice], None], n_items: int, work_per_item: int) -> None:
         """Call `task` on pieces that cover the items. No result may depend on the pieces."""
-        slices = self._slices(n_items, work_per_item)
+        self.for_each(task, self._slices(n_items, work_per_item))
+
+    def for_each(self, task: Callable[[slice], None], slices: Sequence[slice]) -> None:
+        """Call `task` on each of these pieces, in any order."""
         pieces, reader = iter(slices), self.reader
 
         def work() -> None:

@@ -1,0 +1,198 @@
+"""`--method graph`: communities of entries that the same rows lie between.
+
+The entries are a few thousand polished k-means centers. docs/algorithm.md describes the method.
+"""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from birchdisk.algorithms.communities import Communities, Cut
+from birchdisk.algorithms.kmeans import pooled
+from birchdisk.data.arrays import Floats, Ids, Rows
+from birchdisk.data.cf_table import CFTable
+from birchdisk.data.clusters import Clusters, EntryGraph, GraphClusters, Prototypes
+from birchdisk.data.links import MOST_LINKS, Links
+from birchdisk.data.projection import Projection
+from birchdisk.data.summary import Summary
+from birchdisk.methods.graph_update import Carried, carried_over, grown
+from birchdisk.methods.kmeans import KMeansMethod
+from birchdisk.methods.method import (
+    Clustering,
+    Footprint,
+    Method,
+    Needs,
+    Problem,
+    largest_first,
+)
+from birchdisk.methods.round import shortfall
+from birchdisk.model.scoring import clustered_features
+from birchdisk.scratch.sample_file import Sample
+from birchdisk.search import two_nearest
+from birchdisk.search.neighbors import N_NEIGHBORS, Neighbors
+from birchdisk.system.threads import ThreadPool
+
+_USUAL_ENTRIES, _ENTRIES_PER_CLUSTER = 4096, 8
+_ROWS_PER_ENTRY = 40  # in the sample
+_N_AXES = 96
+_MOST_CLUSTERS = 1000  # under -k auto
+_N_TYPICAL = 3  # entries of a cluster
+# Runs on rows without structure agree by under 0.6, and on real topics by over 0.9.
+_LEAST_STABILITY = 0.75
+# Its sampled rows' neighbors while they are sorted, or its links in each copy of the graph.
+_LINKING_BYTES = max(24 * _ROWS_PER_ENTRY * N_NEIGHBORS, 400 * MOST_LINKS) + 8 * 3 * _N_AXES
+
+
+class Graph(Method):
+    @property
+    def _n_entries(self) -> int:
+        k = self.options.n_clusters
+        return max(_USUAL_ENTRIES, _ENTRIES_PER_CLUSTER * k if isinstance(k, int) else 0)
+
+    def _kmeans(self, n_entries: int) -> KMeansMethod:
+        return KMeansMethod(replace(self.options, n_clusters=n_entries, effort="fast"), self.width)
+
+    def needs(self, n_rows: int, n_to_summarize: int) -> Needs:
+        k, n = self.options.n_clusters, self._n_entries
+        least = 2 * k if isinstance(k, int) else 0
+        return Needs(2 * n, least, _MOST_CLUSTERS, _ROWS_PER_ENTRY * n, True, can_approximate=False)
+
+    def peak_bytes(self, held: Footprint) -> int:
+        n = min(self._n_entries, held.n_entries)
+        table = n * (held.entries // held.n_entries)
+        summary = (held.entries + held.spilled) * (2 if held.merges else 1)
+        fitting = summary + 8 * table + n * _LINKING_BYTES
+        return max(super().peak_bytes(held), fitting, summary + held.labeling + 6 * table)
+
+    def fit(self, problem: Problem, threads: ThreadPool) -> Clustering:
+        entries, projection, links, carried = self._graph(problem, threads)
+        communities = Communities(links, self.options.seed, threads)
+        k, notes, k_choice, ids = self.options.n_clusters, [], None, None
+        if carried and carried.goes_on(self.options):
+            cut, ids, founding = grown(carried, entries, communities, may_add=k == "auto")
+        else:
+            founding = entries.weight
+            if isinstance(k, int):
+                cut = communities.exactly(k, entries)
+                notes = shortfall(entries, k, bool(entries.scatter.any()))
+            else:
+                cut, k_choice, notes = _stable_cut(communities)
+        graph = projection, links, founding
+        clusters = _clusters(entries, cut, communities.degrees(cut.labels), *graph, problem)
+        if ids is not None:
+            return Clustering(replace(clusters, ids=ids), keeps_ids=True)
+        ordered = clusters.in_order(largest_first(clusters.as_features()))
+        return Clustering(replace(ordered, ids=clusters.ids), notes, k_choice)
+
+    def _graph(
+        self, problem: Problem, threads: ThreadPool
+    ) -> tuple[CFTable, Projection, Links, Carried | None]:
+        """The entries and their links: of the new rows, added to any that the earlier model has."""
+        earlier = problem.earlier.clusters if problem.earlier else None
+        summary, sample = problem.summary, problem.sample
+        if isinstance(earlier, GraphClusters):
+            new = problem.new
+        else:  # a sample of the new rows cannot stand for the earlier ones
+            new, sample = summary, None if earlier else sample
+        entries = self._entries(problem, new, sample, threads) if new else summary.entries[:0]
+        carried = None
+        if isinstance(earlier, GraphClusters):
+            entries, carried = carried_over(problem, entries, self._n_entries, threads)
+        projection = Projection.principal(entries.mean, entries.weight, _N_AXES, self.options.seed)
+        points = problem.preparation.space.centers_and_radii(entries)[0]
+        n_rows = sample.n_rows if sample else new.n_entries if new else 0
+        links = _links(_weighted_rows(new, sample), n_rows, points, projection, threads)
+        if carried:
+            links = links.plus(carried.links, carried.heirs, carried.factors)
+        return entries, projection, links, carried
+
+    def _entries(
+        self, problem: Problem, summary: Summary, sample: Sample | None, threads: ThreadPool
+    ) -> CFTable:
+        """The sharpest picture of these rows, weighed in the input's units."""
+        features = clustered_features(summary, self.options)
+        if len(features) <= self._n_entries and not (sample and features.scatter.any()):
+            return CFTable(features.table.copy())
+        kmeans = self._kmeans(min(self._n_entries, len(features)))
+        found = kmeans.fit(Problem(summary, problem.preparation, sample), threads)
+        clusters = found.polish(problem.folder) if found.polish else found.clusters
+        return clusters.as_features(np.flatnonzero(clusters.sizes > 0))
+
+
+METHOD = Graph
+
+
+def _weighted_rows(summary: Summary | None, sample: Sample | None) -> Iterator[tuple[Rows, Floats]]:
+    """The sampled rows, or else the summary's entries, with the weight that each stands for."""
+    if sample:
+        for records in sample.blocks():
+            yield records, sample.record_type.weights(records) / sample.share
+    elif summary:
+        yield summary.entries.table, summary.entries.weight
+        yield summary.outliers.table, summary.outliers.weight
+
+
+def _links(
+    blocks: Iterator[tuple[Rows, Floats]],
+    n_rows: int,
+    points: Floats,
+    projection: Projection,
+    threads: ThreadPool,
+) -> Links:
+    neighbors, position = Neighbors(points, projection, n_rows), 0
+    found = np.empty((n_rows, neighbors.n_each), np.int32)
+    weights = np.empty(found.shape, np.float32)
+    for rows, row_weights in blocks:
+        run = slice(position, position := position + len(rows))
+        found[run], weights[run] = neighbors.of(rows, threads)
+        weights[run] *= np.sqrt(row_weights)[:, None]  # since a link multiplies two
+    return Links.of_rows(found, weights, len(points))
+
+
+def _stable_cut(communities: Communities) -> tuple[Cut, dict[str, Any], list[str]]:
+    cut, curve = communities.most_stable()
+    score = next(point.score for point in curve if point.resolution == cut.resolution)
+    k_choice = {
+        "k": int(cut.labels.max()) + 1,
+        "structure": score >= _LEAST_STABILITY,
+        "criterion": "stability",
+        "curve": [point._asdict() for point in curve],
+    }
+    note = (
+        "The data shows no clear cluster structure: its communities are down to chance, so the "
+        "clusters only divide it up. Give the -k that suits your purpose."
+    )
+    return cut, k_choice, [] if k_choice["structure"] else [note]
+
+
+def _clusters(
+    entries: CFTable,
+    cut: Cut,
+    degrees: Floats,
+    projection: Projection,
+    links: Links,
+    founding: Floats,
+    problem: Problem,
+) -> GraphClusters:
+    space, k = problem.preparation.space, int(cut.labels.max()) + 1
+    points, radii = space.centers_and_radii(entries)
+    # An entry of one row has no radius, but the next row will fall about a spacing from it.
+    spacings = np.linalg.norm(points - points[two_nearest(points, points).second], axis=1)
+    reaches = np.hypot(radii, spacings * np.minimum(problem.summary.row_weight / entries.weight, 1))
+    typical = _ranks_by_label(-degrees, cut.labels) < _N_TYPICAL
+    return GraphClusters(
+        **vars(Clusters.of(pooled(entries, cut.labels, k), space)),
+        entries=Prototypes(points, reaches, entries.weight.copy(), cut.labels, typical),
+        projection=projection,
+        links=links,
+        graph=EntryGraph(radii, founding.copy(), np.array([cut.resolution])),
+    )
+
+
+def _ranks_by_label(values: Floats, labels: Ids) -> np.ndarray:
+    """Each value's place among those with its label, the least first."""
+    order, ranks = np.lexsort((values, labels)), np.empty(len(values), int)
+    ranks[order] = np.arange(len(values)) - np.searchsorted(labels[order], labels[order])
+    return ranks

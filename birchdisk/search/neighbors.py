@@ -1,0 +1,77 @@
+"""Each row's few nearest entries, with weights: what links entries, and what votes on a row."""
+
+import numpy as np
+
+from birchdisk import kernels
+from birchdisk.data.arrays import Floats, Ids, Rows, Singles
+from birchdisk.data.projection import Projection
+from birchdisk.search import index_for
+from birchdisk.search.grouped import GroupIndex
+from birchdisk.search.index import Index
+from birchdisk.system.threads import ONE_THREAD, ThreadPool
+
+N_NEIGHBORS = 15
+_PIECE_VALUES, _MOST_PIECE_ROWS = 2**17, 1024  # pieces are fixed, so that threads change no bit
+
+
+class Neighbors:
+    """Finds the nearest of `points`, along the axes of a projection."""
+
+    def __init__(self, points: Floats, projection: Projection, n_rows: int) -> None:
+        self._projection, self.n_each = projection, min(N_NEIGHBORS, len(points))
+        self._index = index_for(projection.apply(points), n_rows, top=self.n_each + 1)
+        self._step = max(min(_PIECE_VALUES // points.shape[1], _MOST_PIECE_ROWS), 16)
+
+    def of(self, rows: Rows, threads: ThreadPool) -> tuple[Ids, Singles]:
+        """The points, the nearest first, and weights that add up to 1.
+
+        A weight is in proportion to how much nearer, in squared distance, its point is than the
+        first one left out (Nie, Wang and Huang's adaptive neighbors). The nearest weighs no more
+        than the next, since a point may be the row itself.
+        """
+        found = np.empty((len(rows), self.n_each), np.int32)
+        weights = np.empty(found.shape, np.float32)
+
+        def search(run: slice) -> None:
+            projected = self._projection.apply(rows[run])
+            ranked, ranked_sq = self._index.ranked(projected, self.n_each + 1, ONE_THREAD)
+            gaps = ranked_sq[:, -1:] - ranked_sq[:, : self.n_each]
+            gaps[:, 0] = gaps[:, min(1, self.n_each - 1)]
+            gaps[gaps[:, 0] <= 0, 0] = 1  # where all are equally far
+            found[run] = ranked[:, : self.n_each]
+            weights[run] = gaps / gaps.sum(axis=1, keepdims=True)
+
+        starts = range(0, len(rows), self._step)
+        threads.for_each(search, [slice(start, start + self._step) for start in starts])
+        return found, weights
+
+
+class VoteIndex(Index):
+    """A row goes to the group with most of its neighbors' weight, and its nearest point there.
+
+    `ranked` lists that point, and then the nearest point of each of the nearest other groups.
+    """
+
+    def __init__(self, points: Floats, groups: Ids, projection: Projection, n_rows: int) -> None:
+        self._points, self._groups, self._n_rows = points, groups, n_rows
+        self._neighbors = Neighbors(points, projection, n_rows)
+        self._others: GroupIndex | None = None
+
+    def nearest(self, rows: Rows, threads: ThreadPool) -> tuple[Ids, Floats]:
+        found, weights = self._neighbors.of(rows, threads)
+        groups, best = self._groups.take(found), found[:, :1].copy()
+        split = np.flatnonzero((groups != groups[:, :1]).any(axis=1))
+        groups, weights = groups[split].T.copy(), weights[split].T.copy()
+        votes = np.array([((groups == one) * weights).sum(axis=0) for one in groups])
+        best[split, 0] = found[split, votes.argmax(axis=0)]
+        distance_sq = np.empty(best.shape)
+        kernels.nearest.measure(self._points, rows, best, distance_sq)
+        return best.ravel(), distance_sq.ravel()
+
+    def ranked(self, rows: Rows, m: int, threads: ThreadPool) -> tuple[Ids, Floats]:
+        self._others = self._others or GroupIndex(self._points, self._groups, self._n_rows, threads)
+        best, best_sq = self.nearest(rows, threads)
+        found, distances_sq = self._others.ranked(rows, m, threads)
+        is_own = self._groups[found] == self._groups[best, None]
+        others = np.arange(len(rows))[:, None], np.argsort(is_own, kind="stable")[:, : m - 1]
+        return np.c_[best, found[others]], np.c_[best_sq, distances_sq[others]]
