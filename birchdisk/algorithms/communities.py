@@ -20,6 +20,8 @@ from birchdisk.system.threads import ThreadPool
 _RESOLUTIONS = 2 ** np.arange(-2, 4.25, 0.5)  # from a few broad communities to a few hundred
 _N_RUNS = 4  # at each of them
 _SCORE_ERROR = 0.015  # about the standard error of their mean agreement
+# Normal clouds of 8 features or more score up to 0.63, and real topics from 0.72.
+LEAST_STABILITY = 0.67
 _BISECTIONS, _THOROUGH_ITERATIONS = 12, 3
 _AT_ONCE = 2  # runs, each of which holds a few copies of the graph
 
@@ -59,19 +61,25 @@ class Communities:
         """The community of each entry."""
         return self._leiden(self._weights, resolution, run, _THOROUGH_ITERATIONS)
 
-    def most_stable(self) -> tuple[Cut, list[Stability]]:
-        """Cut at the finest resolution whose communities best survive resampling the links."""
-        curve = []
-        for resolution in _RESOLUTIONS.tolist():
+    def most_stable(self, width: int) -> tuple[Cut, float, list[Stability]]:
+        """Cut at the finest resolution whose communities best survive resampling the links.
+
+        Also returns their score. If that is low, the cut is at the usual resolution.
+        """
+        # A cut through a plain cloud severs this share of the links, and so is cheap in few
+        # dimensions. There, a lower resolution leaves the cloud whole.
+        resolutions, curve = _RESOLUTIONS * self._n ** (-1 / width), []
+        for resolution in resolutions.tolist():
             runs = self._runs(self._resampled, resolution)
             score = np.mean([_agreement(*pair) for pair in combinations(runs, 2)])
             curve.append(Stability(resolution, int(runs[0].max()) + 1, float(score)))
         # Neighboring resolutions tell of much the same communities, so they even out chance.
-        scores = (
-            np.convolve(np.pad([one.score for one in curve], 1, "edge"), [1, 2, 1], "valid") / 4
-        )
-        best = float(_RESOLUTIONS[scores >= scores.max() - _SCORE_ERROR][-1])
-        return Cut(self._best(self._runs(self.at, best), best), best), curve
+        scores = np.pad([point.score for point in curve], 1, "edge")
+        scores = np.convolve(scores, [0.25, 0.5, 0.25], "valid")
+        best = float(resolutions[scores >= scores.max() - _SCORE_ERROR][-1])
+        if scores.max() < LEAST_STABILITY:
+            best = float(resolutions[_RESOLUTIONS == 1][0])
+        return Cut(self._best(self._runs(self.at, best), best), best), float(scores.max()), curve
 
     def exactly(self, k: int, entries: CFTable) -> Cut:
         """k communities, or as many as there are entries."""

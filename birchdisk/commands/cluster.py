@@ -13,8 +13,8 @@ from birchdisk.commands.earlier_result import result_to_refit
 from birchdisk.commands.request import Inputs, Location, Request
 from birchdisk.commands.result import Result
 from birchdisk.data.arrays import Floats
-from birchdisk.data.row_sample import NO_FILE
 from birchdisk.data.clusters import GraphClusters
+from birchdisk.data.row_sample import NO_FILE
 from birchdisk.engine.fit import fit
 from birchdisk.engine.job import Job, load_within_budget, open_source, plan_job, with_record
 from birchdisk.engine.label import label

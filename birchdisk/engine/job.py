@@ -111,9 +111,9 @@ def with_record(model: Model, job: Job, seen: Sequence[SeenFile]) -> Model:
     return replace(model, settings=settings, seen=tuple(seen), matrix_width=width)
 
 
-def used_method(model: Model, job: Job) -> str:
-    """The method that the job names, or the one that it has chosen for this model."""
-    method = job.settings.clustering.method
+def used_method(model: Model, task: Task) -> str:
+    """The method that the task names, or the one that it has chosen for this model."""
+    method = task.settings.clustering.method
     return model.settings["method"] if method == OPEN_METHOD else method
 
 

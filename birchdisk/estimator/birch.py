@@ -22,10 +22,10 @@ from birchdisk.data.cf_table import CFTable
 from birchdisk.data.preparation import Preparation
 from birchdisk.data.summary import Summary
 from birchdisk.engine.fit import fit
-from birchdisk.engine.job import Task
+from birchdisk.engine.job import Task, used_method
 from birchdisk.engine.plan import Workload
 from birchdisk.engine.runtime import Runtime
-from birchdisk.engine.summarize import Summarized, sampler_for, scan_summary
+from birchdisk.engine.summarize import Summarized, merged, sampler_for, scan_summary
 from birchdisk.errors import InputError
 from birchdisk.estimator.compatible import (
     MOST_FOR_WARD,
@@ -36,8 +36,10 @@ from birchdisk.estimator.compatible import (
 from birchdisk.estimator.shell import Shell, started
 from birchdisk.estimator.validated import ValidatedRows
 from birchdisk.methods.method import Problem
+from birchdisk.model.model import Model
 from birchdisk.model.stable_ids import closest_numbering
 from birchdisk.options.declaration import MOST_SLOTS
+from birchdisk.options.methods import METHODS, OPEN_METHOD
 from birchdisk.options.settings import Settings, parse_options
 from birchdisk.read import TableSource
 from birchdisk.scratch.sample_file import Sample
@@ -56,8 +58,10 @@ class Birch(Shell):
         The largest radius of a subcluster. With None, the clusters are those of the command.
     branching_factor : int or None, default=None
         The most subclusters in a node. None is 50 with a threshold, and otherwise 32.
-    n_clusters : int, clustering estimator or None, default=3
+    n_clusters : int, "auto", clustering estimator or None, default=3
         How the subclusters are grouped. With None, each is a cluster.
+    method : str or None, default=None
+        The command's `--method`, such as "graph". None is its default for `n_clusters`.
     compute_labels : bool, default=True
         Whether fitting sets `labels_`.
     memory : str, int or None, default=None
@@ -83,10 +87,18 @@ class Birch(Shell):
         Only when `X` has column names that are all strings.
     """
 
+    cluster_centers_: np.ndarray
+    _has_stable_ids: bool
     _parameter_constraints: ClassVar[dict[str, list[Any]]] = {
         "threshold": [None, Interval(Real, 0.0, 1e100, closed="right")],
         "branching_factor": [None, Interval(Integral, 2, None, closed="left")],
-        "n_clusters": [None, ClusterMixin, Interval(Integral, 1, None, closed="left")],
+        "n_clusters": [
+            None,
+            ClusterMixin,
+            Interval(Integral, 1, None, closed="left"),
+            StrOptions({"auto"}),
+        ],
+        "method": [None, StrOptions(set(METHODS))],
         "compute_labels": ["boolean"],
         "memory": [None, str, Integral],
         "metric": [StrOptions({"euclidean", "cosine"})],
@@ -99,6 +111,7 @@ class Birch(Shell):
         threshold: float | None = None,
         branching_factor: int | None = None,
         n_clusters: Any = 3,
+        method: str | None = None,
         compute_labels: bool = True,
         memory: str | int | None = None,
         metric: str = "euclidean",
@@ -107,6 +120,7 @@ class Birch(Shell):
         self.threshold = threshold
         self.branching_factor = branching_factor
         self.n_clusters = n_clusters
+        self.method = method
         self.compute_labels = compute_labels
         self.memory = memory
         self.metric = metric
@@ -149,7 +163,12 @@ class Birch(Shell):
 
     @property
     def _acts_as_the_command(self) -> bool:
-        return self.threshold is None and isinstance(self.n_clusters, Integral)
+        return self.threshold is None and isinstance(self.n_clusters, Integral | str)
+
+    @property
+    def _has_method(self) -> bool:
+        """Whether the clusters are a model of the command's, with its ids."""
+        return self.method is not None or isinstance(self.n_clusters, str)
 
     def _fit(self, X: Any, sample_weight: Any, earlier: Summary | None) -> Self:
         settings, source = self._settings(), self._source(X, earlier is None, sample_weight)
@@ -157,13 +176,19 @@ class Birch(Shell):
             missing = settings.input.missing
             self._preparation = Preparation.unmeasured(source.features, self.metric, missing, {})
             self._dtype: np.dtype = source.dtype
+            self._model: Model | None = None
         elif self._criterion != settings.tree.criterion:
             earlier = replace(earlier, threshold_sq=0.0)  # it was of another criterion
         with started(source, settings, self._workload(source.n_rows, earlier)) as (task, runtime):
-            summary, sample = self._summarize(task, runtime, earlier)
+            new = None
+            if earlier and self._has_method:  # a method takes in the new rows by themselves
+                new, sample = self._summarize(task, runtime, None)
+                summary = merged(task, runtime, [earlier, new])
+            else:
+                summary, sample = self._summarize(task, runtime, earlier)
             self._keep(summary)
             self._criterion: str = settings.tree.criterion
-            self._cluster(task, runtime, keeps_ids=earlier is not None, sample=sample)
+            self._cluster(task, runtime, earlier is not None, sample, new)
         if self.compute_labels:
             self.labels_ = self._labels_of(source)
         return self
@@ -175,10 +200,13 @@ class Birch(Shell):
                 "which takes degrees and gives kilometers."
             )
         self._validate_params()
+        if self.method and not isinstance(self.n_clusters, Integral | str):
+            raise InputError("With a method, give n_clusters a number or 'auto'.")
         slots = self.branching_factor or (SCIKIT_LEARN_SLOTS if self.threshold else None)
         slots = slots and min(slots, MOST_SLOTS)
         options = {
-            "n_clusters": self.n_clusters if isinstance(self.n_clusters, Integral) else 1,
+            "n_clusters": self.n_clusters if isinstance(self.n_clusters, Integral | str) else 1,
+            "method": self.method,
             "memory": self.memory,
             "metric": self.metric,
             "seed": self._seed(),
@@ -230,10 +258,17 @@ class Birch(Shell):
         self.threshold_ = max(bound, float(subclusters.radius.max()))
 
     def _cluster(
-        self, task: Task, runtime: Runtime, keeps_ids: bool, sample: Sample | None = None
+        self,
+        task: Task,
+        runtime: Runtime,
+        keeps_ids: bool,
+        sample: Sample | None = None,
+        new: Summary | None = None,
     ) -> None:
         """Group the subclusters, number the clusters, and make the model that labels rows."""
-        k, subclusters = self.n_clusters, self._subclusters
+        if self._has_method:
+            return self._by_method(task, runtime, sample, new)
+        k, subclusters, self._model = self.n_clusters, self._subclusters, None
         earlier = self.cluster_centers_ if keeps_ids and self._has_stable_ids else None
         finds_k = isinstance(k, Integral) and k <= len(subclusters)
         by_kmeans = finds_k and not (self.threshold and len(subclusters) <= MOST_FOR_WARD)
@@ -250,14 +285,32 @@ class Birch(Shell):
             if earlier is not None:
                 ids = closest_numbering(centers, earlier)
             labels = ids[labels]
-        self._has_stable_ids: bool = finds_k
+        self._has_stable_ids = finds_k
         self.subcluster_labels_ = labels
-        self.cluster_centers_: np.ndarray = centers[np.argsort(ids)].astype(self._dtype)
+        self.cluster_centers_ = centers[np.argsort(ids)].astype(self._dtype)
 
         # Without a threshold a row goes by its nearest center; else by its nearest subcluster.
         if self.threshold is not None or not by_kmeans:
             centers, ids = subclusters.mean, labels
         self._points, self._ids = centers, ids
+
+    def _by_method(
+        self, task: Task, runtime: Runtime, sample: Sample | None, new: Summary | None
+    ) -> None:
+        """Fit a model as `cluster` does, or go on from the last one as `update` does."""
+        problem, given = Problem(self._summary, self._preparation, sample), task.settings.given
+        if earlier := self._model:
+            start = earlier.clusters.centers if earlier.clusters.is_round else None
+            problem = problem._replace(start=start, earlier=earlier, new=new)
+            if task.settings.clustering.method == OPEN_METHOD:
+                given = {**given, "method": earlier.settings["method"]}
+        task = replace(task, settings=Settings(given), id_reference=earlier)
+        model = fit(task, runtime, lambda: Summarized(problem, base=earlier))[0]
+        recorded = task.settings.recorded() | {"method": used_method(model, task)}
+        self._model, self._has_stable_ids = replace(model, settings=recorded), False
+        self.cluster_centers_ = model.clusters.centers.astype(self._dtype)
+        subclusters = ValidatedRows(self._subclusters.mean, None, type(self).__name__)
+        self.subcluster_labels_ = self._labels_of(subclusters)
 
     def _kmeans(
         self, task: Task, runtime: Runtime, earlier: np.ndarray | None, sample: Sample | None
@@ -291,4 +344,6 @@ class Birch(Shell):
         return self._preparation.space.centers_and_radii(sums)[0]
 
     def _labels_of(self, source: ValidatedRows) -> np.ndarray:
+        if self._model:
+            return self._labeled_by(source, self._model.clusters)[0]
         return self._labeled(source, self._points, self._ids)[0]

@@ -62,8 +62,12 @@ class Shell(ClassNamePrefixFeaturesOutMixin, ClusterMixin, TransformerMixin, Bas
     ) -> tuple[np.ndarray, float]:
         """The id of each row's nearest center, and the weighted sum of their squared distances."""
         zeros = np.zeros(len(ids))
-        clusters = Clusters(self._preparation.space, centers, zeros, zeros, ids)
-        found, position, sse = np.empty(source.n_rows, ids.dtype), 0, 0.0
+        return self._labeled_by(
+            source, Clusters(self._preparation.space, centers, zeros, zeros, ids)
+        )
+
+    def _labeled_by(self, source: ValidatedRows, clusters: Clusters) -> tuple[np.ndarray, float]:
+        found, position, sse = np.empty(source.n_rows, clusters.ids.dtype), 0, 0.0
         for block, labels in label_blocks(source, self._preparation, clusters, len(found)):
             found[position : position + len(block.raw)] = block.padded(labels.cluster, -1)
             position += len(block.raw)

@@ -1,13 +1,10 @@
 """`--method auto`: k-means, or the graph for wide rows whose clusters are not separate balls."""
 
-from birchdisk.algorithms.scores import silhouette
+from birchdisk.algorithms.scores import STRONG_SILHOUETTE, silhouette
 from birchdisk.methods.graph import Graph
 from birchdisk.methods.kmeans import KMeansMethod
-from birchdisk.methods.method import Clustering, Footprint, Method, Needs, Problem
+from birchdisk.methods.method import WIDE_FEATURES, Clustering, Footprint, Method, Needs, Problem
 from birchdisk.system.threads import ThreadPool
-
-WIDE_FEATURES = 64  # from here on, rows are taken for embeddings or images
-_FAIR_SILHOUETTE = 0.5  # Kaufman and Rousseeuw's bound for a reasonable structure
 
 
 class Auto(Method):
@@ -29,11 +26,17 @@ class Auto(Method):
         balls = self._kmeans.fit(problem, threads)._replace(method="kmeans")
         if self.width < WIDE_FEATURES:
             return balls
-        if silhouette(problem.summary.entries, balls.clusters.centers, threads) >= _FAIR_SILHOUETTE:
+        if silhouette(problem.summary.entries, balls.clusters.centers, threads) > STRONG_SILHOUETTE:
             return balls
         communities = self._costliest.fit(problem, threads)._replace(method="graph")
-        is_stable = not communities.k_choice or communities.k_choice["structure"]
-        return communities if is_stable else balls
+        # The graph joins small balls and may halve a large one, where k-means counts them exactly.
+        adds_little = _has_structure(balls) and len(communities.clusters) < 2 * len(balls.clusters)
+        is_chance = communities.k_choice and not _has_structure(communities)
+        return balls if adds_little or is_chance else communities
+
+
+def _has_structure(found: Clustering) -> bool:
+    return bool(found.k_choice and found.k_choice["structure"])
 
 
 METHOD = Auto

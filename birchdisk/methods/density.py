@@ -18,6 +18,7 @@ from birchdisk.data.quantiles import quantiles_by_label
 from birchdisk.data.space import Space
 from birchdisk.data.summary import Summary
 from birchdisk.methods.method import (
+    WIDE_FEATURES,
     Clustering,
     Footprint,
     Method,
@@ -109,6 +110,11 @@ def _cluster(
             f"The summary is too coarse to be sure of clusters under {sure_size:,.0f} rows. "
             "birchdisk cluster with this --min-cluster-size makes a finer one, as far as "
             "--memory and any --tree-memory allow."
+        )
+    if preparation.width >= WIDE_FEATURES:
+        notes.append(
+            "Among so many features, densities differ little, and only the widest gaps show. "
+            "For topics in embeddings, use --method graph."
         )
     return Clustering(clusters, list(filter(None, notes)))
 

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from birchdisk.algorithms.communities import Communities, Cut
+from birchdisk.algorithms.communities import LEAST_STABILITY, Communities, Cut
 from birchdisk.algorithms.kmeans import pooled
 from birchdisk.data.arrays import Floats, Ids, Rows
 from birchdisk.data.cf_table import CFTable
@@ -39,8 +39,6 @@ _ROWS_PER_ENTRY = 40  # in the sample
 _N_AXES = 96
 _MOST_CLUSTERS = 1000  # under -k auto
 _N_TYPICAL = 3  # entries of a cluster
-# Runs on rows without structure agree by under 0.6, and on real topics by over 0.9.
-_LEAST_STABILITY = 0.75
 # Its sampled rows' neighbors while they are sorted, or its links in each copy of the graph.
 _LINKING_BYTES = max(24 * _ROWS_PER_ENTRY * N_NEIGHBORS, 400 * MOST_LINKS) + 8 * 3 * _N_AXES
 
@@ -78,7 +76,7 @@ class Graph(Method):
                 cut = communities.exactly(k, entries)
                 notes = shortfall(entries, k, bool(entries.scatter.any()))
             else:
-                cut, k_choice, notes = _stable_cut(communities)
+                cut, k_choice, notes = _stable_cut(communities, self.width)
         graph = projection, links, founding
         clusters = _clusters(entries, cut, communities.degrees(cut.labels), *graph, problem)
         if ids is not None:
@@ -151,12 +149,11 @@ def _links(
     return Links.of_rows(found, weights, len(points))
 
 
-def _stable_cut(communities: Communities) -> tuple[Cut, dict[str, Any], list[str]]:
-    cut, curve = communities.most_stable()
-    score = next(point.score for point in curve if point.resolution == cut.resolution)
+def _stable_cut(communities: Communities, width: int) -> tuple[Cut, dict[str, Any], list[str]]:
+    cut, score, curve = communities.most_stable(width)
     k_choice = {
         "k": int(cut.labels.max()) + 1,
-        "structure": score >= _LEAST_STABILITY,
+        "structure": score >= LEAST_STABILITY,
         "criterion": "stability",
         "curve": [point._asdict() for point in curve],
     }

@@ -18,6 +18,7 @@ from birchdisk.options.declaration import ClusteringOptions
 from birchdisk.scratch.sample_file import Sample
 from birchdisk.system.threads import ThreadPool
 
+WIDE_FEATURES = 64  # from here on, rows are taken for embeddings or images
 FIT_BYTES_PER_ENTRY = 400  # of labels, distances and orders, besides the entry itself
 
 
