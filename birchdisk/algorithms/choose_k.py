@@ -31,7 +31,7 @@ _REFERENCE_ROWS = 2000
 # The first cuts of a skewed cloud score well too, but leave no gap: their `separation` is below
 # that of a uniform cloud's halves. A lopsided peak, whose largest cluster holds more than this
 # share of the weight, says little about most rows, so it needs a wide gap.
-_LEAST_SEPARATION, _WIDE_SEPARATION, _LOPSIDED_SHARE = 1.7, 3, 2 / 3
+_LEAST_SEPARATION, WIDE_SEPARATION, _LOPSIDED_SHARE = 1.7, 3, 2 / 3
 _FAIR_SCORE = 0.5  # below it k = 2 needs a wide gap too, since any falling curve peaks there
 # Without a peak, k is the smallest that removes this share of the error that the most segments
 # remove. That gives about 5 for a few correlated columns, and 15 for embeddings.
@@ -67,7 +67,7 @@ def choose_k(features: CFTable, solve: Callable[[int], CFTable], threads: Thread
             if clusters.weight.max() > _LOPSIDED_SHARE * clusters.weight.sum():
                 lopsided.add(k)
             if k <= _SMALL_K:
-                separations[k] = _median_separation(features, clusters, threads)
+                separations[k] = median_separation(features, clusters, threads)
         return curve[k].score
 
     def refine_peak(low: int, best: int, high: int) -> int:
@@ -83,7 +83,7 @@ def choose_k(features: CFTable, solve: Callable[[int], CFTable], threads: Thread
 
     def stands_out(k: int) -> bool:
         is_doubtful = k in lopsided or (k == 2 and score(k) < _FAIR_SCORE)
-        if separations.get(k, math.inf) < (_WIDE_SEPARATION if is_doubtful else _LEAST_SEPARATION):
+        if separations.get(k, math.inf) < (WIDE_SEPARATION if is_doubtful else _LEAST_SEPARATION):
             return False
         before = min((score(other) for other in grid if k / 2 <= other < k), default=0)
         # The score drops once the largest cluster is split, so the k before looks like a peak.
@@ -141,7 +141,7 @@ def _is_conclusive(score: float, other: float) -> bool:
     return score > _CONCLUSIVE_SCORE and 1 - other >= _LEAST_SHORTFALL_RATIO * (1 - score)
 
 
-def _median_separation(features: CFTable, clusters: CFTable, threads: ThreadPool) -> float:
+def median_separation(features: CFTable, clusters: CFTable, threads: ThreadPool) -> float:
     """The median, over the clusters, of the `separation` from the nearest other one."""
     labels = two_nearest(clusters.mean, features.table, threads).best
     neighbors = two_nearest(clusters.mean, clusters.table).second

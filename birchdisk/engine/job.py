@@ -20,6 +20,7 @@ from birchdisk.filesystem.locations import is_url
 from birchdisk.model.model import Model, load
 from birchdisk.model.seen import SeenFile, digest_of
 from birchdisk.options.declaration import OPTIONS, flag
+from birchdisk.options.kinds import MOST_LEVELS
 from birchdisk.options.methods import OPEN_METHOD, finds_round_clusters
 from birchdisk.options.settings import Settings, overlay, parse_options
 from birchdisk.read import (
@@ -159,7 +160,8 @@ def plan_job(
     places = [settings.clustering.match or "", *(file.path for file in source.files)]
     work.remote |= any(map(is_url, places))
     if source.n_rows and settings.clustering.refine:
-        work.writer_bytes = writer_bytes(source, settings.run.labels_format, top_of(settings, work))
+        top, n_levels = top_of(settings, work), MOST_LEVELS * bool(settings.clustering.levels)
+        work.writer_bytes = writer_bytes(source, settings.run.labels_format, top, n_levels)
     work.text_bytes = source.text_bytes()
     work.profile_cost = ProfileCost.of(source, settings, bool(work.writer_bytes))
     plan = make_plan(source, work, settings)

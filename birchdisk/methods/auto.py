@@ -1,5 +1,7 @@
 """`--method auto`: k-means, or the graph for wide rows whose clusters are not separate balls."""
 
+from birchdisk.algorithms.choose_k import WIDE_SEPARATION, median_separation
+from birchdisk.data.cf_table import CFTable
 from birchdisk.algorithms.scores import STRONG_SILHOUETTE, silhouette
 from birchdisk.methods.graph import Graph
 from birchdisk.methods.kmeans import KMeansMethod
@@ -26,17 +28,15 @@ class Auto(Method):
         balls = self._kmeans.fit(problem, threads)._replace(method="kmeans")
         if self.width < WIDE_FEATURES:
             return balls
-        if silhouette(problem.summary.entries, balls.clusters.centers, threads) > STRONG_SILHOUETTE:
+        entries, centers = problem.summary.entries, balls.clusters.centers
+        if silhouette(entries, centers, threads) > STRONG_SILHOUETTE:
             return balls
         communities = self._costliest.fit(problem, threads)._replace(method="graph")
+        if communities.k_choice and not communities.k_choice["structure"]:
+            return balls
         # The graph joins small balls and may halve a large one, where k-means counts them exactly.
-        adds_little = _has_structure(balls) and len(communities.clusters) < 2 * len(balls.clusters)
-        is_chance = communities.k_choice and not _has_structure(communities)
-        return balls if adds_little or is_chance else communities
-
-
-def _has_structure(found: Clustering) -> bool:
-    return bool(found.k_choice and found.k_choice["structure"])
+        are_apart = median_separation(entries, CFTable.of(centers), threads) > WIDE_SEPARATION
+        return balls if are_apart and len(communities.clusters) < 2 * len(centers) else communities
 
 
 METHOD = Auto

@@ -15,7 +15,6 @@ from birchdisk.data.labels import label_columns
 from birchdisk.data.source import block_rows
 from birchdisk.errors import BirchdiskError
 from birchdisk.filesystem.locations import crc32_of
-from birchdisk.options.kinds import MOST_LEVELS
 from birchdisk.read import TableSource, arrow
 from birchdisk.read.columns.kept import output_names
 from birchdisk.text import MIB
@@ -242,12 +241,12 @@ def _schema(source: TableSource, names_files: bool, results: list[pa.Field]) -> 
     return pa.schema(kept + own)
 
 
-def writer_bytes(source: TableSource, labels_format: str, top: int = 0) -> int:
+def writer_bytes(source: TableSource, labels_format: str, top: int = 0, n_levels: int = 0) -> int:
     """An upper estimate of the resident bytes that writing the labels adds."""
     reading_bytes, row_bytes, excess_bytes = source.kept_cost()
     needed_bytes = _WRITER_BYTES[labels_format] + reading_bytes
     needed_bytes += _PIECE_COPIES[labels_format] * excess_bytes
-    n_rows, results = source.n_rows, [*_results(top, MOST_LEVELS), _HASH]
+    n_rows, results = source.n_rows, [*_results(top, n_levels), _HASH]
     if labels_format == "parquet":
         needed_bytes += buffer_bytes(_schema(source, True, results), n_rows, row_bytes + 8 * top)
     else:  # the draft is finished before HDF5 is begun
