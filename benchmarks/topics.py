@@ -40,7 +40,9 @@ def scores(path: Path, n_seeds: int) -> list[float]:
             for options in ({}, given | {"method": "graph"}, given)
         ]
         labels = (run.labels["cluster"].to_numpy() for run in runs)
-        found.append([runs[0].n_clusters, *(adjusted_mutual_info_score(truth, one) for one in labels)])
+        found.append(
+            [runs[0].n_clusters, *(adjusted_mutual_info_score(truth, one) for one in labels)]
+        )
     return list(np.mean(found, axis=0))
 
 
@@ -69,7 +71,9 @@ def main() -> None:
     if scored:
         found = {path.stem: scores(path, options.repeats) for path in scored}
         found["mean"] = list(np.mean(list(found.values()), axis=0))
-        rows = ([name, f"{k:.0f}", *(f"{x:.3f}" for x in rest)] for name, (k, *rest) in found.items())
+        rows = (
+            [name, f"{k:.0f}", *(f"{x:.3f}" for x in rest)] for name, (k, *rest) in found.items()
+        )
         print_table("AMI", ["set", "k found", "no options", "graph", "k-means"], rows)
     if timed := [path for path in options.files if path not in scored]:
         rows = (row for path in timed for row in timings(path, options.repeats, options.evoc))

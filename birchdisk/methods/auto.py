@@ -1,8 +1,8 @@
 """`--method auto`: k-means, or the graph for wide rows whose clusters are not separate balls."""
 
 from birchdisk.algorithms.choose_k import WIDE_SEPARATION, median_separation
-from birchdisk.data.cf_table import CFTable
 from birchdisk.algorithms.scores import STRONG_SILHOUETTE, silhouette
+from birchdisk.data.cf_table import CFTable
 from birchdisk.methods.graph import Graph
 from birchdisk.methods.kmeans import KMeansMethod
 from birchdisk.methods.method import WIDE_FEATURES, Clustering, Footprint, Method, Needs, Problem

@@ -10,6 +10,7 @@ import pytest
 import birchdisk
 from birchdisk.engine.job import slow_labeling_notice
 from birchdisk.errors import InputError
+from birchdisk.methods.method import Needs
 from birchdisk.options.settings import Settings
 from tests.support.reference import pair_distances_sq
 
@@ -95,7 +96,7 @@ def test_approximate_labels_are_as_accurate_as_reported():
 def test_slow_exact_labeling_is_announced():
     def notice(**options):
         source = SimpleNamespace(n_rows=2_000_000, features=range(256))
-        plan = SimpleNamespace(needs=SimpleNamespace(labels_by_entries=False))
+        plan = SimpleNamespace(needs=Needs(0, 0, 0))
         job = {"settings": Settings(options), "source": source, "plan": plan, "input_model": None}
         return slow_labeling_notice(SimpleNamespace(**job))
 
