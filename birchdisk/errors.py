@@ -28,13 +28,22 @@ class BudgetError(InputError):
 
 
 class DriftError(BirchdiskError):
-    """`update` held back new rows that do not fit the model. OUT is unchanged."""
+    """`update` held back new rows that do not fit the model.
+
+    OUT is unchanged, unless `on_drift="skip"` has taken in the other files.
+    """
 
     exit_code = 3
 
-    def __init__(self, message: str, partitions: dict[str, list[str]] | None = None) -> None:
+    def __init__(
+        self,
+        message: str,
+        partitions: dict[str, list[str]] | None = None,
+        files: dict[str, list[str]] | None = None,
+    ) -> None:
         super().__init__(message)
         self.partitions = partitions or {}  # those that do not fit, each with its features
+        self.files = files or {}  # likewise, by path
 
 
 class OpeningBudgetError(BudgetError):

@@ -17,6 +17,7 @@ from birchdisk.engine.runtime import Runtime, start
 from birchdisk.errors import InputError, NoRowsError
 from birchdisk.filesystem import locations
 from birchdisk.model.model import Model
+from birchdisk.nightly.gate import Misfit, MisfitError, held_back
 from birchdisk.nightly.plan import UpdatePlan, plan_update
 from birchdisk.nightly.staging import for_dataset, stage_ledger, with_labels
 from birchdisk.nightly.successors import successors_of
@@ -48,43 +49,60 @@ def update(
 ) -> Result:
     """Bring the model up to date with the files of `inputs`, and label the new rows."""
     request = Request("update", model=model, inputs=inputs, output=output, **options)
+    misfits, gate = list[Misfit](), request.settings.clustering
     with request.workspace() as workspace:
-        plan = _plan(request, input_model := request.input_model(), workspace)
-        if result := request.finished_result(plan.job, workspace):
-            return result
-        if plan.earlier.folder != workspace.location:
-            refuse_to_lose_labels(plan.earlier, request, workspace)
-        # A retry in place must not replace the night's labels with none.
-        if not plan.changes_model and plan.earlier.folder == workspace.location:
-            return request.result(_left_in_place(request, plan, workspace), reused=True)
-        with start(plan.job, workspace, request.progress, keeps_ledger=True) as runtime:
-            summaries = Summaries(input_model, plan, runtime)
-            if plan.changes_model:
-                updated, facts = fit(plan.job, runtime, summaries.update, summaries.are_saved)
-                updated = with_record(updated, plan.job, plan.schedule.seen)
-            else:
-                updated = _with_ledger(input_model, plan)
-                facts = RunFacts(["No file is new, so the model is unchanged."])
-            new, facts = plan.job.over(plan.new), facts.plus(plan.notes, plan.n_scans)
-            labeled = label(
-                new, runtime, updated, workspace.staging, facts, Hashing.STORED, name_files=True
-            )
-            own = [labeled.labeling] if labeled.labeling else []
-            updated, ledger, facts = _keep_labels(plan, runtime, workspace, updated, own, facts)
-            if any(one.part == plan.number for one in updated.stored_summaries.values()):
-                ledger.files[summaries_part(plan.number)] = str(summaries.path)
-            if labeled.tally.n_clustered:
-                updated = updated.with_outlier_rate(labeled.tally)
-            return request.result(publish(new, runtime, workspace, updated, labeled, facts, ledger))
+        input_model = request.input_model()
+        while True:
+            held = {path for misfit in misfits for path in misfit.paths}
+            try:
+                result = _update(request, input_model, workspace, held)
+                break
+            except MisfitError as error:
+                misfits += error.misfits
+                if gate.on_drift == "stop":
+                    raise held_back(misfits, gate.max_drift) from None
+    if misfits:
+        raise held_back(misfits, gate.max_drift, took_others=not result.reused)
+    return result
 
 
-def _plan(request: Request, model: Model, workspace: Workspace) -> UpdatePlan:
+def _update(request: Request, input_model: Model, workspace: Workspace, held: set[str]) -> Result:
+    plan = _plan(request, input_model, workspace, held)
+    if result := request.finished_result(plan.job, workspace):
+        return result
+    if plan.earlier.folder != workspace.location:
+        refuse_to_lose_labels(plan.earlier, request, workspace)
+    # A retry in place must not replace the night's labels with none.
+    if not plan.changes_model and plan.earlier.folder == workspace.location:
+        return request.result(_left_in_place(request, plan, workspace), reused=True)
+    with start(plan.job, workspace, request.progress, keeps_ledger=True) as runtime:
+        summaries = Summaries(input_model, plan, runtime)
+        if plan.changes_model:
+            updated, facts = fit(plan.job, runtime, summaries.update, summaries.are_saved)
+            updated = with_record(updated, plan.job, plan.schedule.seen)
+        else:
+            updated = _with_ledger(input_model, plan)
+            facts = RunFacts(["No file is new, so the model is unchanged."])
+        new, facts = plan.job.over(plan.new), facts.plus(plan.notes, plan.n_scans)
+        labeled = label(
+            new, runtime, updated, workspace.staging, facts, Hashing.STORED, name_files=True
+        )
+        own = [labeled.labeling] if labeled.labeling else []
+        updated, ledger, facts = _keep_labels(plan, runtime, workspace, updated, own, facts)
+        if any(one.part == plan.number for one in updated.stored_summaries.values()):
+            ledger.files[summaries_part(plan.number)] = str(summaries.path)
+        if labeled.tally.n_clustered:
+            updated = updated.with_outlier_rate(labeled.tally)
+        return request.result(publish(new, runtime, workspace, updated, labeled, facts, ledger))
+
+
+def _plan(request: Request, model: Model, workspace: Workspace, held: set[str]) -> UpdatePlan:
     if request.settings.clustering.refine > 1:
         raise InputError("Refining would fit the new rows alone. Give update --refine 0 or 1.")
     files = _files(request, model)
     settings = inherit_settings(model, request.options, [file for file in files if file.n_bytes])
     earlier = result_of(model, request, workspace)
-    return plan_update(earlier, files, settings, workspace.folder, request.is_remote)
+    return plan_update(earlier, files, settings, workspace.folder, request.is_remote, held)
 
 
 def _with_ledger(model: Model, plan: UpdatePlan) -> Model:

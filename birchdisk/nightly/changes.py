@@ -1,6 +1,6 @@
 """What has happened to the rows since the last update: the laws of docs/nightly.md."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Container, Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -25,6 +25,13 @@ from birchdisk.text import name_list
 from birchdisk.write.labels.row_hashes import Checksums
 
 
+class Replaced(NamedTuple):
+    """What a new file, with any others, takes the place of."""
+
+    files: tuple[int, ...]
+    added: float  # the share of the new rows beyond as many as those had; 1 if there are none
+
+
 class Changes(NamedTuple):
     staying: list[SeenFile]  # with the copies
     removed: list[SeenFile]  # whose rows leave the model and the labels
@@ -33,6 +40,7 @@ class Changes(NamedTuple):
     thinned: dict[int, RowMask]
     fade: float  # what --decay leaves of the earlier weight; the files' own fades include it
     notes: list[str]
+    replaced: dict[int, Replaced]  # by the number of a taken file
 
 
 class _Replacement(NamedTuple):
@@ -48,14 +56,23 @@ def find_changes(
     settings: Settings,
     identities: Identities,
     update: int,
+    held: Container[str] = (),
 ) -> Changes:
-    """Raises InputError where the input could mean two things."""
+    """Raises InputError where the input could mean two things.
+
+    The new files at the `held` paths are not taken in, and what they would replace stays as it is.
+    """
     found = recognize(files, seen, settings, identities, update)
-    return _judged(files, found, settings, identities)
+    return _judged(files, seen, found, settings, identities, held)
 
 
 def _judged(
-    files: Sequence[FoundFile], found: Recognition, settings: Settings, identities: Identities
+    files: Sequence[FoundFile],
+    seen: Sequence[SeenFile],
+    found: Recognition,
+    settings: Settings,
+    identities: Identities,
+    held: Container[str],
 ) -> Changes:
     options = settings.clustering
     copies = find_copies(_still_beside_new(files, found), found.new, identities)
@@ -96,8 +113,19 @@ def _judged(
     if needed := numbers_of(sharing_rows(former, leaving, identities)):
         # Those count from now on, as any new file does, and may hold rows of other gone files.
         found = replace(found, former_copies=found.former_copies - needed)
-        return _judged(files, found, settings, identities)
+        return _judged(files, seen, found, settings, identities, held)
     copies += [new.pop(file.number) for file in former]
+
+    if waiting := numbers_of(file for file in new.values() if file.path in held):
+        partial = _pairs((old.number, back.files) for old, back in fates[Fate.THINNED].items())
+        waiting = _tied_to(waiting, [*replacements, *partial], seen, found.new)
+        withheld = [new.pop(number) for number in waiting & new.keys()]
+        waiting |= numbers_of(sharing_rows(copies, withheld, identities)) - olds.keys()
+        olds = {n: file for n, file in olds.items() if n not in waiting}
+        olds |= {old.number: old for old in seen if old.number in waiting}
+        replacements = [one for one in replacements if not one.old & waiting]
+        thinned = {number: mask for number, mask in thinned.items() if number not in waiting}
+        copies = [file for file in copies if file.number not in waiting]
 
     changes = _applied(olds, new, _joined(replacements), thinned, options.decay)
     present = [old for old in changes.staying if old.has_rows and not old.gone]
@@ -113,6 +141,21 @@ def _judged(
         notes.append(f"The rows of {names} are in other files now, and stay as they are.")
     staying = [*changes.staying, *(file.as_copy() for file in copies)]
     return changes._replace(staying=staying, notes=notes)
+
+
+def _tied_to(
+    numbers: frozenset[int],
+    replacements: Iterable[_Replacement],
+    seen: Sequence[SeenFile],
+    new: Sequence[SeenFile],
+) -> frozenset[int]:
+    """These new files, with all the files, seen or new, that can only change together with them."""
+    ties, new_numbers = list(replacements), {file.path: file.number for file in new}
+    compacted = (old for old in seen if old.compaction is not None)
+    for olds in grouped(compacted, lambda old: old.compaction).values():
+        again = (new_numbers[old.path] for old in olds if old.path in new_numbers)
+        ties.append(_Replacement(numbers_of(olds), frozenset(again)))
+    return numbers.union(*(one.old | one.new for one in _joined(ties) if one.new & numbers))
 
 
 def _still_beside_new(files: Sequence[FoundFile], found: Recognition) -> list[SeenFile]:
@@ -214,7 +257,7 @@ def _applied(
     adds_rows = any(file.n_rows and n not in replacing for n, file in new.items())
     fade = 1 - decay if adds_rows else 1.0
     staying = {number: old._replace(fade=old.fade * fade) for number, old in seen.items()}
-    taken, removed = dict(new), []
+    taken, removed, replaced = dict(new), [], dict[int, Replaced]()
     outcomes: dict[str, list[SeenFile]] = {}
     for one in replacements:
         olds = [staying.pop(number) for number in sorted(one.old)]
@@ -224,6 +267,9 @@ def _applied(
             own_fade = sum(old.fade * n for old, n in zip(olds, sizes, strict=True)) / sum(sizes)
             taken |= {n: new[n]._replace(fade=own_fade, arrival=arrival) for n in successors}
             removed += olds
+            n_new = sum(new[number].n_rows or 0 for number in successors)
+            added = 1 - sum(sizes) / n_new if n_new > sum(sizes) else 1.0
+            replaced |= dict.fromkeys(successors, Replaced(tuple(sorted(one.old)), added))
             outcomes.setdefault("replaced" if successors else "removed", []).extend(olds)
     notes = [f"The rows of {_names(olds)} were {what}." for what, olds in outcomes.items()]
     for number, mask in thinned.items():
@@ -236,7 +282,7 @@ def _applied(
             f"{len(mask) - n_left:,}. The others stay."
         )
     listed = [old for old in staying.values() if old.has_rows or not old.gone]
-    return Changes(listed, removed, list(taken.values()), thinned, fade, notes)
+    return Changes(listed, removed, list(taken.values()), thinned, fade, notes, replaced)
 
 
 def _joined(replacements: Iterable[_Replacement]) -> list[_Replacement]:

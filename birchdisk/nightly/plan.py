@@ -1,6 +1,6 @@
 """Planning an update, before anything changes."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from contextlib import closing, suppress
 from dataclasses import dataclass, replace
 from functools import cache
@@ -12,7 +12,7 @@ from birchdisk.errors import BudgetError, InputError, NoRowsError
 from birchdisk.methods import method_for
 from birchdisk.model.model import Model
 from birchdisk.model.seen import SeenFile
-from birchdisk.nightly.changes import find_changes
+from birchdisk.nightly.changes import Replaced, find_changes
 from birchdisk.nightly.earlier import EarlierResult
 from birchdisk.nightly.identities import Identities
 from birchdisk.nightly.recognition import is_unchanged
@@ -36,6 +36,7 @@ class UpdatePlan:
     new: frozenset[str]  # the files whose rows are this update's own
     relabeled: frozenset[str]  # seen files whose labels are made again
     thinned: dict[int, RowMask]  # as in `Changes`
+    replaced: dict[int, Replaced]  # likewise
     fade: float  # what is left of the old weight
     entries_apart: int | None  # the most in a partition's own summary
     changes_model: bool
@@ -55,9 +56,12 @@ def plan_update(
     settings: Settings,
     work_folder: Path,
     remote: bool,
+    held: Collection[str] = (),
 ) -> UpdatePlan:
+    """Plan to take in all of the new `files` but those at the `held` paths."""
     model, window, number = earlier.model, settings.clustering.window, earlier.next_number
-    named = {file.path for file in files}
+    # While files are held, a seen one may have been rewritten or moved, and still be listed.
+    named = set() if held else {file.path for file in files}
 
     def open_files(chosen: Sequence[FoundFile]) -> TableSource:
         return open_source(chosen, settings, work_folder, model)
@@ -74,7 +78,7 @@ def plan_update(
     held_bytes = model.n_bytes + OBJECT_STORAGE_BYTES * remote
     identities = Identities(files, open_files, earlier.labels, settings, work_folder, held_bytes)
     with closing(identities):
-        changes = find_changes(files, earlier.seen, settings, identities, number)
+        changes = find_changes(files, earlier.seen, settings, identities, number, held)
     schedule = make_schedule(
         changes, window, number, is_readable, may_return, lambda name: bool(earlier.summary(name))
     )
@@ -94,6 +98,8 @@ def plan_update(
     relabeled = frozenset(
         file.path for file in seen if changes_labels and (file.is_stale or not file.has_row_hashes)
     )
+    if held:
+        notes.append(f"The gate held back {name_list(sorted(held), 3)}.")
     if schedule.lost:
         notes.append(
             f"The summary of {name_list([file.path for file in schedule.lost], 3)} in summaries/ "
@@ -121,8 +127,8 @@ def plan_update(
     job = plan_job("update", settings, source, work, model, id_reference=model)
     job = replace(job, changes=repr((schedule.readings, changes.removed, sorted(relabeled))))
     return UpdatePlan(
-        job, earlier, schedule, new, relabeled, changes.thinned, changes.fade, entries_apart,
-        changes_model, changes_labels, int(identities.has_scanned), notes,
+        job, earlier, schedule, new, relabeled, changes.thinned, changes.replaced, changes.fade,
+        entries_apart, changes_model, changes_labels, int(identities.has_scanned), notes,
     )  # fmt: skip
 
 

@@ -31,7 +31,7 @@ from birchdisk.methods.method import Problem
 from birchdisk.model.emerging import BASELINE_ENTRIES
 from birchdisk.model.model import Model
 from birchdisk.model.seen import BASE, SeenFile
-from birchdisk.nightly.gate import Gate, hold_back
+from birchdisk.nightly.gate import Gate, Misfit, MisfitError
 from birchdisk.nightly.plan import UpdatePlan
 from birchdisk.nightly.sampling import file_sampler, in_proportion, staying_sample, thinned
 from birchdisk.scratch.sample_file import Sample
@@ -81,7 +81,7 @@ class Summaries:
         return all(read_summary(location, one, model.preparation.width) for one in own)
 
     def update(self) -> Summarized:
-        """Summarize each partition that must be read, and all the rows. May raise `DriftError`."""
+        """Summarize each partition that must be read, and all the rows. May raise `MisfitError`."""
         model, job, schedule = self._model, self._plan.job, self._plan.schedule
         preparation = model.with_missing_rule(job.settings.input.missing).preparation
         (spool := self.path.with_name("readings")).unlink(missing_ok=True)
@@ -150,13 +150,15 @@ class Summaries:
         """Summarize each partition, and hold back the new ones that do not fit the model."""
         runtime, plan, readings = self._runtime, self._plan, self._plan.schedule.readings
         max_drift = plan.job.settings.clustering.max_drift
-        gate = Gate(replace(self._model, preparation=preparation), max_drift, runtime.threads)
+        gate, misfits = None, list[Misfit]()
+        if max_drift < 1 and any(reading.is_new for reading in readings):
+            gate = Gate(replace(self._model, preparation=preparation), max_drift, runtime.threads)
         # A tree costs most while it fills, so many partitions share one tree's worth of entries.
         capacity = plan.entries_apart and max(
             plan.entries_apart, plan.job.plan.shape.capacity // max(len(readings), 1)
         )
         sampler = sampler_for(plan.job, preparation) if self._model.clusters.polished else None
-        found, misfits = _Partitions(staying_sample(self._model, plan.schedule, plan.fade)), []
+        found = _Partitions(staying_sample(self._model, plan.schedule, plan.fade))
         numbers = {file.path: file.number for file in plan.schedule.seen if not file.gone}
         for index, reading in enumerate(readings):
             job, own_sampler = (
@@ -171,12 +173,14 @@ class Summaries:
             )
             rows = drawing.sample(lengths)
             by_position = np.array([numbers[file.path] for file in job.source.files])
-            rows = replace(rows, files=by_position[rows.files]).faded(reading.fade)
-            found.rows = thinned(found.rows).joined(rows)
-            if reading.is_new and (misfit := gate.misfit(reading.name, summary, skipped)):
-                misfits.append(misfit)
+            rows = replace(rows, files=by_position[rows.files])
+            if gate and reading.is_new:
+                paths = {numbers[path]: path for path in reading.paths}
+                misfits += gate.misfits(reading.name, rows, paths, plan.replaced)
+            found.rows = thinned(found.rows).joined(rows.faded(reading.fade))
             found.add(append_summary(spool, plan.number, summary), summary.history, skipped, sample)
-        hold_back(misfits, max_drift)
+        if misfits:
+            raise MisfitError(misfits)
         return found
 
     def _earlier(self) -> Iterator[Summary]:

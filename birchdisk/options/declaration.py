@@ -169,10 +169,17 @@ class ClusteringOptions:
     )
     max_drift: float = _option(
         number("S", 1),
-        "share of a new partition that may be outliers or skipped; 1 accepts anything",
+        "share of a new file's rows that may be off; 1 accepts anything",
         0.5,
         commands=("update",),
         inherited=False,
+    )
+    on_drift: str = _option(
+        one_of("stop", "skip"),
+        "skip takes in the files that pass the gate; either ends with exit code 3",
+        "stop",
+        commands=("update",),
+        affects_result=False,
     )
 
 

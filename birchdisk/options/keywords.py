@@ -136,7 +136,9 @@ class _Update(TypedDict, total=False):
     decay: float | None
     'share of old weight to drop (default: 0.0)'
     max_drift: float | None
-    'share of a new partition that may be outliers or skipped; 1 accepts anything (default: 0.5)'
+    "share of a new file's rows that may be off; 1 accepts anything (default: 0.5)"
+    on_drift: Literal['stop', 'skip'] | None
+    'skip takes in the files that pass the gate; either ends with exit code 3 (default: stop)'
 
 class ClusterKeywords(_ClusterUpdateRecluster, _ClusterPredictUpdateRecluster, _ClusterUpdate, _ClusterPredictUpdate, _Cluster, _ClusterRecluster, _Call): ...
 class PredictKeywords(_ClusterPredictUpdateRecluster, _ClusterPredictUpdate, _Call): ...

@@ -1,59 +1,186 @@
-"""Which new partitions the gate holds back, and which features it blames."""
+"""Which new files the gate holds back, which features it blames, and what `skip` takes in."""
+
+from pathlib import Path
 
 import numpy as np
+import pyarrow as pa
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 import birchdisk
-from birchdisk.algorithms.summarizer import Summarizer
-from birchdisk.algorithms.tree_shape import TreeShape
-from birchdisk.data.source import Block
+from birchdisk import DriftError
+from birchdisk.algorithms.ranks import Column, gap
+from birchdisk.data.row_sample import RowSample, sample_size
 from birchdisk.nightly.gate import Gate
-from birchdisk.options.settings import Settings
+from birchdisk.nightly.sampling import thinned
 from birchdisk.system.threads import ONE_THREAD
+from tests.support.nights import cluster, contents, hive, ids, labeled, put, update, values, weight
+from tests.support.tables import write
+
+pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
+SEGMENTS = np.array([[25, 4, 2], [60, 12, 5], [120, 4, 12], [40, 25, 3]])
 
 
-def around(centers, n_rows, seed):
-    centers = np.atleast_2d(centers)
-    noise = np.random.default_rng(seed).normal(size=(n_rows, centers.shape[1]))
-    return centers[np.arange(n_rows) % len(centers)] + noise
+def shop(n_rows, seed, mix=(0.4, 0.3, 0.2, 0.1)):
+    random = np.random.default_rng(seed)
+    noise = random.normal(size=(n_rows, 3)) * [12, 3, 1.5]
+    return SEGMENTS[random.choice(4, n_rows, p=mix)] + noise
 
 
-def misfit(model, rows):
-    settings, prepared = Settings({}), model.preparation.apply(Block(rows, None))
-    with Summarizer(TreeShape(rows.shape[1], 256), settings.tree, ONE_THREAD) as summarizer:
-        summarizer.add_rows(prepared.rows)
-        summary = summarizer.finish()
-    gate = Gate(model, settings.clustering.max_drift, ONE_THREAD)
-    return gate.misfit("day=1", summary, prepared.skipped)
+def as_sample(rows, files=0, counts=1.0):
+    n_rows = len(rows)
+    return RowSample(rows, np.ones(n_rows), np.full(n_rows, counts), np.full(n_rows, files))
 
 
-def test_a_unit_too_small_is_held_back_though_it_makes_no_outliers():
-    centers = [[0, 0], [0, 20], [20, 0]]
-    model = birchdisk.cluster(around(centers, 1200, 0), k=3).model
-    assert not misfit(model, around(centers[0], 300, 1)), "as small, but like their cluster's rows"
-    assert misfit(model, around(centers, 300, 2) / 100).features == ["x0", "x1"]
+def blamed(model, rows):
+    """The features that the gate blames, or None if the rows pass."""
+    found = Gate(model, 0.5, ONE_THREAD).misfits("day=1", as_sample(rows), {0: "a"}, {})
+    return found[0].features if found else None
 
 
-def test_a_logged_column_in_cents_is_held_back():
-    rows = np.random.default_rng(0).lognormal(3, 2, (1800, 4))
-    model = birchdisk.cluster(rows[:1500], k=4, log=["x0", "x1", "x2", "x3"]).model
-    assert not misfit(model, rows[1500:])
-    assert misfit(model, rows[1500:] * (100, 1, 1, 1)).features == ["x0"]
+def held_back(**options):
+    with pytest.raises(DriftError) as raised:
+        update(**options)
+    return raised.value
 
 
-def test_steady_nights_pass_with_heavy_tails_many_gaps_and_few_rows():
+@pytest.fixture(scope="module")
+def model():
+    return birchdisk.cluster(shop(4000, 0), k=4, scale="standard").model
+
+
+@given(st.integers(0, 999), st.sampled_from([0, 0.2, 0.6, 1]), st.sampled_from([0, 8]))
+def test_a_gap_is_the_share_of_rows_that_moved_whatever_the_mix(seed, share, decimals):
+    random = np.random.default_rng(seed)
+
+    def column(mix, moved):
+        clusters = random.choice(3, 2000, p=mix).astype(np.int32)
+        cells = (clusters + random.normal(size=2000)).round(decimals)
+        return Column(cells + 99 * (np.arange(2000) < 2000 * moved), clusters, np.ones(2000))
+
+    found = gap(column(random.dirichlet([1, 1, 1]), share), column([0.5, 0.3, 0.2], 0))
+    assert abs(found.share - share) < 1.25 * found.noise < 0.15
+
+
+@pytest.mark.parametrize(
+    ("fault", "features"),
+    [
+        (lambda rows: rows * [100, 1, 1], ["x0"]),
+        (lambda rows: rows * [2.2, 1, 1], ["x0"]),
+        (lambda rows: rows * [1, 1, 0.01], ["x2"]),
+        (lambda rows: rows * [1, 0, 1] + [0, 8, 0], ["x1"]),
+        (lambda rows: rows[:, [0, 2, 1]].copy(), ["x1", "x2"]),
+    ],
+    ids=["cents", "pounds", "too small", "constant", "swapped"],
+)
+def test_a_broken_column_is_held_back_and_named(model, fault, features):
+    assert sorted(blamed(model, fault(shop(1000, 1)))) == features
+
+
+def test_any_mix_of_segments_passes_at_any_size(model):
+    mixes = [*np.eye(4), *np.random.default_rng(0).dirichlet([1] * 4, 20)]
+    for seed, (mix, n_rows) in enumerate(zip(mixes, (5000, 1, 7, 30, 200, 1000) * 4, strict=True)):
+        assert blamed(model, shop(n_rows, seed + 1, mix)) is None
+
+
+def test_heavy_tails_and_many_gaps_pass_and_a_logged_column_in_cents_does_not():
     def rows(n_rows, seed):
         random = np.random.default_rng(seed)
-        values = random.lognormal(0, 1.5, (n_rows, 3))
-        values[random.random(n_rows) < 0.6, 1] = np.nan
-        return np.column_stack([values, np.full(n_rows, seed % 7)])  # and the day of the week
+        cells = random.lognormal(3, 1.5, (n_rows, 3))
+        cells[random.random(n_rows) < 0.6, 1] = np.nan
+        return cells
 
-    week = np.vstack([rows(400, seed) for seed in range(7)])
-    model = birchdisk.cluster(week, k=4, missing="skip", scale="standard").model
-    for seed, n_rows in enumerate((2, 5, 40, 2000, 300) * 3, 7):
-        assert not misfit(model, rows(n_rows, seed))
+    model = birchdisk.cluster(rows(3000, 0), k=4, missing="skip", log=["x0"]).model
+    for seed, n_rows in enumerate((2, 5, 40, 2000, 300) * 3, 1):
+        assert blamed(model, rows(n_rows, seed)) is None
+    assert blamed(model, rows(500, 99) * (100, 1, 1)) == ["x0"]
 
 
-def test_usual_values_in_a_new_combination_are_not_explained_by_equal_ranges():
-    model = birchdisk.cluster(around([[0, 0], [100, 100]], 1200, 0), k=2).model
-    said = " ".join(misfit(model, around([[0, 100], [100, 0]], 300, 1)).causes)
-    assert "is mostly" not in said and "from the row's nearest center" in said
+def test_usual_values_in_a_new_combination_blame_no_column():
+    noise = np.random.default_rng(0).normal(size=(1200, 2))
+    model = birchdisk.cluster(noise + np.tile([[0, 0], [100, 100]], (600, 1)), k=2).model
+    assert blamed(model, noise + np.tile([[0, 100], [100, 0]], (600, 1))) == []
+
+
+def test_a_column_may_vary_as_much_as_it_did_between_earlier_files():
+    def day(number, factor=1):
+        rows = np.column_stack([shop(400, number) * [factor, 1, 1], np.full(400, number % 7)])
+        write(Path(f"in/day={number}/a.parquet"), rows)
+
+    for number in range(7):
+        day(number)
+    birchdisk.cluster("in", "out", k=4)
+    day(7)
+    update()
+    day(8, factor=100)
+    assert held_back().partitions["day=8"][0] == "x0"
+
+
+def test_thinning_keeps_the_rows_shares_and_enough_of_the_newest_file():
+    size = sample_size(1)
+    sample = as_sample(np.zeros((size, 1)), 0, 1000.0).joined(as_sample(np.ones((size, 1)), 1))
+    kept = thinned(sample)
+    assert len(kept) == size and np.count_nonzero(kept.files) > 100
+    assert np.bincount(kept.files, kept.counts) == pytest.approx([1000 * size, size], rel=0.02)
+
+
+def test_the_sample_follows_the_window():
+    hive(1, 2)
+    cluster()
+    hive(3)
+    sample = update(window=2).model.sample
+    assert sorted(map(tuple, sample.rows)) == sorted(map(tuple, values(ids(2, 3))))
+
+
+def broken(name, days):
+    write(Path("in", name), values(ids(*days)) * [100, 1], row_id=ids(*days))
+
+
+def test_skip_takes_in_the_other_files_and_fails_until_the_broken_one_is_mended(command):
+    hive(1, 2, 3)
+    cluster()
+    hive(4)
+    broken("day=4/b.parquet", [5])
+    before, error = contents(), held_back()
+    assert before == contents() and error.partitions == {"day=4": ["x0"]}
+    assert [Path(path).name for path in error.files] == ["b.parquet"]
+    for _ in range(2):
+        done = command("update", "out", "in", "-o", "out", "--overwrite", "--on-drift=skip", code=3)
+        assert "b.parquet" in done.stderr and labeled() == ids(1, 2, 3, 4) and weight() == 120
+    put("day=4/b.parquet", ids(5))
+    update(on_drift="skip")
+    assert labeled() == ids(1, 2, 3, 4, 5) and weight() == 150
+
+
+@pytest.mark.parametrize("name", ["a", "renamed"])
+def test_skip_keeps_the_rows_that_a_broken_rewrite_would_replace(name):
+    hive(1, 2, 3)
+    cluster()
+    Path("in/day=2/a.parquet").unlink()
+    broken(f"day=2/{name}.parquet", [2])
+    hive(4)
+    assert "took in only the others" in str(held_back(on_drift="skip"))
+    assert labeled() == ids(1, 2, 3, 4) and weight() == 120
+    put(f"day=2/{name}.parquet", ids(2, 9), seed=1)
+    update()
+    assert labeled() == ids(1, 2, 3, 4, 9) and weight() == 150
+
+
+@pytest.mark.parametrize("factor", [1, 100])
+def test_a_night_that_is_compacted_with_many_others_is_judged_by_its_own_rows(factor):
+    deltalake = pytest.importorskip("deltalake")
+
+    def append(rows):
+        table = pa.table({f"x{axis}": column for axis, column in enumerate(rows.T)})
+        deltalake.write_deltalake("in", table, mode="append")
+
+    append(shop(9000, 0))
+    birchdisk.cluster("in", "out", k=4)
+    append(shop(500, 1) * [factor, 1, 1])
+    deltalake.DeltaTable("in").optimize.compact()
+    if factor == 1:
+        update()
+    else:
+        assert list(held_back(on_drift="skip").files.values()) == [["x0"]]
+    assert weight() == (9500 if factor == 1 else 9000)

@@ -1,0 +1,59 @@
+"""Comparing a column's values with a reference, cluster by cluster, by their ranks."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from birchdisk.data.arrays import Floats, Ids
+
+_KUIPER_BOUND = 2.0  # over the root of the rows: chance gives a larger gap once in a hundred times
+
+
+class Column(NamedTuple):
+    values: Floats
+    clusters: Ids
+    counts: Floats  # how many rows each stands for
+
+
+class Gap(NamedTuple):
+    """The share of rows that would have to move for two samples to agree."""
+
+    share: float
+    noise: float  # what chance alone may give
+
+    @property
+    def least(self) -> float:
+        return max(self.share - self.noise, 0.0)
+
+    @property
+    def most(self) -> float:
+        return min(self.share + self.noise, 1.0)
+
+
+def gap(new: Column, reference: Column, only_upward: bool = False) -> Gap:
+    """Kuiper's distance from uniform of the new values' ranks within their own clusters.
+
+    The ranks are conformal p-values. So they are uniform whatever the mix of clusters, if each
+    cluster's new values are like those of the reference.
+    """
+    if not (len(new.values) and len(reference.values)):
+        return Gap(0.0, 1.0)
+    k = 1 + max(new.clusters.max(), reference.clusters.max())
+    n_known = np.bincount(reference.clusters, minlength=k)
+    totals = np.bincount(reference.clusters, reference.counts, k)
+    one_row = np.where(totals > 0, totals / np.maximum(n_known, 1), 1)[new.clusters]
+    # Complex numbers sort by their real part first.
+    keys, new_keys = (one.clusters + 1j * one.values for one in (reference, new))
+    order = np.argsort(keys)
+    running = np.r_[0, np.cumsum(reference.counts[order])]
+    below, up_to = (running[keys[order].searchsorted(new_keys, side)] for side in ("left", "right"))
+    among_ties = np.random.default_rng(0).random(len(below)) * (up_to - below + one_row)
+    before = (np.cumsum(totals) - totals)[new.clusters]
+    ranks = (below - before + among_ties) / (totals[new.clusters] + one_row)
+
+    order, shares = np.argsort(ranks), new.counts / new.counts.sum()
+    shortfalls = ranks[order] - np.cumsum(shares[order])
+    upward, downward = (shortfalls + shares[order]).max(), -shortfalls.min()
+    mix = np.bincount(new.clusters, shares, k)
+    variance = (shares**2).sum() + (mix**2 / np.maximum(n_known, 1)).sum()
+    return Gap(float(upward + (0 if only_upward else downward)), _KUIPER_BOUND * variance**0.5)
