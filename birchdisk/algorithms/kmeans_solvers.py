@@ -4,10 +4,14 @@ import math
 from collections.abc import Callable
 
 from birchdisk.algorithms.kmeans import KMeans, Solution, pooled
+from birchdisk.algorithms.split_merge import merge_cheapest
 from birchdisk.data.arrays import Floats, Ids
 from birchdisk.data.cf_table import CFTable
 from birchdisk.system.threads import ThreadPool
 
+# With so few features for each cluster, Ward's method gives better centers than k-means++ does, and
+# sooner. It stands in for a search whose effort would not last for so many steps of k-means.
+_MOST_MERGED, _LEAST_STEPS = 12, 50
 _ROUGH_EFFORT = 2.5e9  # multiplications for each k that is tried; with fewer, k is often misjudged
 
 
@@ -34,9 +38,14 @@ def kmeans_solvers(
         return solution.clusters
 
     def solve(k: int) -> CFTable:
+        one_step = len(features) * k * features.n_features
+        if start is None and len(features) <= _MOST_MERGED * k and effort < _LEAST_STEPS * one_step:
+            merged = merge_cheapest(features, k, 1, threads)[0]
+            n_steps = min(int(effort / (8 * one_step)), 5)
+            return kmeans.converge(merged.mean, n_steps).clusters if n_steps else merged
         first = nearest_tried(k) if start is None else kmeans.converge(start)
         # Skip the search if one trial would far exceed the effort. Polishing then gains more.
-        is_costly = start is None and len(features) * k * features.n_features > effort / 12
+        is_costly = start is None and effort < 12 * one_step
         return kmeans.search(kmeans.resized(first, k), effort * (not is_costly), 30).clusters
 
     return solve_roughly, solve

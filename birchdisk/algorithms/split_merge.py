@@ -17,13 +17,25 @@ _N_NEIGHBORS = 8  # that a cluster may merge with
 def merge_cheapest(
     clusters: CFTable, k: int, most_bias: float, threads: ThreadPool
 ) -> tuple[CFTable, Indices]:
-    """Ward's method among neighbors, in rounds, down to `k` clusters: at least half as many.
+    """Ward's method among neighbors, in rounds, down to `k` clusters.
 
     To even the sizes, a merge's cost is multiplied by the merged size over the mean size. That
     factor stays within `most_bias`, or two rare clusters that lie far apart would seem cheap.
     Also returns each cluster's position in the input; a merged pair has that of the heavier.
     """
-    index, survivors = index_for(clusters.mean), np.arange(len(clusters))
+    survivors = np.arange(len(clusters))
+    while len(clusters) > k:  # the lists of neighbors last for a halving
+        clusters, stay = _merge_neighbors(
+            clusters, max(k, (len(clusters) + 1) // 2), most_bias, threads
+        )
+        survivors = survivors[stay]
+    return clusters, survivors
+
+
+def _merge_neighbors(
+    clusters: CFTable, k: int, most_bias: float, threads: ThreadPool
+) -> tuple[CFTable, Indices]:
+    index, survivors = index_for(clusters.mean, top=1 + _N_NEIGHBORS), np.arange(len(clusters))
     neighbors = index.top(clusters.table, 1 + _N_NEIGHBORS, threads)
     del index
     while n_surplus := len(clusters) - k:

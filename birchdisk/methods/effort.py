@@ -15,6 +15,7 @@ class Effort(NamedTuple):
     least_rows: int  # in the sample, which few clusters can afford; fewer if they are very wide
     n_candidates: int  # the nearest centers that a sampled row may move among
     recall: float  # the share of the rows whose candidates should include the very nearest
+    has_spares: bool  # whether early rounds have extra centers, which find small topics
     # Threshold accepting (Dueck and Scheuer): early sweeps allow slightly bad moves, which gains
     # 0.1 to 0.2%. In units of 1 / sqrt(features), as a row's distances to its candidates differ.
     slacks: tuple[float, ...]
@@ -31,6 +32,7 @@ EFFORTS = {
         least_rows=2**16,
         n_candidates=8,
         recall=0.98,
+        has_spares=True,
         slacks=(0.4, 0.3, 0.2, 0.1, 0, 0),
         last_slacks=(0.4, 0.25, 0.1, 0),
     ),
@@ -43,6 +45,7 @@ EFFORTS = {
         least_rows=2**15,
         n_candidates=4,
         recall=0.9,
+        has_spares=False,
         slacks=(0.3, 0),
         last_slacks=(0.3, 0),
     ),

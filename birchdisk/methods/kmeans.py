@@ -33,7 +33,7 @@ _MOST_SEARCHED = 8192
 _LEAST_BLUR = 1 / 3
 _USUAL_AUTO_K = 16
 _AMPLE_WIDTH = 256  # an effort's least sample has at most as many values as with rows this wide
-_MOST_SAMPLED_VALUES, _LEAST_ROWS_PER_CLUSTER = 2**30, 32  # 4 GiB, unless that is too few rows
+_MOST_SAMPLED_VALUES, _LEAST_SAMPLED_PER_CLUSTER = 2**30, 32  # 4 GiB, unless that is too few rows
 _POLISH_LOST = (
     "The model's centers were polished on its rows, and these come from its summary alone. "
     "birchdisk cluster on the input may give an SSE a few percent lower."
@@ -47,14 +47,19 @@ class KMeansMethod(RoundMethod):
         k = self.options.n_clusters
         return isinstance(k, int) and needs_two_levels(k, self.width) and not self.options.init
 
+    def _needs_polishing(self, n_entries: int) -> bool:
+        """Whether so many entries would blur the clusters' borders."""
+        asked = self.options.n_clusters
+        k = asked if isinstance(asked, int) else _USUAL_AUTO_K
+        # Zador's law: the squared error of n centers in d dimensions falls as n^(-2/d).
+        return asked != "leaves" and (k / n_entries) ** (2 / self.width) >= _LEAST_BLUR
+
     def needs(self, n_rows: int, n_to_summarize: int) -> Needs:
         needs, asked = super().needs(n_rows, n_to_summarize), self.options.n_clusters
         k, effort = asked if isinstance(asked, int) else 0, EFFORTS[self.options.effort]
         if self._has_two_levels:
             needs = needs._replace(least_entries=math.ceil(k / KEPT_AT_LEAST))
-        # Zador's law: the squared error of n centers in d dimensions falls as n^(-2/d).
-        blur = ((k or _USUAL_AUTO_K) / needs.useful_entries) ** (2 / self.width)
-        if asked == "leaves" or blur < _LEAST_BLUR:
+        if not self._needs_polishing(needs.useful_entries):
             return needs
         per_cluster = 2 if self._has_two_levels else effort.entries_per_cluster
         coarse = max(effort.tree_values // self.width, effort.least_entries, per_cluster * k)
@@ -65,7 +70,7 @@ class KMeansMethod(RoundMethod):
         n_entries = min(needs.useful_entries, coarse) if k else needs.useful_entries
         return needs._replace(
             useful_entries=n_entries,
-            sampled_rows=max(int(n_sampled), _LEAST_ROWS_PER_CLUSTER * k),
+            sampled_rows=max(int(n_sampled), _LEAST_SAMPLED_PER_CLUSTER * k),
         )
 
     def peak_bytes(self, held: Footprint) -> int:
@@ -95,7 +100,7 @@ class KMeansMethod(RoundMethod):
         found = solved.clustering(problem.preparation.space, summary.row_weight)
         clusters = replace(found.clusters, polished=bool(kept))
         if earlier and not kept:  # a sample of the new rows cannot stand for the earlier ones
-            is_lost = earlier.clusters.polished and self.needs(0, 0).sampled_rows
+            is_lost = earlier.clusters.polished and self._needs_polishing(len(summary.entries))
             return found._replace(notes=[*found.notes, _POLISH_LOST]) if is_lost else found
         if not problem.sample:
             return found._replace(clusters=clusters)

@@ -36,7 +36,8 @@ from birchdisk.system.threads import ThreadPool, read_ahead
 # Centers move most in the first rounds, so those take only a part of the sample: a quarter of the
 # next round's rows, as long as that is enough for a mean and the saving is worth it. Each
 # further round must save more, since `pays` judges less well on a smaller part.
-_GROWTH, _LEAST_ROWS_PER_CLUSTER, _CHEAP_ROUND = 4, 12, 5e8  # the last in multiplications
+_GROWTH, _ROWS_FOR_A_MEAN, _CHEAP_ROUND = 4, 12, 5e8  # the last in multiplications
+_SURELY_DRAWN = 12  # a cluster that should draw so many rows draws none once in e^12 times
 # The early rounds have this many spare centers for each one. A spare starts this part of the way
 # from a center to one of its rows. Nearer the row, it would often keep only that row.
 _SPARE_SHARE, _SPARE_START = 0.5, 0.2
@@ -44,7 +45,7 @@ _SCANT_ROWS = 2  # so few tell less of a cluster than the tree did
 # Even clusters make a better index: a penalty in the sweeps and a bias in the merges add 0.01 to
 # 0.04 to its recall, and 0.1 to 0.3% to the SSE. They would add up to 5% unless clusters overlap.
 _SIZE_PENALTY, _MOST_SIZE_BIAS = 0.05, 2.0
-_LEAST_GAIN = 1e-3  # as a share of the SSE
+_LEAST_GAIN = 2e-3  # as a share of the SSE
 # Of the rows, in the first sweep. Embeddings move 7 to 30%, and well separated clusters 2%.
 _LEAST_MOVED = 0.04
 # Weight that the sample misses can add its share to the SSE, and polishing gains about this much.
@@ -72,10 +73,13 @@ def polish(
         return start
     polisher = _Polisher(start, summary, far_groups, options, threads, earlier)
     # An update's clusters should stay in place, and a plan for two levels has no room for spares.
-    allows_spares = earlier is None and not two_levels and problem.search_effort != 0
+    effort = EFFORTS[options.effort]
+    allows_spares = (
+        effort.has_spares and earlier is None and not (two_levels or problem.keeps_numbers)
+    )
     steps = _steps(sample.n_rows, len(start), n_features, allows_spares)
     has_spares = allows_spares and len(steps) > 1
-    evens_sizes, effort = has_spares and _overlap(start, threads), EFFORTS[options.effort]
+    evens_sizes = has_spares and _overlap(start, threads)
     with tempfile.TemporaryDirectory(prefix="polish-", dir=temp_folder) as folder:
         for number, step in enumerate(steps):
             part = sample.thinned(step, Path(folder, "rows"))
@@ -92,7 +96,7 @@ def polish(
                 slacks = effort.last_slacks if has_spares and step == 1 else effort.slacks
                 polisher.sweep(part, candidates, slacks, _SIZE_PENALTY * evens_sizes)
             polisher.shrink(part.share)
-            if step == _GROWTH and has_spares:
+            if number == len(steps) - 2 and has_spares:
                 polisher.merge_spares(_MOST_SIZE_BIAS if evens_sizes else 1)
             elif step > 1 and earlier is None and two_levels:
                 polisher.relocate(options.seed)
@@ -107,9 +111,12 @@ def polish(
 
 
 def _overlap(clusters: Clusters, threads: ThreadPool) -> bool:
-    """Whether three clusters in four have a radius that reaches beyond the next center."""
+    """Whether the median cluster's radius reaches beyond the next center.
+
+    On real vectors 79 to 100% of the radii do, and on separate clusters of uneven sizes under 25%.
+    """
     gaps_sq = index_for(clusters.centers).ranked(clusters.centers, 2, threads)[1][:, -1]
-    return bool(np.mean(clusters.radii**2 > gaps_sq) >= 0.75)
+    return bool(np.median(clusters.radii**2 - gaps_sq) > 0)
 
 
 def _stands_for_input(
@@ -123,10 +130,10 @@ def _stands_for_input(
 
 def _steps(n_rows: float, k: int, n_features: int, has_spares: bool) -> list[int]:
     """For each round, it takes one sampled row in so many."""
-    steps, least_rows = [1], _LEAST_ROWS_PER_CLUSTER * k
+    steps, least_rows = [1], _ROWS_FOR_A_MEAN * k
     while n_rows * k * n_features > _CHEAP_ROUND * len(steps) ** 2:
         # Spares gain 0.2% more from two rounds than from one, even if the first is only half.
-        halves = has_spares and len(steps) == 2 and n_rows < _GROWTH * least_rows
+        halves = has_spares and len(steps) <= 2 and n_rows < _GROWTH * least_rows
         growth = 2 if halves else _GROWTH
         if (n_rows := n_rows / growth) < least_rows:
             break
@@ -192,12 +199,12 @@ class _Polisher:
         return total * self._unit
 
     def pays(self, part: Sample, whole: Sample, file: BinaryIO) -> bool:
-        """Whether the centers are off by more than a sample's would be, and rows would move.
+        """Whether the centers are off by more than a sample's would be, or many rows would move.
 
         It also pays if a center draws no row, though the tree gave it many.
         """
         is_empty = self.clusters.weight <= 1 - part.share
-        if (part.share * self._start_weight[is_empty] >= _LEAST_ROWS_PER_CLUSTER).any():
+        if (part.share * self._start_weight[is_empty] >= _SURELY_DRAWN).any():
             return True
         weight, share, error = self.clusters.weight, part.share, self.clusters.scatter.sum()
         noise = weight @ self._variances()
@@ -205,8 +212,8 @@ class _Polisher:
         final_noise = noise * share / whole.share * (1 - whole.share)
         # Further steps gain about as much again as the first, and `shrink` keeps a part of that.
         gain = 2 * max(float(bias), 0)
-        if gain**2 <= (gain + final_noise) * _LEAST_GAIN * error:
-            return False
+        if gain**2 > (gain + final_noise) * _LEAST_GAIN * error:
+            return True
         return self.sweep(part, file, [0.0]) >= _LEAST_MOVED * part.n_rows
 
     def sweep(

@@ -20,6 +20,9 @@ USUAL_RECALL = 0.98  # the share of rows that should get their nearest center
 # Exact searches that set the number of cells at first: so many that this many should be missed.
 # From then on it follows the most recent ones.
 _FIRST_MISSES, _RECENT_TRIALS = 20, 2048
+# A miss that adds more than this share of the mean error counts as several. Among separate
+# clusters, one miss can cost as much as dozens do among overlapping ones.
+_USUAL_EXCESS = 0.2
 _LEAST_PROBES, _PROBES_GROWTH, _CELLS_PER_ROOT = 4, 1.2, 3
 
 
@@ -38,14 +41,18 @@ class InvertedIndex(Index):
         self._index = (
             QuantizedIndex(centers, itemsize, cells) if itemsize else _FlatCells(centers, cells)
         )
-        # How many rows needed one cell to find their nearest center, how many two, ...
-        self.calibration, self._recall = np.zeros(len(cells.pivots)), recall
+        self._recall, self._choices = recall, [_LEAST_PROBES]
+        while 2 * self._choices[-1] <= len(cells.pivots):
+            self._choices.append(math.ceil(self._choices[-1] * _PROBES_GROWTH))
+        self._choices[-1] = len(cells.pivots)  # more than half would save nothing
+        # The number of trials, and then their misses under each choice of `n_probes`.
+        self.calibration = np.zeros(1 + len(self._choices))
 
     @property
     def n_probes(self) -> int:
-        """The cells that a row is searched in: all, unless half of them will do."""
-        running = np.cumsum(self.calibration)
-        return int(np.searchsorted(running, self._recall * running[-1])) + 1
+        """The cells that a row is searched in."""
+        n_trials, misses = self.calibration[0], self.calibration[1:]
+        return self._choices[np.argmax(misses <= (1 - self._recall) * n_trials)]
 
     def top(self, rows: Rows, m: int, threads: ThreadPool = ONE_THREAD) -> Ids:
         return self._calibrated(rows, threads).top(rows, m, threads)
@@ -54,21 +61,23 @@ class InvertedIndex(Index):
         return self._calibrated(rows, threads).ranked(rows, m, threads)
 
     def audit(self, rows: Rows, threads: ThreadPool) -> Floats:
-        index, n_cells = self._index, len(self.calibration)
-        index.n_probes = n_cells
-        least_sq = index.nearest(rows, threads)[1]
-        index.n_probes, missed = _LEAST_PROBES, np.arange(len(rows))
-        while len(missed) and 2 * index.n_probes <= n_cells:
-            are_found = index.nearest(rows[missed], threads)[1] <= least_sq[missed]
-            self.calibration[index.n_probes - 1] += are_found.sum()
-            index.n_probes, missed = math.ceil(index.n_probes * _PROBES_GROWTH), missed[~are_found]
-        self.calibration[-1] += len(missed)
-        self.calibration *= _RECENT_TRIALS / max(self.calibration.sum(), _RECENT_TRIALS)
+        self._index.n_probes, missed = self._choices[-1], np.arange(len(rows))
+        least_sq = self._index.nearest(rows, threads)[1]
+        for choice, n_probes in enumerate(self._choices[:-1], 1):
+            if not len(missed):
+                break
+            self._index.n_probes = n_probes
+            excess = self._index.nearest(rows[missed], threads)[1] - least_sq[missed]
+            missed, usual = missed[excess > 0], _USUAL_EXCESS * least_sq.mean()
+            excess = np.clip(excess[excess > 0], usual, len(rows) * usual)
+            self.calibration[choice] += excess.sum() / usual if usual else len(missed)
+        self.calibration[0] += len(rows)
+        self.calibration *= _RECENT_TRIALS / max(self.calibration[0], _RECENT_TRIALS)
         return least_sq
 
     def _calibrated(self, rows: Rows, threads: ThreadPool) -> Index:
         n_trials = min(round(_FIRST_MISSES / (1 - self._recall)), _RECENT_TRIALS // 2)
-        if self.calibration.sum() < n_trials:
+        if self.calibration[0] < n_trials:
             self.audit(rows[:: max(len(rows) // n_trials, 1)].copy(), threads)
         self._index.n_probes = self.n_probes
         return self._index

@@ -20,7 +20,7 @@ def test_it_reaches_its_recall_in_few_cells_with_true_distances(itemsize, recall
     index, gaps = InvertedIndex(centers, itemsize, recall), pair_distances_sq(rows, centers)
     found, found_sq = index.ranked(rows, 5, ONE_THREAD)
     assert (found[:, 0] == gaps.argmin(axis=1)).mean() > 1 - 1.5 * (1 - recall)
-    assert 3 * index.n_probes < len(index.calibration)
+    assert index.n_probes <= 30  # of over 60
     np.testing.assert_allclose(found_sq, np.take_along_axis(gaps, found, 1))
     assert (np.diff(found_sq) > 0).all()
     np.testing.assert_allclose(index.audit(rows[:50], ONE_THREAD), gaps[:50].min(axis=1))
@@ -46,3 +46,12 @@ def test_cells_keep_separate_groups_apart():
     cells = cells_of(np.outer(groups, [3.0, -1, 2]) + 1e6, 16)
     assert sorted(cells.order) == list(range(128))
     assert not np.ptp(groups[cells.order].reshape(-1, 16), axis=1).any()
+
+
+def test_rare_separate_clusters_are_not_given_up_for_the_common_ones():
+    random = np.random.default_rng(0)
+    centers, shares = 3 * random.normal(size=(600, 96)), 1 / np.arange(1, 601) ** 1.5
+    labels = random.choice(600, 4000, p=shares / shares.sum())
+    noise = random.normal(size=(4000, 96))
+    found_sq = InvertedIndex(centers, 1).nearest(centers[labels] + noise, ONE_THREAD)[1]
+    assert found_sq.sum() < 1.01 * (noise**2).sum()
