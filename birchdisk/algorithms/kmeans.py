@@ -85,7 +85,7 @@ class KMeans:
                 centers = self._add_centers(solution, min(k - n, n // 2 + 1), greedy=True)
             else:
                 centers = self._drop_centers(solution, n - k)
-            solution = self.converge(centers, steps=2)
+            solution = self.converge(centers, steps=2 if len(centers) >= k else 1)
             if len(solution.clusters) == n:
                 break
         return solution
@@ -130,7 +130,8 @@ class KMeans:
         # The greedy variant multiplies by the draws, which favors the costliest far more.
         draws = self._random.exponential(size=len(cost))
         keys = cost * draws if greedy else cost / draws
-        chosen = np.argsort(-keys, kind="stable")[:n_extra]
+        least = np.partition(keys, at := -min(n_extra, len(keys)))[at]
+        chosen = np.flatnonzero(keys >= least)[:n_extra]
         added = self.features.mean[chosen[cost[chosen] > 0]]
         return np.concatenate([clusters.mean, added])
 

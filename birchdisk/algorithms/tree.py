@@ -135,7 +135,9 @@ class CFTree:
         Returns how many rows were taken, and the features among them that still need `insert`.
         """
         if not self.n_entries:
-            return 1, CFTable.of(rows[:1], weights[:1] if len(weights) else 1.0)
+            n = len(self._unabsorbed)
+            first = CFTable.of(rows[:n], weights[:n] if len(weights) else 1.0)
+            return len(first), first
         if self.n_entries > 2 * self._anchored_entries:
             self._anchor_keys()
         kernels.route.refresh_keys(self.nodes, self.keys)

@@ -56,6 +56,16 @@ class Centers(NamedTuple):
 
 
 @kernel
+def extent(centers: Table, origin: Floats) -> float:
+    """How far the centers reach from the origin, along any axis."""
+    largest = 0.0
+    for center in range(len(centers)):
+        for axis in range(len(origin)):
+            largest = max(largest, abs(centers[center, axis] - origin[axis]))
+    return largest
+
+
+@kernel
 def fill_tiles(centers: Centers, order: Ids) -> None:
     """Lay the centers out in tiles, in this `order`. A -1 leaves a place that never wins."""
     n_features = centers.exact.shape[1]

@@ -157,14 +157,14 @@ def origin_and_scale(centers: Floats) -> tuple[Floats, float]:
     """The origin is a median: one far center would shift a mean, and cost the rest precision."""
     sample = np.sort(centers[:: len(centers) // 16 + 1], axis=0)
     origin = sample[len(sample) // 2].copy()
-    extent = max((centers.max(axis=0) - origin).max(), (origin - centers.min(axis=0)).max(), 1e-150)
-    return origin, _SCALED_EXTENT / float(extent)
+    return origin, _SCALED_EXTENT / max(kernels.nearest.extent(centers, origin), 1e-150)
 
 
 def in_whole_tiles(centers: Indices | Ids) -> Ids:
     """These centers' numbers, padded with -1."""
-    padding = np.full(-len(centers) % kernels.nearest.TILE, -1)
-    return np.concatenate([centers, padding]).astype(np.int32)
+    padded = np.full(len(centers) + -len(centers) % kernels.nearest.TILE, -1, np.int32)
+    padded[: len(centers)] = centers
+    return padded
 
 
 def empty_lists(n_rows: int, width: int) -> Singles:

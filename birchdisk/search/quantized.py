@@ -32,7 +32,7 @@ def quantizable_to(centers: Floats, top: int = 1) -> int | None:
         return None
     if k > _MOST_CENTERS or instruction_set() not in ("x86-64-v3", "x86-64-v4"):
         return None
-    tried = centers[np.linspace(0, k - 1, _N_TRIED).astype(int)]
+    tried = np.ascontiguousarray(centers[np.linspace(0, k - 1, _N_TRIED).astype(int)], np.float64)
     origin, scale = origin_and_scale(tried)
     tried = (tried - origin) * scale
     products = np.einsum("id,jd->ij", tried, tried)
