@@ -55,7 +55,8 @@ class Summarizer:
         self._piece = max(PIECE_BYTES // shape.feature_bytes, 1)
         self.history = History()
         self.n_rows = 0
-        self._stride = max_unabsorbed(shape.n_features)  # how many rows are routed at once
+        # How many rows are routed at once.
+        self._stride = min(max_unabsorbed(shape.n_features), shape.capacity)
         self._scale = WeightScale()
         self._n_quick_fills = 0
 

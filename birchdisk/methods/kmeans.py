@@ -32,6 +32,7 @@ _MOST_SEARCHED = 8192
 # Below this share of a cluster's squared error within its entries, polishing has little to gain.
 _LEAST_BLUR = 1 / 3
 _USUAL_AUTO_K = 16
+_AMPLE_ENTRIES_PER_CLUSTER = 12  # more gain nothing once the centers are polished
 _AMPLE_WIDTH = 256  # an effort's least sample has at most as many values as with rows this wide
 _MOST_SAMPLED_VALUES, _LEAST_SAMPLED_PER_CLUSTER = 2**30, 32  # 4 GiB, unless that is too few rows
 _POLISH_LOST = (
@@ -62,7 +63,8 @@ class KMeansMethod(RoundMethod):
         if not self._needs_polishing(needs.useful_entries):
             return needs
         per_cluster = 2 if self._has_two_levels else effort.entries_per_cluster
-        coarse = max(effort.tree_values // self.width, effort.least_entries, per_cluster * k)
+        ample = min(effort.least_entries, _AMPLE_ENTRIES_PER_CLUSTER * k)
+        coarse = max(effort.tree_values // self.width, ample, per_cluster * k)
         least_rows = effort.least_rows * min(_AMPLE_WIDTH / self.width, 1)
         n_sampled = max(effort.rows_per_cluster * k, least_rows)
         n_sampled = min(n_sampled, _MOST_SAMPLED_VALUES / self.width)

@@ -19,7 +19,7 @@ from birchdisk.system.threads import ONE_THREAD, ThreadPool
 USUAL_RECALL = 0.98  # the share of rows that should get their nearest center
 # Exact searches that set the number of cells at first: so many that this many should be missed.
 # From then on it follows the most recent ones.
-_FIRST_MISSES, _RECENT_TRIALS = 20, 2048
+_FIRST_MISSES, _RECENT_TRIALS, _ROWS_PER_TRIAL = 10, 2048, 256
 # A miss that adds more than this share of the mean error counts as several. Among separate
 # clusters, one miss can cost as much as dozens do among overlapping ones.
 _USUAL_EXCESS = 0.2
@@ -55,10 +55,11 @@ class InvertedIndex(Index):
         return self._choices[np.argmax(misses <= (1 - self._recall) * n_trials)]
 
     def top(self, rows: Rows, m: int, threads: ThreadPool = ONE_THREAD) -> Ids:
-        return self._calibrated(rows, threads).top(rows, m, threads)
+        """It audits a few of the rows first, since they may be unlike the earlier ones."""
+        return self._calibrated(rows, len(rows) // _ROWS_PER_TRIAL, threads).top(rows, m, threads)
 
     def ranked(self, rows: Rows, m: int, threads: ThreadPool) -> tuple[Ids, Floats]:
-        return self._calibrated(rows, threads).ranked(rows, m, threads)
+        return self._calibrated(rows, 0, threads).ranked(rows, m, threads)
 
     def audit(self, rows: Rows, threads: ThreadPool) -> Floats:
         self._index.n_probes, missed = self._choices[-1], np.arange(len(rows))
@@ -75,10 +76,10 @@ class InvertedIndex(Index):
         self.calibration *= _RECENT_TRIALS / max(self.calibration[0], _RECENT_TRIALS)
         return least_sq
 
-    def _calibrated(self, rows: Rows, threads: ThreadPool) -> Index:
-        n_trials = min(round(_FIRST_MISSES / (1 - self._recall)), _RECENT_TRIALS // 2)
-        if self.calibration[0] < n_trials:
-            self.audit(rows[:: max(len(rows) // n_trials, 1)].copy(), threads)
+    def _calibrated(self, rows: Rows, n_trials: int, threads: ThreadPool) -> Index:
+        n_first = min(_FIRST_MISSES / (1 - self._recall), _RECENT_TRIALS // 2)
+        if n_trials := min(max(n_trials, int(n_first - self.calibration[0])), len(rows)):
+            self.audit(rows[np.arange(n_trials) * len(rows) // n_trials], threads)
         self._index.n_probes = self.n_probes
         return self._index
 

@@ -55,3 +55,12 @@ def test_rare_separate_clusters_are_not_given_up_for_the_common_ones():
     noise = random.normal(size=(4000, 96))
     found_sq = InvertedIndex(centers, 1).nearest(centers[labels] + noise, ONE_THREAD)[1]
     assert found_sq.sum() < 1.01 * (noise**2).sum()
+
+
+def test_candidates_follow_rows_that_grow_harder_to_place():
+    random = np.random.default_rng(0)
+    centers = 3 * random.normal(size=(600, 96))
+    index = InvertedIndex(centers, 1)
+    for labels in (np.zeros(3000, int), np.arange(6000) % 600):
+        found = index.top(centers[labels] + random.normal(size=(len(labels), 96)), 4)
+        assert (found[:, 0] == labels).mean() > 0.99
