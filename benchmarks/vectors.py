@@ -20,44 +20,65 @@ from benchmarks.support.running import BIRCHDISK, run, warm_file_cache
 from benchmarks.support.scoring import score
 from benchmarks.support.tables import mebibytes, print_table
 
-FAST = f"{BIRCHDISK}-fast"
-CONTENDERS = (BIRCHDISK, FAST, "faiss", "superkmeans-flat", "superkmeans")
+OUR_FLAGS = {
+    BIRCHDISK: [],
+    f"{BIRCHDISK}-fast": ["--effort", "fast"],
+    f"{BIRCHDISK}-fast-approximate": ["--effort", "fast", "--approximate"],
+}
+CONTENDERS = (*OUR_FLAGS, "faiss", "superkmeans-flat", "superkmeans")
 CASES = (
     *("fashion:100", "gpt2:100", "gpt2:1000"),
     *("sift:1000", "sift:4096", "text400k:1000", "text400k:4096"),
 )
 
 
-def contest(case: str, contender: str, options: argparse.Namespace) -> Result:
+def contest(case: str, contender: str, options: argparse.Namespace, scored: bool) -> Result:
     name, _, k = case.rpartition(":")
     source, flags = options.folder / f"{name}.parquet", ["--approximate"] * options.approximate
-    program = BIRCHDISK if contender == FAST else contender
+    program = BIRCHDISK if contender in OUR_FLAGS else contender
     if program == BIRCHDISK:
-        flags += ["--outliers", "include", "--effort", "fast" if contender == FAST else "best"]
+        flags += ["--outliers", "include", *OUR_FLAGS[contender]]
     warm_file_cache(source)
-    runs, sse, found = [], None, None
+    sse = found = None
+    with run(program, source, int(k), flags) as done:
+        if scored:
+            sse, labels = score(source, done.out).sse, read_labels(done.out)
+            found = recall(queries_of(source), _centers(program, done.out), labels)
+    figures = done.usage._asdict() | {"sse": sse, "recall": found}
+    return Result(_suite(options), case, contender, count_rows(source), **figures)
+
+
+def race(case: str, options: argparse.Namespace, results: Results) -> bool:
+    """The contenders take turns, so that a slow spell hits them alike. False if any failed."""
+    runs = {contender: [] for contender in options.contenders}
     for repeat in range(options.repeats):
-        with run(program, source, int(k), flags) as done:
-            if not repeat:  # Every contender is seeded: one score will do.
-                sse, labels = score(source, done.out).sse, read_labels(done.out)
-                found = recall(queries_of(source), _centers(program, done.out), labels)
-        figures = done.usage._asdict() | {"sse": sse, "recall": found}
-        runs.append(Result(_suite(options), case, contender, count_rows(source), **figures))
-    return median_of(runs)
+        for contender in list(runs):
+            try:  # Every contender is seeded: one score will do.
+                runs[contender].append(contest(case, contender, options, scored=not repeat))
+            except (CommandError, FileNotFoundError) as error:
+                print(f"{case}, {contender}: {error}", file=sys.stderr)
+                results.discard(_suite(options), case, contender)
+                del runs[contender]
+    for contender, repeats in runs.items():
+        results.add(result := median_of(repeats))
+        print(f"{case}, {contender}: {result.seconds:.1f} s", file=sys.stderr)
+    return len(runs) == len(options.contenders)
 
 
 def print_results(results: Results, suite: str) -> None:
-    header = ["set", "k", "contender", "seconds", "CPU seconds", "peak MiB", "SSE"]
+    header = ["set", "k", "contender", "seconds", "CPU seconds", "peak MiB", "SSE", "recall"]
+    header += ["time / SuperKMeans'", "SSE / SuperKMeans'", "SSE / faiss's"]
     lines = []
     for case, by_contender in results.suite(suite).items():
-        faiss = by_contender.get("faiss")
+        faiss, fastest = by_contender.get("faiss"), by_contender.get("superkmeans")
         for result in (by_contender[name] for name in CONTENDERS if name in by_contender):
-            times = f"{result.seconds:.1f}", f"{result.cpu_seconds:.1f}"
-            ratio = f"{result.sse / faiss.sse:.3f}" if faiss else ""
-            quality = f"{result.sse:.6g}", ratio, f"{result.recall:.3f}"
-            peak = mebibytes(result.peak_bytes)
-            lines.append([*case.rsplit(":", 1), result.contender, *times, peak, *quality])
-    print_table(suite.capitalize(), [*header, "SSE / faiss's", "recall"], lines)
+            line = [*case.rsplit(":", 1), result.contender]
+            line += f"{result.seconds:.2f}", f"{result.cpu_seconds:.1f}"
+            line += mebibytes(result.peak_bytes), f"{result.sse:.6g}", f"{result.recall:.3f}"
+            line.append(f"{result.seconds / fastest.seconds:.2f}" if fastest else "")
+            line += (f"{result.sse / peer.sse:.3f}" if peer else "" for peer in (fastest, faiss))
+            lines.append(line)
+    print_table(suite.capitalize(), header, lines)
 
 
 def parse_options() -> argparse.Namespace:
@@ -78,20 +99,9 @@ def parse_options() -> argparse.Namespace:
 def main() -> int:
     options = parse_options()
     results = Results(options.results or options.folder / "results.json")
-    failed = False
-    for case in () if options.report_only else options.cases:
-        for contender in options.contenders:
-            try:
-                result = contest(case, contender, options)
-            except (CommandError, FileNotFoundError) as error:
-                print(f"{case}, {contender}: {error}", file=sys.stderr)
-                results.discard(_suite(options), case, contender)
-                failed = True
-            else:
-                print(f"{case}, {contender}: {result.seconds:.1f} s", file=sys.stderr)
-                results.add(result)
+    went_well = [race(case, options, results) for case in options.cases if not options.report_only]
     print_results(results, _suite(options))
-    return int(failed)
+    return int(not all(went_well))
 
 
 def _suite(options: argparse.Namespace) -> str:
