@@ -55,8 +55,7 @@ class Summarizer:
         self._piece = max(PIECE_BYTES // shape.feature_bytes, 1)
         self.history = History()
         self.n_rows = 0
-        # How many rows are routed at once.
-        self._stride = min(max_unabsorbed(shape.n_features), shape.capacity)
+        self._stride = 1  # how many rows are routed at once
         self._scale = WeightScale()
         self._n_quick_fills = 0
 

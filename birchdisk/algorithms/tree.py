@@ -134,9 +134,8 @@ class CFTree:
 
         Returns how many rows were taken, and the features among them that still need `insert`.
         """
-        if not self.n_entries:  # there is nothing to route by yet
-            n = min(len(rows), len(self._unabsorbed))
-            return n, CFTable.of(rows[:n], weights[:n] if len(weights) else 1.0)
+        if not self.n_entries:
+            return 1, CFTable.of(rows[:1], weights[:1] if len(weights) else 1.0)
         if self.n_entries > 2 * self._anchored_entries:
             self._anchor_keys()
         kernels.route.refresh_keys(self.nodes, self.keys)

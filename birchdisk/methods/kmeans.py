@@ -63,7 +63,8 @@ class KMeansMethod(RoundMethod):
         if not self._needs_polishing(needs.useful_entries):
             return needs
         per_cluster = 2 if self._has_two_levels else effort.entries_per_cluster
-        ample = min(effort.least_entries, _AMPLE_ENTRIES_PER_CLUSTER * k)
+        least = effort.least_entries
+        ample = min(max(_AMPLE_ENTRIES_PER_CLUSTER * k, least // 2), least)
         coarse = max(effort.tree_values // self.width, ample, per_cluster * k)
         least_rows = effort.least_rows * min(_AMPLE_WIDTH / self.width, 1)
         n_sampled = max(effort.rows_per_cluster * k, least_rows)

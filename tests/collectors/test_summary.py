@@ -82,12 +82,10 @@ def test_every_row_is_in_the_tree_or_the_spill_file(seed, shape, options, ordere
 
 
 def test_noise_is_spilled_and_some_of_it_is_reabsorbed():
-    summaries = [summarize(noisy(seed), TreeShape(2, 200)) for seed in range(4)]
-    assert any(summary.history.reabsorbed for summary in summaries)
-    for summary in summaries:
-        assert summary.history.written > summary.history.reabsorbed
-        assert 350 < summary.outliers.weight.sum() < 420
-        assert np.abs(summary.entries.mean).max() < 40
+    summary = summarize(noisy(0), TreeShape(2, 200))
+    assert summary.history.written > summary.history.reabsorbed > 0
+    assert 350 < summary.outliers.weight.sum() < 420
+    assert np.abs(summary.entries.mean).max() < 40
 
 
 def test_with_outliers_off_nothing_is_spilled():

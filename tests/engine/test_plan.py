@@ -51,7 +51,7 @@ def test_a_shrunk_tree_is_noted_with_a_budget_that_spares_it(tmp_path):
 
     def report_of(memory):
         options = {"memory": memory, "refine": 0, "overwrite": True}
-        return birchdisk.cluster(rows, tmp_path / "out", n_clusters=2, **options).report
+        return birchdisk.cluster(rows, tmp_path / "out", n_clusters=200, **options).report
 
     with pytest.raises(BudgetError) as refusal:
         report_of("200MiB")
