@@ -9,6 +9,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
+from birchdisk.data.labels import COLUMNS
 from birchdisk.data.source import ReadingPlan
 from birchdisk.read.finding.discovery import find_files
 from birchdisk.read.parquet.kept_rows import kept_sizes
@@ -111,7 +112,7 @@ def write_labels(path, source, labels_format):
     with LabelWriter(
         path, Layout(source, labels_format, name_files=True), range(source.n_rows)
     ) as writer:
-        writer.write({"cluster": zeros, "distance": zeros.astype("f4"), "outlier": zeros > 0})
+        writer.write({column.name: zeros.astype(column.dtype) for column in COLUMNS})
         writer.finish()
     return path
 
