@@ -15,6 +15,7 @@ from birchdisk.commands.report.layout import as_circles, nearest_others, tsne
 from tests.commands.test_report import MARKUP, words_of
 from tests.support.browser import chromium
 from tests.support.corpus import WORDS, corpus, write_corpus
+from tests.support.tables import blobs
 
 TEXTS = [
     f"</script><script>document.write(1)</script> {MARKUP} otter",
@@ -158,3 +159,13 @@ def test_few_or_equal_or_empty_clusters_each_get_a_place_of_their_own(clusters):
     centers, radii = as_circles(tsne(np.eye(4)[corners])[0], sizes)
     assert np.isfinite(centers).all() and (radii > 0).all()
     assert (pdist(centers) > 0.9 * squareform(radii[:, None] + radii, checks=False)).all()
+
+
+@pytest.mark.parametrize("has_vectors", [True, False])
+def test_a_graph_is_not_described_as_density_or_by_its_silhouette(tmp_path, has_vectors):
+    rows = corpus(600)[0] if has_vectors else blobs(600, 2, 3, spread=50)[0]
+    birchdisk.cluster(rows, tmp_path / "out", method="graph")
+    page = words_of(tmp_path / "out")
+    assert "resampling" in page.text("k") and not page.data["outliers"]
+    words = " ".join(page.text(section) for section in page.texts if section not in ("top", "run"))
+    assert not re.search(r"dens|in no cluster|embedding\[", words)
