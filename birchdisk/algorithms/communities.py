@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from birchdisk.algorithms.kmeans import pooled
-from birchdisk.data.arrays import Floats, Ids
+from birchdisk.data.arrays import Flags, Floats, Ids
 from birchdisk.data.cf_table import CFTable
 from birchdisk.data.links import Links
 from birchdisk.search import two_nearest
@@ -23,6 +23,7 @@ _SCORE_ERROR = 0.015  # about the standard error of their mean agreement
 # Normal clouds of 8 features or more score up to 0.63, and real topics from 0.72.
 LEAST_STABILITY = 0.67
 _BISECTIONS, _THOROUGH_ITERATIONS = 12, 3
+_TINY_SHARE = 0.1  # of the entries of an average one of the k largest communities
 _AT_ONCE = 2  # runs, each of which holds a few copies of the graph
 
 
@@ -38,8 +39,9 @@ class Stability(NamedTuple):
 
 
 class Communities:
-    def __init__(self, links: Links, seed: int, threads: ThreadPool) -> None:
+    def __init__(self, entries: CFTable, links: Links, seed: int, threads: ThreadPool) -> None:
         self._seed, self._threads, self._n = seed, threads, len(links.ends)
+        self._entries = entries
         is_link, n = links.strengths > 0, self._n
         starts, ends = np.nonzero(is_link)[0], links.ends[is_link].astype(np.int64)
         keys, places = np.unique(np.r_[starts * n + ends, ends * n + starts], return_inverse=True)
@@ -51,6 +53,11 @@ class Communities:
         self._bounds = np.searchsorted(self._starts, np.arange(n + 1))
         reverse = np.searchsorted(keys, self._ends.astype(np.int64) * n + self._starts)
         self._first_of_pair = np.minimum(reverse, np.arange(len(keys)))  # of a link and its reverse
+        # An entry with no link, as near no sampled row, goes with the nearest one that has some.
+        self._hosts, is_linked = np.arange(n), np.diff(self._bounds) > 0
+        if is_linked.any() and not is_linked.all():
+            nearest = two_nearest(entries.mean[is_linked], entries.table[~is_linked]).best
+            self._hosts[~is_linked] = np.flatnonzero(is_linked)[nearest]
 
     def degrees(self, labels: Ids) -> Floats:
         """The weight of each entry's links within its own community."""
@@ -81,20 +88,22 @@ class Communities:
             best = float(resolutions[_RESOLUTIONS == 1][0])
         return Cut(self._best(self._runs(self.at, best), best), best), float(scores.max()), curve
 
-    def exactly(self, k: int, entries: CFTable) -> Cut:
+    def exactly(self, k: int) -> Cut:
         """k communities, or as many as there are entries."""
         low, high = 1 / self._n, float(self._n) ** 2
         finer, resolution = np.arange(self._n, dtype=np.int32), high
         for _ in range(_BISECTIONS):
             labels = self._leiden(self._weights, middle := math.sqrt(low * high))
-            if labels.max() + 1 < k:
+            # Tiny ones do not count, or a few knots of duplicates would leave the rest in one.
+            n_found = np.count_nonzero(~_are_tiny(labels, k))
+            if n_found < k:
                 low = middle
                 continue
             finer, resolution, high = labels, middle, middle
-            if labels.max() + 1 == k:
+            if n_found == k:
                 break
         runs = [finer, *(run for run in self._runs(self.at, resolution) if run.max() + 1 >= k)]
-        merged = [self._merged(labels, k, resolution, entries) for labels in runs]
+        merged = [self._merged(labels, k, resolution) for labels in runs]
         return Cut(self._best(merged, resolution), resolution)
 
     def _leiden(self, weights: Floats, resolution: float, run: int = 0, iterations: int = 1) -> Ids:
@@ -104,7 +113,7 @@ class Communities:
 
         graph, seed = (self._bounds, self._ends, weights, self._n), (self._seed + run) % 2**63
         _, found = leiden_csr(*graph, resolution=resolution, seed=seed, iterations=iterations)
-        labels = [found[entry] for entry in range(self._n)]
+        labels = [found[entry] for entry in self._hosts.tolist()]
         return np.unique(labels, return_inverse=True)[1].astype(np.int32)
 
     def _resampled(self, resolution: float, run: int) -> Ids:
@@ -130,13 +139,13 @@ class Communities:
 
         return max(runs, key=modularity)
 
-    def _merged(self, labels: Ids, k: int, resolution: float, entries: CFTable) -> Ids:
-        """Join the pairs that cost the least modularity, until k communities are left.
+    def _merged(self, labels: Ids, k: int, resolution: float) -> Ids:
+        """Join the pairs that cost the least modularity, tiny ones first, until k are left.
 
         A community with no link to another can join the one with the nearest mean.
         """
         while (n := int(labels.max()) + 1) > k:
-            clusters, own = pooled(entries, labels, n), np.arange(n)
+            clusters, own = pooled(self._entries, labels, n), np.arange(n)
             found = two_nearest(clusters.mean, clusters.table)
             nearest = np.where(found.best == own, found.second, found.best)
             starts, ends = labels[self._starts].astype(np.int64), labels[self._ends]
@@ -146,13 +155,19 @@ class Communities:
             between = np.bincount(places, np.r_[self._weights[crosses], np.zeros(n)])
             first, second = np.divmod(pairs, n)
             costs = resolution * volumes[first] * volumes[second] / (volumes.sum() or 1) - between
+            has_no_tiny = ~(is_tiny := _are_tiny(labels, k))[first] & ~is_tiny[second]
             into, is_taken = own.copy(), np.zeros(n, bool)
             # Far from k, one round makes many merges.
-            for pair in np.argsort(costs, kind="stable")[: max((n - k) // 4, 1)]:
+            for pair in np.lexsort((costs, has_no_tiny))[: max((n - k) // 4, 1)]:
                 if not is_taken[both := [first[pair], second[pair]]].any():
                     is_taken[both], into[both] = True, first[pair]
             labels = np.unique(into, return_inverse=True)[1].astype(np.int32)[labels]
         return labels
+
+
+def _are_tiny(labels: Ids, k: int) -> Flags:
+    sizes = np.bincount(labels)
+    return sizes < _TINY_SHARE * np.sort(sizes)[-k:].mean()
 
 
 def _agreement(first: Ids, second: Ids) -> float:

@@ -1,7 +1,6 @@
 """`--method auto`: k-means, or the graph for wide rows whose clusters are not separate balls."""
 
 from birchdisk.algorithms.choose_k import WIDE_SEPARATION, median_separation
-from birchdisk.algorithms.scores import STRONG_SILHOUETTE, silhouette
 from birchdisk.data.cf_table import CFTable
 from birchdisk.methods.graph import Graph
 from birchdisk.methods.kmeans import KMeansMethod
@@ -25,18 +24,25 @@ class Auto(Method):
         return max(self._costliest.peak_bytes(held), self._kmeans.peak_bytes(held))
 
     def fit(self, problem: Problem, threads: ThreadPool) -> Clustering:
-        balls = self._kmeans.fit(problem, threads)._replace(method="kmeans")
-        if self.width < WIDE_FEATURES:
-            return balls
-        entries, centers = problem.summary.entries, balls.clusters.centers
-        if silhouette(entries, centers, threads) > STRONG_SILHOUETTE:
-            return balls
-        communities = self._costliest.fit(problem, threads)._replace(method="graph")
-        if communities.k_choice and not communities.k_choice["structure"]:
-            return balls
+        graph = None
+        if self.width >= WIDE_FEATURES:
+            graph = self._costliest.fit(problem, threads)._replace(method="graph")
+        if graph and graph.k_choice and not graph.k_choice["structure"]:
+            graph = None
+        if graph and not _are_apart(graph, problem, threads):
+            return graph
         # The graph joins small balls and may halve a large one, where k-means counts them exactly.
-        are_apart = median_separation(entries, CFTable.of(centers), threads) > WIDE_SEPARATION
-        return balls if are_apart and len(communities.clusters) < 2 * len(centers) else communities
+        balls = self._kmeans.fit(problem, threads)._replace(method="kmeans")
+        if not graph:
+            return balls
+        is_fine = len(graph.clusters) < 2 * len(balls.clusters)
+        return balls if is_fine and _are_apart(balls, problem, threads) else graph
+
+
+def _are_apart(found: Clustering, problem: Problem, threads: ThreadPool) -> bool:
+    """Whether a typical cluster has a wide gap to its nearest neighbor."""
+    centers = CFTable.of(found.clusters.centers)
+    return median_separation(problem.summary.entries, centers, threads) > WIDE_SEPARATION
 
 
 METHOD = Auto

@@ -66,14 +66,14 @@ class Graph(Method):
 
     def fit(self, problem: Problem, threads: ThreadPool) -> Clustering:
         entries, projection, links, carried = self._graph(problem, threads)
-        communities = Communities(links, self.options.seed, threads)
+        communities = Communities(entries, links, self.options.seed, threads)
         k, notes, k_choice, ids = self.options.n_clusters, [], None, None
         if carried and carried.goes_on(self.options):
             cut, ids, founding = grown(carried, entries, communities, may_add=k == "auto")
         else:
             founding = entries.weight
             if isinstance(k, int):
-                cut = communities.exactly(k, entries)
+                cut = communities.exactly(k)
                 notes = shortfall(entries, k, bool(entries.scatter.any()))
             else:
                 cut, k_choice, notes = _stable_cut(communities, self.width)

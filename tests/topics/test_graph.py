@@ -56,6 +56,10 @@ def linked(rows, points):
     return found, weights, Links.of_rows(found, weights, len(points))
 
 
+def communities_of(rows):
+    return Communities(CFTable.of(rows), linked(rows, rows)[2], 0, ONE_THREAD)
+
+
 @given(SEEDS, st.integers(1, 30))
 def test_links_are_the_product_of_the_weights_and_those_of_two_runs_add_up(seed, n_points):
     random = np.random.default_rng(seed)
@@ -95,9 +99,19 @@ def test_the_projection_keeps_as_much_variance_as_the_exact_axes():
 @pytest.mark.parametrize("k", [1, 2, 6, 17, 199, 200])
 def test_there_are_exactly_k_communities_and_separate_groups_stay_whole(k):
     rows, truth = blobs(200, 5, 6, spread=50)
-    labels = Communities(linked(rows, rows)[2], 0, ONE_THREAD).exactly(k, CFTable.of(rows)).labels
+    labels = communities_of(rows).exactly(k).labels
     assert set(labels) == set(range(k))
     assert len(set(zip(labels, truth, strict=True))) == max(k, 6)
+
+
+def test_far_knots_and_entries_without_links_take_none_of_the_k():
+    rows, truth = blobs(1500, 9, 3, spread=2, seed=1)
+    knots = 100 + blobs(120, 9, 4, spread=100)[0]
+    labels = communities_of(np.r_[rows, knots]).exactly(3).labels
+    assert adjusted_rand_score(labels[:1500], truth) > 0.95
+    links = linked(rows, np.r_[rows, knots[:1]])[2]
+    labels = Communities(CFTable.of(np.r_[rows, knots[:1]]), links, 0, ONE_THREAD).at(0.2)
+    assert labels.max() == 2
 
 
 def test_it_follows_curves_whatever_the_threads_and_labels_new_rows():
