@@ -41,6 +41,7 @@ def kmeans_solvers(
         one_step = len(features) * k * features.n_features
         if start is None and len(features) <= _MOST_MERGED * k and effort < _LEAST_STEPS * one_step:
             merged = merge_cheapest(features, k, 1, threads)[0]
+            # A step gains little here, so the steps take at most an eighth of the effort.
             n_steps = min(int(effort / (8 * one_step)), 5)
             return kmeans.converge(merged.mean, n_steps).clusters if n_steps else merged
         first = nearest_tried(k) if start is None else kmeans.converge(start)

@@ -38,7 +38,7 @@ def index_for(
         return GridIndex(points, threads)
     itemsize = quantizable_to(points, top)
     if approximate and pays_to_approximate(k, n_features, itemsize == 1):
-        return InvertedIndex(points, itemsize, recall)
+        return InvertedIndex(points, itemsize, recall, threads)
     return QuantizedIndex(points, itemsize) if itemsize else FlatIndex(points)
 
 

@@ -11,8 +11,7 @@ _POWER_STEPS = 3
 
 
 class Cells(NamedTuple):
-    order: Ids  # the centers, cell after cell
-    size: int  # of each cell but the last
+    order: Ids  # the centers, cell after cell; only the last may be short
     pivots: Floats  # their means
 
 
@@ -31,4 +30,4 @@ def cells_of(centers: Floats, size: int) -> Cells:
     # In a random order, the nearest pivots take fewer steps to select.
     np.random.default_rng(0).shuffle(order[: len(order) // size * size].reshape(-1, size))
     starts = range(0, len(centers), size)
-    return Cells(order, size, np.array([centers[order[at : at + size]].mean(0) for at in starts]))
+    return Cells(order, np.array([centers[order[at : at + size]].mean(0) for at in starts]))

@@ -160,7 +160,7 @@ def origin_and_scale(centers: Floats) -> tuple[Floats, float]:
     return origin, _SCALED_EXTENT / max(kernels.nearest.extent(centers, origin), 1e-150)
 
 
-def in_whole_tiles(centers: Indices | Ids) -> Ids:
+def in_whole_tiles(centers: Indices) -> Ids:
     """These centers' numbers, padded with -1."""
     padded = np.full(len(centers) + -len(centers) % kernels.nearest.TILE, -1, np.int32)
     padded[: len(centers)] = centers

@@ -10,7 +10,7 @@ import numpy as np
 
 from birchdisk import kernels
 from birchdisk.data.arrays import Floats, Ids, Rows, Singles
-from birchdisk.search.cells import Cells, cells_of
+from birchdisk.search.cells import cells_of
 from birchdisk.search.flat import FlatIndex, empty_lists, in_whole_tiles
 from birchdisk.search.index import Index
 from birchdisk.search.quantized import QuantizedIndex
@@ -23,7 +23,8 @@ _FIRST_MISSES, _RECENT_TRIALS, _ROWS_PER_TRIAL = 10, 2048, 256
 # A miss that adds more than this share of the mean error counts as several. Among separate
 # clusters, one miss can cost as much as dozens do among overlapping ones.
 _USUAL_EXCESS = 0.2
-_LEAST_PROBES, _PROBES_GROWTH, _CELLS_PER_ROOT = 4, 1.2, 3
+_LEAST_PROBES, _PROBES_GROWTH = 4, 1.2
+_CELLS_PER_ROOT, _KMEANS_STEPS = 3, 5
 
 
 def pays_to_approximate(k: int, n_features: int, is_quantized: bool = False) -> bool:
@@ -33,18 +34,25 @@ def pays_to_approximate(k: int, n_features: int, is_quantized: bool = False) -> 
 class InvertedIndex(Index):
     is_exact = False
 
-    def __init__(self, centers: Floats, itemsize: int | None, recall: float = USUAL_RECALL) -> None:
+    def __init__(
+        self,
+        centers: Floats,
+        itemsize: int | None,
+        recall: float = USUAL_RECALL,
+        threads: ThreadPool = ONE_THREAD,
+    ) -> None:
         """With an `itemsize`, it multiplies integers of that size."""
-        centers, tile = np.require(centers, np.float64, ["C", "W"]), kernels.nearest.TILE
-        size = (math.isqrt(len(centers)) // (_CELLS_PER_ROOT * tile) + 1) * tile
-        cells = cells_of(centers, kernels.quantized.LANES if itemsize else size)
+        centers = np.require(centers, np.float64, ["C", "W"])
         self._index = (
-            QuantizedIndex(centers, itemsize, cells) if itemsize else _FlatCells(centers, cells)
+            QuantizedIndex(centers, itemsize, cells_of(centers, kernels.quantized.LANES))
+            if itemsize
+            else _FlatCells(centers, threads)
         )
+        n_cells = self._index.n_probes
         self._recall, self._choices = recall, [_LEAST_PROBES]
-        while 2 * self._choices[-1] <= len(cells.pivots):
+        while 2 * self._choices[-1] <= n_cells:
             self._choices.append(math.ceil(self._choices[-1] * _PROBES_GROWTH))
-        self._choices[-1] = len(cells.pivots)  # more than half would save nothing
+        self._choices[-1] = n_cells  # more than half would save nothing
         # The number of trials, and then their misses under each choice of `n_probes`.
         self.calibration = np.zeros(1 + len(self._choices))
 
@@ -85,13 +93,24 @@ class InvertedIndex(Index):
 
 
 class _FlatCells(FlatIndex):
-    """A search in float32, among the centers of each row's `n_probes` nearest cells."""
+    """A search in float32, among the centers of each row's `n_probes` nearest cells.
 
-    def __init__(self, centers: Floats, cells: Cells) -> None:
-        super().__init__(centers, in_whole_tiles(cells.order))
-        self._pivots, self.n_probes = FlatIndex(cells.pivots), len(cells.pivots)
-        ends = np.arange(1, len(cells.pivots) + 1) * (cells.size // kernels.nearest.TILE)
-        self._tile_ends = np.minimum(ends, len(self.centers.tiles))
+    These come from k-means over the centers. On narrow rows, equal cells take thrice the probes.
+    """
+
+    def __init__(self, centers: Floats, threads: ThreadPool) -> None:
+        n_cells = _CELLS_PER_ROOT * math.isqrt(len(centers))
+        cells = list(np.linspace(0, len(centers) - 1, n_cells).astype(int)[:, None])
+        for _ in range(_KMEANS_STEPS):
+            pivots = np.array([centers[cell].mean(axis=0) for cell in cells])
+            labels = FlatIndex(pivots).nearest(centers, threads)[0]
+            ends = np.bincount(labels).cumsum()
+            cells = [one for one in np.split(np.argsort(labels, kind="stable"), ends) if len(one)]
+        members = [in_whole_tiles(cell) for cell in cells]
+        super().__init__(centers, np.concatenate(members))
+        # The very pivots that placed the centers, so that a row near a center finds its cell first.
+        self._pivots, self.n_probes = FlatIndex(pivots[np.unique(labels)]), len(cells)
+        self._tile_ends = np.cumsum([len(cell) // kernels.nearest.TILE for cell in members])
 
     def _shortlist(self, rows: Rows, points: Singles, width: int) -> Singles:
         if self.n_probes == len(self._tile_ends):
