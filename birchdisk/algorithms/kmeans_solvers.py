@@ -9,9 +9,10 @@ from birchdisk.data.arrays import Floats, Ids
 from birchdisk.data.cf_table import CFTable
 from birchdisk.system.threads import ThreadPool
 
-# With so few features for each cluster, Ward's method gives better centers than k-means++ does, and
-# sooner. It stands in for a search whose effort would not last for so many steps of k-means.
-_MOST_MERGED, _LEAST_STEPS = 12, 50
+# With up to so many features for each cluster, Ward's method gives better centers than k-means++.
+_MOST_MERGED = 16
+# In steps of k-means: one trial of the local search, and enough trials to gain on Ward's centers.
+_TRIAL_STEPS, _STEPS_TO_BEAT_WARD = 12, 50
 _ROUGH_EFFORT = 2.5e9  # multiplications for each k that is tried; with fewer, k is often misjudged
 
 
@@ -38,16 +39,18 @@ def kmeans_solvers(
         return solution.clusters
 
     def solve(k: int) -> CFTable:
-        one_step = len(features) * k * features.n_features
-        if start is None and len(features) <= _MOST_MERGED * k and effort < _LEAST_STEPS * one_step:
+        # The search is skipped if its effort is too little. Polishing then gains more.
+        n_steps = effort / (len(features) * k * features.n_features)
+        if start is not None:
+            first, searches = kmeans.converge(start), True
+        elif tried or len(features) > _MOST_MERGED * k:
+            first, searches = nearest_tried(k), n_steps >= _TRIAL_STEPS
+        else:
             merged = merge_cheapest(features, k, 1, threads)[0]
-            # A step gains little here, so the steps take at most an eighth of the effort.
-            n_steps = min(int(effort / (8 * one_step)), 5)
-            return kmeans.converge(merged.mean, n_steps).clusters if n_steps else merged
-        first = nearest_tried(k) if start is None else kmeans.converge(start)
-        # Skip the search if one trial would far exceed the effort. Polishing then gains more.
-        is_costly = start is None and effort < 12 * one_step
-        return kmeans.search(kmeans.resized(first, k), effort * (not is_costly), 30).clusters
+            first = kmeans.converge(merged.mean, min(1 + int(n_steps / _TRIAL_STEPS), 5))
+            if not (searches := n_steps >= _STEPS_TO_BEAT_WARD):
+                return kmeans.resized(first, k).clusters
+        return kmeans.search(kmeans.resized(first, k), effort * searches, 30).clusters
 
     return solve_roughly, solve
 
