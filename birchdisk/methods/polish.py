@@ -45,6 +45,9 @@ _SCANT_ROWS = 2  # so few tell less of a cluster than the tree did
 # Even clusters make a better index: a penalty in the sweeps and a bias in the merges add 0.01 to
 # 0.04 to its recall, and 0.1 to 0.3% to the SSE. They would add up to 5% unless clusters overlap.
 _SIZE_PENALTY, _MOST_SIZE_BIAS = 0.05, 2.0
+# Of the clusters. Among real vectors 79 to 100% overlap, and among separate ones of uneven sizes
+# 10 to 25%. A mere majority would also even out wide separate blobs, for 0.4% more SSE.
+_LEAST_OVERLAPPING = 0.75
 _LEAST_GAIN = 2e-3  # as a share of the SSE
 # Of the rows, in the first sweep. Embeddings move 7 to 30%, and well separated clusters 2%.
 _LEAST_MOVED = 0.04
@@ -111,12 +114,9 @@ def polish(
 
 
 def _overlap(clusters: Clusters, threads: ThreadPool) -> bool:
-    """Whether the median cluster's radius reaches beyond the next center.
-
-    On real vectors 79 to 100% of the radii do, and on separate clusters of uneven sizes under 25%.
-    """
+    """Whether most clusters have a radius that reaches beyond the next center."""
     gaps_sq = index_for(clusters.centers).ranked(clusters.centers, 2, threads)[1][:, -1]
-    return bool(np.median(clusters.radii**2 - gaps_sq) > 0)
+    return bool(np.mean(clusters.radii**2 > gaps_sq) >= _LEAST_OVERLAPPING)
 
 
 def _stands_for_input(
