@@ -54,6 +54,8 @@ def flag_sparse(
     table: Table, order: Ids, start: int, stop: int, weight: float, radius_sq: float, sparse: Flags
 ) -> None:
     """Flag those of `order[start:stop]` that have less than `weight` within the radius."""
+    n_features = table.shape[1] - 2
+    n_first = n_features // 64 * 16  # a quarter, in whole steps of the vectorized loop
     for place in range(start, stop):
         center = table[order[place]]
         inside = center[WEIGHT]
@@ -62,7 +64,10 @@ def flag_sparse(
                 break
             away = (step + 1) // 2 if step & 1 else -(step // 2)
             other = table[order[(place + away) % len(order)]]
-            if squared_distance(center, other, len(center) - 2) <= radius_sq:
+            # Around a sparse feature, most others are out of reach along the first few axes.
+            if n_first and squared_distance(center, other, n_first) > radius_sq:
+                continue
+            if squared_distance(center, other, n_features) <= radius_sq:
                 inside += other[WEIGHT]
         sparse[order[place]] = inside < weight
 
