@@ -46,7 +46,7 @@ class Communities:
         starts, ends = np.nonzero(is_link)[0], links.ends[is_link].astype(np.int64)
         keys, places = np.unique(np.r_[starts * n + ends, ends * n + starts], return_inverse=True)
         strengths = np.zeros(len(keys))
-        np.maximum.at(strengths, places, np.tile(links.strengths[is_link], 2).astype(np.float64))
+        np.maximum.at(strengths, places, np.tile(links.strengths[is_link], 2))
         # The root evens the variance of a count, so that no knot of near-duplicates dominates.
         self._weights = np.sqrt(strengths / (strengths.mean() if len(keys) else 1))
         self._starts, self._ends = (side.astype(np.int32) for side in np.divmod(keys, n))
@@ -58,11 +58,6 @@ class Communities:
         if is_linked.any() and not is_linked.all():
             nearest = two_nearest(entries.mean[is_linked], entries.table[~is_linked]).best
             self._hosts[~is_linked] = np.flatnonzero(is_linked)[nearest]
-
-    def degrees(self, labels: Ids) -> Floats:
-        """The weight of each entry's links within its own community."""
-        is_inside = labels[self._starts] == labels[self._ends]
-        return np.bincount(self._starts, self._weights * is_inside, self._n).astype(np.float64)
 
     def at(self, resolution: float, run: int = 0) -> Ids:
         """The community of each entry."""
@@ -135,7 +130,8 @@ class Communities:
         def modularity(labels: Ids) -> float:
             volumes = np.bincount(labels[self._starts], self._weights)
             chance = (volumes**2).sum() / (volumes.sum() or 1)
-            return self.degrees(labels).sum() - resolution * chance
+            is_inside = labels[self._starts] == labels[self._ends]
+            return self._weights[is_inside].sum() - resolution * chance
 
         return max(runs, key=modularity)
 

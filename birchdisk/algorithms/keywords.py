@@ -1,5 +1,6 @@
 """Counting the terms of sampled texts, and choosing each cluster's by class-based TF-IDF."""
 
+import re
 import unicodedata
 from array import array
 from collections import defaultdict
@@ -14,18 +15,19 @@ from birchdisk.data.term_counts import TermCounts
 N_KEYWORDS = 10
 _N_CANDIDATES = 4 * N_KEYWORDS  # since a word that a better phrase has is not listed again
 _LONGEST_WORD = 40  # characters; more make an address, or a sentence in a script without spaces
+_TAG = re.compile(r"</?[a-z][^<>]*>")  # of HTML
 _PHRASE_BONUS = 1.5  # so that a phrase takes the place of words that mostly come together
 
 
-def count_terms(texts: Iterable[str], groups: Ids, n_rows: Floats, most_words: int) -> TermCounts:
-    """Estimate the counts in groups of `n_rows`, from the first words of a sample of their texts.
+def count_terms(texts: Iterable[str], groups: Ids, sizes: Floats, most_words: int) -> TermCounts:
+    """Estimate the counts in groups of these `sizes`, from the start of a sample of their texts.
 
     A term that only one of the texts has is dropped.
     """
     numbers: dict[str, int] = defaultdict(count().__next__)
     tokens, lengths = array("i"), []
     for text in texts:
-        split = text.split(maxsplit=most_words)[:most_words]
+        split = _TAG.sub(" ", text).split(maxsplit=most_words)[:most_words]
         tokens.extend(map(numbers.__getitem__, split))
         lengths.append(len(split))
     # Each distinct token is cleaned once. Word 0 stands for one with no letter.
@@ -47,8 +49,8 @@ def count_terms(texts: Iterable[str], groups: Ids, n_rows: Floats, most_words: i
     rows, terms = rows[repeats[terms]], (np.cumsum(repeats) - 1)[terms[repeats[terms]]]
     spelled, digits = list(words), np.column_stack(np.divmod(keys[repeats], n_words)).tolist()
     names = [f"{spelled[first]} {spelled[last]}".lstrip() for first, last in digits]
-    stands_for = n_rows / np.maximum(np.bincount(groups, minlength=len(n_rows)), 1)
-    return TermCounts.summed(names, groups[rows], terms, stands_for[groups[rows]], n_rows)
+    stands_for = sizes / np.maximum(np.bincount(groups, minlength=len(sizes)), 1)
+    return TermCounts.summed(names, groups[rows], terms, stands_for[groups[rows]], sizes)
 
 
 def _word_of(token: str) -> tuple[str, bool, bool]:
@@ -76,10 +78,10 @@ def keywords(counts: TermCounts, owners: Ids, k: int) -> list[list[str]]:
     scores nothing, and no stop list is needed. That factor counts twice, as in Lucene's TF-IDF, and
     a phrase has that of its commoner word, so "the card" ranks with "the".
     """
-    counts = counts.regrouped(np.arange(len(owners)), owners, np.ones(len(owners)), k)
+    counts = counts.regrouped(owners, k)
     names, classes, terms = counts.names, counts.groups, counts.terms
-    shares = counts.counts / counts.n_rows[classes]
-    means = np.bincount(terms, shares) / max(int((counts.n_rows > 0).sum()), 1)
+    shares = counts.shares.astype(np.float64)
+    means = np.bincount(terms, shares) / max(int((counts.sizes > 0).sum()), 1)
     rarity = np.maximum(np.log(shares / means[terms]), 0)
     is_phrase = np.array([" " in name for name in names], bool)[terms]
     rarity[is_phrase] = np.minimum(rarity, _least_of_words(counts, names, rarity))[is_phrase]

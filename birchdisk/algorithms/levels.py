@@ -14,9 +14,10 @@ _EFFORT = 2e9  # multiplications for each level's local search
 
 
 def even_counts(k: int) -> list[int]:
-    """The sizes of two or three levels above k clusters, each smaller by the same factor."""
+    """The sizes of up to three levels above k clusters, each smaller by the same factor."""
     n_levels = 2 if k <= _MOST_CHILDREN**3 else 3
-    return [round(k ** (level / (n_levels + 1))) for level in range(n_levels, 0, -1)]
+    counts = {round(k ** (level / (n_levels + 1))) for level in range(1, n_levels + 1)}
+    return sorted(counts - {0, 1, k}, reverse=True)
 
 
 def nested_parents(clusters: CFTable, counts: Sequence[int], seed: int, threads: ThreadPool) -> Ids:

@@ -34,7 +34,7 @@ class ExampleCollector(ArrayCollector[tuple[Examples, KeptCache]]):
 
     def _add_closest(self, batch: Batch) -> None:
         kept, block, labels, first = self.totals[0], batch.prepared, batch.labels, batch.first_row
-        rivals_sq = labels.distance_sq
+        rivals_sq = labels.shown_sq
         if self._typical is not None:
             rivals_sq = np.where(self._typical.take(labels.prototype), rivals_sq, np.inf)
         kernels.kmeans.keep_closest(
@@ -55,4 +55,4 @@ class ExampleCollector(ArrayCollector[tuple[Examples, KeptCache]]):
             far = far[np.argsort(-scores[far], kind="stable")[:N_FARTHEST]]
             at = block.raw_positions(far)
             rows, centers = batch.first_row + at, labels.position[far]
-            kept.add_outliers(scores[far], labels.distance_sq[far], rows, centers, block.raw[at])
+            kept.add_outliers(scores[far], labels.shown_sq[far], rows, centers, block.raw[at])

@@ -14,18 +14,18 @@ _GOLDEN = np.uint64(0x9E3779B97F4A7C15)  # its multiples spread consecutive rows
 
 @dataclass
 class TextSample:
-    """The rows with the least hashes of their numbers, so that any division of a scan agrees."""
+    """The rows with the least keys, which follow from their numbers, however a scan is divided."""
 
-    hashes: Floats  # (n_prototypes, n_each + 1), the last column being the largest
+    keys: Floats  # (n_prototypes, n_each + 1), the last column being the largest
     rows: Indices  # (n_prototypes, n_each), or -1
-    n_rows: Floats  # that each was chosen from
+    sizes: Floats  # the weight that each was chosen from
 
     def absorb(self, other: Self) -> None:
-        hashes = np.hstack([self.hashes[:, :-1], other.hashes[:, :-1]])
-        kept = np.arange(len(hashes))[:, None], np.argsort(hashes)[:, : self.rows.shape[1]]
-        self.hashes = np.hstack([hashes[kept], hashes[kept][:, -1:]])
+        keys = np.hstack([self.keys[:, :-1], other.keys[:, :-1]])
+        kept = np.arange(len(keys))[:, None], np.argsort(keys)[:, : self.rows.shape[1]]
+        self.keys = np.hstack([keys[kept], keys[kept][:, -1:]])
         self.rows = np.hstack([self.rows, other.rows])[kept]
-        self.n_rows += other.n_rows
+        self.sizes += other.sizes
 
 
 class TextSampleCollector(ArrayCollector[tuple[TextSample]]):
@@ -34,13 +34,16 @@ class TextSampleCollector(ArrayCollector[tuple[TextSample]]):
 
     def start(self, context: ScanContext) -> None:
         n, n_each = self._n_prototypes, self._n_each
-        hashes, rows = np.full((n, n_each + 1), np.inf), np.full((n, n_each), -1)
-        self.totals = (TextSample(hashes, rows, np.zeros(n)),)
+        keys, rows = np.full((n, n_each + 1), np.inf), np.full((n, n_each), -1)
+        self.totals = (TextSample(keys, rows, np.zeros(n)),)
 
     def add(self, batch: Batch) -> None:
         (sample,), block, first = self.totals, batch.prepared, batch.first_row
-        hashes = (np.arange(first, first + len(block.raw), dtype=np.uint64) * _GOLDEN).astype(float)
-        hashes[block.padded(batch.labels.outlier, True)] = np.inf
-        prototypes = block.padded(batch.labels.prototype, 0)
-        kernels.kmeans.keep_closest(prototypes, hashes, first, sample.hashes, sample.rows)
-        sample.n_rows += np.bincount(prototypes, hashes < np.inf, self._n_prototypes)
+        hashes = np.arange(first, first + len(block.raw), dtype=np.uint64) * _GOLDEN
+        weights = ~batch.labels.outlier * (block.weights if len(block.weights) else 1.0)
+        weights, prototypes = block.padded(weights, 0), block.padded(batch.labels.prototype, 0)
+        # Weighted sampling by exponential keys (Efraimidis and Spirakis).
+        draws, keys = -np.log((hashes + 1.0) / 2**64), np.full(len(hashes), np.inf)
+        np.divide(draws, weights, out=keys, where=weights > 0)
+        kernels.kmeans.keep_closest(prototypes, keys, first, sample.keys, sample.rows)
+        sample.sizes += np.bincount(prototypes, weights, self._n_prototypes)

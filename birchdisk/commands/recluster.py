@@ -40,7 +40,9 @@ def recluster(
         if result := request.finished_result(job, workspace):
             return result
         notes = earlier.name_losses(earlier.without_input()) if earlier else []
-        problem = Problem(input_model.summary, input_model.preparation, earlier=input_model)
+        problem = Problem(
+            input_model.summary, input_model.preparation, earlier=input_model, fade=1.0
+        )
         with start(job, workspace, request.progress) as runtime:
             new, facts = fit(job, runtime, lambda: Summarized(problem, base=input_model))
             seen = earlier.seen if earlier else input_model.seen

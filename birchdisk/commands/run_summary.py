@@ -129,11 +129,13 @@ def _segment_lines(segments: list[Segment], k: int, size_heading: str, is_round:
     lines = [heading, *figures]
     if any(one["traits"] or one.get("keywords") or "place" in one for one in segments):
         lines = [f"{heading}  what sets it apart"]
-        if any(one["traits"] for one in segments):
+        if any(one["traits"] and not one.get("keywords") for one in segments):
             lines[0] += ": its mean vs that of all rows"
         for one, start in zip(segments, figures, strict=True):
             keywords = one.get("keywords", [])[:_SHOWN_KEYWORDS]
-            phrases = [*keywords, *place_texts(one), *map(_trait_phrase, one["traits"])]
+            # An item of a vector says nothing beside words.
+            traits = [t for t in one["traits"] if not (keywords and t["column"].endswith("]"))]
+            phrases = [*keywords, *place_texts(one), *map(_trait_phrase, traits)]
             lines.append(f"{start}  {phrases[0] if phrases else no_trait_text(one, is_round)}")
             for phrase in phrases[1:]:
                 if len(lines[-1]) + len(phrase) + 3 > _LINE_WIDTH:

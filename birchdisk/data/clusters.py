@@ -13,13 +13,13 @@ from birchdisk.data.space import Space
 
 
 class Prototypes(NamedTuple):
-    """A row gets the cluster of its nearest prototype."""
+    """A row gets the cluster of its nearest prototype, or of a vote of the nearest few."""
 
     points: Floats  # in the prepared space
     radii: Floats  # how far from its point a usual row lies
     sizes: Floats  # weights
     owners: Ids  # the position of each one's cluster
-    typical: Flags  # whether it is in the denser half of its cluster
+    typical: Flags  # whether its rows may be examples of its cluster
 
 
 class ClusterTree(NamedTuple):
@@ -39,7 +39,7 @@ class EntryGraph(NamedTuple):
     """What an update needs, besides the links, to go on with communities of entries."""
 
     radii: Floats  # of each entry's own rows
-    founding: Floats  # each entry's weight when its cluster got its id
+    first_sizes: Floats  # each entry's weight when its cluster got its id
     resolution: Floats  # (1,) at which the communities were found
 
 
@@ -60,6 +60,9 @@ class Clusters:
     polished: bool = False  # whether the centers were fitted to rows, and not only to a summary
     hierarchy: ClusterTree | None = None
     parents: Ids | None = None  # (k, n_levels), ever coarser
+    projection: Projection | None = (
+        None  # if a row's nearest prototypes along it vote on its cluster
+    )
 
     is_round: ClassVar[bool] = True
 
@@ -110,7 +113,8 @@ class Clusters:
 
     def arrays(self) -> dict[str, np.ndarray]:
         """What a model file holds of them."""
-        return self._by_cluster() | _with_prefix("node", self.hierarchy)
+        groups = _with_prefix("node", self.hierarchy) | _with_prefix("projection", self.projection)
+        return self._by_cluster() | groups
 
     def _by_cluster(self) -> dict[str, np.ndarray]:
         """The arrays with a line for each cluster."""
@@ -123,13 +127,13 @@ class Clusters:
             return kind(*parts) if parts else None
 
         own = {name: arrays[name] for name in _ARRAYS if name in arrays}
-        clusters = Clusters(space, **own, polished=polished, hierarchy=group(ClusterTree, "node"))
-        entries = group(Prototypes, "prototype")
-        graph, links = group(EntryGraph, "graph"), group(Links, "link")
-        if entries and graph and links and (projection := group(Projection, "projection")):
-            return GraphClusters(
-                **vars(clusters), entries=entries, projection=projection, links=links, graph=graph
-            )
+        hierarchy, projection = group(ClusterTree, "node"), group(Projection, "projection")
+        clusters = Clusters(
+            space, **own, polished=polished, hierarchy=hierarchy, projection=projection
+        )
+        entries, links = group(Prototypes, "prototype"), group(Links, "link")
+        if entries and links and (graph := group(EntryGraph, "graph")):
+            return GraphClusters(**vars(clusters), entries=entries, links=links, graph=graph)
         return clusters.made_of(entries) if entries else clusters
 
 
@@ -157,15 +161,14 @@ class EntryClusters(Clusters):
 
 @dataclass(frozen=True, kw_only=True)
 class GraphClusters(EntryClusters):
-    """Communities of linked entries. A row takes the vote of its nearest, along a projection."""
+    """Communities of linked entries."""
 
-    projection: Projection
     links: Links
     graph: EntryGraph
 
     def arrays(self) -> dict[str, np.ndarray]:
-        arrays = super().arrays() | _with_prefix("projection", self.projection)
-        return arrays | _with_prefix("link", self.links) | _with_prefix("graph", self.graph)
+        own = _with_prefix("link", self.links) | _with_prefix("graph", self.graph)
+        return super().arrays() | own
 
 
 def parent_names(n_levels: int) -> list[str]:

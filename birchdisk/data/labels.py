@@ -43,6 +43,8 @@ class Labels:
     ranked: Ids  # (n, top or 1): the nearest prototypes, the nearest first
     ranked_sq: Floats  # their squared distances
     audited: tuple[int, int] = (0, 0)  # rows checked by an exact search, and those found right
+    # After a vote: each row's prototype and its squared distance. `ranked` then lists centers.
+    voted: tuple[Ids, Floats] | None = None
     # The tally sets these two, as it judges the rows.
     score: Singles = field(init=False)
     outlier: Flags = field(init=False)
@@ -53,10 +55,16 @@ class Labels:
 
     @cached_property
     def prototype(self) -> Ids:
-        return self.ranked[:, 0].ravel()
+        return self.voted[0] if self.voted else self.ranked[:, 0].ravel()
 
     @cached_property
     def distance_sq(self) -> Floats:
+        """From each row's prototype."""
+        return self.voted[1] if self.voted else self.shown_sq
+
+    @cached_property
+    def shown_sq(self) -> Floats:
+        """The square of the `distance` that users are given."""
         return self.ranked_sq[:, 0].ravel()
 
     @cached_property
@@ -70,11 +78,13 @@ class Labels:
 
     @property
     def distance(self) -> Singles:
-        return self.clusters.space.single_lengths(self.distance_sq)
+        return self.clusters.space.single_lengths(self.shown_sq)
 
     @property
     def nearest(self) -> Ids:
-        return self.clusters.ids_of(self.clusters.owners_of(self.ranked))
+        return self.clusters.ids_of(
+            self.ranked if self.voted else self.clusters.owners_of(self.ranked)
+        )
 
     @property
     def nearest_distances(self) -> Singles:

@@ -13,38 +13,44 @@ class Links(NamedTuple):
     """Each entry's strongest links. Those of separate rows add up."""
 
     ends: Ids  # (n_entries, MOST_LINKS)
-    strengths: Singles  # in rows; 0 where there is no link
+    strengths: Floats  # in units of weight; 0 where there is no link
 
     @classmethod
-    def of_rows(cls, neighbors: Ids, weights: Singles, n_entries: int) -> Self:
+    def of_rows(cls, neighbors: Ids, weights: Singles, row_weights: Floats, n_entries: int) -> Self:
         """Each row links each pair of its neighbors, by the product of their weights."""
         links = cls._none(n_entries)
         order = np.argsort(neighbors, axis=None, kind="stable")
         bounds = np.cumsum(np.bincount(neighbors.ravel(), minlength=n_entries))
         for entry, own in enumerate(np.split(order, bounds[:-1])):
             rows = own // neighbors.shape[1]
-            links._set(entry, neighbors[rows], weights[rows] * weights.take(own)[:, None])
+            factors = row_weights[rows] * weights.take(own)
+            links._set(entry, neighbors[rows], weights[rows] * factors[:, None])
         return links
 
-    def plus(self, other: "Links", heirs: Ids, factors: Floats) -> Self:
-        """With the links of other entries, each faded by its factor and moved to its heir here."""
-        links, order = self._none(len(self.ends)), np.argsort(heirs, kind="stable")
-        ends = heirs[other.ends]
+    def plus(self, other: "Links", successors: Ids, factors: Floats) -> Self:
+        """With the links of other entries, each faded by its factor and moved to its successor."""
+        links, order = self._none(len(self.ends)), np.argsort(successors, kind="stable")
+        ends = successors[other.ends]
         strengths = other.strengths * np.minimum(factors[:, None], factors[other.ends])
-        bounds = np.cumsum(np.bincount(heirs, minlength=len(self.ends)))
+        bounds = np.cumsum(np.bincount(successors, minlength=len(self.ends)))
         for entry, own in enumerate(np.split(order, bounds[:-1])):
             both = np.vstack([self.strengths[entry], strengths[own]])
             links._set(entry, np.vstack([self.ends[entry], ends[own]]), both)
         return links
 
+    def means(self, values: Floats) -> Floats:
+        """For each entry, the mean of the values of those linked to it; or else its own."""
+        totals, sums = self.strengths.sum(axis=1), (self.strengths * values[self.ends]).sum(axis=1)
+        return np.divide(sums, totals, out=values.copy(), where=totals > 0)
+
     @classmethod
     def _none(cls, n_entries: int) -> Self:
         shape = n_entries, MOST_LINKS
-        return cls(np.zeros(shape, np.int32), np.zeros(shape, np.float32))
+        return cls(np.zeros(shape, np.int32), np.zeros(shape))
 
     def _set(self, entry: int, ends: Ids, strengths: np.ndarray) -> None:
         sums = np.bincount(ends.ravel(), strengths.ravel())
         linked = np.flatnonzero(sums > 0)
         linked = linked[linked != entry]
-        kept = linked[np.argsort(-sums[linked].astype(np.float32), kind="stable")[:MOST_LINKS]]
+        kept = linked[np.argsort(-sums[linked], kind="stable")[:MOST_LINKS]]
         self.ends[entry, : len(kept)], self.strengths[entry, : len(kept)] = kept, sums[kept]

@@ -14,7 +14,7 @@ from birchdisk.engine.summarize import Summarized
 from birchdisk.methods import method_for
 from birchdisk.model.calibration import new_rule, rule_of
 from birchdisk.model.drift import new_rows_drift
-from birchdisk.model.keywords import with_earlier_terms
+from birchdisk.model.keywords import with_earlier_terms, with_terms_of
 from birchdisk.model.model import Model
 from birchdisk.model.parents import shortfall_notes, with_parents
 from birchdisk.model.stable_ids import closest_numbering, with_matched_ids
@@ -37,11 +37,7 @@ def fit(
         model, facts = _save(runtime, *_global_step(task, runtime, summarize()))
     while facts.refinements < _n_refinements(task):
         model, facts = _save(runtime, *_refine(task, runtime, model, facts))
-    options = task.settings.clustering
-    model = with_parents(model, task.id_reference, options, runtime.threads)
-    if task.input_model:
-        model = with_earlier_terms(model, task.input_model, runtime.threads)
-    return model, facts.plus(shortfall_notes(model, options))
+    return model, facts
 
 
 def _n_refinements(task: Task) -> int:
@@ -54,7 +50,14 @@ def _global_step(task: Task, runtime: Runtime, summarized: Summarized) -> tuple[
     summary, preparation, earlier = problem.summary, problem.preparation, problem.earlier
     with runtime.progress.phase("cluster"):
         method = method_for(task.settings.clustering, preparation.width)
-        found = method.fit(problem._replace(folder=runtime.temp_folder), runtime.threads)
+        found = method.fit(
+            problem._replace(
+                folder=runtime.temp_folder,
+                may_grow=problem.may_grow
+                or (bool(earlier and rows) and task.settings.clustering.n_clusters == "auto"),
+            ),
+            runtime.threads,
+        )
     if found.polish:
         with runtime.progress.phase("polish"):
             found = found._replace(clusters=found.polish(runtime.temp_folder), polish=None)
@@ -76,11 +79,24 @@ def _global_step(task: Task, runtime: Runtime, summarized: Summarized) -> tuple[
     else:
         model = replace(model, next_id=model.n_clusters)
         model = model if _n_refinements(task) else _with_final_ids(task, runtime, model)
+    model = _with_levels_and_terms(task, runtime, model, earlier, is_update=bool(earlier and rows))
+    facts = facts.plus(shortfall_notes(model, task.settings.clustering))
     if not (earlier and problem.new):
         return model, facts
     new = problem.new.entries.joined(problem.new.outliers)
     model, drift = new_rows_drift(new, model, earlier, runtime.threads)
     return model, replace(facts, drift=drift)
+
+
+def _with_levels_and_terms(
+    task: Task, runtime: Runtime, model: Model, earlier: Model | None, is_update: bool
+) -> Model:
+    options, threads = task.settings.clustering, runtime.threads
+    model = with_parents(model, earlier if is_update else None, options, threads)
+    if not earlier:
+        return model
+    earlier = with_terms_of(earlier, task.settings.input.text)
+    return with_earlier_terms(model, earlier, is_update, threads)
 
 
 def _refine(task: Task, runtime: Runtime, model: Model, facts: RunFacts) -> tuple[Model, RunFacts]:

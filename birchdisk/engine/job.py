@@ -230,6 +230,8 @@ def inherit_settings(
     turns_to_shapes = finds_round_clusters(saved) and not finds_round_clusters(given)
     if "min_cluster_size" in given or turns_to_shapes:
         saved.pop("n_clusters", None)  # or the new setting could not change their number
+    if isinstance(k := given.get("n_clusters"), int) and isinstance(saved.get("levels"), tuple):
+        saved["levels"] = tuple(count for count in saved["levels"] if count < k)
     settings = Settings(overlay(saved, given))
     if given.get("missing") == "mean" and model.preparation.mean is None:
         raise InputError("The model holds no means to fill in. Make it with --missing mean.")

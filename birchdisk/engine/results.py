@@ -20,7 +20,7 @@ from birchdisk.engine.run_facts import RunFacts
 from birchdisk.engine.runtime import Runtime
 from birchdisk.kernels.cache import numba_version
 from birchdisk.model.drift import drift
-from birchdisk.model.keywords import cluster_keywords
+from birchdisk.model.keywords import cluster_keywords, lacks_terms
 from birchdisk.model.model import Model
 from birchdisk.model.outlier_rule import OutlierRule
 from birchdisk.model.reasons import reasons
@@ -155,6 +155,11 @@ def add_keywords(
     by_id = dict(zip(model.ids.tolist(), keywords, strict=True))
     for segment in report["segments"]:
         segment["keywords"] = by_id[segment["cluster"]]
+    if (n_bare := keywords.count([])) and model.n_clusters > 1:
+        cause = "No word near the start of their texts sets them apart. Try another --text."
+        if lacks_terms(model).any():
+            cause = "birchdisk predict on rows with their text finds them."
+        report["notes"].append(f"{n_bare:,} of the clusters have no keywords. {cause}")
     if not (drift := report["drift"]):
         return
     if drift["vanished"] and earlier and earlier.terms:

@@ -144,7 +144,7 @@ class Birch(Shell):
         return self
 
     def predict(self, X: Any) -> np.ndarray:
-        """The cluster of the nearest center; with a threshold, of the nearest subcluster."""
+        """Each row's cluster, found as for `labels_`."""
         check_is_fitted(self)
         return self._labels_of(self._source(X, reset=False))
 
@@ -301,7 +301,8 @@ class Birch(Shell):
         problem, given = Problem(self._summary, self._preparation, sample), task.settings.given
         if earlier := self._model:
             start = earlier.clusters.centers if earlier.clusters.is_round else None
-            problem = problem._replace(start=start, earlier=earlier, new=new)
+            problem = problem._replace(start=start, earlier=earlier, new=new, fade=1.0)
+            problem = problem._replace(may_grow=bool(new) and self.n_clusters == "auto")
             if task.settings.clustering.method == OPEN_METHOD:
                 given = {**given, "method": earlier.settings["method"]}
         task = replace(task, settings=Settings(given), id_reference=earlier)

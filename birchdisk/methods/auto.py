@@ -24,23 +24,21 @@ class Auto(Method):
         return max(self._costliest.peak_bytes(held), self._kmeans.peak_bytes(held))
 
     def fit(self, problem: Problem, threads: ThreadPool) -> Clustering:
-        graph = None
-        if self.width >= WIDE_FEATURES:
-            graph = self._costliest.fit(problem, threads)._replace(method="graph")
-        if graph and graph.k_choice and not graph.k_choice["structure"]:
-            graph = None
-        if graph and not _are_apart(graph, problem, threads):
+        if self.width < WIDE_FEATURES:
+            return self._kmeans.fit(problem, threads)._replace(method="kmeans")
+        graph = self._costliest.fit(problem, threads)._replace(method="graph")
+        if not _are_apart(graph, problem, threads):
             return graph
         # The graph joins small balls and may halve a large one, where k-means counts them exactly.
         balls = self._kmeans.fit(problem, threads)._replace(method="kmeans")
-        if not graph:
-            return balls
         is_fine = len(graph.clusters) < 2 * len(balls.clusters)
         return balls if is_fine and _are_apart(balls, problem, threads) else graph
 
 
 def _are_apart(found: Clustering, problem: Problem, threads: ThreadPool) -> bool:
-    """Whether a typical cluster has a wide gap to its nearest neighbor."""
+    """Whether their number stood out, and a typical cluster has a wide gap to its neighbor."""
+    if found.k_choice and not found.k_choice["structure"]:
+        return False
     centers = CFTable.of(found.clusters.centers)
     return median_separation(problem.summary.entries, centers, threads) > WIDE_SEPARATION
 

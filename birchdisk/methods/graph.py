@@ -11,13 +11,13 @@ import numpy as np
 
 from birchdisk.algorithms.communities import LEAST_STABILITY, Communities, Cut
 from birchdisk.algorithms.kmeans import pooled
-from birchdisk.data.arrays import Floats, Ids, Rows
+from birchdisk.data.arrays import Floats, Rows
 from birchdisk.data.cf_table import CFTable
 from birchdisk.data.clusters import Clusters, EntryGraph, GraphClusters, Prototypes
 from birchdisk.data.links import MOST_LINKS, Links
 from birchdisk.data.projection import Projection
 from birchdisk.data.summary import Summary
-from birchdisk.methods.graph_update import Carried, carried_over, grown
+from birchdisk.methods.graph_update import EarlierGraph, grown, with_earlier_entries
 from birchdisk.methods.kmeans import KMeansMethod
 from birchdisk.methods.method import (
     Clustering,
@@ -38,8 +38,7 @@ _USUAL_ENTRIES, _ENTRIES_PER_CLUSTER = 4096, 8
 _ROWS_PER_ENTRY = 40  # in the sample
 _N_AXES = 96
 _MOST_CLUSTERS = 1000  # under -k auto
-_N_TYPICAL = 3  # entries of a cluster
-# Its sampled rows' neighbors while they are sorted, or its links in each copy of the graph.
+# For each entry: its sampled rows' neighbors while they are sorted, or the copies of its links.
 _LINKING_BYTES = max(24 * _ROWS_PER_ENTRY * N_NEIGHBORS, 400 * MOST_LINKS) + 8 * 3 * _N_AXES
 
 
@@ -65,20 +64,17 @@ class Graph(Method):
         return max(super().peak_bytes(held), fitting, summary + held.labeling + 6 * table)
 
     def fit(self, problem: Problem, threads: ThreadPool) -> Clustering:
-        entries, projection, links, carried = self._graph(problem, threads)
+        entries, projection, links, earlier = self._graph(problem, threads)
         communities = Communities(entries, links, self.options.seed, threads)
         k, notes, k_choice, ids = self.options.n_clusters, [], None, None
-        if carried and carried.goes_on(self.options):
-            cut, ids, founding = grown(carried, entries, communities, may_add=k == "auto")
+        first_sizes = entries.weight
+        if earlier and problem.may_grow:
+            cut, ids, first_sizes = grown(earlier, entries, links, communities)
+        elif isinstance(k, int):
+            cut, notes = communities.exactly(k), shortfall(entries, k, bool(entries.scatter.any()))
         else:
-            founding = entries.weight
-            if isinstance(k, int):
-                cut = communities.exactly(k)
-                notes = shortfall(entries, k, bool(entries.scatter.any()))
-            else:
-                cut, k_choice, notes = _stable_cut(communities, self.width)
-        graph = projection, links, founding
-        clusters = _clusters(entries, cut, communities.degrees(cut.labels), *graph, problem)
+            cut, k_choice, notes = _stable_cut(communities, self.width)
+        clusters = _clusters(entries, cut, projection, links, first_sizes, problem)
         if ids is not None:
             return Clustering(replace(clusters, ids=ids), keeps_ids=True)
         ordered = clusters.in_order(largest_first(clusters.as_features()))
@@ -86,7 +82,7 @@ class Graph(Method):
 
     def _graph(
         self, problem: Problem, threads: ThreadPool
-    ) -> tuple[CFTable, Projection, Links, Carried | None]:
+    ) -> tuple[CFTable, Projection, Links, EarlierGraph | None]:
         """The entries and their links: of the new rows, added to any that the earlier model has."""
         earlier = problem.earlier.clusters if problem.earlier else None
         summary, sample = problem.summary, problem.sample
@@ -97,19 +93,19 @@ class Graph(Method):
         entries = self._entries(problem, new, sample, threads) if new else summary.entries[:0]
         carried = None
         if isinstance(earlier, GraphClusters):
-            entries, carried = carried_over(problem, entries, self._n_entries, threads)
+            entries, carried = with_earlier_entries(problem, entries, self._n_entries, threads)
         projection = Projection.principal(entries.mean, entries.weight, _N_AXES, self.options.seed)
         points = problem.preparation.space.centers_and_radii(entries)[0]
         n_rows = sample.n_rows if sample else new.n_entries if new else 0
         links = _links(_weighted_rows(new, sample), n_rows, points, projection, threads)
         if carried:
-            links = links.plus(carried.links, carried.heirs, carried.factors)
+            links = links.plus(carried.links, carried.successors, carried.factors)
         return entries, projection, links, carried
 
     def _entries(
         self, problem: Problem, summary: Summary, sample: Sample | None, threads: ThreadPool
     ) -> CFTable:
-        """The sharpest picture of these rows, weighed in the input's units."""
+        """Polished k-means centers of these rows, or the summary's entries if they are few."""
         features = clustered_features(summary, self.options)
         if len(features) <= self._n_entries and not (sample and features.scatter.any()):
             return CFTable(features.table.copy())
@@ -141,12 +137,11 @@ def _links(
 ) -> Links:
     neighbors, position = Neighbors(points, projection, n_rows), 0
     found = np.empty((n_rows, neighbors.n_each), np.int32)
-    weights = np.empty(found.shape, np.float32)
-    for rows, row_weights in blocks:
+    weights, row_weights = np.empty(found.shape, np.float32), np.empty(n_rows)
+    for rows, own in blocks:
         run = slice(position, position := position + len(rows))
-        found[run], weights[run] = neighbors.of(rows, threads)
-        weights[run] *= np.sqrt(row_weights)[:, None]  # since a link multiplies two
-    return Links.of_rows(found, weights, len(points))
+        (found[run], weights[run]), row_weights[run] = neighbors.of(rows, threads), own
+    return Links.of_rows(found, weights, row_weights, len(points))
 
 
 def _stable_cut(communities: Communities, width: int) -> tuple[Cut, dict[str, Any], list[str]]:
@@ -159,7 +154,7 @@ def _stable_cut(communities: Communities, width: int) -> tuple[Cut, dict[str, An
     }
     note = (
         "The data shows no clear cluster structure: its communities are down to chance, so the "
-        "clusters only divide it up. Give the -k that suits your purpose."
+        "clusters only divide it up. With --method graph, -k sets their number."
     )
     return cut, k_choice, [] if k_choice["structure"] else [note]
 
@@ -167,10 +162,9 @@ def _stable_cut(communities: Communities, width: int) -> tuple[Cut, dict[str, An
 def _clusters(
     entries: CFTable,
     cut: Cut,
-    degrees: Floats,
     projection: Projection,
     links: Links,
-    founding: Floats,
+    first_sizes: Floats,
     problem: Problem,
 ) -> GraphClusters:
     space, k = problem.preparation.space, int(cut.labels.max()) + 1
@@ -178,18 +172,12 @@ def _clusters(
     # An entry of one row has no radius, but the next row will fall about a spacing from it.
     spacings = np.linalg.norm(points - points[two_nearest(points, points).second], axis=1)
     reaches = np.hypot(radii, spacings * np.minimum(problem.summary.row_weight / entries.weight, 1))
-    typical = _ranks_by_label(-degrees, cut.labels) < _N_TYPICAL
+    whole = replace(Clusters.of(pooled(entries, cut.labels, k), space), projection=projection)
     return GraphClusters(
-        **vars(Clusters.of(pooled(entries, cut.labels, k), space)),
-        entries=Prototypes(points, reaches, entries.weight.copy(), cut.labels, typical),
-        projection=projection,
+        **vars(whole),
+        entries=Prototypes(
+            points, reaches, entries.weight.copy(), cut.labels, np.ones(len(points), bool)
+        ),
         links=links,
-        graph=EntryGraph(radii, founding.copy(), np.array([cut.resolution])),
+        graph=EntryGraph(radii, first_sizes.copy(), np.array([cut.resolution])),
     )
-
-
-def _ranks_by_label(values: Floats, labels: Ids) -> np.ndarray:
-    """Each value's place among those with its label, the least first."""
-    order, ranks = np.lexsort((values, labels)), np.empty(len(values), int)
-    ranks[order] = np.arange(len(values)) - np.searchsorted(labels[order], labels[order])
-    return ranks

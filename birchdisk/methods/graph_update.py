@@ -13,42 +13,36 @@ from birchdisk.data.links import Links
 from birchdisk.data.summary import Summary
 from birchdisk.methods.method import Problem
 from birchdisk.model.model import Model
-from birchdisk.options.declaration import ClusteringOptions
 from birchdisk.search import index_for
-from birchdisk.search.neighbors import VoteIndex
+from birchdisk.search.neighbors import Neighbors
 from birchdisk.system.threads import ThreadPool
 
-# A community is new if it had under this part of its due share of the rows at its clusters' start.
-_MOST_FOUNDING_RATIO = 0.25
+# A community is new if the entries around it have under this part of the usual share of first
+# rows: those that their cluster had when it got its id.
+_MOST_FIRST_SHARE = 0.25
 _SMALL_QUANTILE = 0.1  # of the clusters' first sizes, which a new one must reach
 
 
-class Carried(NamedTuple):
+class EarlierGraph(NamedTuple):
     """What an earlier graph tells of today's entries."""
 
     model: Model
-    is_update: bool
     resolution: float
     links: Links  # of the earlier entries
-    heirs: Ids  # for each earlier entry, today's
+    successors: Ids  # for each earlier entry, today's
     factors: Floats  # for each earlier entry, the share of its rows that remain
     owners: Ids  # for each of today's entries, its earlier cluster
-    founding: Floats
-
-    def goes_on(self, options: ClusteringOptions) -> bool:
-        """Whether the earlier clusters stay: in an update, or where the same k is asked for."""
-        k, before = options.n_clusters, self.model.settings.get("n_clusters") or "auto"
-        is_same_k = k == self.model.n_clusters or k == before == "auto"
-        return is_same_k and (self.is_update or options.seed == self.model.settings.get("seed"))
+    first_sizes: Floats  # and its weight of first rows
 
 
-def carried_over(
+def with_earlier_entries(
     problem: Problem, new: CFTable, n_entries: int, threads: ThreadPool
-) -> tuple[CFTable, Carried]:
+) -> tuple[CFTable, EarlierGraph]:
     """The earlier entries that remain and the `new` ones, merged down to `n_entries`."""
     model = problem.earlier
     assert model and isinstance(model.clusters, GraphClusters)
     clusters = model.clusters
+    assert clusters.projection
     space, (points, _, sizes, owners, _) = clusters.space, clusters.entries
     factors = _remaining_shares(problem, clusters, threads)[owners]
     old = space.clusters_at(points, sizes * factors, clusters.graph.radii)
@@ -56,29 +50,25 @@ def carried_over(
     while len(entries) > (most := max(n_entries, len(points))):
         entries = merge_cheapest(entries, max(most, -(-len(entries) // 2)), 1, threads)[0]
     now = space.centers_and_radii(entries)[0]
-    heirs = index_for(now).nearest(points, threads)[0]
+    successors = index_for(now).nearest(points, threads)[0]
     # An entry keeps the cluster of its heaviest earlier part. A new one goes as a row would.
-    voted = owners[
-        VoteIndex(points, owners, clusters.projection, len(now)).nearest(now, threads)[0]
-    ]
+    voted = owners[Neighbors(points, clusters.projection, len(now)).voted(now, owners, threads)]
     order = np.argsort(old.weight, kind="stable")
     order = order[old.weight[order] > 0]
-    voted[heirs[order]] = owners[order]
-    founding = np.bincount(heirs, clusters.graph.founding * factors, len(now)).astype(np.float64)
-    is_update, resolution = (
-        problem.summary is not model.summary,
-        float(clusters.graph.resolution[0]),
+    voted[successors[order]] = owners[order]
+    first_sizes = np.bincount(successors, clusters.graph.first_sizes * factors, len(now))
+    resolution = float(clusters.graph.resolution[0])
+    return entries, EarlierGraph(
+        model, resolution, clusters.links, successors, factors, voted, first_sizes.astype(float)
     )
-    carried = Carried(model, is_update, resolution, clusters.links, heirs, factors, voted, founding)
-    return entries, carried
 
 
 def _remaining_shares(problem: Problem, clusters: GraphClusters, threads: ThreadPool) -> Floats:
     """Of each earlier cluster's rows. If some have left, the summaries tell from which."""
     assert problem.earlier
     before = problem.earlier.summary
-    if problem.fade is not None or problem.summary is before:
-        return np.full(len(clusters), 1.0 if problem.fade is None else problem.fade)
+    if problem.fade is not None:
+        return np.full(len(clusters), problem.fade)
     index = index_for(clusters.entries.points)
 
     def weights(summary: Summary | None) -> Floats:
@@ -97,20 +87,24 @@ def _remaining_shares(problem: Problem, clusters: GraphClusters, threads: Thread
 
 
 def grown(
-    carried: Carried, entries: CFTable, communities: Communities, may_add: bool
+    earlier: EarlierGraph, entries: CFTable, links: Links, communities: Communities
 ) -> tuple[Cut, Ids, Floats]:
-    """The earlier clusters and any new ones, their ids, and the entries' founding weights."""
-    owners, founding, model = carried.owners.copy(), carried.founding.copy(), carried.model
+    """The earlier clusters and any new ones, their ids, and the entries' weights of first rows.
+
+    The new rows of a cluster that only grows lie among its first ones, and those of a new topic
+    among one another: Schilling's two-sample test by nearest neighbors.
+    """
+    owners, first_sizes, model = earlier.owners.copy(), earlier.first_sizes.copy(), earlier.model
     k, sizes = model.n_clusters, entries.weight
-    first_sizes, all_sizes = np.bincount(owners, founding, k), np.bincount(owners, sizes, k)
-    least_size = np.quantile(first_sizes[all_sizes > 0], _SMALL_QUANTILE)
-    found, n_added = communities.at(carried.resolution), 0
-    for community in range(found.max() + 1) if may_add and carried.is_update else ():
-        hosts = carried.owners[inside := found == community]
-        due = sizes[inside] @ (first_sizes / np.maximum(all_sizes, 1e-300))[hosts]
-        is_new = founding[inside].sum() < _MOST_FOUNDING_RATIO * due
-        if is_new and sizes[inside].sum() >= least_size:
-            owners[inside], founding[inside], n_added = k + n_added, sizes[inside], n_added + 1
+    at_first, today = np.bincount(owners, first_sizes, k), np.bincount(owners, sizes, k)
+    least_size = np.quantile(at_first[today > 0], _SMALL_QUANTILE)
+    usual, around = at_first[owners] / today[owners], links.means(first_sizes / sizes)
+    found, n_added = communities.at(earlier.resolution), 0
+    for community in range(found.max() + 1):
+        weights = sizes[inside := found == community]
+        is_new = weights @ around[inside] < _MOST_FIRST_SHARE * (weights @ usual[inside])
+        if is_new and weights.sum() >= least_size:
+            owners[inside], first_sizes[inside], n_added = k + n_added, weights, n_added + 1
     remaining, labels = np.unique(owners, return_inverse=True)
     ids = np.r_[model.ids, model.next_id + np.arange(n_added)][remaining].astype(np.int32)
-    return Cut(labels.astype(np.int32), carried.resolution), ids, founding
+    return Cut(labels.astype(np.int32), earlier.resolution), ids, first_sizes

@@ -67,6 +67,7 @@ class Problem(NamedTuple):
     # The share of its weight that `earlier` keeps. None if it lost rows or the options changed, so
     # that its clusters cannot simply take in the new rows.
     fade: float | None = None
+    may_grow: bool = False  # whether the earlier clusters should stay, and new ones may join them
     folder: Path = Path()  # for temporary files
 
 

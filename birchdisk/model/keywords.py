@@ -5,13 +5,16 @@ from dataclasses import replace
 import numpy as np
 
 from birchdisk.algorithms.keywords import keywords
+from birchdisk.data.arrays import Flags
 from birchdisk.data.term_counts import TermCounts
 from birchdisk.model.model import Model
 from birchdisk.model.stable_ids import in_space_of
 from birchdisk.search import index_for
 from birchdisk.system.threads import ThreadPool
 
-_BORROWED_SHARE = 1e-6  # so small that a prototype's first rows of its own outweigh it
+_LEAST_TOGETHER = (
+    0.75  # of a prototype's weight, that one cluster must get to be named by its words
+)
 
 
 def cluster_keywords(model: Model) -> list[list[str]]:
@@ -31,27 +34,53 @@ def keyword_columns(model: Model) -> dict[str, list[list[str]]]:
     return columns
 
 
-def with_earlier_terms(model: Model, earlier: Model, threads: ThreadPool) -> Model:
+def with_terms_of(model: Model, text: str | None) -> Model:
+    """The model, without its counts if they are of another column than `text`."""
+    return model if text in (None, model.settings.get("text")) else replace(model, terms=None)
+
+
+def with_earlier_terms(model: Model, earlier: Model, is_update: bool, threads: ThreadPool) -> Model:
     """The model with the counts of each earlier prototype at its own nearest one.
 
-    A prototype that this leaves with none borrows from the nearest earlier one.
+    Counts that could name the wrong rows are dropped: in an update, those of a cluster that has
+    gone; otherwise, those of a prototype that is now divided among clusters.
     """
     if not earlier.terms:
-        return model
-    points = model.clusters.prototypes.points
-    before = in_space_of(model, earlier, earlier.clusters.prototypes.points)
-    heirs = index_for(points).nearest(before, threads)[0]
-    bare = np.setdiff1d(np.arange(len(points)), heirs)
-    lenders = index_for(before).nearest(points[bare], threads)[0]
-    shares = np.r_[np.ones(len(heirs)), np.full(len(bare), _BORROWED_SHARE)]
-    old, new = np.r_[np.arange(len(heirs)), lenders], np.r_[heirs, bare]
-    return replace(model, terms=earlier.terms.regrouped(old, new, shares, len(points)))
+        return replace(model, terms=None)
+    now, before = model.clusters.prototypes, earlier.clusters.prototypes
+    points = in_space_of(model, earlier, before.points)
+    successors = index_for(now.points).nearest(points, threads)[0]
+    if is_update:
+        is_kept = np.isin(earlier.ids[before.owners], model.ids)
+    else:
+        origins = index_for(points).nearest(now.points, threads)[0]
+        is_together = now.owners == now.owners[successors[origins]]
+        together = np.bincount(origins, now.sizes * is_together, len(points))
+        is_kept = together >= _LEAST_TOGETHER * np.bincount(origins, now.sizes, len(points))
+    terms = earlier.terms.regrouped(np.where(is_kept, successors, -1), len(now.points))
+    return replace(model, terms=terms)
 
 
 def with_new_terms(model: Model, new: TermCounts) -> Model:
-    """The model with the counts of new rows. Its earlier ones stand for the rest of its rows."""
+    """The model with the counts of its new rows. A cluster's earlier ones stand for the rest."""
     if not model.terms:
         return replace(model, terms=new)
-    n_earlier = max(model.summary.n_rows - new.n_rows.sum(), 0)
-    factor = min(n_earlier / max(model.terms.n_rows.sum(), 1), 1)
-    return replace(model, terms=new.plus(model.terms, factor))
+    owners, k = model.clusters.prototypes.owners, model.n_clusters
+    rest = np.maximum(model.sizes - np.bincount(owners, new.sizes, k), 0)
+    earlier = np.bincount(owners, model.terms.sizes, k)
+    factors = np.minimum(rest / np.where(earlier > 0, earlier, np.inf), 1)
+    return replace(model, terms=new.plus(model.terms, factors[owners]))
+
+
+def lacks_terms(model: Model) -> Flags:
+    """For each prototype, whether its cluster has no counts."""
+    owners = model.clusters.prototypes.owners
+    sizes = model.terms.sizes if model.terms else np.zeros(len(owners))
+    return (np.bincount(owners, sizes) == 0)[owners]
+
+
+def with_missing_terms(model: Model, counted: TermCounts) -> Model:
+    """The model, with these counts for the clusters that had none."""
+    return replace(
+        model, terms=model.terms.plus(counted, lacks_terms(model)) if model.terms else counted
+    )

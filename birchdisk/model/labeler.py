@@ -4,7 +4,9 @@ from collections.abc import Iterable, Iterator
 
 import numpy as np
 
-from birchdisk.data.clusters import Clusters, GraphClusters
+from birchdisk import kernels
+from birchdisk.data.arrays import Rows
+from birchdisk.data.clusters import Clusters
 from birchdisk.data.labels import Labels
 from birchdisk.data.preparation import Preparation, Prepared
 from birchdisk.data.source import Block
@@ -12,7 +14,7 @@ from birchdisk.search import index_for
 from birchdisk.search.direct import MOST_DIRECT_ROWS
 from birchdisk.search.grouped import GroupIndex
 from birchdisk.search.index import Index
-from birchdisk.search.neighbors import VoteIndex
+from birchdisk.search.neighbors import Neighbors
 from birchdisk.system.container import usable_cores
 from birchdisk.system.threads import ThreadPool
 
@@ -34,8 +36,10 @@ class Labeler:
         self._clusters, self._threads, self._top = clusters, threads, top
         self._audited_share = max(_LEAST_AUDITED / max(n_rows, 1), _LEAST_AUDITED_SHARE)
         points, owners = clusters.prototypes.points, clusters.prototypes.owners
-        if isinstance(clusters, GraphClusters):
-            self.index: Index = VoteIndex(points, owners, clusters.projection, n_rows)
+        self._voters = None
+        if clusters.projection:
+            self._voters = Neighbors(points, clusters.projection, n_rows)
+            self.index: Index = index_for(clusters.centers, n_rows, threads, top=top)
         elif top and not clusters.is_round:  # or a cluster would be listed twice
             self.index = GroupIndex(points, owners, n_rows, threads)
         else:
@@ -43,6 +47,8 @@ class Labeler:
 
     def assign(self, block: Prepared, first_row: int) -> Labels:
         index, rows, threads = self.index, block.rows, self._threads
+        if self._voters:
+            return self._by_vote(self._voters, rows)
         if not index.is_exact:
             audited = np.random.default_rng(first_row).random(len(rows)) < self._audited_share
             least_sq = index.audit(rows[audited], threads)
@@ -53,6 +59,20 @@ class Labeler:
             return Labels(self._clusters, *index.ranked(rows, self._top, threads))
         best, distance_sq = index.nearest(rows, threads)
         return Labels(self._clusters, best[:, None], distance_sq[:, None])
+
+    def _by_vote(self, voters: Neighbors, rows: Rows) -> Labels:
+        """The cluster that wins comes first, and then the others with the nearest centers."""
+        clusters, (points, _, _, owners, _) = self._clusters, self._clusters.prototypes
+        entry = voters.voted(rows, owners, self._threads)[:, None]
+        ranked = owners.take(entry)
+        if self._top > 1:
+            nearest = self.index.ranked(rows, self._top, self._threads)[0]
+            others = np.argsort(nearest == ranked, kind="stable")[:, :-1]
+            ranked = np.hstack([ranked, np.take_along_axis(nearest, others, axis=1)])
+        ranked_sq, entry_sq = np.empty(ranked.shape), np.empty(entry.shape)
+        kernels.nearest.measure(clusters.centers, rows, ranked, ranked_sq)
+        kernels.nearest.measure(points, rows, entry, entry_sq)
+        return Labels(clusters, ranked, ranked_sq, voted=(entry.ravel(), entry_sq.ravel()))
 
 
 def label_blocks(

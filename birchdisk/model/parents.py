@@ -9,7 +9,6 @@ from birchdisk.data.arrays import Ids
 from birchdisk.model.model import Model
 from birchdisk.model.stable_ids import in_space_of
 from birchdisk.options.declaration import ClusteringOptions
-from birchdisk.options.settings import Settings, parse_options
 from birchdisk.search import index_for
 from birchdisk.system.threads import ThreadPool
 
@@ -17,9 +16,9 @@ from birchdisk.system.threads import ThreadPool
 def with_parents(
     model: Model, earlier: Model | None, options: ClusteringOptions, threads: ThreadPool
 ) -> Model:
-    """The model with its levels. If it keeps the ids of `earlier`, it keeps their parents too."""
+    """The model with its levels. An update of `earlier` keeps the parents with the ids."""
     parents = None
-    if options.levels and earlier and _asks_the_same(earlier, options):
+    if options.levels and earlier and _still_suit(earlier, model.n_clusters, options):
         parents = _inherited(model, earlier, threads)
     elif options.levels:
         counts = options.levels
@@ -46,10 +45,12 @@ def shortfall_notes(model: Model, options: ClusteringOptions) -> list[str]:
     return [note] if options.levels[0] >= model.n_clusters else []
 
 
-def _asks_the_same(earlier: Model, options: ClusteringOptions) -> bool:
-    saved = parse_options({name: earlier.settings.get(name) for name in ("levels", "n_clusters")})
-    before = Settings(saved).clustering
-    return (before.levels, before.n_clusters) == (options.levels, options.n_clusters)
+def _still_suit(earlier: Model, k: int, options: ClusteringOptions) -> bool:
+    """Whether the earlier levels are those asked for. `auto` allows k to halve or double."""
+    counts = [int(level.max()) + 1 for level in earlier.parents.T]
+    if options.levels != "auto":
+        return counts == list(options.levels)
+    return bool(counts) and even_counts(k // 2)[:1] <= counts[:1] <= even_counts(2 * k)[:1]
 
 
 def _inherited(model: Model, earlier: Model, threads: ThreadPool) -> Ids:

@@ -99,7 +99,8 @@ def stage_ledger(
     levels, parents = earlier.model.clusters.parent_columns, _parents_by_id(model)
     schema = dataset.with_levels(schema, list(levels), list(parents))
     all_change = bool(placed) and dataset.common_schema(placed) != schema
-    all_change |= _parents_change(earlier, model)
+    all_change |= _parents_change(earlier.model, model)
+    _refuse_to_replace_kept(earlier, model)
     before = grouped(earlier.seen, lambda file: file.labeled_in)
     files, checksums = {}, {}
     for number, part in parts.items():
@@ -132,8 +133,7 @@ def _parents_by_id(model: Model) -> dict[str, Ids]:
     return dict(zip(model.clusters.parent_columns, by_id, strict=True))
 
 
-def _parents_change(earlier: EarlierResult, model: Model) -> bool:
-    """Whether the earlier labels have other parents under this model."""
+def _refuse_to_replace_kept(earlier: EarlierResult, model: Model) -> None:
     before = earlier.model
     added = model.clusters.parent_columns.keys() - before.clusters.parent_columns.keys()
     for part in earlier.labels.parts.values() if added else ():
@@ -142,6 +142,10 @@ def _parents_change(earlier: EarlierResult, model: Model) -> bool:
                 f"The earlier labels keep a column of the input named {name!r}, which --levels "
                 "would replace. Leave out --levels, or cluster into a new OUT."
             )
+
+
+def _parents_change(before: Model, model: Model) -> bool:
+    """Whether the earlier labels have other parents under this model."""
     _, old, new = np.intersect1d(before.ids, model.ids, return_indices=True)
     return not np.array_equal(before.parents[old], model.parents[new])
 

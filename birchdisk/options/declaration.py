@@ -129,7 +129,7 @@ class ClusteringOptions:
     )
     approximate: bool = _option(
         SWITCH,
-        "label by an index over the centers, for very large k",
+        "label by an index over the centers, for large k",
         False,
         commands=_SCANNING,
         inherited=False,

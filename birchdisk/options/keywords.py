@@ -70,7 +70,7 @@ class _ClusterUpdate(TypedDict, total=False):
 
 class _ClusterPredictUpdate(TypedDict, total=False):
     approximate: bool | None
-    'label by an index over the centers, for very large k (default: off)'
+    'label by an index over the centers, for large k (default: off)'
     top: int | None
     "also write each row's M nearest clusters and their distances"
     keep: str | Iterable[str] | None

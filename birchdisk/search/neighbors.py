@@ -2,12 +2,9 @@
 
 import numpy as np
 
-from birchdisk import kernels
 from birchdisk.data.arrays import Floats, Ids, Rows, Singles
 from birchdisk.data.projection import Projection
 from birchdisk.search import index_for
-from birchdisk.search.grouped import GroupIndex
-from birchdisk.search.index import Index
 from birchdisk.system.threads import ONE_THREAD, ThreadPool
 
 N_NEIGHBORS = 15
@@ -45,33 +42,12 @@ class Neighbors:
         threads.for_each(search, [slice(start, start + self._step) for start in starts])
         return found, weights
 
-
-class VoteIndex(Index):
-    """A row goes to the group with most of its neighbors' weight, and its nearest point there.
-
-    `ranked` lists that point, and then the nearest point of each of the nearest other groups.
-    """
-
-    def __init__(self, points: Floats, groups: Ids, projection: Projection, n_rows: int) -> None:
-        self._points, self._groups, self._n_rows = points, groups, n_rows
-        self._neighbors = Neighbors(points, projection, n_rows)
-        self._others: GroupIndex | None = None
-
-    def nearest(self, rows: Rows, threads: ThreadPool) -> tuple[Ids, Floats]:
-        found, weights = self._neighbors.of(rows, threads)
-        groups, best = self._groups.take(found), found[:, :1].copy()
+    def voted(self, rows: Rows, groups: Ids, threads: ThreadPool) -> Ids:
+        """Each row's nearest point in the group that has most of its weight."""
+        found, weights = self.of(rows, threads)
+        groups, best = groups.take(found), found[:, 0].copy()
         split = np.flatnonzero((groups != groups[:, :1]).any(axis=1))
         groups, weights = groups[split].T.copy(), weights[split].T.copy()
         votes = np.array([((groups == one) * weights).sum(axis=0) for one in groups])
-        best[split, 0] = found[split, votes.argmax(axis=0)]
-        distance_sq = np.empty(best.shape)
-        kernels.nearest.measure(self._points, rows, best, distance_sq)
-        return best.ravel(), distance_sq.ravel()
-
-    def ranked(self, rows: Rows, m: int, threads: ThreadPool) -> tuple[Ids, Floats]:
-        self._others = self._others or GroupIndex(self._points, self._groups, self._n_rows, threads)
-        best, best_sq = self.nearest(rows, threads)
-        found, distances_sq = self._others.ranked(rows, m, threads)
-        is_own = self._groups[found] == self._groups[best, None]
-        others = np.arange(len(rows))[:, None], np.argsort(is_own, kind="stable")[:, : m - 1]
-        return np.c_[best, found[others]], np.c_[best_sq, distances_sq[others]]
+        best[split] = found[split, votes.argmax(axis=0)]
+        return best

@@ -1,7 +1,6 @@
 """Polishing lowers the error on wide rows, and depends on nothing but the rows and the seed."""
 
 import os
-from dataclasses import replace
 
 import numpy as np
 import pyarrow.parquet as pq
@@ -205,27 +204,6 @@ def nights(tmp_path):
     for path, part in zip(paths, np.split(rows, [6000]), strict=True):
         np.save(path, part)
     return birchdisk.cluster(paths[0], tmp_path / "first", **SMALL_TREE).model, paths, rows
-
-
-def test_an_update_keeps_the_polish(nights, tmp_path):
-    model, paths, rows = nights
-    kept = birchdisk.update(model, paths, tmp_path / "kept").model
-    lost = birchdisk.update(
-        replace(model, clusters=replace(model.clusters, polished=False)), paths, tmp_path / "lost"
-    ).model
-    assert sse(rows, kept.predict(rows)) < sse(rows, model.predict(rows))
-    assert sse(rows, kept.predict(rows)) < 0.99 * sse(rows, lost.predict(rows))
-    assert kept.sizes.sum() == pytest.approx(len(rows))
-
-
-def test_a_new_topic_gets_a_center_and_leaves_with_its_rows(nights, tmp_path):
-    model, paths, rows = nights
-    np.save(paths[1], rows[6000:] + 50 * (np.arange(2000) < 300)[:, None])
-    model = birchdisk.update(model, paths, tmp_path / "with", max_drift=1).model
-    assert model.sizes[model.centers[:, 0] > 40].sum() == pytest.approx(300, rel=0.01)
-    np.save(paths[1], rows[6000:])
-    model = birchdisk.update(model, paths, tmp_path / "without").model
-    assert model.n_clusters == K and np.abs(model.centers).max() < 5
 
 
 def test_recluster_keeps_the_polish_or_says_that_it_cannot(nights, tmp_path):

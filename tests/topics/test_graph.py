@@ -15,7 +15,7 @@ from birchdisk.data.cf_table import CFTable
 from birchdisk.data.links import Links
 from birchdisk.data.projection import Projection
 from birchdisk.methods import graph
-from birchdisk.search.neighbors import Neighbors, VoteIndex
+from birchdisk.search.neighbors import Neighbors
 from birchdisk.system.threads import ONE_THREAD
 from tests.support.corpus import corpus, first_keywords, write_corpus
 from tests.support.tables import blobs, same_partition
@@ -53,7 +53,7 @@ def linked(rows, points):
     found, weights = Neighbors(
         points, Projection.principal(points, np.ones(len(points)), 9, 0), 0
     ).of(rows, ONE_THREAD)
-    return found, weights, Links.of_rows(found, weights, len(points))
+    return found, weights, Links.of_rows(found, weights, np.ones(len(rows)), len(points))
 
 
 def communities_of(rows):
@@ -83,11 +83,10 @@ def test_a_row_gets_the_nearest_point_of_the_group_with_most_weight(seed):
     ordered = np.sort(squares)
     weights = np.maximum(ordered[:, [15]] - np.maximum(squares, ordered[:, [1]]), 0)
     winners = (weights @ np.eye(4)[groups]).argmax(axis=1)
-    index = VoteIndex(points, groups, Projection(np.zeros(3), np.empty((3, 0))), 40)
-    found, found_sq = index.ranked(rows, 4, ONE_THREAD)
-    assert np.array_equal(found[:, 0], np.where(groups == winners[:, None], squares, 99).argmin(1))
-    assert np.allclose(found_sq, np.take_along_axis(squares, found, axis=1))
-    assert (np.sort(groups[found]) == np.arange(4)).all()
+    found = Neighbors(points, Projection(np.zeros(3), np.empty((3, 0))), 40).voted(
+        rows, groups, ONE_THREAD
+    )
+    assert np.array_equal(found, np.where(groups == winners[:, None], squares, 99).argmin(axis=1))
 
 
 def test_the_projection_keeps_as_much_variance_as_the_exact_axes():
@@ -121,19 +120,23 @@ def test_it_follows_curves_whatever_the_threads_and_labels_new_rows():
     assert birchdisk.cluster(rows, method="graph", k=3, threads=3).labels == result.labels
     assert np.array_equal(result.model.predict(rows), labels_of(result))
     new, new_truth = curves(300, seed=1)
-    nearest, _ = result.model.predict(new, top=2)
+    nearest, distances = result.model.predict(new, top=2)
+    assert np.allclose(
+        distances, np.linalg.norm(new[:, None] - result.model.centers[nearest], axis=2)
+    )
     assert same_partition(nearest[:, 0], new_truth) and (nearest[:, 0] != nearest[:, 1]).all()
     assert birchdisk.predict(result, new).report["rows"]["outliers"] < 6
 
 
-def test_auto_takes_the_graph_for_shapes_and_kmeans_for_balls_noise_and_narrow_rows():
+def test_auto_takes_the_graph_for_shapes_and_kmeans_for_balls_and_narrow_rows():
     def method(rows):
         return birchdisk.cluster(rows).model.settings["method"]
 
     noise = np.random.default_rng(0).normal(size=(1000, 64))
     assert method(curves(2000)[0]) == "graph"
+    assert not birchdisk.cluster(noise).report["k_choice"]["structure"]
     assert birchdisk.cluster(blobs(3000, 64, 60, spread=1.4)[0]).n_clusters == 60
-    assert method(blobs(1000, 64, 5)[0]) == method(noise) == method(noise[:, :3]) == "kmeans"
+    assert method(blobs(1000, 64, 5)[0]) == method(noise[:, :3]) == "kmeans"
 
 
 @pytest.mark.parametrize("width", [2, 10])
@@ -172,6 +175,38 @@ def test_updates_keep_ids_give_a_new_topic_its_own_and_drop_an_expired_one():
     assert birchdisk.load("out").sizes.sum() == pytest.approx(1800, rel=0.02)
     table, truth = corpus(200, [1, 2, 3, 4, 6], seed=9)
     assert same_partition(birchdisk.load("out").predict(table), truth)
+
+
+@pytest.mark.parametrize("options", [{}, {"window": 2}, {"decay": 0.3}])
+def test_topics_that_only_grow_get_no_new_ids_and_have_examples(monkeypatch, options):
+    monkeypatch.setattr(graph, "_USUAL_ENTRIES", 4096)
+    write_corpus("in/day=0/a.parquet", 600)
+    first = birchdisk.cluster("in", "out", method="graph").model
+    for day in range(1, 4):
+        write_corpus(f"in/day={day}/a.parquet", 400, range(3), seed=day)
+        result = birchdisk.update("out", "in", "out", overwrite=True, **options)
+        assert set(result.model.ids) <= set(first.ids)
+        assert set(result.examples["cluster"].to_pylist()) == set(labels_of(result))
+
+
+def test_a_fixed_k_is_cut_again_when_new_topics_come():
+    (first, _), (second, _), (table, truth) = (
+        corpus(400, range(3)),
+        corpus(400, range(3, 6)),
+        corpus(300),
+    )
+    birch = birchdisk.Birch(n_clusters=6, method="graph")
+    for batch in (first, second):
+        birch.partial_fit(np.stack(batch["embedding"].to_numpy()))
+    assert same_partition(birch.predict(np.stack(table["embedding"].to_numpy())), truth)
+
+
+@pytest.mark.parametrize("unit", [1e-60, 1e25])
+def test_the_unit_of_the_weights_changes_nothing(unit):
+    table, truth = corpus(400)
+    frame = table.to_pandas().assign(weight=unit)
+    result = birchdisk.cluster(frame, method="graph", weight="weight")
+    assert same_partition(labels_of(result), truth) and "otter" in first_keywords(result).values()
 
 
 def test_the_command_says_which_method_it_chose(command):

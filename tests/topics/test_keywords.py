@@ -43,12 +43,15 @@ def test_a_count_is_the_number_of_a_groups_rows_with_a_term_that_repeats(rows):
     pairs = ((group, term) for group, own in zip(groups, terms, strict=True) for term in own)
     expected = Counter(pair for pair in pairs if totals[pair[1]] > 1)
     counts = counted([" ".join(words) for _, words in rows], groups)
-    assert as_dict(counts) == expected
-    assert as_dict(counts.plus(counts, 2)) == {pair: 3 * n for pair, n in expected.items()}
+    assert as_dict(counts) == pytest.approx(expected)
+    tripled = {pair: 3 * n for pair, n in expected.items()}
+    assert as_dict(counts.plus(counts, np.full(3, 2))) == pytest.approx(tripled)
 
 
 def test_case_and_punctuation_are_no_part_of_a_word_and_end_a_phrase():
-    counts = counted(['"Don\u2019t" 42 ASP.NET, C# rocks!', "don't 42 asp.net c# Rocks"], [0, 0])
+    counts = counted(
+        ['"Don\u2019t" 42 ASP.NET, <p>C# rocks!</p>', "don't 42 asp.net c# Rocks"], [0, 0]
+    )
     assert set(counts.names) == {"don't", "asp.net", "c#", "rocks", "c# rocks"}
 
 
@@ -63,7 +66,7 @@ def test_samples_of_two_runs_of_rows_add_up_to_the_least_hashes():
         return TextSample(np.array([[*hashes, max(hashes)]]), np.array([rows]), np.ones(1))
 
     (total := sample([5.0, np.inf], [0, -1])).absorb(sample([7.0, 1.0], [10, 11]))
-    assert (total.rows.tolist(), total.hashes.tolist()) == ([[11, 0]], [[1, 5, 5]])
+    assert (total.rows.tolist(), total.keys.tolist()) == ([[11, 0]], [[1, 5, 5]])
 
 
 def test_the_command_names_clusters_parents_and_examples(command):
@@ -101,10 +104,16 @@ def test_text_in_any_form_gives_the_same_keywords(form):
 def test_the_default_text_is_the_wordiest_and_only_beside_a_vector():
     table, truth = corpus(300)
     table = table.append_column("source", pa.array([f"site {one}x" for one in truth]))
-    assert birchdisk.cluster(table, k=6).report["text"] == "text"
+    table = table.append_column("footer", pa.array(["This is meant for you alone. " * 9] * 300))
+    late = table.set_column(0, "text", pa.array([None] * 280 + table["text"].to_pylist()[280:]))
+    assert birchdisk.cluster(late, k=6).report["text"] == "text"
     assert "0x" in first_keywords(birchdisk.cluster(table, k=6, text="source")).values()
     plain = table.drop_columns("embedding").append_column("x", pa.array(truth + 0.5))
-    for data, options in ((table, {"text": "none"}), (table, {"exclude": "text"}), (plain, {})):
+    for data, options in (
+        (table, {"text": "none"}),
+        (table, {"exclude": "text,footer"}),
+        (plain, {}),
+    ):
         assert "keywords" not in birchdisk.cluster(data, k=6, **options).clusters.column_names
     assert_named(birchdisk.cluster(plain, k=6, text="text"), truth)
     with pytest.raises(birchdisk.InputError, match="'embedding' is not one"):
@@ -125,3 +134,43 @@ def test_an_update_keeps_the_words_of_absent_topics_and_names_a_new_one(command)
     after = pq.read_table("next/clusters.parquet").to_pydict()
     assert [words[0] for words in after["keywords"]] == [*before.values(), "saffron"]
     assert "1 appeared (#6 [saffron" in said
+
+
+def test_a_divided_cluster_has_no_keywords_until_predict_counts_them():
+    table, truth = corpus(600)
+    finer = birchdisk.recluster(birchdisk.cluster(table, k=2), k=6)
+    assert all(len(words) <= 1 for words in finer.clusters["keywords"].to_pylist())
+    assert any("birchdisk predict on rows" in note for note in finer.report["notes"])
+    assert_named(birchdisk.predict(finer, table), truth)
+    assert_named(birchdisk.predict(birchdisk.cluster(table, k=6, refine=0), table), truth)
+
+
+@pytest.mark.parametrize("method", ["kmeans", "graph"])
+def test_the_words_of_expired_rows_name_no_cluster(method):
+    write_corpus("in/day=0/a.parquet", 600)
+    birchdisk.cluster("in", "out", method=method)
+    for day in (1, 2):
+        write_corpus(f"in/day={day}/a.parquet", 300, range(3), seed=day)
+        result = birchdisk.update("out", "in", "out", overwrite=True, window=2)
+    assert {word for words in result.clusters["keywords"].to_pylist() for word in words} == {
+        *WORDS[:3]
+    }
+
+
+def test_another_text_option_drops_the_earlier_words():
+    write_corpus("in/0.parquet", 300)
+    first = birchdisk.cluster("in", "out", k=6)
+    write_corpus("in/1.parquet", 300, seed=1)
+    for result in (
+        birchdisk.predict(first, "in", text="none"),
+        birchdisk.update(first, "in", "next", text="none"),
+    ):
+        assert not result.model.terms and not result.report["text"]
+
+
+def test_rows_count_by_their_weight():
+    table, truth = corpus(600)
+    is_heavy = np.arange(600) % 10 == 0
+    frame = table.to_pandas().assign(weight=is_heavy * 1.0)
+    frame.loc[~is_heavy, "text"] = [f"a decoy{topic} here" for topic in truth[~is_heavy]]
+    assert_named(birchdisk.cluster(frame, k=6, weight="weight"), truth)

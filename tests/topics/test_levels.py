@@ -50,6 +50,15 @@ def test_each_level_has_its_count_and_lies_within_the_next(seed, counts):
 
 def test_auto_divides_by_one_factor():
     assert even_counts(125) == [25, 5] and even_counts(10_000) == [1000, 100, 10]
+    assert even_counts(2) == []
+
+
+def test_a_models_levels_give_way_to_another_k():
+    rows = nested_groups(600)[0]
+    first = birchdisk.cluster(rows, k=6, levels=[4, 2])
+    assert birchdisk.recluster(first, k=3).report["levels"] == [2]
+    few = birchdisk.cluster(rows, k=2)
+    assert birchdisk.cluster(rows, k=12, levels=[4, 2], match=few).report["levels"] == [4, 2]
 
 
 @pytest.mark.parametrize("method", ["kmeans", "ward", "density"])

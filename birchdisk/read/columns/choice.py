@@ -143,7 +143,8 @@ def _text(
     memory_bytes: int,
 ) -> TextColumn | None:
     name = selection.text
-    if name == "none" or (name in selection.optional and name not in table.columns):
+    is_there = name in table.columns and table.columns[name].kind == TEXT
+    if name == "none" or (name in selection.optional and not is_there):
         return None
     if name is not None:
         table.require_known(name)

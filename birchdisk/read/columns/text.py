@@ -1,6 +1,7 @@
 """The column of free text that names the clusters: choosing it, and reading some of its rows."""
 
 from collections.abc import Iterator, Sequence
+from itertools import islice
 from typing import NamedTuple
 
 import numpy as np
@@ -12,14 +13,15 @@ from birchdisk.read.columns import kept
 from birchdisk.read.part import ALL_NULL, TEXT, Column, Part
 
 _MOST_BYTES = 2048  # that are read of each text
-_PROBED_ROWS = 256
+_PROBED_TEXTS, _MOST_PROBED_ROWS = 256, 2**14
 _LEAST_WORDS = 3  # in an average text; names, labels and addresses of pages have fewer
 _MOST_DEFAULT_SHARE = 0.25  # of the memory, for reading a column that nobody asked for
 
 
 class TextColumn(NamedTuple):
     name: str
-    n_words: float  # in an average one of its first texts
+    n_words: float = 0  # in an average one of its first texts
+    n_varying: int = 0  # distinct words that not all of those have
 
     def reading_bytes(self, part: Part) -> int:
         column = _text_in(part, self.name)
@@ -52,15 +54,15 @@ def named_text(parts: Sequence[Part], column: Column, memory_bytes: int) -> Text
 def default_text(
     parts: Sequence[Part], columns: Sequence[Column], memory_bytes: int
 ) -> TextColumn | None:
-    """The column whose first texts have the most words, if they are sentences."""
+    """Of the columns of sentences, the one whose first texts have the most words that vary."""
     probed = (
         _probed(parts, column.name)
         for column in columns
         if column.kind == TEXT
         and _reading_bytes(parts, column) <= _MOST_DEFAULT_SHARE * memory_bytes
     )
-    wordiest = max(probed, key=lambda text: text.n_words, default=None)
-    return wordiest if wordiest and wordiest.n_words >= _LEAST_WORDS else None
+    sentences = (text for text in probed if text.n_words >= _LEAST_WORDS)
+    return max(sentences, key=lambda text: text.n_varying, default=None)
 
 
 def _text_in(part: Part, name: str) -> Column | None:
@@ -68,14 +70,17 @@ def _text_in(part: Part, name: str) -> Column | None:
 
 
 def _reading_bytes(parts: Sequence[Part], column: Column) -> int:
-    return max(map(TextColumn(column.name, 0).reading_bytes, parts))
+    return max(map(TextColumn(column.name).reading_bytes, parts))
 
 
 def _probed(parts: Sequence[Part], name: str) -> TextColumn:
-    lengths: list[int] = []
-    for part in parts[:_PROBED_ROWS]:
-        texts = TextColumn(name, 0).at(part, np.arange(min(part.n_rows, _PROBED_ROWS)))
-        lengths += [len(text.split()) for text in texts if text]
-        if len(lengths) >= _PROBED_ROWS:
-            break
-    return TextColumn(name, float(np.mean(lengths[:_PROBED_ROWS] or [0])))
+    def first_texts() -> Iterator[str]:
+        for part in parts:
+            yield from TextColumn(name).at(part, np.arange(min(part.n_rows, _MOST_PROBED_ROWS)))
+
+    filled = filter(None, islice(first_texts(), _MOST_PROBED_ROWS))
+    if not (texts := [text.split() for text in islice(filled, _PROBED_TEXTS)]):
+        return TextColumn(name)
+    words = list(map(set, texts))
+    n_varying = len(set.union(*words) - set.intersection(*words))
+    return TextColumn(name, float(np.mean(list(map(len, texts)))), n_varying)
