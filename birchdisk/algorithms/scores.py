@@ -11,7 +11,7 @@ from birchdisk.search import two_nearest
 from birchdisk.system.threads import ThreadPool
 
 STRONG_SILHOUETTE = 0.7  # above it, the clusters are well separated
-# Both indexes take quadratic time, so beyond some hundredths of a second they are means over a sample.
+# Both indexes take quadratic time, so with many clusters they are means over a sample.
 _SILHOUETTE_EFFORT, _DAVIES_BOULDIN_EFFORT = 4e9, 6e7  # in multiplications
 _LEAST_SAMPLED_ENTRIES, _LEAST_COMPARED, _MOST_COMPARED = 1000, 50, 1000
 
