@@ -71,7 +71,7 @@ def _plan(request: Request, model: Model, has_labels: bool) -> Job:
             )
     match = settings.clustering.match
     # A nightly model's ids are in use, so it keeps them unasked.
-    id_reference = model if model.baseline or has_labels else None
+    id_reference = model if model.emerging is not None or has_labels else None
     id_reference = load_within_budget(match, settings) if match else id_reference
     source = TableSource.of_no_files(model.features, model.settings["columns"])
     summary = model.summary

@@ -79,7 +79,7 @@ def _update(request: Request, input_model: Model, workspace: Workspace, held: se
         summaries = Summaries(input_model, plan, runtime)
         if plan.changes_model:
             updated, facts = fit(plan.job, runtime, summaries.update, summaries.are_saved)
-            updated = with_record(updated, plan.job, plan.schedule.seen)
+            updated = _with_own_k(with_record(updated, plan.job, plan.schedule.seen), input_model)
         else:
             updated = _with_ledger(input_model, plan)
             facts = RunFacts(["No file is new, so the model is unchanged."])
@@ -102,7 +102,15 @@ def _plan(request: Request, model: Model, workspace: Workspace, held: set[str]) 
     files = _files(request, model)
     settings = inherit_settings(model, request.options, [file for file in files if file.n_bytes])
     earlier = result_of(model, request, workspace)
-    return plan_update(earlier, files, settings, workspace.folder, request.is_remote, held)
+    plan = plan_update(earlier, files, settings, workspace.folder, request.is_remote, held)
+    return replace(plan, may_grow=request.options.get("n_clusters", "auto") == "auto")
+
+
+def _with_own_k(model: Model, earlier: Model) -> Model:
+    """If the number of clusters was the one asked for, the next update goes on from the new one."""
+    if model.settings["n_clusters"] != earlier.n_clusters or model.clusters.leaves_noise:
+        return model
+    return replace(model, settings=model.settings | {"n_clusters": model.n_clusters})
 
 
 def _with_ledger(model: Model, plan: UpdatePlan) -> Model:

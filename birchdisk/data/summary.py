@@ -50,6 +50,11 @@ class Summary:
         """Outliers included."""
         return len(self.entries) + len(self.outliers)
 
+    @property
+    def features(self) -> CFTable:
+        """The entries, and then the outliers."""
+        return self.entries.joined(self.outliers)
+
     @cached_property
     def weight(self) -> float:
         return float(self.entries.weight.sum() + self.outliers.weight.sum())

@@ -12,8 +12,9 @@ from birchdisk.engine.run_facts import RunFacts
 from birchdisk.engine.runtime import Runtime
 from birchdisk.engine.summarize import Summarized
 from birchdisk.methods import method_for
+from birchdisk.methods.growth import grown
 from birchdisk.model.calibration import new_rule, rule_of
-from birchdisk.model.drift import new_rows_drift
+from birchdisk.model.drift import emerging_groups, new_rows_drift
 from birchdisk.model.keywords import with_earlier_terms, with_terms_of
 from birchdisk.model.model import Model
 from birchdisk.model.parents import shortfall_notes, with_parents
@@ -46,18 +47,15 @@ def _n_refinements(task: Task) -> int:
 
 
 def _global_step(task: Task, runtime: Runtime, summarized: Summarized) -> tuple[Model, RunFacts]:
-    problem, facts, base, rows = summarized
+    problem, facts, base, rows, goes_on = summarized
     summary, preparation, earlier = problem.summary, problem.preparation, problem.earlier
     with runtime.progress.phase("cluster"):
-        method = method_for(task.settings.clustering, preparation.width)
-        found = method.fit(
-            problem._replace(
-                folder=runtime.temp_folder,
-                may_grow=problem.may_grow
-                or (bool(earlier and rows) and task.settings.clustering.n_clusters == "auto"),
-            ),
-            runtime.threads,
-        )
+        options, groups = task.settings.clustering, None
+        if goes_on and (growth := grown(problem, options, runtime.threads)):
+            found, groups = growth
+        else:
+            method = method_for(options, preparation.width)
+            found = method.fit(problem._replace(folder=runtime.temp_folder), runtime.threads)
     if found.polish:
         with runtime.progress.phase("polish"):
             found = found._replace(clusters=found.polish(runtime.temp_folder), polish=None)
@@ -81,11 +79,13 @@ def _global_step(task: Task, runtime: Runtime, summarized: Summarized) -> tuple[
         model = model if _n_refinements(task) else _with_final_ids(task, runtime, model)
     model = _with_levels_and_terms(task, runtime, model, earlier, is_update=bool(earlier and rows))
     facts = facts.plus(shortfall_notes(model, task.settings.clustering))
-    if not (earlier and problem.new):
+    if not (earlier and rows):  # only an update has both
         return model, facts
-    new = problem.new.entries.joined(problem.new.outliers)
-    model, drift = new_rows_drift(new, model, earlier, runtime.threads)
-    return model, replace(facts, drift=drift)
+    new, unit, threads = problem.new, summary.row_weight, runtime.threads
+    groups = groups or emerging_groups(new, model.clusters, earlier, problem.fade, unit, threads)
+    if new and new.n_entries:
+        facts = replace(facts, drift=new_rows_drift(new.features, groups, model, earlier, threads))
+    return replace(model, emerging=groups.whole), facts
 
 
 def _with_levels_and_terms(

@@ -7,7 +7,7 @@ import numpy as np
 from birchdisk.algorithms.kmeans import pooled
 from birchdisk.data.clusters import Clusters
 from birchdisk.methods.method import Problem
-from birchdisk.model.coverage import OUTLIER_RADII, Balls
+from birchdisk.model.coverage import covered
 from birchdisk.options.declaration import ClusteringOptions
 from birchdisk.system.threads import ThreadPool
 
@@ -25,8 +25,8 @@ def online_step(
     if options.n_clusters != model.n_clusters or new.n_rows >= model.n_clusters or model.emerging:
         return None
     sizes, entries = model.sizes * fade, new.entries.joined(new.outliers)
-    nearest, reach = Balls.of_clusters(model, threads).assign(entries, threads)
-    is_far = reach > OUTLIER_RADII
+    nearest, is_covered = covered(model, entries, threads)
+    is_far = ~is_covered
     if entries.weight[is_far].sum() >= np.median(sizes):  # enough for a cluster of their own
         return None
     if options.outliers == "exclude":

@@ -19,6 +19,7 @@ from birchdisk.algorithms.far_groups import (
     set_aside_sentinels,
 )
 from birchdisk.algorithms.kmeans_solvers import kmeans_solvers
+from birchdisk.algorithms.new_groups import FEW_ROWS
 from birchdisk.data.arrays import Floats
 from birchdisk.data.cf_table import CFTable
 from birchdisk.data.clusters import Clusters
@@ -32,7 +33,6 @@ from birchdisk.methods.method import (
     Problem,
     largest_first,
 )
-from birchdisk.model.coverage import FEW_ROWS
 from birchdisk.model.scoring import clustered_features
 from birchdisk.model.spread import radii_without_repeats, with_tails
 from birchdisk.system.threads import ThreadPool

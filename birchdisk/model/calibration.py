@@ -16,8 +16,8 @@ from birchdisk.model.outlier_rule import Fence, OutlierRule, normal_reach, sprea
 from birchdisk.system.threads import ThreadPool
 
 # The fences leave out 0.3% and 0.2% of a power law, and less of any lighter tail.
-_SCORE_FENCE, _REACH_FENCE = Fence(tail=0.01, n_decades=0.5), Fence(tail=0.02, n_decades=1)
-_SURELY_USUAL, _SURELY_REACHED = 0.95, 0.75  # the shares of the rows at which the searches start
+_SCORE_FENCE, REACH_FENCE = Fence(tail=0.01, n_decades=0.5), Fence(tail=0.02, n_decades=1)
+_SURELY_USUAL, SURELY_REACHED = 0.95, 0.75  # the shares of the rows at which the searches start
 _MOST_COLUMNS = 64  # more features are taken for a vector, whose items share a unit
 _LEAST_UNIT = 1e-14  # a column that varies less is constant, but for rounding
 
@@ -32,7 +32,7 @@ def new_rule(model: Model, share: float | None, threads: ThreadPool) -> OutlierR
     labels = Labeler(model.clusters, len(sample), threads).assign(block, 0)
     ratios = np.sqrt(labels.distance_sq) / spreads(model.clusters)[labels.prototype]
     normal = normal_reach(model.preparation.width)
-    reach = _REACH_FENCE._replace(least=normal).limit_of_distinct(ratios, counts, _SURELY_REACHED)
+    reach = REACH_FENCE._replace(least=normal).limit_of_distinct(ratios, counts, SURELY_REACHED)
     if share is None:
         distances = np.sqrt(labels.distance_sq)
         if (neighborhoods.units != 1).any():
@@ -91,7 +91,7 @@ def sample_of(model: Model) -> RowSample:
 
 def _made_up(model: Model) -> RowSample:
     """Rows scattered around the entries, for a model of format 1 or 2, which has no sample."""
-    features = model.summary.entries.joined(model.summary.outliers)
+    features = model.summary.features
     n_rows = sample_size(features.n_features)
     drawn = features[systematic_sample(features.weight, n_rows)]
     noise = np.random.default_rng(0).normal(size=drawn.mean.shape) / drawn.n_features**0.5

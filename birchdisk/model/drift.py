@@ -1,21 +1,24 @@
 """What changed from one model to the next: `drift` in the report."""
 
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from birchdisk.algorithms.kmeans import pooled
+from birchdisk.algorithms.new_groups import FEW_ROWS, Earlier, GroupFinder, Groups
 from birchdisk.data.arrays import Floats
 from birchdisk.data.cf_table import CFTable
-from birchdisk.model.coverage import FEW_ROWS, OUTLIER_RADII, Balls, floored_radii
-from birchdisk.model.emerging import find_emerging
+from birchdisk.data.clusters import Clusters
+from birchdisk.data.summary import Summary
+from birchdisk.model.calibration import sample_of
+from birchdisk.model.coverage import covered
 from birchdisk.model.model import Model
+from birchdisk.model.outlier_rule import normal_reach, spreads
 from birchdisk.model.stable_ids import in_space_of
+from birchdisk.search import two_nearest
 from birchdisk.system.threads import ThreadPool
 
-_MOST_SHIFTS = 5
-_STRAY_SHARE = 0.03  # of an emerging group's rows, which may fall outside its reach
+_MOST_SHIFTS, _MOST_GROUPS = 5, 20
 
 
 def drift(model: Model, earlier: Model) -> dict[str, Any]:
@@ -36,7 +39,6 @@ def drift(model: Model, earlier: Model) -> dict[str, Any]:
         for cluster, new, old in zip(kept, now, before, strict=True)
     ]
     old_rate, rate = earlier.outlier_rate, model.outlier_rate
-    now_at = Balls(model.clusters.centers, floored_radii(model, model.radii))
     n_rows = model.sizes / model.summary.row_weight
     return {
         "clusters": clusters,
@@ -44,64 +46,82 @@ def drift(model: Model, earlier: Model) -> dict[str, Any]:
         "vanished": np.setdiff1d(earlier.ids, model.ids).tolist(),
         "emerging": [],
         "idle": [],
-        "shifts": _shifts(model, earlier, now_at, n_rows),
+        "shifts": _shifts(model, earlier, model.clusters.centers, n_rows),
         "outlier_rate_before": old_rate,
         "outlier_rate": rate,
         "outlier_rate_change": None if rate is None or old_rate is None else rate - old_rate,
     }
 
 
-def new_rows_drift(
-    new: CFTable, model: Model, earlier: Model, threads: ThreadPool
-) -> tuple[Model, dict[str, Any]]:
-    """What `new`, the entries of an update's rows, tell; and `model`, remembering their groups.
+def emerging_groups(
+    new: Summary | None,
+    clusters: Clusters,
+    earlier: Model,
+    fade: float | None,
+    unit: float,
+    threads: ThreadPool,
+) -> Groups:
+    """The groups among an update's rows, and those of `earlier`, that have no cluster.
 
-    `model` has its final ids.
+    `unit` is the weight of a row. `fade` is what is left of the earlier ones, or None if some left.
     """
-    if not len(new):
-        return model, {}
-    cores, clusters, k = (
-        Balls.of_cores(model, threads),
-        Balls.of_clusters(model, threads),
-        model.n_clusters,
-    )
-    groups, members, remembered = find_emerging(new, model, cores, earlier, threads)
-    nearest, _ = clusters.assign(groups, threads)
-    hosts = model.clusters.owners_of(nearest)
-    centers = model.preparation.to_input_units(groups.mean)
+
+    def in_rows(features: CFTable) -> CFTable:
+        return CFTable(features.table, unit).in_rows()
+
+    known = clusters.as_features()
+    if clusters.leaves_noise:  # whose centers say little
+        points, radii, sizes, *_ = clusters.prototypes
+        known = CFTable.of(points, sizes, sizes * radii**2)
+    least_radius = max(spreads(clusters).min(), np.median(known.radius))
+    finder = GroupFinder(in_rows(known), least_radius, normal_reach(known.n_features), threads)
+    waiting = CFTable((earlier.emerging or known[:0]).table.copy())
+    waiting.reweight(1 if fade is None else fade)
+    sample, block = sample_of(earlier).prepared(earlier.preparation)
+    sampled = CFTable.of(block.rows, sample.counts * sample.weights)
+    past = Earlier(in_rows(earlier.summary.features), in_rows(sampled))
+    if fade is None:
+        waiting = finder.with_rows_among(past, waiting)
+    return finder.find(in_rows(new.features) if new else known[:0], past, waiting)
+
+
+def new_rows_drift(
+    new: CFTable, groups: Groups, model: Model, earlier: Model, threads: ThreadPool
+) -> dict[str, Any]:
+    """What `new`, the entries of an update's rows, tell. `model` has its final ids."""
+    clusters, unit, k = model.clusters, model.summary.row_weight, model.n_clusters
+    shown = groups.new[groups.is_sure & (groups.new.weight > 0)]
+    shown = shown[np.argsort(-shown.weight, kind="stable")[:_MOST_GROUPS]]
+    nearest = two_nearest(clusters.prototypes.points, shown.table).best
     emerging = [
         {
             "size": round(weight) if new.row_weight == 1 else weight,
             "share": weight / float(new.weight.sum()),
-            "center": center.tolist(),
-            "cluster": int(model.ids[host]),
-            "features": _changes(model, cores.centers[prototype], mean),
+            "center": model.preparation.to_input_units(mean[None])[0].tolist(),
+            "cluster": int(model.ids[clusters.prototypes.owners[prototype]]),
+            "features": _changes(model, clusters.prototypes.points[prototype], mean),
         }
-        for weight, mean, center, host, prototype in zip(
-            groups.weight.tolist(), groups.mean, centers, hosts, nearest, strict=True
+        for weight, mean, prototype in zip(
+            (shown.weight * unit).tolist(), shown.mean, nearest, strict=True
         )
     ]
     # A cluster is not alive for being the nearest to an outlier, or to an emerging group.
-    nearest, reach = clusters.assign(new, threads)
-    labels = model.clusters.owners_of(nearest)
-    labels[members | (reach > OUTLIER_RADII)] = k
+    nearest, is_covered = covered(model, new, threads)
+    labels = clusters.owners_of(nearest)
+    labels[np.append(groups.is_sure, False)[groups.labels] | ~is_covered] = k
     drawn = pooled(new, labels, k + 1)[:k]
     # After many nights a center hardly moves, so the new rows' own means are what is compared.
-    radii = cores.radii if model.clusters.is_round else floored_radii(model, model.radii)
-    shifts = _shifts(model, earlier, Balls(drawn.mean, radii), drawn.weight / new.row_weight)
-    strays = _STRAY_SHARE * np.bincount(hosts, groups.weight, k)
-    idle = np.setdiff1d(model.ids, model.ids[drawn.weight > strays]).tolist()
-    found = {"emerging": emerging, "idle": idle, "shifts": shifts}
-    return replace(model, emerging=remembered), found
+    shifts = _shifts(model, earlier, drawn.mean, drawn.weight / new.row_weight)
+    return {"emerging": emerging, "idle": model.ids[drawn.weight == 0].tolist(), "shifts": shifts}
 
 
-def _shifts(model: Model, earlier: Model, now: Balls, n_rows: Floats) -> list[dict[str, Any]]:
+def _shifts(model: Model, earlier: Model, means: Floats, n_rows: Floats) -> list[dict[str, Any]]:
     """The largest moves of a cluster along a feature, in its radii, less two standard errors."""
     _, new, old = np.intersect1d(model.ids, earlier.ids, return_indices=True)
     new, old = new[n_rows[new] >= FEW_ROWS], old[n_rows[new] >= FEW_ROWS]
-    before, after = in_space_of(model, earlier, earlier.clusters.centers[old]), now.centers[new]
+    before, after = in_space_of(model, earlier, earlier.clusters.centers[old]), means[new]
     moves = np.abs(model.preparation.space.offsets(after, before))
-    moves /= np.maximum(now.radii[new], 1e-150)[:, None]
+    moves /= np.maximum(model.radii[new], spreads(model.clusters).min())[:, None]
     ranks = moves - 2 / np.sqrt(n_rows[new] * moves.shape[1])[:, None]
     ranks[moves < 1e-9] = -np.inf
     largest = np.argsort(-ranks, axis=None, kind="stable")[:_MOST_SHIFTS]

@@ -52,8 +52,8 @@ class Model:
     outlier_rate: float | None = None  # of the rows last labeled
     skip_rate: float = 0.0  # of the rows that it was first fitted to
     matrix_width: int | None = None  # of its input, if that was a matrix without column names
-    emerging: CFTable | None = None  # groups that updates found, and that have no cluster yet
-    baseline: CFTable | None = None  # its rows before its first update, coarsely; None until then
+    # The groups that updates found, and that have no cluster yet, in rows. None until an update.
+    emerging: CFTable | None = None
     terms: TermCounts | None = None  # of the text column, for each prototype
 
     def __repr__(self) -> str:
@@ -179,7 +179,6 @@ class Model:
             "outliers": summary.outliers.table,
             "file_features": self.file_features,
             "emerging": None if self.emerging is None else self.emerging.table,
-            "baseline": None if self.baseline is None else self.baseline.table,
         }
         arrays |= self.sample.arrays() if self.sample else {}
         if rule := self.outlier_rule:
@@ -234,7 +233,6 @@ class Model:
             matrix_width=facts["matrix_width"],
             terms=TermCounts.from_arrays(arrays),
             emerging=CFTable(arrays["emerging"]) if "emerging" in arrays else None,
-            baseline=CFTable(arrays["baseline"]) if "baseline" in arrays else None,
         )
 
 

@@ -8,7 +8,7 @@ from birchdisk.data.cf_table import CFTable
 from birchdisk.data.paging import pieces
 from birchdisk.data.summary import Summary
 from birchdisk.data.tally import Tally
-from birchdisk.model.coverage import OUTLIER_RADII, Balls
+from birchdisk.model.coverage import covered
 from birchdisk.model.model import Model
 from birchdisk.options.declaration import ClusteringOptions
 from birchdisk.search import two_nearest
@@ -39,10 +39,9 @@ def estimated_tally(
     clusters, summary = model.clusters, model.summary
     centers, parts = clusters.prototypes.points, (summary.entries, summary.outliers)
     with_outliers = options.outliers != "exclude"
-    if not clusters.is_round:  # its outliers are whatever lies in no cluster
-        features = summary.entries.joined(summary.outliers)
-        far = Balls.of_clusters(model, threads).assign(features, threads)[1] > OUTLIER_RADII
-        parts = features[~far], features[far]
+    if clusters.leaves_noise:  # its outliers are whatever lies in no cluster
+        is_covered = covered(model, features := summary.features, threads)[1]
+        parts = features[is_covered], features[~is_covered]
     tally = Tally.none(len(centers), model.preparation)
     for kind, features in enumerate(parts):
         if clusters.polished and not kind:  # entries are a blurred picture of such clusters

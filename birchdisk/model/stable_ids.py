@@ -2,81 +2,53 @@
 
 from collections.abc import Callable
 from dataclasses import replace
-from functools import lru_cache
 
 import numpy as np
 
 from birchdisk.algorithms.kmeans import distances_sq
-from birchdisk.data.arrays import Flags, Floats, Ids, Indices
+from birchdisk.data.arrays import Floats, Ids, Indices
 from birchdisk.data.cf_table import CFTable
-from birchdisk.model.coverage import OUTLIER_RADII, Balls
-from birchdisk.model.emerging import own_clusters
+from birchdisk.model.coverage import covered
 from birchdisk.model.model import Model
 from birchdisk.search import two_nearest
 from birchdisk.system.threads import ThreadPool
 
-_CACHED_COSTS = 2**20
+_PROTOTYPE_SHARE = 0.1
 _NO_MATCH = 2.0  # a cost above that of no partner
 
 
 def with_matched_ids(model: Model, earlier: Model, threads: ThreadPool) -> Model:
     """`model` with the ids of the earlier clusters that match; the others get unused ids."""
-    cores = Balls.of_cores(model, threads)
-    emerged, still_emerging = _emerged(model, cores, earlier)
-    if model.clusters.is_round and earlier.clusters.is_round:
-        costs = _costs_by_distance(model, earlier, cores, emerged, threads)
-    else:
-        costs = _costs_by_overlap(model, earlier, threads)
-    # In many dimensions most pairs are in reach, so the matching asks for a row many times.
-    costs = lru_cache(_CACHED_COSTS // earlier.n_clusters)(costs)
+    costs = _costs_by_overlap(model, earlier, threads)
     partner = cheapest_matching(costs, model.n_clusters, earlier.n_clusters)
     ids = earlier.ids[partner]
     n_fresh = int(np.count_nonzero(partner < 0))
     ids[partner < 0] = earlier.next_id + np.arange(n_fresh)
     clusters = replace(model.clusters, ids=ids).in_order(np.argsort(ids))
     next_id = earlier.next_id + n_fresh
-    return replace(model, clusters=clusters, next_id=next_id, emerging=still_emerging)
-
-
-def _costs_by_distance(
-    model: Model, earlier: Model, cores: Balls, emerged: Flags, threads: ThreadPool
-) -> Callable[[int], Floats]:
-    old = CFTable.of(in_space_of(model, earlier, earlier.clusters.centers))
-    new = CFTable.of(model.clusters.centers)
-    # A cluster is still itself within its radius, or nearer than halfway to its old neighbor.
-    neighbor = two_nearest(old.mean, old.table, threads).second
-    halfway_sq = distances_sq(old, neighbor, old) / 4 if len(old) > 1 else np.full(1, np.inf)
-    new_radii_sq, were = model.radii**2, Balls.of_clusters(earlier, threads)
-
-    def costs(cluster: int) -> Floats:
-        allowed_sq = np.maximum(halfway_sq, max(new_radii_sq[cluster], 1e-300))
-        found = distances_sq(old, np.full(len(old), cluster, np.int32), new) / allowed_sq
-        # It is another segment if the old cluster would call both its center and its core outliers.
-        near = np.flatnonzero(found < _NO_MATCH)
-        places = in_space_of(earlier, model, np.array([new.mean[cluster], cores.centers[cluster]]))
-        gaps = np.linalg.norm(were.centers[near] - places[:, None], axis=2).min(axis=0)
-        found[near[emerged[cluster] | (gaps > OUTLIER_RADII * were.radii[near])]] = _NO_MATCH
-        return found
-
-    return costs
+    return replace(model, clusters=clusters, next_id=next_id)
 
 
 def _costs_by_overlap(model: Model, earlier: Model, threads: ThreadPool) -> Callable[[int], Floats]:
-    """Two rings may share a center, so shapes are matched by the rows that both cover (Jaccard)."""
-    entries = model.summary.entries
+    """Clusters are matched by the rows that both cover (Jaccard), which must be most of one's."""
+    # The prototypes count too, since a cluster that was polished need not be nearest to any entry.
+    points, _, sizes, *_ = model.clusters.prototypes
+    entries, n_old = model.summary.entries, earlier.n_clusters
+    weights = np.r_[entries.weight, _PROTOTYPE_SHARE * sizes]
 
     def covering(one: Model) -> Ids:
-        """Each entry's cluster, or one past the last."""
-        points = CFTable.of(in_space_of(one, model, entries.mean))
-        nearest, reach = Balls.of_clusters(one, threads).assign(points, threads)
-        return np.where(reach <= OUTLIER_RADII, one.clusters.owners_of(nearest), one.n_clusters)
+        """The cluster of each of those, or one past the last."""
+        places = CFTable.of(in_space_of(one, model, np.vstack([entries.mean, points])))
+        nearest, is_covered = covered(one, places, threads)
+        return np.where(is_covered, one.clusters.owners_of(nearest), one.n_clusters)
 
-    new, old, n_old = covering(model), covering(earlier), earlier.n_clusters
-    old_sizes = np.bincount(old, entries.weight, n_old)[:n_old]
+    new, old = covering(model), covering(earlier)
+    old_sizes, order = np.bincount(old, weights, n_old)[:n_old], np.argsort(new)
+    starts = np.searchsorted(new[order], np.arange(model.n_clusters + 1))
 
     def costs(cluster: int) -> Floats:
-        weights = entries.weight[own := new == cluster]
-        shared, size = np.bincount(old[own], weights, n_old)[:n_old], weights.sum()
+        own = order[starts[cluster] : starts[cluster + 1]]
+        shared, size = np.bincount(old[own], weights[own], n_old)[:n_old], weights[own].sum()
         jaccard = shared / np.maximum(size + old_sizes - shared, 1e-300)
         return np.where(2 * shared > np.minimum(size, old_sizes), 1 - jaccard, _NO_MATCH)
 
@@ -148,20 +120,3 @@ def in_space_of(model: Model, other: Model, points: Floats) -> Floats:
     for axis, name in enumerate(model.features):
         rows[:, axis] = columns.get(name, means[axis])
     return np.ascontiguousarray(model.preparation.to_space(rows), np.float64)
-
-
-def _emerged(model: Model, cores: Balls, earlier: Model) -> tuple[Flags, CFTable | None]:
-    """The clusters that are now mostly a group that was emerging, and the groups that still are."""
-    emerged, groups = np.zeros(model.n_clusters, np.bool_), earlier.emerging
-    if groups is None or not len(groups):
-        return emerged, groups
-    # A refit may scale the features anew. A point one radius away shows by how much.
-    centers = in_space_of(model, earlier, groups.mean)
-    corner = in_space_of(
-        model, earlier, groups.mean + groups.radius[:, None] / groups.n_features**0.5
-    )
-    scatter = groups.weight * ((corner - centers) ** 2).sum(axis=1)
-    groups = CFTable.of(centers, groups.weight, scatter)
-    own = own_clusters(groups, model, cores)
-    emerged[model.clusters.owners_of(own[own >= 0])] = True
-    return emerged, groups[own < 0]

@@ -54,6 +54,8 @@ def _from_version_2(facts: Facts, arrays: Arrays) -> tuple[Facts, Arrays]:
             file["state"] = "copy"
     # Without -k the default was k-means too.
     facts["settings"]["method"] = method_of(facts["settings"] | {"n_clusters": 1})
+    if (baseline := arrays.pop("baseline", None)) is not None:  # the mark of an updated model
+        arrays["emerging"] = baseline[:0]  # its groups had no sizes, and will be found again
     facts["stored_summaries"], facts["matrix_width"] = {}, None
     columns = facts["settings"].get("columns") or [""]
     if width := re.fullmatch(r"\(of (\d+)\)", columns[-1]):  # it was listed as one more column

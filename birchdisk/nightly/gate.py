@@ -5,10 +5,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from birchdisk.algorithms.significance import surprise
 from birchdisk.data.arrays import Flags, Floats
 from birchdisk.data.row_sample import MADE_UP, RowSample
 from birchdisk.errors import DriftError
-from birchdisk.model.coverage import surprise
 from birchdisk.model.model import Model
 from birchdisk.nightly.changes import Replaced
 from birchdisk.nightly.comparison import Comparison, Judged
@@ -18,6 +18,10 @@ from birchdisk.text import name_list, numeral
 _LEAST_SURPRISE = 11.5  # a few rows may all be off by chance, but only in one file in 100,000
 _LEAST_RATE = 0.02  # of rows that are off; those that a model was fitted to understate it
 _MOST_FEATURES, _MOST_MISFITS = 5, 10  # in a message
+_FOREIGN = (
+    "the rows lie farther from the model's than those do from each other: they may be of a new "
+    "kind or topic, or embeddings from another model"
+)
 
 
 class Misfit(NamedTuple):
@@ -94,8 +98,8 @@ class Gate:
             names = [
                 self._model.features[at] for at in np.array(comparison.axes)[is_off] if at >= 0
             ]
-            what = f"in {name_list(names, _MOST_FEATURES)}" if names else "by their higher scores"
-            causes.append(f"the rows differ from those of their clusters {what}")
+            where = f"the rows differ from those of their clusters in {name_list(names, _MOST_FEATURES)}"
+            causes.append(where if names else _FOREIGN)
         else:
             return [], {}
         return causes, {

@@ -43,6 +43,7 @@ class UpdatePlan:
     changes_labels: bool
     n_scans: int  # that planning took
     notes: list[str]
+    may_grow: bool = True  # unless this update was given a -k of its own
 
     @property
     def number(self) -> int:

@@ -28,7 +28,6 @@ from birchdisk.engine.summarize import (
 )
 from birchdisk.errors import InputError
 from birchdisk.methods.method import Problem
-from birchdisk.model.emerging import BASELINE_ENTRIES
 from birchdisk.model.model import Model
 from birchdisk.model.seen import BASE, SeenFile
 from birchdisk.nightly.gate import Gate, Misfit, MisfitError
@@ -96,8 +95,9 @@ class Summaries:
         is_as_before = all(job.settings.given.get(n) == model.settings.get(n) for n in _GLOBAL_STEP)
         fade = self._plan.fade if is_as_before and not schedule.merges_anew else None
         notes = self._notes + threshold_notes(summary, job.settings)
+        problem = Problem(summary, preparation, read.sample, start, earlier=model, new=new)
         return Summarized(
-            Problem(summary, preparation, read.sample, start, earlier=model, new=new, fade=fade),
+            problem._replace(fade=fade, may_grow=self._plan.may_grow),
             # Together, the scans of the partitions read each file once.
             RunFacts(notes, min(len(read.places), 1), bool(read.places), read.n_skipped),
             replace(
@@ -105,9 +105,9 @@ class Summaries:
                 partial_summaries=self._held,
                 stored_summaries=self._stored,
                 file_features=self._file_features(),
-                baseline=model.baseline or _baseline(model.summary),
             ),
             thinned(in_proportion(read.rows, summary.n_rows)),
+            goes_on=is_as_before,
         )
 
     def _merge(self, partitions: _Partitions, spool: Path) -> tuple[Summary, Summary | None]:
@@ -217,7 +217,7 @@ class Summaries:
 
     def _without(self, summary: Summary, files: Sequence[SeenFile]) -> Summary:
         """The summary less the rows of these files."""
-        table = summary.entries.joined(summary.outliers)
+        table = summary.features
         removed, estimated = CFTable.none(table.n_features), []
         for file in files:
             if (features := self._recorded_features(file)) is None:
@@ -256,7 +256,3 @@ class Summaries:
         features = self._model.clusters.as_features().joined(pooled_all(summary))
         weights = n_rows * summary.row_weight
         return CFTable.of(features.mean, weights, weights * features.radius**2)[n_rows > 0]
-
-
-def _baseline(first_rows: Summary) -> CFTable:
-    return condensed(first_rows.entries.joined(first_rows.outliers).in_rows(), BASELINE_ENTRIES)

@@ -83,9 +83,9 @@ def test_the_command_exits_with_3_and_its_remedy_holds_for_later_nights(command)
     arguments = ("update", "out", "in", "-o", "out", "--overwrite", "--resume")
     said = command(*arguments, code=3).stderr
     assert "day=1" in said and "x0 is mostly" in said and "--max-drift 1" in said
-    update(max_drift=1, resume=True)
+    assert update(max_drift=1, resume=True).report["drift"]["appeared"] == [4]
     day(2, around(CENTERS[3] + (15, 0, 0), 200, 2))
-    assert update().report["drift"]["emerging"][0]["size"] == 200
+    assert set(update().labels["cluster"].to_pylist()) == {4}
 
 
 def test_the_limit_is_the_users():
@@ -95,24 +95,25 @@ def test_the_limit_is_the_users():
     update(max_drift=0.12)
 
 
-def test_a_group_and_an_idle_cluster_are_reported_nightly_and_the_id_is_not_passed_on():
+def test_a_group_and_an_idle_cluster_are_reported_nightly_until_the_group_is_large_enough():
     model = fit(scale="standard")
-    dead = int(model.predict(CENTERS[3:])[0])
-    n_nights_reported = 0
-    for number in range(1, 9):
+    idle = int(model.predict(CENTERS[3:])[0])
+    for number in range(1, 20):
         day(number, around(CENTERS[:3], 600, number), around(NEW, 30, number))
-        result = update(decay=0.2)
+        result = update()
         drift = result.report["drift"]
         if drift["appeared"]:
             break
         (group,) = drift["emerging"]
         assert group["size"] == 30 and np.allclose(group["center"], NEW, atol=1)
-        assert drift["idle"] == [dead] and group["features"][0]["feature"] == "x0"
-        assert f"#{dead} drew no new rows" in closing_summary(result.report, "out")
-        n_nights_reported += 1
-    assert n_nights_reported >= 3
-    assert (drift["appeared"], drift["vanished"], drift["emerging"]) == ([4], [dead], [])
-    assert (result.model.predict(CENTERS[:3]) == model.predict(CENTERS[:3])).all()
+        assert drift["idle"] == [idle] and group["features"][0]["feature"] == "x0"
+        assert f"#{idle} drew no new rows" in closing_summary(result.report, "out")
+        if number == 2:  # a larger night makes it as large as a small cluster
+            day(99, around(CENTERS[:3], 600, 99), around(NEW, 170, 99))
+    assert (number, drift["appeared"], drift["vanished"], drift["emerging"]) == (3, [4], [], [])
+    assert result.model.sizes[4] == pytest.approx(260, abs=3)
+    assert result.model.predict([*CENTERS, NEW]).tolist() == [*model.predict(CENTERS), 4]
+    np.testing.assert_allclose(result.model.centers[idle], CENTERS[3], atol=0.2)
 
 
 def test_two_groups_and_a_shift_are_told_apart_and_recluster_keeps_the_ids():

@@ -1,0 +1,132 @@
+"""An update's step for round clusters: each keeps its id and its rows, and new groups get new ids.
+
+No center is searched for again. Each takes in the new rows that it covers, as in MacQueen's online
+k-means, and those of an emerging group move none.
+"""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+import numpy as np
+
+from birchdisk.algorithms.kmeans import pooled
+from birchdisk.algorithms.new_groups import Groups, summed
+from birchdisk.data.arrays import Flags, Floats
+from birchdisk.data.cf_table import CFTable
+from birchdisk.data.clusters import Clusters
+from birchdisk.methods.method import Clustering, Problem
+from birchdisk.model.calibration import REACH_FENCE, SURELY_REACHED, rule_of
+from birchdisk.model.drift import emerging_groups
+from birchdisk.model.outlier_rule import spreads
+from birchdisk.options.declaration import ClusteringOptions
+from birchdisk.search import index_for, two_nearest
+from birchdisk.system.threads import ThreadPool
+
+_SMALL_QUANTILE, _SMALL_PART = 0.25, 0.5  # a small cluster has half the rows of the lower quartile
+_LEAST_NIGHT = 0.1  # the share of the model's rows that an update is taken to bring at least
+_FADED_ROWS = 0.5  # a cluster that --decay leaves with less has none
+
+
+def grown(
+    problem: Problem, options: ClusteringOptions, threads: ThreadPool
+) -> tuple[Clustering, Groups] | None:
+    """The earlier clusters with the new rows, and the groups that are still too small for one.
+
+    None if the options, or the loss of clusters, call for clustering the summary anew.
+    """
+    earlier, unit = problem.earlier, problem.summary.row_weight
+    if not (earlier and earlier.clusters.is_round) or problem.fade == 0:
+        return None
+    if options.n_clusters not in ("auto", earlier.n_clusters) or options.max_diameter is not None:
+        return None
+    before, k = earlier.clusters, earlier.n_clusters
+    groups = emerging_groups(problem.new, before, earlier, problem.fade, unit, threads)
+    sure = np.flatnonzero(groups.is_sure)
+    whole, drawn = _with_rows(problem, groups, options, threads)
+
+    stays = _have_rows(problem, before, whole.weight[:k], threads)
+    if not stays.any() or not (problem.may_grow or stays.all()):
+        return None
+    is_large = _are_large(problem, whole.weight[:k][stays], whole.weight[k:], drawn[k:])
+    is_large &= problem.may_grow
+    founded = Clusters.of(whole[k:][is_large], before.space)
+    ids = np.r_[before.ids, earlier.next_id + founded.ids]
+
+    centers, radii, sizes = before.centers.copy(), before.radii.copy(), whole.weight[:k].copy()
+    moved = (drawn[:k] > 0) if problem.fade else sizes > 0
+    centers[moved], radii[moved] = before.space.centers_and_radii(whole[:k][moved])
+    sizes[sizes == 0] = np.minimum(before.sizes, unit)[sizes == 0]
+    lines = (centers, founded.centers), (radii, founded.radii), (sizes, founded.sizes)
+    centers, radii, sizes = map(np.concatenate, lines)
+    clusters = replace(before, centers=centers, radii=radii, sizes=sizes, ids=ids, parents=None)
+    waiting = np.setdiff1d(np.arange(len(groups.whole)), sure[is_large])
+    kept = np.flatnonzero(np.r_[stays, np.ones(len(founded), np.bool_)])
+    return Clustering(clusters.in_order(kept), keeps_ids=True), groups.only(waiting)
+
+
+def _with_rows(
+    problem: Problem, groups: Groups, options: ClusteringOptions, threads: ThreadPool
+) -> tuple[CFTable, Floats]:
+    """The clusters and then the sure groups, with all their rows; and their new rows' weight."""
+    earlier, summary = problem.earlier, problem.summary
+    assert earlier
+    clusters, sure, unit = earlier.clusters, groups.whole[groups.is_sure], summary.row_weight
+    centers, radii = clusters.space.centers_and_radii(sure)
+    index = index_for(np.vstack([clusters.centers, centers]))
+    scales = spreads(clusters)
+    scales = np.r_[scales, np.maximum(radii, scales.min())]
+    fence = REACH_FENCE._replace(least=rule_of(earlier, None, threads).reach)
+
+    def pooled_near(features: CFTable) -> CFTable:
+        labels, gaps_sq = index.nearest(features.table, threads)
+        if options.outliers == "exclude":
+            # These rows set the reach too, since a model of a few rows cannot know its own.
+            ratios = np.sqrt(gaps_sq + features.radius**2) / scales[labels]
+            labels[ratios > fence.limit(ratios, features.weight, SURELY_REACHED)] = len(scales)
+        return pooled(features, labels, len(scales) + 1)[:-1]
+
+    drawn = CFTable.of(np.zeros((len(scales), sure.n_features)), 0.0)
+    for features in _new_rows(problem):
+        drawn = summed(drawn, pooled_near(features))
+    prior = CFTable.of(sure.mean, sure.weight - groups.new.weight[groups.is_sure])
+    prior.scatter[:] = prior.weight * sure.radius**2
+    prior.reweight(unit)
+    old = clusters.as_features()
+    old.reweight(problem.fade or 1)
+    old = old.joined(prior)
+    if problem.fade is None:  # rows have left, and only the entries know which
+        left = pooled_near(summary.features)
+        if not clusters.polished:
+            return left, drawn.weight
+        # A polished center is sharper than the entries, so they only say how much of it is left.
+        weights = np.maximum(left.weight - drawn.weight, 0)
+        old = CFTable.of(old.mean, weights, weights * old.radius**2)
+    return summed(old, drawn), drawn.weight
+
+
+def _new_rows(problem: Problem) -> Iterator[CFTable]:
+    """A sample of the new rows, if one was taken because their entries blur them; else those."""
+    if (sample := problem.sample) and sample.n_rows:
+        for records in sample.blocks():
+            weights = sample.record_type.weights(records) / sample.share
+            yield CFTable.of(records[:, : problem.preparation.width], weights)
+    elif problem.new and problem.new.n_entries:
+        yield problem.new.features
+
+
+def _have_rows(problem: Problem, clusters: Clusters, sizes: Floats, threads: ThreadPool) -> Flags:
+    summary = problem.summary
+    if problem.fade is not None:
+        return (sizes >= _FADED_ROWS * summary.row_weight) | (problem.fade == 1)
+    # A cluster that got no entry may still have rows, within an entry that lies over its center.
+    features, have_rows = summary.features, sizes > 0
+    best, _, gaps_sq = two_nearest(features.mean, clusters.centers[~have_rows], threads)
+    have_rows[~have_rows] = gaps_sq < features.radius[best] ** 2
+    return have_rows
+
+
+def _are_large(problem: Problem, sizes: Floats, groups: Floats, drawn: Floats) -> Flags:
+    """Which groups are as large as a small cluster: in all, or among the new rows."""
+    small = _SMALL_PART * np.quantile(sizes, _SMALL_QUANTILE)
+    share = problem.new.weight / problem.summary.weight if problem.new else 0
+    return (groups > 0) & ((groups >= small) | (drawn >= small * max(share, _LEAST_NIGHT)))

@@ -1,0 +1,94 @@
+"""An update keeps each cluster's id and rows, and gives new groups new ids."""
+
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import birchdisk
+from tests.support.nights import update
+from tests.support.tables import write
+
+pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
+CORNERS = 20 * np.eye(5, 4)
+
+
+def around(centers, n_rows, seed, spread=1.0):
+    random = np.random.default_rng(seed)
+    rows = centers[random.integers(len(centers), size=n_rows)]
+    return rows + spread * random.normal(size=rows.shape)
+
+
+def day(number, *rows):
+    write(Path(f"in/day={number}/a.parquet"), np.vstack(rows))
+
+
+def first(rows, **options):
+    day(0, rows)
+    return birchdisk.cluster("in", "out", **options).model
+
+
+@pytest.mark.parametrize("options", [{"k": 4}, {"k": 4, "method": "ward"}, {}], ids=str)
+@pytest.mark.parametrize("shape", ["groups", "cloud", "skewed"])
+def test_ids_do_not_churn_on_small_early_nights(options, shape):
+    def rows(n_rows, seed):
+        cloud = around(CORNERS[4:], n_rows, seed)
+        shapes = {"groups": around(CORNERS[:4], n_rows, seed), "skewed": np.exp(cloud)}
+        return shapes.get(shape, cloud)
+
+    model = first(rows(30, 0), **options)
+    for number, n_rows in enumerate((12, 25, 200, 3, 600), 1):
+        day(number, rows(n_rows, number))
+        result = update()
+        assert result.model.ids.tolist() == model.ids.tolist()
+    assert result.model.sizes.sum() > 0.95 * 870
+
+
+@pytest.mark.parametrize(
+    "options", [{}, {"metric": "cosine"}, {"tree_memory": "300KiB"}, {"window": 9}], ids=str
+)
+def test_new_topics_get_ids_of_their_own_and_take_no_old_rows(options):
+    topics, window = np.random.default_rng(99).normal(size=(15, 64)), options.get("window")
+    first_options = {name: value for name, value in options.items() if name != "window"}
+    model = first(old := around(topics[:12], 2400, 0, 1.1), k=12, **first_options)
+    for number in (1, 2):
+        day(number, around(topics, 1500, number, 1.1))
+        grown = update(window=window).model
+    assert sorted(grown.predict(topics[12:])) == [12, 13, 14] == grown.ids[12:].tolist()
+    assert np.mean(grown.predict(old) == model.predict(old)) > 0.99
+    assert grown.sizes.sum() == pytest.approx(5400, rel=0.02)
+
+
+def test_an_explicit_k_fixes_the_number_and_the_group_moves_no_center():
+    model = first(around(CORNERS[:4], 800, 0), k=4)
+    day(1, around(CORNERS, 1000, 1))
+    result = update(k=4)
+    assert len(result.report["drift"]["emerging"]) == 1
+    np.testing.assert_allclose(result.model.centers, model.centers, atol=0.3)
+    day(2, around(CORNERS, 100, 2))
+    assert update().report["drift"]["appeared"] == [4]
+    day(3, around(CORNERS, 100, 3))
+    assert update().n_clusters == 5
+
+
+def test_a_cluster_is_retired_with_its_last_rows_and_its_id_is_not_used_again():
+    model = first(around(CORNERS[:4], 800, 0), k=4)
+    (leaving,) = model.predict(CORNERS[3:4]).tolist()
+    for number, vanished in ((1, []), (2, [leaving])):
+        day(number, around(CORNERS[:3], 600, number))
+        assert update(window=2).report["drift"]["vanished"] == vanished
+    day(3, around(CORNERS[:4], 800, 3))
+    assert update().model.predict(CORNERS[:4]).tolist() == [*model.predict(CORNERS[:3]), 4]
+
+
+def test_updates_of_a_polished_model_stay_near_a_fresh_fit_and_forget_replaced_rows():
+    topics = np.random.default_rng(99).normal(0, 0.5, (200, 48))
+    rows, options = around(topics, 9000, 0), {"k": 30, "tree_memory": "400KiB"}
+    assert first(rows[:6000], **options).clusters.polished
+    day(1, rows[6000:], around(np.full((1, 48), 50.0), 300, 1))
+    model = update().model
+    assert model.n_clusters == 31 and model.sizes[30] == pytest.approx(300, rel=0.02)
+    day(1, rows[6000:])
+    assert update().model.ids.tolist() == list(range(30))
+    fresh = birchdisk.cluster(rows, **options).report["sse"]
+    assert birchdisk.predict("out", rows).report["sse"] < 1.01 * fresh
