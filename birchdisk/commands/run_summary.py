@@ -14,6 +14,7 @@ from birchdisk.text import count, format_size, name_list, numeral, one_line, pri
 _MOST_LINES = 3  # under one label
 _LINE_WIDTH = 100
 _MOST_UNREAD = 20
+_VECTOR_FEATURES = 64  # from so many on, a single one tells a reader nothing
 _SHOWN_KEYWORDS, _NAMING_KEYWORDS = 6, 3
 _NEXT_LINE = "\n" + 12 * " "
 
@@ -183,7 +184,7 @@ def closing_summary(report: Report, output: str) -> str:
             if report["quality"][name] is not None
         ),
         "model": "model" in report and _model_text(report["model"]),
-        **(_drift_lines(report["drift"]) if report["drift"] else {}),
+        **(_drift_lines(report["drift"], len(report["features"])) if report["drift"] else {}),
         "memory": f"peak {format_size(memory['peak_bytes'])} "
         f"of {format_size(memory['budget_bytes'])}",
         "time": f"{report['seconds']['total']:.1f} s; scans of the input: {report['scans']}",
@@ -219,7 +220,9 @@ def _model_text(model: ModelFacts) -> str:
     )
 
 
-def _drift_lines(drift: dict[str, Any]) -> dict[str, str]:
+def _drift_lines(drift: dict[str, Any], n_features: int) -> dict[str, str]:
+    names_features = n_features < _VECTOR_FEATURES
+
     def named(cluster: int) -> str:
         keywords = drift.get("keywords", {}).get(str(cluster), [])[:_NAMING_KEYWORDS]
         return f"#{cluster} [{', '.join(keywords)}]" if keywords else f"#{cluster}"
@@ -230,12 +233,16 @@ def _drift_lines(drift: dict[str, Any]) -> dict[str, str]:
     def counted(what: str) -> str:
         return f"{len(drift[what]):,} {what}" + (f" ({ids(drift[what])})" if drift[what] else "")
 
-    def where(change: dict[str, Any]) -> str:
-        return f"{change['feature']} {numeral(change['after'], abs(change['change']))}"
+    def where(group: dict[str, Any]) -> str:
+        places = [
+            f"{change['feature']} {numeral(change['after'], abs(change['change']))}"
+            for change in group["features"]
+        ]
+        return f" at {name_list(places)}" if names_features else ""
 
     groups = [
-        f"{count(group['size'])} rows ({group['share']:.1%}) at "
-        f"{name_list(list(map(where, group['features'])))}; labeled {named(group['cluster'])}"
+        f"{count(group['size'])} rows ({group['share']:.1%}){where(group)}; "
+        f"labeled {named(group['cluster'])}"
         for group in drift["emerging"]
     ]
     shifts = [
@@ -248,5 +255,5 @@ def _drift_lines(drift: dict[str, Any]) -> dict[str, str]:
         + counted("vanished"),
         "emerging": first_lines(groups),
         "idle": drift["idle"] and f"{ids(drift['idle'])} drew no new rows",
-        "shifts": _NEXT_LINE.join(shifts),
+        "shifts": _NEXT_LINE.join(shifts) if names_features else "",
     }
