@@ -98,8 +98,8 @@ class Gate:
             names = [
                 self._model.features[at] for at in np.array(comparison.axes)[is_off] if at >= 0
             ]
-            where = f"the rows differ from those of their clusters in {name_list(names, _MOST_FEATURES)}"
-            causes.append(where if names else _FOREIGN)
+            unlike = "the rows differ from those of their clusters in "
+            causes.append(unlike + name_list(names, _MOST_FEATURES) if names else _FOREIGN)
         else:
             return [], {}
         return causes, {
