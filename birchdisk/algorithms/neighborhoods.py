@@ -55,25 +55,30 @@ class Neighborhoods:
 
     def scores(self, rows: Rows, threads: ThreadPool = ONE_THREAD) -> Singles:
         scores, width = np.empty(len(rows), np.float32), self.features.n_features
-        factors = (1 / self.units).astype(np.float32)
 
         def score(piece: slice) -> None:
             panel = aligned_zeros((width + 1, kernels.nearest.PANEL))
-            kernels.score.score_rows(self._tiled, factors, rows[piece], panel, scores[piece])
+            kernels.score.score_rows(*self._tiled, rows[piece], panel, scores[piece])
 
         threads.for_slices(score, len(rows), 2 * _N_NEIGHBORHOODS * (width + 2))
         return scores
 
     @cached_property
-    def _tiled(self) -> "kernels.nearest.Centers":
+    def _tiled(self) -> tuple["kernels.nearest.Centers", Singles, Singles]:
+        """The first three arguments of the kernel."""
         means, variances = np.ascontiguousarray(self.features.mean), self.features.scatter
         origin = np.sort(means, axis=0)[len(means) // 2].copy()
         extent = max(np.abs(means - origin).max(), variances.max() ** 0.5) or 1.0
         scale = _SCALED_EXTENT / float(extent)
-        lines = np.column_stack([(means - origin) * scale, variances * scale * scale])
-        tiles = lines.reshape(-1, kernels.nearest.TILE, lines.shape[1]).transpose(0, 2, 1)
-        tiles = tiles.astype(np.float32, order="C")
-        return kernels.nearest.Centers(means, tiles, origin * self.units, scale)
+        offsets, variances = (means - origin) * scale, variances * scale * scale
+        products = _tiles(-2 * offsets / self.units, (offsets**2).sum(axis=1) + variances)
+        centers = kernels.nearest.Centers(means, products, origin * self.units, scale)
+        return centers, _tiles(offsets, variances), (1 / self.units).astype(np.float32)
+
+
+def _tiles(vectors: Floats, constants: Floats) -> Singles:
+    lines = np.column_stack([vectors, constants]).astype(np.float32)
+    return lines.reshape(-1, kernels.nearest.TILE, lines.shape[1]).transpose(0, 2, 1).copy()
 
 
 def _around(places: Floats, drawn: CFTable) -> CFTable:
