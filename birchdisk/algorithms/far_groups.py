@@ -5,12 +5,15 @@ rest is clustered, and they get back only the clusters that the rest can spare.
 """
 
 from collections.abc import Callable, Iterator
+from functools import cache
 from itertools import islice
 from typing import NamedTuple
 
 import numpy as np
 
+from birchdisk.algorithms.fence import REACH_FENCE
 from birchdisk.algorithms.kmeans import distances_sq, pooled, pooled_all
+from birchdisk.algorithms.neighborhoods import Neighborhoods
 from birchdisk.algorithms.scores import STRONG_SILHOUETTE, separation, silhouette
 from birchdisk.data.arrays import Flags
 from birchdisk.data.cf_table import CFTable
@@ -19,9 +22,8 @@ from birchdisk.system.threads import ThreadPool
 
 # A cluster is rare below this share of the weight, and below this part of an even share.
 RARE_SHARE, _RARE_PART = 0.05, 0.25
-# A tiny group is far beyond this many radii of the nearest cluster that is not rare. A heavier
-# cluster may be a segment of a long tail, so it must be farther, by the square of its weight.
-TINY_SHARE, _FAR_RADII = 0.02, 3
+TINY_SHARE = 0.02  # a lighter far group plays no part in the choice of k
+_FAR_RADII = 3  # of the nearest cluster that is not rare
 _MOST_SET_ASIDE = 0.2  # of the weight; a larger part of the data is not rare
 _MOST_UNCOUNTED = 1 - 1e-12  # of the heavy rows, so that rounding leaves a total above 0
 # Each round finds at least one group. A table may have a sentinel in each of dozens of columns.
@@ -57,8 +59,11 @@ def set_aside_far_groups(
     Shares are of the total weight less `uncounted`.
     """
     groups, members, total = clusters[:0], features[:0], features.weight.sum() - uncounted
+    is_beyond_gap = _gap_test(features)
     for _ in range(_MOST_ROUNDS):
         far = _flag_rare_and_far(clusters, rare_share, uncounted, threads)
+        if far.any():  # the pieces of a long tail are far from the rest too, but beyond no gap
+            far &= is_beyond_gap(clusters)
         if not far.any():
             break
         is_member = far[two_nearest(clusters.mean, features.table, threads).best]
@@ -75,6 +80,18 @@ def set_aside_far_groups(
         groups, members, features = more_groups, more_members, features[~is_member]
         clusters = solve(features)
     return Division(features, clusters, groups[np.argsort(-groups.weight, kind="stable")], members)
+
+
+def _gap_test(features: CFTable) -> Callable[[CFTable], Flags]:
+    """Tells which clusters have a score beyond the tail of the usual ones."""
+
+    @cache
+    def limit() -> tuple[Neighborhoods, float]:
+        neighborhoods = Neighborhoods.of(features)
+        scores = neighborhoods.scores(features.table).astype(np.float64)
+        return neighborhoods, REACH_FENCE.limit(scores, features.weight, 1 - _MOST_SET_ASIDE)
+
+    return lambda clusters: limit()[0].scores(clusters.table) > limit()[1]
 
 
 def set_aside_sentinels(features: CFTable) -> tuple[CFTable, CFTable]:
@@ -172,5 +189,4 @@ def _flag_rare_and_far(
     rare = shares < min(rare_share, _RARE_PART / len(clusters))
     common = clusters[~rare]
     nearest, _, gaps_sq = two_nearest(common.mean, clusters.table, threads)
-    n_radii = _FAR_RADII * np.maximum(shares / TINY_SHARE, 1) ** 2
-    return rare & (gaps_sq > (n_radii * common.radius[nearest]) ** 2)
+    return rare & (gaps_sq > (_FAR_RADII * common.radius[nearest]) ** 2)

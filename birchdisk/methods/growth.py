@@ -9,13 +9,14 @@ from dataclasses import replace
 
 import numpy as np
 
+from birchdisk.algorithms.fence import REACH_FENCE
 from birchdisk.algorithms.kmeans import pooled
 from birchdisk.algorithms.new_groups import Groups, summed
 from birchdisk.data.arrays import Flags, Floats
 from birchdisk.data.cf_table import CFTable
 from birchdisk.data.clusters import Clusters
 from birchdisk.methods.method import Clustering, Problem
-from birchdisk.model.calibration import REACH_FENCE, SURELY_REACHED, rule_of
+from birchdisk.model.calibration import SURELY_REACHED, rule_of
 from birchdisk.model.drift import emerging_groups
 from birchdisk.model.outlier_rule import spreads
 from birchdisk.options.declaration import ClusteringOptions

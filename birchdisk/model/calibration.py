@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from birchdisk.algorithms.fence import REACH_FENCE, SCORE_FENCE, Fence
 from birchdisk.algorithms.gross_errors import gross_errors
 from birchdisk.algorithms.neighborhoods import Neighborhoods
 from birchdisk.algorithms.outliers import systematic_sample
@@ -12,11 +13,9 @@ from birchdisk.data.quantiles import quantile
 from birchdisk.data.row_sample import MADE_UP, RowSample, sample_size
 from birchdisk.model.labeler import Labeler
 from birchdisk.model.model import Model
-from birchdisk.model.outlier_rule import Fence, OutlierRule, normal_reach, spreads
+from birchdisk.model.outlier_rule import OutlierRule, normal_reach, spreads
 from birchdisk.system.threads import ThreadPool
 
-# The fences leave out 0.3% and 0.2% of a power law, and less of any lighter tail.
-_SCORE_FENCE, REACH_FENCE = Fence(tail=0.01, n_decades=0.5), Fence(tail=0.02, n_decades=1)
 _SURELY_USUAL, SURELY_REACHED = 0.95, 0.75  # the shares of the rows at which the searches start
 _MOST_COLUMNS = 64  # more features are taken for a vector, whose items share a unit
 _LEAST_UNIT = 1e-14  # a column that varies less is constant, but for rounding
@@ -40,7 +39,7 @@ def new_rule(model: Model, share: float | None, threads: ThreadPool) -> OutlierR
             distances = np.linalg.norm(offsets / neighborhoods.units, axis=1)
         # Scores differ by this much within a cluster, and the outermost one should not be cut.
         margin = (normal - 1) * quantile(distances, counts, 0.5)
-        limit = _score_limit(_SCORE_FENCE._replace(margin=margin), scores, counts, distances)
+        limit = _score_limit(SCORE_FENCE._replace(margin=margin), scores, counts, distances)
     elif 0 < share < 1:
         limit = quantile(scores, counts, 1 - share)
     else:

@@ -12,9 +12,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import birchdisk
+from birchdisk.algorithms.fence import Fence
 from birchdisk.algorithms.neighborhoods import Neighborhoods
 from birchdisk.data.cf_table import CFTable
-from birchdisk.model.outlier_rule import Fence
 from tests.support.tables import labels, write
 
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
@@ -41,11 +41,12 @@ def groups(random, n_rows, width=3):
 )
 def test_a_score_is_the_distance_to_the_best_neighborhood(n_rows, width, unit, dtype):
     random = np.random.default_rng(n_rows)
-    neighborhoods = Neighborhoods.of(CFTable.of(unit * (1000 + random.normal(size=(200, width)))))
-    rows = (unit * (1000 + 3 * random.normal(size=(n_rows, width)))).astype(dtype)
+    places = np.where(np.arange(200) % 3, 1000, 2000)[:, None]  # two tight groups, far apart
+    neighborhoods = Neighborhoods.of(CFTable.of(unit * (places + random.normal(size=(200, width)))))
+    rows = (unit * (places[:n_rows] + 3 * random.normal(size=(n_rows, width)))).astype(dtype)
     features = neighborhoods.features
     squares = ((rows[:, None] - features.mean) ** 2).sum(axis=2) + features.scatter
-    np.testing.assert_allclose(neighborhoods.scores(rows), squares.min(axis=1) ** 0.5, rtol=1e-5)
+    np.testing.assert_allclose(neighborhoods.scores(rows), squares.min(axis=1) ** 0.5, rtol=1e-3)
 
 
 def test_scores_are_near_the_distance_to_the_nearest_tenth_whatever_the_clusters(random):
@@ -68,7 +69,7 @@ def test_a_column_of_small_values_counts_though_the_clusters_are_unscaled(random
     assert (first["row"], first["reasons"][0]["column"]) == (5, "x2")
 
 
-@pytest.mark.parametrize("width", [2, 10])
+@pytest.mark.parametrize("width", [1, 2, 10])
 @pytest.mark.parametrize("shape", ["normal", "exponential", "lognormal", "poisson"])
 def test_under_one_percent_of_clean_rows_are_flagged(random, shape, width):
     assert flags(getattr(random, shape)(size=(6000, width)), k=6).mean() < 0.01

@@ -71,3 +71,9 @@ def test_mostly_zeros_give_a_few_clusters_and_few_outliers(run, random):
     result = run(random.exponential(size=(20_000, 3)) * (random.random((20_000, 1)) < 0.08))
     assert 3 <= result.n_clusters <= 12 and not result.report["k_choice"]["structure"]
     assert result.report["rows"]["outliers"] < 100
+
+
+def test_a_long_tail_is_not_set_aside_piece_by_piece(run, random):
+    rows = random.lognormal(0, 1.5, (12_000, 1))
+    result = run(rows, k=30, effort="fast")
+    assert result.model.sizes.sum() > 0.98 * len(rows)
