@@ -12,6 +12,9 @@ from birchdisk.system.threads import ThreadPool
 # real clusters are not round, and even sizes make an index faster.
 _SPLIT_BONUS_ROWS = 6
 _N_NEIGHBORS = 8  # that a cluster may merge with
+# A cluster merges once in a round, but one that is so many times heavier than its partners hardly
+# moves. It takes them all, or a star of n light ones would need n rounds.
+_HUB_WEIGHTS = 8
 
 
 def merge_cheapest(
@@ -47,7 +50,9 @@ def _merge_neighbors(
         partners, into = neighbors[own, costs.argmin(axis=1)], own.copy()
         taken = np.zeros(len(clusters), np.bool_)
         for one in np.argsort(costs.min(axis=1), kind="stable")[:n_surplus]:
-            if not (taken[one] or taken[other := partners[one]]):
+            other = partners[one]
+            is_hub = into[other] == other and weight[other] >= _HUB_WEIGHTS * weight[one]
+            if not taken[one] and (is_hub or not taken[other]):
                 taken[one] = taken[other] = True
                 into[one] = into[other] = one if weight[one] >= weight[other] else other
         stays = into == own

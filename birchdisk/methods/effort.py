@@ -16,7 +16,7 @@ class Effort(NamedTuple):
     least_rows: int  # in the sample, which few clusters can afford; fewer if they are very wide
     n_candidates: int  # the nearest centers that a sampled row may move among
     recall: float  # the share of the rows whose candidates should include the very nearest
-    has_spares: bool  # whether early rounds have extra centers, which find small topics
+    spares_from: int  # sampled rows a cluster: early rounds then have spare centers too
     # Threshold accepting (Dueck and Scheuer): early sweeps allow slightly bad moves, which gains
     # 0.1 to 0.2%. In units of 1 / sqrt(features), as a row's distances to its candidates differ.
     slacks: tuple[float, ...]
@@ -33,7 +33,7 @@ EFFORTS = {
         least_rows=2**16,
         n_candidates=8,
         recall=0.98,
-        has_spares=True,
+        spares_from=24,
         slacks=(0.4, 0.3, 0.2, 0.1, 0, 0),
         last_slacks=(0.4, 0.25, 0.1, 0),
     ),
@@ -42,11 +42,11 @@ EFFORTS = {
         tree_values=2**15,
         least_entries=512,
         entries_per_cluster=2,
-        rows_per_cluster=40,
+        rows_per_cluster=46,  # from 48, polishing would take a second round
         least_rows=2**15,
         n_candidates=4,
         recall=0.95,
-        has_spares=False,
+        spares_from=48,
         slacks=(0.3, 0),
         last_slacks=(0.3, 0),
     ),

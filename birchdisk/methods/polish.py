@@ -75,11 +75,10 @@ def polish(
     if not (sample and start.radii.any()):
         return start
     polisher = _Polisher(start, summary, far_groups, options, threads, earlier)
-    # An update's clusters should stay in place, and a plan for two levels has no room for spares.
     effort = EFFORTS[options.effort]
-    allows_spares = (
-        effort.has_spares and earlier is None and not (two_levels or problem.keeps_numbers)
-    )
+    # Clusters from a model or `--init` should stay in place. Two levels have no room for spares.
+    allows_spares = earlier is None and not (two_levels or problem.keeps_numbers)
+    allows_spares &= sample.n_rows >= effort.spares_from * len(start)
     steps = _steps(sample.n_rows, len(start), n_features, allows_spares)
     has_spares = allows_spares and len(steps) > 1
     evens_sizes = has_spares and _overlap(start, threads)

@@ -1,6 +1,9 @@
+from unittest.mock import Mock
+
 import numpy as np
 import pytest
 
+from birchdisk.algorithms import split_merge
 from birchdisk.algorithms.kmeans import pooled_all
 from birchdisk.algorithms.split_merge import merge_cheapest, relocate
 from birchdisk.data.cf_table import CFTable
@@ -18,6 +21,23 @@ def test_merging_rejoins_the_pieces_of_groups_under_the_heaviest():
     assert np.array_equal(survivors, np.searchsorted(group, np.arange(20)))
     assert merged.weight == pytest.approx(np.bincount(group, pieces.weight))
     assert pooled_all(merged).table == pytest.approx(pooled_all(pieces).table)
+
+
+def test_merging_by_several_halvings_finds_groups_of_any_size():
+    random = np.random.default_rng(0)
+    group = np.repeat(np.arange(12), [1, 2, 9, 40] * 3)
+    means = 30 * random.normal(size=(12, 6))[group] + random.normal(size=(len(group), 6))
+    merged, survivors = merge_cheapest(CFTable.of(means), 12, 1, ONE_THREAD)
+    assert np.array_equal(group[survivors], np.arange(12))
+    assert np.array_equal(merged.weight, np.bincount(group))
+
+
+def test_a_star_of_light_clusters_merges_in_few_rounds(monkeypatch):
+    rounds = Mock(wraps=split_merge.pooled)
+    monkeypatch.setattr(split_merge, "pooled", rounds)
+    star = CFTable.of(np.vstack([np.zeros(200), np.eye(200)]), [100] + [1] * 200)
+    merged, _ = merge_cheapest(star, 50, 1, ONE_THREAD)
+    assert (len(merged), merged.weight.sum()) == (50, 300) and rounds.call_count < 20
 
 
 def test_identical_clusters_merge_down_to_k():

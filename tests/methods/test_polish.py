@@ -51,6 +51,14 @@ def rounds(request, monkeypatch):
         monkeypatch.setattr(polish, "_CHEAP_ROUND", 1e6)
 
 
+def test_spare_centers_find_small_topics_with_few_rows_a_cluster(fit, monkeypatch):
+    monkeypatch.setattr(polish, "_CHEAP_ROUND", 1e6)
+    rows = blobs(40 * 100, 48, 100, spread=0.7)[0]
+    with_spares = sse(rows, fit(rows, k=100, tree_memory="200KiB")[1])
+    monkeypatch.setitem(EFFORTS, "best", EFFORTS["best"]._replace(spares_from=48))
+    assert with_spares < 0.997 * sse(rows, fit(rows, k=100, tree_memory="200KiB")[1])
+
+
 @pytest.mark.parametrize("metric", ["euclidean", "cosine"])
 def test_the_error_falls_and_the_model_agrees_with_its_labels(fit, metric, rounds):
     rows = topics(6000)
