@@ -14,7 +14,7 @@ _SPLIT_BONUS_ROWS = 6
 _N_NEIGHBORS = 8  # that a cluster may merge with
 # A cluster merges once in a round, but one that is so many times heavier than its partners hardly
 # moves. It takes them all, or a star of n light ones would need n rounds.
-_HUB_WEIGHTS = 8
+_HUB_WEIGHTS = 32
 
 
 def merge_cheapest(
