@@ -44,7 +44,7 @@ class LabelsFile(Collector[list[WrittenFile]]):
     def add(self, batch: Batch) -> None:
         columns = {
             column.name: batch.prepared.padded(batch.labels.column(column.name), column.if_skipped)
-            for column in label_columns(self._layout.top, self._layout.n_levels)
+            for column in label_columns(self._layout.top, self._layout.optional)
         }
         if self._layout.hashing is not Hashing.NONE:
             columns[ROW_HASH] = self._hashes.popleft()

@@ -7,6 +7,7 @@ import numpy as np
 
 from birchdisk.data.arrays import Flags, Floats, Ids, Indices
 from birchdisk.data.cf_table import CFTable
+from birchdisk.data.gaussians import Gaussians
 from birchdisk.data.links import Links
 from birchdisk.data.projection import Projection
 from birchdisk.data.space import Space
@@ -44,7 +45,7 @@ class EntryGraph(NamedTuple):
 
 
 _ARRAYS = ("centers", "radii", "sizes", "ids", "parents")
-_Group = TypeVar("_Group", Prototypes, ClusterTree, EntryGraph, Links, Projection)
+_Group = TypeVar("_Group", Prototypes, ClusterTree, EntryGraph, Links, Projection, Gaussians)
 _Owned = TypeVar("_Owned", Prototypes, ClusterTree)
 
 
@@ -60,11 +61,10 @@ class Clusters:
     polished: bool = False  # whether the centers were fitted to rows, and not only to a summary
     hierarchy: ClusterTree | None = None
     parents: Ids | None = None  # (k, n_levels), ever coarser
-    projection: Projection | None = (
-        None  # if a row's nearest prototypes along it vote on its cluster
-    )
+    projection: Projection | None = None  # along which a row's nearest prototypes vote
 
     is_round: ClassVar[bool] = True
+    has_probabilities: ClassVar[bool] = False
 
     @classmethod
     def of(cls, features: CFTable, space: Space, unit: float = 1.0) -> "Clusters":
@@ -131,6 +131,8 @@ class Clusters:
         clusters = Clusters(
             space, **own, polished=polished, hierarchy=hierarchy, projection=projection
         )
+        if gaussians := group(Gaussians, "gaussian"):
+            return MixtureClusters(**vars(clusters), gaussians=gaussians)
         entries, links = group(Prototypes, "prototype"), group(Links, "link")
         if entries and links and (graph := group(EntryGraph, "graph")):
             return GraphClusters(**vars(clusters), entries=entries, links=links, graph=graph)
@@ -169,6 +171,22 @@ class GraphClusters(EntryClusters):
     def arrays(self) -> dict[str, np.ndarray]:
         own = _with_prefix("link", self.links) | _with_prefix("graph", self.graph)
         return super().arrays() | own
+
+
+@dataclass(frozen=True, kw_only=True)
+class MixtureClusters(Clusters):
+    """The components of a Gaussian mixture. A row gets the most probable one."""
+
+    gaussians: Gaussians
+
+    is_round: ClassVar[bool] = False
+    has_probabilities: ClassVar[bool] = True
+
+    def in_order(self, order: Indices) -> Self:
+        return replace(super().in_order(order), gaussians=self.gaussians.only(order))
+
+    def arrays(self) -> dict[str, np.ndarray]:
+        return super().arrays() | _with_prefix("gaussian", self.gaussians)
 
 
 def parent_names(n_levels: int) -> list[str]:

@@ -3,6 +3,7 @@
 A new column is a line in `COLUMNS`, and the attribute of `Labels` that has its name.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import NamedTuple
@@ -30,9 +31,17 @@ COLUMNS = (
 )
 
 
-def label_columns(top: int, n_levels: int = 0) -> list[LabelColumn]:
-    own = [column for column in COLUMNS if top or not column.is_ranking]
-    return own + [LabelColumn(name, np.int32, -1) for name in parent_names(n_levels)]
+PROBABILITY = LabelColumn("probability", np.float32, np.nan)
+
+
+def label_columns(top: int, optional: Sequence[LabelColumn] = ()) -> list[LabelColumn]:
+    return [column for column in COLUMNS if top or not column.is_ranking] + list(optional)
+
+
+def optional_columns(has_probabilities: bool, n_levels: int) -> tuple[LabelColumn, ...]:
+    """Those that only some models give."""
+    parents = (LabelColumn(name, np.int32, -1) for name in parent_names(n_levels))
+    return (PROBABILITY, *parents) if has_probabilities else tuple(parents)
 
 
 @dataclass
@@ -45,6 +54,7 @@ class Labels:
     audited: tuple[int, int] = (0, 0)  # rows checked by an exact search, and those found right
     # After a vote: each row's prototype and its squared distance. `ranked` then lists centers.
     voted: tuple[Ids, Floats] | None = None
+    probability: Singles | None = None  # of its cluster, under a mixture
     # The tally sets these two, as it judges the rows.
     score: Singles = field(init=False)
     outlier: Flags = field(init=False)

@@ -13,6 +13,7 @@ from typing import Any
 from birchdisk import __version__
 from birchdisk.collectors.profiles import ProfileCost
 from birchdisk.data.arrays import Floats
+from birchdisk.data.labels import optional_columns
 from birchdisk.data.source import Source
 from birchdisk.engine.plan import LEAST_BYTES, Plan, Workload, make_plan, too_small, top_of
 from birchdisk.errors import ConversionBudgetError, InputError, OpeningBudgetError
@@ -161,7 +162,8 @@ def plan_job(
     work.remote |= any(map(is_url, places))
     if source.n_rows and settings.clustering.refine:
         top, n_levels = top_of(settings, work), MOST_LEVELS * bool(settings.clustering.levels)
-        work.writer_bytes = writer_bytes(source, settings.run.labels_format, top, n_levels)
+        optional = optional_columns(not finds_round_clusters(settings.given), n_levels)  # at most
+        work.writer_bytes = writer_bytes(source, settings.run.labels_format, top, optional)
     work.text_bytes = source.text_bytes()
     work.profile_cost = ProfileCost.of(source, settings, bool(work.writer_bytes))
     plan = make_plan(source, work, settings)

@@ -14,6 +14,7 @@ from birchdisk.collectors.text_sample import TextSample
 from birchdisk.data.arrays import Floats
 from birchdisk.data.cluster_sample import ClusterSample
 from birchdisk.data.examples import Examples
+from birchdisk.data.labels import LabelColumn, optional_columns
 from birchdisk.data.tally import Tally
 from birchdisk.engine.job import Job, hashed_by
 from birchdisk.engine.plan import labeled_rows
@@ -70,7 +71,7 @@ def label(
     labels_format, top = job.settings.run.labels_format, min(options.top or 0, len(clusters))
     if hashing is Hashing.STORED and labels_format != "parquet":  # only labels/ is read again
         hashing = Hashing.SUMMED
-    layout = Layout(source, labels_format, name_files, top, hashing, model.parents.shape[1])
+    layout = Layout(source, labels_format, name_files, top, hashing, _optional(model))
     file_rows = tuple(file.n_rows for file in source.files) if tallies_files else ()
     rule = rule_of(model, options.outlier_share, runtime.threads)
     tallying = TallyCollector(model, rule, options.approximate, top, file_rows)
@@ -101,7 +102,7 @@ def label_aside(job: Job, runtime: Runtime, model: Model, path: Path) -> Labelin
     """Write labels as Parquet, with the rows' hashes, and gather nothing else."""
     options = job.settings.clustering
     top = min(options.top or 0, model.n_clusters)
-    layout = Layout(job.source, "parquet", True, top, Hashing.STORED, model.parents.shape[1])
+    layout = Layout(job.source, "parquet", True, top, Hashing.STORED, _optional(model))
     writing = _writing(job, runtime, layout, path)
     rule = rule_of(model, options.outlier_share, runtime.threads)
     collectors = TallyCollector(model, rule, options.approximate, top), writing
@@ -109,6 +110,10 @@ def label_aside(job: Job, runtime: Runtime, model: Model, path: Path) -> Labelin
         Scan("label", collectors, model.preparation, path.name), _for_lists(job, top)
     )
     return _labeling(job, layout, results.of(writing))
+
+
+def _optional(model: Model) -> tuple[LabelColumn, ...]:
+    return optional_columns(model.clusters.has_probabilities, model.parents.shape[1])
 
 
 def _for_lists(job: Job, top: int) -> Job:

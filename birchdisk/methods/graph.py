@@ -32,6 +32,7 @@ from birchdisk.model.scoring import clustered_features
 from birchdisk.scratch.sample_file import Sample
 from birchdisk.search import two_nearest
 from birchdisk.search.neighbors import N_NEIGHBORS, Neighbors
+from birchdisk.system.blas import one_blas_thread
 from birchdisk.system.threads import ThreadPool
 
 _USUAL_ENTRIES, _ENTRIES_PER_CLUSTER = 4096, 8
@@ -63,6 +64,7 @@ class Graph(Method):
         fitting = summary + 8 * table + n * _LINKING_BYTES
         return max(super().peak_bytes(held), fitting, summary + held.labeling + 6 * table)
 
+    @one_blas_thread()
     def fit(self, problem: Problem, threads: ThreadPool) -> Clustering:
         entries, projection, links, earlier = self._graph(problem, threads)
         communities = Communities(entries, links, self.options.seed, threads)

@@ -15,7 +15,6 @@ from birchdisk.data.summary import Summary
 from birchdisk.methods.effort import EFFORTS
 from birchdisk.methods.keep_polish import keep_polish
 from birchdisk.methods.method import FIT_BYTES_PER_ENTRY, Clustering, Footprint, Needs, Problem
-from birchdisk.methods.online_step import online_step
 from birchdisk.methods.polish import polish
 from birchdisk.methods.round import (
     RoundMethod,
@@ -87,8 +86,6 @@ class KMeansMethod(RoundMethod):
         return max(held.scanning, held.finishing, max(fitting, refining) + 2 * PAGED_FROM_BYTES)
 
     def fit(self, problem: Problem, threads: ThreadPool) -> Clustering:
-        if stepped := online_step(problem, self.options, threads):
-            return Clustering(stepped, keeps_ids=True)
         if not problem.keeps_numbers or problem.start is None:
             return self._fit(problem, threads)
         # Centers may move far from their start, and only their order here tells which is which.

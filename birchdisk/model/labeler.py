@@ -5,8 +5,8 @@ from collections.abc import Iterable, Iterator
 import numpy as np
 
 from birchdisk import kernels
-from birchdisk.data.arrays import Rows
-from birchdisk.data.clusters import Clusters
+from birchdisk.data.arrays import Floats, Ids, Rows
+from birchdisk.data.clusters import Clusters, MixtureClusters
 from birchdisk.data.labels import Labels
 from birchdisk.data.preparation import Preparation, Prepared
 from birchdisk.data.source import Block
@@ -14,6 +14,7 @@ from birchdisk.search import index_for
 from birchdisk.search.direct import MOST_DIRECT_ROWS
 from birchdisk.search.grouped import GroupIndex
 from birchdisk.search.index import Index
+from birchdisk.search.likeliest import likeliest
 from birchdisk.search.neighbors import Neighbors
 from birchdisk.system.container import usable_cores
 from birchdisk.system.threads import ThreadPool
@@ -36,9 +37,12 @@ class Labeler:
         self._clusters, self._threads, self._top = clusters, threads, top
         self._audited_share = max(_LEAST_AUDITED / max(n_rows, 1), _LEAST_AUDITED_SHARE)
         points, owners = clusters.prototypes.points, clusters.prototypes.owners
-        self._voters = None
+        self._voters, self._coefficients = None, np.empty(0)
         if clusters.projection:
             self._voters = Neighbors(points, clusters.projection, n_rows)
+        if isinstance(clusters, MixtureClusters):
+            self._coefficients = clusters.gaussians.coefficients()
+        if self._voters or clusters.has_probabilities:
             self.index: Index = index_for(clusters.centers, n_rows, threads, top=top)
         elif top and not clusters.is_round:  # or a cluster would be listed twice
             self.index = GroupIndex(points, owners, n_rows, threads)
@@ -49,6 +53,11 @@ class Labeler:
         index, rows, threads = self.index, block.rows, self._threads
         if self._voters:
             return self._by_vote(self._voters, rows)
+        if isinstance(clusters := self._clusters, MixtureClusters):
+            given = clusters.gaussians, self._coefficients, rows, self._top or 1, threads
+            ranked, probability = likeliest(*given)
+            ranked_sq = _distances_sq(clusters.centers, rows, ranked)
+            return Labels(clusters, ranked, ranked_sq, probability=probability)
         if not index.is_exact:
             audited = np.random.default_rng(first_row).random(len(rows)) < self._audited_share
             least_sq = index.audit(rows[audited], threads)
@@ -69,10 +78,13 @@ class Labeler:
             nearest = self.index.ranked(rows, self._top, self._threads)[0]
             others = np.argsort(nearest == ranked, kind="stable")[:, :-1]
             ranked = np.hstack([ranked, np.take_along_axis(nearest, others, axis=1)])
-        ranked_sq, entry_sq = np.empty(ranked.shape), np.empty(entry.shape)
-        kernels.nearest.measure(clusters.centers, rows, ranked, ranked_sq)
-        kernels.nearest.measure(points, rows, entry, entry_sq)
-        return Labels(clusters, ranked, ranked_sq, voted=(entry.ravel(), entry_sq.ravel()))
+        voted = entry.ravel(), _distances_sq(points, rows, entry).ravel()
+        return Labels(clusters, ranked, _distances_sq(clusters.centers, rows, ranked), voted=voted)
+
+
+def _distances_sq(points: Floats, rows: Rows, which: Ids) -> Floats:
+    kernels.nearest.measure(points, rows, which, found := np.empty(which.shape))
+    return found
 
 
 def label_blocks(

@@ -90,7 +90,7 @@ class ClusteringOptions:
     )
     method: str = _option(
         one_of(*METHODS),
-        "density finds any shapes, and graph topics (default: auto; kmeans if -k is a number)",
+        "density finds any shape, graph topics (default: auto; kmeans if -k is a number)",
         derive=method_of,
         commands=_CLUSTERING,
     )

@@ -15,8 +15,8 @@ class _ClusterUpdateRecluster(TypedDict, total=False):
     'short for `n_clusters`'
     n_clusters: int | Literal['auto', 'leaves'] | None
     'number of clusters (default: auto)'
-    method: Literal['kmeans', 'ward', 'average', 'density', 'graph', 'auto'] | None
-    'density finds any shapes, and graph topics (default: auto; kmeans if `k` is a number)'
+    method: Literal['kmeans', 'ward', 'average', 'density', 'graph', 'mixture', 'auto'] | None
+    'density finds any shape, graph topics (default: auto; kmeans if `k` is a number)'
     levels: int | str | Iterable[int] | None
     'numbers of coarser clusters, each level nested in the next'
     min_cluster_size: float | None
@@ -150,7 +150,7 @@ class SweepKeywords(TypedDict, total=False):
     truth: str | None
     k: int | Literal['auto', 'leaves'] | Sequence[int | Literal['auto', 'leaves']] | None
     n_clusters: int | Literal['auto', 'leaves'] | Sequence[int | Literal['auto', 'leaves']] | None
-    method: Literal['kmeans', 'ward', 'average', 'density', 'graph', 'auto'] | Sequence[Literal['kmeans', 'ward', 'average', 'density', 'graph', 'auto']] | None
+    method: Literal['kmeans', 'ward', 'average', 'density', 'graph', 'mixture', 'auto'] | Sequence[Literal['kmeans', 'ward', 'average', 'density', 'graph', 'mixture', 'auto']] | None
     levels: int | str | Iterable[int] | Sequence[int | str | Iterable[int]] | None
     min_cluster_size: float | Sequence[float] | None
     max_diameter: float | Sequence[float] | None

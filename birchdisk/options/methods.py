@@ -18,6 +18,7 @@ METHODS = {
     "average": Listing(("leaves", "refine", "max_diameter")),
     "density": Listing(("min_cluster_size",), is_round=False),
     "graph": Listing((), is_round=False),
+    "mixture": Listing((), is_round=False),
     "auto": Listing(()),
 }
 OPEN_METHOD = "auto"  # which chooses another, and records that

@@ -5,6 +5,7 @@ import numpy as np
 from birchdisk.data.arrays import Floats, Ids, Rows, Singles
 from birchdisk.data.projection import Projection
 from birchdisk.search import index_for
+from birchdisk.system.blas import one_blas_thread
 from birchdisk.system.threads import ONE_THREAD, ThreadPool
 
 N_NEIGHBORS = 15
@@ -14,11 +15,13 @@ _PIECE_VALUES, _MOST_PIECE_ROWS = 2**17, 1024  # pieces are fixed, so that threa
 class Neighbors:
     """Finds the nearest of `points`, along the axes of a projection."""
 
+    @one_blas_thread()
     def __init__(self, points: Floats, projection: Projection, n_rows: int) -> None:
         self._projection, self.n_each = projection, min(N_NEIGHBORS, len(points))
         self._index = index_for(projection.apply(points), n_rows, top=self.n_each + 1)
         self._step = max(min(_PIECE_VALUES // points.shape[1], _MOST_PIECE_ROWS), 16)
 
+    @one_blas_thread()
     def of(self, rows: Rows, threads: ThreadPool) -> tuple[Ids, Singles]:
         """The points, the nearest first, and weights that add up to 1.
 

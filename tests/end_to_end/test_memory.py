@@ -15,6 +15,8 @@ from contextlib import suppress
 import h5py
 import numpy as np
 import psutil
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 
 import birchdisk
@@ -23,6 +25,7 @@ from birchdisk.kernels import cache
 from birchdisk.options.settings import Settings
 from birchdisk.system import container
 from birchdisk.text import GIB, MIB
+from tests.support.corpus import corpus
 from tests.support.shapes import rings
 from tests.support.tables import write
 
@@ -85,6 +88,12 @@ def narrow(path, n_rows=400_000):
     write(path, values, id=np.arange(len(values)))
 
 
+def texts_and_vectors(path):
+    table = corpus(30_000)[0]
+    texts = [" ".join(f"w{row}x{word}" for word in range(20)) for row in range(len(table))]
+    pq.write_table(table.set_column(0, "text", pa.array(texts)), path, row_group_size=5000)
+
+
 def short_and_narrow(path):
     narrow(path, 140_000)
 
@@ -95,6 +104,8 @@ def short_and_narrow(path):
         (many_columns, "-k 20 --metric cosine"),
         (column_chunks, "-k 20"),
         (in_noise, "--method density --top 2"),
+        (texts_and_vectors, "--method graph -k 6 --levels 2"),
+        (texts_and_vectors, "--method mixture -k 6"),
         (small_files, "-k auto"),
         (narrow, "-k 20 --scale standard --missing mean"),
         (short_and_narrow, "-k 2000 --labels-format hdf5"),

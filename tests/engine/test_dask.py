@@ -27,6 +27,7 @@ from birchdisk.engine.plan import MERGE_FAN_IN
 from birchdisk.system.progress import Progress
 from birchdisk.text import MIB
 from birchdisk.write.workspace import Workspace
+from tests.support.corpus import WORDS, first_keywords, write_corpus
 from tests.support.shapes import rings
 from tests.support.tables import customers, same_partition
 
@@ -140,12 +141,21 @@ def test_the_error_is_within_a_percent_of_one_process(ordered, on_dask, tmp_path
     assert on_dask["scheduler"] not in json.dumps(report)
 
 
-def test_shapes_are_found_though_each_partition_holds_only_a_part(on_dask, tmp_path):
+@pytest.mark.parametrize("method", ["density", "graph"])
+def test_shapes_are_found_though_each_partition_holds_only_a_part(on_dask, tmp_path, method):
     rows, truth = rings(15_000, noise=0)
     order = np.argsort(rows[:, 0])
     source = write_rows(tmp_path / "in.parquet", rows[order])
-    birchdisk.cluster(source, tmp_path / "out", method="density", **on_dask)
+    birchdisk.cluster(source, tmp_path / "out", method=method, **on_dask)
     assert same_partition(labels_of(tmp_path / "out")["cluster"].to_numpy(), truth[order])
+
+
+def test_workers_give_a_mixtures_probabilities_and_keywords(on_dask, tmp_path):
+    truth = write_corpus(source := tmp_path / "in.parquet", 2 * GROUP_ROWS + 5000)
+    result = birchdisk.cluster(source, tmp_path / "out", method="mixture", k=6, **on_dask)
+    names, labels = first_keywords(result), labels_of(tmp_path / "out")
+    assert [names[one] for one in labels["cluster"].to_pylist()] == [WORDS[one] for one in truth]
+    assert labels["probability"].to_numpy().min() > 0.99
 
 
 def test_other_readers_open_the_parts_in_input_order(undisturbed):

@@ -114,10 +114,14 @@ def k_curve(choice: dict[str, Any]) -> Figure:
     ks = [point["k"] for point in choice["curve"]]
     figure = Figure((10, 2.8))
     titles = {"score": "Simplified silhouette (higher is better)", "sse": "Sum of squared errors"}
+    if choice.get("criterion") == "icl":
+        titles = {"score": "Integrated completed likelihood of a row (higher is better)"}
     if choice.get("criterion") == "stability":
         titles = {"score": "Stability (higher is better)", "resolution": "Resolution"}
     ticks = [k for k in (2, 3, 5, 10, 20, 50, 100, 200, 500) if k <= 1.1 * max(ks)]
-    for axes, (name, title) in zip(figure.subplots(1, 2), titles.items(), strict=True):
+    for axes, (name, title) in zip(
+        figure.subplots(1, len(titles), squeeze=False)[0], titles.items(), strict=True
+    ):
         axes.plot(ks, [point[name] for point in choice["curve"]], "o-", ms=3, color=_LINE)
         axes.axvline(choice["k"], color=drawing.ALERT, ls="--", lw=1)
         axes.set(title=title, xlabel="k (log scale)", xscale="log")

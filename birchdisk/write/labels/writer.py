@@ -11,7 +11,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from numpy.typing import NDArray
 
-from birchdisk.data.labels import label_columns
+from birchdisk.data.labels import LabelColumn, label_columns
 from birchdisk.data.source import block_rows
 from birchdisk.errors import BirchdiskError
 from birchdisk.filesystem.locations import crc32_of
@@ -52,7 +52,7 @@ class Layout(NamedTuple):
     name_files: bool = False  # even if the source has only one
     top: int = 0  # how many nearest clusters each row lists
     hashing: Hashing = Hashing.NONE
-    n_levels: int = 0  # of parents
+    optional: Sequence[LabelColumn] = ()
 
 
 class Draft(NamedTuple):
@@ -144,7 +144,7 @@ class LabelWriter:
         self._converts = layout.format == "hdf5"
         self._saved, self._finished = bool(draft.ends), False
         first = rows.start if self._converts else self._at
-        results = _results(layout.top, layout.n_levels, fixed_size=self._converts)
+        results = _results(layout.top, layout.optional, fixed_size=self._converts)
         self._batcher = _Batcher(layout, range(first, rows.stop), results, cache)
         self.checksums = self._batcher.checksums  # of each input file's rows, once finished
         self.checksums.update(draft.checksums)
@@ -213,10 +213,10 @@ class LabelWriter:
                     sink.write(batch)
 
 
-def _results(top: int, n_levels: int, fixed_size: bool = False) -> list[pa.Field]:
+def _results(top: int, optional: Sequence[LabelColumn], fixed_size: bool = False) -> list[pa.Field]:
     """HDF5 must know the size of the lists. For Parquet, plain lists suit more readers."""
     fields = []
-    for column in label_columns(top, n_levels):
+    for column in label_columns(top, optional):
         kind = pa.from_numpy_dtype(column.dtype)
         if column.is_ranking:
             kind = pa.list_(pa.field("element", kind, False), top if fixed_size else -1)
@@ -241,12 +241,14 @@ def _schema(source: TableSource, names_files: bool, results: list[pa.Field]) -> 
     return pa.schema(kept + own)
 
 
-def writer_bytes(source: TableSource, labels_format: str, top: int = 0, n_levels: int = 0) -> int:
+def writer_bytes(
+    source: TableSource, labels_format: str, top: int = 0, optional: Sequence[LabelColumn] = ()
+) -> int:
     """An upper estimate of the resident bytes that writing the labels adds."""
     reading_bytes, row_bytes, excess_bytes = source.kept_cost()
     needed_bytes = _WRITER_BYTES[labels_format] + reading_bytes
     needed_bytes += _PIECE_COPIES[labels_format] * excess_bytes
-    n_rows, results = source.n_rows, [*_results(top, n_levels), _HASH]
+    n_rows, results = source.n_rows, [*_results(top, optional), _HASH]
     if labels_format == "parquet":
         needed_bytes += buffer_bytes(_schema(source, True, results), n_rows, row_bytes + 8 * top)
     else:  # the draft is finished before HDF5 is begun

@@ -1,0 +1,165 @@
+"""Fitting Gaussian mixtures by expectation-maximization, and choosing their number."""
+
+import math
+from collections.abc import Iterator
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from birchdisk.algorithms.kmeans import KMeans
+from birchdisk.data.arrays import Floats, Ids, Indices
+from birchdisk.data.cf_table import CFTable
+from birchdisk.data.gaussians import Gaussians, relative_densities, runs, terms_of
+from birchdisk.search import index_for
+from birchdisk.system.threads import ThreadPool
+
+_TOLERANCE = 1e-4  # of the log-likelihood of an average row
+_SHORT_STEPS, _MOST_STEPS = 15, 100
+_KMEANS_EFFORT = 1e9
+# A start that is merged down to k has this many times as many, and enough to follow thin groups.
+_SURPLUS, _FEWEST_MERGED = 3, 48
+_STEPS_PER_MERGE, _N_NEIGHBORS = 2, 12
+_LANES = 4  # of sums, a fixed number so that the threads change no bit
+_GRID_RATIO, _PATIENCE = 1.3, 3  # the search for k ends after so many that are no better
+
+
+class Points(NamedTuple):
+    """Rows, or clustering features, in a mixture's coordinates."""
+
+    coordinates: Floats  # (d, n)
+    weights: Floats  # in rows
+    variances: Floats  # (n,) of a feature's rows along each axis of the prepared space
+
+    def only(self, which: slice | np.ndarray) -> Self:
+        return type(self)(self.coordinates[:, which], self.weights[which], self.variances[which])
+
+
+class Fit(NamedTuple):
+    gaussians: Gaussians
+    likelihood: float  # the logarithm, for an average row
+    entropy: float  # of an average row's most probable component
+    kept: Indices  # the position of each component in the mixture that EM began with
+
+
+class Choice(NamedTuple):
+    k: int
+    score: float
+
+
+class EM:
+    def __init__(self, frame: Gaussians, points: Points, threads: ThreadPool) -> None:
+        """`frame` has the coordinates and the floors. Its sums are ignored."""
+        self._frame, self._points, self._threads = frame, points, threads
+        lifted = np.pad(frame.axes.T @ frame.axes, ((1, 0), (1, 0)))
+        self._blur = lifted[np.triu_indices(len(lifted))]  # the terms of a variance of 1
+
+    def converge(
+        self, start: Gaussians, steps: int = _MOST_STEPS, earlier: Floats | None = None
+    ) -> Fit:
+        """Alternate the two steps. `earlier` has the sums of the components' other rows."""
+        fit = Fit(start, -math.inf, 0, np.arange(len(start.sums)))
+        for _ in range(steps):
+            sums, likelihood, entropy = self._expect(fit.gaussians)
+            sums += 0 if earlier is None else earlier[fit.kept]
+            is_alive, gain = sums[:, 0] > 1e-12 * sums[:, 0].sum(), likelihood - fit.likelihood
+            fit = Fit(self._of_sums(sums[is_alive]), likelihood, entropy, fit.kept[is_alive])
+            if abs(gain) < _TOLERANCE:
+                break
+        return fit
+
+    def best(self, k: int, seed: int, n_starts: int) -> Fit:
+        """The best of short runs from several starts, run to its end (Biernacki's emEM)."""
+        short = (self.converge(start, _SHORT_STEPS) for start in self._starts(k, seed, n_starts))
+        return self.converge(max(short, key=lambda fit: (len(fit.kept), fit.likelihood)).gaussians)
+
+    def choose(self, most: int, seed: int) -> tuple[Fit, list[Choice]]:
+        """The mixture with the highest integrated completed likelihood (Biernacki et al.)."""
+        fits: dict[int, Fit] = {}
+        scores: dict[int, float] = {}
+        n_rows = min(self._points.weights.sum(), len(self._points.weights))
+
+        def score(k: int) -> float:
+            if k not in fits:
+                fit = fits[k] = self.best(k, seed, n_starts=2)
+                penalty = (fit.gaussians.sums.size - 1) * math.log(max(n_rows, 2)) / 2
+                scores[k] = fit.likelihood - fit.entropy - penalty / n_rows
+            return scores[k]
+
+        grid = [1]
+        while grid[-1] < most and max(grid, key=score) in grid[-_PATIENCE:]:
+            grid.append(min(max(int(grid[-1] * _GRID_RATIO), grid[-1] + 1), most))
+        at = grid.index(best := max(grid, key=score))
+        low, high = grid[max(at - 1, 0)], grid[min(at + 1, len(grid) - 1)]
+        while max(high - best, best - low) > 1:  # halve the wider side
+            probe = (best + high) // 2 if high - best > best - low else (low + best + 1) // 2
+            best = max(best, probe, key=score)
+            low = max(k for k in scores if k < best or k == low)
+            high = min(k for k in scores if k > best or k == high)
+        return fits[best], [Choice(k, scores[k]) for k in sorted(scores)]
+
+    def of_labels(self, labels: Ids) -> Gaussians:
+        sums = np.zeros((labels.max() + 1, len(self._blur)))
+        for run in runs(len(labels), sums):
+            shares = (labels[run, None] == np.arange(len(sums))) * self._points.weights[run, None]
+            sums += (self._terms(run) @ shares).T
+        return self._of_sums(sums[sums[:, 0] > 0])
+
+    def _of_sums(self, sums: Floats) -> Gaussians:
+        return self._frame._replace(sums=sums)
+
+    def _starts(self, k: int, seed: int, n_starts: int) -> Iterator[Gaussians]:
+        """k-means' clusters; and by turns more of them, merged, which follows long groups."""
+        features = CFTable.of(self._points.coordinates.T, self._points.weights)
+        more = max(_SURPLUS * k, min(_FEWEST_MERGED, len(features) // (4 * features.n_features)))
+        for start in range(n_starts if k > 1 else 1):
+            kmeans, n = KMeans(features, seed + start, self._threads), more if start % 2 else k
+            # Only the first is searched, or they would all be much alike.
+            found = kmeans.search(
+                kmeans.resized(kmeans.single(), n), _KMEANS_EFFORT * (not start), 5
+            )
+            gaussians = self.of_labels(found.labels)
+            while len(gaussians.sums) > k:
+                gaussians = self._merged(self.converge(gaussians, _STEPS_PER_MERGE).gaussians, k)
+            yield gaussians
+
+    def _merged(self, gaussians: Gaussians, k: int) -> Gaussians:
+        """Merge the neighbors that lose least likelihood (Runnalls), a part of the way to k."""
+
+        def spread(sums: Floats) -> Floats:
+            covariances = self._of_sums(sums).normals()[1]
+            return sums[:, 0] * (np.linalg.slogdet(covariances).logabsdet - 2 * np.log(sums[:, 0]))
+
+        sums, means = gaussians.sums.copy(), gaussians.normals()[0].copy()
+        near, own = index_for(means).top(means, _N_NEIGHBORS), spread(sums)
+        costs = np.column_stack([spread(sums + sums[other]) - own - own[other] for other in near.T])
+        costs[near == np.arange(len(near))[:, None]] = np.inf
+        is_taken = np.zeros(len(sums), bool)
+        for one in np.argsort(costs.min(axis=1), kind="stable")[: max(len(sums) - k + 1, 0) // 2]:
+            if not is_taken[pair := [one, near[one, costs[one].argmin()]]].any():
+                is_taken[pair], sums[pair] = True, [sums[pair].sum(axis=0), 0 * sums[one]]
+        return self._of_sums(sums[sums[:, 0] > 0])
+
+    def _terms(self, run: slice) -> Floats:
+        terms = terms_of(self._points.coordinates[:, run])
+        if (variances := self._points.variances[run]).any():
+            terms += self._blur[:, None] * variances
+        return terms
+
+    def _expect(self, gaussians: Gaussians) -> tuple[Floats, float, float]:
+        """Each component's sums of terms, the mean log-likelihood, and the mean entropy."""
+        coefficients, weights = gaussians.coefficients(), self._points.weights
+        pieces = runs(len(weights), coefficients)
+        sums, totals = np.zeros((_LANES, *coefficients.shape)), np.zeros((_LANES, 2))
+
+        def add(lane: slice) -> None:
+            for run in pieces[lane]:
+                logs = (terms := self._terms(run)).T @ coefficients
+                relative = relative_densities(logs, best := logs.max(axis=1))
+                doubts = np.log(total := relative.sum(axis=1, dtype=np.float64))
+                sums[lane.start] += terms @ (relative * (weights[run] / total)[:, None])
+                totals[lane.start] += weights[run] @ (best + doubts), weights[run] @ doubts
+
+        self._threads.for_each(
+            add, [slice(lane, None, _LANES) for lane in range(min(_LANES, len(pieces)))]
+        )
+        return sums.sum(axis=0).T, *(totals.sum(axis=0) / (weights.sum() or 1)).tolist()

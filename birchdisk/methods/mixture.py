@@ -1,0 +1,223 @@
+"""`--method mixture`: Gaussians with full covariances, fitted to a sample or to the summary."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import reduce
+from typing import Any
+
+import numpy as np
+
+from birchdisk.algorithms.em import EM, Points
+from birchdisk.algorithms.kmeans import KMeans, pooled, pooled_all
+from birchdisk.algorithms.outliers import systematic_sample
+from birchdisk.data.arrays import Floats
+from birchdisk.data.cf_table import CFTable
+from birchdisk.data.clusters import Clusters, MixtureClusters
+from birchdisk.data.gaussians import Gaussians, runs, terms_of
+from birchdisk.data.paging import pieces
+from birchdisk.data.projection import Projection
+from birchdisk.data.summary import Summary
+from birchdisk.methods.method import Clustering, Footprint, Method, Needs, Problem, largest_first
+from birchdisk.methods.round import shortfall
+from birchdisk.scratch.sample_file import Sample
+from birchdisk.search.likeliest import likeliest
+from birchdisk.system.blas import one_blas_thread
+from birchdisk.system.threads import ThreadPool
+
+_MOST_AXES = 40  # wider rows are taken along so many principal axes
+_MOST_CLUSTERS = 200  # under -k auto
+_ENTRIES, _SEARCHED_ROWS, _SEARCHED_EACH = 4096, 8192, 50
+_SAMPLED_ROWS, _SAMPLED_EACH = 2**15, 400
+_N_STARTS, _POLISHING_STEPS = 6, 10
+_FLOOR_SHARE, _N_CELLS = 0.001, 32  # each covariance gains this share of that within so many cells
+_MOST_LEVELS = 64  # a feature with more distinct values is not taken for a rounded one
+_NOVEL_DEVIATIONS = 2.5  # added to the root of the mean squared Mahalanobis distance
+_SMALL_QUANTILE = 0.1  # of the clusters' sizes, which a new one must reach
+
+
+class Mixture(Method):
+    @property
+    def _k(self) -> int:
+        return self.options.n_clusters if isinstance(self.options.n_clusters, int) else 0
+
+    @property
+    def _n_sampled(self) -> int:
+        return max(_SAMPLED_ROWS, _SAMPLED_EACH * self._k)
+
+    def needs(self, n_rows: int, n_to_summarize: int) -> Needs:
+        useful = max(_ENTRIES, 4 * self._k)
+        return Needs(useful, 2 * self._k, _MOST_CLUSTERS, self._n_sampled, can_approximate=False)
+
+    def peak_bytes(self, held: Footprint) -> int:
+        d = min(self.width, _MOST_AXES) + 1
+        # The sample's coordinates while they are joined, and a dozen matrices for each component.
+        own = 2 * 8 * (d + 1) * self._n_sampled + 12 * 8 * d * d * (self._k or _MOST_CLUSTERS // 4)
+        return super().peak_bytes(held) + own + 2 * held.entries
+
+    @one_blas_thread()
+    def fit(self, problem: Problem, threads: ThreadPool) -> Clustering:
+        earlier = problem.earlier.clusters if problem.earlier else None
+        if problem.may_grow and isinstance(earlier, MixtureClusters):
+            return self._updated(problem, earlier, threads)
+        # A sample of the new rows cannot stand for the earlier ones.
+        rows = _Rows(problem.summary, None if earlier else problem.sample)
+        frame, points = _frame(rows, self.options.seed, threads)
+        few = _thinned(points, max(_SEARCHED_ROWS, _SEARCHED_EACH * self._k))
+        k_choice: dict[str, Any] | None = None
+        if self._k:
+            found = EM(frame, few, threads).best(self._k, self.options.seed, _N_STARTS).gaussians
+        else:
+            (found, *_), curve = EM(frame, few, threads).choose(_MOST_CLUSTERS, self.options.seed)
+            k_choice = {"k": len(found.sums), "structure": len(found.sums) > 1, "criterion": "icl"}
+            k_choice["curve"] = [choice._asdict() for choice in curve]
+        if few is not points:
+            found = EM(frame, points, threads).converge(found, _POLISHING_STEPS).gaussians
+        clusters = _clusters(found, rows.pooled(found, threads), problem)
+        ordered = clusters.in_order(largest_first(clusters.as_features()))
+        notes = shortfall(clusters.as_features(), self._k, bool(points.variances.any()))
+        return Clustering(
+            replace(ordered, ids=np.arange(len(ordered), dtype=np.int32)), notes, k_choice
+        )
+
+    def _updated(
+        self, problem: Problem, earlier: MixtureClusters, threads: ThreadPool
+    ) -> Clustering:
+        """The earlier components with the new rows, and more for large groups that fit none."""
+        assert problem.earlier
+        rows, fade = _Rows(problem.summary, None), 0.0
+        start = self._with_new_groups(earlier.gaussians, rows.points(earlier.gaussians), threads)
+        n_added, unit = len(start.sums) - len(earlier), problem.summary.row_weight
+        # Otherwise only the summary knows the rows that are left, or those of a new group.
+        if problem.new and problem.fade and not n_added:
+            rows, fade = _Rows(problem.new, problem.sample, unit), problem.fade
+        points = rows.points(start)
+        if not (is_novel := _fit_none(start, points)).all() or fade:
+            points = points.only(~is_novel)
+        held = start.sums * (fade * problem.earlier.summary.row_weight / unit)
+        found, _, _, kept = EM(start, points, threads).converge(start, _POLISHING_STEPS, held)
+        features = rows.pooled(found, threads)
+        if fade:
+            (before := earlier.as_features(kept)).reweight(fade / unit)
+            features = _sum(features, before)
+        ids = np.r_[earlier.ids, problem.earlier.next_id + np.arange(n_added)].astype(np.int32)
+        clusters = _clusters(found, features, problem)
+        return Clustering(replace(clusters, ids=ids[kept[clusters.ids]]), keeps_ids=True)
+
+    def _with_new_groups(
+        self, earlier: Gaussians, points: Points, threads: ThreadPool
+    ) -> Gaussians:
+        novel, least = (
+            points.only(_fit_none(earlier, points)),
+            np.quantile(earlier.sizes, _SMALL_QUANTILE),
+        )
+        if novel.weights.sum() < least:
+            return earlier
+        fitting = EM(earlier, _thinned(novel, _SEARCHED_ROWS), threads)
+        groups = fitting.choose(_MOST_CLUSTERS, self.options.seed)[0].gaussians
+        return earlier._replace(sums=np.r_[earlier.sums, groups.sums[groups.sizes >= least]])
+
+
+METHOD = Mixture
+
+
+class _Rows:
+    """The sampled rows, or else a summary's entries, as features that are weighed in rows."""
+
+    def __init__(self, summary: Summary, sample: Sample | None, unit: float = 0.0) -> None:
+        self.summary, self._sample, self._unit = summary, sample, unit or summary.row_weight
+
+    def __iter__(self) -> Iterator[CFTable]:
+        if sample := self._sample:
+            width = sample.record_type.n_features
+            for block in sample.blocks():
+                for _, records in pieces(block):
+                    weights = sample.record_type.weights(records) / (sample.share * self._unit)
+                    yield CFTable.of(records[:, :width], weights)
+            return
+        for features in (self.summary.entries, self.summary.outliers):
+            yield CFTable.of(
+                features.mean, features.weight / self._unit, features.scatter / self._unit
+            )
+
+    def points(self, frame: Gaussians) -> Points:
+        parts = [
+            (frame.coordinates(one.table), one.weight.copy(), one.radius**2 / one.n_features)
+            for one in self
+        ]
+        return Points(*(np.concatenate(arrays, axis=-1) for arrays in zip(*parts, strict=True)))
+
+    def pooled(self, gaussians: Gaussians, threads: ThreadPool) -> CFTable:
+        """The rows of each component, where each goes to its likeliest."""
+        coefficients, k = gaussians.coefficients(), len(gaussians.sums)
+        parts = (
+            pooled(one, likeliest(gaussians, coefficients, one.table, 1, threads)[0].ravel(), k)
+            for one in self
+        )
+        return reduce(_sum, parts)
+
+
+def _sum(first: CFTable, second: CFTable) -> CFTable:
+    return pooled(
+        first.joined(second), np.tile(np.arange(len(first), dtype=np.int32), 2), len(first)
+    )
+
+
+def _frame(rows: _Rows, seed: int, threads: ThreadPool) -> tuple[Gaussians, Points]:
+    """Coordinates with a mean variance of 1, their floors, and the rows in them."""
+    entries = rows.summary.entries.in_rows()
+    origin, axes = Projection.principal(entries.mean, entries.weight, _MOST_AXES, seed)
+    axes = axes if axes.size else np.eye(len(origin))
+    axes /= float(pooled_all(entries).radius[0] / len(origin) ** 0.5) or 1
+    none = np.zeros((axes.shape[1],) * 2)
+    points = rows.points(frame := Gaussians(origin, axes, none, none, np.empty((0, 0))))
+    few = _thinned(points, _SEARCHED_ROWS)
+    within = _covariance_in_cells(few, seed, threads)
+    # A covariance is a difference of sums, so it is only as exact as the largest of them.
+    least = _rounding(few) + 1e-12 * (few.coordinates**2).max() + 1e-9
+    floors = _FLOOR_SHARE * within + np.diag(least)
+    # An inverse Wishart prior with the least weight that has a mean (Fraley and Raftery).
+    return frame._replace(floors=floors, priors=(len(none) + 2) * within), points
+
+
+def _covariance_in_cells(points: Points, seed: int, threads: ThreadPool) -> Floats:
+    """That within k-means' cells, which is about what a small cluster has."""
+    features = CFTable.of(points.coordinates.T, points.weights)
+    kmeans = KMeans(features, seed, threads)
+    cells = kmeans.resized(kmeans.single(), max(min(_N_CELLS, len(features) // 8), 1))
+    offsets = features.mean - cells.clusters.mean[cells.labels]
+    return offsets.T * (points.weights / points.weights.sum()) @ offsets
+
+
+def _rounding(points: Points) -> Floats:
+    """The variance that rounding took from each feature (Sheppard), or a component could close in
+    on one of its values."""
+    found = np.zeros(len(points.coordinates))
+    for axis, values in enumerate(points.coordinates):
+        if 1 < len(levels := np.unique(values)) <= min(_MOST_LEVELS, len(values) / 2):
+            found[axis] = np.diff(levels).min() ** 2 / 12
+    return found
+
+
+def _thinned(points: Points, n_points: int) -> Points:
+    """At most so many, drawn by weight, which stand for them all."""
+    if len(points.weights) <= n_points:
+        return points
+    drawn, counts = np.unique(systematic_sample(points.weights, n_points), return_counts=True)
+    return points.only(drawn)._replace(weights=counts * (points.weights.sum() / n_points))
+
+
+def _fit_none(gaussians: Gaussians, points: Points) -> np.ndarray:
+    """Whether each point lies beyond nearly all the rows of every component."""
+    coefficients, found = gaussians.distance_coefficients(), np.empty(len(points.weights))
+    for run in runs(len(found), coefficients):
+        found[run] = (terms_of(points.coordinates[:, run]).T @ coefficients).min(axis=1)
+    return found > (len(gaussians.floors) ** 0.5 + _NOVEL_DEVIATIONS) ** 2
+
+
+def _clusters(gaussians: Gaussians, features: CFTable, problem: Problem) -> MixtureClusters:
+    """The components that are the likeliest for some row, with their positions as ids."""
+    filled = np.flatnonzero(features.weight)
+    own = Clusters.of(features[filled], problem.preparation.space, problem.summary.row_weight)
+    return MixtureClusters(
+        **vars(replace(own, ids=filled.astype(np.int32))), gaussians=gaussians.only(filled)
+    )
