@@ -36,6 +36,7 @@ __all__ = [
 _HOMES = {
     "Birch": "estimator",
     "KMeans": "estimator",
+    "MiniBatchKMeans": "estimator",
     "Model": "model.model",
     "load": "model.model",
 }
@@ -53,6 +54,7 @@ if TYPE_CHECKING:
     from birchdisk.commands.update import update
     from birchdisk.estimator import Birch as Birch
     from birchdisk.estimator import KMeans as KMeans
+    from birchdisk.estimator import MiniBatchKMeans as MiniBatchKMeans
     from birchdisk.model.model import Model, load
 else:
 

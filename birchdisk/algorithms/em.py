@@ -76,7 +76,10 @@ class EM:
         """The mixture with the highest integrated completed likelihood (Biernacki et al.)."""
         fits: dict[int, Fit] = {}
         scores: dict[int, float] = {}
-        n_rows = min(self._points.weights.sum(), len(self._points.weights))
+        weights = self._points.weights
+        n_rows = min(
+            weights.sum(), weights.sum() ** 2 / (weights @ weights)
+        )  # Kish's effective size
 
         def score(k: int) -> float:
             if k not in fits:
@@ -113,10 +116,8 @@ class EM:
         more = max(_SURPLUS * k, min(_FEWEST_MERGED, len(features) // (4 * features.n_features)))
         for start in range(n_starts if k > 1 else 1):
             kmeans, n = KMeans(features, seed + start, self._threads), more if start % 2 else k
-            # Only the first is searched, or they would all be much alike.
-            found = kmeans.search(
-                kmeans.resized(kmeans.single(), n), _KMEANS_EFFORT * (not start), 5
-            )
+            effort = 0 if start else _KMEANS_EFFORT  # searched, they would all be much alike
+            found = kmeans.search(kmeans.resized(kmeans.single(), n), effort, 5)
             gaussians = self.of_labels(found.labels)
             while len(gaussians.sums) > k:
                 gaussians = self._merged(self.converge(gaussians, _STEPS_PER_MERGE).gaussians, k)

@@ -131,8 +131,8 @@ class KMeans:
         draws = self._random.exponential(size=len(cost))
         keys = cost * draws if greedy else cost / draws
         least = np.partition(keys, at := -min(n_extra, len(keys)))[at]
-        chosen = np.flatnonzero(keys >= least)[:n_extra]
-        added = self.features.mean[chosen[cost[chosen] > 0]]
+        chosen = np.flatnonzero((keys >= least) & (cost > 0))[:n_extra]
+        added = self.features.mean[chosen]
         return np.concatenate([clusters.mean, added])
 
     def _drop_centers(self, solution: Solution, n_surplus: int) -> Floats:

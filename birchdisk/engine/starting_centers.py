@@ -13,12 +13,15 @@ from birchdisk.errors import BudgetError, InputError
 from birchdisk.options.settings import Settings
 from birchdisk.read import Selection, TableSource, find_files, open_files
 from birchdisk.text import name_list
+from birchdisk.write.model_file import is_model
+from birchdisk.write.names import CLUSTERS, read_report
 
 
 def open_centers(
     location: str, source: TableSource, settings: Settings, work_folder: Path
 ) -> TableSource:
     """Open the file as centers for `source`: by its columns, or else as vectors of its features."""
+    _refuse_other_results(location, source)
     memory_bytes = opening_bytes(settings)
     files, refusal = find_files([location], memory_bytes), None
     (folder := work_folder / "init").mkdir(exist_ok=True)
@@ -39,6 +42,22 @@ def open_centers(
         f"--init {location} must have a row for each center, with the input's "
         f"{len(source.features):,} features ({name_list(source.features)}). {refusal}"
     )
+
+
+def _refuse_other_results(location: str, source: TableSource) -> None:
+    """A clusters.parquet does not name its features, but the report beside it does."""
+    if is_model(location):
+        raise InputError(
+            f"--init takes a file of centers, such as the {CLUSTERS} of an OUT. "
+            "To keep a model's ids in a fresh fit, use --match."
+        )
+    folder, _, name = location.rpartition("/")
+    report = read_report(folder or ".") if name == CLUSTERS else None
+    if report and report["features"] != list(source.features):
+        raise InputError(
+            f"The centers in {location} are of {name_list(report['features'])}, but the input "
+            f"gives {name_list(source.features)}. Name the same --columns, in the same order."
+        )
 
 
 def with_their_number(settings: Settings, centers: TableSource) -> Settings:

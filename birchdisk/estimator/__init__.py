@@ -7,4 +7,6 @@ require("sklearn", "sklearn")
 from birchdisk.estimator.birch import Birch  # noqa: E402
 from birchdisk.estimator.kmeans import KMeans  # noqa: E402
 
-__all__ = ["Birch", "KMeans"]
+MiniBatchKMeans = KMeans  # which takes the parameters of both
+
+__all__ = ["Birch", "KMeans", "MiniBatchKMeans"]

@@ -4,12 +4,16 @@ import math
 from dataclasses import replace
 from functools import partial
 
+import numpy as np
+
 from birchdisk.algorithms.condense import condensed
 from birchdisk.algorithms.kmeans import KMeans
 from birchdisk.algorithms.kmeans_solvers import kmeans_solvers
 from birchdisk.algorithms.tree import KEPT_AT_LEAST
 from birchdisk.algorithms.two_level import cluster_in_cells, needs_two_levels
+from birchdisk.data.arrays import Floats
 from birchdisk.data.cf_table import CFTable
+from birchdisk.data.clusters import Clusters
 from birchdisk.data.paging import PAGED_FROM_BYTES
 from birchdisk.data.summary import Summary
 from birchdisk.methods.effort import EFFORTS
@@ -24,6 +28,8 @@ from birchdisk.methods.round import (
     shortfall,
 )
 from birchdisk.model.scoring import clustered_features, clustered_tables
+from birchdisk.scratch.sample_file import Sample
+from birchdisk.search import index_for
 from birchdisk.system.threads import ThreadPool
 
 # On more features than this, the local search would spend its effort in a few steps.
@@ -92,6 +98,14 @@ class KMeansMethod(RoundMethod):
         features = clustered_features(problem.summary, self.options).in_rows()
         grown = KMeans(features, self.options.seed, threads).converge(problem.start).clusters
         start = grown.mean if len(grown) == len(problem.start) else problem.start
+        if problem.sample:  # the entries blur the rows, so a good start may be better as it is
+            given, moved = (_around(one, problem.sample, threads) for one in (problem.start, start))
+            if given.weight.all() and given.scatter.sum() <= moved.scatter.sum():
+                clusters = replace(Clusters.of(given, problem.preparation.space), polished=True)
+                polishing = partial(
+                    polish, clusters, problem, given[:0], None, self.options, False, threads
+                )
+                return Clustering(clusters, polish=polishing, numbered_like=problem.start)
         return self._fit(problem._replace(start=start), threads)._replace(numbered_like=start)
 
     def _fit(self, problem: Problem, threads: ThreadPool) -> Clustering:
@@ -129,3 +143,14 @@ class KMeansMethod(RoundMethod):
 
 
 METHOD = KMeansMethod
+
+
+def _around(centers: Floats, sample: Sample, threads: ThreadPool) -> CFTable:
+    """The weight of the rows nearest each center, and their scatter around it, by a sample."""
+    index, features = index_for(centers, sample.n_rows, threads), CFTable.of(centers, 0.0)
+    for records in sample.blocks():
+        nearest, distance_sq = index.nearest(records, threads)
+        weights = sample.record_type.weights(records) / sample.share
+        features.weight[:] += np.bincount(nearest, weights, len(centers))
+        features.scatter[:] += np.bincount(nearest, weights * distance_sq, len(centers))
+    return features

@@ -8,7 +8,9 @@ from typing import Any
 import numpy as np
 
 from birchdisk.algorithms.em import EM, Points
+from birchdisk.algorithms.fence import SCORE_FENCE
 from birchdisk.algorithms.kmeans import KMeans, pooled, pooled_all
+from birchdisk.algorithms.neighborhoods import Neighborhoods
 from birchdisk.algorithms.outliers import systematic_sample
 from birchdisk.data.arrays import Floats
 from birchdisk.data.cf_table import CFTable
@@ -19,6 +21,7 @@ from birchdisk.data.projection import Projection
 from birchdisk.data.summary import Summary
 from birchdisk.methods.method import Clustering, Footprint, Method, Needs, Problem, largest_first
 from birchdisk.methods.round import shortfall
+from birchdisk.model.calibration import SURELY_USUAL
 from birchdisk.scratch.sample_file import Sample
 from birchdisk.search.likeliest import likeliest
 from birchdisk.system.blas import one_blas_thread
@@ -32,6 +35,7 @@ _N_STARTS, _POLISHING_STEPS = 6, 10
 _FLOOR_SHARE, _N_CELLS = 0.001, 32  # each covariance gains this share of that within so many cells
 _MOST_LEVELS = 64  # a feature with more distinct values is not taken for a rounded one
 _NOVEL_DEVIATIONS = 2.5  # added to the root of the mean squared Mahalanobis distance
+_FAR_LIMITS = 2  # times the limit for outliers; trimming nearer would narrow the components
 _SMALL_QUANTILE = 0.1  # of the clusters' sizes, which a new one must reach
 
 
@@ -60,8 +64,8 @@ class Mixture(Method):
         if problem.may_grow and isinstance(earlier, MixtureClusters):
             return self._updated(problem, earlier, threads)
         # A sample of the new rows cannot stand for the earlier ones.
-        rows = _Rows(problem.summary, None if earlier else problem.sample)
-        frame, points = _frame(rows, self.options.seed, threads)
+        rows = self._rows(problem, problem.summary, None if earlier else problem.sample, threads)
+        frame, points = _frame(rows, problem.preparation.space.is_flat, self.options.seed, threads)
         few = _thinned(points, max(_SEARCHED_ROWS, _SEARCHED_EACH * self._k))
         k_choice: dict[str, Any] | None = None
         if self._k:
@@ -79,21 +83,26 @@ class Mixture(Method):
             replace(ordered, ids=np.arange(len(ordered), dtype=np.int32)), notes, k_choice
         )
 
+    def _rows(
+        self, problem: Problem, summary: Summary, sample: Sample | None, threads: ThreadPool
+    ) -> "_Rows":
+        return _Rows(problem, summary, sample, self.options.outliers == "exclude", threads)
+
     def _updated(
         self, problem: Problem, earlier: MixtureClusters, threads: ThreadPool
     ) -> Clustering:
         """The earlier components with the new rows, and more for large groups that fit none."""
         assert problem.earlier
-        rows, fade = _Rows(problem.summary, None), 0.0
+        rows, fade = self._rows(problem, problem.summary, None, threads), 0.0
         start = self._with_new_groups(earlier.gaussians, rows.points(earlier.gaussians), threads)
-        n_added, unit = len(start.sums) - len(earlier), problem.summary.row_weight
+        n_added, unit = len(start.sums) - len(earlier), _unit(problem.summary)
         # Otherwise only the summary knows the rows that are left, or those of a new group.
         if problem.new and problem.fade and not n_added:
-            rows, fade = _Rows(problem.new, problem.sample, unit), problem.fade
+            rows, fade = self._rows(problem, problem.new, problem.sample, threads), problem.fade
         points = rows.points(start)
         if not (is_novel := _fit_none(start, points)).all() or fade:
             points = points.only(~is_novel)
-        held = start.sums * (fade * problem.earlier.summary.row_weight / unit)
+        held = start.sums * (fade * _unit(problem.earlier.summary) / unit)
         found, _, _, kept = EM(start, points, threads).converge(start, _POLISHING_STEPS, held)
         features = rows.pooled(found, threads)
         if fade:
@@ -123,8 +132,30 @@ METHOD = Mixture
 class _Rows:
     """The sampled rows, or else a summary's entries, as features that are weighed in rows."""
 
-    def __init__(self, summary: Summary, sample: Sample | None, unit: float = 0.0) -> None:
-        self.summary, self._sample, self._unit = summary, sample, unit or summary.row_weight
+    def __init__(
+        self,
+        problem: Problem,
+        summary: Summary,
+        sample: Sample | None,
+        trims: bool,
+        threads: ThreadPool,
+    ) -> None:
+        """With `trims`, rows that score far above the rest are left out."""
+        self._summary, self._sample, self._threads = summary, sample, threads
+        self._unit, self._limit = _unit(problem.summary), np.inf
+        whole = problem.summary.features.in_rows()
+        self._neighborhoods = Neighborhoods.of(whole)
+        if trims:
+            scores = self._neighborhoods.scores(whole.table, threads).astype(np.float64)
+            self._limit = _FAR_LIMITS * SCORE_FENCE.limit_of_distinct(
+                scores, whole.weight, SURELY_USUAL
+            )
+        self.entries = self._usual(whole)
+
+    def _usual(self, features: CFTable) -> CFTable:
+        if self._limit == np.inf:
+            return features
+        return features[self._neighborhoods.scores(features.table, self._threads) <= self._limit]
 
     def __iter__(self) -> Iterator[CFTable]:
         if sample := self._sample:
@@ -132,11 +163,13 @@ class _Rows:
             for block in sample.blocks():
                 for _, records in pieces(block):
                     weights = sample.record_type.weights(records) / (sample.share * self._unit)
-                    yield CFTable.of(records[:, :width], weights)
+                    yield self._usual(CFTable.of(records[:, :width], weights))
             return
-        for features in (self.summary.entries, self.summary.outliers):
-            yield CFTable.of(
-                features.mean, features.weight / self._unit, features.scatter / self._unit
+        for features in (self._summary.entries, self._summary.outliers):
+            yield self._usual(
+                CFTable.of(
+                    features.mean, features.weight / self._unit, features.scatter / self._unit
+                )
             )
 
     def points(self, frame: Gaussians) -> Points:
@@ -156,15 +189,20 @@ class _Rows:
         return reduce(_sum, parts)
 
 
+def _unit(summary: Summary) -> float:
+    """The weight that tells as much as one row of even weight."""
+    return summary.row_weight * summary.design_effect
+
+
 def _sum(first: CFTable, second: CFTable) -> CFTable:
     return pooled(
         first.joined(second), np.tile(np.arange(len(first), dtype=np.int32), 2), len(first)
     )
 
 
-def _frame(rows: _Rows, seed: int, threads: ThreadPool) -> tuple[Gaussians, Points]:
+def _frame(rows: _Rows, is_flat: bool, seed: int, threads: ThreadPool) -> tuple[Gaussians, Points]:
     """Coordinates with a mean variance of 1, their floors, and the rows in them."""
-    entries = rows.summary.entries.in_rows()
+    entries = rows.entries
     origin, axes = Projection.principal(entries.mean, entries.weight, _MOST_AXES, seed)
     axes = axes if axes.size else np.eye(len(origin))
     axes /= float(pooled_all(entries).radius[0] / len(origin) ** 0.5) or 1
@@ -174,6 +212,8 @@ def _frame(rows: _Rows, seed: int, threads: ThreadPool) -> tuple[Gaussians, Poin
     within = _covariance_in_cells(few, seed, threads)
     # A covariance is a difference of sums, so it is only as exact as the largest of them.
     least = _rounding(few) + 1e-12 * (few.coordinates**2).max() + 1e-9
+    if not is_flat:  # or flat patches of a sphere would be likelier than whole clusters
+        least += within.trace() / len(within)
     floors = _FLOOR_SHARE * within + np.diag(least)
     # An inverse Wishart prior with the least weight that has a mean (Fraley and Raftery).
     return frame._replace(floors=floors, priors=(len(none) + 2) * within), points
@@ -217,7 +257,7 @@ def _fit_none(gaussians: Gaussians, points: Points) -> np.ndarray:
 def _clusters(gaussians: Gaussians, features: CFTable, problem: Problem) -> MixtureClusters:
     """The components that are the likeliest for some row, with their positions as ids."""
     filled = np.flatnonzero(features.weight)
-    own = Clusters.of(features[filled], problem.preparation.space, problem.summary.row_weight)
+    own = Clusters.of(features[filled], problem.preparation.space, _unit(problem.summary))
     return MixtureClusters(
         **vars(replace(own, ids=filled.astype(np.int32))), gaussians=gaussians.only(filled)
     )

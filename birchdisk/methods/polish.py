@@ -47,7 +47,7 @@ _SCANT_ROWS = 2  # so few tell less of a cluster than the tree did
 _SIZE_PENALTY, _MOST_SIZE_BIAS = 0.05, 2.0
 # Of the clusters. Among real vectors 79 to 100% overlap, and among separate ones of uneven sizes
 # 10 to 25%. A mere majority would also even out wide separate blobs, for 0.4% more SSE.
-_LEAST_OVERLAPPING = 0.75
+_LEAST_OVERLAPPING, _MOST_TRIED = 0.75, 1024
 _LEAST_GAIN = 2e-3  # as a share of the SSE
 # Of the rows, in the first sweep. Embeddings move 7 to 30%, and well separated clusters 2%.
 _LEAST_MOVED = 0.04
@@ -81,7 +81,7 @@ def polish(
     allows_spares &= sample.n_rows >= effort.spares_from * len(start)
     steps = _steps(sample.n_rows, len(start), n_features, allows_spares)
     has_spares = allows_spares and len(steps) > 1
-    evens_sizes = has_spares and _overlap(start, threads)
+    evens_sizes = has_spares and polisher.overlaps
     with tempfile.TemporaryDirectory(prefix="polish-", dir=temp_folder) as folder:
         for number, step in enumerate(steps):
             part = sample.thinned(step, Path(folder, "rows"))
@@ -96,6 +96,8 @@ def polish(
                     polisher.add_spares(part, candidates, options.seed)
                     polisher.assign(part, candidates)
                 slacks = effort.last_slacks if has_spares and step == 1 else effort.slacks
+                if problem.keeps_numbers:  # bad moves would take a good start far from itself
+                    slacks = (0,) * len(slacks)
                 polisher.sweep(part, candidates, slacks, _SIZE_PENALTY * evens_sizes)
             polisher.shrink(part.share)
             if number == len(steps) - 2 and has_spares:
@@ -114,8 +116,11 @@ def polish(
 
 def _overlap(clusters: Clusters, threads: ThreadPool) -> bool:
     """Whether most clusters have a radius that reaches beyond the next center."""
-    gaps_sq = index_for(clusters.centers).ranked(clusters.centers, 2, threads)[1][:, -1]
-    return bool(np.mean(clusters.radii**2 > gaps_sq) >= _LEAST_OVERLAPPING)
+    tried = slice(None, None, -(-len(clusters) // _MOST_TRIED))
+    gaps_sq = index_for(clusters.centers).ranked(clusters.centers[tried].copy(), 2, threads)[1][
+        :, -1
+    ]
+    return bool(np.mean(clusters.radii[tried] ** 2 > gaps_sq) >= _LEAST_OVERLAPPING)
 
 
 def _stands_for_input(
@@ -158,6 +163,8 @@ class _Polisher:
         self._start, self._threads, self._earlier = start, threads, earlier
         self._approximate, self._unit = options.approximate, summary.row_weight
         self._n_candidates = min(EFFORTS[options.effort].n_candidates, len(start))
+        # Where clusters overlap, a missed nearest center costs little. Elsewhere it costs much.
+        self.overlaps = _overlap(start, threads)
         self._recall = EFFORTS[options.effort].recall
         self.clusters = start.as_features()
         self.clusters.table[:, WEIGHT:] = in_units(self.clusters.table[:, WEIGHT:], self._unit)
@@ -173,7 +180,10 @@ class _Polisher:
         """Put each row in its nearest cluster, and its candidates in `file`. Returns the weight."""
         clusters, threads = self.clusters, self._threads
         centers, radii = self._start.space.centers_and_radii(clusters)
-        index = index_for(centers, sample.n_rows, threads, True, self._n_candidates, self._recall)
+        approximate = self._approximate or self.overlaps
+        index = index_for(
+            centers, sample.n_rows, threads, approximate, self._n_candidates, self._recall
+        )
         # Up to a row's weight stands for the unsampled rows, so that a rare cluster stays put.
         clusters.scatter[:] = (1 - sample.share) * clusters.radius**2
         clusters.weight[:] = 1 - sample.share

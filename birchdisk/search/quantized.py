@@ -50,7 +50,11 @@ def quantizable_to(centers: Floats, top: int = 1) -> int | None:
 
 def scratch_bytes(k: int, n_features: int) -> int:
     """The most that each thread holds for this index, on any processor."""
-    return min(k, _MOST_CENTERS) * _CENTER_BYTES * (n_features >= _LEAST_FEATURES)
+    return (
+        min(k, _MOST_CENTERS)
+        * _CENTER_BYTES
+        * (n_features >= _LEAST_FEATURES or k >= _LEAST_RANKED)
+    )
 
 
 class QuantizedIndex(Index):
@@ -77,7 +81,8 @@ class QuantizedIndex(Index):
         return best.ravel(), distance_sq.ravel()
 
     def top(self, rows: Rows, m: int, threads: ThreadPool = ONE_THREAD) -> Ids:
-        return self._rank(rows, m, 1, threads)[0]
+        # Narrow rows round too coarsely to tell near centers apart, and are cheap to measure.
+        return self._rank(rows, m, m if rows.shape[1] < _LEAST_FEATURES else 1, threads)[0]
 
     def ranked(self, rows: Rows, m: int, threads: ThreadPool) -> tuple[Ids, Floats]:
         return self._rank(rows, m, m, threads)

@@ -68,3 +68,11 @@ def test_a_center_off_the_globe_is_refused():
     places = pd.DataFrame({"lat": [1.0, 2], "lon": [3.0, 4]})
     with pytest.raises(InputError, match=r"In --init.*120"):
         birchdisk.cluster(places, metric="haversine", init="start.parquet")
+
+
+def test_an_earlier_result_must_be_named_by_its_centers_and_have_the_same_features():
+    birchdisk.cluster("in.parquet", "earlier", k=3, columns="income,age")
+    with pytest.raises(InputError, match="are of income, age, but the input gives age, income"):
+        found(init="earlier/clusters.parquet")
+    with pytest.raises(InputError, match=r"such as the clusters\.parquet of an OUT"):
+        found(init="earlier")

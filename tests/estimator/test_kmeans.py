@@ -9,7 +9,7 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.metrics import adjusted_rand_score
 from sklearn.utils.estimator_checks import check_estimator
 
-from birchdisk import KMeans
+from birchdisk import KMeans, MiniBatchKMeans
 from tests.support.tables import blobs
 
 
@@ -108,3 +108,10 @@ def test_centers_that_a_user_sets_are_the_ones_that_label():
     model = KMeans(2).fit([[0.0], [10.0]])
     model.cluster_centers_ = np.array([[7.0], [8.0]])
     assert model.predict([[0.0], [7.6]]).tolist() == [0, 1]
+
+
+def test_a_converged_start_keeps_its_rows_and_gets_no_worse():
+    rows = np.random.default_rng(0).normal(size=(12_000, 16)) / np.arange(1, 17) ** 0.5
+    start = MiniBatchKMeans(20, random_state=0).fit(rows)
+    again = KMeans(20, init=start.cluster_centers_).fit(rows)
+    assert (again.labels_ == start.labels_).mean() > 0.95 and again.inertia_ <= start.inertia_

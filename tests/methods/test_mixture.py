@@ -92,6 +92,24 @@ def test_recluster_finds_them_in_a_summary():
     assert adjusted_rand_score(truth, model.predict(rows)) > 0.99
 
 
+@pytest.mark.parametrize("far", [300, 1e7])
+def test_a_few_far_rows_take_no_component(far):
+    rows, truth = blobs(3000, 4, 3, spread=6)
+    rows[:3, 0] = far
+    labels = fitted(rows, k=3).labels.to_pandas()
+    assert (
+        adjusted_rand_score(truth[3:], labels["cluster"][3:]) > 0.99 and labels["outlier"][:3].all()
+    )
+
+
+def test_uneven_weights_and_a_sphere_add_no_components():
+    rows = blobs(3000, 3, 3, spread=9, seed=2)[0]
+    frame = pd.DataFrame(rows).assign(weight=np.random.default_rng(0).lognormal(0, 2, len(rows)))
+    assert (
+        fitted(frame, weight="weight").n_clusters == fitted(rows, metric="cosine").n_clusters == 3
+    )
+
+
 def test_wide_rows_are_taken_along_their_principal_axes():
     rows, truth = blobs(1500, 100, 3, spread=1)
     assert same_partition(fitted(rows, k=3).labels["cluster"].to_numpy(), truth)

@@ -245,3 +245,11 @@ def test_blocks_of_a_sample_ignore_where_its_files_end(tmp_path):
     blocks = list(Sample(kind, [str(tmp_path / name) for name in "0123"], 1).blocks())
     assert [len(block) for block in blocks] == [32, 32, 6]
     assert np.array_equal(kind.weights(np.concatenate(blocks)), np.arange(70.0) / 3)
+
+
+def test_no_row_of_many_separate_clusters_is_polished_into_a_far_one():
+    random = np.random.default_rng(9)
+    centers = random.normal(size=(1000, 64))[random.integers(1000, size=40_000)]
+    noise = 0.03 * random.normal(size=centers.shape)
+    fitted = birchdisk.KMeans(1000, random_state=0).fit((centers + noise).astype(np.float32))
+    assert fitted.inertia_ < (noise**2).sum()
