@@ -3,6 +3,7 @@
 import math
 import re
 from collections.abc import Callable, Sequence
+from datetime import datetime, timedelta
 
 from birchdisk.errors import InputError
 
@@ -37,7 +38,17 @@ def numeral(value: float | None, spread: float | None = None, trimmed: bool = Fa
         magnitude = math.floor(math.log10(abs(value))) if value else 0
         return f"{value:.{min(max(decimals + magnitude + 1, 1), 16)}g}"
     text = f"{value:z,.{max(decimals, 0)}f}"
+    if 1000 <= value < 2200:  # which may be a year
+        text = text.replace(",", "")
     return text.rstrip("0").rstrip(".") if trimmed and "." in text else text
+
+
+def date_text(days: float, spread: float | None = None, trimmed: bool = False) -> str:
+    """As `numeral`, for days since 1970: a date, with its time if the `spread` is a few days."""
+    if not -719_162 <= days < 2_932_896:  # the years 1 to 9999
+        return numeral(days, spread, trimmed)
+    moment = datetime(1970, 1, 1) + timedelta(days)
+    return moment.isoformat(" ", "minutes") if spread and spread < 3 else moment.date().isoformat()
 
 
 def count(value: float, short: bool = False) -> str:
@@ -45,7 +56,7 @@ def count(value: float, short: bool = False) -> str:
     if short and 1e5 <= abs(value) < 1e15:
         thousands = int(math.log10(abs(float(f"{value:.3g}")))) // 3
         return f"{value / 1000**thousands:.3g}{' kMGTP'[thousands]}"
-    return numeral(value, trimmed=True)
+    return f"{value:,.0f}" if 1000 <= value < 1e13 else numeral(value, trimmed=True)
 
 
 def printable(text: str) -> str:

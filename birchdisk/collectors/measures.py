@@ -6,19 +6,19 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from birchdisk import kernels
-from birchdisk.algorithms.gross_errors import gross_errors
 from birchdisk.collectors.collector import Batch, Collector, ScanContext
 from birchdisk.data.arrays import Flags, Floats, Rows
+from birchdisk.data.filling import donors_from
+from birchdisk.data.gross_errors import gross_errors
 from birchdisk.data.moments import Moments
-from birchdisk.data.preparation import LARGEST_VALUE, Preparation
+from birchdisk.data.preparation import FILLING_RULES, Preparation
 from birchdisk.data.source import block_rows
-from birchdisk.data.steps import Logarithm, Standardization, Step, joined_rows
+from birchdisk.data.steps import Logarithm, Standardization, Step, joined_rows, log_unit
 from birchdisk.errors import InputError
 from birchdisk.scratch.checkpoints import Facts, SavedArrays, Snapshot
 
-# The logarithm is nearly linear below this quantile of a column's magnitudes, whatever its unit.
-_LOG_UNIT_QUANTILE = 0.01
 _FEWEST_VARIED = 10  # sampled cells away from the median, for part of a column to tell its scale
+_PIECE_CELLS = 2**17  # of rows with weights or gaps, whose moments take several copies
 _KEPT_BITS = 30  # of a scale. The rest depend on the order in which partitions were added up.
 _LEAST_DEVIATION = 1e-40  # of a column's largest magnitude, so that squared distances stay finite
 # A longer input of single precision stays so, which makes the later scans faster.
@@ -35,10 +35,11 @@ class Measures:
 
     def fitted(self, preparation: Preparation, logged: Flags, standardize: bool) -> Preparation:
         """`preparation`, with the means, and with the measured steps ahead of its own."""
-        if preparation.missing == "mean" and not self.moments.weight.all():
+        has_values = self.moments.weight > 0
+        if preparation.missing in FILLING_RULES and has_values.any() and not has_values.all():
             raise InputError(
-                f"{preparation.columns[np.argmin(self.moments.weight)]!r} has no value in any row, "
-                "so it has no mean. Leave it out with --exclude."
+                f"{preparation.columns[np.argmin(has_values)]!r} has no value in any row. "
+                "Leave it out with --exclude."
             )
         sample = np.concatenate(self.sample)
         self.sample = [sample]
@@ -47,17 +48,17 @@ class Measures:
         mean = self.moments.mean.copy()
         if logged.any():
             units = np.zeros(len(logged))
-            units[logged] = [_log_unit(rows[:, axis]) for axis in np.flatnonzero(logged)]
+            units[logged] = [log_unit(rows[:, axis]) for axis in np.flatnonzero(logged)]
             steps.append(Logarithm(units))
             rows = np.asarray(steps[0].apply(rows), np.float64)
         if standardize:
-            # A category's features stay 0 or 1: together they vary about as much as one number.
+            # Flags and categories stay 0 or 1. Standardized, a rare one would outweigh all else.
             origin, deviation = np.zeros(len(logged)), np.ones(len(logged))
             exact = zip(self.moments.mean.tolist(), self.moments.deviation.tolist(), strict=True)
             for axis, (of_all, is_category) in enumerate(
                 zip(exact, preparation.in_category, strict=True)
             ):
-                if not is_category:
+                if not (is_category or _is_flag(rows[:, axis], *of_all)):
                     scale = self._scale(rows[:, axis], weights, None if logged[axis] else of_all)
                     origin[axis], deviation[axis] = _rounded(*scale)
                     if not logged[axis]:  # or gross errors would make outliers of the filled ones
@@ -65,7 +66,8 @@ class Measures:
             is_plain = not steps and preparation.missing != "mean"  # both make doubles
             is_single = is_plain and self.n_rows > _LONG_INPUT_ROWS and _are_singles(rows)
             steps.append(Standardization(origin.astype("f4" if is_single else "f8"), deviation))
-        return replace(preparation, steps=(*steps, *preparation.steps), mean=mean)
+        preparation = replace(preparation, steps=(*steps, *preparation.steps), mean=mean)
+        return with_donors(preparation, sample[:, :-1])
 
     def _scale(
         self, values: Floats, weights: Floats, of_all: tuple[float, float] | None
@@ -88,20 +90,27 @@ class Measures:
         return mean, max(deviation, _LEAST_DEVIATION * of_all[1])
 
 
+def with_donors(preparation: Preparation, sample: Rows) -> Preparation:
+    """`preparation`, able to fill gaps from these rows until there are centers."""
+    if preparation.missing != "partial":
+        return preparation
+    mean = np.zeros(sample.shape[1]) if preparation.mean is None else preparation.mean
+    fallback = np.asarray(preparation.to_space(mean[None])[0], np.float64)
+    return replace(preparation, donors=donors_from(preparation.to_space(sample), fallback))
+
+
+def _is_flag(sample: Floats, mean: float, deviation: float) -> bool:
+    """Whether the sample has only 0 and 1, and the moments of all rows bear that out."""
+    are_bits = np.isin(sample[np.isfinite(sample)], (0, 1)).all()
+    return bool(are_bits) and math.isclose(deviation**2, mean * (1 - mean), rel_tol=1e-6)
+
+
 def _are_singles(rows: Floats) -> bool:
     """By value, and not by stored type, so that every format gives the same result."""
     sizes = np.abs(rows)
     in_range = sizes.max(initial=0) < _LARGEST_SINGLE
     in_range &= sizes.min(where=sizes > 0, initial=1) > 1 / _LARGEST_SINGLE
     return bool(in_range) and np.array_equal(rows, rows.astype(np.float32))
-
-
-def _log_unit(values: Floats) -> float:
-    magnitudes = np.abs(values[np.isfinite(values) & (values != 0)])
-    if not len(magnitudes):
-        return 1.0
-    unit = float(np.quantile(magnitudes, _LOG_UNIT_QUANTILE, method="lower"))
-    return max(unit, 1 / LARGEST_VALUE)
 
 
 def _rounded(mean: float, deviation: float) -> tuple[float, float]:
@@ -139,12 +148,16 @@ class MeasureCollector(Collector[Measures]):
 
     def add(self, batch: Batch) -> None:
         block, first_row = batch.block, batch.first_row
-        rows, usable, _ = self._preparation.screen(block, first_row)
+        (rows, _, is_complete), usable, _ = self._preparation.screen(block, first_row)
         weights: Floats = np.where(usable, 1.0 if block.weights is None else block.weights, 0.0)
-        if block.weights is not None or self._preparation.missing == "mean":
-            self._total.moments += Moments.of(rows, weights)
-        elif usable.any():
-            self._total.moments += _moments_of_complete(rows if usable.all() else rows[usable])
+        plain = np.full(len(rows), block.weights is None)  # of weight 1, and with no gap
+        if not is_complete:
+            plain &= np.isfinite(rows).all(axis=1)
+        if plain.any():
+            self._total.moments += _moments_of_complete(rows if plain.all() else rows[plain])
+        others, step = np.flatnonzero(usable & ~plain), _PIECE_CELLS // rows.shape[1] + 1
+        for at in (others[start : start + step] for start in range(0, len(others), step)):
+            self._total.moments += Moments.of(rows[at], weights[at])
         self._sample(rows, weights, first_row)
 
     def _sample(self, rows: Rows, weights: Floats, first_row: int) -> None:

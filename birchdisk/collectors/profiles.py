@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import closing
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
@@ -12,7 +12,7 @@ from birchdisk.collectors.collector import ArrayCollector, Batch, ScanContext
 from birchdisk.data.arrays import Flags, Floats, Indices, Rows
 from birchdisk.data.cf_table import WEIGHT
 from birchdisk.data.cluster_sample import ClusterSample, sample_bytes, sample_size
-from birchdisk.data.preparation import Preparation
+from birchdisk.data.preparation import FILLING_RULES, Preparation
 from birchdisk.data.profiles import (
     QUANTILES,
     ColumnProfile,
@@ -20,6 +20,7 @@ from birchdisk.data.profiles import (
     profiled_features,
     values_of,
 )
+from birchdisk.data.roles import DATE
 from birchdisk.data.source import block_rows
 from birchdisk.data.space import Space
 from birchdisk.data.tally import Tally
@@ -54,7 +55,7 @@ class ProfileCollector(ArrayCollector[tuple[ColumnSums, ClusterSample]]):
     def __init__(
         self, source: TableSource, preparation: Preparation, k: int, with_outliers: bool
     ) -> None:
-        self._with_outliers = with_outliers
+        self._with_outliers, self._without_sentinels = with_outliers, preparation.without_sentinels
         self._source, self._described, self._k = source, source.described, k
         self._categories = {**preparation.categories, **self._described.categories}
         self._features = profiled_features(preparation.features, preparation.categories)
@@ -94,9 +95,9 @@ class ProfileCollector(ArrayCollector[tuple[ColumnSums, ClusterSample]]):
         if left_out is not None and (sums.features.size or self._described.order):
             weights = _without(weights, left_out)
         positions = np.flatnonzero(() if block.usable is None else block.usable)
+        raw = self._without_sentinels(block.raw)
         if sums.features.size:
-            whole = len(self._axes) == block.raw.shape[1]
-            cells = block.raw if whole else block.raw.take(self._axes, axis=1)
+            cells = raw if len(self._axes) == raw.shape[1] else raw.take(self._axes, axis=1)
             kernels.profile.sum_cells(cells, positions, weights, labels, *sums.features)
         if sums.numbers.size:
             kernels.profile.sum_cells(numbers, positions, weights, labels, *sums.numbers)
@@ -120,7 +121,7 @@ class ProfileCollector(ArrayCollector[tuple[ColumnSums, ClusterSample]]):
             slots = np.flatnonzero(taken >= 0)
             chosen = taken.reshape(-1)[slots]
             picked = positions[chosen] if len(positions) else chosen
-            cells = np.hstack([block.raw[picked].take(self._sampled_axes, axis=1), numbers[picked]])
+            cells = np.hstack([raw[picked].take(self._sampled_axes, axis=1), numbers[picked]])
             sample.cells.reshape(-1, cells.shape[1])[slots] = cells
             sample.weights.reshape(-1)[slots] = weights[chosen] if len(weights) else 1
 
@@ -155,6 +156,11 @@ class ProfileCollector(ArrayCollector[tuple[ColumnSums, ClusterSample]]):
             ColumnProfile(name, *known, quantiles.get(name), values_of(name, self._categories))
             for name, known in found.items()
         ]
+        dates = {
+            *model.preparation.dates,
+            *(c.name for c in self._described.numbers if c.kind == DATE),
+        }
+        columns = [replace(column, is_date=column.name in dates) for column in columns]
         return Profiles(model.ids.astype(np.int64), sizes, columns).with_longitude(longitude)
 
     def _described_means(
@@ -206,7 +212,7 @@ class ProfileCost:
 
 def _sums_features(space: Space | type[Space], takes_logarithms: bool, missing: str | None) -> bool:
     """Whether the features' means must be summed from the rows, as the tally cannot give them."""
-    return takes_logarithms or missing == "mean" or not space.keeps_magnitudes
+    return takes_logarithms or missing in FILLING_RULES or not space.keeps_magnitudes
 
 
 def _without(weights: Floats, left_out: Flags) -> Floats:

@@ -8,7 +8,7 @@ from birchdisk.data.arrays import Indices
 from birchdisk.data.categories import OTHER
 from birchdisk.data.globe import middle_longitude, nearest_turn
 from birchdisk.data.profiles import ColumnProfile, Profiles
-from birchdisk.text import numeral
+from birchdisk.text import date_text, numeral
 
 MOST_CLUSTERS, _MOST_COLUMNS = 12, 24
 _MOST_VALUES = 8  # of a category; the rest join OTHER
@@ -66,19 +66,19 @@ def _number_panel(column: ColumnProfile, profiles: Profiles, listed: Indices) ->
     known = listed[np.isfinite(placed[listed, 0])]
     large = known[profiles.sizes[known] >= _AXIS_SHARE * profiles.sizes[known].sum()]
     low, high = (f(placed[large]) if len(large) else 0.0 for f in (np.min, np.max))
-    span = float(high - low)
+    span, shown = float(high - low), date_text if column.is_date else numeral
     boxes = []
     for at in listed:
         quantiles, mean = column.quantiles[at], column.means[at, 0]
         places = np.clip((placed[at] - low) / span if span else 0.5 + placed[at] - low, 0, 1)
         median_text, mean_text = (
-            numeral(value, span / 3, trimmed=True) if np.isfinite(value) else ""
+            shown(value, span / 3, trimmed=True) if np.isfinite(value) else ""
             for value in (quantiles[2], mean)
         )
         drawn = places.tolist() if at in known else []
         boxes.append(Box(profiles.ids[at], _missing(column, at), median_text, mean_text, drawn))
     low, high = (nearest_turn(end, 0) if column.is_longitude else end for end in (low, high))
-    ends = numeral(low, span, trimmed=True), numeral(high, span, trimmed=True)
+    ends = shown(low, span, trimmed=True), shown(high, span, trimmed=True)
     return Panel(column.name, boxes, ends, [], [])
 
 

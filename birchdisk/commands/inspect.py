@@ -66,17 +66,17 @@ def _input_lines(targets: list[Location], options: dict[str, Any]) -> list[str]:
             [d.path, " x ".join(map(str, d.shape)), d.type, d.problem or ""] for d in found.datasets
         ]
         lines += ["", *_table(["dataset", "shape", "type", ""], rows, str.ljust)]
-    lines += _column_lines(found.columns)
     try:
         with tempfile.TemporaryDirectory() as folder:
             job = plan_cluster(files, settings, Path(folder))
     except InputError as error:
-        if options.keys() & {"columns", "exclude", "keep", "weight", "log", "describe"}:
+        if options.keys() & {"columns", "include", "exclude", "keep", "weight", "log", "describe"}:
             raise
-        return [*lines, "", f"A run would stop: {error}"]
+        return [*lines, *_column_lines(found.columns, {}), "", f"A run would stop: {error}"]
     source, plan = job.source, job.plan
-    if not found.columns:
-        lines += _column_lines(column_types(next(iter(source.parts_by_path().values()))))
+    columns = found.columns or column_types(next(iter(source.parts_by_path().values())))
+    left_out = {name: f"left out: {why}" for name, why in source.left_out.items()}
+    lines += _column_lines(columns, source.roles | left_out)
     shape, total_bytes = plan.shape.fully_grown, sum(plan.parts.values())
     facts = {
         "rows": f"{source.n_rows:,}",
@@ -84,7 +84,7 @@ def _input_lines(targets: list[Location], options: dict[str, Any]) -> list[str]:
         **choice_lines(list(source.features), source.left_out, list(source.kept)),
         **unread_lines(source.unread),
         **preparation_lines(
-            unmeasured(settings, source).described()
+            unmeasured(job.settings, source).described()
             | {
                 "standardized": job.settings.input.scale == "standard",
                 "log": [*job.settings.input.log],
@@ -100,8 +100,11 @@ def _input_lines(targets: list[Location], options: dict[str, Any]) -> list[str]:
     return [*lines, "", "A run would take:", *labeled_lines(facts), *parts]
 
 
-def _column_lines(columns: tuple[tuple[str, str], ...]) -> list[str]:
-    return ["", *_table(["column", "type"], columns, str.ljust)] if columns else []
+def _column_lines(columns: tuple[tuple[str, str], ...], roles: dict[str, str]) -> list[str]:
+    rows = [[name, kind, roles.get(name, "")] for name, kind in columns]
+    return (
+        ["", *_table(["column", "type", "role" if roles else ""], rows, str.ljust)] if rows else []
+    )
 
 
 def _model_lines(target: str) -> list[str]:

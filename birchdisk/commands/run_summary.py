@@ -7,9 +7,19 @@ from typing import Any
 from birchdisk.data.csv_format import CsvFacts
 from birchdisk.data.globe import KM_PER_DEGREE
 from birchdisk.data.report import ModelFacts, PreparationFacts, Report, Segment, Trait
+from birchdisk.data.roles import CATEGORY, DATE, QUANTITY
 from birchdisk.options.declaration import OPTIONS
 from birchdisk.options.methods import finds_round_clusters, method_of, methods_with
-from birchdisk.text import count, format_size, name_list, numeral, one_line, printable, table_lines
+from birchdisk.text import (
+    count,
+    date_text,
+    format_size,
+    name_list,
+    numeral,
+    one_line,
+    printable,
+    table_lines,
+)
 
 _MOST_LINES = 3  # under one label
 _LINE_WIDTH = 100
@@ -41,6 +51,15 @@ def choice_lines(features: list[str], left_out: dict[str, str], kept: list[str])
         "left out": name_list([f"{name} ({why})" for name, why in left_out.items()]),
         "kept": name_list(kept),
     }
+
+
+def _roles_text(roles: dict[str, str]) -> str:
+    """The features that are not plain quantities, or a vector."""
+    return "; ".join(
+        f"{role}: {name_list([name for name in roles if roles[name] == role])}"
+        for role in dict.fromkeys(roles.values())
+        if role not in (QUANTITY, "vector")
+    )
 
 
 def csv_phrases(dialects: list[CsvFacts]) -> list[str]:
@@ -75,6 +94,13 @@ def preparation_lines(facts: PreparationFacts) -> dict[str, str]:
         if facts["standardized"]
         else "none: the features are taken to share a unit",
         "log": name_list(facts["log"]),
+        "missing": name_list(
+            [
+                f"{one:.10g} in {name}"
+                for name, own in facts.get("sentinels", {}).items()
+                for one in own
+            ]
+        ),
         "category": _NEXT_LINE.join(categories),
     }
 
@@ -113,13 +139,15 @@ def trait_texts(trait: Trait) -> tuple[str, str, str]:
     if trait["value"] is not None:
         return f"{trait['column']} = {trait['value']}", f"{mean:.0%}", f"{overall:.0%}"
     spread = min(trait["deviation"], 10 * abs(mean - overall))
-    return trait["column"], numeral(mean, spread), numeral(overall, spread)
+    shown = date_text if trait.get("is_date") else numeral
+    return trait["column"], shown(mean, spread), shown(overall, spread)
 
 
 def _trait_phrase(trait: Trait) -> str:
     name, own, overall = trait_texts(trait)
     if trait["value"] is None:
-        name = f"{'high' if trait['mean'] > trait['overall'] else 'low'} {name}"
+        words = ("early", "late") if trait.get("is_date") else ("low", "high")
+        name = f"{words[trait['mean'] > trait['overall']]} {name}"
     return one_line(f"{name} ({own} vs {overall})")
 
 
@@ -157,6 +185,7 @@ def closing_summary(report: Report, output: str) -> str:
     text = report.get("text")
     left_out = {name: why for name, why in report["left_out"].items() if name != text}
     lines = choice_lines(report["features"], left_out, report["kept"]) | {
+        "roles": _roles_text(report.get("roles", {})),
         "keywords": text and f"from the column {text!r}",
         "csv": first_lines(csv_phrases(report.get("csv", []))),
         **(preparation_lines(report["preparation"]) if "preparation" in report else {}),
@@ -195,13 +224,13 @@ def closing_summary(report: Report, output: str) -> str:
     heading = f"{clusters}{chosen} from {rows['total']:,} rows"
     notes = [f"Note: {note}" for note in report["notes"]]
     if (
-        "text" in left_out.values()
+        {"text", CATEGORY, DATE} & {*left_out.values()}
         and report["command"] == "cluster"
         and not (text or settings.get("describe"))
     ):
         notes.append(
-            "To see how a text column differs between the clusters, name it in --describe, "
-            "or in --text if it has sentences."
+            "To cluster by a date or a category too, name it in --include. To see how it differs "
+            "between the clusters, name it in --describe, or in --text if it has sentences."
         )
     size_heading = estimated + ("weight" if settings.get("weight") else "rows")
     table = []

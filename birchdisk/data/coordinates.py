@@ -3,7 +3,7 @@
 import re
 from collections.abc import Sequence
 
-from birchdisk.data.units import words_of
+from birchdisk.data.roles import words_of
 from birchdisk.errors import InputError
 from birchdisk.text import name_list
 

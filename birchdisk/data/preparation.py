@@ -9,6 +9,7 @@ import numpy as np
 
 from birchdisk.data.arrays import Flags, Floats, Indices, Rows
 from birchdisk.data.categories import Categories, category_features
+from birchdisk.data.filling import fill_gaps
 from birchdisk.data.globe import Globe
 from birchdisk.data.report import PreparationFacts
 from birchdisk.data.source import Block
@@ -20,6 +21,7 @@ from birchdisk.text import name_list
 # Squares of larger values, summed, would overflow.
 LARGEST_VALUE = 1e100
 LARGEST_WEIGHT = 1e30
+FILLING_RULES = ("partial", "mean")  # of --missing: those that label a row with gaps
 _CACHED_CELLS = 2**15  # float64 values that stay in the processor's cache
 SPACES: dict[str, type[Space]] = {kind.metric: kind for kind in (Space, Sphere, Globe)}
 _STEPS: dict[str, type] = {kind.name: kind for kind in (Logarithm, Standardization, Sphere, Globe)}
@@ -71,6 +73,10 @@ class Preparation:
     steps: tuple[Step, ...] = ()
     categories: Categories = field(default_factory=dict)  # the reader makes their features
     mean: Floats | None = None  # of each feature as read, if they were measured
+    sentinels: Floats | None = None  # for each feature, two values that are missing cells, or NaN
+    dates: tuple[str, ...] = ()  # the features that are days since 1970
+    # Prepared points that fill gaps under --missing partial. A model's are its prototypes.
+    donors: Floats | None = field(default=None, compare=False)
 
     @classmethod
     def unmeasured(
@@ -128,6 +134,9 @@ class Preparation:
         categories = {column: list(values) for column, values in self.categories.items()}
         standardized, log = self.is_standardized, self.logged_columns
         facts = PreparationFacts(standardized=standardized, log=log, categories=categories)
+        if self.sentinels is not None:
+            ends = (one[~np.isnan(one)].tolist() for one in self.sentinels)
+            facts["sentinels"] = {n: one for n, one in zip(self.features, ends, strict=True) if one}
         if self.globe:
             latitude, longitude = (self.features[at] for at in self.globe.coordinate_axes)
             facts["coordinates"] = {"latitude": latitude, "longitude": longitude}
@@ -141,27 +150,34 @@ class Preparation:
             "metric": self.space.metric,
             "steps": [step.name for step in self.steps],
             "categories": self.categories,
+            "dates": self.dates,
         }
         arrays = {name: array for step in self.steps for name, array in step.arrays().items()}
-        return facts, arrays | ({} if self.mean is None else {"mean": self.mean})
+        optional = {"mean": self.mean, "sentinels": self.sentinels}
+        return facts, arrays | {name: one for name, one in optional.items() if one is not None}
 
     @classmethod
     def from_parts(cls, facts: dict[str, Any], arrays: dict[str, np.ndarray]) -> Self:
         kinds = (_STEPS[name] for name in facts["steps"])
         steps = tuple(kind(*(arrays[part.name] for part in fields(kind))) for kind in kinds)
         categories = {column: tuple(values) for column, values in facts["categories"].items()}
-        features = tuple(facts["features"])
-        return cls(features, facts["missing"], steps, categories, arrays.get("mean"))
+        features, dates = tuple(facts["features"]), tuple(facts["dates"])
+        mean, sentinels = arrays.get("mean"), arrays.get("sentinels")
+        return cls(features, facts["missing"], steps, categories, mean, sentinels, dates)
 
     def apply(self, block: Block, first_row: int = 0) -> Prepared:
-        rows, usable, skip_counts = self.screen(block, first_row)
-        if self.missing == "mean" and self.mean is not None and not _is_in_range(block):
+        (rows, _, is_complete), usable, skip_counts = self.screen(block, first_row)
+        if self.missing == "mean" and self.mean is not None and not is_complete:
             rows = np.where(np.isfinite(rows), rows, self.mean)
         weights = np.empty(0) if block.weights is None else block.weights
         if not usable.all():
             rows, weights = rows[usable], weights[usable] if len(weights) else weights
         space = self.space
         rows = self._to_singles(rows) if space.holds_singles(rows.shape[1]) else self.to_space(rows)
+        if self.missing == "partial" and not is_complete:
+            assert self.donors is not None
+            rows = rows.copy() if rows is block.rows else rows
+            fill_gaps(rows, self.donors)
         if not space.keeps_magnitudes and not (nonzero := rows.any(axis=1)).all():
             positions = np.flatnonzero(usable)[~nonzero]
             if self.missing == "error":
@@ -172,13 +188,25 @@ class Preparation:
         skipped = SkippedRows(skip_counts)
         return Prepared(rows, weights, usable if skipped.n_rows else None, skipped, block.rows)
 
-    def screen(self, block: Block, first_row: int) -> tuple[Rows, Flags, Indices]:
-        """The rows, which of them are usable, and the count of each cause for the others."""
-        rows, weights = block.rows, block.weights
+    def without_sentinels(self, rows: Rows) -> Rows:
+        """The rows with NaN for each sentinel: a copy, if there is any."""
+        if self.sentinels is None:
+            return rows
+        result = rows
+        for axis, end in np.argwhere(~np.isnan(self.sentinels)):
+            if (are_sentinels := rows[:, axis] == self.sentinels[axis, end]).any():
+                result = rows.copy() if result is rows else result
+                result[are_sentinels, axis] = np.nan
+        return result
+
+    def screen(self, block: Block, first_row: int) -> tuple[Block, Flags, Indices]:
+        """The block without sentinels, its usable rows, and how many others each cause has."""
+        rows, weights = self.without_sentinels(block.rows), block.weights
+        is_complete = rows is block.rows and _is_in_range(block)
         usable: Flags = np.ones(len(rows), np.bool_)
         skip_counts = SkippedRows.none(len(self.features)).counts
         self.space.refuse_out_of_range(rows, first_row, self.features)
-        if not _is_in_range(block):
+        if not is_complete:
             present = np.isfinite(rows)
             if (huge := present & (np.abs(rows) > np.float64(LARGEST_VALUE))).any():
                 row, axis = np.argwhere(huge)[0]
@@ -190,10 +218,7 @@ class Preparation:
                 row, axis = np.argwhere(~present)[0]
                 what = f"has no value in {self._cell_name(axis)!r}"
                 raise self._missing_error(first_row + row, what)
-            # A row with no cell at all, such as a null vector, has nothing to fill in from.
-            filled = self.missing == "mean" and len(self.features) > 1
-            if filled or self.missing != "mean":
-                usable[:] = present.any(axis=1) if filled else present.all(axis=1)
+            usable[:] = self._have_enough(present)
             skip_counts[:-3] = (~present[~usable]).sum(axis=0)
         if weights is not None:
             known = np.isfinite(weights)
@@ -206,7 +231,22 @@ class Preparation:
                 raise self._missing_error(first_row + int(np.argmin(known)), "has no weight")
             usable &= known
             skip_counts[-3] = np.count_nonzero(~known)
-        return rows, usable, skip_counts
+        return Block(rows, weights, is_complete), usable, skip_counts
+
+    def _have_enough(self, present: Flags) -> Flags:
+        """Which rows have the cells that the rule of `--missing` asks for."""
+        if self.missing == "partial":  # a category is one cell, however many features it has
+            cells = present[:, self._first_axes] if self.categories else present
+            return 2 * np.einsum("ij->i", cells, dtype=np.int32) >= cells.shape[1]
+        if self.missing == "mean":  # a row with no cell, such as a null vector, tells nothing
+            return np.asarray(present.any(axis=1)) | (len(self.features) == 1)
+        return np.asarray(present.all(axis=1))
+
+    @cached_property
+    def _first_axes(self) -> Flags:
+        """All features but the further ones of each category."""
+        columns = np.array(self.columns)
+        return ~self.in_category | np.r_[True, columns[1:] != columns[:-1]]
 
     def _missing_error(self, row: int, what: str) -> InputError:
         rules = "skip" if self.space.takes_coordinates else "skip or mean"
@@ -263,7 +303,8 @@ class Preparation:
     def refuse_if_mostly_missing(self, n_rows: int, skipped: SkippedRows, fitting: bool) -> None:
         n_skipped = skipped.n_rows
         if not n_skipped or not (
-            (fitting and n_skipped == n_rows) or (self.missing is None and 2 * n_skipped > n_rows)
+            (fitting and n_skipped == n_rows)
+            or (self.missing in (None, "partial") and 2 * n_skipped > n_rows)
         ):
             return
         advice = self.advice_on(skipped)

@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple, Self
@@ -22,6 +22,7 @@ _MOST_NUMBERED = 64  # more features under one name are a vector, whose items me
 _MOST_TRAITS = 4
 _DISCOUNT = 0.25  # mild: with 0.5, faint traits displace a telling one, such as distance after fare
 _LEAST_SCORE = 0.2  # in deviations; a smaller gap sets nothing apart
+_LEAST_SEPARATING_SCORE = 0.05  # below this, the two means would print alike
 _LEAST_SHARE = 0.2  # of a cluster's rows, for a category's value to describe it
 
 
@@ -51,6 +52,7 @@ class ColumnProfile:
     quantiles: Floats | None = None  # (k, len(QUANTILES))
     values: tuple[str, ...] = ()  # a category's, and last OTHER
     is_longitude: bool = False
+    is_date: bool = False  # its figures are days since 1970
 
     def gaps(self, values: Floats, origin: Floats) -> Floats:
         return nearest_turn(values - origin, 0) if self.is_longitude else values - origin
@@ -129,9 +131,14 @@ class Profiles:
         most: int,
         spreads: dict[str, float],
         correlations: Floats | None,
+        separating: Callable[[int], str | None],
         places: Places | None = None,
     ) -> list[Segment]:
-        """Describe the largest clusters by what sets each apart. Coordinates give a place."""
+        """Describe the largest clusters by what sets each apart. Coordinates give a place.
+
+        `separating` names the column that divides a cluster, by its id, from its nearest. It is a
+        trait even if a long tail or a far cluster makes its gap from all rows look small.
+        """
         listed = self.order[:most] if self.sizes.any() else self.order[:0]
         strengths = np.zeros((len(listed), len(self.columns)))
         choices = np.zeros(strengths.shape, np.intp)
@@ -144,6 +151,16 @@ class Profiles:
             choices[:, at], strengths[:, at] = scores.argmax(axis=1), np.abs(scores).max(axis=1)
         deviations, total = self.deviations(spreads), self.sizes.sum()
 
+        names = [column.name for column in self.columns]
+
+        def telling(cluster: int, strength: Floats) -> list[int]:
+            chosen = strongest(strength, correlations)
+            if names and (name := separating(int(self.ids[cluster]))) in names:
+                at = names.index(name)
+                if at not in chosen and strength[at] > _LEAST_SEPARATING_SCORE:
+                    chosen[_MOST_TRAITS - 1 :] = [at]
+            return chosen
+
         def trait(cluster: int, at: int, choice: int) -> Trait:
             column = self.columns[at]
             return {
@@ -152,6 +169,7 @@ class Profiles:
                 "mean": float(column.means[cluster, choice]),
                 "overall": float(self.overall[at][choice]),
                 "deviation": deviations[at],
+                "is_date": column.is_date,
             }
 
         segments: list[Segment] = [
@@ -159,9 +177,7 @@ class Profiles:
                 "cluster": int(self.ids[cluster]),
                 "size": float(self.sizes[cluster]),
                 "share": float(self.sizes[cluster] / total),
-                "traits": [
-                    trait(cluster, at, choice[at]) for at in strongest(strength, correlations)
-                ],
+                "traits": [trait(cluster, at, choice[at]) for at in telling(cluster, strength)],
             }
             for cluster, strength, choice in zip(listed, strengths, choices, strict=True)
         ]

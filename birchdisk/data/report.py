@@ -30,6 +30,7 @@ class PreparationFacts(TypedDict):
     standardized: bool
     log: list[str]
     categories: dict[str, list[str]]
+    sentinels: NotRequired[dict[str, list[float]]]  # the values that count as missing cells
     coordinates: NotRequired[dict[str, str]]  # the columns of the `latitude` and the `longitude`
 
 
@@ -39,13 +40,14 @@ class Trait(TypedDict):
     mean: float
     overall: float
     deviation: float
+    is_date: NotRequired[bool]  # then the figures are days since 1970; not in older reports
 
 
 class Reason(TypedDict):
     """A column in which an outlier differs from the rows that it was compared with."""
 
     column: str
-    value: float | str
+    value: float | str  # text for a category or a date
     usual: float | str
 
 
@@ -83,6 +85,7 @@ class Report(TypedDict):
     levels: NotRequired[list[int]]  # the number of parents at each; not in older reports
     features: list[str]
     preparation: NotRequired[PreparationFacts]  # not in the reports of version 0.1
+    roles: NotRequired[dict[str, str]]  # of the features' columns; not in older reports
     left_out: dict[str, str]
     kept: list[str]
     text: NotRequired[str | None]  # the column that names the clusters; not in older reports

@@ -13,6 +13,8 @@ import numpy as np
 from birchdisk.data.arrays import Flags, Floats, Rows
 
 _LARGEST_EXPONENT = 700  # e to a larger power would overflow
+# The logarithm is nearly linear below this quantile of a column's magnitudes, whatever its unit.
+_LOG_UNIT_QUANTILE, _LEAST_LOG_UNIT = 0.01, 1e-100
 _MOST_JOINED_ROWS = 512  # NumPy copies a line of under 8,192 cells to a buffer
 _JOINED_BELOW_FEATURES = 64
 _CACHED_CELLS = 2**16  # worked on at a time, so that they stay in the processor's cache
@@ -51,9 +53,12 @@ class Logarithm(Step):
         return self.log_unit > 0
 
     def apply(self, rows: Rows) -> Rows:
-        result, values = rows.astype(np.float64), rows[:, self.logged]
-        magnitudes = np.log1p(np.abs(values) / self.log_unit[self.logged])
-        result[:, self.logged] = np.copysign(magnitudes, values)
+        result, axes = rows.astype(np.float64), np.flatnonzero(self.logged)
+        step = _CACHED_CELLS // rows.shape[1] + 1
+        for start in range(0, len(rows), step):
+            values = result[start : start + step].T[axes]
+            magnitudes = np.log1p(np.abs(values) / self.log_unit[axes, None])
+            result[start : start + step, axes] = np.copysign(magnitudes, values).T
         return result
 
     def invert(self, points: Floats) -> Floats:
@@ -95,6 +100,13 @@ class Standardization(Step):
 
     def slope(self, point: Floats) -> Floats:
         return self.deviation
+
+
+def log_unit(values: Floats) -> float:
+    magnitudes = np.abs(values[np.isfinite(values) & (values != 0)])
+    if not len(magnitudes):
+        return 1.0
+    return max(float(np.quantile(magnitudes, _LOG_UNIT_QUANTILE, method="lower")), _LEAST_LOG_UNIT)
 
 
 def joined_rows(rows: Rows) -> tuple[Rows, int]:

@@ -1,24 +1,88 @@
-"""Telling from their names whether features share a unit, for `--scale auto`."""
+"""Telling from their values whether columns share a unit or are skewed, for `--scale auto`."""
 
-import re
+import math
 from collections.abc import Sequence
 
-_WORD = re.compile(r"\d+|[A-Z]?[a-z]+|[A-Z]+(?![a-z])|[^\W\d_]+|[%$€£°]")
-AXES = {"x", "y", "z", "easting", "northing"}
-_DEGREES = {"lat", "latitude", "lon", "lng", "long", "longitude"}
+import numpy as np
+
+from birchdisk.data.arrays import Floats
+from birchdisk.data.coordinates import coordinate_pairs
+from birchdisk.data.steps import log_unit
+
+_ALIKE = 3  # deviations within this ratio
+_CLUMP_GAP, _CLUMP_SPACINGS = 0.01, 10  # a share of the range, and a number of mean spacings
+_MOST = 0.8  # of a range, of a column's cells, or of the columns
+_MANY, _FEWEST_COMPONENTS = 16, 4  # columns
+_NEAR_ZERO = 0.25  # deviations, for the mean of a sample of centered values
+_SAMPLING_SLACK = 1.25  # by which a sample may show a later component wider than an earlier one
+_VERY_SKEWED = 2  # the skewness of an exponential distribution
+_SKEW_LEFT = 0.5  # the most of it that may remain after the logarithm
 
 
-def words_of(name: str) -> list[str]:
-    """Split a name into lower-case words: `storeNo`, `STORE_NO` and `Store no.` are alike."""
-    return [word.lower() for word in _WORD.findall(name)]
+def share_a_unit(columns: Sequence[Floats]) -> bool:
+    """Whether samples of columns, without gaps and gross errors, look measured in one unit.
+
+    Coordinates spread alike, as a whole or within separate clumps.
+    """
+    varied = [one for one in columns if np.ptp(one)]
+    return (
+        len(varied) < 2
+        or _are_alike([one.std() for one in varied])
+        or _are_alike([_deviation_within_clumps(one) for one in varied])
+        or _are_an_embedding(varied)
+        or _are_pixels(varied)
+        or _are_components(varied)
+    )
 
 
-def share_a_unit(features: Sequence[str]) -> bool:
-    """Whether the names differ only in numbers or axes, or are all latitudes and longitudes."""
-    names = list(map(words_of, features))
-    patterns = {
-        tuple("#" if word.isdigit() else "x" if word in AXES else word for word in words)
-        for words in names
-    }
-    degrees = [_DEGREES & {*words[:1], *words[-1:]} for words in names]
-    return len(patterns) == 1 or (all(degrees) and any(found != {"long"} for found in degrees))
+def _are_alike(deviations: Sequence[float]) -> bool:
+    return bool(0 < max(deviations) <= _ALIKE * min(deviations))
+
+
+def _deviation_within_clumps(values: Floats) -> float:
+    """A clump ends at a stretch without values that is too long to be an accident."""
+    ranked = np.sort(values)
+    ends = np.diff(ranked) > np.ptp(ranked) * max(_CLUMP_GAP, _CLUMP_SPACINGS / len(ranked))
+    clumps = np.split(ranked, np.flatnonzero(ends) + 1)
+    return math.sqrt(sum(len(clump) * np.var(clump - clump[0]) for clump in clumps) / len(ranked))
+
+
+def _are_an_embedding(columns: Sequence[Floats]) -> bool:
+    """Whether many columns take both signs, and none stands out, though a few may be narrow."""
+    deviations = [one.std() for one in columns]
+    n_signed = sum(one.min() < 0 < one.max() for one in columns)
+    is_even = max(deviations) <= _ALIKE * np.median(deviations)
+    return bool(len(columns) >= _MANY and n_signed >= _MOST * len(columns) and is_even)
+
+
+def _are_pixels(columns: Sequence[Floats]) -> bool:
+    """Whether they fill one range, apart from those that seldom leave its lower end."""
+    low, high = min(one.min() for one in columns), max(one.max() for one in columns)
+    used = [np.ptp(one) >= _MOST * (high - low) for one in columns if (one == low).mean() < _MOST]
+    return len(used) >= _MANY and sum(used) >= _MOST * len(used)
+
+
+def _are_components(columns: Sequence[Floats]) -> bool:
+    """Whether they are centered, and ever narrower."""
+    means, deviations = np.array([(one.mean(), one.std()) for one in columns]).T
+    are_centered = np.abs(means) <= _NEAR_ZERO * deviations
+    narrow = deviations <= _SAMPLING_SLACK * np.minimum.accumulate(deviations)
+    return len(columns) >= _FEWEST_COMPONENTS and bool((are_centered & narrow).all())
+
+
+def is_very_skewed(values: Floats) -> bool:
+    """Whether an amount has a long tail that a logarithm would pull in."""
+    if values.min() < 0 or not np.ptp(values) or (skewness := _skewness(values)) <= _VERY_SKEWED:
+        return False
+    return abs(_skewness(np.log1p(values / log_unit(values)))) < _SKEW_LEFT * skewness
+
+
+def _skewness(values: Floats) -> float:
+    scores = (values - values.mean()) / (values.std() or 1)
+    return float((scores * scores * scores).mean())
+
+
+def are_named_as_axes(names: Sequence[str]) -> bool:
+    """The last hint, for the coordinates of a long and narrow region."""
+    lower = {name.lower() for name in names}
+    return lower <= {"x", "y", "z"} or 2 * len(coordinate_pairs(names)) == len(names)

@@ -273,7 +273,7 @@ def open_source(
     )
     saved = model.settings if model else {}
     optional = (*saved.get("describe", ()), *filter(None, [saved.get("text")]))
-    selection = selection._replace(text=options.text)
+    selection = selection._replace(text=options.text, include=options.include)
     selection = selection._replace(describe=options.describe, optional=optional, csv=settings.csv)
     selection = selection._replace(key=options.key, model_features=model.features if model else ())
     if earlier := model or match:

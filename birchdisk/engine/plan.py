@@ -254,7 +254,7 @@ def _block_bytes(rows: int, width: int, itemsize: int, settings: Settings) -> tu
     """What each block that is read ahead holds, and the scratch for working on one."""
     options = settings.input
     n_steps = (options.scale == "standard") + settings.space.n_temporaries
-    n_steps += (options.missing == "mean") + 3 * bool(options.log)  # a logarithm has temporaries
+    n_steps += (options.missing == "mean") + bool(options.log)
     # A transformed block is float64. Any other may need a copy without its missing rows.
     copy_bytes = 8 if n_steps else itemsize * (options.missing != "error")
     if settings.space.holds_singles(width):  # its steps take a few rows at a time

@@ -1,5 +1,6 @@
 """Writing a job's result: the clusters, what explains them, the model and the report."""
 
+from functools import partial
 from pathlib import Path
 
 from birchdisk.collectors.profiles import ProfileCollector
@@ -20,7 +21,7 @@ from birchdisk.engine.run_facts import RunFacts
 from birchdisk.engine.runtime import Runtime
 from birchdisk.engine.texts import with_texts
 from birchdisk.filesystem.locations import crc32_of
-from birchdisk.model.feature_statistics import correlations, feature_spreads
+from birchdisk.model.feature_statistics import correlations, feature_spreads, separating_column
 from birchdisk.model.keywords import keyword_columns
 from birchdisk.model.model import Model
 from birchdisk.model.scoring import score
@@ -114,5 +115,8 @@ def _write_explanation(
     write_examples(folder / EXAMPLES, examples, model.ids, job.source, cache)
     spreads = feature_spreads(model) if profiles.columns and preparation.space.is_flat else {}
     names = [column.name for column in profiles.columns]
-    segments = profiles.segments(_MOST_SEGMENTS, spreads, correlations(model, names), places)
+    separating = partial(separating_column, model)
+    segments = profiles.segments(
+        _MOST_SEGMENTS, spreads, correlations(model, names), separating, places
+    )
     return segments, reported_examples(model, labeled.rule, examples)

@@ -82,6 +82,7 @@ def build_report(
         "levels": [len(np.unique(level)) for level in model.parents.T],
         "features": list(model.features),
         "preparation": model.preparation.described(),
+        "roles": source.roles,
         "left_out": source.left_out,
         "kept": list(source.kept),
         "text": source.text.name if source.text else counted_text,
@@ -187,7 +188,7 @@ def _remarks(job: Job, model: Model, tally: Tally, sse: float, facts: RunFacts) 
         )
     if options.approximate and options.refine and not tally.audited[0]:
         yield "The labels are exact: --approximate would not be quicker for this model."
-    skips_by_default = not job.input_model and model.preparation.missing is None
+    skips_by_default = not job.input_model and model.preparation.missing in (None, "partial")
     if skips_by_default and (loss := tally.skipped.n_rows / job.source.n_rows) > _NOTABLE_LOSS:
         advice = model.preparation.advice_on(tally.skipped)
         yield f"{loss:.0%} of the rows got no cluster: values are missing in {advice}."

@@ -1,10 +1,11 @@
 """Settling, before any row is read, how a new model will prepare its features."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from birchdisk.data.arrays import Flags
-from birchdisk.data.preparation import Preparation
-from birchdisk.data.units import share_a_unit
+from birchdisk.data.preparation import FILLING_RULES, Preparation
 from birchdisk.errors import InputError, suggestion
 from birchdisk.model.model import Model
 from birchdisk.options.settings import Settings
@@ -12,21 +13,21 @@ from birchdisk.read import TableSource
 
 
 def with_settled_scale(settings: Settings, source: TableSource, match: Model | None) -> Settings:
-    """The settings, with `--scale auto` turned into `none` or `standard`, as in any `match`."""
-    options = settings.input
+    """The settings, with the defaults that depend on the columns, as in any `match`."""
+    options, given = settings.input, dict(settings.given)
     logged = logged_features(unmeasured(settings, source), options.log)
+    if settings.space.is_flat and "vector" not in source.roles.values():
+        given.setdefault("missing", "partial")
     if options.scale != "auto":
-        return settings
-    given = dict(settings.given)
+        return Settings(given)
     if gives_a_length(settings) or not settings.space.is_flat:
-        standardize = False
+        standardize, skewed = False, []
     elif match:  # ids can only be kept for clusters of the same kind
-        standardize = match.preparation.is_standardized
-        if logged_columns := match.preparation.logged_columns:
-            given.setdefault("log", tuple(logged_columns))
+        standardize, skewed = match.preparation.is_standardized, match.preparation.logged_columns
     else:
-        is_mixed = bool(source.categories) or logged.any() != logged.all()
-        standardize = is_mixed or not share_a_unit(source.features)
+        standardize = logged.any() != logged.all() or not source.survey.shares_unit
+        skewed = list(source.survey.skewed)
+    given.setdefault("log", tuple(skewed))
     return Settings({**given, "scale": "standard" if standardize else "none"})
 
 
@@ -37,9 +38,13 @@ def gives_a_length(settings: Settings) -> bool:
 
 def unmeasured(settings: Settings, source: TableSource) -> Preparation:
     options = settings.input
-    return Preparation.unmeasured(
+    preparation = Preparation.unmeasured(
         source.features, options.metric, options.missing, source.categories
     )
+    sentinels = None
+    if options.missing in FILLING_RULES and (found := source.survey.sentinels):
+        sentinels = np.array([found.get(name, (np.nan, np.nan)) for name in source.features])
+    return replace(preparation, sentinels=sentinels, dates=source.dates)
 
 
 def logged_features(preparation: Preparation, names: tuple[str, ...]) -> Flags:

@@ -10,7 +10,7 @@ import numpy as np
 
 from birchdisk.algorithms.tree import TreeFullError
 from birchdisk.collectors.collector import Collector, ScanContext
-from birchdisk.collectors.measures import MeasureCollector
+from birchdisk.collectors.measures import MeasureCollector, with_donors
 from birchdisk.collectors.row_sample import RowSampleCollector
 from birchdisk.collectors.sample import SampleCollector, Sampler
 from birchdisk.collectors.scan import Scan
@@ -28,6 +28,8 @@ from birchdisk.methods.method import Problem
 from birchdisk.model.model import Model
 from birchdisk.options.settings import Settings
 from birchdisk.scratch.sample_file import Sample
+
+_FIRST_DONORS = 255
 
 
 class Summarized(NamedTuple):
@@ -62,11 +64,20 @@ def summarize_input(job: Job, runtime: Runtime) -> Summarized:
 
 
 def _measure(job: Job, runtime: Runtime) -> Preparation:
-    """How rows are prepared. Scaling them, or filling in means, takes a scan."""
+    """How rows are prepared. Scaling them, or learning how to fill their gaps, takes a scan."""
     options = job.settings.input
     preparation, standardize = unmeasured(job.settings, job.source), options.scale == "standard"
-    if not (standardize or options.log or options.missing == "mean"):
-        return preparation
+    is_partial = options.missing == "partial"
+    fills = options.missing == "mean" or (is_partial and job.source.survey.has_gaps)
+    if not (standardize or options.log or fills):
+        if not is_partial:
+            return preparation
+        # The survey saw no gap, so the first rows will do as donors for any that it missed.
+        reading = replace(job.plan.reading, staging_dir=runtime.temp_folder)
+        (first,) = job.source.blocks(
+            reading, range(min(job.source.n_rows, _FIRST_DONORS, reading.block_rows))
+        )
+        return with_donors(preparation, first.rows)
     collector = MeasureCollector(preparation, job.source.n_rows)
     measures = runtime.scan(Scan("measure", [collector], saves_its_end=True), job).of(collector)
     return measures.fitted(preparation, logged_features(preparation, options.log), standardize)

@@ -3,11 +3,11 @@
 import numpy as np
 
 from birchdisk.algorithms.fence import REACH_FENCE, SCORE_FENCE, Fence
-from birchdisk.algorithms.gross_errors import gross_errors
 from birchdisk.algorithms.neighborhoods import Neighborhoods
 from birchdisk.algorithms.outliers import systematic_sample
 from birchdisk.data.arrays import Floats
 from birchdisk.data.cf_table import CFTable
+from birchdisk.data.gross_errors import gross_errors
 from birchdisk.data.preparation import Prepared
 from birchdisk.data.quantiles import quantile
 from birchdisk.data.row_sample import MADE_UP, RowSample, sample_size

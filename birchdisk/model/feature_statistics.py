@@ -26,6 +26,17 @@ def feature_spreads(model: Model) -> dict[str, float]:
     return dict(zip(model.features, deviations.tolist(), strict=True))
 
 
+def separating_column(model: Model, cluster_id: int) -> str | None:
+    """The column in which a round cluster differs most from the nearest other."""
+    preparation, centers = model.preparation, model.clusters.centers
+    if len(centers) < 2 or not (model.clusters.is_round and preparation.space.is_flat):
+        return None
+    own = centers[np.argmax(model.ids == cluster_id)]
+    distances_sq = sum((column - at) ** 2 for column, at in zip(centers.T, own, strict=True))
+    axis = np.ptp(centers[np.argpartition(distances_sq, 1)[:2]], axis=0).argmax()
+    return preparation.columns[axis] if preparation.in_category[axis] else model.features[axis]
+
+
 def correlations(model: Model, columns: Sequence[str]) -> Floats | None:
     """Between each pair of `columns`; 0 for one that is not a numeric feature."""
     if model.preparation.space.takes_coordinates or not 0 < len(columns) <= _MOST_CORRELATED:

@@ -56,6 +56,11 @@ class Model:
     emerging: CFTable | None = None
     terms: TermCounts | None = None  # of the text column, for each prototype
 
+    def __post_init__(self) -> None:
+        if self.preparation.missing == "partial":  # a row is labeled by the cells that it has
+            preparation = replace(self.preparation, donors=self.clusters.prototypes.points)
+            object.__setattr__(self, "preparation", preparation)
+
     def __repr__(self) -> str:
         return f"<birchdisk model: {self.n_clusters} clusters, {len(self.features)} features>"
 
@@ -114,7 +119,7 @@ class Model:
     def predict(self, X: Any, *, top: int) -> tuple[Ids, Floats]: ...
 
     def predict(self, X: Any, *, top: int | None = None) -> Ids | tuple[Ids, Floats]:
-        """The cluster of each row, or -1 where values are missing.
+        """The cluster of each row, or -1 where too many values are missing.
 
         `X` is any object that `birchdisk.cluster` takes. A data frame is matched by name. An array
         is laid out like the matrix that the model was made from, or else holds its features in

@@ -187,8 +187,15 @@ class ClusteringOptions:
 class InputOptions:
     columns: tuple[str, ...] | None = _option(
         NAMES,
-        "the features; text is a category (default: the vector, else every quantity)",
+        "the features; text is a category (default: the vector, else numbers and flags)",
         commands=("cluster",),
+    )
+    include: tuple[str, ...] = _option(
+        NAMES,
+        "features to add to the default ones, such as dates and categories",
+        (),
+        commands=("cluster",),
+        inherited=False,
     )
     exclude: tuple[str, ...] = _option(
         NAMES, "columns that are not features", (), commands=("cluster",), inherited=False
@@ -216,15 +223,19 @@ class InputOptions:
         "standardize each feature, for one more scan; auto does unless they share a unit",
         "auto",
     )
-    log: tuple[str, ...] = _fixed_option(NAMES, "skewed columns to take on a logarithmic scale", ())
+    log: tuple[str, ...] = _fixed_option(
+        NAMES,
+        "columns to take on a logarithmic scale (default: the very skewed, under --scale auto)",
+        (),
+    )
     metric: str = _fixed_option(
         one_of("euclidean", "cosine", "haversine"),
         "cosine normalizes rows and centers; haversine is km between latitudes and longitudes",
         "euclidean",
     )
     missing: str | None = _option(
-        one_of("skip", "mean", "error"),
-        "null, NaN and infinite cells (default: skip, unless most rows)",
+        one_of("partial", "skip", "mean", "error"),
+        "rows with null, NaN or infinite cells (default: partial; skip for vectors)",
         commands=_SCANNING,
     )
 

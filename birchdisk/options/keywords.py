@@ -83,8 +83,8 @@ class _ClusterPredictUpdate(TypedDict, total=False):
     'which object of an HDF5 file'
     weight: str | None
     'row weights'
-    missing: Literal['skip', 'mean', 'error'] | None
-    'null, NaN and infinite cells (default: skip, unless most rows)'
+    missing: Literal['partial', 'skip', 'mean', 'error'] | None
+    'rows with null, NaN or infinite cells (default: partial; skip for vectors)'
     delimiter: str | None
     'CSV: the character between cells, tab or space (default: auto)'
     decimal: Literal['.', ','] | None
@@ -114,13 +114,15 @@ class _Cluster(TypedDict, total=False):
     init: str | PathLike[str] | None
     "starting centers, in the input's units; cluster i grows from row i"
     columns: str | Iterable[str] | None
-    'the features; text is a category (default: the vector, else every quantity)'
+    'the features; text is a category (default: the vector, else numbers and flags)'
+    include: str | Iterable[str] | None
+    'features to add to the default ones, such as dates and categories'
     exclude: str | Iterable[str] | None
     'columns that are not features'
     scale: Literal['auto', 'none', 'standard'] | None
     'standardize each feature, for one more scan; auto does unless they share a unit (default: auto)'
     log: str | Iterable[str] | None
-    'skewed columns to take on a logarithmic scale'
+    'columns to take on a logarithmic scale (default: the very skewed, under `scale` auto)'
     metric: Literal['euclidean', 'cosine', 'haversine'] | None
     'cosine normalizes rows and centers; haversine is km between latitudes and longitudes (default: euclidean)'
     criterion: Literal['variance', 'radius', 'diameter'] | None
@@ -165,6 +167,7 @@ class SweepKeywords(TypedDict, total=False):
     match: str | PathLike[str] | Sequence[str | PathLike[str]] | None
     deleted: Literal['keep', 'drop'] | Sequence[Literal['keep', 'drop']] | None
     columns: str | Iterable[str] | Sequence[str | Iterable[str]] | None
+    include: str | Iterable[str] | Sequence[str | Iterable[str]] | None
     exclude: str | Iterable[str] | Sequence[str | Iterable[str]] | None
     keep: str | Iterable[str] | Sequence[str | Iterable[str]] | None
     key: str | Iterable[str] | Sequence[str | Iterable[str]] | None
@@ -175,7 +178,7 @@ class SweepKeywords(TypedDict, total=False):
     scale: Literal['auto', 'none', 'standard'] | Sequence[Literal['auto', 'none', 'standard']] | None
     log: str | Iterable[str] | Sequence[str | Iterable[str]] | None
     metric: Literal['euclidean', 'cosine', 'haversine'] | Sequence[Literal['euclidean', 'cosine', 'haversine']] | None
-    missing: Literal['skip', 'mean', 'error'] | Sequence[Literal['skip', 'mean', 'error']] | None
+    missing: Literal['partial', 'skip', 'mean', 'error'] | Sequence[Literal['partial', 'skip', 'mean', 'error']] | None
     delimiter: str | Sequence[str] | None
     decimal: Literal['.', ','] | Sequence[Literal['.', ',']] | None
     skip_rows: int | Sequence[int] | None

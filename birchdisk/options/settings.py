@@ -156,6 +156,8 @@ def _check_combination(given: Mapping[str, Any]) -> None:
         ):
             if is_given:
                 raise InputError(f"With --metric {metric}, {option} would {harm}. Leave it out.")
+    if given.get("missing") == "partial" and not SPACES[metric].is_flat:
+        raise InputError(f"--metric {metric} needs all of a row's cells. Use --missing skip.")
     if "scheduler" not in given:
         for name in given.keys() & {"workers", "partition_rows"}:
             raise InputError(f"{flag(name)} is for Dask. Add --scheduler local, or an address.")

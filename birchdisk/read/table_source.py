@@ -12,12 +12,14 @@ import pyarrow as pa
 
 from birchdisk.data.arrays import Indices, Rows
 from birchdisk.data.categories import category_features
+from birchdisk.data.roles import CATEGORY, DATE, FLAG
 from birchdisk.data.source import Block, ReadingPlan
 from birchdisk.read.blocks.assembly import assemble
 from birchdisk.read.blocks.staging import plan_part, read_staged
-from birchdisk.read.columns import categories, kept
+from birchdisk.read.columns import categories, dates, kept
 from birchdisk.read.columns.choice import ChosenColumns
 from birchdisk.read.part import (
+    BOOLEAN,
     NUMBER,
     TEXT,
     VECTOR,
@@ -66,9 +68,11 @@ class TableSource:
         self.left_out = choice.left_out
         self.kept = tuple(column.name for column in choice.kept)
         self.categories, self.described = choice.categories, choice.described
-        self.text = choice.text
+        self.text, self.survey = choice.text, choice.survey
         self.features = tuple(name for column in choice.features for name in self._names(column))
         self._texts = [column for column in choice.features if column.kind == TEXT]
+        self._dates = [column for column in choice.features if column.kind == DATE]
+        self.dates = tuple(column.name for column in self._dates)
         self.itemsize = max(column.itemsize for column in choice.features)
 
         # A weight is read as one more column, after the features.
@@ -97,7 +101,21 @@ class TableSource:
         notes = [note for part in self._parts for note in part.notes(self._split_spans(part)[0])]
         if len(notes) > _MOST_NOTES:
             notes[_MOST_NOTES:] = [f"The same goes for {len(notes) - _MOST_NOTES:,} more files."]
-        return notes
+        return notes + [
+            f"The feature {name!r} looks like a known answer. If it is, leave it out with "
+            "--exclude, and compare it with the clusters by --describe."
+            for name in self.survey.answers
+        ]
+
+    @property
+    def roles(self) -> dict[str, str]:
+        """The role of each column that is a feature, as far as it is known."""
+        by_type = {VECTOR: VECTOR, TEXT: CATEGORY, BOOLEAN: FLAG, DATE: DATE}
+        roles = (
+            (column.name, by_type.get(column.kind) or self.survey.roles.get(column.name))
+            for column in self._choice.features
+        )
+        return {name: role for name, role in roles if role}
 
     def parts_by_path(self) -> dict[str, Part]:
         """The part of each file that has rows."""
@@ -119,28 +137,35 @@ class TableSource:
         blocks = assemble(
             pieces, len(rows), plan.block_rows, self._width, self._dtype, plan.quick_copy
         )
-        for block in self._with_categories(blocks, rows, plan) if self._texts else blocks:
+        for block in self._completed(blocks, rows, plan) if self._texts or self._dates else blocks:
             if self._width == len(self.features):
                 yield block
             else:
                 features = block.rows[:, :-1].astype(f"f{self.itemsize}", order="C")
                 yield Block(features, block.rows[:, -1].astype(np.float64), block.is_in_range)
 
-    def _with_categories(
+    def _completed(
         self, blocks: Iterator[Block], rows: range, plan: ReadingPlan
     ) -> Iterator[Block]:
-        """Fill in the one-hot features of categories, which `blocks` have as zeros."""
+        """Fill in the dates and the one-hot features of categories, which `blocks` have as 0."""
         read = partial(categories.read_codes, self._texts, self.categories)
         spans = [span for span in self._column_spans if span.name in self.categories]
         all_codes = self._assembled(read, rows, plan.block_rows, len(spans), "f4")
-        for block, codes in zip(blocks, all_codes, strict=True):
+        read, axes = (
+            partial(dates.read_numbers, self._dates),
+            [*map(self.features.index, self.dates)],
+        )
+        all_days = self._assembled(read, rows, plan.block_rows, len(axes), "f8")
+        for block, codes, days in zip(blocks, all_codes, all_days, strict=False):
             for span, column in zip(spans, codes.T, strict=True):
                 categories.mark(block.rows[:, span.position : span.position + span.width], column)
-            yield block._replace(is_in_range=False)  # a category may be missing
+            if axes:
+                block.rows[:, axes] = days
+            yield block._replace(is_in_range=False)  # any of them may be missing
 
     def _split_spans(self, part: Part) -> tuple[list[ColumnSpan], list[ColumnSpan]]:
-        """The spans stored as numbers, and the rest: categories, partitions, or all null."""
-        names = {column.name for column in part.columns} - self.categories.keys()
+        """The spans stored as numbers, and the rest: categories, dates, partitions, nulls."""
+        names = {column.name for column in part.columns} - {*self.categories, *self.dates}
         stored = [span for span in self._column_spans if span.name in names]
         return stored, [span for span in self._column_spans if span.name not in names]
 
@@ -148,7 +173,7 @@ class TableSource:
         part = self._parts[index]
         part.check_unchanged()
         stored, others = self._split_spans(part)
-        partition = dict(part.file.partition) | dict.fromkeys(self.categories, "0")
+        partition = dict(part.file.partition) | dict.fromkeys([*self.categories, *self.dates], "0")
         constants = [(span, float(partition.get(span.name) or "nan")) for span in others]
         pieces: Iterator[Piece]
         if at_once := plan.staged_units.get(index):
@@ -174,9 +199,11 @@ class TableSource:
         block_bytes = min(block_rows, self.n_rows) * self._width * self._dtype.itemsize
         # The allocator holds on to a freed block, and weights are split off a copy.
         block_bytes *= 2 if self._width == len(self.features) else 4
-        if self._texts and self._parts:
-            block_bytes += 8 * block_rows * (len(self._texts) + 3)  # codes, and placing them
-            block_bytes += max(categories.reading_bytes(part, self._texts) for part in self._parts)
+        if (others := [*self._texts, *self._dates]) and self._parts:
+            block_bytes += (
+                8 * block_rows * (len(others) + len(self.dates) + 3)
+            )  # their values, and placing them
+            block_bytes += max(categories.reading_bytes(part, others) for part in self._parts)
         block_bytes += self.held_bytes
         staged_units, needed_bytes = {}, 0
         for index, part in enumerate(self._parts):
@@ -239,8 +266,9 @@ class TableSource:
         """For each block, the described numbers, and the codes of the described categories."""
         described = self.described
         read_codes = partial(categories.read_codes, described.texts, described.categories)
+        read_numbers = partial(dates.read_numbers, described.numbers)
         yield from zip(
-            self._assembled(described.read_numbers, rows, block_rows, len(described.numbers), "f8"),
+            self._assembled(read_numbers, rows, block_rows, len(described.numbers), "f8"),
             self._assembled(read_codes, rows, block_rows, len(described.texts), "f8"),
             strict=False,
         )

@@ -20,6 +20,7 @@ _SCHEMA = pa.schema(
         ("values", pa.list_(pa.string())),
         ("shares", pa.list_(pa.float64())),
         ("rows", pa.float64()),
+        ("is_date", pa.bool_()),
     ]
 )
 _GROUP_CELLS = 2**14  # means and shares in a row group
@@ -50,6 +51,7 @@ def _batch(profiles: Profiles, clusters: slice) -> pa.RecordBatch:
         *(arrow.from_numpy(f.ravel(), np.isfinite(f).ravel()) for f in figures.values()),
         *_commonest(profiles, range(len(profiles.ids))[clusters]),
         arrow.from_numpy(profiles.sizes[clusters].repeat(len(columns))),
+        arrow.from_numpy(np.tile([column.is_date for column in columns], len(ids))),
     ]
     return pa.RecordBatch.from_arrays(arrays, schema=_SCHEMA)
 
@@ -99,5 +101,8 @@ def read_profiles(output: str) -> Profiles:
             None if np.isnan(array).all() else array
             for array in (figures["missing"][:, at], quantiles)
         )
-        columns.append(ColumnProfile(name, means, next(known), next(known), values))
+        is_date = "is_date" in table.column_names and table["is_date"][at].as_py()
+        columns.append(
+            ColumnProfile(name, means, next(known), next(known), values, is_date=is_date)
+        )
     return Profiles(ids[::n_columns].astype(np.int64), figures["rows"][:, 0], columns)

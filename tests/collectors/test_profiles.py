@@ -168,7 +168,7 @@ def test_odd_columns_are_described_or_refused():
     }
     result = run(columns, describe=["note", "day", "paid", "unset", "huge", "spend"])
     found = rows_of(result)
-    assert (found[0, "note"]["values"], found[0, "day"]["values"]) == (["(other)"], ["2026-01-01"])
+    assert (found[0, "note"]["values"], found[0, "day"]["mean"]) == (["(other)"], 20_454)
     assert (found[0, "paid"]["mean"], found[0, "unset"]["mean"]) == (1, None)
     assert found[0, "unset"]["missing"] == 1 and len(read_profiles(result.output).columns) == 7
     traits = [trait for segment in result.report["segments"] for trait in segment["traits"]]

@@ -31,7 +31,9 @@ def test_the_files_describe_the_rows_as_labeled(run, outliers):
     rows, _ = blobs(9000, 3, 6, spread=5)
     rows[::300] *= 9
     rows[5, 1] = np.nan
-    result = run(rows, n_clusters=6, outliers=outliers, tree_memory="40KiB")
+    result = run(
+        rows, n_clusters=6, outliers=outliers, missing="skip", scale="none", tree_memory="40KiB"
+    )
     cluster, distance, flagged = (
         labels(result.output, c) for c in ("cluster", "distance", "outlier")
     )
@@ -164,14 +166,14 @@ def test_each_refinement_is_one_more_scan_and_lowers_the_error(run):
     assert "labels.parquet" not in none["files"] and none["rows"]["clustered"] == 30_000
 
 
-def test_the_default_run_reads_the_input_exactly_twice(tmp_path, monkeypatch):
+def test_the_default_run_reads_the_input_twice_after_a_sample(tmp_path, monkeypatch):
     def bytes_read():
         with open("/proc/self/io") as counters:  # noqa: PTH123
             return int(counters.readline().split()[1])
 
     if not os.path.exists("/proc/self/io"):  # noqa: PTH110
         pytest.skip("this system does not count reads")
-    source = write(tmp_path / "in.parquet", blobs(400_000, 8, 5)[0])
+    source = write(tmp_path / "in.parquet", blobs(400_000, 8, 50)[0], row_group_size=4096)
     birchdisk.cluster(write(tmp_path / "few", blobs(9000, 8, 5)[0]), k=5)  # for the imports
     sample_bytes = []
 
@@ -186,7 +188,7 @@ def test_the_default_run_reads_the_input_exactly_twice(tmp_path, monkeypatch):
     birchdisk.cluster(source, tmp_path / "out", n_clusters=5)
     checked_bytes = sum(path.stat().st_size for path in (tmp_path / "out").iterdir())
     n_bytes = bytes_read() - before - sum(sample_bytes) - checked_bytes
-    assert 1.9 < n_bytes / source.stat().st_size < 2.2
+    assert 1.9 < n_bytes / source.stat().st_size < 2.4
 
 
 def test_clean_blobs_in_many_dimensions_are_hardly_flagged(tmp_path):

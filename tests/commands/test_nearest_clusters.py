@@ -22,7 +22,7 @@ def lists(result):
 @pytest.mark.parametrize(("labels_format", "top"), [("parquet", 3), ("hdf5", 3), ("parquet", 50)])
 def test_top_lists_the_nearest_clusters(tmp_path, labels_format, top):
     rows = np.random.default_rng(0).normal(size=(900, 20))
-    rows[7, 1] = np.nan
+    rows[7, :11] = np.nan
     options = {"top": top, "labels_format": labels_format, "progress": False}
     fitted = birchdisk.cluster(rows, tmp_path / "fit", n_clusters=9, **options)
     model = birchdisk.load(tmp_path / "fit")

@@ -1,20 +1,36 @@
+import numpy as np
 import pytest
+from sklearn.datasets import load_diabetes, load_digits
+from sklearn.decomposition import PCA
 
-from birchdisk.data.units import share_a_unit
+from birchdisk.data.units import are_named_as_axes, share_a_unit
+
+RANDOM = np.random.default_rng(0)
+NOISE, SHARES = RANDOM.normal(size=(2000, 8)), RANDOM.uniform(size=(2000, 5))
+PIXELS, PATIENTS = load_digits().data, load_diabetes(scaled=False).data
+ONE_UNIT = {
+    "one column": NOISE[:, :1],
+    "coordinates": NOISE[:, :2] * [1, 2] + [60, 25],
+    "noise, and a constant": np.c_[NOISE / 20, np.ones(2000)],
+    "an embedding": NOISE[:, :2] @ RANDOM.normal(size=(2, 64)),
+    "groups in a row": NOISE[:, :2] + np.outer(np.arange(2000) % 8, [30, 0]),
+    "pixels": PIXELS,
+    "principal components": PCA(40).fit_transform(PIXELS),
+}
+SEVERAL_UNITS = {
+    "patients": PATIENTS,
+    "centered patients": PATIENTS - PATIENTS.mean(axis=0),
+    "percentages and shares": SHARES * [100, 100, 100, 1, 1],
+    "income and age": NOISE[:, :2] * [9000, 12] + [40_000, 45],
+}
 
 
-@pytest.mark.parametrize(
-    "names",
-    ["price", "e[0] e[1]", "0 1 2", "V1 V12", "pixel_0_7 pixel_3_1", "x.1 x.2", "X Y Z",
-     "posX posY", "x1 y1 x2 y2", "Latitude Longitude", "from_lat from_lng to_lat to_lng"],
-)  # fmt: skip
-def test_these_share_a_unit(names):
-    assert share_a_unit(names.split())
+@pytest.mark.parametrize("name", ONE_UNIT | SEVERAL_UNITS)
+@pytest.mark.parametrize("factor", [1, 1e-6])
+def test_values_tell_whether_columns_share_a_unit(name, factor):
+    assert share_a_unit(list((ONE_UNIT | SEVERAL_UNITS)[name].T * factor)) == (name in ONE_UNIT)
 
 
-@pytest.mark.parametrize(
-    "names", ["age income", "x0 x1 spend", "a[0] b[0]", "lat lon depth", "x y price", "x.box y.bar",
-              "年龄 收入", "€ %", "длина вес", "calls_long days_long"]
-)  # fmt: skip
-def test_these_do_not(names):
-    assert not share_a_unit(names.split())
+def test_only_the_names_of_axes_are_a_hint():
+    axes, others = ["X Y Z", "from_lat from_lng to_lat to_lng"], ["x0 x1", "lat lon depth"]
+    assert [are_named_as_axes(n.split()) for n in axes + others] == [True, True, False, False]

@@ -138,7 +138,7 @@ def test_evenly_spaced_values_hide_no_structure():
     assert finds(TRUTH, cluster((ROWS * 5).round()).labels["cluster"])
     groups = np.arange(1200) % 6
     noise = np.random.default_rng(0).normal(size=(1200, 2))
-    assert finds(groups, cluster(np.c_[100 * groups, noise]).labels["cluster"])
+    assert finds(groups, cluster(np.c_[100 * groups, noise], scale="none").labels["cluster"])
     assert finds(groups, cluster(np.c_[10 * groups, groups]).labels["cluster"])
 
 

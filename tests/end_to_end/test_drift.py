@@ -64,7 +64,7 @@ def test_a_column_gone_null_is_held_back_and_can_be_accepted(missing, null_type)
     day(1, around(CENTERS, 300, 1), x1=pa.nulls(300, null_type))
     error = held_back()
     assert error.partitions == {"day=1": ["x1"]} and "x1 is missing" in str(error)
-    assert update(max_drift=1).model.summary.weight == (1500 if missing == "mean" else 1200)
+    assert update(max_drift=1).model.summary.weight == (1200 if missing == "skip" else 1500)
 
 
 def test_a_night_of_null_vectors_is_held_back():

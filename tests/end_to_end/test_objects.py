@@ -42,8 +42,8 @@ def test_a_model_takes_arrays_in_order_and_frames_by_name(of_frame):
     ):
         assert (model.predict(make()) == clusters_in(of_frame)).all()
         assert (clusters_in(birchdisk.predict(model, make())) == clusters_in(of_frame)).all()
-    assert model.predict([{"a": 1, "b": None, "c": 2}]).tolist() == [-1]
-    assert model.predict(pd.DataFrame([[1, None, 2]])).tolist() == [-1]
+    assert model.predict([{"a": 1, "b": None, "c": None}]).tolist() == [-1]
+    assert model.predict(pd.DataFrame([[1, None, None]])).tolist() == [-1]
     assert model.predict(ROWS[:0]).tolist() == model.predict([]).tolist() == []
     with pytest.raises(InputError, match="3 features"):
         birchdisk.predict(model, ROWS[:, :2])

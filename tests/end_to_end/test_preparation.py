@@ -77,7 +77,7 @@ def test_missing_cells_are_filled_with_the_mean_of_those_present(run):
 
 def test_mostly_missing_rows_stop_the_run_unless_skipping_is_asked_for(run, tmp_path):
     rows, _ = blobs(1000, 3, 2)
-    rows[:600, 1] = np.nan
+    rows[:600, 1:] = np.nan
     with pytest.raises(InputError, match=r"600 of 1,000 rows.*'x1'.*--missing skip"):
         run(rows, n_clusters=2)
     assert [path.name for path in tmp_path.iterdir()] == ["out.parquet"]
@@ -135,7 +135,7 @@ def test_a_model_matches_a_frame_by_name_and_refuses_another_width(run):
     rows, _ = blobs(1000, 2, 3)
     result = run(rows, n_clusters=3)
     frame = pd.DataFrame({"other": "text", "x1": rows[:, 1], "x0": rows[:, 0]})
-    frame.loc[0, "x0"] = None
+    frame.loc[0, ["x0", "x1"]] = None
     assert result.model.predict(frame).tolist() == [-1, *labels(result.output)[1:]]
     with pytest.raises(InputError, match=r"has no column 'x0'\. The model needs it"):
         result.model.predict(frame.drop(columns="x0"))
@@ -153,6 +153,6 @@ def test_one_missing_cell_among_many_columns_skips_its_row_alone(tmp_path, cell)
     else:
         rows[4, 321] = cell
     pq.write_table(pa.table(columns), source := tmp_path / "in.parquet", use_dictionary=False)
-    birchdisk.cluster(source, tmp_path / "out", n_clusters=3, columns=list(columns))
+    birchdisk.cluster(source, tmp_path / "out", n_clusters=3, columns=list(columns), missing="skip")
     labels = pq.read_table(tmp_path / "out" / "labels.parquet")["cluster"].to_numpy()
     assert np.flatnonzero(labels == -1).tolist() == [321]

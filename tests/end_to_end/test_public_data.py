@@ -104,7 +104,9 @@ def test_every_foreign_file_is_clustered_or_refused(shared_data, tmp_path):
             with pytest.raises(birchdisk.InputError):
                 birchdisk.cluster(*arguments, n_clusters=1, **options)
             continue
-        report = birchdisk.cluster(*arguments, n_clusters=1, outliers="off", **options).report
+        report = birchdisk.cluster(
+            *arguments, n_clusters=1, outliers="off", log="", **options
+        ).report
         assert [report["rows"]["total"], len(report["features"])] == case["shape"], case
         assert report["rows"]["clustered"] == case["complete_rows"], case
         if "sum" in case:

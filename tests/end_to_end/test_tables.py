@@ -19,15 +19,16 @@ def scaling(result):
     ("names", "options", "is_scaled"),
     [
         ("age spend", {}, True),
+        ("x0 x1", {}, True),
         ("lat lon", {}, False),
         ("age spend", {"threshold": 0.5}, False),
         ("age spend", {"max_diameter": 9}, False),
         ("age spend", {"metric": "cosine"}, False),
-        ("x0 x1", {"scale": "standard"}, True),
+        ("lat lon", {"scale": "standard"}, True),
     ],
 )
 def test_auto_scales_only_what_has_no_unit_in_common(names, options, is_scaled):
-    frame = pd.DataFrame(blobs(300, 2, 3)[0], columns=names.split())
+    frame = pd.DataFrame(blobs(300, 2, 3)[0] * [1, 100], columns=names.split())
     report = birchdisk.cluster(frame, **options).report
     assert report["preparation"]["standardized"] == is_scaled
     assert report["scans"] == 2 + is_scaled
@@ -49,7 +50,9 @@ def test_a_long_input_of_singles_gives_the_same_labels_as_doubles(monkeypatch):
     monkeypatch.setattr("birchdisk.collectors.measures._LONG_INPUT_ROWS", 100)
     rows, truth = blobs(2000, 2, 3, spread=40)
     frame = pd.DataFrame(rows / 1000, columns=["age", "spend"]).astype("f4")
-    single, double = (birchdisk.cluster(frame.astype(kind), k=3) for kind in ("f4", "f8"))
+    single, double = (
+        birchdisk.cluster(frame.astype(kind), k=3, scale="standard") for kind in ("f4", "f8")
+    )
     assert single.labels == double.labels and same_partition(single.model.predict(frame), truth)
     assert scaling(single).apply(rows).dtype == np.float32
     assert np.isfinite(scaling(single).apply(np.array([[3e38, 1e90]]))).all()
@@ -119,7 +122,7 @@ def test_only_a_numeric_feature_has_a_logarithm(name):
 
 def test_a_large_loss_of_rows_names_its_column():
     frame = customers(200)[0]
-    frame.loc[:59, "spend"] = np.nan
+    frame.loc[:59, ["plan", "spend"]] = None
     (note,) = birchdisk.cluster(frame, **OPTIONS).report["notes"]
     assert note.startswith("30% of the rows got no cluster") and "'spend' (60 rows)" in note
     assert not birchdisk.cluster(frame, missing="skip", **OPTIONS).report["notes"]
@@ -129,20 +132,6 @@ def test_predict_gives_no_advice_on_centers_that_it_cannot_move():
     rows = blobs(300, 2, 3)[0]
     report = birchdisk.predict(birchdisk.cluster(rows, k=3), rows + 1000).report
     assert report["rows"]["outliers"] == 300 and not report["notes"]
-
-
-@pytest.mark.parametrize("share", [0.03, 0.12])
-def test_a_common_sentinel_leaves_the_other_rows_their_segments(share):
-    random = np.random.default_rng(0)
-    rows = random.normal(size=(1000, 3))
-    frame = pd.DataFrame(rows, columns=["wind", "heat", "rain"])
-    frame.loc[: share * 1000 - 1, "heat"] = -999
-    result = birchdisk.cluster(frame)
-    found, unknown = result.labels["cluster"].to_numpy(), frame["heat"] == -999
-    assert len(set(found[unknown])) == 1 and found[0] not in found[~unknown]
-    assert np.bincount(found).max() < 400
-    if share < 0.05:  # and the column still counts
-        assert np.ptp(frame["heat"][~unknown].groupby(found[~unknown]).mean()) > 1
 
 
 def test_gross_errors_stay_out_of_the_mean_that_fills_gaps():

@@ -232,12 +232,15 @@ def test_scaling_refining_and_skipped_rows_add_up_over_partitions(on_dask, tmp_p
     rows = np.random.default_rng(0).normal([5, -300], [1, 100], size=(4 * GROUP_ROWS, 2))
     rows[GROUP_ROWS : 2 * GROUP_ROWS + 7, 0] = np.nan  # a whole partition, and more
     source = write_rows(tmp_path / "gaps.parquet", rows)
-    options = {"k": 4, "scale": "standard", "refine": 2}
+    options = {"k": 4, "scale": "standard", "refine": 2, "missing": "skip"}
     result = birchdisk.cluster(source, tmp_path / "out", **options, **on_dask)
     whole = ~np.isnan(rows[:, 0])
     assert result.model.preparation.steps[0].deviation == pytest.approx(rows[whole].std(axis=0))
     assert (result.report["scans"], result.report["rows"]["skipped"]) == (4, GROUP_ROWS + 7)
     assert np.array_equal(labels_of(tmp_path / "out")["cluster"].to_numpy() >= 0, whole)
+    partial = birchdisk.cluster(source, tmp_path / "partial", k=4, **on_dask)
+    assert partial.model.preparation.steps[0].deviation == pytest.approx(np.nanstd(rows, axis=0))
+    assert partial.report["rows"]["clustered"] == partial.model.summary.weight == len(rows)
 
 
 def test_partitions_prepare_a_table_as_one_process_does(on_dask, tmp_path):

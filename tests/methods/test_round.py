@@ -39,7 +39,7 @@ def test_strays_take_no_cluster_at_any_size_of_file(run, random, n_rows):
 @pytest.mark.parametrize(("k", "n_own"), [(3, 0), (4, 1), (5, 2), ("auto", 2)])
 def test_far_groups_get_only_the_clusters_that_real_groups_can_spare(run, random, k, n_own, method):
     rows, truth = groups(random, 1800)
-    rows[:25, 0], rows[25:40, 2] = 99_999, -9999
+    rows[:25, 0], rows[25:40, 2] = 88_888, -7777
     out = run(rows, k=k, method=method).output
     found, flagged = labels(out), labels(out, "outlier")
     assert adjusted_rand_score(truth[40:], found[40:]) == 1
@@ -68,7 +68,9 @@ def test_wide_groups_beside_a_tight_majority_are_not_flagged(run, random, share,
 
 
 def test_mostly_zeros_give_a_few_clusters_and_few_outliers(run, random):
-    result = run(random.exponential(size=(20_000, 3)) * (random.random((20_000, 1)) < 0.08))
+    result = run(
+        random.exponential(size=(20_000, 3)) * (random.random((20_000, 1)) < 0.08), scale="none"
+    )
     assert 3 <= result.n_clusters <= 12 and not result.report["k_choice"]["structure"]
     assert result.report["rows"]["outliers"] < 100
 

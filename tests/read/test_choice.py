@@ -14,8 +14,8 @@ def test_numbers_are_features_and_identifiers_are_kept(write_parquet, open_sourc
     features = ("grid", "valid", "PAID", "heat_index", "width")
     others = {"name": ["a"], "flag": [True], "when": pa.array([0], pa.timestamp("s"))}
     source = open_source(write_parquet("a", {n: [1] for n in identifiers + features} | others))
-    assert (source.features, source.kept) == (features, identifiers)
-    reasons = {"name": "text", "flag": "boolean", "when": "time"}
+    assert (source.features, source.kept) == ((*features, "flag"), identifiers)
+    reasons = {"name": "text", "when": "date"}
     assert source.left_out == dict.fromkeys(identifiers, "identifier") | reasons
 
 

@@ -12,7 +12,7 @@ N = 40
 RANDOM = np.random.default_rng(0)
 ROWS = RANDOM.normal(size=(N, 8))
 LISTS = ROWS.tolist()
-COUNTS = {"n_tokens": np.arange(N), "year": np.arange(N) + 1980}
+COUNTS = {"n_tokens": np.arange(N) % 7, "year": np.arange(N) + 1980}
 MEASURES = {f"m{i}": ROWS[:, i] for i in range(4)}
 
 HIDDEN_DATA = {
@@ -156,4 +156,6 @@ def test_an_incidental_list_does_not_win_over_a_nested_embedding(write_parquet, 
     ],
 )
 def test_an_ordinary_table_runs(write_parquet, open_source, data, others):
-    assert open_source(write_parquet("a", SIDE_COLUMNS | others | data)).columns == tuple(data)
+    columns = open_source(write_parquet("a", SIDE_COLUMNS | others | data)).columns
+    assert [name for name in columns if "flag" not in name] == list(data)
+    assert ("flag0" in columns) != bool(data.keys() & {"emb", "pixels"})

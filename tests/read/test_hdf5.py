@@ -101,8 +101,8 @@ def test_a_pandas_frame_keeps_its_column_order_and_its_times_out(
     frame = pd.DataFrame(columns | {"text": ["x", "y"]}, index=pd.Index([7, 3], name="key"))
     frame.to_hdf(path, key="df", **options)
     source = open_source(path)
-    assert (source.features, source.kept) == (("a", "é.", "b"), ("key",))
-    np.testing.assert_array_equal(read_rows(path), [[1.5, 3, 5], [2.5, 4, NAN]])
+    assert (source.features, source.kept) == (("a", "é.", "b", "on"), ("key",))
+    np.testing.assert_array_equal(read_rows(path), [[1.5, 3, 5, 1], [2.5, 4, NAN, 0]])
     kept = kept_table(path, keep=("key", "when", "on")).to_pydict()
     assert kept == {"key": [7, 3], "when": [when[0], None], "on": [True, False]}
 

@@ -76,7 +76,7 @@ def test_a_corrupt_page_is_refused_and_a_later_start_skips_it(write_parquet, ope
     content = bytearray(path.read_bytes())
     content[4000] ^= 1
     path.write_bytes(content)
-    source = open_source(path)
+    source = open_source(path, model_features=("x",))  # so that no sample is read
     assert next(source.blocks(ReadingPlan(1), range(1000, 1001))).rows.tolist() == [[1000]]
     with pytest.raises(InputError, match=r"/a is corrupt.*checksum"):
         list(source.blocks(ReadingPlan(100)))

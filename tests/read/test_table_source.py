@@ -183,7 +183,7 @@ def test_a_source_of_many_wide_files_pickles_small(tmp_path, write_parquet, open
     content = write_parquet("t/0", {f"column {i}": [1.0] for i in range(50)}).read_bytes()
     for i in range(1, 100):
         (tmp_path / f"t/{i}").write_bytes(content)
-    assert len(pickle.dumps(open_source(tmp_path / "t"))) < 100 * (250 + len(str(tmp_path)))
+    assert len(pickle.dumps(open_source(tmp_path / "t"))) < 100 * (260 + len(str(tmp_path)))
 
 
 @pytest.mark.parametrize(

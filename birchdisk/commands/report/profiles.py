@@ -1,5 +1,6 @@
 """The page's tables of clusters and of example rows, column by column."""
 
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,8 +12,8 @@ from birchdisk.data.categories import category_features
 from birchdisk.data.globe import KM_PER_DEGREE
 from birchdisk.data.profiles import Places, values_of
 from birchdisk.data.report import Reason
-from birchdisk.model.feature_statistics import correlations, feature_spreads
-from birchdisk.text import numeral
+from birchdisk.model.feature_statistics import correlations, feature_spreads, separating_column
+from birchdisk.text import date_text, numeral
 
 MOST_COLUMNS = 10
 _FULL_COLOR = 2.5  # in deviations
@@ -77,7 +78,8 @@ class ProfileTables:
         findings, profiles = self._findings, self._profiles
         related = correlations(findings.model, self.names)
         places = Places.of(findings.model.preparation, findings.centers, findings.radii)
-        segments = profiles.segments(MOST_LISTED, self._spreads, related, places)
+        separating = partial(separating_column, findings.model)
+        segments = profiles.segments(MOST_LISTED, self._spreads, related, separating, places)
         typical_radius = float(np.median(findings.radii))
         return [
             {
@@ -118,7 +120,8 @@ class ProfileTables:
         strength = float(np.clip(np.nan_to_num(score) / _FULL_COLOR, -1, 1))
         if column.values:
             return Cell(f"{column.values[place]} {means[place]:.0%}", strength)
-        return Cell(numeral(means[0], deviation, trimmed), strength)
+        shown = date_text if column.is_date else numeral
+        return Cell(shown(means[0], deviation, trimmed), strength)
 
     def _example_cell(self, at: int, cells: Floats) -> Cell:
         name, categories = self.names[at], self._findings.model.preparation.categories

@@ -31,8 +31,8 @@ def reading_bytes(part: Part, columns: Sequence[Column]) -> int:
     return kept.cost(part, columns).resident_bytes + _COMPUTE_BYTES
 
 
-def common_values(parts: Sequence[Part], column: Column, memory_bytes: int) -> tuple[str, ...]:
-    """The values that get a feature, in order. They depend on the rows, and not on the files."""
+def sampled_texts(parts: Sequence[Part], column: Column, memory_bytes: int) -> Counter[str]:
+    """The texts of a sample, which depends on the rows and not on the files."""
     positions, counts, offset = _sampled_rows(sum(part.n_rows for part in parts)), Counter[str](), 0
     for part in parts:
         here = positions[(positions >= offset) & (positions < offset + part.n_rows)] - offset
@@ -42,6 +42,12 @@ def common_values(parts: Sequence[Part], column: Column, memory_bytes: int) -> t
                 raise OpeningBudgetError(f"reading the column {column.name!r}", needed_bytes)
             counts.update(_texts_at(part, column, here))
     del counts[""]
+    return counts
+
+
+def common_values(parts: Sequence[Part], column: Column, memory_bytes: int) -> tuple[str, ...]:
+    """The values that get a feature, in order."""
+    counts = sampled_texts(parts, column, memory_bytes)
     least = max(_LEAST_SHARE * counts.total(), 2)
     common = [value for value, n in counts.items() if n >= least and value != OTHER]
     common = sorted(common, key=lambda value: (-counts[value], value))[:MOST_VALUES]

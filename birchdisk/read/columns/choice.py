@@ -10,12 +10,14 @@ from birchdisk.data.categories import Categories
 from birchdisk.data.coordinates import default_coordinates
 from birchdisk.data.csv_format import CsvOptions
 from birchdisk.data.profiles import profiled_features
+from birchdisk.data.roles import CATEGORY, DATE, IDENTIFIERS
 from birchdisk.errors import InputError
 from birchdisk.read.columns.categories import common_values
-from birchdisk.read.columns.codes import find_codes
+from birchdisk.read.columns.dates import has_date_type, holds_dates
 from birchdisk.read.columns.default_features import default_features, is_identifier
 from birchdisk.read.columns.described import DescribedColumns
 from birchdisk.read.columns.merged_schema import SCALARS, MergedSchema
+from birchdisk.read.columns.survey import Survey, TableSample
 from birchdisk.read.columns.text import TextColumn, default_text, named_text
 from birchdisk.read.part import (
     ALL_NULL,
@@ -26,6 +28,8 @@ from birchdisk.read.part import (
     Part,
 )
 from birchdisk.text import name_list
+
+_NO_FEATURES = (*IDENTIFIERS, CATEGORY, DATE)  # by default
 
 
 class Selection(NamedTuple):
@@ -45,6 +49,7 @@ class Selection(NamedTuple):
     key: tuple[str, ...] = ()  # always kept, and no default features
     coordinates: bool = False  # whether the default features are a latitude and a longitude
     csv: CsvOptions = CsvOptions()
+    include: tuple[str, ...] = ()  # features besides the default ones, or besides `columns`
 
     def keeps(self, column: Column) -> bool:
         if column.name in self.key:
@@ -63,6 +68,7 @@ class ChosenColumns(NamedTuple):
     categories: Categories
     described: DescribedColumns = DescribedColumns()
     text: TextColumn | None = None
+    survey: Survey = Survey()
 
 
 def choose(parts: Sequence[Part], selection: Selection, memory_bytes: int) -> ChosenColumns:
@@ -73,7 +79,7 @@ def choose(parts: Sequence[Part], selection: Selection, memory_bytes: int) -> Ch
     for name in (*(named or ()), *selection.exclude, *(selection.keep or ()), *weight_name):
         table.require_known(name, bool(selection.model_features) and name in (named or ()))
 
-    for name in selection.key:
+    for name in (*selection.key, *selection.include):
         table.require_known(name)
         table.in_every_file(name)
 
@@ -85,24 +91,23 @@ def choose(parts: Sequence[Part], selection: Selection, memory_bytes: int) -> Ch
         names = default_coordinates(numbers, [column.name for column in offered])
     elif named is None:
         left_out |= dict.fromkeys(weight_name, "weight")
-        offered = [column for column in table.columns.values() if column.name not in left_out]
+        offered = [c for c in table.columns.values() if c.name not in left_out]
         names = default_features(offered, partial(table.count_floats, memory_bytes=memory_bytes))
-        codes = find_codes(parts, [table.columns[name] for name in names], memory_bytes)
-        if len(codes) < len(names):  # if there is nothing else, they are what the user means
-            names, left_out = [name for name in names if name not in codes], left_out | codes
     else:
         names = [name for name in dict.fromkeys(named) if name not in left_out]
-    if (categories := selection.categories) is None:
-        chosen = (table.columns[name] for name in names)
-        texts = (table.category(c.name) for c in chosen if c.kind == TEXT or c.is_categorical)
-        categories = {column.name: common_values(parts, column, memory_bytes) for column in texts}
-    categories = {name: categories[name] for name in names if name in categories}
-    features = tuple(
-        table.category(name, len(categories[name]) + 1)
-        if name in categories
-        else table.numeric(name, selection.model_features)
-        for name in names
-    )
+    included = [name for name in selection.include if name not in selection.exclude]
+    names = list(dict.fromkeys([*names, *included]))
+    is_new = not (selection.model_features or selection.coordinates)
+    scalars = [name for name in names if is_new and table.columns[name].kind in SCALARS]
+    sample = TableSample(parts, scalars, memory_bytes)
+    if named is None:
+        roles = sample.roles | {n: CATEGORY for n in scalars if table.columns[n].is_categorical}
+        others = {
+            n: role for n, role in roles.items() if role in _NO_FEATURES and n not in included
+        }
+        if len(others) < len(names):  # if there is nothing else, they are what the user means
+            names, left_out = [name for name in names if name not in others], left_out | others
+    features, categories = _features(parts, table, names, selection, memory_bytes)
     weight = table.numeric(weight_name[0]) if weight_name else None
     if weight and weight.kind == VECTOR:
         raise InputError(f"--weight {weight.name!r} is a vector. Name a column of numbers.")
@@ -130,9 +135,43 @@ def choose(parts: Sequence[Part], selection: Selection, memory_bytes: int) -> Ch
     kept_columns = tuple(map(table.kept, dict.fromkeys([*kept, *selection.key])))
     described = _described(parts, table, selection, profiled, memory_bytes)
     text = _text(parts, table, selection, features, memory_bytes)
+    survey = sample.survey([name for name in names if name not in categories])
+    if any(column.kind not in SCALARS for column in features):
+        survey = survey._replace(shares_unit=not categories and len(features) == 1)
     return ChosenColumns(
-        features, weight, kept_columns, left_out, tuple(names), categories, described, text
+        features, weight, kept_columns, left_out, tuple(names), categories, described, text, survey
     )
+
+
+def _features(
+    parts: Sequence[Part],
+    table: MergedSchema,
+    names: Sequence[str],
+    selection: Selection,
+    memory_bytes: int,
+) -> tuple[tuple[Column, ...], Categories]:
+    """The columns as they will be read, and the common values of those that are categories."""
+    features, categories, known = [], {}, selection.categories
+    for name in names:
+        column = table.columns[name]
+        if known and name in known:
+            categories[name] = known[name]
+        elif holds_dates(parts, column, memory_bytes):
+            table.in_every_file(name)
+            features.append(_as_dates(table, name))
+            continue
+        elif known is None and (column.kind == TEXT or column.is_categorical):
+            categories[name] = common_values(parts, table.category(name), memory_bytes)
+        features.append(
+            table.category(name, len(categories[name]) + 1)
+            if name in categories
+            else table.numeric(name, selection.model_features)
+        )
+    return tuple(features), categories
+
+
+def _as_dates(table: MergedSchema, name: str) -> Column:
+    return table.kept(name)._replace(kind=DATE, width=1, itemsize=8)
 
 
 def _text(
@@ -170,9 +209,11 @@ def _described(
     for name in names:
         table.require_known(name)
         versions = [schema[name] for schema in table.schemas.values() if name in schema]
+        if holds_dates(parts, table.columns[name], memory_bytes):
+            numbers.append(_as_dates(table, name))
+            continue
         for column in versions:
-            is_date = column.type is not None and pa.types.is_date(column.type)
-            if column.type is None or not (is_date or column.kind in (TEXT, ALL_NULL, *SCALARS)):
+            if column.type is None or column.kind not in (TEXT, ALL_NULL, *SCALARS):
                 raise InputError(
                     f"--describe takes numbers, text and dates, but {name!r} is none of them "
                     f"({column.kind}). Leave it out; --keep copies it to the labels."
@@ -188,7 +229,9 @@ def _described(
 def _why_left_out(column: Column) -> str:
     if column.role or is_identifier(column):
         return column.role or "identifier"
-    return "not chosen" if column.kind == NUMBER else column.kind
+    if has_date_type(column):
+        return DATE
+    return "not chosen" if column.kind in SCALARS else column.kind
 
 
 def _require_matrix_width(parts: Sequence[Part], width: int | None) -> None:

@@ -1,6 +1,6 @@
 """Choosing the features when the user names none.
 
-They are the one vector column, or else every numeric column. If the columns that this leaves out
+They are the one vector column, or else every number and flag. If the columns that this leaves out
 hold more numbers than those chosen, they are probably the real data, and the run stops to ask.
 Only types count: text and bytes are never searched for numbers.
 """
@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterable, Sequence
 
 from birchdisk.errors import InputError
 from birchdisk.read.arrow.datatypes import has_floats
-from birchdisk.read.part import ENCRYPTED_NUMBERS, GEOMETRY, INDEX, NUMBER, VECTOR, Column
+from birchdisk.read.part import BOOLEAN, ENCRYPTED_NUMBERS, GEOMETRY, INDEX, NUMBER, VECTOR, Column
 from birchdisk.text import name_list
 
 _IDENTIFIER = re.compile(
@@ -52,13 +52,15 @@ def default_features(columns: Sequence[Column], count_floats: Callable[[str], fl
             f"There are several vector columns: {_names(vectors)}. Choose with --columns."
         )
     has_vector = len(vectors) == 1
-    chosen = vectors if has_vector else numbers
+    counted = {*numbers, *(c for c in columns if c.kind == BOOLEAN and not is_identifier(c))}
+    chosen = vectors if has_vector else [column for column in columns if column in counted]
     if has_vector and _numbers_compete(vectors[0], len(numbers)):
         raise InputError(
             f"The features could be the list {vectors[0].name!r} or the {len(numbers)} numeric "
             f"columns {_names(numbers)}. Choose with --columns, or --exclude the list."
         )
-    width = sum(column.width for column in chosen)
+    # Flags beside nested numbers must not hide that those are the data.
+    width = sum(column.width for column in chosen if column.kind != BOOLEAN) or len(chosen[:1])
     is_plain_vector = has_vector and not _is_annotation(vectors[0])
     _refuse_unread_data(columns, is_plain_vector)
     if width and not (is_plain_vector and width >= _EMBEDDING_WIDTH):

@@ -8,9 +8,9 @@ from enum import IntEnum
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from birchdisk.data.roles import is_named_like_a_code
 from birchdisk.errors import InputError
 from birchdisk.read.columns.choice import Selection
-from birchdisk.read.columns.codes import is_named_like_a_code
 from birchdisk.read.columns.default_features import is_identifier
 from birchdisk.read.csv import numbers
 from birchdisk.read.part import NUMBER, Column
@@ -35,7 +35,7 @@ class CsvColumn:
         is_category = name in (selection.categories or ())
         self.reading = Reading.TEXT if is_category else Reading.MISSING
         is_default = not (named or self._is_identifier or is_named_like_a_code(name))
-        is_chosen = is_default or name in named or name == selection.weight
+        is_chosen = is_default or name in named or name in (selection.weight, *selection.include)
         self.is_feature = is_chosen and not is_category and name not in selection.exclude
         self._is_used = self.is_feature or name in selection.describe
         self._is_kept = selection.keeps(as_numbers)
