@@ -16,7 +16,7 @@ from birchdisk.model.model import Model
 from birchdisk.model.outlier_rule import OutlierRule, normal_reach, spreads
 from birchdisk.system.threads import ThreadPool
 
-_SURELY_USUAL, SURELY_REACHED = 0.95, 0.75  # the shares of the rows at which the searches start
+SURELY_USUAL, SURELY_REACHED = 0.95, 0.75  # the shares of the rows at which the searches start
 _MOST_COLUMNS = 64  # more features are taken for a vector, whose items share a unit
 _LEAST_UNIT = 1e-14  # a column that varies less is constant, but for rounding
 
@@ -76,7 +76,7 @@ def _score_limit(fence: Fence, scores: Floats, counts: Floats, distances: Floats
 
     Rows that are much nearer to their cluster than to any neighborhood are a small segment.
     """
-    limit = fence.limit_of_distinct(scores, counts, _SURELY_USUAL)
+    limit = fence.limit_of_distinct(scores, counts, SURELY_USUAL)
     is_beyond = scores > limit
     in_segments = counts[is_beyond & (2 * distances < scores)].sum()
     if 2 * in_segments < counts[is_beyond].sum():
