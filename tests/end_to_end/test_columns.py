@@ -173,6 +173,23 @@ def test_a_date_counts_as_days_and_shows_as_a_date(tmp_path, form, suffix):
     assert "late seen (2024-10-1" in birchdisk.inspect(birchdisk.recluster(result, k=2).output)
 
 
+@pytest.mark.filterwarnings("ignore:serializing objects with pickle")  # by pandas' writer
+@pytest.mark.parametrize("place", ["in.h5", "in.npy", "partitions"])
+def test_dates_are_read_wherever_they_are_stored(tmp_path, place):
+    (frame, days, _), path = with_dates(), tmp_path / place
+    frame, days = frame.dropna(), days.dropna()
+    if place == "partitions":
+        frame.assign(seen=frame["seen"].dt.date).to_parquet(
+            path, partition_cols=["seen"], index=False
+        )
+    elif place == "in.h5":
+        frame.to_hdf(path, key="rows")
+    else:
+        np.save(path, frame.to_records(index=False))
+    center = birchdisk.cluster(path, k=1, include="seen", outliers="off").model.centers[0]
+    np.testing.assert_allclose(center, [frame["spend"].mean(), days.mean()])
+
+
 def test_a_text_that_is_no_date_is_named():
     frame = with_dates("text")[0]
     frame.loc[5, "seen"] = "2026-02-30T00:00:00Z"

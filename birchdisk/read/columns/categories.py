@@ -31,9 +31,12 @@ def reading_bytes(part: Part, columns: Sequence[Column]) -> int:
     return kept.cost(part, columns).resident_bytes + _COMPUTE_BYTES
 
 
-def sampled_texts(parts: Sequence[Part], column: Column, memory_bytes: int) -> Counter[str]:
-    """The texts of a sample, which depends on the rows and not on the files."""
-    positions, counts, offset = _sampled_rows(sum(part.n_rows for part in parts)), Counter[str](), 0
+def sampled_texts(
+    parts: Sequence[Part], column: Column, memory_bytes: int, most: int | None = None
+) -> Counter[str]:
+    """The texts of a sample, or of its first `most` rows. It does not depend on the files."""
+    positions = _sampled_rows(sum(part.n_rows for part in parts))[:most]
+    counts, offset = Counter[str](), 0
     for part in parts:
         here = positions[(positions >= offset) & (positions < offset + part.n_rows)] - offset
         offset += part.n_rows

@@ -30,8 +30,11 @@ def holds_dates(parts: Sequence[Part], column: Column, memory_bytes: int) -> boo
     if column.kind != TEXT or column.type is None or column.is_categorical:
         return has_date_type(column)
     as_text = column._replace(type=pa.large_string())
-    texts = sampled_texts(parts, as_text, memory_bytes).keys() - MISSING
-    return bool(texts) and all(map(_ISO_DATE.fullmatch, texts))
+    for most in (1, None):  # one row tells most categories, which spares reading them twice
+        texts = sampled_texts(parts, as_text, memory_bytes, most).keys() - MISSING
+        if not all(map(_ISO_DATE.fullmatch, texts)):
+            return False
+    return bool(texts)
 
 
 def read_numbers(columns: Sequence[Column], part: Part, start: int, stop: int) -> Iterator[Piece]:
