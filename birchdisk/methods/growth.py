@@ -1,7 +1,7 @@
-"""An update's step for round clusters: each keeps its id and its rows, and new groups get new ids.
+"""An update's step: each cluster keeps its id and its rows, and new groups get new ids.
 
-No center is searched for again. Each takes in the new rows that it covers, as in MacQueen's online
-k-means, and those of an emerging group move none.
+No round cluster is searched for again. Each takes in the new rows that it covers, as in MacQueen's
+online k-means, and those of an emerging group move none.
 """
 
 from collections.abc import Iterator
@@ -14,7 +14,7 @@ from birchdisk.algorithms.kmeans import pooled
 from birchdisk.algorithms.new_groups import Groups, summed
 from birchdisk.data.arrays import Flags, Floats
 from birchdisk.data.cf_table import CFTable
-from birchdisk.data.clusters import Clusters
+from birchdisk.data.clusters import Clusters, GraphClusters
 from birchdisk.methods.method import Clustering, Problem
 from birchdisk.model.calibration import SURELY_REACHED, rule_of
 from birchdisk.model.drift import emerging_groups
@@ -63,6 +63,49 @@ def grown(
     waiting = np.setdiff1d(np.arange(len(groups.whole)), sure[is_large])
     kept = np.flatnonzero(np.r_[stays, np.ones(len(founded), np.bool_)])
     return Clustering(clusters.in_order(kept), keeps_ids=True), groups.only(waiting)
+
+
+def with_new_groups(
+    problem: Problem, found: Clustering, threads: ThreadPool
+) -> tuple[Clustering, Groups | None]:
+    """Give the large emerging groups ids in a graph that has kept its own, and return the others.
+
+    Its communities show only a new topic that is well apart. A group takes the entries that are
+    nearer to it than to any cluster's mean.
+    """
+    clusters, earlier, unit = found.clusters, problem.earlier, problem.summary.row_weight
+    if not (
+        earlier and problem.may_grow and found.keeps_ids and isinstance(clusters, GraphClusters)
+    ):
+        return found, None
+    groups = emerging_groups(problem.new, clusters, earlier, problem.fade, unit, threads)
+    weights = (unit * one.weight * groups.is_sure for one in (groups.whole, groups.new))
+    large, k = np.flatnonzero(_are_large(problem, clusters.sizes, *weights)), len(clusters)
+    if not len(large):
+        return found, groups
+    points, _, sizes, owners, _ = clusters.entries
+    entries = clusters.space.clusters_at(points, sizes, clusters.graph.radii)
+    rivals = clusters.as_features().joined(groups.whole[large])
+    best = two_nearest(rivals.mean, entries.table, threads).best
+    moves = best >= k
+    moves &= np.isin(owners, owners[~moves])  # or a cluster would be left without entries
+    founded, labels = np.unique(np.where(moves, best, owners), return_inverse=True)
+    owners, n_new = labels.astype(np.int32), len(founded) - k
+    whole = Clusters.of(pooled(entries, owners, k + n_new), clusters.space)
+    first_id = max(earlier.next_id, int(clusters.ids.max()) + 1)
+    clusters = replace(
+        clusters,
+        centers=whole.centers,
+        radii=whole.radii,
+        sizes=whole.sizes,
+        ids=np.r_[clusters.ids, first_id + whole.ids[:n_new]],
+        entries=clusters.entries._replace(owners=owners),
+        graph=clusters.graph._replace(
+            first_sizes=np.where(moves, sizes, clusters.graph.first_sizes)
+        ),
+    )
+    waiting = np.setdiff1d(np.arange(len(groups.whole)), large[founded[k:] - k])
+    return found._replace(clusters=clusters), groups.only(waiting)
 
 
 def _with_rows(

@@ -92,3 +92,15 @@ def test_updates_of_a_polished_model_stay_near_a_fresh_fit_and_forget_replaced_r
     assert update().model.ids.tolist() == list(range(30))
     fresh = birchdisk.cluster(rows, **options).report["sse"]
     assert birchdisk.predict("out", rows).report["sse"] < 1.01 * fresh
+
+
+def test_a_graph_gives_an_id_to_a_new_topic_that_lies_beside_an_old_one():
+    topics = np.random.default_rng(99).normal(size=(8, 64))
+    beside = topics[:1] + 0.6 * np.random.default_rng(98).normal(size=(1, 64))
+    model = first(old := around(topics, 800, 0), method="graph")
+    day(1, around(topics, 400, 1))
+    assert update().model.ids.tolist() == model.ids.tolist()
+    day(2, around(topics, 400, 2), new := around(beside, 80, 3))
+    grown = update().model
+    assert np.mean(grown.predict(new) == model.next_id) > 0.9
+    assert np.mean(grown.predict(old) == model.predict(old)) > 0.98
