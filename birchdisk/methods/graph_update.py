@@ -19,7 +19,8 @@ from birchdisk.system.threads import ThreadPool
 
 # A community is new if the entries around it have under this part of the usual share of first
 # rows: those that their cluster had when it got its id.
-_MOST_FIRST_SHARE = 0.25
+_MOST_FIRST_SHARE = 0.4
+_RESOLUTION_FACTORS = (1, 4)  # the second finds a new topic that lies close to an earlier one
 _SMALL_QUANTILE = 0.1  # of the clusters' first sizes, which a new one must reach
 
 
@@ -99,12 +100,14 @@ def grown(
     at_first, today = np.bincount(owners, first_sizes, k), np.bincount(owners, sizes, k)
     least_size = np.quantile(at_first[today > 0], _SMALL_QUANTILE)
     usual, around = at_first[owners] / today[owners], links.means(first_sizes / sizes)
-    found, n_added = communities.at(earlier.resolution), 0
-    for community in range(found.max() + 1):
-        weights = sizes[inside := found == community]
-        is_new = weights @ around[inside] < _MOST_FIRST_SHARE * (weights @ usual[inside])
-        if is_new and weights.sum() >= least_size:
-            owners[inside], first_sizes[inside], n_added = k + n_added, weights, n_added + 1
+    n_added = 0
+    for factor in _RESOLUTION_FACTORS:
+        found = np.where(owners < k, communities.at(factor * earlier.resolution), -1)
+        for community in range(found.max() + 1):
+            weights = sizes[inside := found == community]
+            is_new = weights @ around[inside] < _MOST_FIRST_SHARE * (weights @ usual[inside])
+            if is_new and weights.sum() >= least_size:
+                owners[inside], first_sizes[inside], n_added = k + n_added, weights, n_added + 1
     remaining, labels = np.unique(owners, return_inverse=True)
     ids = np.r_[model.ids, model.next_id + np.arange(n_added)][remaining].astype(np.int32)
     return Cut(labels.astype(np.int32), earlier.resolution), ids, first_sizes
