@@ -7,7 +7,7 @@ from typing import Any
 from birchdisk.data.csv_format import CsvFacts
 from birchdisk.data.globe import KM_PER_DEGREE
 from birchdisk.data.report import ModelFacts, PreparationFacts, Report, Segment, Trait
-from birchdisk.data.roles import CATEGORY, DATE, QUANTITY
+from birchdisk.data.roles import CATEGORY, CONSTANT, DATE, QUANTITY
 from birchdisk.options.declaration import OPTIONS
 from birchdisk.options.methods import finds_round_clusters, method_of, methods_with
 from birchdisk.text import (
@@ -55,8 +55,9 @@ def choice_lines(features: list[str], left_out: dict[str, str], kept: list[str])
 
 def _roles_text(roles: dict[str, str]) -> str:
     """The features that are not plain quantities, or a vector."""
+    shown = {CONSTANT: "constant in a sample"}
     return "; ".join(
-        f"{role}: {name_list([name for name in roles if roles[name] == role])}"
+        f"{shown.get(role, role)}: {name_list([name for name in roles if roles[name] == role])}"
         for role in dict.fromkeys(roles.values())
         if role not in (QUANTITY, "vector")
     )

@@ -17,6 +17,7 @@ from birchdisk.model.calibration import new_rule, rule_of
 from birchdisk.model.drift import emerging_groups, new_rows_drift
 from birchdisk.model.keywords import with_earlier_terms, with_terms_of
 from birchdisk.model.model import Model
+from birchdisk.model.outlier_rule import OutlierRule
 from birchdisk.model.parents import shortfall_notes, with_parents
 from birchdisk.model.stable_ids import closest_numbering, with_matched_ids
 from birchdisk.scratch.checkpoints import Facts, SavedArrays, Snapshot
@@ -69,7 +70,8 @@ def _global_step(task: Task, runtime: Runtime, summarized: Summarized) -> tuple[
     else:
         skip_rate = facts.n_skipped / max(task.source.n_rows, 1)
         model = Model(preparation, summary, found.clusters, skip_rate=skip_rate)
-    model = _calibrated(task, runtime, replace(model, sample=rows or model.sample))
+    rule = model.outlier_rule if found.keeps_ids else None
+    model = _calibrated(task, runtime, replace(model, sample=rows or model.sample), rule)
     if found.method:
         model = replace(model, settings=model.settings | {"method": found.method})
     facts = replace(facts.plus(found.notes), k_choice=found.k_choice)
@@ -119,11 +121,13 @@ def _refine(task: Task, runtime: Runtime, model: Model, facts: RunFacts) -> tupl
     return model, facts.plus(scans=1)
 
 
-def _calibrated(task: Task, runtime: Runtime, model: Model) -> Model:
+def _calibrated(
+    task: Task, runtime: Runtime, model: Model, earlier: OutlierRule | None = None
+) -> Model:
     if not (model.sample or task.input_model):  # an estimator flags no rows
         return model
     share = task.settings.clustering.outlier_share
-    return replace(model, outlier_rule=new_rule(model, share, runtime.threads))
+    return replace(model, outlier_rule=new_rule(model, share, runtime.threads, earlier))
 
 
 def _with_final_ids(task: Task, runtime: Runtime, model: Model) -> Model:

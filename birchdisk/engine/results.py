@@ -175,7 +175,7 @@ def _remarks(job: Job, model: Model, tally: Tally, sse: float, facts: RunFacts) 
     options = job.settings.clustering
     if job.source.described.order and not options.refine:
         yield "--describe needs labels, and --refine 0 writes none."
-    keeps_out = options.outliers == "exclude" and model.clusters.is_round and not job.only_labels
+    keeps_out = options.outliers == "exclude" and model.clusters.is_round and not job.input_model
     if keeps_out and 2 * tally.sums[1::2, SCATTER].sum() > sse > 0:
         yield (
             "Outliers make up most of the SSE. They are kept out of the centers; "

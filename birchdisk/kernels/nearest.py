@@ -93,7 +93,7 @@ def _rank(top: Any, score: Any, at: Any) -> Any:
 
 
 @inlined
-def _score_tile(tile: SingleTable, panel: SingleTable, start: Any) -> Any:
+def score_tile(tile: SingleTable, panel: SingleTable, start: Any) -> Any:
     """`start` + |c|^2 - 2 x.c for each of the tile's centers, with a row in each lane."""
     n_features, like = len(tile) - 1, zeros(PANEL)
     norms = tile[n_features]
@@ -123,7 +123,7 @@ def _two_least(tiles: Tiles, panel: SingleTable, norm: Any) -> Any:
     for first in range(0, len(tiles), n_tagged):
         two = (none, none)
         for index in range(min(n_tagged, len(tiles) - first)):
-            s0, s1, s2, s3 = _score_tile(tiles[np.uint64(first + index)], panel, norm)
+            s0, s1, s2, s3 = score_tile(tiles[np.uint64(first + index)], panel, norm)
             two = _rank_tagged(_rank_tagged(two, s0, index * TILE), s1, index * TILE + 1)
             two = _rank_tagged(_rank_tagged(two, s2, index * TILE + 2), s3, index * TILE + 3)
         for tagged in two:
@@ -161,7 +161,7 @@ def _score_panel(tiles: Tiles, panel: SingleTable) -> bool:
 
 
 @inlined
-def _fill_panel(centers: Centers, rows: Rows, panel: SingleTable) -> None:
+def fill_panel(centers: Centers, rows: Rows, panel: SingleTable) -> None:
     """Put the first rows, scaled, in the lanes."""
     n_features, n_lanes = len(centers.origin), min(PANEL, len(rows))
     if n_features < SQUARE_SIDE or n_lanes < PANEL:
@@ -206,7 +206,7 @@ def nearest(
     results = panel[n_features:]
     for first in range(0, len(rows), PANEL):
         run, n_lanes = rows[first:], min(PANEL, len(rows) - first)
-        _fill_panel(centers, run, panel)
+        fill_panel(centers, run, panel)
         if _score_panel(centers.tiles, panel):
             for lane in range(n_lanes):
                 if results[_DOUBT, lane]:
@@ -267,7 +267,7 @@ def shortlist(
                 for place in range(len(held)):
                     in_lanes[place, lane] = held[place]
             for index in range(first_tile, last_tile):
-                for offset, score in enumerate(_score_tile(tiles[index], panel, like)):
+                for offset, score in enumerate(score_tile(tiles[index], panel, like)):
                     if any_less(score, load(like, in_lanes, worst_at)):
                         insert_sorted(in_lanes, score, index * TILE + offset)
             for lane in range(min(PANEL, end - first)):

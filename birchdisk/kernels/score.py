@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from birchdisk.kernels.jit import COMPILING, inlined, kernel
-from birchdisk.kernels.nearest import PANEL, Centers, _fill_panel, _score_tile
+from birchdisk.kernels.nearest import PANEL, Centers, fill_panel, score_tile
 from birchdisk.kernels.types import Rows, Singles, SingleTable, Tiles
 
 if COMPILING:
@@ -61,13 +61,13 @@ def score_rows(
     """
     n_features, like = len(factors), zeros(PANEL)
     for first in range(0, len(rows), PANEL):
-        _fill_panel(neighborhoods, rows[first:], panel)
+        fill_panel(neighborhoods, rows[first:], panel)
         norm, least = like, splat(like, np.inf)
         for axis in range(n_features):
             x = multiply_add(load(like, panel, axis * PANEL), splat(like, factors[axis]), like)
             norm = multiply_add(x, x, norm)
         for index in range(len(plain)):
-            s0, s1, s2, s3 = _score_tile(neighborhoods.tiles[index], panel, norm)
+            s0, s1, s2, s3 = score_tile(neighborhoods.tiles[index], panel, norm)
             least = lesser(least, lesser(lesser(s0, s1), lesser(s2, s3)))
         bound = multiply_add(norm, splat(like, _CANCELED), like)
         if any_less(like, where_less(bound, least, like, splat(like, 1))):  # also for a NaN

@@ -11,6 +11,7 @@ from birchdisk.data.cf_table import CFTable
 from birchdisk.data.clusters import GraphClusters
 from birchdisk.data.links import Links
 from birchdisk.data.summary import Summary
+from birchdisk.methods.growth import small_size
 from birchdisk.methods.method import Problem
 from birchdisk.model.model import Model
 from birchdisk.search import index_for
@@ -21,7 +22,6 @@ from birchdisk.system.threads import ThreadPool
 # rows: those that their cluster had when it got its id.
 _MOST_FIRST_SHARE = 0.4
 _RESOLUTION_FACTORS = (1, 4)  # the second finds a new topic that lies close to an earlier one
-_SMALL_QUANTILE = 0.1  # of the clusters' first sizes, which a new one must reach
 
 
 class EarlierGraph(NamedTuple):
@@ -98,7 +98,7 @@ def grown(
     owners, first_sizes, model = earlier.owners.copy(), earlier.first_sizes.copy(), earlier.model
     k, sizes = model.n_clusters, entries.weight
     at_first, today = np.bincount(owners, first_sizes, k), np.bincount(owners, sizes, k)
-    least_size = np.quantile(at_first[today > 0], _SMALL_QUANTILE)
+    least_size = small_size(at_first[today > 0])
     usual, around = at_first[owners] / today[owners], links.means(first_sizes / sizes)
     n_added = 0
     for factor in _RESOLUTION_FACTORS:

@@ -18,7 +18,7 @@ from birchdisk.data.clusters import Clusters, GraphClusters
 from birchdisk.methods.method import Clustering, Problem
 from birchdisk.model.calibration import SURELY_REACHED, rule_of
 from birchdisk.model.drift import emerging_groups
-from birchdisk.model.outlier_rule import spreads
+from birchdisk.model.outlier_rule import MOST_WIDENING, spreads
 from birchdisk.options.declaration import ClusteringOptions
 from birchdisk.search import index_for, two_nearest
 from birchdisk.system.threads import ThreadPool
@@ -126,7 +126,8 @@ def _with_rows(
         if options.outliers == "exclude":
             # These rows set the reach too, since a model of a few rows cannot know its own.
             ratios = np.sqrt(gaps_sq + features.radius**2) / scales[labels]
-            labels[ratios > fence.limit(ratios, features.weight, SURELY_REACHED)] = len(scales)
+            limit = fence.limit(ratios, features.weight, SURELY_REACHED)
+            labels[ratios > min(limit, MOST_WIDENING * fence.least)] = len(scales)
         return pooled(features, labels, len(scales) + 1)[:-1]
 
     drawn = CFTable.of(np.zeros((len(scales), sure.n_features)), 0.0)
@@ -169,8 +170,13 @@ def _have_rows(problem: Problem, clusters: Clusters, sizes: Floats, threads: Thr
     return have_rows
 
 
+def small_size(sizes: Floats) -> float:
+    """The size that a new group must reach to get an id beside clusters of these sizes."""
+    return _SMALL_PART * float(np.quantile(sizes, _SMALL_QUANTILE))
+
+
 def _are_large(problem: Problem, sizes: Floats, groups: Floats, drawn: Floats) -> Flags:
     """Which groups are as large as a small cluster: in all, or among the new rows."""
-    small = _SMALL_PART * np.quantile(sizes, _SMALL_QUANTILE)
+    small = small_size(sizes)
     share = problem.new.weight / problem.summary.weight if problem.new else 0
     return (groups > 0) & ((groups >= small) | (drawn >= small * max(share, _LEAST_NIGHT)))

@@ -19,6 +19,7 @@ from birchdisk.data.gaussians import Gaussians, runs, terms_of
 from birchdisk.data.paging import pieces
 from birchdisk.data.projection import Projection
 from birchdisk.data.summary import Summary
+from birchdisk.methods.growth import small_size
 from birchdisk.methods.method import Clustering, Footprint, Method, Needs, Problem, largest_first
 from birchdisk.methods.round import shortfall
 from birchdisk.model.calibration import SURELY_USUAL
@@ -36,7 +37,6 @@ _FLOOR_SHARE, _N_CELLS = 0.001, 32  # each covariance gains this share of that w
 _MOST_LEVELS = 64  # a feature with more distinct values is not taken for a rounded one
 _NOVEL_DEVIATIONS = 2.5  # added to the root of the mean squared Mahalanobis distance
 _FAR_LIMITS = 2  # times the limit for outliers; trimming nearer would narrow the components
-_SMALL_QUANTILE = 0.1  # of the clusters' sizes, which a new one must reach
 
 
 class Mixture(Method):
@@ -61,10 +61,12 @@ class Mixture(Method):
     @one_blas_thread()
     def fit(self, problem: Problem, threads: ThreadPool) -> Clustering:
         earlier = problem.earlier.clusters if problem.earlier else None
-        if problem.may_grow and isinstance(earlier, MixtureClusters):
-            return self._updated(problem, earlier, threads)
+        goes_on = earlier if problem.may_grow and isinstance(earlier, MixtureClusters) else None
+        if goes_on and (updated := self._updated(problem, goes_on, threads)):
+            return updated
         # A sample of the new rows cannot stand for the earlier ones.
-        rows = self._rows(problem, problem.summary, None if earlier else problem.sample, threads)
+        sample = None if earlier else problem.sample
+        rows = _Rows(problem, problem.summary, sample, self.options.outliers == "exclude", threads)
         frame, points = _frame(rows, problem.preparation.space.is_flat, self.options.seed, threads)
         few = _thinned(points, max(_SEARCHED_ROWS, _SEARCHED_EACH * self._k))
         k_choice: dict[str, Any] | None = None
@@ -83,25 +85,23 @@ class Mixture(Method):
             replace(ordered, ids=np.arange(len(ordered), dtype=np.int32)), notes, k_choice
         )
 
-    def _rows(
-        self, problem: Problem, summary: Summary, sample: Sample | None, threads: ThreadPool
-    ) -> "_Rows":
-        return _Rows(problem, summary, sample, self.options.outliers == "exclude", threads)
-
     def _updated(
         self, problem: Problem, earlier: MixtureClusters, threads: ThreadPool
-    ) -> Clustering:
-        """The earlier components with the new rows, and more for large groups that fit none."""
+    ) -> Clustering | None:
+        """The earlier components with the new rows, and more for large groups that fit none.
+
+        None if no component is left with rows.
+        """
         assert problem.earlier
-        rows, fade = self._rows(problem, problem.summary, None, threads), 0.0
+        rows, fade = _Rows(problem, problem.summary, None, False, threads), 0.0
         start = self._with_new_groups(earlier.gaussians, rows.points(earlier.gaussians), threads)
         n_added, unit = len(start.sums) - len(earlier), _unit(problem.summary)
         # Otherwise only the summary knows the rows that are left, or those of a new group.
         if problem.new and problem.fade and not n_added:
-            rows, fade = self._rows(problem, problem.new, problem.sample, threads), problem.fade
-        points = rows.points(start)
-        if not (is_novel := _fit_none(start, points)).all() or fade:
-            points = points.only(~is_novel)
+            rows, fade = _Rows(problem, problem.new, problem.sample, False, threads), problem.fade
+        rows.covering = start
+        if not len((points := rows.points(start)).weights) and not fade:
+            return None
         held = start.sums * (fade * _unit(problem.earlier.summary) / unit)
         found, _, _, kept = EM(start, points, threads).converge(start, _POLISHING_STEPS, held)
         features = rows.pooled(found, threads)
@@ -116,8 +116,8 @@ class Mixture(Method):
         self, earlier: Gaussians, points: Points, threads: ThreadPool
     ) -> Gaussians:
         novel, least = (
-            points.only(_fit_none(earlier, points)),
-            np.quantile(earlier.sizes, _SMALL_QUANTILE),
+            points.only(_fit_none(earlier, points.coordinates)),
+            small_size(earlier.sizes),
         )
         if novel.weights.sum() < least:
             return earlier
@@ -142,6 +142,7 @@ class _Rows:
     ) -> None:
         """With `trims`, rows that score far above the rest are left out."""
         self._summary, self._sample, self._threads = summary, sample, threads
+        self.covering: Gaussians | None = None  # if set, rows that fit none of them are left out
         self._unit, self._limit = _unit(problem.summary), np.inf
         whole = problem.summary.features.in_rows()
         self._neighborhoods = Neighborhoods.of(whole)
@@ -153,6 +154,8 @@ class _Rows:
         self.entries = self._usual(whole)
 
     def _usual(self, features: CFTable) -> CFTable:
+        if self.covering:
+            return features[~_fit_none(self.covering, self.covering.coordinates(features.table))]
         if self._limit == np.inf:
             return features
         return features[self._neighborhoods.scores(features.table, self._threads) <= self._limit]
@@ -246,11 +249,11 @@ def _thinned(points: Points, n_points: int) -> Points:
     return points.only(drawn)._replace(weights=counts * (points.weights.sum() / n_points))
 
 
-def _fit_none(gaussians: Gaussians, points: Points) -> np.ndarray:
+def _fit_none(gaussians: Gaussians, coordinates: Floats) -> np.ndarray:
     """Whether each point lies beyond nearly all the rows of every component."""
-    coefficients, found = gaussians.distance_coefficients(), np.empty(len(points.weights))
+    coefficients, found = gaussians.distance_coefficients(), np.empty(coordinates.shape[1])
     for run in runs(len(found), coefficients):
-        found[run] = (terms_of(points.coordinates[:, run]).T @ coefficients).min(axis=1)
+        found[run] = (terms_of(coordinates[:, run]).T @ coefficients).min(axis=1)
     return found > (len(gaussians.floors) ** 0.5 + _NOVEL_DEVIATIONS) ** 2
 
 

@@ -13,7 +13,7 @@ from birchdisk.data.quantiles import quantile
 from birchdisk.data.row_sample import MADE_UP, RowSample, sample_size
 from birchdisk.model.labeler import Labeler
 from birchdisk.model.model import Model
-from birchdisk.model.outlier_rule import OutlierRule, normal_reach, spreads
+from birchdisk.model.outlier_rule import MOST_WIDENING, OutlierRule, normal_reach, spreads
 from birchdisk.system.threads import ThreadPool
 
 SURELY_USUAL, SURELY_REACHED = 0.95, 0.75  # the shares of the rows at which the searches start
@@ -21,8 +21,13 @@ _MOST_COLUMNS = 64  # more features are taken for a vector, whose items share a 
 _LEAST_UNIT = 1e-14  # a column that varies less is constant, but for rounding
 
 
-def new_rule(model: Model, share: float | None, threads: ThreadPool) -> OutlierRule:
-    """A rule for the model's present clusters. With a `share`, it flags that many rows."""
+def new_rule(
+    model: Model, share: float | None, threads: ThreadPool, earlier: OutlierRule | None = None
+) -> OutlierRule:
+    """A rule for the model's present clusters. With a `share`, it flags that many rows.
+
+    Otherwise, rows far beyond the reach of an `earlier` rule do not count as usual.
+    """
     sample, block = sample_of(model).prepared(model.preparation)
     if not len(sample):
         sample, block = _made_up(model).prepared(model.preparation)
@@ -30,13 +35,17 @@ def new_rule(model: Model, share: float | None, threads: ThreadPool) -> OutlierR
     scores, counts = neighborhoods.scores(block.rows, threads).astype(np.float64), sample.counts
     labels = Labeler(model.clusters, len(sample), threads).assign(block, 0)
     ratios = np.sqrt(labels.distance_sq) / spreads(model.clusters)[labels.prototype]
-    normal = normal_reach(model.preparation.width)
-    reach = REACH_FENCE._replace(least=normal).limit_of_distinct(ratios, counts, SURELY_REACHED)
+    normal, usual = normal_reach(model.preparation.width), np.ones(len(ratios), np.bool_)
+    if earlier and (ratios <= MOST_WIDENING * earlier.reach).any():
+        usual = ratios <= MOST_WIDENING * earlier.reach
+    fence = REACH_FENCE._replace(least=normal)
+    reach = fence.limit_of_distinct(ratios[usual], counts[usual], SURELY_REACHED)
     if share is None:
         distances = np.sqrt(labels.distance_sq)
         if (neighborhoods.units != 1).any():
             offsets = block.rows - model.clusters.prototypes.points[labels.prototype]
             distances = np.linalg.norm(offsets / neighborhoods.units, axis=1)
+        scores, counts, distances = scores[usual], counts[usual], distances[usual]
         # Scores differ by this much within a cluster, and the outermost one should not be cut.
         margin = (normal - 1) * quantile(distances, counts, 0.5)
         limit = _score_limit(SCORE_FENCE._replace(margin=margin), scores, counts, distances)

@@ -17,6 +17,8 @@ from birchdisk.nightly.sampling import N_RECENT_FILES
 from birchdisk.search import two_nearest
 from birchdisk.system.threads import ThreadPool
 
+_TELLING_ROWS = 10  # sampled from a file; fewer may share a value by chance
+
 
 class Judged(NamedTuple):
     """Those rows of a sample that count, as the model sees them."""
@@ -62,12 +64,29 @@ class Comparison:
         return Judged(block.rows, values, labels.position, is_outlier, sample.counts, sample.files)
 
     def are_news(self, rows: Judged) -> Flags:
-        """Which rows are outliers that have no outlier of the model's own beside them."""
-        news, known = rows.is_outlier.copy(), self.usual.points[self.usual.is_outlier]
+        """Which rows are outliers that are in no emerging group, nor among a density's noise."""
+        news, groups = rows.is_outlier.copy(), self._model.emerging
+        known: Rows = groups.mean if groups else np.empty((0, 0))
+        if self._model.clusters.leaves_noise:
+            known = self.usual.points[self.usual.is_outlier]
         if news.any() and len(known):
             gaps_sq = two_nearest(known.astype(np.float64), rows.points[news]).distance_sq
             news[news] = gaps_sq > np.median(self._reaches) ** 2
         return news
+
+    def gone_constant(self, rows: Judged) -> dict[int, float]:
+        """For each feature with one value in these rows, the share of the model's with another.
+
+        A feature that has one value in some file of the model's, as a day may, is not listed.
+        """
+        usual, found = self.usual.where(self.usual.files != MADE_UP), {}
+        for axis in self.axes[:-1] if len(usual.counts) else ():
+            if len(values := np.unique(rows.column(axis, False).values)) != 1:
+                continue
+            by_file = (usual.values[usual.files == one, axis] for one in np.unique(usual.files))
+            if all(len(np.unique(own)) > 1 for own in by_file if len(own) >= _TELLING_ROWS):
+                found[axis] = np.average(usual.values[:, axis] != values[0], weights=usual.counts)
+        return found
 
     def gaps(self, rows: Judged, without: Sequence[int] = ()) -> list[Gap]:
         """From the model's rows, `without` some files. A column's gap leaves out the outliers."""

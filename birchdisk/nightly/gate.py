@@ -20,7 +20,7 @@ _LEAST_RATE = 0.02  # of rows that are off; those that a model was fitted to und
 _MOST_FEATURES, _MOST_MISFITS = 5, 10  # in a message
 _FOREIGN = (
     "the rows lie farther from the model's than those do from each other: they may be of a new "
-    "kind or topic, or embeddings from another model"
+    "kind, or if they are embeddings, from another model"
 )
 
 
@@ -88,6 +88,14 @@ class Gate:
             name = (*self._model.features, "the weight")[at]
             features[name] = f"is missing in {_percent(missing[at])} of the rows"
         if features or causes or not len(rows.counts):
+            return causes, features
+
+        # Such rows all go to the clusters that have this value, where no rank would show it.
+        for axis, share in comparison.gone_constant(rows).items():
+            n_rows, value = len(rows.counts), np.nanmax(rows.values[:, axis])
+            if share > limit and surprise(n_rows, n_rows, max(1 - share, 0.5)) >= _LEAST_SURPRISE:
+                features[self._model.features[axis]] = f"is {value:g} in every row"
+        if features:
             return causes, features
 
         news = comparison.are_news(rows)

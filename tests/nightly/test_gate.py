@@ -184,3 +184,48 @@ def test_a_night_that_is_compacted_with_many_others_is_judged_by_its_own_rows(fa
     else:
         assert list(held_back(on_drift="skip").files.values()) == [["x0"]]
     assert weight() == (9500 if factor == 1 else 9000)
+
+
+def in_cents(rows, share=1.0):
+    rows[: int(share * len(rows)), 0] *= 100
+    return rows
+
+
+@pytest.fixture
+def nightly(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    write(Path("in/day=0/a.parquet"), shop(3000, 0), weight=np.ones(3000))
+
+    def night(day, rows, weights=1.0, **options):
+        write(Path(f"in/day={day}/a.parquet"), rows, weight=np.zeros(len(rows)) + weights)
+        return update(**options)
+
+    return birchdisk.cluster("in", "out", k=4, weight="weight").model, night
+
+
+def test_a_partly_broken_night_does_not_let_a_wholly_broken_one_through(nightly):
+    first, night = nightly
+    result = night(1, in_cents(shop(1000, 1), 0.4), k=4)
+    assert result.report["rows"]["outliers"] >= 395
+    assert result.model.outlier_rule.reach < 2 * first.outlier_rule.reach
+    with pytest.raises(DriftError, match="x0 is mostly"):
+        night(2, in_cents(shop(1000, 2)))
+
+
+def test_broken_rows_that_are_accepted_or_heavy_move_no_center(nightly):
+    first, night = nightly
+    heavy = np.where(np.arange(1000) < 300, 1000, 1)
+    moved = night(1, in_cents(shop(1000, 1), 0.3), heavy, k=4, max_drift=1).model
+    assert np.allclose(moved.centers, first.centers, atol=2)
+    mended = night(1, shop(1000, 1), max_drift=1).model
+    assert np.allclose(mended.centers, first.centers, atol=3)
+
+
+def test_a_column_gone_constant_is_held_though_a_cluster_has_that_value():
+    def with_tips(seed):
+        random, rows = np.random.default_rng(seed), shop(2000, seed)
+        return np.c_[rows, (random.random(2000) < 0.7) * random.normal(50, 2, 2000)]
+
+    model = birchdisk.cluster(with_tips(0), k=8).model
+    assert blamed(model, with_tips(1)) is None
+    assert blamed(model, with_tips(1) * [1, 1, 1, 0]) == ["x3"]
