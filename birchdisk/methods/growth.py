@@ -170,7 +170,7 @@ def _have_rows(problem: Problem, clusters: Clusters, sizes: Floats, threads: Thr
     return have_rows
 
 
-def small_size(sizes: Floats) -> float:
+def small_size(sizes: np.ndarray) -> float:
     """The size that a new group must reach to get an id beside clusters of these sizes."""
     return _SMALL_PART * float(np.quantile(sizes, _SMALL_QUANTILE))
 
