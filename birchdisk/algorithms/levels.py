@@ -6,7 +6,7 @@ import numpy as np
 
 from birchdisk.algorithms.kmeans import KMeans
 from birchdisk.data.arrays import Ids
-from birchdisk.data.cf_table import CFTable
+from birchdisk.data.cf_table import CFTable, largest_first
 from birchdisk.system.threads import ThreadPool
 
 _MOST_CHILDREN = 10  # of an average parent, beyond which `even_counts` adds a third level
@@ -31,7 +31,7 @@ def nested_parents(clusters: CFTable, counts: Sequence[int], seed: int, threads:
         kmeans = KMeans(clusters, seed, threads)
         first = kmeans.resized(kmeans.single(), min(count, len(clusters)))
         clusters, labels, *_ = kmeans.search(first, _EFFORT, patience=10)
-        order = np.argsort(-clusters.weight.astype(np.float32), kind="stable")
+        order = largest_first(clusters)
         parents[:, level] = below = np.argsort(order)[labels[below]]
         clusters = clusters[order]
     return parents

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from birchdisk.algorithms.kmeans import KMeans, distances_sq, pooled
-from birchdisk.algorithms.significance import surprise
+from birchdisk.algorithms.significance import LEAST_SURPRISE, surprise
 from birchdisk.data.arrays import Flags, Floats, Ids, Indices
 from birchdisk.data.cf_table import CFTable
 from birchdisk.data.quantiles import quantile, quantiles_by_label
@@ -21,7 +21,6 @@ FEW_ROWS = 10  # fewer say little of where the next ones will fall
 _USUAL_SEEDS, _MOST_SEEDS = 32, 256
 _N_STEPS = 4  # before each test
 _LEAST_GROWTH = 4  # of a group's part of its clusters' rows, from the earlier to the new
-_LEAST_SURPRISE = 11.5  # chance gives that once in 100,000, and many places are tried each night
 _SAMPLE_SURPRISE = 4.6  # and this once in 100
 _CLOSE_QUANTILE, _MOST_PROBED = 0.1, 256  # of the gaps between neighboring clusters
 
@@ -115,7 +114,7 @@ class GroupFinder:
             return surprise(sizes[at], sizes[at] + share * found[at], chance)
 
         for at in np.flatnonzero(is_sure & (fresh > 0)).tolist():
-            is_sure[at] = surprise_of(at, 1) >= _LEAST_SURPRISE
+            is_sure[at] = surprise_of(at, 1) >= LEAST_SURPRISE
             if gaps_sq[at] < radii_sq[at]:  # entries may hide it, so the sample must lack it too
                 is_sure[at] &= surprise_of(at, len(earlier.sample) / n_earlier) >= _SAMPLE_SURPRISE
         kept = np.flatnonzero(is_new)

@@ -2,6 +2,9 @@
 
 import math
 
+# Chance gives that once in 100,000, which allows for the many files and places tried each night.
+LEAST_SURPRISE = 11.5
+
 
 def surprise(n_hits: float, n_trials: float, chance: float) -> float:
     """Chernoff's bound: so many hits have a probability of at most exp(-surprise)."""

@@ -11,7 +11,7 @@ from typing import Self
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from birchdisk.data.arrays import Floats
+from birchdisk.data.arrays import Floats, Indices
 
 WEIGHT, SCATTER = -2, -1
 
@@ -99,3 +99,8 @@ class CFTable:
         # Whatever has a scatter holds at least two rows, however light they are.
         others = np.maximum(self.weight - self.row_weight, self.weight / 2)
         return np.sqrt(2 * self.scatter / np.where(others > 0, others, np.inf))
+
+
+def largest_first(clusters: CFTable) -> Indices:
+    """In single precision, so that rounding does not decide between equal sizes."""
+    return np.argsort(-clusters.weight.astype(np.float32), kind="stable")

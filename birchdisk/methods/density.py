@@ -11,7 +11,7 @@ from birchdisk.algorithms.hierarchy import Hierarchy
 from birchdisk.algorithms.kmeans import pooled
 from birchdisk.algorithms.reachability import Neighborhoods, neighborhoods, spanning_tree
 from birchdisk.data.arrays import Flags, Floats
-from birchdisk.data.cf_table import CFTable
+from birchdisk.data.cf_table import CFTable, largest_first
 from birchdisk.data.clusters import Clusters, ClusterTree, Prototypes
 from birchdisk.data.preparation import Preparation
 from birchdisk.data.quantiles import quantiles_by_label
@@ -24,7 +24,6 @@ from birchdisk.methods.method import (
     Method,
     Needs,
     Problem,
-    largest_first,
     prototype_bytes,
 )
 from birchdisk.options.declaration import ClusteringOptions

@@ -12,7 +12,7 @@ import numpy as np
 from birchdisk.algorithms.communities import LEAST_STABILITY, Communities, Cut
 from birchdisk.algorithms.kmeans import pooled
 from birchdisk.data.arrays import Floats, Rows
-from birchdisk.data.cf_table import CFTable
+from birchdisk.data.cf_table import CFTable, largest_first
 from birchdisk.data.clusters import Clusters, EntryGraph, GraphClusters, Prototypes
 from birchdisk.data.links import MOST_LINKS, Links
 from birchdisk.data.projection import Projection
@@ -25,7 +25,6 @@ from birchdisk.methods.method import (
     Method,
     Needs,
     Problem,
-    largest_first,
 )
 from birchdisk.methods.round import shortfall
 from birchdisk.model.scoring import clustered_features

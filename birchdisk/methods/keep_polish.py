@@ -50,7 +50,7 @@ def _earlier_rows(model: Model, summary: Summary, weight: float, threads: Thread
     strays = entries[distance_sq > _STRAY_RADII_SQ * model.radii[label] ** 2]
     features = model.clusters.as_features().joined(strays)
     # A feature that touches no entry has left with its partition.
-    present = summary.entries.joined(summary.outliers)
+    present = summary.features
     nearest, _, distance_sq = two_nearest(present.mean, features.table, threads)
     touching = features.radius + present.radius[nearest]
     features = features[(np.sqrt(distance_sq) <= touching) & (weight > 0)]

@@ -6,10 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import numpy as np
-
-from birchdisk.data.arrays import Floats, Indices
-from birchdisk.data.cf_table import CFTable
+from birchdisk.data.arrays import Floats
 from birchdisk.data.clusters import Clusters
 from birchdisk.data.preparation import Preparation
 from birchdisk.data.summary import Summary
@@ -100,8 +97,3 @@ class Method(ABC):
     @abstractmethod
     def fit(self, problem: Problem, threads: ThreadPool) -> Clustering:
         """Find the clusters, the largest first."""
-
-
-def largest_first(clusters: CFTable) -> Indices:
-    """In single precision, so that rounding does not decide between equal sizes."""
-    return np.argsort(-clusters.weight.astype(np.float32), kind="stable")

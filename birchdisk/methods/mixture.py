@@ -11,16 +11,17 @@ from birchdisk.algorithms.em import EM, Points
 from birchdisk.algorithms.fence import SCORE_FENCE
 from birchdisk.algorithms.kmeans import KMeans, pooled, pooled_all
 from birchdisk.algorithms.neighborhoods import Neighborhoods
+from birchdisk.algorithms.new_groups import summed
 from birchdisk.algorithms.outliers import systematic_sample
 from birchdisk.data.arrays import Floats
-from birchdisk.data.cf_table import CFTable
+from birchdisk.data.cf_table import CFTable, largest_first
 from birchdisk.data.clusters import Clusters, MixtureClusters
 from birchdisk.data.gaussians import Gaussians, runs, terms_of
 from birchdisk.data.paging import pieces
 from birchdisk.data.projection import Projection
 from birchdisk.data.summary import Summary
 from birchdisk.methods.growth import small_size
-from birchdisk.methods.method import Clustering, Footprint, Method, Needs, Problem, largest_first
+from birchdisk.methods.method import Clustering, Footprint, Method, Needs, Problem
 from birchdisk.methods.round import shortfall
 from birchdisk.model.calibration import SURELY_USUAL
 from birchdisk.scratch.sample_file import Sample
@@ -107,7 +108,7 @@ class Mixture(Method):
         features = rows.pooled(found, threads)
         if fade:
             (before := earlier.as_features(kept)).reweight(fade / unit)
-            features = _sum(features, before)
+            features = summed(features, before)
         ids = np.r_[earlier.ids, problem.earlier.next_id + np.arange(n_added)].astype(np.int32)
         clusters = _clusters(found, features, problem)
         return Clustering(replace(clusters, ids=ids[kept[clusters.ids]]), keeps_ids=True)
@@ -145,8 +146,8 @@ class _Rows:
         self.covering: Gaussians | None = None  # if set, rows that fit none of them are left out
         self._unit, self._limit = _unit(problem.summary), np.inf
         whole = problem.summary.features.in_rows()
-        self._neighborhoods = Neighborhoods.of(whole)
         if trims:
+            self._neighborhoods = Neighborhoods.of(whole)
             scores = self._neighborhoods.scores(whole.table, threads).astype(np.float64)
             self._limit = _FAR_LIMITS * SCORE_FENCE.limit_of_distinct(
                 scores, whole.weight, SURELY_USUAL
@@ -189,18 +190,12 @@ class _Rows:
             pooled(one, likeliest(gaussians, coefficients, one.table, 1, threads)[0].ravel(), k)
             for one in self
         )
-        return reduce(_sum, parts)
+        return reduce(summed, parts)
 
 
 def _unit(summary: Summary) -> float:
     """The weight that tells as much as one row of even weight."""
     return summary.row_weight * summary.design_effect
-
-
-def _sum(first: CFTable, second: CFTable) -> CFTable:
-    return pooled(
-        first.joined(second), np.tile(np.arange(len(first), dtype=np.int32), 2), len(first)
-    )
 
 
 def _frame(rows: _Rows, is_flat: bool, seed: int, threads: ThreadPool) -> tuple[Gaussians, Points]:

@@ -21,7 +21,7 @@ from birchdisk.algorithms.far_groups import (
 from birchdisk.algorithms.kmeans_solvers import kmeans_solvers
 from birchdisk.algorithms.new_groups import FEW_ROWS
 from birchdisk.data.arrays import Floats
-from birchdisk.data.cf_table import CFTable
+from birchdisk.data.cf_table import CFTable, largest_first
 from birchdisk.data.clusters import Clusters
 from birchdisk.data.space import Space
 from birchdisk.data.summary import Summary
@@ -31,7 +31,6 @@ from birchdisk.methods.method import (
     Method,
     Needs,
     Problem,
-    largest_first,
 )
 from birchdisk.model.scoring import clustered_features
 from birchdisk.model.spread import radii_without_repeats, with_tails

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from birchdisk.algorithms.significance import surprise
+from birchdisk.algorithms.significance import LEAST_SURPRISE, surprise
 from birchdisk.data.arrays import Flags, Floats
 from birchdisk.data.row_sample import MADE_UP, RowSample
 from birchdisk.errors import DriftError
@@ -15,7 +15,6 @@ from birchdisk.nightly.comparison import Comparison, Judged
 from birchdisk.system.threads import ThreadPool
 from birchdisk.text import name_list, numeral
 
-_LEAST_SURPRISE = 11.5  # a few rows may all be off by chance, but only in one file in 100,000
 _LEAST_RATE = 0.02  # of rows that are off; those that a model was fitted to understate it
 _MOST_FEATURES, _MOST_MISFITS = 5, 10  # in a message
 _FOREIGN = (
@@ -93,7 +92,7 @@ class Gate:
         # Such rows all go to the clusters that have this value, where no rank would show it.
         for axis, share in comparison.gone_constant(rows).items():
             n_rows, value = len(rows.counts), np.nanmax(rows.values[:, axis])
-            if share > limit and surprise(n_rows, n_rows, max(1 - share, 0.5)) >= _LEAST_SURPRISE:
+            if share > limit and surprise(n_rows, n_rows, max(1 - share, 0.5)) >= LEAST_SURPRISE:
                 features[self._model.features[axis]] = f"is {value:g} in every row"
         if features:
             return causes, features
@@ -167,7 +166,7 @@ def _exceeds(share: float, usual: float, limit: float, n_rows: int) -> bool:
     """Whether more than `limit` of the rows that are usually sound are off, and not by chance."""
     chance = max(usual, min(_LEAST_RATE, limit))
     is_large = share - usual > limit * (1 - usual)
-    return is_large and surprise(share * n_rows, n_rows, chance) >= _LEAST_SURPRISE
+    return is_large and surprise(share * n_rows, n_rows, chance) >= LEAST_SURPRISE
 
 
 def _share(counts: Floats, chosen: Flags) -> float:

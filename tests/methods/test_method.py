@@ -11,7 +11,8 @@ from tests.support.tables import labels
 MODULE = """
 from birchdisk.algorithms.kmeans import pooled
 from birchdisk.data.clusters import Clusters
-from birchdisk.methods.method import Clustering, Method, Needs, largest_first
+from birchdisk.data.cf_table import largest_first
+from birchdisk.methods.method import Clustering, Method, Needs
 
 
 class Sides(Method):
