@@ -39,11 +39,11 @@ class TallyCollector(ArrayCollector[tuple[Tally, FileTallies | None]]):
     def _labeler(self) -> Labeler:
         """Made late, since merging partitions needs no index."""
         n_rows, threads = len(self._context.rows), self._context.threads
-        return Labeler(self._clusters, n_rows, threads, self._top, self._approximate)
+        return self._clusters.labeler(n_rows, threads, self._top, self._approximate)
 
     def add(self, batch: Batch) -> None:
         (tally, files), block, points = self.totals, batch.prepared, self._points
-        batch.labels = labels = self._labeler.assign(block, batch.first_row)
+        batch.labels = labels = self._labeler.assign(block.rows, batch.first_row)
         labels.score = self._rule.neighborhoods.scores(block.rows, self._context.threads)
         labels.outlier = self._rule.is_high(labels.score)
         stop = self._context.rows.stop

@@ -1,14 +1,16 @@
 """What labeling has seen: sums for each cluster."""
 
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import TYPE_CHECKING, Self
 
 import numpy as np
 
 from birchdisk.data.arrays import Floats, Indices
 from birchdisk.data.cf_table import SCATTER, WEIGHT, CFTable
-from birchdisk.data.clusters import Clusters
 from birchdisk.data.preparation import Preparation, SkippedRows
+
+if TYPE_CHECKING:
+    from birchdisk.model.clusters import Clusters
 
 
 @dataclass
@@ -47,7 +49,7 @@ class Tally:
     def n_outliers(self) -> int:
         return int(self.counts[1::2].sum())
 
-    def of_clusters(self, clusters: Clusters) -> Self:
+    def of_clusters(self, clusters: "Clusters") -> Self:
         """The tally of the clusters, from this one of their prototypes."""
         if clusters.is_round:
             return self

@@ -12,7 +12,6 @@ from birchdisk.algorithms.kmeans import pooled
 from birchdisk.algorithms.reachability import Neighborhoods, neighborhoods, spanning_tree
 from birchdisk.data.arrays import Flags, Floats
 from birchdisk.data.cf_table import CFTable, largest_first
-from birchdisk.data.clusters import Clusters, ClusterTree, Prototypes
 from birchdisk.data.preparation import Preparation
 from birchdisk.data.quantiles import quantiles_by_label
 from birchdisk.data.space import Space
@@ -26,6 +25,7 @@ from birchdisk.methods.method import (
     Problem,
     prototype_bytes,
 )
+from birchdisk.model.clusters import Clusters, ClusterTree, Prototypes
 from birchdisk.options.declaration import ClusteringOptions
 from birchdisk.system.threads import ThreadPool
 

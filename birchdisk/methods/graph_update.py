@@ -8,11 +8,11 @@ from birchdisk.algorithms.communities import Communities, Cut
 from birchdisk.algorithms.split_merge import merge_cheapest
 from birchdisk.data.arrays import Floats, Ids
 from birchdisk.data.cf_table import CFTable
-from birchdisk.data.clusters import GraphClusters
 from birchdisk.data.links import Links
 from birchdisk.data.summary import Summary
 from birchdisk.methods.growth import small_size
 from birchdisk.methods.method import Problem
+from birchdisk.model.clusters import GraphClusters
 from birchdisk.model.model import Model
 from birchdisk.search import index_for
 from birchdisk.search.neighbors import Neighbors

@@ -14,9 +14,9 @@ from birchdisk.algorithms.kmeans import pooled
 from birchdisk.algorithms.new_groups import Groups, summed
 from birchdisk.data.arrays import Flags, Floats
 from birchdisk.data.cf_table import CFTable
-from birchdisk.data.clusters import Clusters, GraphClusters
 from birchdisk.methods.method import Clustering, Problem
 from birchdisk.model.calibration import SURELY_REACHED, rule_of
+from birchdisk.model.clusters import Clusters, GraphClusters
 from birchdisk.model.drift import emerging_groups
 from birchdisk.model.outlier_rule import MOST_WIDENING, spreads
 from birchdisk.options.declaration import ClusteringOptions

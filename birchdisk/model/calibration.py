@@ -11,7 +11,6 @@ from birchdisk.data.gross_errors import gross_errors
 from birchdisk.data.preparation import Prepared
 from birchdisk.data.quantiles import quantile
 from birchdisk.data.row_sample import MADE_UP, RowSample, sample_size
-from birchdisk.model.labeler import Labeler
 from birchdisk.model.model import Model
 from birchdisk.model.outlier_rule import MOST_WIDENING, OutlierRule, normal_reach, spreads
 from birchdisk.system.threads import ThreadPool
@@ -33,7 +32,7 @@ def new_rule(
         sample, block = _made_up(model).prepared(model.preparation)
     neighborhoods = _neighborhoods(model, block, sample.counts)
     scores, counts = neighborhoods.scores(block.rows, threads).astype(np.float64), sample.counts
-    labels = Labeler(model.clusters, len(sample), threads).assign(block, 0)
+    labels = model.clusters.assign(block.rows, threads)
     ratios = np.sqrt(labels.distance_sq) / spreads(model.clusters)[labels.prototype]
     normal, usual = normal_reach(model.preparation.width), np.ones(len(ratios), np.bool_)
     if earlier and (ratios <= MOST_WIDENING * earlier.reach).any():

@@ -8,9 +8,9 @@ from birchdisk.algorithms.kmeans import pooled
 from birchdisk.algorithms.new_groups import FEW_ROWS, Earlier, GroupFinder, Groups
 from birchdisk.data.arrays import Floats
 from birchdisk.data.cf_table import CFTable
-from birchdisk.data.clusters import Clusters
 from birchdisk.data.summary import Summary
 from birchdisk.model.calibration import sample_of
+from birchdisk.model.clusters import Clusters
 from birchdisk.model.coverage import covered
 from birchdisk.model.model import Model
 from birchdisk.model.outlier_rule import normal_reach, spreads

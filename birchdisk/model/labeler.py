@@ -1,63 +1,41 @@
-"""The one way from prepared rows to labels, for a scan, `Model.predict` and the estimator."""
+"""The ways from prepared rows to labels. Each kind of `Clusters` gives its own, as `labeler`."""
 
 from collections.abc import Iterable, Iterator
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from birchdisk import kernels
 from birchdisk.data.arrays import Floats, Ids, Rows
-from birchdisk.data.clusters import Clusters, MixtureClusters
+from birchdisk.data.gaussians import Gaussians
 from birchdisk.data.labels import Labels
 from birchdisk.data.preparation import Preparation, Prepared
 from birchdisk.data.source import Block
-from birchdisk.search import index_for
 from birchdisk.search.direct import MOST_DIRECT_ROWS
-from birchdisk.search.grouped import GroupIndex
 from birchdisk.search.index import Index
 from birchdisk.search.likeliest import likeliest
 from birchdisk.search.neighbors import Neighbors
 from birchdisk.system.container import usable_cores
 from birchdisk.system.threads import ThreadPool
 
+if TYPE_CHECKING:
+    from birchdisk.model.clusters import Clusters
+
 # Of approximate labels. 2,000 measure their accuracy to 0.3%; the share costs a few percent.
 _LEAST_AUDITED, _LEAST_AUDITED_SHARE = 2000, 1 / 256
 
 
 class Labeler:
-    """Assigns about `n_rows` rows to clusters. With `top`, it ranks that many for each row."""
+    """Gives each of about `n_rows` rows its nearest prototype, or ranks the `top` nearest."""
 
     def __init__(
-        self,
-        clusters: Clusters,
-        n_rows: int,
-        threads: ThreadPool,
-        top: int = 0,
-        approximate: bool = False,
+        self, clusters: "Clusters", index: Index, n_rows: int, threads: ThreadPool, top: int
     ) -> None:
-        self._clusters, self._threads, self._top = clusters, threads, top
+        self._clusters, self.index, self._threads, self._top = clusters, index, threads, top
         self._audited_share = max(_LEAST_AUDITED / max(n_rows, 1), _LEAST_AUDITED_SHARE)
-        points, owners = clusters.prototypes.points, clusters.prototypes.owners
-        self._voters, self._coefficients = None, np.empty(0)
-        if clusters.projection:
-            self._voters = Neighbors(points, clusters.projection, n_rows)
-        if isinstance(clusters, MixtureClusters):
-            self._coefficients = clusters.gaussians.coefficients()
-        if self._voters or clusters.has_probabilities:
-            self.index: Index = index_for(clusters.centers, n_rows, threads, top=top)
-        elif top and not clusters.is_round:  # or a cluster would be listed twice
-            self.index = GroupIndex(points, owners, n_rows, threads)
-        else:
-            self.index = index_for(points, n_rows, threads, approximate, top)
 
-    def assign(self, block: Prepared, first_row: int) -> Labels:
-        index, rows, threads = self.index, block.rows, self._threads
-        if self._voters:
-            return self._by_vote(self._voters, rows)
-        if isinstance(clusters := self._clusters, MixtureClusters):
-            given = clusters.gaussians, self._coefficients, rows, self._top or 1, threads
-            ranked, probability = likeliest(*given)
-            ranked_sq = _distances_sq(clusters.centers, rows, ranked)
-            return Labels(clusters, ranked, ranked_sq, probability=probability)
+    def assign(self, rows: Rows, first_row: int = 0) -> Labels:
+        index, threads = self.index, self._threads
         if not index.is_exact:
             audited = np.random.default_rng(first_row).random(len(rows)) < self._audited_share
             least_sq = index.audit(rows[audited], threads)
@@ -69,10 +47,19 @@ class Labeler:
         best, distance_sq = index.nearest(rows, threads)
         return Labels(self._clusters, best[:, None], distance_sq[:, None])
 
-    def _by_vote(self, voters: Neighbors, rows: Rows) -> Labels:
-        """The cluster that wins comes first, and then the others with the nearest centers."""
+
+class VotingLabeler(Labeler):
+    """Ranks first the cluster that a row's nearest prototypes vote for, and then by `index`."""
+
+    def __init__(
+        self, clusters: "Clusters", index: Index, voters: Neighbors, threads: ThreadPool, top: int
+    ) -> None:
+        super().__init__(clusters, index, 0, threads, top)
+        self._voters = voters
+
+    def assign(self, rows: Rows, first_row: int = 0) -> Labels:
         clusters, (points, _, _, owners, _) = self._clusters, self._clusters.prototypes
-        entry = voters.voted(rows, owners, self._threads)[:, None]
+        entry = self._voters.voted(rows, owners, self._threads)[:, None]
         ranked = owners.take(entry)
         if self._top > 1:
             nearest = self.index.ranked(rows, self._top, self._threads)[0]
@@ -82,19 +69,38 @@ class Labeler:
         return Labels(clusters, ranked, _distances_sq(clusters.centers, rows, ranked), voted=voted)
 
 
+class MixtureLabeler(Labeler):
+    """Ranks the components by their probability."""
+
+    def __init__(
+        self, clusters: "Clusters", index: Index, mixture: Gaussians, threads: ThreadPool, top: int
+    ) -> None:
+        super().__init__(clusters, index, 0, threads, top)
+        self._mixture = mixture, mixture.coefficients()
+
+    def assign(self, rows: Rows, first_row: int = 0) -> Labels:
+        ranked, probability = likeliest(*self._mixture, rows, self._top or 1, self._threads)
+        ranked_sq = _distances_sq(self._clusters.centers, rows, ranked)
+        return Labels(self._clusters, ranked, ranked_sq, probability=probability)
+
+
 def _distances_sq(points: Floats, rows: Rows, which: Ids) -> Floats:
     kernels.nearest.measure(points, rows, which, found := np.empty(which.shape))
     return found
 
 
 def label_blocks(
-    blocks: Iterable[Block], preparation: Preparation, clusters: Clusters, n_rows: int, top: int = 0
+    blocks: Iterable[Block],
+    preparation: Preparation,
+    clusters: "Clusters",
+    n_rows: int,
+    top: int = 0,
 ) -> Iterator[tuple[Prepared, Labels]]:
     """Label about `n_rows` rows that are at hand, with no plan and no checkpoints."""
     position = 0
     with ThreadPool(usable_cores() if n_rows > MOST_DIRECT_ROWS else 1) as threads:
-        labeler = Labeler(clusters, n_rows, threads, top)
+        labeler = clusters.labeler(n_rows, threads, top)
         for block in blocks:
             prepared = preparation.apply(block, position)
-            yield prepared, labeler.assign(prepared, position)
+            yield prepared, labeler.assign(prepared.rows, position)
             position += len(block.rows)

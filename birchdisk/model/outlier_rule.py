@@ -7,8 +7,8 @@ import numpy as np
 
 from birchdisk.algorithms.neighborhoods import Neighborhoods
 from birchdisk.data.arrays import Flags, Floats, Singles
-from birchdisk.data.clusters import Clusters
 from birchdisk.data.quantiles import quantile
+from birchdisk.model.clusters import Clusters
 
 NOISE_RADII = 2.5  # of a prototype, beyond which a row is in no dense region
 # An update learns only from rows within this many times the earlier reach. Broken rows, once taken

@@ -11,7 +11,6 @@ from birchdisk.data.arrays import Flags, Floats, Ids, Indices, Rows
 from birchdisk.data.profiles import profiled_features
 from birchdisk.data.row_sample import MADE_UP, RowSample
 from birchdisk.model.calibration import rule_of, sample_of
-from birchdisk.model.labeler import Labeler
 from birchdisk.model.model import Model
 from birchdisk.nightly.sampling import N_RECENT_FILES
 from birchdisk.search import two_nearest
@@ -47,7 +46,7 @@ class Comparison:
         self._model, self._threads, self.sample = model, threads, sample_of(model)
         self._rule = rule_of(model, None, threads)
         self._reaches = self._rule.reaches(model.clusters, model.summary.row_weight)
-        self._labeler = Labeler(model.clusters, len(self.sample), threads)
+        self._labeler = model.clusters.labeler(len(self.sample), threads)
         self.usual = self.judged(self.sample)
         spans = profiled_features(model.features, model.preparation.categories).values()
         self.axes = [*(axis for span in spans for axis in range(span.start, span.stop)), -1]
@@ -55,7 +54,10 @@ class Comparison:
     def judged(self, sample: RowSample) -> Judged:
         preparation = self._model.preparation
         sample, block = sample.prepared(preparation)
-        labels, scores = self._labeler.assign(block, 0), self._rule.neighborhoods.scores(block.rows)
+        labels, scores = (
+            self._labeler.assign(block.rows),
+            self._rule.neighborhoods.scores(block.rows),
+        )
         is_outlier = self._rule.is_high(scores)
         is_outlier |= labels.distance_sq > self._reaches[labels.prototype] ** 2
         values = np.column_stack(

@@ -5,12 +5,18 @@ from typing import Any, ClassVar, NamedTuple, Self, TypeVar
 
 import numpy as np
 
-from birchdisk.data.arrays import Flags, Floats, Ids, Indices
+from birchdisk.data.arrays import Flags, Floats, Ids, Indices, Rows
 from birchdisk.data.cf_table import CFTable
 from birchdisk.data.gaussians import Gaussians
+from birchdisk.data.labels import Labels, parent_names
 from birchdisk.data.links import Links
 from birchdisk.data.projection import Projection
 from birchdisk.data.space import Space
+from birchdisk.model.labeler import Labeler, MixtureLabeler, VotingLabeler
+from birchdisk.search import index_for
+from birchdisk.search.grouped import GroupIndex
+from birchdisk.search.neighbors import Neighbors
+from birchdisk.system.threads import ThreadPool
 
 
 class Prototypes(NamedTuple):
@@ -91,6 +97,17 @@ class Clusters:
         """Whether they are dense regions, between which any number of rows may lie."""
         return self.hierarchy is not None
 
+    def assign(self, rows: Rows, threads: ThreadPool) -> Labels:
+        """Label prepared rows. Columns after the features, such as a weight, are ignored."""
+        return self.labeler(len(rows), threads).assign(rows)
+
+    def labeler(
+        self, n_rows: int, threads: ThreadPool, top: int = 0, approximate: bool = False
+    ) -> Labeler:
+        """Prepare to assign about `n_rows` rows in blocks, and to rank `top` clusters for each."""
+        index = index_for(self.prototypes.points, n_rows, threads, approximate, top)
+        return Labeler(self, index, n_rows, threads, top)
+
     def owners_of(self, prototypes: Ids) -> Ids:
         """The positions of these prototypes' clusters."""
         return prototypes
@@ -151,6 +168,15 @@ class EntryClusters(Clusters):
     def prototypes(self) -> Prototypes:
         return self.entries
 
+    def labeler(
+        self, n_rows: int, threads: ThreadPool, top: int = 0, approximate: bool = False
+    ) -> Labeler:
+        if not top:
+            return super().labeler(n_rows, threads, top, approximate)
+        # This index lists each cluster once, by its nearest entry.
+        index = GroupIndex(self.entries.points, self.entries.owners, n_rows, threads)
+        return Labeler(self, index, n_rows, threads, top)
+
     def owners_of(self, prototypes: Ids) -> Ids:
         return self.entries.owners.take(prototypes)
 
@@ -168,6 +194,14 @@ class GraphClusters(EntryClusters):
     links: Links
     graph: EntryGraph
 
+    def labeler(
+        self, n_rows: int, threads: ThreadPool, top: int = 0, approximate: bool = False
+    ) -> Labeler:
+        assert self.projection
+        voters = Neighbors(self.entries.points, self.projection, n_rows)
+        index = index_for(self.centers, n_rows, threads, top=top)
+        return VotingLabeler(self, index, voters, threads, top)
+
     def arrays(self) -> dict[str, np.ndarray]:
         own = _with_prefix("link", self.links) | _with_prefix("graph", self.graph)
         return super().arrays() | own
@@ -182,15 +216,16 @@ class MixtureClusters(Clusters):
     is_round: ClassVar[bool] = False
     has_probabilities: ClassVar[bool] = True
 
+    def labeler(
+        self, n_rows: int, threads: ThreadPool, top: int = 0, approximate: bool = False
+    ) -> Labeler:
+        return MixtureLabeler(self, index_for(self.centers), self.gaussians, threads, top)
+
     def in_order(self, order: Indices) -> Self:
         return replace(super().in_order(order), gaussians=self.gaussians.only(order))
 
     def arrays(self) -> dict[str, np.ndarray]:
         return super().arrays() | _with_prefix("gaussian", self.gaussians)
-
-
-def parent_names(n_levels: int) -> list[str]:
-    return [f"parent_{level + 1}" for level in range(n_levels)]
 
 
 def _moved(group: _Owned, order: Indices) -> _Owned:
