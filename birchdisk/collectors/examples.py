@@ -4,8 +4,8 @@ import numpy as np
 
 from birchdisk import kernels
 from birchdisk.collectors.collector import ArrayCollector, Batch, ScanContext
-from birchdisk.data.clusters import Clusters
 from birchdisk.data.examples import N_FARTHEST, Examples
+from birchdisk.model.clusters import Clusters
 from birchdisk.write.kept_cache import KeptCache
 
 _MOST_CACHED_CLUSTERS = 1000  # the examples of more would not fit the cache

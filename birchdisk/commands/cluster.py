@@ -13,7 +13,6 @@ from birchdisk.commands.earlier_result import result_to_refit
 from birchdisk.commands.request import Inputs, Location, Request
 from birchdisk.commands.result import Result
 from birchdisk.data.arrays import Floats
-from birchdisk.data.clusters import GraphClusters
 from birchdisk.data.row_sample import NO_FILE
 from birchdisk.engine.fit import fit
 from birchdisk.engine.job import Job, load_within_budget, open_source, plan_job, with_record
@@ -26,6 +25,7 @@ from birchdisk.engine.starting_centers import open_centers, read_centers, with_t
 from birchdisk.engine.summarize import summarize_input
 from birchdisk.errors import InputError
 from birchdisk.filesystem.locations import is_url, locate
+from birchdisk.model.clusters import GraphClusters
 from birchdisk.model.model import Model
 from birchdisk.nightly.labels import EarlierLabels
 from birchdisk.nightly.refit import for_refit, with_copies

@@ -6,12 +6,14 @@ A new column is a line in `COLUMNS`, and the attribute of `Labels` that has its 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
 from birchdisk.data.arrays import Flags, Floats, Ids, Singles
-from birchdisk.data.clusters import Clusters, parent_names
+
+if TYPE_CHECKING:
+    from birchdisk.model.clusters import Clusters
 
 
 class LabelColumn(NamedTuple):
@@ -38,6 +40,10 @@ def label_columns(top: int, optional: Sequence[LabelColumn] = ()) -> list[LabelC
     return [column for column in COLUMNS if top or not column.is_ranking] + list(optional)
 
 
+def parent_names(n_levels: int) -> list[str]:
+    return [f"parent_{level + 1}" for level in range(n_levels)]
+
+
 def optional_columns(has_probabilities: bool, n_levels: int) -> tuple[LabelColumn, ...]:
     """Those that only some models give."""
     parents = (LabelColumn(name, np.int32, -1) for name in parent_names(n_levels))
@@ -48,7 +54,7 @@ def optional_columns(has_probabilities: bool, n_levels: int) -> tuple[LabelColum
 class Labels:
     """The labels of one block's usable rows."""
 
-    clusters: Clusters
+    clusters: "Clusters"
     ranked: Ids  # (n, top or 1): the nearest prototypes, the nearest first
     ranked_sq: Floats  # their squared distances
     audited: tuple[int, int] = (0, 0)  # rows checked by an exact search, and those found right

@@ -20,7 +20,6 @@ from sklearn.utils import Tags, check_random_state
 from sklearn.utils.validation import validate_data
 
 from birchdisk import kernels
-from birchdisk.data.clusters import Clusters
 from birchdisk.data.preparation import Preparation
 from birchdisk.data.source import Source
 from birchdisk.engine.job import Task
@@ -28,6 +27,7 @@ from birchdisk.engine.plan import Workload, make_plan
 from birchdisk.engine.runtime import Runtime
 from birchdisk.errors import BudgetError
 from birchdisk.estimator.validated import ValidatedRows
+from birchdisk.model.clusters import Clusters
 from birchdisk.model.labeler import label_blocks
 from birchdisk.options.settings import Settings
 from birchdisk.scratch.checkpoints import Checkpoints

@@ -13,7 +13,6 @@ from birchdisk.algorithms.communities import LEAST_STABILITY, Communities, Cut
 from birchdisk.algorithms.kmeans import pooled
 from birchdisk.data.arrays import Floats, Rows
 from birchdisk.data.cf_table import CFTable, largest_first
-from birchdisk.data.clusters import Clusters, EntryGraph, GraphClusters, Prototypes
 from birchdisk.data.links import MOST_LINKS, Links
 from birchdisk.data.projection import Projection
 from birchdisk.data.summary import Summary
@@ -27,6 +26,7 @@ from birchdisk.methods.method import (
     Problem,
 )
 from birchdisk.methods.round import shortfall
+from birchdisk.model.clusters import Clusters, EntryGraph, GraphClusters, Prototypes
 from birchdisk.model.scoring import clustered_features
 from birchdisk.scratch.sample_file import Sample
 from birchdisk.search import two_nearest

@@ -13,7 +13,6 @@ from birchdisk.algorithms.tree import KEPT_AT_LEAST
 from birchdisk.algorithms.two_level import cluster_in_cells, needs_two_levels
 from birchdisk.data.arrays import Floats
 from birchdisk.data.cf_table import CFTable
-from birchdisk.data.clusters import Clusters
 from birchdisk.data.paging import PAGED_FROM_BYTES
 from birchdisk.data.summary import Summary
 from birchdisk.methods.effort import EFFORTS
@@ -27,6 +26,7 @@ from birchdisk.methods.round import (
     Solvers,
     shortfall,
 )
+from birchdisk.model.clusters import Clusters
 from birchdisk.model.scoring import clustered_features, clustered_tables
 from birchdisk.scratch.sample_file import Sample
 from birchdisk.search import index_for

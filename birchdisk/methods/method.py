@@ -7,9 +7,9 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from birchdisk.data.arrays import Floats
-from birchdisk.data.clusters import Clusters
 from birchdisk.data.preparation import Preparation
 from birchdisk.data.summary import Summary
+from birchdisk.model.clusters import Clusters
 from birchdisk.model.model import Model
 from birchdisk.options.declaration import ClusteringOptions
 from birchdisk.scratch.sample_file import Sample

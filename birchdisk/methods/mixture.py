@@ -15,7 +15,6 @@ from birchdisk.algorithms.new_groups import summed
 from birchdisk.algorithms.outliers import systematic_sample
 from birchdisk.data.arrays import Floats
 from birchdisk.data.cf_table import CFTable, largest_first
-from birchdisk.data.clusters import Clusters, MixtureClusters
 from birchdisk.data.gaussians import Gaussians, runs, terms_of
 from birchdisk.data.paging import pieces
 from birchdisk.data.projection import Projection
@@ -24,6 +23,7 @@ from birchdisk.methods.growth import small_size
 from birchdisk.methods.method import Clustering, Footprint, Method, Needs, Problem
 from birchdisk.methods.round import shortfall
 from birchdisk.model.calibration import SURELY_USUAL
+from birchdisk.model.clusters import Clusters, MixtureClusters
 from birchdisk.scratch.sample_file import Sample
 from birchdisk.search.likeliest import likeliest
 from birchdisk.system.blas import one_blas_thread

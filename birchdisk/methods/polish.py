@@ -21,11 +21,11 @@ from birchdisk.algorithms.kmeans import pooled
 from birchdisk.algorithms.split_merge import merge_cheapest, relocate
 from birchdisk.data.arrays import Floats, Ids, Indices, Rows
 from birchdisk.data.cf_table import WEIGHT, CFTable, in_units, largest_first
-from birchdisk.data.clusters import Clusters
 from birchdisk.data.source import block_rows
 from birchdisk.data.summary import Summary
 from birchdisk.methods.effort import EFFORTS
 from birchdisk.methods.method import Problem
+from birchdisk.model.clusters import Clusters
 from birchdisk.model.coverage import OUTLIER_RADII
 from birchdisk.model.spread import radii_without_repeats
 from birchdisk.options.declaration import ClusteringOptions

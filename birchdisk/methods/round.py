@@ -22,7 +22,6 @@ from birchdisk.algorithms.kmeans_solvers import kmeans_solvers
 from birchdisk.algorithms.new_groups import FEW_ROWS
 from birchdisk.data.arrays import Floats
 from birchdisk.data.cf_table import CFTable, largest_first
-from birchdisk.data.clusters import Clusters
 from birchdisk.data.space import Space
 from birchdisk.data.summary import Summary
 from birchdisk.methods.effort import EFFORTS
@@ -32,6 +31,7 @@ from birchdisk.methods.method import (
     Needs,
     Problem,
 )
+from birchdisk.model.clusters import Clusters
 from birchdisk.model.scoring import clustered_features
 from birchdisk.model.spread import radii_without_repeats, with_tails
 from birchdisk.system.threads import ThreadPool

@@ -12,7 +12,6 @@ import numpy as np
 from birchdisk.algorithms.neighborhoods import Neighborhoods
 from birchdisk.data.arrays import Floats, Ids
 from birchdisk.data.cf_table import CFTable
-from birchdisk.data.clusters import Clusters
 from birchdisk.data.paging import mapping_of, pieces
 from birchdisk.data.preparation import Preparation
 from birchdisk.data.row_sample import RowSample
@@ -20,6 +19,7 @@ from birchdisk.data.source import ReadingPlan, block_rows
 from birchdisk.data.summary import History, Summary
 from birchdisk.data.tally import Tally
 from birchdisk.data.term_counts import TermCounts
+from birchdisk.model.clusters import Clusters
 from birchdisk.model.labeler import label_blocks
 from birchdisk.model.outlier_rule import OutlierRule
 from birchdisk.model.seen import SeenFile

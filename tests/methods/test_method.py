@@ -10,7 +10,7 @@ from tests.support.tables import labels
 
 MODULE = """
 from birchdisk.algorithms.kmeans import pooled
-from birchdisk.data.clusters import Clusters
+from birchdisk.model.clusters import Clusters
 from birchdisk.data.cf_table import largest_first
 from birchdisk.methods.method import Clustering, Method, Needs
 

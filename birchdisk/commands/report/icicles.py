@@ -8,7 +8,7 @@ from matplotlib.ticker import LogLocator, NullFormatter
 from birchdisk.commands import drawing
 from birchdisk.commands.report.findings import Findings
 from birchdisk.data.arrays import Floats
-from birchdisk.data.clusters import ClusterTree
+from birchdisk.model.clusters import ClusterTree
 from birchdisk.text import numeral
 
 _UNCHOSEN = "#dde2e8"
