@@ -30,12 +30,13 @@ if TYPE_CHECKING:
         rebuild,
         route,
         score,
+        tiles,
         transpose,
     )
 else:
 
     def __getattr__(name):
-        if name not in (*cache.MODULES, "features", "nodes"):
+        if name not in (*cache.MODULES, "features", "nodes", "tiles"):
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
         load()
         return globals()[name]

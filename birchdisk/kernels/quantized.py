@@ -1,7 +1,6 @@
 """The nearest centers of wide rows: a product in small integers, settled in float64.
 
-By the Cauchy-Schwarz inequality, the lengths of the rounding errors turn the product into a lower
-bound on the distance. Only the few centers that this does not rule out are measured. The search
+Only the few centers that the product's lower bounds do not rule out are measured. The search
 is exact if a row meets every tile of centers. It may instead probe those with the nearest pivots.
 """
 
@@ -11,21 +10,15 @@ import numpy as np
 
 from birchdisk.kernels.features import squared_distance
 from birchdisk.kernels.jit import COMPILING, inlined, kernel, subroutine
-from birchdisk.kernels.nearest import PANEL
 from birchdisk.kernels.rounding import (
-    CHUNK_WORDS,
     ERROR,
-    HAS_VNNI,
-    LARGEST_BYTE,
     LENGTH,
     LENGTH_SQ,
-    N_FACTS,
-    UNIT,
     Rounding,
     float32_slack,
-    round_point,
 )
 from birchdisk.kernels.selection import NO_LIMIT, list_within, nth_least, sort_least
+from birchdisk.kernels.tiles import LANES, fill_lane, four_products, lower_bounds, round_row
 from birchdisk.kernels.types import (
     Floats,
     Ids,
@@ -39,23 +32,12 @@ from birchdisk.kernels.types import (
 )
 
 if COMPILING:
-    from birchdisk.kernels.integers import add_byte_products, add_short_products, integers_times
     from birchdisk.kernels.lanes import (
         load,
         minimum,
-        multiply_add,
         prefer_wide_vectors,
-        splat,
         store,
-        zeros,
     )
-
-LANES = PANEL  # centers in a tile
-_BIAS = LARGEST_BYTE + 1
-# After its facts, a center has what each chunk's sum starts from, which undoes the rows' bias.
-# A row has two 16-bit ones there, since LLVM would make slower code for a constant.
-_STARTS = _ONES = N_FACTS
-_SHORT_ONES = np.ones(2, np.int16).view(np.float32)
 
 
 class Centers(NamedTuple):
@@ -90,68 +72,16 @@ def fill_tiles(
     points: Table, order: Ids, rounding: Rounding, offsets: Singles, rounded: Singles, tiles: Tiles
 ) -> None:
     """Give each point a lane, in this order. `rounded` is scratch for one, and starts as zeros."""
-    n_words, signed = rounding.n_words, rounded.view(np.int8)
-    facts, starts = rounded[n_words:], rounded[n_words + _STARTS :]
-    tiles[-1, n_words + LENGTH_SQ] = np.inf
+    tiles[-1, rounding.n_words + LENGTH_SQ] = np.inf
     for place in range(len(order)):
-        round_point(points[order[place]], rounding, offsets, np.int64(0), rounded)
-        for chunk in range(len(starts) * rounding.has_bytes):
-            low = high = 0
-            for word in range(chunk * CHUNK_WORDS, min((chunk + 1) * CHUNK_WORDS, n_words)):
-                at = np.uint64(4 * word)
-                low += signed[at] + signed[at + np.uint64(1)]
-                high += signed[at + np.uint64(2)] + signed[at + np.uint64(3)]
-            halves = (-_BIAS * low & 0xFFFF) | (-_BIAS * high << 16)
-            starts.view(np.int32)[chunk] = -_BIAS * (low + high) if HAS_VNNI else halves
-        facts[LENGTH] = -2 * (facts[LENGTH] + facts[ERROR])  # of the rounded center, at most
-        facts[UNIT], facts[ERROR] = -2 * facts[UNIT], -2 * facts[ERROR]
-        lane = tiles[place // LANES].view(np.int32)[:, place % LANES]
-        for line, word in enumerate(rounded.view(np.int32)):
-            lane[line] = word
-
-
-@inlined
-def _sums(add_products: Any, start: Any, tile: SingleTable, four: Any, first: int, end: int) -> Any:
-    """The products of some words of four rows with those of each of a tile's centers."""
-    a = b = c = d = start
-    for word in range(first, end):
-        at = np.uint64(word)
-        y = load(start, tile, at * LANES)
-        a, b = add_products(splat(y, four[0][at]), y, a), add_products(splat(y, four[1][at]), y, b)
-        c, d = add_products(splat(y, four[2][at]), y, c), add_products(splat(y, four[3][at]), y, d)
-    return a, b, c, d
-
-
-@inlined
-def _products(tile: SingleTable, four: Any, rounding: Rounding) -> Any:
-    """The dot products of four rounded rows with each of a tile's centers, as int32."""
-    n_words, zero = rounding.n_words, zeros(LANES)
-    at = (n_words + _STARTS) * LANES
-    if not rounding.has_bytes:
-        return _sums(add_short_products, zero, tile, four, 0, n_words)
-    if HAS_VNNI:
-        return _sums(add_byte_products, load(zero, tile, at), tile, four, 0, n_words)
-    a = b = c = d = zero
-    for first in range(0, n_words, CHUNK_WORDS):
-        end = min(first + CHUNK_WORDS, n_words)
-        sums = _sums(add_byte_products, load(zero, tile, at), tile, four, first, end)
-        ones, at = splat(zero, four[0][np.uint64(n_words + _ONES)]), at + LANES
-        a, b = add_short_products(sums[0], ones, a), add_short_products(sums[1], ones, b)
-        c, d = add_short_products(sums[2], ones, c), add_short_products(sums[3], ones, d)
-    return a, b, c, d
+        fill_lane(points[order[place]], rounding, offsets, rounded, tiles, place)
 
 
 @inlined
 def _store_bounds(
     products: Any, tile: SingleTable, n_words: int, batch: Batch, row: int, probe: int
 ) -> None:
-    facts, at = batch.rounded[row], n_words * LANES
-    bound = load(products, tile, at + LENGTH_SQ * LANES)
-    error, length = facts[np.uint64(n_words + ERROR)], facts[np.uint64(n_words + LENGTH)]
-    bound = multiply_add(load(bound, tile, at + LENGTH * LANES), splat(bound, error), bound)
-    bound = multiply_add(load(bound, tile, at + ERROR * LANES), splat(bound, length), bound)
-    products = integers_times(products, load(bound, tile, at + UNIT * LANES))
-    bound = multiply_add(products, splat(bound, facts[np.uint64(n_words + UNIT)]), bound)
+    bound = lower_bounds(products, tile, n_words, batch.rounded[row])
     store(batch.bounds[row], probe * LANES, bound)
     least_at = (probe * LANES) & (batch.least.shape[1] - 1)
     least = load(bound, batch.least[row], least_at)
@@ -164,7 +94,7 @@ def _bound_four(
 ) -> None:
     rounded, n_words = batch.rounded, rounding.n_words
     four = rounded[rows[0]], rounded[rows[1]], rounded[rows[2]], rounded[rows[3]]
-    products = _products(tile, four, rounding)
+    products = four_products(tile, four, rounding)
     _store_bounds(products[0], tile, n_words, batch, rows[0], probes[0])
     _store_bounds(products[1], tile, n_words, batch, rows[1], probes[1])
     _store_bounds(products[2], tile, n_words, batch, rows[2], probes[2])
@@ -284,9 +214,7 @@ def rank(
     for first in range(0, len(rows), len(batch.rounded)):
         n_rows = min(len(batch.rounded), len(rows) - first)
         for at in range(n_rows):
-            rounded = batch.rounded[at]
-            round_point(rows[first + at], rounding, scratch.offsets, np.int64(_BIAS), rounded)
-            rounded[rounding.n_words + _ONES] = _SHORT_ONES[0]
+            round_row(rows[first + at], rounding, scratch.offsets, batch.rounded[at])
             for lane in range(batch.least.shape[1]):
                 batch.least[at, lane] = np.inf
         if scratch.probes.shape[1] < len(centers.tiles):

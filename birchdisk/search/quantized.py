@@ -102,8 +102,7 @@ class QuantizedIndex(Index):
         return found, distances_sq
 
     def _tiles(self, points: Floats, order: Ids) -> Singles:
-        n_words, lanes = self._rounding.n_words, kernels.quantized.LANES
-        n_lines = n_words + rounding.N_FACTS + -(-n_words // rounding.CHUNK_WORDS)
+        n_lines, lanes = kernels.tiles.n_lines(self._rounding), kernels.quantized.LANES
         tiles = aligned_zeros((-(-len(points) // lanes), n_lines, lanes))
         scratch = np.empty(points.shape[1], np.float32), np.zeros(n_lines, np.float32)
         kernels.quantized.fill_tiles(points, order, self._rounding, *scratch, tiles)
