@@ -6,7 +6,7 @@ import numpy as np
 
 from birchdisk.data.arrays import Floats, Ids
 
-_KUIPER_BOUND = 2.0  # over the root of the rows: chance gives a larger gap once in a hundred times
+_KUIPER_BOUND = 2.4  # over the root of the rows: chance gives a larger gap once in 2,000 times
 
 
 class Column(NamedTuple):
@@ -23,7 +23,8 @@ class Gap(NamedTuple):
 
     @property
     def least(self) -> float:
-        return max(self.share - self.noise, 0.0)
+        """Without the noise. Independent errors add up by their squares."""
+        return max(self.share**2 - self.noise**2, 0.0) ** 0.5
 
     @property
     def most(self) -> float:
@@ -39,9 +40,8 @@ def gap(new: Column, reference: Column, only_upward: bool = False) -> Gap:
     if not (len(new.values) and len(reference.values)):
         return Gap(0.0, 1.0)
     k = 1 + max(new.clusters.max(), reference.clusters.max())
-    n_known = np.bincount(reference.clusters, minlength=k)
-    totals = np.bincount(reference.clusters, reference.counts, k)
-    one_row = np.where(totals > 0, totals / np.maximum(n_known, 1), 1)[new.clusters]
+    totals, squares = (np.bincount(reference.clusters, reference.counts**p, k) for p in (1, 2))
+    one_row = np.divide(squares, totals, out=np.ones(k), where=totals > 0)[new.clusters]
     # Complex numbers sort by their real part first.
     keys, new_keys = (one.clusters + 1j * one.values for one in (reference, new))
     order = np.argsort(keys)
@@ -54,6 +54,6 @@ def gap(new: Column, reference: Column, only_upward: bool = False) -> Gap:
     order, shares = np.argsort(ranks), new.counts / new.counts.sum()
     shortfalls = ranks[order] - np.cumsum(shares[order])
     upward, downward = (shortfalls + shares[order]).max(), -shortfalls.min()
-    mix = np.bincount(new.clusters, shares, k)
-    variance = (shares**2).sum() + (mix**2 / np.maximum(n_known, 1)).sum()
+    n_known = np.maximum(totals[new.clusters] / one_row, 1)  # Kish's effective number
+    variance = shares @ (shares + np.bincount(new.clusters, shares)[new.clusters] / n_known)
     return Gap(float(upward + (0 if only_upward else downward)), _KUIPER_BOUND * variance**0.5)

@@ -1,7 +1,8 @@
 """How a sample of new rows differs from the one that a model keeps."""
 
-from collections.abc import Sequence
+from collections import defaultdict
 from functools import cached_property
+from itertools import combinations
 from typing import NamedTuple
 
 import numpy as np
@@ -9,6 +10,7 @@ import numpy as np
 from birchdisk.algorithms.ranks import Column, Gap, gap
 from birchdisk.data.arrays import Flags, Floats, Ids, Indices, Rows
 from birchdisk.data.profiles import profiled_features
+from birchdisk.data.quantiles import quantile
 from birchdisk.data.row_sample import MADE_UP, RowSample
 from birchdisk.model.calibration import rule_of, sample_of
 from birchdisk.model.model import Model
@@ -16,14 +18,16 @@ from birchdisk.nightly.sampling import N_RECENT_FILES
 from birchdisk.search import two_nearest
 from birchdisk.system.threads import ThreadPool
 
-_TELLING_ROWS = 10  # sampled from a file; fewer may share a value by chance
+WEIGHT, SCORE = -2, -1  # their places among a row's values
+_MOST_FILES = 64  # that a new one is compared with, one by one
+_MOST_ITEMS = 32  # of long vectors, that are ranked
 
 
 class Judged(NamedTuple):
     """Those rows of a sample that count, as the model sees them."""
 
     points: Rows  # in the prepared space
-    values: Rows  # in the input's units, and then the score
+    values: Rows  # in the input's units, and then the weight and the score
     clusters: Ids
     is_outlier: Flags
     counts: Floats
@@ -33,36 +37,36 @@ class Judged(NamedTuple):
         arrays: tuple[np.ndarray, ...] = self
         return Judged(*(array[chosen] for array in arrays))
 
-    def column(self, axis: int, by_cluster: bool) -> Column:
+    def by_weight(self) -> "Judged":
+        weights = self.values[:, WEIGHT]
+        return self._replace(counts=self.counts * (weights / weights.max(initial=0)))
+
+    def column(self, axis: int, by_cluster: bool, chosen: Flags | bool = True) -> Column:
         values = self.values[:, axis].astype(np.float64)
-        known = np.isfinite(values)
+        known = np.isfinite(values) & chosen
         return Column(values[known], self.clusters[known] * by_cluster, self.counts[known])
 
 
 class Comparison:
-    """Gaps come as a list: one for each of `axes`, the last of which is the score's."""
-
     def __init__(self, model: Model, threads: ThreadPool) -> None:
-        self._model, self._threads, self.sample = model, threads, sample_of(model)
+        self._model, self.sample = model, sample_of(model)
         self._rule = rule_of(model, None, threads)
         self._reaches = self._rule.reaches(model.clusters, model.summary.row_weight)
         self._labeler = model.clusters.labeler(len(self.sample), threads)
         self.usual = self.judged(self.sample)
         spans = profiled_features(model.features, model.preparation.categories).values()
-        self.axes = [*(axis for span in spans for axis in range(span.start, span.stop)), -1]
+        self._columns = [axis for span in spans for axis in range(span.start, span.stop)]
+        self._items = np.setdiff1d(np.arange(len(model.features)), self._columns)
 
     def judged(self, sample: RowSample) -> Judged:
         preparation = self._model.preparation
         sample, block = sample.prepared(preparation)
-        labels, scores = (
-            self._labeler.assign(block.rows),
-            self._rule.neighborhoods.scores(block.rows),
-        )
+        labels = self._labeler.assign(block.rows)
+        scores = self._rule.neighborhoods.scores(block.rows)
         is_outlier = self._rule.is_high(scores)
         is_outlier |= labels.distance_sq > self._reaches[labels.prototype] ** 2
-        values = np.column_stack(
-            [sample.rows if preparation.space.keeps_magnitudes else block.rows, scores]
-        )
+        cells = sample.rows if preparation.space.keeps_magnitudes else block.rows
+        values = np.column_stack([cells, sample.weights, scores])
         return Judged(block.rows, values, labels.position, is_outlier, sample.counts, sample.files)
 
     def are_news(self, rows: Judged) -> Flags:
@@ -76,35 +80,15 @@ class Comparison:
             news[news] = gaps_sq > np.median(self._reaches) ** 2
         return news
 
-    def gone_constant(self, rows: Judged) -> dict[int, float]:
-        """For each feature with one value in these rows, the share of the model's with another.
-
-        A feature that has one value in some file of the model's, as a day may, is not listed.
-        """
-        usual, found = self.usual.where(self.usual.files != MADE_UP), {}
-        for axis in self.axes[:-1] if len(usual.counts) else ():
-            if len(values := np.unique(rows.column(axis, False).values)) != 1:
-                continue
-            by_file = (usual.values[usual.files == one, axis] for one in np.unique(usual.files))
-            if all(len(np.unique(own)) > 1 for own in by_file if len(own) >= _TELLING_ROWS):
-                found[axis] = np.average(usual.values[:, axis] != values[0], weights=usual.counts)
-        return found
-
-    def gaps(self, rows: Judged, without: Sequence[int] = ()) -> list[Gap]:
-        """From the model's rows, `without` some files. A column's gap leaves out the outliers."""
-        usual = self.usual.where(~np.isin(self.usual.files, [MADE_UP, *without]))
-        new, old = (one.where(~one.is_outlier) for one in (rows, usual))
-        found = [gap(new.column(axis, True), old.column(axis, True)) for axis in self.axes[:-1]]
-        return [*found, gap(rows.column(-1, True), usual.column(-1, True), only_upward=True)]
-
-    @cached_property
-    def variation(self) -> Floats:
-        """The largest gaps that one of the model's newest files surely has from its others."""
-        files, largest = self.usual.files, np.zeros(len(self.axes))
-        for file in np.unique(files[files >= 0])[-N_RECENT_FILES:].tolist():
-            gaps = self.gaps(self.usual.where(files == file), without=[file])
-            largest = np.maximum(largest, [gap.least for gap in gaps])
-        return largest
+    def axes(self, rows: Judged) -> tuple[list[int], list[int]]:
+        """The columns to rank, and those items of long vectors that seem to have changed most."""
+        is_weighted = any((one.values[:, WEIGHT] != 1).any() for one in (rows, self.usual))
+        columns = [*self._columns, WEIGHT] if is_weighted else self._columns
+        if not (len(self._items) and len(self.usual.counts)):
+            return columns, []
+        cuts, usual_shares = self._usual_cuts
+        changes = np.abs(_shares_above(cuts, self._centered(rows)) - usual_shares).sum(axis=0)
+        return columns, self._items[np.argsort(-changes, kind="stable")[:_MOST_ITEMS]].tolist()
 
     def suspects(self, rows: Judged) -> list[int]:
         """The features in which these rows differ most from the model's, the worst first.
@@ -113,9 +97,92 @@ class Comparison:
         a suspect must also differ from the model's rows as a whole.
         """
 
-        def least(axis: int, by_cluster: bool) -> float:
-            return gap(rows.column(axis, by_cluster), self.usual.column(axis, by_cluster)).least
+        def least(axis: int) -> float:
+            ways = (True, False) if _varies(rows, axis) else (False,)
+            return min(gap(rows.column(axis, w), self.usual.column(axis, w)).least for w in ways)
 
-        gaps = {axis: min(least(axis, True), least(axis, False)) for axis in self.axes[:-1]}
+        columns, items = self.axes(rows)
+        gaps = {axis: least(axis) for axis in columns + items}
         bar = max(gaps.values(), default=0) / 2
         return sorted((axis for axis in gaps if gaps[axis] > bar), key=lambda axis: -gaps[axis])
+
+    @cached_property
+    def _usual_cuts(self) -> tuple[list[Floats], Floats]:
+        """Quartiles of the items, were they normal, and the shares of the model's rows above."""
+        cuts = []
+        for values in (both := self._centered(self.usual)):
+            mean, deviation = values.mean(axis=0), values.std(axis=0)
+            cuts.append(mean + np.outer([-0.67, 0, 0.67], deviation))
+        return cuts, _shares_above(cuts, both)
+
+    def _centered(self, rows: Judged) -> tuple[Rows, Rows]:
+        """The items as they are, and less those of their clusters' centers."""
+        centers = self._model.preparation.to_input_units(
+            self._model.clusters.centers[rows.clusters]
+        )[:, self._items]
+        values = rows.values[:, self._items]
+        values = np.where(np.isfinite(values), values, centers)
+        return values, values - centers
+
+
+class Reference:
+    """The model's real rows, against which a column of new ones is ranked."""
+
+    def __init__(self, usual: Judged) -> None:
+        self._usual, self._is_real = usual, usual.files != MADE_UP
+        files, lengths = np.unique(usual.files[usual.files >= 0], return_counts=True)
+        self._recent = files[-N_RECENT_FILES:].tolist()
+        self._telling = files[np.argsort(lengths, kind="stable")[-_MOST_FILES:]].tolist()
+        self._variations = defaultdict[bool, dict[int, float]](dict)
+
+    def gap(self, rows: Judged, axis: int) -> Gap:
+        return self._gap(_ranked(rows, axis, by_cluster := _varies(rows, axis)), axis, by_cluster)
+
+    def is_off(self, rows: Judged, axis: int, limit: float) -> bool:
+        """Whether the gap is wider than `limit`, beyond what the model's own files show.
+
+        A file may also be like two of those, as on a weekend, or like the newest, after a change
+        that was accepted. One odd file among them excuses no other.
+        """
+        new = _ranked(rows, axis, by_cluster := _varies(rows, axis))
+        found = self._gap(new, axis, by_cluster).least
+        if found <= limit or found <= (limit := limit + self._variation(axis, by_cluster)):
+            return False
+        files = {*self._telling, *self._recent}
+        like = [one for one in files if self._is_like(new, axis, by_cluster, one, limit)]
+        return len(like) < 2 and not set(like) & set(self._recent[-1:])
+
+    def _is_like(self, new: Column, axis: int, by_cluster: bool, file: int, limit: float) -> bool:
+        """Only if the file has enough rows, in the same clusters, to show it."""
+        found = self._gap(new, axis, by_cluster, file)
+        return max(found.share, found.noise / 2) <= limit
+
+    def _gap(self, new: Column, axis: int, by_cluster: bool, file: int | None = None) -> Gap:
+        chosen = self._is_real if file is None else self._usual.files == file
+        return gap(new, _ranked(self._usual, axis, by_cluster, chosen), only_upward=axis == SCORE)
+
+    def _variation(self, axis: int, by_cluster: bool) -> float:
+        """The lower quartile of the gaps between the newest files (Rousseeuw and Croux's Qn)."""
+        if axis not in (known := self._variations[by_cluster]):
+            usual = self._usual
+            columns = [_ranked(usual, axis, by_cluster, usual.files == one) for one in self._recent]
+            gaps = [gap(*pair, only_upward=axis == SCORE) for pair in combinations(columns, 2)]
+            least, noise = np.array([(one.least, one.noise) for one in gaps or [Gap(0, 1)]]).T
+            known[axis] = quantile(least, noise**-2, 0.25)
+        return known[axis]
+
+
+def _varies(rows: Judged, axis: int) -> bool:
+    """If not, the rows all go to the clusters that have this value, and no rank there shows it."""
+    values = rows.column(axis, False).values
+    return bool((values != values[:1]).any())
+
+
+def _ranked(rows: Judged, axis: int, by_cluster: bool, chosen: Flags | bool = True) -> Column:
+    """Outliers have their own test, so only the score's ranks take them in."""
+    return rows.column(axis, by_cluster, chosen if axis == SCORE else chosen & ~rows.is_outlier)
+
+
+def _shares_above(cuts: list[Floats], tables: tuple[Rows, Rows]) -> Floats:
+    pairs = zip(cuts, tables, strict=True)
+    return np.array([(table > cut).mean(axis=0) for own, table in pairs for cut in own])

@@ -1,81 +1,118 @@
 """Whether new files fit the model, judged from a sample of each before they are taken in."""
 
 from collections.abc import Mapping, Sequence
+from functools import reduce
 from typing import NamedTuple
 
 import numpy as np
 
 from birchdisk.algorithms.significance import LEAST_SURPRISE, surprise
-from birchdisk.data.arrays import Flags, Floats
-from birchdisk.data.row_sample import MADE_UP, RowSample
+from birchdisk.data.arrays import Flags, Floats, Indices
+from birchdisk.data.row_sample import MADE_UP, RowSample, sample_size
 from birchdisk.errors import DriftError
 from birchdisk.model.model import Model
 from birchdisk.nightly.changes import Replaced
-from birchdisk.nightly.comparison import Comparison, Judged
+from birchdisk.nightly.comparison import SCORE, WEIGHT, Comparison, Judged, Reference
 from birchdisk.system.threads import ThreadPool
 from birchdisk.text import name_list, numeral
 
 _LEAST_RATE = 0.02  # of rows that are off; those that a model was fitted to understate it
+# Files with up to so many sampled rows are judged together too, the smallest first.
+_POOLS = (4, 16, 64, 255)
 _MOST_FEATURES, _MOST_MISFITS = 5, 10  # in a message
 _FOREIGN = (
     "the rows lie farther from the model's than those do from each other: they may be of a new "
     "kind, or if they are embeddings, from another model"
 )
 
+Faults = tuple[list[str], dict[str, str]]  # of rows as a whole, and of each feature
+
 
 class Misfit(NamedTuple):
     partition: str
-    paths: list[str]  # one file, or all of a partition whose files are too small to tell alone
+    paths: list[str]  # one file, or several that are too small to tell alone
     n_rows: int
     causes: list[str]
     features: list[str]
 
 
 class Gate:
-    def __init__(self, model: Model, max_drift: float, threads: ThreadPool) -> None:
-        self._model, self._max_drift = model, max_drift
+    """Files go by their numbers. `replaced` has those that take the place of others."""
+
+    def __init__(
+        self, model: Model, max_drift: float, replaced: Mapping[int, Replaced], threads: ThreadPool
+    ) -> None:
+        self._model, self._max_drift, self._replaced = model, max_drift, replaced
+        self._names = (*model.features, "the weight", "the score")
         self._comparison = comparison = Comparison(model, threads)
-        self._usually_outliers = _share(comparison.usual.counts, comparison.usual.is_outlier)
-        sample = comparison.sample
-        self._usually_skipped = max(model.skip_rate, self._skipped(sample, comparison.usual))
+        sample, usual = comparison.sample, comparison.usual
+        self._usually_outliers = _share(usual.counts, usual.is_outlier)
+        self._usually_skipped = max(model.skip_rate, self._skipped(sample, usual))
         # Made-up rows have no missing cells, and so cannot tell how many are usual.
         real = sample[sample.files != MADE_UP]
         self._usually_missing = _missing(real) if len(real) else np.ones(len(model.features) + 1)
+        self._by_rows, self._by_weight = Reference(usual), Reference(usual.by_weight())
+        self._partitions, self._paths = dict[int, str](), dict[int, str]()
+        self._found, self._small = list[Misfit](), list[RowSample]()
 
-    def misfits(
-        self,
-        partition: str,
-        sample: RowSample,
-        paths: Mapping[int, str],
-        replaced: Mapping[int, Replaced],
-    ) -> list[Misfit]:
-        """Judge each file of a partition, and then all together. The keys are files' numbers."""
-        rows, numbers = self._comparison.judged(sample), np.unique(sample.files).tolist()
+    def add(self, partition: str, sample: RowSample, paths: Mapping[int, str]) -> None:
+        """Judge each file of a partition, and then those that pass together."""
+        self._partitions |= dict.fromkeys(paths, partition)
+        self._paths |= paths
+        rows, (files, lengths) = self._comparison.judged(sample), _lengths(sample)
+        passed = np.array([self._passes(sample, rows, files[[at]]) for at in range(len(files))])
+        if self._pools_pass(sample, rows, files[passed], lengths[passed]):
+            self._small.append(
+                sample[np.isin(sample.files, files[passed & (lengths <= _POOLS[-1])])]
+            )
+        if sum(map(len, self._small)) >= sample_size(len(self._model.features)):
+            self._judge_small()
 
-        def judge(files: list[int]) -> list[Misfit]:
-            own, judged = sample[np.isin(sample.files, files)], np.isin(rows.files, files)
-            replacements = {replaced.get(number) for number in files}
-            earlier = replacements.pop() if len(replacements) == 1 else None
-            causes, features = self._faults(own, rows.where(judged), earlier)
-            details = [f"{name} {what}" for name, what in features.items()]
-            if len(details) > _MOST_FEATURES:
-                details[_MOST_FEATURES:] = [f"and {len(details) - _MOST_FEATURES:,} more features"]
-            names, n_rows = [paths[number] for number in files], round(own.counts.sum())
-            found = Misfit(partition, names, n_rows, causes + details, list(features))
-            return [found] if found.causes else []
+    def misfits(self) -> list[Misfit]:
+        self._judge_small()
+        return self._found
 
-        found = [misfit for number in numbers for misfit in judge([number])]
-        return found or (judge(numbers) if len(numbers) > 1 else [])
+    def _judge_small(self) -> None:
+        """Pool the small files of several partitions."""
+        small, self._small = [one for one in self._small if len(one)], []
+        if len(small) > 1:
+            sample = reduce(RowSample.joined, small)
+            self._pools_pass(sample, self._comparison.judged(sample), *_lengths(sample))
 
-    def _faults(
-        self, sample: RowSample, rows: Judged, replaced: Replaced | None
-    ) -> tuple[list[str], dict[str, str]]:
-        """What is wrong with these rows as a whole, and with each feature."""
-        comparison, causes, features = self._comparison, [], dict[str, str]()
+    def _pools_pass(
+        self, sample: RowSample, rows: Judged, files: Indices, lengths: Indices
+    ) -> bool:
+        """Small files are pooled apart from the larger ones, which would hide them."""
+        pools = {len(pool): pool for most in (*_POOLS, np.inf) for pool in [files[lengths <= most]]}
+        return all(self._passes(sample, rows, pool) for pool in pools.values() if len(pool) > 1)
+
+    def _passes(self, sample: RowSample, rows: Judged, files: Indices) -> bool:
+        """Judge these files as one, and note them if they do not fit."""
+        sample, rows = sample[np.isin(sample.files, files)], rows.where(np.isin(rows.files, files))
+        replacements = {self._replaced.get(number) for number in files.tolist()}
+        replaced = replacements.pop() if len(replacements) == 1 else None
         # Where rows are rewritten together with more, the limit is a share of the added ones.
         limit = self._max_drift * (replaced.added if replaced else 1)
+        causes, features = self._missing_cells(sample, rows, limit)
+        if not (causes or features) and len(rows.counts):
+            causes, features = self._faults(rows, self._by_rows, limit, replaced)
+            if not causes and np.ptp(rows.values[:, WEIGHT]):
+                causes, features = self._faults(rows.by_weight(), self._by_weight, limit, replaced)
+                causes = [f"by weight, {cause}" for cause in causes]
+        details = [f"{name} {what}" for name, what in features.items()]
+        if len(details) > _MOST_FEATURES:
+            details[_MOST_FEATURES:] = [f"and {len(details) - _MOST_FEATURES:,} more features"]
+        if not (causes := causes + details):
+            return True
+        for partition in dict.fromkeys(self._partitions[one] for one in files.tolist()):
+            own = [one for one in files.tolist() if self._partitions[one] == partition]
+            n_rows = round(sample.counts[np.isin(sample.files, own)].sum())
+            paths = [self._paths[one] for one in own]
+            self._found.append(Misfit(partition, paths, n_rows, causes, list(features)))
+        return False
 
-        skipped, missing = self._skipped(sample, rows), _missing(sample)
+    def _missing_cells(self, sample: RowSample, rows: Judged, limit: float) -> Faults:
+        skipped, missing, causes = self._skipped(sample, rows), _missing(sample), []
         is_missing = [
             _exceeds(share, usual, limit, len(sample))
             for share, usual in zip(missing, self._usually_missing, strict=True)
@@ -83,49 +120,40 @@ class Gate:
         if _exceeds(skipped, self._usually_skipped, limit, len(sample)):
             causes.append(f"{_percent(skipped)} are skipped")
             is_missing = (4 * missing > missing.max()).tolist()
-        for at in np.flatnonzero(is_missing):
-            name = (*self._model.features, "the weight")[at]
-            features[name] = f"is missing in {_percent(missing[at])} of the rows"
-        if features or causes or not len(rows.counts):
-            return causes, features
-
-        # Such rows all go to the clusters that have this value, where no rank would show it.
-        for axis, share in comparison.gone_constant(rows).items():
-            n_rows, value = len(rows.counts), np.nanmax(rows.values[:, axis])
-            if share > limit and surprise(n_rows, n_rows, max(1 - share, 0.5)) >= LEAST_SURPRISE:
-                features[self._model.features[axis]] = f"is {value:g} in every row"
-        if features:
-            return causes, features
-
-        news = comparison.are_news(rows)
-        if _exceeds(share := _share(rows.counts, news), self._usually_outliers, limit, len(news)):
-            causes.append(f"{_percent(share)} are outliers")
-            rows = rows.where(news)
-        elif (is_off := self._are_off(rows, limit, replaced)).any():
-            names = [
-                self._model.features[at] for at in np.array(comparison.axes)[is_off] if at >= 0
-            ]
-            unlike = "the rows differ from those of their clusters in "
-            causes.append(unlike + name_list(names, _MOST_FEATURES) if names else _FOREIGN)
-        else:
-            return [], {}
         return causes, {
-            self._model.features[at]: _ranges(rows, comparison.usual, at)
-            for at in comparison.suspects(rows)
+            self._names[at]: f"is missing in {_percent(missing[at])} of the rows"
+            for at in np.flatnonzero(is_missing)
         }
 
-    def _are_off(self, rows: Judged, limit: float, replaced: Replaced | None) -> Flags:
-        """Which of the comparison's axes have a wider gap than the limit and past files allow."""
-        comparison = self._comparison
-        gaps = np.array([gap.least for gap in comparison.gaps(rows)])
+    def _faults(
+        self, rows: Judged, reference: Reference, limit: float, replaced: Replaced | None
+    ) -> Faults:
+        comparison, news = self._comparison, self._comparison.are_news(rows)
+        share, n_rows = _share(rows.counts, news), rows.counts.sum() ** 2 / (rows.counts**2).sum()
+        if _exceeds(share, self._usually_outliers, limit, n_rows):
+            cause, rows = f"{_percent(share)} are outliers", rows.where(news)
+        elif axes := self._axes_off(rows, reference, limit, replaced):
+            names = [self._names[axis] for axis in axes if axis != SCORE]
+            unlike = "the rows differ from those of their clusters in "
+            cause = unlike + name_list(names, _MOST_FEATURES) if names else _FOREIGN
+        else:
+            return [], {}
+        suspects = comparison.suspects(rows)
+        return [cause], {self._names[at]: _ranges(rows, comparison.usual, at) for at in suspects}
+
+    def _axes_off(
+        self, rows: Judged, reference: Reference, limit: float, replaced: Replaced | None
+    ) -> list[int]:
+        usual, (columns, items) = self._comparison.usual, self._comparison.axes(rows)
         # Half, since about half of a broken column's values still fall among the usual ones.
-        limits = np.r_[np.full(len(gaps) - 1, limit / 2), limit]
-        if (gaps > limits).any():
-            limits += comparison.variation
-        if (gaps > limits).any() and replaced and replaced.added < 1:
-            before = comparison.usual.where(np.isin(comparison.usual.files, replaced.files))
-            limits += (1 - replaced.added) * np.array([gap.most for gap in comparison.gaps(before)])
-        return gaps > limits
+        limits = dict.fromkeys(columns, limit / 2) | {SCORE: limit}
+        if items:  # a new topic moves many of them, and a broken one stands out from those
+            shared = float(np.median([reference.gap(rows, axis).least for axis in items]))
+            limits |= dict.fromkeys(items, limit / 2 + shared)
+        if replaced and replaced.added < 1:
+            before, kept = usual.where(np.isin(usual.files, replaced.files)), 1 - replaced.added
+            limits = {at: own + kept * reference.gap(before, at).most for at, own in limits.items()}
+        return [axis for axis, own in limits.items() if reference.is_off(rows, axis, own)]
 
     @staticmethod
     def _skipped(sample: RowSample, rows: Judged) -> float:
@@ -162,11 +190,16 @@ def held_back(misfits: Sequence[Misfit], max_drift: float, took_others: bool = F
     return DriftError("\n".join(lines), partitions, files)
 
 
-def _exceeds(share: float, usual: float, limit: float, n_rows: int) -> bool:
+def _exceeds(share: float, usual: float, limit: float, n_rows: float) -> bool:
     """Whether more than `limit` of the rows that are usually sound are off, and not by chance."""
     chance = max(usual, min(_LEAST_RATE, limit))
     is_large = share - usual > limit * (1 - usual)
     return is_large and surprise(share * n_rows, n_rows, chance) >= LEAST_SURPRISE
+
+
+def _lengths(sample: RowSample) -> tuple[Indices, Indices]:
+    """The files, and the number of sampled rows of each."""
+    return np.unique(sample.files, return_counts=True)
 
 
 def _share(counts: Floats, chosen: Flags) -> float:

@@ -30,7 +30,7 @@ from birchdisk.errors import InputError
 from birchdisk.methods.method import Problem
 from birchdisk.model.model import Model
 from birchdisk.model.seen import BASE, SeenFile
-from birchdisk.nightly.gate import Gate, Misfit, MisfitError
+from birchdisk.nightly.gate import Gate, MisfitError
 from birchdisk.nightly.plan import UpdatePlan
 from birchdisk.nightly.sampling import file_sampler, in_proportion, staying_sample, thinned
 from birchdisk.scratch.sample_file import Sample
@@ -150,9 +150,10 @@ class Summaries:
         """Summarize each partition, and hold back the new ones that do not fit the model."""
         runtime, plan, readings = self._runtime, self._plan, self._plan.schedule.readings
         max_drift = plan.job.settings.clustering.max_drift
-        gate, misfits = None, list[Misfit]()
+        gate = None
         if max_drift < 1 and any(reading.is_new for reading in readings):
-            gate = Gate(replace(self._model, preparation=preparation), max_drift, runtime.threads)
+            model = replace(self._model, preparation=preparation)
+            gate = Gate(model, max_drift, plan.replaced, runtime.threads)
         # A tree costs most while it fills, so many partitions share one tree's worth of entries.
         capacity = plan.entries_apart and max(
             plan.entries_apart, plan.job.plan.shape.capacity // max(len(readings), 1)
@@ -176,10 +177,10 @@ class Summaries:
             rows = replace(rows, files=by_position[rows.files])
             if gate and reading.is_new:
                 paths = {numbers[path]: path for path in reading.paths}
-                misfits += gate.misfits(reading.name, rows, paths, plan.replaced)
+                gate.add(reading.name, rows, paths)
             found.rows = thinned(found.rows).joined(rows.faded(reading.fade))
             found.add(append_summary(spool, plan.number, summary), summary.history, skipped, sample)
-        if misfits:
+        if gate and (misfits := gate.misfits()):
             raise MisfitError(misfits)
         return found
 

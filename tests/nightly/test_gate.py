@@ -1,5 +1,7 @@
 """Which new files the gate holds back, which features it blames, and what `skip` takes in."""
 
+from dataclasses import replace
+from functools import reduce
 from pathlib import Path
 
 import numpy as np
@@ -35,8 +37,9 @@ def as_sample(rows, files=0, counts=1.0):
 
 def blamed(model, rows):
     """The features that the gate blames, or None if the rows pass."""
-    found = Gate(model, 0.5, ONE_THREAD).misfits("day=1", as_sample(rows), {0: "a"}, {})
-    return found[0].features if found else None
+    gate = Gate(model, 0.5, {}, ONE_THREAD)
+    gate.add("day=1", as_sample(rows), {0: "a"})
+    return found[0].features if (found := gate.misfits()) else None
 
 
 def held_back(**options):
@@ -60,7 +63,7 @@ def test_a_gap_is_the_share_of_rows_that_moved_whatever_the_mix(seed, share, dec
         return Column(cells + 99 * (np.arange(2000) < 2000 * moved), clusters, np.ones(2000))
 
     found = gap(column(random.dirichlet([1, 1, 1]), share), column([0.5, 0.3, 0.2], 0))
-    assert abs(found.share - share) < 1.25 * found.noise < 0.15
+    assert abs(found.share - share) < found.noise < 0.15
 
 
 @pytest.mark.parametrize(
@@ -229,3 +232,67 @@ def test_a_column_gone_constant_is_held_though_a_cluster_has_that_value():
     model = birchdisk.cluster(with_tips(0), k=8).model
     assert blamed(model, with_tips(1)) is None
     assert blamed(model, with_tips(1) * [1, 1, 1, 0]) == ["x3"]
+
+
+def with_files(model, *files):
+    """The model, as if it had been fitted to these files."""
+    samples = (as_sample(rows, number) for number, rows in enumerate(files))
+    return replace(model, sample=reduce(RowSample.joined, samples))
+
+
+@pytest.mark.parametrize("n_files", [3, 8])
+def test_one_odd_earlier_file_excuses_no_other(model, n_files):
+    files = [shop(500, seed) for seed in range(n_files)]
+    files[1][:, 2] = 3
+    model = with_files(model, *files)
+    assert blamed(model, shop(1000, 20)) is None
+    assert blamed(model, shop(1000, 20) * [1, 1, 0.4]) == ["x2"]
+    assert blamed(model, shop(1000, 20) * [1, 1, 0] + [0, 0, 3]) == ["x2"]
+
+
+@pytest.mark.parametrize("odd", [(2, 5), (7,)], ids=["weekends", "the newest"])
+def test_a_file_passes_if_it_is_like_two_earlier_ones_or_the_newest(model, odd):
+    factors = [[1, 1, 0.4 if number in odd else 1] for number in range(8)]
+    model = with_files(model, *(shop(500, seed) * own for seed, own in enumerate(factors)))
+    assert blamed(model, shop(1000, 20) * [1, 1, 0.4]) is None
+    assert blamed(model, shop(1000, 20) * [1, 1, 0.01]) == ["x2"]
+
+
+@pytest.mark.parametrize("partitions", ["aaaaaaaaa", "abcdefghi"])
+@pytest.mark.parametrize(("factor", "n_held"), [(1, 0), (100, 8)])
+def test_tiny_files_are_judged_together_and_apart_from_a_large_one(
+    model, partitions, factor, n_held
+):
+    files = [shop(2000, 0), *(shop(2, seed) * [factor, 1, 1] for seed in range(8))]
+    gate = Gate(model, 0.5, {}, ONE_THREAD)
+    for name in sorted(set(partitions)):
+        paths = {at: str(at) for at, own in enumerate(partitions) if own == name}
+        gate.add(name, reduce(RowSample.joined, (as_sample(files[at], at) for at in paths)), paths)
+    held = [path for misfit in gate.misfits() for path in misfit.paths]
+    assert held == list("12345678")[:n_held]
+
+
+def test_a_swap_is_held_in_a_small_file(model):
+    assert all(blamed(model, shop(150, seed)[:, [0, 2, 1]].copy()) for seed in range(10))
+
+
+def test_rows_count_by_their_weight_too_and_the_weight_is_a_column(nightly):
+    _, night = nightly
+    with pytest.raises(DriftError, match="by weight, 99.1% are outliers"):
+        night(1, in_cents(shop(1000, 1), 0.1), np.where(np.arange(1000) < 100, 1000, 1))
+    with pytest.raises(DriftError, match="the weight is mostly 100, where the model has 1"):
+        night(1, shop(1000, 1), 100)
+
+
+def test_each_of_many_numbered_columns_is_judged():
+    centers = np.random.default_rng(0).uniform(10, 14, (4, 200))
+
+    def rows(seed, segments=(0, 1, 2, 3)):
+        random = np.random.default_rng(seed)
+        return centers[random.choice(segments, 600)] + random.normal(size=(600, 200))
+
+    model = birchdisk.cluster(rows(0), k=4).model
+    assert blamed(model, rows(1)) is blamed(model, rows(1, [0, 0, 0, 1])) is None
+    stuck, scaled = rows(1), rows(1)
+    stuck[:, 150], scaled[:, 7] = stuck[:, 150].mean(), 0.7 * scaled[:, 7]
+    assert (blamed(model, stuck), blamed(model, scaled)) == (["x150"], ["x7"])
