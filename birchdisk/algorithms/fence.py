@@ -26,7 +26,7 @@ class Fence(NamedTuple):
         """At first, the lowest share `start` of the values are the usual ones."""
         order = np.argsort(values, kind="stable")
         values, below = values[order], np.cumsum(counts[order])
-        n_usual, n_within = 0, int(np.searchsorted(below, start * below[-1])) + 1
+        n_usual, n_within = 0, int(np.searchsorted(below[:-1], start * below[-1])) + 1
         while n_within > n_usual:
             n_usual, levels = n_within, np.array([1 - 10 * self.tail, 1 - self.tail])
             low, high = values[np.searchsorted(below, levels * below[n_usual - 1])].tolist()
@@ -38,10 +38,16 @@ class Fence(NamedTuple):
             n_within = int(np.searchsorted(values, limit, "right"))
         return limit
 
-    def limit_of_distinct(self, values: Floats, counts: Floats, start: float) -> float:
-        """A row that repeats, such as all zeros, counts once, or all the others could seem far."""
+    def limit_of_distinct(
+        self, values: Floats, counts: Floats, start: float, accepted: float = np.inf
+    ) -> float:
+        """A row that repeats, such as all zeros, counts once, or all the others could seem far.
+
+        `start` is a share of the values up to `accepted`.
+        """
         values, first = np.unique(values, return_index=True)
-        return self.limit(values, counts[first], start)
+        counts = counts[first]
+        return self.limit(values, counts, start * counts[values <= accepted].sum() / counts.sum())
 
 
 # They leave out 0.3% and 0.2% of a power law, and less of any lighter tail.

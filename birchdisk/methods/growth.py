@@ -9,16 +9,15 @@ from dataclasses import replace
 
 import numpy as np
 
-from birchdisk.algorithms.fence import REACH_FENCE
 from birchdisk.algorithms.kmeans import pooled
 from birchdisk.algorithms.new_groups import Groups, summed
 from birchdisk.data.arrays import Flags, Floats
 from birchdisk.data.cf_table import CFTable
 from birchdisk.methods.method import Clustering, Problem
-from birchdisk.model.calibration import SURELY_REACHED, rule_of
+from birchdisk.model.calibration import widened_reach
 from birchdisk.model.clusters import Clusters, GraphClusters
 from birchdisk.model.drift import emerging_groups
-from birchdisk.model.outlier_rule import MOST_WIDENING, spreads
+from birchdisk.model.outlier_rule import spreads
 from birchdisk.options.declaration import ClusteringOptions
 from birchdisk.search import index_for, two_nearest
 from birchdisk.system.threads import ThreadPool
@@ -119,15 +118,15 @@ def _with_rows(
     index = index_for(np.vstack([clusters.centers, centers]))
     scales = spreads(clusters)
     scales = np.r_[scales, np.maximum(radii, scales.min())]
-    fence = REACH_FENCE._replace(least=rule_of(earlier, None, threads).reach)
 
     def pooled_near(features: CFTable) -> CFTable:
         labels, gaps_sq = index.nearest(features.table, threads)
         if options.outliers == "exclude":
             # These rows set the reach too, since a model of a few rows cannot know its own.
             ratios = np.sqrt(gaps_sq + features.radius**2) / scales[labels]
-            limit = fence.limit(ratios, features.weight, SURELY_REACHED)
-            labels[ratios > min(limit, MOST_WIDENING * fence.least)] = len(scales)
+            labels[ratios > widened_reach(earlier, ratios, features.weight / unit, threads)] = len(
+                scales
+            )
         return pooled(features, labels, len(scales) + 1)[:-1]
 
     drawn = CFTable.of(np.zeros((len(scales), sure.n_features)), 0.0)

@@ -11,9 +11,6 @@ from birchdisk.data.quantiles import quantile
 from birchdisk.model.clusters import Clusters
 
 NOISE_RADII = 2.5  # of a prototype, beyond which a row is in no dense region
-# An update learns only from rows within this many times the earlier reach. Broken rows, once taken
-# in, would otherwise move the centers, and widen the limits until nothing is flagged.
-MOST_WIDENING = 2
 _WIDE_QUANTILE = 0.97
 
 

@@ -75,6 +75,12 @@ def test_under_one_percent_of_clean_rows_are_flagged(random, shape, width):
     assert flags(getattr(random, shape)(size=(6000, width)), k=6).mean() < 0.01
 
 
+@pytest.mark.parametrize(("sigma", "width", "k"), [(1.5, 1, 20), (2.5, 1, 3), (2.5, 2, 20)])
+def test_a_tail_too_thin_for_centers_is_not_flagged_whole(random, sigma, width, k):
+    rows = random.lognormal(0, sigma, (6000, width))
+    assert flags(rows, k=k, scale="none", effort="fast").mean() < 0.007
+
+
 @pytest.mark.parametrize("width", [2, 1000])
 def test_junk_among_unit_vectors_is_flagged_in_any_width(random, width):
     rows = (

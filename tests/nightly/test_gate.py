@@ -215,6 +215,13 @@ def test_a_partly_broken_night_does_not_let_a_wholly_broken_one_through(nightly)
         night(2, in_cents(shop(1000, 2)))
 
 
+def test_accepted_rows_widen_no_limit_though_they_outnumber_the_sound_ones(nightly):
+    first, night = nightly
+    for day in (1, 2, 3):
+        model = night(day, shop(3000, day) + np.array([9000, 0, 0]), k=4, max_drift=1).model
+    assert model.outlier_rule.reach < 1.2 * first.outlier_rule.reach
+
+
 def test_broken_rows_that_are_accepted_or_heavy_move_no_center(nightly):
     first, night = nightly
     heavy = np.where(np.arange(1000) < 300, 1000, 1)
@@ -278,7 +285,7 @@ def test_a_swap_is_held_in_a_small_file(model):
 
 def test_rows_count_by_their_weight_too_and_the_weight_is_a_column(nightly):
     _, night = nightly
-    with pytest.raises(DriftError, match="by weight, 99.1% are outliers"):
+    with pytest.raises(DriftError, match=r"by weight, 99\.1% are outliers"):
         night(1, in_cents(shop(1000, 1), 0.1), np.where(np.arange(1000) < 100, 1000, 1))
     with pytest.raises(DriftError, match="the weight is mostly 100, where the model has 1"):
         night(1, shop(1000, 1), 100)
