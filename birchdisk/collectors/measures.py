@@ -148,7 +148,7 @@ class MeasureCollector(Collector[Measures]):
 
     def add(self, batch: Batch) -> None:
         block, first_row = batch.block, batch.first_row
-        (rows, _, is_complete), usable, _ = self._preparation.screen(block, first_row)
+        (rows, _, is_complete, _), usable, _ = self._preparation.screen(block, first_row)
         weights: Floats = np.where(usable, 1.0 if block.weights is None else block.weights, 0.0)
         plain = np.full(len(rows), block.weights is None)  # of weight 1, and with no gap
         if not is_complete:

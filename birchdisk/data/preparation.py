@@ -166,7 +166,7 @@ class Preparation:
         return cls(features, facts["missing"], steps, categories, mean, sentinels, dates)
 
     def apply(self, block: Block, first_row: int = 0) -> Prepared:
-        (rows, _, is_complete), usable, skip_counts = self.screen(block, first_row)
+        (rows, _, is_complete, _), usable, skip_counts = self.screen(block, first_row)
         if self.missing == "mean" and self.mean is not None and not is_complete:
             rows = np.where(np.isfinite(rows), rows, self.mean)
         weights = np.empty(0) if block.weights is None else block.weights

@@ -1,12 +1,41 @@
 """Taking rows along a few principal axes, which keeps their topics and drops much of the noise."""
 
+from collections.abc import Callable
 from typing import NamedTuple, Self
 
 import numpy as np
 
 from birchdisk.data.arrays import Floats
 
-_SPARE_AXES, _POWER_STEPS = 16, 4
+SPARE_AXES, _POWER_STEPS = 16, 4
+
+
+def principal_axes(
+    times_scatter: Callable[[Floats], Floats],
+    width: int,
+    n_axes: int,
+    seed: int,
+    n_steps: int = _POWER_STEPS,
+) -> Floats:
+    """Orthonormal columns, the most important last, from products with the scatter matrix.
+
+    This is randomized subspace iteration (Halko, Martinsson and Tropp), which never forms it.
+    """
+    basis = np.random.default_rng(seed).normal(size=(width, min(n_axes + SPARE_AXES, width)))
+    for _ in range(n_steps):
+        basis = times_scatter(basis)
+        basis = np.linalg.qr(basis).Q
+    return basis @ np.linalg.eigh(basis.T @ times_scatter(basis)).eigenvectors[:, -n_axes:]
+
+
+def axes_of(
+    offsets: Floats, weights: Floats, n_axes: int, seed: int, n_steps: int = _POWER_STEPS
+) -> Floats:
+    """The `principal_axes` of points that are centered already."""
+    scaled = offsets * np.sqrt(weights / weights.sum())[:, None]
+    scaled /= np.abs(scaled).max() or 1
+    width = offsets.shape[1]
+    return principal_axes(lambda basis: scaled.T @ (scaled @ basis), width, n_axes, seed, n_steps)
 
 
 class Projection(NamedTuple):
@@ -15,18 +44,10 @@ class Projection(NamedTuple):
 
     @classmethod
     def principal(cls, points: Floats, weights: Floats, n_axes: int, seed: int) -> Self:
-        """By randomized subspace iteration (Halko, Martinsson and Tropp)."""
         origin, width = weights @ points / weights.sum(), points.shape[1]
         if width <= n_axes:
             return cls(origin, np.empty((width, 0)))
-        offsets = (points - origin) * np.sqrt(weights / weights.sum())[:, None]
-        offsets /= np.abs(offsets).max() or 1
-        basis = np.random.default_rng(seed).normal(size=(width, min(n_axes + _SPARE_AXES, width)))
-        for _ in range(_POWER_STEPS):
-            basis = np.linalg.qr(offsets.T @ (offsets @ basis)).Q
-        within = offsets @ basis
-        rotation = np.linalg.eigh(within.T @ within).eigenvectors
-        return cls(origin, basis @ rotation[:, -n_axes:])
+        return cls(origin, axes_of(points - origin, weights, n_axes, seed))
 
     def apply(self, rows: np.ndarray) -> np.ndarray:
         """Any columns after the features, such as a weight, are ignored."""

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, Protocol
 
 from numpy.typing import NDArray
 
-from birchdisk.data.arrays import Floats, Rows
+from birchdisk.data.arrays import Floats, Indices, Rows
 
 
 class Copied(Enum):
@@ -28,6 +28,7 @@ class Block(NamedTuple):
     rows: Rows  # (n, n_features): C order, native, maybe read-only; null is NaN
     weights: Floats | None  # (n,); null is NaN
     is_in_range: bool = False  # if it is known that no cell of the rows is missing or too large
+    hashes: Indices | None = None  # of the rows as stored, if they were projected
 
 
 @dataclass(frozen=True)

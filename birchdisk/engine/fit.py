@@ -70,6 +70,7 @@ def _global_step(task: Task, runtime: Runtime, summarized: Summarized) -> tuple[
     else:
         skip_rate = facts.n_skipped / max(task.source.n_rows, 1)
         model = Model(preparation, summary, found.clusters, skip_rate=skip_rate)
+        model = replace(model, components=getattr(task.source, "components", None))
     rule = model.outlier_rule if found.keeps_ids else None
     model = _calibrated(task, runtime, replace(model, sample=rows or model.sample), rule)
     if found.method:

@@ -16,6 +16,7 @@ from birchdisk.data.arrays import Floats
 from birchdisk.data.labels import optional_columns
 from birchdisk.data.source import Source
 from birchdisk.engine.plan import LEAST_BYTES, Plan, Workload, make_plan, too_small, top_of
+from birchdisk.engine.projecting import projected
 from birchdisk.errors import ConversionBudgetError, InputError, OpeningBudgetError
 from birchdisk.filesystem.locations import is_url
 from birchdisk.model.model import Model, load
@@ -158,6 +159,10 @@ def plan_job(
         raise _other_features(source.features, id_reference)
     # An update's model is both, and rightly counts twice: its decayed summary is a copy.
     work.model_bytes = sum(model.n_bytes for model in (input_model, id_reference) if model)
+    if source.recipe:
+        work.model_bytes += source.recipe.n_bytes // (2 if input_model else 1)  # it has the axes
+        room_bytes = settings.run.memory - work.process_bytes - work.model_bytes
+        work.preparing_bytes = source.preparing_bytes(room_bytes)
     places = [settings.clustering.match or "", *(file.path for file in source.files)]
     work.remote |= any(map(is_url, places))
     if source.n_rows and settings.clustering.refine:
@@ -280,24 +285,28 @@ def open_source(
         selection = selection._replace(categories=earlier.preparation.categories)
         if options.columns == tuple(earlier.settings.get("columns", ())):
             selection = selection._replace(matrix_width=earlier.matrix_width)
+    if model and model.components:  # its features are not the input's, so they are checked later
+        selection = selection._replace(model_features=(), by_position=True)
     if settings.space.takes_coordinates:  # text is then refused, as not numeric
         selection = selection._replace(coordinates=True, categories={})
     try:
         if isinstance(inputs, PythonObject):
-            return open_object(
+            source = open_object(
                 inputs,
                 selection,
                 spool_dir=work_folder,
                 memory_bytes=opening_bytes(settings),
                 always_spool=settings.run.scheduler is not None,  # so that no rows are pickled
             )
-        return open_files(
-            inputs,
-            selection,
-            work_folder=work_folder,
-            memory_bytes=opening_bytes(settings),
-            say=say,
-        )
+        else:
+            source = open_files(
+                inputs,
+                selection,
+                work_folder=work_folder,
+                memory_bytes=opening_bytes(settings),
+                say=say,
+            )
+        return projected(source, settings, work_folder, model, match)
     except ConversionBudgetError as error:
         needed = WAITING_BYTES + error.needed_bytes
         raise too_small(settings, needed, error.task) from None

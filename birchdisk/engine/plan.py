@@ -47,6 +47,7 @@ class Workload:
     remote: bool = False  # whether the input, a model or OUT is a URL
     process_bytes: int = PROCESS_BYTES  # 0 if the budget covers only what the run adds
     model_bytes: int = 0
+    preparing_bytes: int = 0  # for projecting the input, before anything else is held
     writer_bytes: int = 0
     text_bytes: int = 0  # for reading the text column, once the writer is done
     profile_cost: ProfileCost = field(default_factory=ProfileCost)
@@ -112,7 +113,8 @@ def make_plan(source: Source, work: Workload, settings: Settings) -> Plan:
     if (width := settings.space.width(len(source.features))) > MOST_FEATURES:
         raise InputError(
             f"There are {width:,} features, and the limit is {MOST_FEATURES:,}. "
-            "Choose some with --columns, or transpose the matrix if its rows are the features."
+            "Project them with --project, choose some with --columns, or transpose the matrix "
+            "if its rows are the features."
         )
     budget, rows, most_read_ahead = settings.run.memory, block_rows(width), MOST_READ_AHEAD
     if not work.process_bytes:  # such a budget may be only a few blocks, and the tree comes first
@@ -129,6 +131,7 @@ def make_plan(source: Source, work: Workload, settings: Settings) -> Plan:
     } | ({"object_storage": OBJECT_STORAGE_BYTES} if work.remote else {})
     # The first run needs room for a compiler, before it holds any of the rest.
     least_bytes = LEAST_BYTES + work.model_bytes if work.process_bytes else 0
+    least_bytes = max(least_bytes, fixed["process"] + work.preparing_bytes)
     least_bytes += OBJECT_STORAGE_BYTES * work.remote
     least_bytes += DASK_BYTES * (settings.run.scheduler is not None)
     shapes, full_bytes = _shapes(width, work, settings), 0

@@ -156,7 +156,7 @@ def add_keywords(
     by_id = dict(zip(model.ids.tolist(), keywords, strict=True))
     for segment in report["segments"]:
         segment["keywords"] = by_id[segment["cluster"]]
-    if (n_bare := keywords.count([])) and model.n_clusters > 1:
+    if (n_bare := keywords.count([])) and model.n_clusters > 1 and model.terms:
         cause = "No word near the start of their texts sets them apart. Try another --text."
         if lacks_terms(model).any():
             cause = "birchdisk predict on rows with their text finds them."

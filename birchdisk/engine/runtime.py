@@ -60,6 +60,7 @@ def start(
         progress.say("the checkpoint is of other inputs or settings; starting over")
     with ExitStack() as resources:
         threads, dask = resources.enter_context(ThreadPool(job.plan.threads(options.threads))), None
+        job.source.prepare(threads, progress)
         if options.scheduler is not None and job.source.n_rows:
             require("distributed", "dask")
             from birchdisk.engine.dask.scanner import dask_scanner

@@ -6,6 +6,7 @@ import numpy as np
 
 from birchdisk.data.arrays import Flags
 from birchdisk.data.preparation import FILLING_RULES, Preparation
+from birchdisk.engine.projecting import MOST_DENSE
 from birchdisk.errors import InputError, suggestion
 from birchdisk.model.model import Model
 from birchdisk.options.settings import Settings
@@ -15,25 +16,28 @@ from birchdisk.read import TableSource
 def with_settled_scale(settings: Settings, source: TableSource, match: Model | None) -> Settings:
     """The settings, with the defaults that depend on the columns, as in any `match`."""
     options, given = settings.input, dict(settings.given)
+    if recipe := source.recipe:
+        given |= {"project": recipe.n_components or "none"}
+        given |= {"counts": recipe.counts} if recipe.counts else {}
+        given |= {"metric": "cosine"} if recipe.by_direction else {}
+        is_scaled = recipe.standardizes or options.scale == "standard"
+        return Settings(given | {"scale": "standard" if is_scaled else "none"})
     logged = logged_features(unmeasured(settings, source), options.log)
     if settings.space.is_flat and "vector" not in source.roles.values():
         given.setdefault("missing", "partial")
     if options.scale != "auto":
         return Settings(given)
-    if gives_a_length(settings) or not settings.space.is_flat:
+    if settings.gives_a_length or not settings.space.is_flat:
         standardize, skewed = False, []
     elif match:  # ids can only be kept for clusters of the same kind
         standardize, skewed = match.preparation.is_standardized, match.preparation.logged_columns
+    elif source.n_features > MOST_DENSE:  # terms or genes: the rare ones would drown the rest
+        standardize, skewed = False, []
     else:
         standardize = logged.any() != logged.all() or not source.survey.shares_unit
         skewed = list(source.survey.skewed)
     given.setdefault("log", tuple(skewed))
     return Settings({**given, "scale": "standard" if standardize else "none"})
-
-
-def gives_a_length(settings: Settings) -> bool:
-    """Whether an option is in the input's units, which standardizing would change."""
-    return bool(settings.tree.threshold) or settings.clustering.max_diameter is not None
 
 
 def unmeasured(settings: Settings, source: TableSource) -> Preparation:

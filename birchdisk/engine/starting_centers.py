@@ -35,12 +35,13 @@ def open_centers(
             refusal = error
             continue
         has_an_order = columns or centers.matrix_width or len(centers.columns) == 1
-        if has_an_order and len(centers.features) == len(source.features):
+        if has_an_order and centers.n_features == source.n_features:
             return centers
         refusal = InputError(f"It has {len(centers.features):,}: {name_list(centers.features)}.")
+    names = name_list(source.columns if source.recipe else source.features)
     raise InputError(
         f"--init {location} must have a row for each center, with the input's "
-        f"{len(source.features):,} features ({name_list(source.features)}). {refusal}"
+        f"{source.n_features:,} features ({names}). {refusal}"
     )
 
 
@@ -53,6 +54,11 @@ def _refuse_other_results(location: str, source: TableSource) -> None:
         )
     folder, _, name = location.rpartition("/")
     report = read_report(folder or ".") if name == CLUSTERS else None
+    if report and source.recipe and source.recipe.n_components:
+        raise InputError(
+            f"With --project, --init takes rows like the input's, and {location} may hold "
+            "components of its own. To keep a model's ids in a fresh fit, use --match."
+        )
     if report and report["features"] != list(source.features):
         raise InputError(
             f"The centers in {location} are of {name_list(report['features'])}, but the input "

@@ -57,7 +57,9 @@ def summarize_input(job: Job, runtime: Runtime) -> Summarized:
     facts = RunFacts(threshold_notes(summary, job.settings), n_scans, True, skipped.n_rows)
     problem = Problem(summary.paged(runtime.temp_folder), preparation, sample)
     if job.init is not None:
-        start = np.ascontiguousarray(preparation.to_space(job.init), np.float64)
+        start = np.ascontiguousarray(
+            preparation.to_space(job.source.as_features(job.init)), np.float64
+        )
         problem = problem._replace(start=start, keeps_numbers=True, search_effort=0)
     rows = drawing.sample([file.n_rows for file in job.source.files])
     return Summarized(problem, facts, rows=rows)
@@ -67,6 +69,8 @@ def _measure(job: Job, runtime: Runtime) -> Preparation:
     """How rows are prepared. Scaling them, or learning how to fill their gaps, takes a scan."""
     options = job.settings.input
     preparation, standardize = unmeasured(job.settings, job.source), options.scale == "standard"
+    if job.source.recipe and job.source.recipe.standardizes:  # the columns, before projecting
+        standardize = False
     is_partial = options.missing == "partial"
     fills = options.missing == "mean" or (is_partial and job.source.survey.has_gaps)
     if not (standardize or options.log or fills):

@@ -30,6 +30,7 @@ if TYPE_CHECKING:
         rebuild,
         route,
         score,
+        sparse,
         tiles,
         transpose,
     )

@@ -35,6 +35,7 @@ MODULES = (
     "profile",
     "ledger",
     "transpose",
+    "sparse",
     "score",
     "moments",
 )

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from birchdisk.algorithms.keywords import keywords
+from birchdisk.algorithms.keywords import N_KEYWORDS, keywords
 from birchdisk.data.arrays import Flags
 from birchdisk.data.term_counts import TermCounts
 from birchdisk.model.model import Model
@@ -26,11 +26,29 @@ def cluster_keywords(model: Model) -> list[list[str]]:
 def keyword_columns(model: Model) -> dict[str, list[list[str]]]:
     """For each cluster, its own keywords and those of its parent at each level."""
     if not model.terms:
-        return {}
+        return _marker_columns(model)
     columns, owners = {"keywords": cluster_keywords(model)}, model.clusters.prototypes.owners
     for name, parents in model.clusters.parent_columns.items():
         found = keywords(model.terms, parents[owners], parents.max() + 1)
         columns[f"{name}_keywords"] = [found[parent] for parent in parents.tolist()]
+    return columns
+
+
+def _marker_columns(model: Model) -> dict[str, list[list[str]]]:
+    """With no text, the keywords of a projected model are the columns that mark each cluster."""
+    if not (model.components and model.components.recipe.has_markers):
+        return {}
+    components, centers, sizes = model.components, model.centers, model.sizes
+    names = components.column_names
+    levels = {f"{name}_keywords": one for name, one in model.clusters.parent_columns.items()}
+    columns, own = {}, np.arange(model.n_clusters, dtype=np.int32)
+    for name, groups in ({"keywords": own} | levels).items():
+        sums, weights = np.zeros((groups.max() + 1, centers.shape[1])), np.bincount(groups, sizes)
+        np.add.at(sums, groups, centers * sizes[:, None])
+        offsets = sums / np.where(weights > 0, weights, 1)[:, None] - sizes @ centers / sizes.sum()
+        marks = (components.markers(one, N_KEYWORDS).tolist() for one in offsets)
+        found = [[names[at] if names else f"x{at}" for at in best] for best in marks]
+        columns[name] = [found[group] for group in groups.tolist()]
     return columns
 
 

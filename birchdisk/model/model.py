@@ -3,19 +3,22 @@
 import hashlib
 import json
 import os
+from collections.abc import Iterator
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any, Self, overload
 
 import numpy as np
 
+from birchdisk.algorithms.components import project
 from birchdisk.algorithms.neighborhoods import Neighborhoods
 from birchdisk.data.arrays import Floats, Ids
 from birchdisk.data.cf_table import CFTable
+from birchdisk.data.components import Components
 from birchdisk.data.paging import mapping_of, pieces
 from birchdisk.data.preparation import Preparation
 from birchdisk.data.row_sample import RowSample
-from birchdisk.data.source import ReadingPlan, block_rows
+from birchdisk.data.source import Block, ReadingPlan, block_rows
 from birchdisk.data.summary import History, Summary
 from birchdisk.data.tally import Tally
 from birchdisk.data.term_counts import TermCounts
@@ -26,7 +29,8 @@ from birchdisk.model.seen import SeenFile
 from birchdisk.model.stored_format import VERSION, migrated
 from birchdisk.options.kinds import location
 from birchdisk.options.settings import parse_options
-from birchdisk.read import feature_blocks
+from birchdisk.read import feature_blocks, wide_rows
+from birchdisk.system.threads import ONE_THREAD
 from birchdisk.write.model_file import read_model, write_model
 from birchdisk.write.summaries_file import StoredSummary
 
@@ -55,6 +59,7 @@ class Model:
     # The groups that updates found, and that have no cluster yet, in rows. None until an update.
     emerging: CFTable | None = None
     terms: TermCounts | None = None  # of the text column, for each prototype
+    components: Components | None = None  # from the input's columns to `features`
 
     def __post_init__(self) -> None:
         if self.preparation.missing == "partial":  # a row is labeled by the cells that it has
@@ -80,6 +85,11 @@ class Model:
     def centers(self) -> Floats:
         """The centers in the input's units, in the order of `ids`."""
         return self.preparation.to_input_units(self.clusters.centers)
+
+    @property
+    def input_centers(self) -> Floats:
+        """The centers in the input's columns, even if `features` are their principal components."""
+        return self.components.invert(self.centers) if self.components else self.centers
 
     @property
     def parents(self) -> Ids:
@@ -129,6 +139,8 @@ class Model:
         plan = ReadingPlan(block_rows(len(self.features)))
         columns, categories = self.settings.get("columns"), self.preparation.categories
         blocks = feature_blocks(X, columns, self.features, categories, plan, self.matrix_width)
+        if self.components:
+            blocks = self._projected_blocks(X, self.components)
         n_rows = X.shape[0] if getattr(X, "ndim", 0) else plan.block_rows
         m = 0 if top is None else min(parse_options({"top": top})["top"], self.n_clusters)
         labeled = label_blocks(blocks, self.preparation, self.clusters, n_rows, m)
@@ -141,6 +153,13 @@ class Model:
             lengths = self.preparation.space.lengths(np.sqrt(labels.ranked_sq))
             distances.append(block.padded(lengths, np.nan))
         return np.concatenate(ids), np.concatenate(distances)
+
+    def _projected_blocks(self, X: Any, components: Components) -> Iterator[Block]:
+        for wide in wide_rows(X, self.settings["columns"], self.matrix_width):
+            wide.require_same_columns(components)
+            for rows in wide.of(part := wide.parts[0]):
+                projected = project(rows, components, part.file.path, ONE_THREAD)
+                yield from (Block(points, None) for points, _ in projected)
 
     def with_missing_rule(self, missing: str | None) -> Self:
         return replace(self, preparation=replace(self.preparation, missing=missing))
@@ -186,6 +205,9 @@ class Model:
             "emerging": None if self.emerging is None else self.emerging.table,
         }
         arrays |= self.sample.arrays() if self.sample else {}
+        if self.components:
+            facts["components"], own = self.components.parts()
+            arrays |= own
         if rule := self.outlier_rule:
             arrays["neighborhoods"] = rule.neighborhoods.features.table
             arrays["score_units"] = rule.neighborhoods.units
@@ -236,6 +258,9 @@ class Model:
             outlier_rate=facts["outlier_rate"],
             skip_rate=facts["skip_rate"],
             matrix_width=facts["matrix_width"],
+            components=Components.from_parts(facts["components"], arrays)
+            if "components" in facts
+            else None,
             terms=TermCounts.from_arrays(arrays),
             emerging=CFTable(arrays["emerging"]) if "emerging" in arrays else None,
         )

@@ -115,7 +115,10 @@ def in_space_of(model: Model, other: Model, points: Floats) -> Floats:
     if model.preparation.space.takes_coordinates and other.preparation.space.takes_coordinates:
         return points
     means = np.average(model.centers, axis=0, weights=model.sizes)
-    columns = dict(zip(other.features, other.preparation.to_input_units(points).T, strict=True))
+    points = other.preparation.to_input_units(points)
+    if model.components and other.components and model.components is not other.components:
+        points = model.components.converted(points, other.components)
+    columns = dict(zip(other.features, points.T, strict=True))
     rows = np.empty((len(points), len(means)))
     for axis, name in enumerate(model.features):
         rows[:, axis] = columns.get(name, means[axis])

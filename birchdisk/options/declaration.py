@@ -7,6 +7,7 @@ from typing import Any
 from birchdisk.data.csv_format import QUOTES
 from birchdisk.options.kinds import (
     CLUSTER_COUNT,
+    COMPONENT_COUNT,
     DECIMAL_MARK,
     DELIMITER,
     ENCODING,
@@ -232,6 +233,15 @@ class InputOptions:
         one_of("euclidean", "cosine", "haversine"),
         "cosine normalizes rows and centers; haversine is km between latitudes and longitudes",
         "euclidean",
+    )
+    project: int | str = _fixed_option(
+        COMPONENT_COUNT,
+        "cluster on N principal components; auto does for sparse or very wide rows",
+        "auto",
+    )
+    counts: str | None = _fixed_option(
+        one_of("tfidf", "lognorm"),
+        "weigh term counts; or scale each row's counts to 10,000 and take log(1 + x)",
     )
     missing: str | None = _option(
         one_of("partial", "skip", "mean", "error"),

@@ -125,6 +125,10 @@ class _Cluster(TypedDict, total=False):
     'columns to take on a logarithmic scale (default: the very skewed, under `scale` auto)'
     metric: Literal['euclidean', 'cosine', 'haversine'] | None
     'cosine normalizes rows and centers; haversine is km between latitudes and longitudes (default: euclidean)'
+    project: int | Literal['none', 'auto'] | None
+    'cluster on N principal components; auto does for sparse or very wide rows (default: auto)'
+    counts: Literal['tfidf', 'lognorm'] | None
+    "weigh term counts; or scale each row's counts to 10,000 and take log(1 + x)"
     criterion: Literal['variance', 'radius', 'diameter'] | None
     'what the threshold bounds (default: variance)'
 
@@ -178,6 +182,8 @@ class SweepKeywords(TypedDict, total=False):
     scale: Literal['auto', 'none', 'standard'] | Sequence[Literal['auto', 'none', 'standard']] | None
     log: str | Iterable[str] | Sequence[str | Iterable[str]] | None
     metric: Literal['euclidean', 'cosine', 'haversine'] | Sequence[Literal['euclidean', 'cosine', 'haversine']] | None
+    project: int | Literal['none', 'auto'] | Sequence[int | Literal['none', 'auto']] | None
+    counts: Literal['tfidf', 'lognorm'] | Sequence[Literal['tfidf', 'lognorm']] | None
     missing: Literal['partial', 'skip', 'mean', 'error'] | Sequence[Literal['partial', 'skip', 'mean', 'error']] | None
     delimiter: str | Sequence[str] | None
     decimal: Literal['.', ','] | Sequence[Literal['.', ',']] | None

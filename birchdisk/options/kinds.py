@@ -11,6 +11,7 @@ from birchdisk.errors import InputError
 from birchdisk.text import format_size, parse_size
 
 MOST_CLUSTERS, MOST_LEVELS = 1_000_000, 8
+_MOST_COMPONENTS = 1024
 
 
 class Kind(NamedTuple):
@@ -89,6 +90,15 @@ def _cluster_count(value: Any) -> int | str:
         raise InputError(f"{error}, or auto, or leaves") from None
 
 
+def _component_count(value: Any) -> int | str:
+    if (word := str(value).strip().lower()) in ("auto", "none"):
+        return word
+    try:
+        return whole_number(1, _MOST_COMPONENTS).parse(value)
+    except InputError as error:
+        raise InputError(f"{error}, or auto, or none") from None
+
+
 def _levels(value: Any) -> tuple[int, ...] | str:
     words = _names(value if isinstance(value, Iterable) else str(value))
     if [word.lower() for word in words] in (["auto"], ["none"], []):
@@ -138,6 +148,7 @@ CLUSTER_COUNT = Kind("N|auto|leaves", "int | Literal['auto', 'leaves']", _cluste
 DECIMAL_MARK = one_of(".", ",")._replace(may_hold_commas=True)
 DELIMITER = Kind("CHARACTER", "str", _delimiter, repr, may_hold_commas=True)
 ENCODING = Kind("NAME", "str", _encoding)
+COMPONENT_COUNT = Kind("N|none|auto", "int | Literal['none', 'auto']", _component_count)
 LEVELS = Kind(
     "N,N|auto",
     "int | str | Iterable[int]",

@@ -50,6 +50,11 @@ class Settings:
         self.csv = CsvOptions(*(values[name] for name in CsvOptions._fields))
         self.tree, self.run = _group(TreeOptions, values), _group(RunOptions, values)
 
+    @property
+    def gives_a_length(self) -> bool:
+        """Whether an option is in the input's units, which scaling or projecting would change."""
+        return bool(self.tree.threshold) or self.clustering.max_diameter is not None
+
     def recorded(self, which: Callable[[Option], bool] = lambda _: True) -> dict[str, Any]:
         """The options to store, None where derived. The scheduler may be secret: it is omitted."""
         return {

@@ -12,6 +12,7 @@ from birchdisk.read.objects.opening import (
     feature_blocks,
     open_object,
     paths_or_object,
+    wide_rows,
 )
 from birchdisk.read.opening import Description, column_types, describe, open_files
 from birchdisk.read.table_source import TableSource
@@ -29,4 +30,5 @@ __all__ = [
     "open_files",
     "open_object",
     "paths_or_object",
+    "wide_rows",
 ]

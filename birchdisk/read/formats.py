@@ -1,6 +1,7 @@
 """The file formats that birchdisk reads, and recognizing them by content. Add a format here."""
 
 import re
+import zlib
 from collections.abc import Callable
 from contextlib import suppress
 from typing import BinaryIO, NamedTuple
@@ -22,7 +23,7 @@ _OTHER_FORMATS = {
     b"PARE": "is encrypted Parquet. Write a decrypted copy",
     b"CDF": "is netCDF-3, which is not HDF5. Convert it with: nccopy -k nc4 IN.nc OUT.nc",
     b"MATLAB 5": "is a MATLAB file older than 7.3. Save it again with: save(..., '-v7.3')",
-    b"PK\x03\x04": "is a zip archive, as .npz is. Unzip it and name the data in it",
+    b"PK\x03\x04": "is a zip archive, but no sparse .npz. Unzip it and name the data in it",
     b"\xd0\xcf\x11\xe0": "is an Office file, as .xls is. Save the sheet as CSV, and name that",
     b"FEA1": "is Feather version 1. Read it with pyarrow.feather, and write it again",
 }
@@ -30,6 +31,13 @@ _OTHER_FORMATS = {
 _PACKED_TEXT = (b"\x1f\x8b", b"\x28\xb5\x2f\xfd", b"BZh", b"\xfd7zXZ", b"\xff\xfe", b"\xfe\xff")
 # A line of cells, of which a later one may hold a NUL; or UTF-16 without its signature.
 _TEXT_WITH_NULS = re.compile(rb"[ -~]*[,;\t|][\t -~]*[\r\n]|\0?([\t-~]\0){8}")
+_SPARSE_TEXTS = {  # how each starts, and what reads it
+    "Matrix Market": (re.compile(rb"%%MatrixMarket"), "scipy.io.mmread(PATH).tocsr()"),
+    "svmlight": (
+        re.compile(rb"(#.*\n)*[-+.,\d]+( qid:\d+)?( \d+:[-+.\deE]+)+\s+([-+.,\d]+ )?\d+:[-+.\d]"),
+        "sklearn.datasets.load_svmlight_file(PATH)[0]",
+    ),
+}
 
 
 class Format(NamedTuple):
@@ -53,15 +61,43 @@ def _is_text(head: bytes, stream: BinaryIO) -> bool:
     return b"\0" not in head or head.startswith(_PACKED_TEXT) or bool(_TEXT_WITH_NULS.match(head))
 
 
+def _zipped_names(head: bytes, stream: BinaryIO) -> list[str]:
+    if head.startswith(b"PK"):
+        import zipfile
+
+        with suppress(zipfile.BadZipFile), zipfile.ZipFile(stream) as archive:
+            return archive.namelist()
+    return []
+
+
 def _is_workbook(head: bytes, stream: BinaryIO) -> bool:
     """Whether it is the zip archive of a spreadsheet, in Excel's or the OpenDocument format."""
-    import zipfile
-
     if b"application/vnd.oasis.opendocument.spreadsheet" in head:
         return True
-    with suppress(zipfile.BadZipFile), zipfile.ZipFile(stream) as archive:
-        return any(name.startswith("xl/workbook.") for name in archive.namelist())
-    return False
+    return any(name.startswith("xl/workbook.") for name in _zipped_names(head, stream))
+
+
+def _is_sparse_npz(head: bytes, stream: BinaryIO) -> bool:
+    return {"format.npy", "shape.npy", "data.npy"} <= set(_zipped_names(head, stream))
+
+
+def _refuse_sparse_text(path: str, head: bytes) -> None:
+    """Such a file would pass for CSV. 10x Genomics ships its own in gzip."""
+    if head.startswith(_PACKED_TEXT[0]):
+        with suppress(zlib.error):
+            head = zlib.decompressobj(wbits=31).decompress(head, _HEAD_BYTES)
+    for name, (start, reading) in _SPARSE_TEXTS.items():
+        if start.match(head):
+            raise InputError(
+                f"{path} is in the {name} format. Convert it, with a row for each item to "
+                f"cluster: scipy.sparse.save_npz('rows.npz', {reading})"
+            )
+
+
+def _open_npz(file: FoundFile, selection: Selection, memory_bytes: int) -> Part:
+    from birchdisk.read.sparse.scipy_matrix import NpzPart  # zipfile is slow to import
+
+    return NpzPart(file)
 
 
 def _open_parquet(file: FoundFile, selection: Selection, memory_bytes: int) -> Part:
@@ -71,9 +107,9 @@ def _open_parquet(file: FoundFile, selection: Selection, memory_bytes: int) -> P
 
 
 def _open_hdf5(file: FoundFile, selection: Selection, memory_bytes: int) -> Part:
-    from birchdisk.read.hdf5.reader import Hdf5Part  # h5py is slow to import
+    from birchdisk.read.hdf5.reader import open_table  # h5py is slow to import
 
-    return Hdf5Part(file, selection.dataset, selection.columns is not None)
+    return open_table(file, selection.dataset, selection.columns is not None)
 
 
 FORMATS = (
@@ -84,6 +120,7 @@ FORMATS = (
         lambda head, _: is_ipc(head),
         lambda file, _, memory_bytes: IpcPart(file, memory_bytes),
     ),
+    Format("SciPy", _is_sparse_npz, _open_npz),
     Format("HDF5", _is_hdf5, _open_hdf5),
     Format("CSV", _is_text, None),
 )
@@ -94,6 +131,7 @@ def format_of(file: FoundFile) -> Format:
         raise InputError(f"{file.path} is empty (0 bytes). Write it again, or leave it out.")
     with decoding(file), locations.open_binary(file.path) as stream:
         head = stream.read(_HEAD_BYTES)
+        _refuse_sparse_text(file.path, head)
         for known in FORMATS:
             if known.matches(head, stream):
                 return known

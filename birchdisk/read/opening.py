@@ -46,6 +46,7 @@ def open_files(
     for part in opened:
         n_schemas = len(schemas)
         part.columns = schemas.setdefault(part.columns, part.columns)  # one copy for all parts
+        part.use_folder(work_folder)
         parts.append(part)
         held_bytes += part.held_bytes()
         if 0 < n_schemas < len(schemas):  # its schema is new, and not the first

@@ -9,6 +9,7 @@ from bisect import bisect_right
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from itertools import accumulate
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import pyarrow as pa
@@ -163,6 +164,12 @@ class Part(ABC):
     def notes(self, spans: Sequence[ColumnSpan]) -> list[str]:
         """What the summary must say of how these columns were read. It may read a few rows."""
         return []
+
+    def use_folder(self, folder: Path) -> None:  # noqa: B027
+        """Note where `prepare` may write."""
+
+    def prepare(self) -> None:  # noqa: B027
+        """Do now, and once, any long work that reading needs."""
 
     def held_bytes(self) -> int:
         """What is remembered of the file for the whole run, apart from what files share."""

@@ -3,15 +3,16 @@
 from bisect import bisect_left
 from collections.abc import Callable, Container, Generator, Iterator, Mapping, Sequence
 from dataclasses import replace
-from functools import partial
+from functools import cached_property, partial
 from itertools import accumulate, pairwise, repeat
-from typing import NamedTuple, Self
+from typing import NamedTuple, Self, cast
 
 import numpy as np
 import pyarrow as pa
 
-from birchdisk.data.arrays import Indices, Rows
+from birchdisk.data.arrays import Floats, Indices, Rows
 from birchdisk.data.categories import category_features
+from birchdisk.data.components import Components, Recipe
 from birchdisk.data.roles import CATEGORY, DATE, FLAG
 from birchdisk.data.source import Block, ReadingPlan
 from birchdisk.read.blocks.assembly import assemble
@@ -32,6 +33,8 @@ from birchdisk.read.part import (
     overlaps,
     side_by_side,
 )
+from birchdisk.system.progress import Progress
+from birchdisk.system.threads import ThreadPool
 
 _MOST_NOTES = 5
 _ReadPart = Callable[[Part, int, int], Iterator[Piece]]
@@ -51,6 +54,7 @@ class TableSource:
     unread: Mapping[str, str] = {}  # the files among the input that are not read, and why
     held_bytes = 0  # what is remembered of all its files, for the whole run
     conversion_bytes = 0  # the peak of this process and its child, if CSV files were converted
+    recipe: Recipe | None = None  # by which its rows are weighted or projected as they are read
 
     def __init__(
         self, parts: Sequence[Part], choice: ChosenColumns, files: Sequence[InputFile]
@@ -69,7 +73,7 @@ class TableSource:
         self.kept = tuple(column.name for column in choice.kept)
         self.categories, self.described = choice.categories, choice.described
         self.text, self.survey = choice.text, choice.survey
-        self.features = tuple(name for column in choice.features for name in self._names(column))
+        self.n_features = sum(column.width for column in choice.features)
         self._texts = [column for column in choice.features if column.kind == TEXT]
         self._dates = [column for column in choice.features if column.kind == DATE]
         self.dates = tuple(column.name for column in self._dates)
@@ -80,6 +84,30 @@ class TableSource:
         self._column_spans = side_by_side([ColumnSpan(c.name, 0, c.width, 0) for c in read])
         self._width = sum(column.width for column in read)
         self._dtype = np.dtype(f"f{max(column.itemsize for column in read)}")
+
+    def _all_names(self) -> tuple[str, ...]:
+        return tuple(name for column in self._choice.features for name in self._names(column))
+
+    # Made only if asked for: the names of a sparse matrix's columns could fill the memory.
+    features = cast(tuple[str, ...], cached_property(_all_names))
+
+    @property
+    def components(self) -> Components | None:
+        """Those that its rows are projected onto, once it is prepared."""
+        return None
+
+    def prepare(self, threads: ThreadPool, progress: Progress) -> None:
+        """Do now, and once, any long work that the scans need."""
+        for part in self._parts:
+            part.prepare()
+
+    def as_features(self, rows: Rows) -> Rows:
+        """Rows in the input's columns, as its blocks would have them."""
+        return rows
+
+    def preparing_bytes(self, available_bytes: int) -> int:
+        """What `prepare` needs, if that may be more than reading does. Nothing else is held yet."""
+        return 0
 
     def _names(self, column: Column) -> list[str]:
         if column.kind == TEXT:
@@ -138,7 +166,7 @@ class TableSource:
             pieces, len(rows), plan.block_rows, self._width, self._dtype, plan.quick_copy
         )
         for block in self._completed(blocks, rows, plan) if self._texts or self._dates else blocks:
-            if self._width == len(self.features):
+            if self._width == self.n_features:
                 yield block
             else:
                 features = block.rows[:, :-1].astype(f"f{self.itemsize}", order="C")
@@ -198,7 +226,7 @@ class TableSource:
     def plan_reading(self, block_rows: int, available_bytes: int) -> ReadingPlan:
         block_bytes = min(block_rows, self.n_rows) * self._width * self._dtype.itemsize
         # The allocator holds on to a freed block, and weights are split off a copy.
-        block_bytes *= 2 if self._width == len(self.features) else 4
+        block_bytes *= 2 if self._width == self.n_features else 4
         if (others := [*self._texts, *self._dates]) and self._parts:
             block_bytes += (
                 8 * block_rows * (len(others) + len(self.dates) + 3)
@@ -271,6 +299,21 @@ class TableSource:
             self._assembled(read_numbers, rows, block_rows, len(described.numbers), "f8"),
             self._assembled(read_codes, rows, block_rows, len(described.texts), "f8"),
             strict=False,
+        )
+
+    def weights_bytes(self) -> int:
+        weight = self._choice.weight
+        return max(
+            (kept.cost(p, [weight]).resident_bytes for p in self._parts if weight), default=0
+        )
+
+    def weights(self, rows: range, block_rows: int) -> Iterator[Floats | None]:
+        """The weights of each block, without its features."""
+        if not (weight := self._choice.weight):
+            return repeat(None)
+        read = partial(dates.read_numbers, [weight._replace(type=pa.float64())])
+        return (
+            one[:, 0].astype(np.float64) for one in self._assembled(read, rows, block_rows, 1, "f8")
         )
 
     def _assembled(

@@ -22,9 +22,8 @@ CAUSES = {
     "matlab73_sparse": "sparse",
     "matlab73_complex": "complex",
     "netcdf_ubyte": "netCDF-3",
-    "anndata_v0.7.8": "sparse.*obsm",
-    "tenx_v3_filtered_feature_bc_matrix": "sparse",
 }
+SPARSE_SHAPES = {"anndata_v0.7.8": (30, 20), "tenx_v3_filtered_feature_bc_matrix": (1107, 507)}
 
 
 def load_cases(shared_data):
@@ -63,7 +62,9 @@ def test_every_other_case_is_refused_by_cause_or_has_no_complete_row(
         if not case.get("refuse"):
             continue
         with subtests.test(case["file"]):
-            if "no complete row" in case["note"]:
+            if path.stem in SPARSE_SHAPES:
+                assert read_case(path, case, tmp_path).shape == SPARSE_SHAPES[path.stem]
+            elif "no complete row" in case["note"]:
                 assert not np.isfinite(read_case(path, case, tmp_path)).all(axis=1).any()
             else:
                 with pytest.raises(InputError) as caught:

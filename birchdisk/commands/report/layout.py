@@ -6,6 +6,7 @@ scikit-learn has t-SNE too, but the report would then need SciPy, and wait sever
 import numpy as np
 
 from birchdisk.data.arrays import Floats, Indices
+from birchdisk.data.projection import axes_of
 
 _PERPLEXITY = 10  # about how many neighbors a point is to stay near
 _STEPS, _EARLY_STEPS, _EARLY_EXAGGERATION = 400, 100, 6
@@ -32,13 +33,8 @@ def nearest_others(points: Floats, most: int) -> tuple[Indices, Floats]:
 
 
 def principal_directions(offsets: Floats, weights: Floats) -> Floats:
-    """Find two principal axes by subspace iteration, which needs no covariance matrix."""
-    weighted = offsets / (np.abs(offsets).max() or 1) * np.sqrt(weights / weights.sum())[:, None]
-    basis = np.random.default_rng(0).normal(size=(offsets.shape[1], 8))
-    for _ in range(12):
-        basis = np.linalg.qr(weighted.T @ (weighted @ basis)).Q
-    reduced = weighted @ basis
-    directions = basis @ np.linalg.eigh(reduced.T @ reduced).eigenvectors[:, :-3:-1]
+    """Find two principal axes, closely and with fixed signs, so that a map does not turn over."""
+    directions = axes_of(offsets, weights, 2, seed=0, n_steps=12)[:, ::-1]
     return directions * np.sign(directions[np.abs(directions).argmax(axis=0), [0, 1]])
 
 

@@ -4,7 +4,7 @@ from array import array as compact_list
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
-from typing import Any, BinaryIO, NamedTuple
+from typing import IO, Any, BinaryIO, NamedTuple
 
 import numpy as np
 from numpy.lib import format as npy_format
@@ -47,7 +47,7 @@ class NpyPart(ArrayPart):
         self._offsets, self._first_rows = compact_list("q"), compact_list("q", [0])
         self._by_columns = bytearray()
         with decoding(file), locations.open_binary(self.location) as stream:
-            first = _read_header(stream)
+            first = read_header(stream)
             try:
                 if first.dtype.hasobject:
                     raise UnusableError("holds pickled objects, as a ragged list does")
@@ -81,7 +81,7 @@ class NpyPart(ArrayPart):
             previous = header
             if encoded != header.encoded:  # parsing takes far longer than comparing
                 stream.seek(start)
-                header = _read_header(stream)
+                header = read_header(stream)
             _require_same_columns(previous, header)
 
     @contextmanager
@@ -98,13 +98,13 @@ class NpyPart(ArrayPart):
         return pieces[0] if len(pieces) == 1 else np.concatenate(pieces)
 
 
-def _read_header(stream: BinaryIO) -> _Header:
+def read_header(stream: IO[bytes]) -> _Header:
     start = stream.tell()
     version = npy_format.read_magic(stream)
-    read_header = npy_format.read_array_header_2_0
+    read = npy_format.read_array_header_2_0
     if version == (1, 0):
-        read_header = npy_format.read_array_header_1_0
-    shape, by_columns, dtype = read_header(stream, max_header_size=_LONGEST_HEADER)
+        read = npy_format.read_array_header_1_0
+    shape, by_columns, dtype = read(stream, max_header_size=_LONGEST_HEADER)
     if min(shape, default=0) < 0:
         raise ValueError(f"its header gives the shape {shape}")
     if version == (3, 0) and dtype.names:  # the same header, but in UTF-8

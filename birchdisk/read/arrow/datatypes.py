@@ -103,7 +103,8 @@ def plain_type(arrow_type: pa.DataType) -> pa.DataType:
     return without_dictionaries(without_views(arrow_type))
 
 
-def _is_spark_vector(arrow_type: pa.DataType) -> bool:
+def is_spark_vector(arrow_type: pa.DataType) -> bool:
+    arrow_type = stored_type(arrow_type)
     if not types.is_struct(arrow_type) or sorted(arrow_type.names) != sorted(_SPARK_FIELDS):
         return False
     kind, size, *lists = (arrow_type.field(name).type for name in _SPARK_FIELDS)
@@ -134,7 +135,7 @@ def column_of(name: str, arrow_type: pa.DataType) -> Column:
             width = getattr(stored, "list_size", 0)
             return Column(name, arrow_type, VECTOR, width, element.itemsize)
         return Column(name, arrow_type, "list of lists" if element.kind == VECTOR else "list")
-    if _is_spark_vector(stored):
+    if is_spark_vector(stored):
         return column_of(name, stored.field("values").type)._replace(type=arrow_type, width=0)
     if stored in TEXTS:
         return Column(name, arrow_type, "text")

@@ -7,7 +7,6 @@ from contextlib import suppress
 import numpy as np
 import pyarrow as pa
 
-from birchdisk.errors import InputError
 from birchdisk.read.arrow.datatypes import TENSOR_TYPES
 from birchdisk.read.arrow.schemas import Fields, as_geometry, shared
 from birchdisk.read.arrow.to_numpy import RaggedError, to_matrix, vector_widths
@@ -112,8 +111,4 @@ class ArrowPart(Part):
         try:
             return PlacedValues(span.position, to_matrix(array, span.width))
         except RaggedError as error:
-            raise InputError(
-                f"Column {span.name!r} of {self.file.path} is a ragged list: one row has "
-                f"{error} items, not {span.width}. Pad the lists to one length, or choose "
-                "other features with --columns."
-            ) from None
+            raise error.explained(span.name, self.file.path, span.width) from None

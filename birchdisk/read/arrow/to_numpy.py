@@ -7,11 +7,19 @@ import pyarrow as pa
 from numpy.typing import NDArray
 from pyarrow import types
 
+from birchdisk.data.sparse_rows import SparseRows
+from birchdisk.errors import InputError
 from birchdisk.read.arrow.datatypes import DTYPES, LIST_VIEWS, LISTS, plain_type, without_views
 
 
 class RaggedError(Exception):
     """A list has another length than the rest. The argument is that length."""
+
+    def explained(self, name: str, path: str, width: int) -> InputError:
+        return InputError(
+            f"Column {name!r} of {path} is a ragged list: one row has {self} items, not {width}. "
+            "Pad the lists to one length, or choose other features with --columns."
+        )
 
 
 def to_plain(array: pa.Array) -> pa.Array:
@@ -123,23 +131,32 @@ def _items(lists: pa.Array, rows: NDArray[Any]) -> tuple[NDArray[Any], NDArray[A
     return to_numbers(lists.values)[shifts + np.arange(len(shifts))], lengths
 
 
-def _spark_matrix(array: pa.StructArray, width: int) -> NDArray[Any]:
+def spark_rows(array: pa.StructArray, width: int) -> SparseRows:
+    """Dense and sparse vectors alike. A missing one has a single cell, which is NaN."""
     widths, is_sparse = _spark_widths(array)
     if others := set(widths.tolist()) - {0, width}:
         raise RaggedError(min(others))
-    values = array.field("values")
+    is_present = widths > 0
+    items, n_items = _items(array.field("values"), is_present)
+    indices, n_indices = _items(array.field("indices"), is_present & is_sparse)
+    if (n_indices != n_items[is_sparse[is_present]]).any():
+        raise ValueError("the indices of a sparse vector do not fit its values")
+    counts = np.ones(len(array), np.int64)
+    counts[is_present] = n_items
+    values, columns = np.full(counts.sum(), np.nan), np.zeros(counts.sum(), np.int64)
+    values[is_present.repeat(counts)] = items
+    columns[(is_present & is_sparse).repeat(counts)] = np.nan_to_num(indices, nan=-1)
+    is_dense = is_present & ~is_sparse
+    columns[is_dense.repeat(counts)] = np.arange(width * is_dense.sum()) % width
+    return SparseRows.checked(counts, columns, values, width)
+
+
+def _spark_matrix(array: pa.StructArray, width: int) -> NDArray[Any]:
+    widths, is_sparse = _spark_widths(array)
     if widths.all() and not is_sparse.any():
-        return to_matrix(values, width)
-    dense, sparse = (np.flatnonzero((widths > 0) & rows) for rows in (~is_sparse, is_sparse))
-    matrix = np.full((len(array), width), np.nan)
-    matrix[dense] = _items(values, dense)[0].reshape(-1, width)
-    (indices, counts), (items, n_items) = (
-        _items(a, sparse) for a in (array.field("indices"), values)
-    )
-    if (counts != n_items).any() or not ((indices >= 0) & (indices < width)).all():
-        raise ValueError("the indices of a sparse vector do not fit its values or its size")
-    matrix[sparse] = 0
-    matrix[np.repeat(sparse, counts), indices.astype(np.intp)] = items
+        return to_matrix(array.field("values"), width)
+    matrix = spark_rows(array, width).dense()
+    matrix[widths == 0] = np.nan
     return matrix
 
 

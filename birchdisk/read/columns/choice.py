@@ -50,6 +50,7 @@ class Selection(NamedTuple):
     coordinates: bool = False  # whether the default features are a latitude and a longitude
     csv: CsvOptions = CsvOptions()
     include: tuple[str, ...] = ()  # features besides the default ones, or besides `columns`
+    by_position: bool = False  # whether an input with none of `columns` gives its default features
 
     def keeps(self, column: Column) -> bool:
         if column.name in self.key:
@@ -74,6 +75,8 @@ class ChosenColumns(NamedTuple):
 def choose(parts: Sequence[Part], selection: Selection, memory_bytes: int) -> ChosenColumns:
     table = MergedSchema(parts)
     named = selection.columns
+    if selection.by_position and table.columns.keys().isdisjoint(named or ()):
+        named = None
     _require_matrix_width(parts, selection.matrix_width)
     weight_name = () if selection.weight is None else (selection.weight,)
     for name in (*(named or ()), *selection.exclude, *(selection.keep or ()), *weight_name):
@@ -97,7 +100,7 @@ def choose(parts: Sequence[Part], selection: Selection, memory_bytes: int) -> Ch
         names = [name for name in dict.fromkeys(named) if name not in left_out]
     included = [name for name in selection.include if name not in selection.exclude]
     names = list(dict.fromkeys([*names, *included]))
-    is_new = not (selection.model_features or selection.coordinates)
+    is_new = not (selection.model_features or selection.coordinates or selection.by_position)
     scalars = [name for name in names if is_new and table.columns[name].kind in SCALARS]
     sample = TableSample(parts, scalars, memory_bytes)
     if named is None:

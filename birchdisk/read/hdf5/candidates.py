@@ -10,8 +10,9 @@ from h5py import h5t
 
 from birchdisk.errors import InputError, suggestion
 from birchdisk.read.arrays.layout import Layout, UnusableError
-from birchdisk.read.hdf5.attributes import number_attribute, text_attribute
+from birchdisk.read.hdf5.attributes import text_attribute
 from birchdisk.read.hdf5.netcdf import is_axis, is_time
+from birchdisk.read.hdf5.sparse import SparseLayout, sparse_shape
 from birchdisk.read.hdf5.tables import (
     child_path,
     find_layout,
@@ -35,6 +36,7 @@ class Survey(NamedTuple):
     candidates: list[Candidate]
     complete: bool  # false if the file has too many objects to list them all
     unreadable_data: list[Candidate]  # what looks like the data, but cannot be clustered
+    declared: str | None = None  # the matrix that the file's format names as its data
 
     @property
     def usable(self) -> list[Candidate]:
@@ -42,6 +44,8 @@ class Survey(NamedTuple):
 
     @property
     def default(self) -> str | None:
+        if self.declared:
+            return self.declared
         return self.usable[0].path if len(self.usable) == 1 and not self.unreadable_data else None
 
     def listed(self) -> tuple[Candidate, ...]:
@@ -52,7 +56,7 @@ class Survey(NamedTuple):
 
 def choose_table(
     root: h5py.File, location: str, dataset: str | None, columns_named: bool
-) -> tuple[str, Layout]:
+) -> tuple[str, Layout | SparseLayout]:
     path = _default_path(root, location) if dataset is None else dataset.strip("/") or "/"
     item = root.get(path)
     if item is None:
@@ -120,6 +124,15 @@ def _listing(candidates: list[Candidate]) -> str:
 
 
 def survey(root: h5py.File) -> Survey:
+    found = _survey(root)
+    for path, sign in (("X", "obs"), ("matrix", "matrix/barcodes")):  # AnnData, and 10x Genomics
+        item = root.get(path)
+        if isinstance(item, h5py.Group) and is_sparse(item) and sign in root:
+            return found._replace(declared=path)
+    return found
+
+
+def _survey(root: h5py.File) -> Survey:
     candidates: list[Candidate] = []
     n_usable = n_unusable_arrays = 0
     for candidate in find_candidates(root):
@@ -195,7 +208,7 @@ def _candidate(item: h5py.HLObject, path: str) -> Candidate:
         if isinstance(item, h5py.Dataset):
             return Candidate(path, item.shape or (), "", str(error), _count_numbers(item))
         if is_sparse(item):
-            shape = _sparse_shape(item)
+            shape = sparse_shape(item)
             return Candidate(
                 path, shape, "", str(error), math.prod(shape) if shape else _UNKNOWN_SIZE
             )
@@ -203,6 +216,9 @@ def _candidate(item: h5py.HLObject, path: str) -> Candidate:
         inside = list(item.values()) if "pandas_type" in item.attrs else ()
         n_numbers = sum(_count_numbers(d) for d in inside if isinstance(d, h5py.Dataset))
         return Candidate(path, (), "", str(error), n_numbers)
+    if isinstance(layout, SparseLayout):
+        shape = layout.matrix.n_rows, layout.matrix.width
+        return Candidate(path, shape, f"sparse {layout.matrix.dtype.name}", "", math.prod(shape))
     free = [column for column in layout.columns if not column.role]
     if layout.is_matrix:
         type_text = layout.arrays[0].dtype.name
@@ -217,16 +233,6 @@ def _candidate(item: h5py.HLObject, path: str) -> Candidate:
         return Candidate(path, shape, type_text, "", layout.n_rows * width)
     n_numbers = _count_numbers(item) if isinstance(item, h5py.Dataset) else 0
     return Candidate(path, shape, type_text, "has no numeric column", n_numbers)
-
-
-def _sparse_shape(group: h5py.Group) -> tuple[int, ...]:
-    """The shape of a sparse matrix from AnnData, 10x Genomics or MATLAB; empty if not recorded."""
-    shape = number_attribute(group, "shape") or number_attribute(group, "h5sparse_shape")
-    if getattr(group.get("shape"), "shape", None) == (2,):
-        shape = list(group["shape"][()])
-    if "MATLAB_sparse" in group.attrs and "jc" in group:
-        shape = [group.attrs["MATLAB_sparse"], group["jc"].size - 1]
-    return tuple(map(int, shape))
 
 
 def _count_numbers(dataset: h5py.Dataset) -> int:

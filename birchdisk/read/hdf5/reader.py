@@ -1,41 +1,48 @@
 """Reading one table of an HDF5 file."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
 import h5py
 import numpy as np
+import pyarrow as pa
 from numpy.typing import NDArray
 
+from birchdisk.data.sparse_rows import PIECE_ROWS
 from birchdisk.errors import InputError
 from birchdisk.filesystem import locations
-from birchdisk.read.arrays.layout import StoredArray, TextSizes, UnusableError
+from birchdisk.read import arrow
+from birchdisk.read.arrays.layout import Layout, StoredArray, TextSizes, UnusableError
 from birchdisk.read.arrays.part import ArrayPart, Fetch
 from birchdisk.read.finding.discovery import FoundFile
 from birchdisk.read.hdf5.candidates import Survey, choose_table, survey
 from birchdisk.read.hdf5.datasets import chunk_cache_bytes
 from birchdisk.read.hdf5.files import open_hdf5
+from birchdisk.read.hdf5.sparse import MASK, SparseLayout, as_shown, decode, texts_of
 from birchdisk.read.hdf5.storage import inspect_storage
 from birchdisk.read.hdf5.variable_length import measure_text
-from birchdisk.read.part import decoding
+from birchdisk.read.part import KeptCost, Part, decoding
+from birchdisk.read.sparse import sorting
+from birchdisk.read.sparse.part import ARRAYS, SparsePart
 from birchdisk.text import MIB
+
+_DECODING_BYTES = 16 * MIB  # Arrow's compute kernels, and a piece of text
+_LABEL_BYTES = 256  # of a category's value, on its way to Arrow
 
 
 class Hdf5Part(ArrayPart):
     format = "HDF5"
     library_bytes = 10 * MIB
 
-    def __init__(self, file: FoundFile, dataset: str | None, columns_named: bool) -> None:
-        self.file = file
+    def __init__(self, file: FoundFile, root: h5py.File, dataset: str, layout: Layout) -> None:
+        self.file, self.dataset = file, dataset
         self._measured: dict[str, TextSizes] = {}
         other_files: set[str] = set()
-        with _open_file(file) as root:
-            self.dataset, layout = choose_table(root, file.path, dataset, columns_named)
-            for array in layout.arrays:
-                other_files.update(array.files)
-                if (holder := root[array.path].file) != root:  # an external link
-                    other_files.add(holder.filename)
+        for array in layout.arrays:
+            other_files.update(array.files)
+            if (holder := root[array.path].file) != root:  # an external link
+                other_files.add(holder.filename)
         self.companions = tuple(
             FoundFile(entry.location, entry.n_bytes, entry.modified_ns)
             for entry in map(locations.look_up, sorted(other_files))
@@ -76,6 +83,69 @@ class Hdf5Part(ArrayPart):
         except UnusableError as error:
             raise InputError(f"{array.path!r} in {self.file.path} {error}. Restore it.") from None
         return dataset
+
+
+class Hdf5SparsePart(SparsePart):
+    format = "HDF5"
+
+    def __init__(self, file: FoundFile, root: h5py.File, dataset: str, found: SparseLayout) -> None:
+        self.file, self.dataset = file, dataset
+        self._names, self._categories = found.names, found.categories
+        self._n_labels = {name: root[path].size for name, path in found.categories.items()}
+        self._stored = found.annotations and Hdf5Part(file, root, dataset, found.annotations)
+        self.open_bytes = Hdf5Part.library_bytes + 3 * found.chunk_bytes
+        stored = self._stored.columns if self._stored else ()
+        self._masked = {c.name.removesuffix(MASK) for c in stored if c.name.endswith(MASK)}
+        shown = [as_shown(c, found.categories) for c in stored if not c.name.endswith(MASK)]
+        self._set_matrix(found.matrix, shown)
+
+    @contextmanager
+    def _open(self) -> Iterator[sorting.Fetch]:
+        with _open_file(self.file) as root:
+            arrays = {name: root[self.dataset][name] for name in ARRAYS[self.matrix.layout]}
+            for array in arrays.values():
+                inspect_storage(array)  # in a new process, this is what loads the filters
+            yield lambda name, start, stop: arrays[name][start:stop]
+
+    def column_names(self) -> list[str]:
+        return self._texts(self._names) if self._names else []
+
+    def _texts(self, path: str) -> list[str]:
+        with _open_file(self.file) as root:
+            return texts_of(root[path])
+
+    def _with_masks(self, names: Sequence[str]) -> list[str]:
+        return [*names, *(name + MASK for name in names if name in self._masked)]
+
+    def kept_cost(self, names: Sequence[str]) -> KeptCost:
+        assert self._stored
+        cost = self._stored.kept_cost(self._with_masks(names))
+        n_labels = [
+            self._n_labels.get(name, 0) for name in {*names} & {*self._masked, *self._n_labels}
+        ]
+        n_bytes = _DECODING_BYTES * bool(n_labels) + _LABEL_BYTES * sum(n_labels)
+        return KeptCost(cost.resident_bytes + n_bytes, cost.row_bytes + 32 * len(n_labels))
+
+    def read_kept(self, names: Sequence[str], start: int, stop: int) -> Iterator[list[pa.Array]]:
+        assert self._stored
+        coded = self._categories.keys() & names
+        labels = {name: arrow.from_texts(self._texts(self._categories[name])) for name in coded}
+        for arrays in self._stored.read_kept(stored := self._with_masks(names), start, stop):
+            found = dict(zip(stored, arrays, strict=True))
+            # Text takes more room than its codes, so the pieces get shorter.
+            for at in range(0, len(arrays[0]), PIECE_ROWS):
+                piece = {name: array[at : at + PIECE_ROWS] for name, array in found.items()}
+                with decoding(self.file):
+                    decoded = [decode(piece[n], labels.get(n), piece.get(n + MASK)) for n in names]
+                yield decoded
+
+
+def open_table(file: FoundFile, dataset: str | None, columns_named: bool) -> Part:
+    with _open_file(file) as root:
+        path, layout = choose_table(root, file.path, dataset, columns_named)
+        if isinstance(layout, SparseLayout):
+            return Hdf5SparsePart(file, root, path, layout)
+        return Hdf5Part(file, root, path, layout)
 
 
 def _read(dataset: h5py.Dataset, spans: tuple[slice, ...]) -> NDArray[Any]:

@@ -21,6 +21,7 @@ from birchdisk.read.hdf5.attributes import text_attribute
 from birchdisk.read.hdf5.datasets import is_transposed, stored_array
 from birchdisk.read.hdf5.netcdf import is_axis, is_bare_dimension, is_netcdf, is_time
 from birchdisk.read.hdf5.pandas_frames import frame_layout
+from birchdisk.read.hdf5.sparse import SparseLayout, sparse_layout
 from birchdisk.read.part import INDEX, NUMBER, Column
 
 _MATLAB_NUMBERS = ("double", "single", "logical", "int", "uint")
@@ -35,7 +36,7 @@ _NUMBERED_COLUMN = re.compile(
 )
 
 
-def find_layout(item: h5py.HLObject, path: str) -> Layout:
+def find_layout(item: h5py.HLObject, path: str) -> Layout | SparseLayout:
     if isinstance(item, h5py.Dataset):
         if "pandas_type" in item.parent.attrs and path.endswith("/table"):
             return frame_layout(item.parent, path.removesuffix("/table"))
@@ -43,8 +44,7 @@ def find_layout(item: h5py.HLObject, path: str) -> Layout:
     if not isinstance(item, h5py.Group):
         raise UnusableError("is a named type, not data")
     if is_sparse(item):
-        advice = " (AnnData keeps dense ones in obsm)" if "obsm" in item.file else ""
-        raise UnusableError(f"is a sparse matrix, and only dense ones can be clustered{advice}")
+        return sparse_layout(item, path)
     if "pandas_type" in item.attrs:
         return frame_layout(item, path)
     return _group_of_columns(item, path)

@@ -1,7 +1,9 @@
 """Opening a Python object as a source, or reading a model's features from it."""
 
 import os
-from collections.abc import Iterator, Sequence, Set, ValuesView
+import sys
+import tempfile
+from collections.abc import Iterable, Iterator, Sequence, Set, ValuesView
 from dataclasses import dataclass
 from itertools import chain, islice
 from pathlib import Path
@@ -15,9 +17,11 @@ from birchdisk.data.source import Block, ReadingPlan
 from birchdisk.errors import InputError
 from birchdisk.read.columns.choice import Selection, choose
 from birchdisk.read.objects.conversion import batches_of, is_flat
-from birchdisk.read.objects.held import held_part
+from birchdisk.read.objects.held import ObjectName, held_part, is_instance
 from birchdisk.read.objects.spool import spool
 from birchdisk.read.part import INDEX, Column, Part
+from birchdisk.read.sparse.part import MATRIX, MOST_NARROW
+from birchdisk.read.sparse.wide_rows import WideRows
 from birchdisk.read.table_source import InputFile, TableSource
 from birchdisk.text import GIB
 
@@ -57,7 +61,8 @@ def open_object(
     data, name = given.data, given.name
     if selection.dataset is not None:
         raise InputError(f"dataset names an object in an HDF5 file, not in {name}. Leave it out.")
-    held = None if always_spool else held_part(data, name)
+    held = _sparse_part(given, selection, spool_dir, always_spool)
+    held = held or (None if always_spool else held_part(data, name))
     parts = [held] if held else spool(batches_of(data, name), name, spool_dir, memory_bytes)
     if not (filled := [part for part in parts if part.n_rows and part.columns]):
         is_one_pass = isinstance(data, Iterator | pa.RecordBatchReader)
@@ -73,6 +78,51 @@ def open_object(
     return _source(filled, given, selection, memory_bytes)
 
 
+def _sparse_part(
+    given: PythonObject, selection: Selection, folder: Path | None = None, spools: bool = False
+) -> Part | None:
+    """A wide SciPy matrix as a sparse part, unless its columns are to be chosen one by one."""
+    data = given.data
+    if not (is_instance(data, "scipy.sparse", "sparray", "spmatrix") and data.ndim == 2):
+        return None
+    takes_all = selection.columns in (None, (MATRIX,)) or (
+        selection.by_position and selection.matrix_width in (None, len(selection.columns or ()))
+    )
+    names_some = selection.exclude or selection.keep or selection.weight or selection.describe
+    if data.shape[1] <= MOST_NARROW or not takes_all or names_some or selection.model_features:
+        return None
+    from birchdisk.read.sparse.scipy_matrix import HeldMatrix, NpzPart
+
+    part: Part = HeldMatrix(ObjectName(given.name, 0, 0), data if folder else data.tocsr())
+    if folder and spools:
+        path = tempfile.mkdtemp(prefix="spool-", dir=folder) + "/rows.npz"
+        sys.modules["scipy.sparse"].save_npz(path, data.tocsr(), compressed=False)
+        part = NpzPart(part.file, path)
+    if folder:
+        part.use_folder(folder)
+    return part
+
+
+def wide_rows(data: Any, columns: Sequence[str], matrix_width: int | None) -> Iterator[WideRows]:
+    """The rows that a projected model takes, in one pass and with no disk."""
+    given = _as_rows(data)
+    selection = Selection(tuple(columns), keep=(), matrix_width=matrix_width, by_position=True)
+    parts: Iterable[Part | None] = [_sparse_part(given, selection)]
+    if parts == [None]:
+        parts = (held_part(batch, given.name) for batch in batches_of(data, given.name))
+    for part in parts:
+        if part and part.n_rows:
+            yield WideRows(_source([part], given, selection, GIB))
+
+
+def _as_rows(data: Any) -> PythonObject:
+    if isinstance(data, str | os.PathLike):
+        raise InputError(
+            "Model.predict takes rows, not a path. For files, use birchdisk.predict(model, path)."
+        )
+    return PythonObject(data, _name_of(data))
+
+
 def feature_blocks(
     data: Any,
     columns: Sequence[str] | None,
@@ -85,11 +135,7 @@ def feature_blocks(
 
     A block can be a view of the caller's buffer, so use it before asking for the next.
     """
-    if isinstance(data, str | os.PathLike):
-        raise InputError(
-            "Model.predict takes rows, not a path. For files, use birchdisk.predict(model, path)."
-        )
-    name = _name_of(data)
+    name = _as_rows(data).name
     selection = Selection(tuple(columns) if columns else None, keep=(), categories=categories)
     selection = selection._replace(matrix_width=matrix_width, model_features=tuple(features))
     order = _matrix_positions(selection, len(features))

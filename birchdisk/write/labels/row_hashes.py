@@ -86,9 +86,10 @@ def hashed_columns(source: TableSource, names: Iterable[str]) -> tuple[str, ...]
 
 def hash_features(block: Block) -> Indices:
     """The hash of each row's features and weight."""
-    hashes = np.zeros(len(block.rows), np.int64)
-    width = block.rows.shape[1]
-    for cells, axes in ((block.rows, range(width)), (block.weights, range(width, width + 1))):
+    width, stored = block.rows.shape[1], block.hashes
+    hashes = np.zeros(len(block.rows), np.int64) if stored is None else stored.copy()
+    rows = block.rows if stored is None else None  # different rows can have the same components
+    for cells, axes in ((rows, range(width)), (block.weights, range(width, width + 1))):
         if cells is not None:
             salts = _salts(axes)
             kernels.ledger.hash_rows(cells.reshape(-1), salts, np.empty_like(salts), hashes)

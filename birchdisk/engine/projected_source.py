@@ -1,0 +1,194 @@
+"""A sparse or very wide input as a source of principal components.
+
+The input is read twice: for a sample, from which the components are learned, and to project every
+row. The projected rows wait in the work folder, as converted CSV does, and all scans read those.
+"""
+
+import tempfile
+from collections.abc import Callable, Container, Iterator, Sequence
+from contextlib import closing
+from pathlib import Path
+from typing import Self
+
+import numpy as np
+
+from birchdisk import kernels
+from birchdisk.algorithms.components import cleaned, learn, learning_bytes, project
+from birchdisk.data.arrays import Rows
+from birchdisk.data.components import Components, Recipe
+from birchdisk.data.source import Block, ReadingPlan
+from birchdisk.data.sparse_rows import SparseRows
+from birchdisk.read import TableSource
+from birchdisk.read.blocks.assembly import assemble
+from birchdisk.read.columns.survey import Survey
+from birchdisk.read.part import PIECE_BYTES, Part, Piece, PlacedValues
+from birchdisk.read.sparse.wide_rows import WideRows
+from birchdisk.system.progress import Progress
+from birchdisk.system.threads import ONE_THREAD, ThreadPool, read_ahead
+
+_SAMPLED_ROWS, _SAMPLED_CELLS = 2**17, 2**25  # at most
+_GOLDEN_RATIO = (5**0.5 - 1) / 2  # its multiples spread evenly, and follow no cycle of the rows
+
+
+class Projector:
+    """Learns and projects when first asked, so that a run is planned before any row is read."""
+
+    def __init__(
+        self, rows: WideRows, recipe: Recipe, known: Components | None, seed: int, folder: Path
+    ) -> None:
+        self.rows, self.recipe, self.components, self.learns = rows, recipe, known, not known
+        self._seed, self._folder, self.paths = seed, folder, dict[str, str]()
+        self.record = np.dtype([("hash", "i8"), ("row", "f4", recipe.n_components or recipe.width)])
+        self.has_whole_numbers = False  # in every cell of the sample
+
+    def prepare(self, parts: Sequence[Part], threads: ThreadPool, progress: Progress) -> None:
+        if not (parts := [part for part in parts if part.file.path not in self.paths]):
+            return
+        kernels.load()
+        if self.components is None:
+            with progress.phase("components", self.rows.n_rows):
+                self.components = self._learned(progress.advance)
+        with progress.phase("project", sum(part.n_rows for part in parts)):
+            for part in parts:
+                self.paths[part.file.path] = self._projected(part, threads, progress.advance)
+
+    def _learned(self, advance: Callable[[int], None]) -> Components:
+        with tempfile.TemporaryFile(dir=self._folder) as file:
+            n_pieces, self.has_whole_numbers = 0, True
+            for rows in self._sample(advance):
+                self.has_whole_numbers &= bool((rows.values == np.abs(rows.values.round())).all())
+                for array in rows.arrays:
+                    np.save(file, array)
+                n_pieces += 1
+
+            def sample() -> Iterator[SparseRows]:
+                file.seek(0)
+                for _ in range(n_pieces):
+                    starts, columns, values = (np.lib.format.read_array(file) for _ in range(3))
+                    yield SparseRows(starts, columns, values, self.recipe.width)
+
+            return learn(sample, self.recipe, self.rows.column_names(), self._seed)
+
+    def _sample(self, advance: Callable[[int], None]) -> Iterator[SparseRows]:
+        """Complete rows, spread evenly. The cells of those before it set a row's chance."""
+        n_before = n_cells = 0
+        for part in self.rows.parts:
+            for rows in self.rows.of(part):
+                numbers = n_before + 1 + np.arange(len(rows))
+                mean_cells = (n_cells + rows.starts[1:] + 1) / numbers
+                chances = np.minimum(_SAMPLED_ROWS, _SAMPLED_CELLS / mean_cells) / self.rows.n_rows
+                n_before, n_cells = n_before + len(rows), n_cells + int(rows.starts[-1])
+                advance(len(rows))
+                rows = rows.take(np.flatnonzero(numbers * _GOLDEN_RATIO % 1 < chances))
+                rows = cleaned(rows, self.recipe, part.file.path)
+                if np.isnan(rows.values).any():
+                    rows = rows.take(np.flatnonzero(~np.isnan(rows.row_sums(rows.values))))
+                if len(rows):
+                    yield rows
+
+    def _projected(self, part: Part, threads: ThreadPool, advance: Callable[[int], None]) -> str:
+        assert self.components
+        with (
+            tempfile.NamedTemporaryFile(
+                prefix="projected-", dir=self._folder, delete=False
+            ) as file,
+            closing(self.rows.of(part)) as pieces,
+            closing(read_ahead(pieces, 1, threads)) as ahead,
+        ):
+            for rows in ahead:
+                for points, hashes in project(rows, self.components, part.file.path, threads):
+                    records = np.empty(len(hashes), self.record)
+                    records["row"], records["hash"] = points.reshape(records["row"].shape), hashes
+                    file.write(records.view(np.uint8).data)
+                advance(len(rows))
+        return file.name
+
+
+class ProjectedSource(TableSource):
+    """It has the rows and the other columns of a wide source, and components as its features."""
+
+    projector: Projector
+
+    @classmethod
+    def of(cls, wide: TableSource, projector: Projector) -> Self:
+        source = cls.__new__(cls)
+        vars(source).update(vars(wide), projector=projector)
+        source.recipe, source.itemsize, source.survey = projector.recipe, 4, Survey()
+        if n_components := projector.recipe.n_components:
+            source.features = tuple(f"pc[{at}]" for at in range(n_components))
+        return source
+
+    def without_rows(self) -> Self:
+        return self.of(super().without_rows(), self.projector)
+
+    def subset(self, paths: Container[str], plan: ReadingPlan) -> tuple[Self, ReadingPlan]:
+        wide, plan = super().subset(paths, plan)
+        return self.of(wide, self.projector), plan
+
+    def prepare(self, threads: ThreadPool, progress: Progress) -> None:
+        self.projector.prepare(self._parts, threads, progress)
+
+    def preparing_bytes(self, available_bytes: int) -> int:
+        projector = self.projector
+        n_bytes = projector.rows.reading_bytes(available_bytes)
+        return max(n_bytes, learning_bytes(projector.recipe) * projector.learns)
+
+    @property
+    def components(self) -> Components | None:
+        return self.projector.components
+
+    def as_features(self, rows: Rows) -> Rows:
+        assert self.components
+        found = project(SparseRows.of_dense(rows), self.components, "--init", ONE_THREAD)
+        return np.concatenate([points for points, _ in found])
+
+    def notes(self) -> list[str]:
+        recipe, notes = self.projector.recipe, super().notes()
+        if self.projector.learns and recipe.n_components:
+            weighted = f"weighted by {recipe.counts} and " if recipe.counts else ""
+            measure = ", and compared by their cosine" if recipe.by_direction else ""
+            notes.append(
+                f"The rows were {weighted}projected from {recipe.width:,} columns onto "
+                f"{recipe.n_components:,} principal components{measure}. --project gives "
+                "another number, or none."
+            )
+        if self.projector.has_whole_numbers and self.projector.rows.is_sparse and not recipe.counts:
+            notes.append(
+                "These look like raw counts, which cluster better when weighted: add --counts "
+                "tfidf for terms, or --counts lognorm for genes."
+            )
+        return notes
+
+    def plan_reading(self, block_rows: int, available_bytes: int) -> ReadingPlan:
+        block_bytes = min(block_rows, self.n_rows) * (self.projector.record.itemsize + 16)
+        n_bytes = self.held_bytes + self.weights_bytes() + 2 * block_bytes + 2 * PIECE_BYTES
+        return ReadingPlan(block_rows, n_bytes)
+
+    def boundaries(self) -> list[int]:
+        """Projected rows can be read from anywhere, but other columns cannot."""
+        return super().boundaries() if self.kept else list(range(0, self.n_rows, 2**12))
+
+    def locations(self, rows: range) -> list[str]:
+        paths = (self.projector.paths[path] for path, _, _ in self.origins(rows.start, rows.stop))
+        return [*super().locations(rows), *paths]
+
+    def blocks(self, plan: ReadingPlan, rows: range | None = None) -> Iterator[Block]:
+        self.prepare(ONE_THREAD, Progress())
+        rows, record = range(self.n_rows) if rows is None else rows, self.projector.record
+        # A record is copied as plain words, whatever its fields are.
+        words = record.itemsize // 4
+        pieces = (one for span in self.origins(rows.start, rows.stop) for one in self._words(*span))
+        blocks = assemble(pieces, len(rows), plan.block_rows, words, np.dtype("i4"))
+        for block, weights in zip(blocks, self.weights(rows, plan.block_rows), strict=False):
+            points = block.rows[:, 2:].view(np.float32).copy()
+            yield Block(points, weights, hashes=block.rows[:, :2].copy().view(np.int64).ravel())
+
+    def _words(self, path: str, start: int, stop: int) -> Iterator[Piece]:
+        row_bytes = self.projector.record.itemsize
+        step = max(PIECE_BYTES // row_bytes, 1)
+        with Path(self.projector.paths[path]).open("rb") as file:
+            file.seek(start * row_bytes)
+            for at in range(start, stop, step):
+                n_rows = min(step, stop - at)
+                words = np.frombuffer(file.read(n_rows * row_bytes), np.int32)
+                yield [PlacedValues(0, words.reshape(n_rows, row_bytes // 4))]

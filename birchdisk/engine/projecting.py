@@ -1,0 +1,73 @@
+"""Settling whether an input is projected, and how: what `--project auto` means."""
+
+from pathlib import Path
+
+from birchdisk.data.components import MOST_COLUMNS, Recipe
+from birchdisk.engine.projected_source import ProjectedSource, Projector
+from birchdisk.errors import InputError
+from birchdisk.model.model import Model
+from birchdisk.options.settings import Settings
+from birchdisk.read import TableSource
+from birchdisk.read.sparse.part import MOST_NARROW
+from birchdisk.read.sparse.wide_rows import WideRows
+
+MOST_DENSE = 4096  # columns that are clustered as they are: the widest usual embedding
+_COMPONENTS, _GENE_COMPONENTS = 100, 50  # what scikit-learn advises for text, and scanpy's default
+
+
+def projected(
+    source: TableSource, settings: Settings, folder: Path, model: Model | None, match: Model | None
+) -> TableSource:
+    """The source as `model` reads it, or else as the settings or the earlier `match` have it."""
+    rows, known = WideRows(source), model.components if model else None
+    recipe = known.recipe if known else None if model else _recipe(rows, settings, match)
+    if not recipe:
+        return source
+    rows.require_same_columns(known or (match.components if match else None))
+    projector = Projector(rows, recipe, known, settings.clustering.seed, folder)
+    return ProjectedSource.of(source, projector)
+
+
+def _recipe(rows: WideRows, settings: Settings, match: Model | None) -> Recipe | None:
+    options, source, width = settings.input, rows.source, rows.source.n_features
+    asked, counts = options.project, options.counts
+    if match and asked == "auto" and not counts:  # ids are kept among clusters of the same kind
+        return match.components.recipe if match.components else None
+    is_wide = width > MOST_DENSE or (width > MOST_NARROW and bool(counts or rows.is_sparse))
+    obstacle = _needing_columns(source, settings)
+    if asked == "auto":
+        # Lengths and centers are given in the input's units, and gaps would cost whole rows.
+        in_units = settings.gives_a_length or settings.clustering.init or source.survey.has_gaps
+        projects = is_wide and (counts or width > MOST_COLUMNS or not (obstacle or in_units))
+        asked = (_GENE_COMPONENTS if counts == "lognorm" else _COMPONENTS) if projects else "none"
+    if asked == "none" and not counts:
+        return None
+    if obstacle:
+        raise InputError(
+            f"{obstacle} needs the input's columns as they are. Leave it out, or use --project "
+            "none without --counts."
+        )
+    if asked == "none":
+        return Recipe(width, 0, counts, has_markers=True)
+    by_direction = options.metric == "cosine" or (
+        "metric" not in settings.given and (counts == "tfidf" or (rows.is_sparse and not counts))
+    )
+    standardizes = options.scale == "standard" or (
+        options.scale == "auto"
+        and not (is_wide or counts or by_direction or settings.gives_a_length)
+        and not source.survey.shares_unit
+    )
+    has_markers = bool(counts or rows.is_sparse or rows.column_names())
+    return Recipe(width, min(int(asked), width), counts, by_direction, standardizes, has_markers)
+
+
+def _needing_columns(source: TableSource, settings: Settings) -> str | None:
+    """The first thing asked for that cannot be done to projected rows."""
+    options = settings.input
+    needs = {
+        "--log": options.log,
+        f"--missing {options.missing}": options.missing in ("partial", "mean"),
+        f"--metric {options.metric}": settings.space.takes_coordinates,
+        **{f"The feature {name!r}": True for name in (*source.categories, *source.dates)},
+    }
+    return next((what for what, is_asked in needs.items() if is_asked), None)

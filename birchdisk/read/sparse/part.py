@@ -1,0 +1,162 @@
+"""A sparse matrix as a table with one vector column, and any columns that annotate its rows."""
+
+import uuid
+from abc import abstractmethod
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from birchdisk.data.sparse_rows import CELL_BYTES, PIECE_CELLS, PIECE_ROWS, SparseRows, runs_of
+from birchdisk.read import arrow
+from birchdisk.read.arrays.layout import UnusableError
+from birchdisk.read.part import (
+    PIECE_BYTES,
+    VECTOR,
+    Column,
+    ColumnSpan,
+    KeptCost,
+    Part,
+    Piece,
+    PlacedValues,
+    ReadCost,
+    decoding,
+)
+from birchdisk.read.sparse.sorting import Fetch, sort_by_rows, sorted_arrays, sorting_bytes
+
+MATRIX = "X"  # the name of its column
+ARRAYS = {  # by SciPy's names for the layouts, and for their arrays
+    "csr": ("data", "indices", "indptr"),
+    "csc": ("data", "indices", "indptr"),
+    "coo": ("data", "row", "col"),
+}
+MOST_NARROW = 256  # columns of a sparse matrix that is better made dense than projected
+_MOST_COLUMNS = 2**31 - 1
+
+
+class Matrix(NamedTuple):
+    layout: str  # one of ARRAYS
+    n_rows: int
+    width: int
+    n_cells: int
+    dtype: np.dtype[Any]
+
+    @classmethod
+    def of(cls, layout: str, shape: Sequence[int], arrays: dict[str, Any]) -> "Matrix":
+        """Check the shapes and the types of the stored `arrays`, of which nothing is read."""
+        values, *indices = (arrays[name] for name in ARRAYS[layout])
+        if values.dtype.kind not in "biuf":
+            raise UnusableError(f"is a sparse matrix of {values.dtype}, and not of real numbers")
+        if len(shape) != 2 or min(shape) < 0 or shape[1] > _MOST_COLUMNS:
+            raise UnusableError(f"is a sparse array of the shape {tuple(map(int, shape))}")
+        n_rows, width = map(int, shape)
+        last = {"csr": (n_rows + 1,), "csc": (width + 1,), "coo": values.shape}[layout]
+        fit = len(values.shape) == 1 and [one.shape for one in indices] == [values.shape, last]
+        if not (fit and all(one.dtype.kind in "iu" for one in indices)):
+            raise UnusableError("is a sparse matrix whose arrays do not fit its shape")
+        return cls(layout, n_rows, width, values.shape[0], values.dtype)
+
+
+class SparsePart(Part):
+    """A subclass fetches slices of the arrays. Other layouts than CSR are sorted on disk, once."""
+
+    open_bytes = 0  # what the format's library holds while it reads
+    _sorted_path: str | None = None
+
+    def _set_matrix(self, matrix: Matrix, others: Sequence[Column] = ()) -> None:
+        self.matrix, self.n_rows = matrix, matrix.n_rows
+        itemsize = 4 if np.can_cast(matrix.dtype, "f4") else 8
+        vector = Column(MATRIX, None, VECTOR, matrix.width, itemsize)
+        self.columns = (vector, *others) if matrix.width else ()
+
+    @abstractmethod
+    def _open(self) -> AbstractContextManager[Fetch]: ...
+
+    @property
+    def location(self) -> str:
+        return self._sorted_path or super().location
+
+    def column_names(self) -> list[str]:
+        """The names of the matrix's columns, if the file has them."""
+        return []
+
+    def use_folder(self, folder: Path) -> None:
+        if self.matrix.layout != "csr":
+            self._sorted_path = str(folder / f"sorted-{uuid.uuid4().hex}")
+
+    def prepare(self) -> None:
+        if self._sorted_path and not Path(self._sorted_path).exists():
+            with decoding(self.file), self._open() as fetch:
+                sort_by_rows(fetch, *self.matrix, Path(self._sorted_path))
+
+    def rows(self, start: int, stop: int) -> Iterator[SparseRows]:
+        self.prepare()
+        matrix, path = self.matrix, self._sorted_path
+        opened = sorted_arrays(path, matrix.n_rows, matrix.dtype) if path else self._open()
+        with decoding(self.file), opened as fetch:
+            starts = fetch("indptr", start, start + 1).astype(np.int64)
+            for at in range(start, stop, PIECE_ROWS):
+                ends = fetch("indptr", at + 1, min(at + PIECE_ROWS, stop) + 1)
+                starts = np.r_[starts[-1], ends.astype(np.int64)]
+                counts = np.diff(starts)
+                if min(starts[0], counts.min()) < 0 or starts[-1] > matrix.n_cells:
+                    raise ValueError("the rows of a sparse matrix do not fit its values")
+                for run in runs_of(starts, PIECE_CELLS, PIECE_ROWS):
+                    cells = int(starts[run.start]), int(starts[run.stop])
+                    stored = fetch("indices", *cells), fetch("data", *cells)
+                    yield SparseRows.checked(counts[run], *stored, matrix.width)
+
+    def rows_bytes(self) -> int:
+        """The memory that `rows` needs."""
+        matrix = self.matrix
+        n_bytes = CELL_BYTES * min(max(PIECE_CELLS, matrix.width), matrix.n_cells)
+        if matrix.layout != "csr":
+            n_bytes = max(n_bytes, sorting_bytes(matrix.n_rows, matrix.width, matrix.n_cells))
+        return self.open_bytes + n_bytes
+
+    def boundaries(self) -> Sequence[int]:
+        return range(0, self.n_rows, PIECE_ROWS)
+
+    def read_units(self, spans: Sequence[ColumnSpan]) -> list[list[ColumnSpan]]:
+        return [list(spans)]
+
+    def cost(self, units: Sequence[Sequence[ColumnSpan]], quick: bool = False) -> ReadCost:
+        names = [span.name for unit in units for span in unit if span.name != MATRIX]
+        n_bytes = self.kept_cost(names).resident_bytes if names else 0
+        return ReadCost(n_bytes + self.rows_bytes() + 4 * PIECE_BYTES, [0] * len(units))
+
+    def read(self, spans: Sequence[ColumnSpan], start: int, stop: int) -> Iterator[Piece]:
+        dense = (piece for s in spans if s.name == MATRIX for piece in self._dense(s, start, stop))
+        if not (others := [span for span in spans if span.name != MATRIX]):
+            yield from dense
+            return
+        held: Piece = []
+        for arrays in self.read_kept([span.name for span in others], start, stop):
+            piece = [
+                PlacedValues(span.position, arrow.to_numbers(array)[:, None])
+                for span, array in zip(others, arrays, strict=True)
+            ]
+            while len(piece[0].values):  # the two sides come in pieces of different lengths
+                held = held if held and len(held[0].values) else next(dense, [])
+                n_rows = min(len(placed.values) for placed in (*held, piece[0]))
+                yield _sliced(held + piece, slice(n_rows))
+                held, piece = (_sliced(one, slice(n_rows, None)) for one in (held, piece))
+
+    def _dense(self, span: ColumnSpan, start: int, stop: int) -> Iterator[Piece]:
+        step = max(PIECE_BYTES // (8 * span.width), 1)
+        for rows in self.rows(start, stop):
+            for at in range(0, len(rows), step):
+                yield [PlacedValues(span.position, rows[at : at + step].dense())]
+
+    def kept_cost(self, names: Sequence[str]) -> KeptCost:
+        raise NotImplementedError  # the matrix cannot be kept, and only HDF5 has other columns
+
+    def read_kept(self, names: Sequence[str], start: int, stop: int) -> Iterator[list[pa.Array]]:
+        raise NotImplementedError
+
+
+def _sliced(piece: Piece, rows: slice) -> Piece:
+    return [PlacedValues(position, values[rows]) for position, values in piece]
