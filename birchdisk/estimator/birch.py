@@ -7,9 +7,7 @@ from numbers import Integral, Real
 from typing import Any, ClassVar, Self
 
 import numpy as np
-from sklearn.base import (
-    ClusterMixin,
-)
+from sklearn.base import ClusterMixin
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils._param_validation import Interval, StrOptions
 from sklearn.utils.validation import check_is_fitted
@@ -21,11 +19,10 @@ from birchdisk.data.arrays import Floats
 from birchdisk.data.cf_table import CFTable
 from birchdisk.data.preparation import Preparation
 from birchdisk.data.summary import Summary
-from birchdisk.engine.fit import fit
 from birchdisk.engine.job import Task, used_method
 from birchdisk.engine.plan import Workload
 from birchdisk.engine.runtime import Runtime
-from birchdisk.engine.summarize import Summarized, merged, sampler_for, scan_summary
+from birchdisk.engine.summarize import merged, sampler_for, scan_summary
 from birchdisk.errors import InputError
 from birchdisk.estimator.compatible import (
     MOST_FOR_WARD,
@@ -33,9 +30,10 @@ from birchdisk.estimator.compatible import (
     TextbookCollector,
     ward,
 )
-from birchdisk.estimator.shell import Shell, started
+from birchdisk.estimator.shell import Shell, global_step, started
 from birchdisk.estimator.validated import ValidatedRows
 from birchdisk.methods.method import Problem
+from birchdisk.model.clusters import Clusters
 from birchdisk.model.model import Model
 from birchdisk.model.stable_ids import closest_numbering
 from birchdisk.options.declaration import MOST_SLOTS
@@ -43,7 +41,6 @@ from birchdisk.options.methods import METHODS, OPEN_METHOD
 from birchdisk.options.settings import Settings, parse_options
 from birchdisk.read import TableSource
 from birchdisk.scratch.sample_file import Sample
-from birchdisk.search import two_nearest
 
 
 class Birch(Shell):
@@ -89,6 +86,7 @@ class Birch(Shell):
 
     cluster_centers_: np.ndarray
     _has_stable_ids: bool
+    _clusters: Clusters  # which label the rows
     _parameter_constraints: ClassVar[dict[str, list[Any]]] = {
         "threshold": [None, Interval(Real, 0.0, 1e100, closed="right")],
         "branching_factor": [None, Interval(Integral, 2, None, closed="left")],
@@ -266,61 +264,55 @@ class Birch(Shell):
         new: Summary | None = None,
     ) -> None:
         """Group the subclusters, number the clusters, and make the model that labels rows."""
-        if self._has_method:
-            return self._by_method(task, runtime, sample, new)
-        k, subclusters, self._model = self.n_clusters, self._subclusters, None
-        earlier = self.cluster_centers_ if keeps_ids and self._has_stable_ids else None
+        k, subclusters = self.n_clusters, self._subclusters
         finds_k = isinstance(k, Integral) and k <= len(subclusters)
-        by_kmeans = finds_k and not (self.threshold and len(subclusters) <= MOST_FOR_WARD)
-
-        if by_kmeans:
-            labels, centers = self._kmeans(task, runtime, earlier, sample)
+        by_ward = finds_k and self.threshold and len(subclusters) <= MOST_FOR_WARD
+        earlier = self.cluster_centers_ if keeps_ids and self._has_stable_ids else None
+        self._has_stable_ids = finds_k and not self._has_method
+        if self._has_method or (finds_k and not by_ward):
+            self._clusters = self._global_step(task, runtime, earlier, sample, new)
+            centers = self._clusters.centers
+            labels = self._labels_of(ValidatedRows(subclusters.mean, None, type(self).__name__))
         else:
             # Ward's method ignores the subclusters' weights, as in scikit-learn.
-            labels = ward(CFTable.of(subclusters.mean), k) if finds_k else self._labels_without_k()
-            centers = self._centers_of(labels)
+            labels = ward(CFTable.of(subclusters.mean), k) if by_ward else self._labels_without_k()
+            centers, self._model = self._centers_of(labels), None
 
         ids: np.ndarray = np.arange(len(centers))
-        if finds_k:
-            if earlier is not None:
-                ids = closest_numbering(centers, earlier)
+        if self._has_stable_ids and earlier is not None:
+            ids = closest_numbering(centers, earlier)
             labels = ids[labels]
-        self._has_stable_ids = finds_k
         self.subcluster_labels_ = labels
         self.cluster_centers_ = centers[np.argsort(ids)].astype(self._dtype)
+        if not self._has_method:
+            # Without a threshold a row goes by its nearest center; else by its nearest subcluster.
+            by_center = finds_k and not by_ward and self.threshold is None
+            points = (centers, ids) if by_center else (subclusters.mean, labels)
+            self._clusters = self._nearest_of(*points)
 
-        # Without a threshold a row goes by its nearest center; else by its nearest subcluster.
-        if self.threshold is not None or not by_kmeans:
-            centers, ids = subclusters.mean, labels
-        self._points, self._ids = centers, ids
-
-    def _by_method(
-        self, task: Task, runtime: Runtime, sample: Sample | None, new: Summary | None
-    ) -> None:
-        """Fit a model as `cluster` does, or go on from the last one as `update` does."""
-        problem, given = Problem(self._summary, self._preparation, sample), task.settings.given
-        if earlier := self._model:
+    def _global_step(
+        self,
+        task: Task,
+        runtime: Runtime,
+        start: np.ndarray | None,
+        sample: Sample | None,
+        new: Summary | None,
+    ) -> Clusters:
+        """With a method, it keeps a model to go on from. Without, it goes on from the `start`."""
+        problem = Problem(self._summary, self._preparation, sample)
+        if self._has_method and (earlier := self._model):
             start = earlier.clusters.centers if earlier.clusters.is_round else None
-            problem = problem._replace(start=start, earlier=earlier, new=new, fade=1.0)
-            problem = problem._replace(may_grow=bool(new) and self.n_clusters == "auto")
+            may_grow = bool(new) and self.n_clusters == "auto"
+            problem = problem._replace(earlier=earlier, new=new, fade=1.0, may_grow=may_grow)
             if task.settings.clustering.method == OPEN_METHOD:
-                given = {**given, "method": earlier.settings["method"]}
-        task = replace(task, settings=Settings(given), id_reference=earlier)
-        model = fit(task, runtime, lambda: Summarized(problem, base=earlier))[0]
+                given = {**task.settings.given, "method": earlier.settings["method"]}
+                task = replace(task, settings=Settings(given))
+        if start is not None:
+            problem = problem._replace(start=start.astype(np.float64))
+        model = global_step(task, runtime, problem)
         recorded = task.settings.recorded() | {"method": used_method(model, task)}
-        self._model, self._has_stable_ids = replace(model, settings=recorded), False
-        self.cluster_centers_ = model.clusters.centers.astype(self._dtype)
-        subclusters = ValidatedRows(self._subclusters.mean, None, type(self).__name__)
-        self.subcluster_labels_ = self._labels_of(subclusters)
-
-    def _kmeans(
-        self, task: Task, runtime: Runtime, earlier: np.ndarray | None, sample: Sample | None
-    ) -> tuple[np.ndarray, Floats]:
-        """The command's global step: the cluster of each subcluster, and the centers."""
-        start = None if earlier is None else earlier.astype(np.float64)
-        problem = Problem(self._summary, self._preparation, sample, start)
-        centers = fit(task, runtime, lambda: Summarized(problem))[0].clusters.centers
-        return two_nearest(centers, self._subclusters.table, runtime.threads).best, centers
+        self._model = replace(model, settings=recorded) if self._has_method else None
+        return model.clusters
 
     def _labels_without_k(self) -> np.ndarray:
         """Those of a given estimator; otherwise each subcluster is a cluster."""
@@ -345,6 +337,4 @@ class Birch(Shell):
         return self._preparation.space.centers_and_radii(sums)[0]
 
     def _labels_of(self, source: ValidatedRows) -> np.ndarray:
-        if self._model:
-            return self._labeled_by(source, self._model.clusters)[0]
-        return self._labeled(source, self._points, self._ids)[0]
+        return self._labeled(source, self._clusters)[0]

@@ -1,7 +1,6 @@
 """`KMeans`, with the parameters, methods and attributes of scikit-learn's two k-means."""
 
 import warnings
-from dataclasses import replace
 from numbers import Integral
 from typing import Any, ClassVar, Self
 
@@ -15,11 +14,11 @@ from sklearn.utils.validation import check_is_fitted
 from birchdisk.data.arrays import Floats
 from birchdisk.data.cf_table import CFTable
 from birchdisk.data.preparation import Preparation
-from birchdisk.engine.fit import fit
 from birchdisk.engine.plan import Workload
-from birchdisk.engine.summarize import Summarized, sampler_for, scan_summary, summary_collector
+from birchdisk.engine.summarize import sampler_for, scan_summary, summary_collector
 from birchdisk.errors import InputError
-from birchdisk.estimator.shell import Shell, started
+from birchdisk.estimator.few_rows import summary_of_rows
+from birchdisk.estimator.shell import Shell, global_step, started
 from birchdisk.estimator.streaming import with_rows
 from birchdisk.estimator.validated import ValidatedRows
 from birchdisk.methods.effort import EFFORTS
@@ -32,6 +31,9 @@ from birchdisk.system.threads import ThreadPool
 # loops, so it searches no longer than this many passes over its rows would take.
 _SEARCHED_PASSES = 8
 _LEAST_EFFORT = 1e8  # about ten steps of k-means on a few rows
+# Rows are clustered as they are up to this many for each entry that the plan has room for. The
+# search then gets what a tree would have cost, in multiplications for each row.
+_ROWS_PER_ENTRY, _TREE_WORK = 2, 60_000
 
 
 class KMeans(Shell):
@@ -129,15 +131,15 @@ reassignment_ratio
         settings = Settings(parse_options(options | {"outliers": "off", "missing": "error"}))
         self._preparation = preparation = Preparation(source.features, "error")
         start = self._start(X, source)
-        effort = self._search_effort(source.n_rows) if start is None else 0
         with started(source, settings, Workload(source.n_rows)) as (task, runtime):
-            summarizing, sampler = summary_collector(task), sampler_for(task, preparation)
-            summary, _, sample = scan_summary(task, runtime, preparation, summarizing, sampler)
-            # Sorted, so that small data gives one result in whatever order its rows come.
-            order = np.argsort(summary.entries.mean.sum(axis=1), kind="stable")
-            summary = replace(summary, entries=summary.entries[order])
+            if source.n_rows <= _ROWS_PER_ENTRY * task.plan.shape.capacity:
+                summary, sample, spared = summary_of_rows(source), None, _TREE_WORK * source.n_rows
+            else:
+                collectors, spared = (summary_collector(task), sampler_for(task, preparation)), 0
+                summary, _, sample = scan_summary(task, runtime, preparation, *collectors)
+            effort = self._search_effort(source.n_rows, spared) if start is None else 0
             problem = Problem(summary, preparation, sample, start, start is not None, effort)
-            clusters = fit(task, runtime, lambda: Summarized(problem))[0].clusters
+            clusters = global_step(task, runtime, problem).clusters
         self.n_steps_ = 0
         return self._fitted(clusters.as_features(), source.dtype, source)
 
@@ -181,9 +183,10 @@ reassignment_ratio
     def _n_features_out(self) -> int:
         return len(self.cluster_centers_)
 
-    def _search_effort(self, n_rows: int) -> float:
+    def _search_effort(self, n_rows: int, spared: float = 0) -> float:
         one_pass = n_rows * (self.n_clusters + 200) * (self.n_features_in_ + 8)
-        effort = min(max(_SEARCHED_PASSES * one_pass, _LEAST_EFFORT), EFFORTS[self.effort].search)
+        effort = max(_SEARCHED_PASSES * one_pass + spared, _LEAST_EFFORT)
+        effort = min(effort, EFFORTS[self.effort].search)
         return effort if self.n_init == "auto" else effort * int(self.n_init)
 
     def _start(self, X: Any, source: ValidatedRows) -> Floats | None:
@@ -221,4 +224,4 @@ reassignment_ratio
 
     def _assigned(self, source: ValidatedRows) -> tuple[np.ndarray, float]:
         ids = np.arange(len(self.cluster_centers_), dtype=np.int32)
-        return self._labeled(source, self.cluster_centers_, ids)
+        return self._labeled(source, self._nearest_of(self.cluster_centers_, ids))

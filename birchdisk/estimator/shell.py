@@ -4,6 +4,7 @@ import math
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from numbers import Integral
 from pathlib import Path
 from typing import Any
@@ -22,13 +23,17 @@ from sklearn.utils.validation import validate_data
 from birchdisk import kernels
 from birchdisk.data.preparation import Preparation
 from birchdisk.data.source import Source
+from birchdisk.engine.fit import fit
 from birchdisk.engine.job import Task
 from birchdisk.engine.plan import Workload, make_plan
 from birchdisk.engine.runtime import Runtime
+from birchdisk.engine.summarize import Summarized
 from birchdisk.errors import BudgetError
 from birchdisk.estimator.validated import ValidatedRows
+from birchdisk.methods.method import Problem
 from birchdisk.model.clusters import Clusters
 from birchdisk.model.labeler import label_blocks
+from birchdisk.model.model import Model
 from birchdisk.options.settings import Settings
 from birchdisk.scratch.checkpoints import Checkpoints
 from birchdisk.system.progress import Progress
@@ -57,16 +62,13 @@ class Shell(ClassNamePrefixFeaturesOutMixin, ClusterMixin, TransformerMixin, Bas
         validate_data(self, shaped, reset=reset, skip_check_array=True)
         return source
 
-    def _labeled(
-        self, source: ValidatedRows, centers: np.ndarray, ids: np.ndarray
-    ) -> tuple[np.ndarray, float]:
-        """The id of each row's nearest center, and the weighted sum of their squared distances."""
+    def _nearest_of(self, points: np.ndarray, ids: np.ndarray) -> Clusters:
+        """Clusters that give a row the id of the nearest point."""
         zeros = np.zeros(len(ids))
-        return self._labeled_by(
-            source, Clusters(self._preparation.space, centers, zeros, zeros, ids)
-        )
+        return Clusters(self._preparation.space, points, zeros, zeros, ids)
 
-    def _labeled_by(self, source: ValidatedRows, clusters: Clusters) -> tuple[np.ndarray, float]:
+    def _labeled(self, source: ValidatedRows, clusters: Clusters) -> tuple[np.ndarray, float]:
+        """Each row's id, and the weighted sum of the squared distances to their prototypes."""
         found, position, sse = np.empty(source.n_rows, clusters.ids.dtype), 0, 0.0
         for block, labels in label_blocks(source, self._preparation, clusters, len(found)):
             found[position : position + len(block.raw)] = block.padded(labels.cluster, -1)
@@ -90,6 +92,12 @@ class Shell(ClassNamePrefixFeaturesOutMixin, ClusterMixin, TransformerMixin, Bas
                 distances[position : position + len(rows)] = found
                 position += len(rows)
         return distances
+
+
+def global_step(task: Task, runtime: Runtime, problem: Problem) -> Model:
+    """Cluster as the command does, or as `update` does if the problem has an earlier model."""
+    task = replace(task, id_reference=problem.earlier)
+    return fit(task, runtime, lambda: Summarized(problem, base=problem.earlier))[0]
 
 
 @contextmanager

@@ -42,6 +42,16 @@ def test_its_results_agree_with_its_centers(n_rows, dtype):
     assert len(pickle.dumps(model)) < 4 * n_rows + 3000
 
 
+def test_few_rows_give_one_result_in_any_order_and_repeats_count_as_weights():
+    random = np.random.default_rng(0)
+    rows = random.integers(4, size=(900, 4)).astype(float)
+    distinct, counts = np.unique(rows, axis=0, return_counts=True)
+    expected = KMeans(9).fit(rows).cluster_centers_
+    assert np.array_equal(KMeans(9).fit(random.permutation(rows)).cluster_centers_, expected)
+    weighted = KMeans(9).fit([*distinct, [50] * 4], sample_weight=[*counts, 0])
+    assert weighted.inertia_ == pytest.approx(KMeans(9).fit(rows).inertia_, rel=0.02)
+
+
 def test_its_error_is_below_that_of_scikit_learn():
     rows = blobs(1500, 6, 80, spread=2)[0]
     theirs = [cluster.KMeans(30, random_state=seed).fit(rows).inertia_ for seed in range(3)]
