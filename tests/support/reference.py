@@ -3,6 +3,7 @@
 from itertools import combinations
 
 import numpy as np
+from scipy.spatial.distance import cdist
 
 
 def scatter(rows):
@@ -10,7 +11,7 @@ def scatter(rows):
 
 
 def pair_distances_sq(a, b):
-    return ((a[:, None] - b[None]) ** 2).sum(axis=2)
+    return cdist(a, b, "sqeuclidean")
 
 
 def measure(name, a, b):
