@@ -114,13 +114,13 @@ def polish(
     return replace(start, centers=centers, radii=radii, sizes=sizes, polished=True)
 
 
-def _overlap(clusters: Clusters, threads: ThreadPool) -> bool:
-    """Whether most clusters have a radius that reaches beyond the next center."""
+def _spacing(clusters: Clusters, threads: ThreadPool) -> tuple[bool, bool]:
+    """Whether most clusters reach beyond the next center, and whether the mean row does."""
     tried = slice(None, None, -(-len(clusters) // _MOST_TRIED))
-    gaps_sq = index_for(clusters.centers).ranked(clusters.centers[tried].copy(), 2, threads)[1][
-        :, -1
-    ]
-    return bool(np.mean(clusters.radii[tried] ** 2 > gaps_sq) >= _LEAST_OVERLAPPING)
+    two_sq = index_for(clusters.centers).ranked(clusters.centers[tried].copy(), 2, threads)[1]
+    reach_sq = clusters.radii[tried] ** 2 - two_sq[:, -1]
+    shares = clusters.sizes[tried] / clusters.sizes.sum()
+    return bool(np.mean(reach_sq > 0) >= _LEAST_OVERLAPPING), bool(shares @ reach_sq > 0)
 
 
 def _stands_for_input(
@@ -163,8 +163,8 @@ class _Polisher:
         self._start, self._threads, self._earlier = start, threads, earlier
         self._approximate, self._unit = options.approximate, summary.row_weight
         self._n_candidates = min(EFFORTS[options.effort].n_candidates, len(start))
-        # Where clusters overlap, a missed nearest center costs little. Elsewhere it costs much.
-        self.overlaps = _overlap(start, threads)
+        # Where rows reach beyond the next center, to miss the nearest one costs little.
+        self.overlaps, self._may_miss = _spacing(start, threads)
         self._recall = EFFORTS[options.effort].recall
         self.clusters = start.as_features()
         self.clusters.table[:, WEIGHT:] = in_units(self.clusters.table[:, WEIGHT:], self._unit)
@@ -180,7 +180,7 @@ class _Polisher:
         """Put each row in its nearest cluster, and its candidates in `file`. Returns the weight."""
         clusters, threads = self.clusters, self._threads
         centers, radii = self._start.space.centers_and_radii(clusters)
-        approximate = self._approximate or self.overlaps
+        approximate = self._approximate or self._may_miss
         index = index_for(
             centers, sample.n_rows, threads, approximate, self._n_candidates, self._recall
         )
@@ -296,9 +296,10 @@ class _Polisher:
             yield run, self._start.as_features(self._starts[run]).mean
 
     def _blocks(self, sample: Sample) -> Iterator[tuple[Rows, Floats]]:
-        with closing(read_ahead(sample.blocks(), 1)) as blocks:
-            for records in blocks:
-                yield records, in_units(sample.record_type.weights(records), self._unit)
+        weights_of, unit = sample.record_type.weights, self._unit
+        weighted = ((records, in_units(weights_of(records), unit)) for records in sample.blocks())
+        with closing(read_ahead(weighted, 1, self._threads)) as blocks:
+            yield from blocks
 
     def _with_candidates(
         self, sample: Sample, file: BinaryIO

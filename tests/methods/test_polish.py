@@ -109,7 +109,7 @@ def test_overlapping_clusters_get_more_even_sizes_for_little_error(fit, monkeypa
     rows = words[random.integers(400, size=(6000, 8))].sum(axis=1)
     monkeypatch.setattr(polish, "_CHEAP_ROUND", 1e6)
     even = fit(rows, k=60)[1]
-    monkeypatch.setattr(polish, "_overlap", lambda *_: False)
+    monkeypatch.setattr(polish, "_spacing", lambda *_: (False, True))
     plain = fit(rows, k=60)[1]
     assert np.bincount(even).std() < 0.9 * np.bincount(plain).std()
     assert sse(rows, even) < 1.02 * sse(rows, plain)
