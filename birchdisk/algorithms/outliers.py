@@ -12,6 +12,7 @@ import numpy as np
 from birchdisk import kernels
 from birchdisk.data.arrays import Flags, Floats, Ids, Indices
 from birchdisk.data.cf_table import CFTable
+from birchdisk.system.threads import ONE_THREAD, ThreadPool
 
 # The typical radius is this weighted quantile, so outliers are at most the remaining share.
 _TYPICAL_QUANTILE = 0.8
@@ -31,9 +32,15 @@ _REGION_PROBES = 400  # times the sparse share of the weight; each costs a scan 
 # Sparse features are no outliers if they form a separate cluster of at least this many rows.
 _LEAST_CLUSTER_ROWS = 12
 _CLUSTER_SEARCH_EFFORT = 2 * 10**9  # in multiplications
+_TRIALS_AT_ONCE = 64  # on threads, before any can spare the others
+# Neighbors are sought only so many places either way, in the leaves' order. A rebuild looks at
+# fewer wide features, since an entry that it spills in error comes back at the end.
+_WINDOW, _LEAST_WINDOW, _WINDOW_VALUES = 2048, 128, 2**15
 
 
-def flag_sparse(features: CFTable, order: Ids, design_effect: float) -> Flags:
+def flag_sparse(
+    features: CFTable, order: Ids, design_effect: float, threads: ThreadPool = ONE_THREAD
+) -> Flags:
     """The features that lie where the data is far thinner than usual. Quick, for every rebuild.
 
     `order` lists those with weight, as the leaves of a tree hold them. Weights are in rows.
@@ -42,10 +49,13 @@ def flag_sparse(features: CFTable, order: Ids, design_effect: float) -> Flags:
     held = max(weight.sum() / len(order), _HEAVY_ROWS * (design_effect - 1))
     if design_effect > 1 and held > (1 - _TYPICAL_QUANTILE) * weight.sum():
         return np.zeros(len(features), np.bool_)
-    return _flag_thinner(features, order, held, weight)
+    window = min(max(_WINDOW_VALUES // features.n_features, _LEAST_WINDOW), _WINDOW)
+    return _flag_thinner(features, order, held, weight, threads, window=window)
 
 
-def flag_outliers(features: CFTable, n_rows: int, design_effect: float) -> Flags:
+def flag_outliers(
+    features: CFTable, n_rows: int, design_effect: float, threads: ThreadPool = ONE_THREAD
+) -> Flags:
     """The features that are sparse for their own region, and form no small cluster."""
     weight, total = features.weight, features.weight.sum()
     row = total / max(n_rows, 1)
@@ -58,34 +68,51 @@ def flag_outliers(features: CFTable, n_rows: int, design_effect: float) -> Flags
         return np.zeros(len(features), np.bool_)
     n_samples = min(max(_SAMPLING_EFFORT // features.table.size, _SAMPLES), _MOST_SAMPLES)
     order = np.arange(len(features), dtype=np.int32)
-    outlying = _flag_thinner(features, order, held, varied, n_samples)
+    outlying = _flag_thinner(features, order, held, varied, threads, n_samples)
     if outlying.any():
         _clear_wide_groups(features, outlying, held, _LEAST_CLUSTER_ROWS * row)
     if outlying.any():
-        _clear_small_clusters(features, outlying, _LEAST_CLUSTER_ROWS * row)
+        _clear_small_clusters(features, outlying, _LEAST_CLUSTER_ROWS * row, threads)
     return outlying
 
 
 def _flag_thinner(
-    features: CFTable, order: Ids, held: float, reference: Floats, n_samples: int = _SAMPLES
+    features: CFTable,
+    order: Ids,
+    held: float,
+    reference: Floats,
+    threads: ThreadPool = ONE_THREAD,
+    n_samples: int = _SAMPLES,
+    window: int = _WINDOW,
 ) -> Flags:
     """Flag those of `order` that need a far larger radius than is typical to hold weight `held`.
 
     What is typical comes from a sample of the features, with `reference` as their weights.
     """
-    table, distances_sq = features.table, np.empty(len(features))
-    radii_sq = sorted(
-        kernels.density.neighborhood_sq(table, i, held, distances_sq)
-        for i in systematic_sample(reference, n_samples)
-    )
+    table, sampled = features.table, systematic_sample(reference, n_samples)
+    radii_sq, sparse = np.empty(n_samples), np.zeros(len(table), np.bool_)
+
+    def measure(run: slice) -> None:
+        scratch = np.empty(len(table))
+        radii_sq[run] = [
+            kernels.density.neighborhood_sq(table, i, held, scratch) for i in sampled[run]
+        ]
+
+    def flag(run: slice) -> None:
+        given = window, held, limit_sq, sparse
+        kernels.density.flag_sparse(table, order, run.start, run.stop, *given)
+
+    threads.for_slices(measure, n_samples, _scan_work(features))
     ratio_sq = max(_DENSITY_RATIO ** (2 / features.n_features), _LEAST_RADIUS_RATIO**2)
-    limit_sq = radii_sq[int(_TYPICAL_QUANTILE * n_samples)] * ratio_sq
-    sparse = np.zeros(len(table), np.bool_)
+    limit_sq = np.sort(radii_sq)[int(_TYPICAL_QUANTILE * n_samples)] * ratio_sq
     if limit_sq > 0:
-        for start in range(0, len(order), 1024):
-            stop = min(start + 1024, len(order))
-            kernels.density.flag_sparse(table, order, start, stop, held, limit_sq, sparse)
+        threads.for_slices(flag, len(order), window * (features.n_features + 16) // 8)
     return sparse
+
+
+def _scan_work(features: CFTable) -> int:
+    """What measuring all the features from one costs, in multiplications."""
+    return len(features) * (features.n_features + 20)
 
 
 def _clear_wide_groups(features: CFTable, outlying: Flags, held: float, least: float) -> None:
@@ -107,18 +134,31 @@ def _clear_wide_groups(features: CFTable, outlying: Flags, held: float, least: f
             outlying[judged] &= local[judged]
 
 
-def _clear_small_clusters(features: CFTable, outlying: Flags, least: float) -> None:
+def _clear_small_clusters(
+    features: CFTable, outlying: Flags, least: float, threads: ThreadPool
+) -> None:
     """Unflag the features that form a separate cluster with a weight of at least `least`."""
-    most, distances_sq = features.weight.sum() / 2, np.empty(len(features))
-    n_trials = _CLUSTER_SEARCH_EFFORT // (len(features) * (features.n_features + 20))
-    starts = systematic_sample(features.weight * outlying, min(max(n_trials, 50), 1000))
-    for i in dict.fromkeys(starts.tolist()):
-        if outlying[i]:
+    most, n_trials = features.weight.sum() / 2, _CLUSTER_SEARCH_EFFORT // _scan_work(features)
+    starts = np.unique(systematic_sample(features.weight * outlying, min(max(n_trials, 50), 1000)))
+    clusters: dict[int, Flags] = {}
+
+    def try_each(run: slice) -> None:
+        distances_sq = np.empty(len(features))
+        for i in tried[run]:
             bins = np.zeros((2, kernels.density.N_BINS))
             margin_sq = kernels.density.small_cluster_sq(
                 features.table, i, least, most, distances_sq, bins
             )
-            outlying &= distances_sq > margin_sq
+            if margin_sq >= 0:
+                clusters[i] = distances_sq <= margin_sq
+
+    while len(starts := starts[outlying[starts]]):
+        tried, starts = starts[:_TRIALS_AT_ONCE], starts[_TRIALS_AT_ONCE:]
+        threads.for_slices(try_each, len(tried), _scan_work(features))
+        for i in sorted(clusters):
+            if outlying[i]:
+                outlying[clusters[i]] = False
+        clusters.clear()
 
 
 def systematic_sample(weight: Floats, n: int) -> Indices:

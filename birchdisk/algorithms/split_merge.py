@@ -2,19 +2,17 @@
 
 import numpy as np
 
-from birchdisk.algorithms.kmeans import distances_sq, pooled
+from birchdisk import kernels
+from birchdisk.algorithms.kmeans import pooled
 from birchdisk.data.arrays import Floats, Ids, Indices
 from birchdisk.data.cf_table import WEIGHT, CFTable
 from birchdisk.search import index_for
-from birchdisk.system.threads import ThreadPool
+from birchdisk.system.threads import ONE_THREAD, ThreadPool
 
 # A split is credited with the error of this many more rows than a round cluster would save, since
 # real clusters are not round, and even sizes make an index faster.
 _SPLIT_BONUS_ROWS = 6
 _N_NEIGHBORS = 8  # that a cluster may merge with
-# A cluster merges once in a round, but one that is so many times heavier than its partners hardly
-# moves. It takes them all, or a star of n light ones would need n rounds.
-_HUB_WEIGHTS = 32
 
 
 def merge_cheapest(
@@ -43,18 +41,15 @@ def _merge_neighbors(
     del index
     while n_surplus := len(clusters) - k:
         own, weight = np.arange(len(clusters)), clusters.weight
-        costs = np.column_stack([_merge_costs(clusters, other.copy()) for other in neighbors.T])
-        sizes = (weight[:, None] + weight[neighbors]) / (weight.sum() / k)
-        costs *= np.clip(sizes, 1 / most_bias, most_bias)
+        costs = _merge_costs(clusters, neighbors, threads)
+        if most_bias > 1:
+            sizes = (weight[:, None] + weight[neighbors]) / (weight.sum() / k)
+            costs *= np.clip(sizes, 1 / most_bias, most_bias)
         costs[neighbors == own[:, None]] = np.inf
-        partners, into = neighbors[own, costs.argmin(axis=1)], own.copy()
+        cheapest = own, costs.argmin(axis=1)
+        order, into = np.argsort(costs[cheapest], kind="stable")[:n_surplus], own.copy()
         taken = np.zeros(len(clusters), np.bool_)
-        for one in np.argsort(costs.min(axis=1), kind="stable")[:n_surplus]:
-            other = partners[one]
-            is_hub = into[other] == other and weight[other] >= _HUB_WEIGHTS * weight[one]
-            if not taken[one] and (is_hub or not taken[other]):
-                taken[one] = taken[other] = True
-                into[one] = into[other] = one if weight[one] >= weight[other] else other
+        kernels.kmeans.pair_up(order, neighbors[cheapest], clusters.table, taken, into)
         stays = into == own
         labels = (np.cumsum(stays) - 1).astype(np.int32)[into]
         clusters = pooled(clusters, labels, int(stays.sum()))
@@ -62,10 +57,14 @@ def _merge_neighbors(
     return clusters, survivors
 
 
-def _merge_costs(clusters: CFTable, other: Ids) -> Floats:
-    weight = clusters.weight
-    merged = weight * weight[other] / (weight + weight[other])
-    return merged * distances_sq(clusters, other, clusters)
+def _merge_costs(clusters: CFTable, neighbors: Ids, threads: ThreadPool = ONE_THREAD) -> Floats:
+    costs = np.empty(neighbors.shape)
+
+    def measure(run: slice) -> None:
+        kernels.kmeans.merge_costs(clusters.table, run.start, neighbors[run], costs[run])
+
+    threads.for_slices(measure, len(clusters), 4 * neighbors.shape[1] * clusters.n_features)
+    return costs
 
 
 def relocate(clusters: CFTable, neighbor: Ids, seed: int) -> None:
@@ -74,7 +73,7 @@ def relocate(clusters: CFTable, neighbor: Ids, seed: int) -> None:
     `neighbor` is each one's nearest other; weights are in rows.
     """
     weight, scatter = clusters.weight, clusters.scatter
-    loss = _merge_costs(clusters, neighbor)
+    loss = _merge_costs(clusters, neighbor[:, None]).ravel()
     # What halving a round normal cluster saves, along its sample's longest axis (Marchenko and
     # Pastur). Any other shape saves more.
     round_gain = 2 / np.pi * (1 + np.sqrt(weight / clusters.n_features)) ** 2

@@ -127,7 +127,9 @@ class Summarizer:
             self._insert_all(CFTable(piece))
         table = table[: n_entries + tree.n_entries]
         tree.move_entries(table[n_entries:])
-        outlying = flag_outliers(CFTable(table), self.n_rows, self._scale.design_effect)
+        outlying = flag_outliers(
+            CFTable(table), self.n_rows, self._scale.design_effect, self._threads
+        )
         if not outlying[n_entries:].all():
             threshold_sq = max(threshold_sq, tree.threshold_sq)
         outliers, kept = CFTable(table[outlying]), np.flatnonzero(~outlying)
@@ -221,7 +223,7 @@ class Summarizer:
     def _spill_sparse_entries(self) -> bool:
         """False if the allowance has no room for them all."""
         pool = self.tree.pool
-        flags = flag_sparse(pool, self.tree.entry_ids(), self._scale.design_effect)
+        flags = flag_sparse(pool, self.tree.entry_ids(), self._scale.design_effect, self._threads)
         sparse = np.flatnonzero(flags)[: self.tree.n_entries // 2]
         leaving = sparse[: max(self._allowance - len(self.outliers) - len(self.delayed), 0)]
         # In small pieces, since the copies count toward the tree's bytes.
@@ -236,11 +238,11 @@ class Summarizer:
             if recorded:
                 self._rebuild()
             else:
-                self.tree.rebuild()
+                self.tree.rebuild(threads=self._threads)
 
     def _rebuild(self, lagging: bool = False) -> None:
         n_before = self.tree.n_entries
-        self.tree.rebuild(lagging)
+        self.tree.rebuild(lagging, self._threads)
         self.history.rebuilds += 1
         self._record(n_before)
 

@@ -13,7 +13,7 @@ from birchdisk.data.cf_table import SCATTER, WEIGHT, CFTable
 from birchdisk.data.source import block_rows
 from birchdisk.errors import BirchdiskError
 from birchdisk.kernels.constants import ADD_OR_STOP, KEY_LANES, RELINK
-from birchdisk.system.threads import ThreadPool
+from birchdisk.system.threads import ONE_THREAD, ThreadPool
 
 UNWEIGHTED = np.empty(0)
 # Merging two heavy entries costs far more than absorbing a row. If the threshold rose to that
@@ -72,7 +72,7 @@ class CFTree:
             children=np.zeros((shape.n_nodes, shape.n_slots), np.int32),
             n_children=np.zeros(shape.n_nodes, np.int32),
             members=np.zeros(2 * shape.n_slots, np.int32),
-            side=np.zeros(2 * shape.n_slots),
+            values=np.zeros(2 * shape.n_slots),
             state=self._states,
         )
         slots = aligned_zeros((shape.n_nodes, shape.n_key_groups, width, KEY_LANES))
@@ -166,7 +166,7 @@ class CFTree:
         """Drop these entries. The nodes still count them, so `rebuild` must follow."""
         self.pool.weight[entry_ids] = 0
 
-    def rebuild(self, lagging: bool = False) -> None:
+    def rebuild(self, lagging: bool = False, threads: ThreadPool = ONE_THREAD) -> None:
         """Make room by the cheapest merges, raise T to their cost, and relink the entries.
 
         `lagging` says that the data's range grows faster than T, which then rises further.
@@ -175,7 +175,7 @@ class CFTree:
         n_wanted = int(_KEPT * n_before)
         while True:
             n_alive = int(np.count_nonzero(self.pool.weight))
-            n_alive -= self._merge_cheapest(n_alive - n_wanted)
+            n_alive -= self._merge_cheapest(n_alive - n_wanted, threads)
             if self._limit and n_alive > _GROW_ABOVE * n_before:
                 self._grow(is_full=n_alive > _FULL_ABOVE * n_before)
             if self._relink(n_alive - int(KEPT_AT_LEAST * n_before)):
@@ -230,23 +230,32 @@ class CFTree:
         self._anchored_entries = int(anchor[1])
         self.nodes.stale[:] = True
 
-    def _merge_cheapest(self, quota: int) -> int:
+    def _merge_cheapest(self, quota: int, threads: ThreadPool) -> int:
         """Merge up to `quota` pairs of entries that share a leaf. Returns how many it merged."""
         n_merged = 0
         # Each round costs a comparison of all siblings, so stop when most of the quota is met.
         while n_merged < 0.8 * quota:
-            partner = np.zeros(self.shape.capacity, np.int32)
-            cost = np.full(self.shape.capacity, np.inf)
-            kernels.rebuild.cheapest_siblings(self.nodes, partner, cost)
+            partner, cost = self._cheapest_siblings(threads)
             wanted = quota - n_merged
             order = np.argsort(cost, kind="stable")[: min(wanted + 1, np.isfinite(cost).sum())]
             if not len(order):
                 break
-            n_merged += kernels.rebuild.merge_siblings(
-                self.nodes, order, partner, cost[order[-1]], wanted
-            )
+            cutoff = cost[order[-1]] * (1 + 1e-12)  # measured again, a cost may round upward
+            n_merged += kernels.rebuild.merge_siblings(self.nodes, order, partner, cutoff, wanted)
             del partner, cost, order
         return n_merged
+
+    def _cheapest_siblings(self, threads: ThreadPool) -> tuple[Ids, Floats]:
+        """For each entry, the sibling that it merges with most cheaply, and that cost."""
+        shape = self.shape
+        partner, cost = np.zeros(shape.capacity, np.int32), np.full(shape.capacity, np.inf)
+
+        def compare(run: slice) -> None:
+            results = np.empty(shape.n_slots), partner, cost
+            kernels.rebuild.cheapest_siblings(self.nodes, run.start, run.stop, *results)
+
+        threads.for_slices(compare, shape.n_nodes, shape.leaf_size**2 * (shape.n_features + 16))
+        return partner, cost
 
     def _relink(self, max_merges: int) -> bool:
         """Build the nodes anew over the entries. False if that leaves no room for a split."""

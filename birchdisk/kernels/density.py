@@ -13,8 +13,6 @@ _MARGIN_RADII, _MARGIN_WEIGHT = 2.0, 1.5
 # Squared distances are binned by their exponent and two bits more: four bins to a doubling.
 _BIN_SHIFT = 50
 N_BINS = 2**13
-# In a large tree, neighbors are sought only this many entries either way, in the leaves' order.
-_WINDOW = 2048
 
 
 @inlined
@@ -38,7 +36,7 @@ def neighborhood_sq(table: Table, center: int, weight: float, distances_sq: Floa
     while True:
         inside, beyond_sq = 0.0, np.inf
         for other in range(len(table)):
-            if table[other, WEIGHT] > 0:
+            if distances_sq[other] <= beyond_sq and table[other, WEIGHT] > 0:
                 other_sq = distances_sq[other] + spread(table[other])
                 if other_sq <= radius_sq:
                     inside += table[other, WEIGHT]
@@ -51,19 +49,29 @@ def neighborhood_sq(table: Table, center: int, weight: float, distances_sq: Floa
 
 @kernel
 def flag_sparse(
-    table: Table, order: Ids, start: int, stop: int, weight: float, radius_sq: float, sparse: Flags
+    table: Table,
+    order: Ids,
+    start: int,
+    stop: int,
+    window: int,
+    weight: float,
+    radius_sq: float,
+    sparse: Flags,
 ) -> None:
-    """Flag those of `order[start:stop]` that have less than `weight` within the radius."""
+    """Flag those of `order[start:stop]` that have less than `weight` within the radius.
+
+    Neighbors are sought only `window` places either way, around the ends of the order.
+    """
     n_features = table.shape[1] - 2
     n_first = n_features // 64 * 16  # a quarter, in whole steps of the vectorized loop
     for place in range(start, stop):
         center = table[order[place]]
         inside = center[WEIGHT]
-        for step in range(1, min(len(order), 2 * _WINDOW)):
+        for step in range(1, min(len(order), 2 * window)):
             if inside >= weight:
                 break
-            away = (step + 1) // 2 if step & 1 else -(step // 2)
-            other = table[order[(place + away) % len(order)]]
+            away = (step + 1) // 2 - len(order) if step & 1 else -(step // 2)
+            other = table[order[place + away]]  # a negative place counts from the end
             # Around a sparse feature, most others are out of reach along the first few axes.
             if n_first and squared_distance(center, other, n_first) > radius_sq:
                 continue

@@ -3,7 +3,7 @@
 import numpy as np
 
 from birchdisk.kernels.constants import ADD_OR_PASS, PASS, RELINK
-from birchdisk.kernels.features import WEIGHT, copy, dissimilarity
+from birchdisk.kernels.features import WEIGHT, copy, dissimilarities, dissimilarity
 from birchdisk.kernels.jit import inlined, kernel
 from birchdisk.kernels.nodes import Nodes, add_upward, attach, within_limit
 from birchdisk.kernels.types import Floats, Ids, Table
@@ -16,11 +16,11 @@ def _descend(tree: Nodes, feature: Floats) -> tuple[int, int]:
     node, closest = -1, state.capacity + state.root
     for _ in range(state.height):
         node, closest, least = closest - state.capacity, -1, np.inf
-        for slot in range(tree.n_children[node]):
-            child = np.int64(tree.children[node, slot])
-            value = dissimilarity(state.distance, tree.features[child], feature)
-            if value < least or closest < 0:
-                closest, least = child, value
+        children = tree.children[node, : tree.n_children[node]]
+        dissimilarities(state.distance, tree.features, children, feature, tree.values)
+        for slot in range(len(children)):
+            if tree.values[slot] < least or closest < 0:
+                closest, least = np.int64(children[slot]), tree.values[slot]
     return node, closest
 
 

@@ -2,9 +2,31 @@
 
 import numpy as np
 
-from birchdisk.kernels.features import SCATTER, WEIGHT, clear, merge, squared_distance
+from birchdisk.kernels.features import (
+    D4,
+    SCATTER,
+    WEIGHT,
+    clear,
+    dissimilarities,
+    merge,
+    squared_distance,
+)
 from birchdisk.kernels.jit import kernel
-from birchdisk.kernels.types import Flags, Floats, Ids, IndexTable, Indices, ReadFloats, Rows, Table
+from birchdisk.kernels.types import (
+    Flags,
+    Floats,
+    Ids,
+    IdTable,
+    IndexTable,
+    Indices,
+    ReadFloats,
+    Rows,
+    Table,
+)
+
+# A cluster merges once in a round, but one that is so many times heavier than its partners hardly
+# moves. It takes them all, or a star of n light ones would need n rounds.
+_HUB_WEIGHTS = 32
 
 
 @kernel
@@ -22,6 +44,25 @@ def distances_sq_to(table: Table, labels: Ids, centers: Table, distances_sq: Flo
     """Measure the squared distance from each feature to the center that its label names."""
     for i in range(len(table)):
         distances_sq[i] = squared_distance(table[i], centers[labels[i]], table.shape[1] - 2)
+
+
+@kernel
+def merge_costs(table: Table, first: int, neighbors: IdTable, costs: Table) -> None:
+    """What merging with each of its neighbors adds to the error, for features from `first` on."""
+    for i in range(len(neighbors)):
+        dissimilarities(np.int64(D4), table, neighbors[i], table[first + i], costs[i])
+
+
+@kernel
+def pair_up(order: Indices, partners: Ids, table: Table, taken: Flags, into: Indices) -> None:
+    """Set `into` to the heavier of each feature of `order` and its partner, if both are free."""
+    for one in order:
+        other = np.int64(partners[one])
+        weight, other_weight = table[one, WEIGHT], table[other, WEIGHT]
+        is_hub = into[other] == other and other_weight >= _HUB_WEIGHTS * weight
+        if not taken[one] and (is_hub or not taken[other]):
+            taken[one] = taken[other] = True
+            into[one] = into[other] = one if weight >= other_weight else other
 
 
 @kernel

@@ -8,7 +8,7 @@ from typing import Annotated, NamedTuple
 
 import numpy as np
 
-from birchdisk.kernels.features import clear, dissimilarity, merge
+from birchdisk.kernels.features import clear, dissimilarities, dissimilarity, merge
 from birchdisk.kernels.jit import inlined, subroutine
 from birchdisk.kernels.types import Array, Flags, Floats, Ids, IdTable, Table
 
@@ -38,7 +38,7 @@ class Nodes(NamedTuple):
     children: IdTable  # (n_nodes, max(B, L)) ids
     n_children: Ids  # (n_nodes,)
     members: Ids  # (2 max(B, L),) the ids that a split is dividing
-    side: Floats  # (2 max(B, L),) how much nearer each is to the second seed
+    values: Floats  # (2 max(B, L),) scratch for a measure of each of those, or of a node's children
     state: Annotated[np.ndarray, Array(STATE, 1)]  # one record
 
 
@@ -85,14 +85,17 @@ def _collect(tree: Nodes, node: int, n_members: int) -> int:
 
 
 @subroutine
-def _extreme_pair(features: Table, ids: Ids, measure: int, sign: float) -> tuple[int, int]:
+def _extreme_pair(
+    features: Table, ids: Ids, values: Floats, measure: int, sign: float
+) -> tuple[int, int]:
     """Positions in `ids` of the farthest pair (`sign` 1) or the closest (`sign` -1)."""
     first, second, extreme = 0, 1, -np.inf
-    for i in range(len(ids)):
-        for j in range(i + 1, len(ids)):
-            value = sign * dissimilarity(measure, features[ids[i]], features[ids[j]])
-            if value > extreme:
-                first, second, extreme = i, j, value
+    for i in range(len(ids) - 1):
+        later = ids[i + 1 :]
+        dissimilarities(measure, features, later, features[ids[i]], values)
+        for j in range(len(later)):
+            if sign * values[j] > extreme:
+                first, second, extreme = i, i + 1 + j, sign * values[j]
     return first, second
 
 
@@ -100,7 +103,7 @@ def _extreme_pair(features: Table, ids: Ids, measure: int, sign: float) -> tuple
 def _assign_sides(features: Table, ids: Ids, side: Floats, measure: int, limit: int) -> None:
     """Split around the two farthest ids: `side` is positive for those with the second."""
     n = len(ids)
-    first, second = _extreme_pair(features, ids, measure, 1.0)
+    first, second = _extreme_pair(features, ids, side, measure, 1.0)
     n_second = 0
     for i in range(n):
         to_first = dissimilarity(measure, features[ids[i]], features[ids[first]])
@@ -125,13 +128,13 @@ def _distribute(tree: Nodes, n_members: int, first: int, second: int, limit: int
     state = tree.state[0]
     divided = n_members > limit
     if divided:
-        _assign_sides(tree.features, tree.members[:n_members], tree.side, state.distance, limit)
+        _assign_sides(tree.features, tree.members[:n_members], tree.values, state.distance, limit)
     for node in (first, second):
         tree.n_children[node] = 0
         clear(tree.features[state.capacity + node])
         tree.stale[state.capacity + node] = True
     for i in range(n_members):
-        node = second if divided and tree.side[i] > 0 else first
+        node = second if divided and tree.values[i] > 0 else first
         _adopt(tree, node, np.int64(tree.members[i]))
         merge(tree.features[state.capacity + node], tree.features[tree.members[i]])
 
@@ -162,7 +165,7 @@ def attach(tree: Nodes, leaf: int, entry: int) -> None:
 
     # The paper's merging refinement: where the splits end, merge or redivide the closest children.
     ids = tree.children[node, : tree.n_children[node]]
-    i, j = _extreme_pair(tree.features, ids, state.distance, -1.0)
+    i, j = _extreme_pair(tree.features, ids, tree.values, state.distance, -1.0)
     if ids[i] == split and ids[j] == member:
         return
     first, second = ids[i] - state.capacity, ids[j] - state.capacity

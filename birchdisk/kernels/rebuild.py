@@ -2,30 +2,35 @@
 
 import numpy as np
 
-from birchdisk.kernels.features import WEIGHT, dissimilarity, merge
+from birchdisk.kernels.features import WEIGHT, dissimilarities, dissimilarity, merge
 from birchdisk.kernels.jit import kernel
 from birchdisk.kernels.nodes import Nodes, within_limit
 from birchdisk.kernels.types import Floats, Ids, Indices
 
 
 @kernel
-def cheapest_siblings(tree: Nodes, partner: Ids, cost: Floats) -> None:
-    """For each entry, the sibling that it merges with most cheaply. `cost` starts infinite."""
-    state = tree.state[0]
-    for node in range(len(tree.n_children)):
+def cheapest_siblings(
+    tree: Nodes, first: int, end: int, values: Floats, partner: Ids, cost: Floats
+) -> None:
+    """For each entry in a run of nodes, the sibling that it merges with most cheaply.
+
+    `cost` starts infinite, and `values` is scratch as long as a node.
+    """
+    state, features = tree.state[0], tree.features
+    for node in range(first, end):
         if not tree.n_children[node] or tree.children[node, 0] >= state.capacity:
             continue
         for i in range(tree.n_children[node]):
-            a = tree.children[node, i]
-            for j in range(i):
-                b = tree.children[node, j]
-                one, other = tree.features[a], tree.features[b]
-                if one[WEIGHT] > 0 and other[WEIGHT] > 0 and within_limit(tree, one, other):
-                    value = dissimilarity(state.criterion, one, other)
-                    if value < cost[a]:
-                        partner[a], cost[a] = b, value
-                    if value < cost[b]:
-                        partner[b], cost[b] = a, value
+            a, earlier = tree.children[node, i], tree.children[node, :i]
+            if not features[a, WEIGHT] > 0:
+                continue
+            dissimilarities(state.criterion, features, earlier, features[a], values)
+            for j, b in enumerate(earlier):
+                if features[b, WEIGHT] > 0 and within_limit(tree, features[a], features[b]):
+                    if values[j] < cost[a]:
+                        partner[a], cost[a] = b, values[j]
+                    if values[j] < cost[b]:
+                        partner[b], cost[b] = a, values[j]
 
 
 @kernel
