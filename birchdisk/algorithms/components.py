@@ -141,7 +141,7 @@ def project(
             kernels.sparse.multiply(*own.arrays, slots, table, sums)
         points[run] = sums if recipe.n_components else own.dense()
 
-    width = recipe.n_components or recipe.width
+    width = recipe.n_features
     for start in range(0, len(rows), n_rows := max(2 * PIECE_CELLS // width, 1)):
         some = rows[start : start + n_rows]
         found = np.empty((len(some), width), np.float32), np.empty(len(some), np.int64)

@@ -30,6 +30,10 @@ class Recipe(NamedTuple):
     has_markers: bool = False  # whether a column by itself tells a reader something
 
     @property
+    def n_features(self) -> int:
+        return self.n_components or self.width
+
+    @property
     def n_bytes(self) -> int:
         """What its components hold, besides the columns' names."""
         return 12 * self.width + min(self.width, MOST_COLUMNS) * (8 * self.n_components + 20)

@@ -38,21 +38,25 @@ class Projector:
     ) -> None:
         self.rows, self.recipe, self.components, self.learns = rows, recipe, known, not known
         self._seed, self._folder, self.paths = seed, folder, dict[str, str]()
-        self.record = np.dtype([("hash", "i8"), ("row", "f4", recipe.n_components or recipe.width)])
+        self.record = np.dtype([("hash", "i8"), ("row", "f4", (recipe.n_features,))])
         self.has_whole_numbers = False  # in every cell of the sample
 
     def prepare(self, parts: Sequence[Part], threads: ThreadPool, progress: Progress) -> None:
         if not (parts := [part for part in parts if part.file.path not in self.paths]):
             return
-        kernels.load()
-        if self.components is None:
-            with progress.phase("components", self.rows.n_rows):
-                self.components = self._learned(progress.advance)
+        self.learned(progress)
         with progress.phase("project", sum(part.n_rows for part in parts)):
             for part in parts:
                 self.paths[part.file.path] = self._projected(part, threads, progress.advance)
 
-    def _learned(self, advance: Callable[[int], None]) -> Components:
+    def learned(self, progress: Progress) -> Components:
+        kernels.load()
+        if self.components is None:
+            with progress.phase("components", self.rows.n_rows):
+                self.components = self._learn(progress.advance)
+        return self.components
+
+    def _learn(self, advance: Callable[[int], None]) -> Components:
         with tempfile.TemporaryFile(dir=self._folder) as file:
             n_pieces, self.has_whole_numbers = 0, True
             for rows in self._sample(advance):
@@ -98,7 +102,7 @@ class Projector:
             for rows in ahead:
                 for points, hashes in project(rows, self.components, part.file.path, threads):
                     records = np.empty(len(hashes), self.record)
-                    records["row"], records["hash"] = points.reshape(records["row"].shape), hashes
+                    records["row"], records["hash"] = points, hashes
                     file.write(records.view(np.uint8).data)
                 advance(len(rows))
         return file.name

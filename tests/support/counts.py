@@ -13,8 +13,8 @@ def topic_counts(n_rows=300, width=600, k=3, seed=0):
     random = np.random.default_rng(seed)
     truth = random.integers(k, size=n_rows)
     own = 10 * truth[:, None] + random.integers(10, size=(n_rows, 14))
-    columns = np.c_[own, random.integers(width, size=(n_rows, 6))].ravel()
-    cells = np.ones(len(columns), "f4"), (np.arange(n_rows).repeat(20), columns)
+    columns = np.c_[own, random.integers(width, size=(n_rows, 6))].ravel().astype("i4")
+    cells = np.ones(len(columns), "f4"), (np.arange(n_rows, dtype="i4").repeat(20), columns)
     return sparse.csr_array(cells, (n_rows, width)), truth
 
 
