@@ -13,9 +13,10 @@ from birchdisk.kernels.types import Ids, Singles
 
 if COMPILING:
     from birchdisk.kernels.integers import count_bits, less_bits, lowest_bit
-    from birchdisk.kernels.lanes import load, splat, zeros
+    from birchdisk.kernels.lanes import load, minimum, splat, zeros
 
 NO_LIMIT = 3e38  # above every value, but for those that fill up a run
+_LEAST_SKIPPING = 1024  # values, among which it pays to pass over four vectors at a time
 
 
 @inlined
@@ -43,17 +44,30 @@ def nth_least(values: Singles, n: int) -> Any:
 
 
 @inlined
+def _bits_within(lanes: Any, limits: Any) -> int:
+    return less_bits(limits, lanes) ^ (2**LANES - 1)
+
+
+@inlined
 def list_within(values: Singles, limit: float, places: Ids) -> int:
     """List the places of the values up to `limit`. Returns how many; `places` needs one more."""
     limits, n_listed = splat(zeros(LANES), limit), 0
-    for first in range(0, len(values), LANES):
-        bits = less_bits(limits, load(limits, values, first)) ^ (2**LANES - 1)
-        while True:  # most vectors have one or none, which takes no branch
-            places[np.uint64(n_listed)] = first + lowest_bit(bits)
-            n_listed += bits != 0
-            bits &= bits - 1
-            if not bits:
-                break
+    last_skipped = len(values) - 4 * LANES if len(values) >= _LEAST_SKIPPING else -1
+    for group in range(0, len(values), 4 * LANES):
+        if group <= last_skipped:
+            a = minimum(load(limits, values, group), load(limits, values, group + LANES))
+            at = group + 2 * LANES
+            b = minimum(load(limits, values, at), load(limits, values, at + LANES))
+            if not _bits_within(minimum(a, b), limits):
+                continue
+        for first in range(group, min(group + 4 * LANES, len(values)), LANES):
+            bits = _bits_within(load(limits, values, first), limits)
+            while True:  # most vectors have one or none, which takes no branch
+                places[np.uint64(n_listed)] = first + lowest_bit(bits)
+                n_listed += bits != 0
+                bits &= bits - 1
+                if not bits:
+                    break
     return n_listed
 
 

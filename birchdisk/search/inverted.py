@@ -10,7 +10,7 @@ import numpy as np
 
 from birchdisk import kernels
 from birchdisk.data.arrays import Floats, Ids, Rows, Singles
-from birchdisk.search.cells import cells_of
+from birchdisk.search.cells import cells_of, regrouped
 from birchdisk.search.flat import FlatIndex, empty_lists, in_whole_tiles
 from birchdisk.search.index import Index
 from birchdisk.search.quantized import QuantizedIndex
@@ -43,11 +43,13 @@ class InvertedIndex(Index):
     ) -> None:
         """With an `itemsize`, it multiplies integers of that size."""
         centers = np.require(centers, np.float64, ["C", "W"])
-        self._index = (
-            QuantizedIndex(centers, itemsize, cells_of(centers, kernels.quantized.LANES))
-            if itemsize
-            else _FlatCells(centers, threads)
-        )
+        self._index: QuantizedIndex | _FlatCells
+        if itemsize:
+            size = kernels.quantized.LANES
+            cells = regrouped(centers, cells_of(centers, size), size, itemsize, threads)
+            self._index = QuantizedIndex(centers, itemsize, cells)
+        else:
+            self._index = _FlatCells(centers, threads)
         n_cells = self._index.n_probes
         self._recall, self._choices = recall, [_LEAST_PROBES]
         while 2 * self._choices[-1] <= n_cells:

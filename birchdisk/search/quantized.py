@@ -1,12 +1,13 @@
 """A quicker exact search among many centers of many features, by products of small integers."""
 
+from typing import NamedTuple
+
 import numpy as np
 
 from birchdisk import kernels
 from birchdisk.data.arrays import Floats, Ids, Rows, Singles, aligned_zeros
 from birchdisk.kernels import rounding
 from birchdisk.kernels.target import instruction_set
-from birchdisk.search.cells import Cells
 from birchdisk.search.flat import origin_and_scale
 from birchdisk.search.index import Index, Nearest
 from birchdisk.system.threads import ONE_THREAD, ThreadPool
@@ -19,6 +20,11 @@ _ROWS_PER_TILE, _MOST_BATCH_VALUES = 16, 2**17  # of the rows that share each re
 _MOST_CENTERS, _CENTER_BYTES = 2**16, 4 * _ROWS_PER_TILE + 20
 # A center that rounding cannot rule out costs as much as about 30 that it can.
 _MOST_CLOSE_PAIRS, _N_TRIED = 0.02, 32
+
+
+class Cells(NamedTuple):
+    order: Ids  # the centers, cell after cell; only the last may be short
+    pivots: Floats  # their means
 
 
 def quantizable_to(centers: Floats, top: int = 1) -> int | None:

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from birchdisk.search.cells import cells_of
+from birchdisk.search.cells import cells_of, regrouped
 from birchdisk.search.inverted import InvertedIndex
 from birchdisk.system.threads import ONE_THREAD, ThreadPool
 from tests.support.reference import pair_distances_sq
@@ -46,6 +46,19 @@ def test_cells_keep_separate_groups_apart():
     cells = cells_of(np.outer(groups, [3.0, -1, 2]) + 1e6, 16)
     assert sorted(cells.order) == list(range(128))
     assert not np.ptp(groups[cells.order].reshape(-1, 16), axis=1).any()
+
+
+def test_regrouping_tightens_the_cells_and_keeps_every_center_even_if_all_tie():
+    def error(centers, cells):
+        return ((centers[cells.order] - cells.pivots.repeat(16, axis=0)[:1003]) ** 2).sum()
+
+    _, centers = rows_and_centers(8)
+    halved = cells_of(centers, 16)
+    cells = regrouped(centers, halved, 16, 1, ONE_THREAD)
+    assert error(centers, cells) < error(centers, halved)
+    tied = np.ones_like(centers)
+    for one in (cells, regrouped(tied, cells_of(tied, 16), 16, 1, ONE_THREAD)):
+        assert sorted(one.order) == list(range(1003))
 
 
 def test_rare_separate_clusters_are_not_given_up_for_the_common_ones():
