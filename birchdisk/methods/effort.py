@@ -20,7 +20,7 @@ class Effort(NamedTuple):
     # Threshold accepting (Dueck and Scheuer): early sweeps allow slightly bad moves, which gains
     # 0.1 to 0.2%. In units of 1 / sqrt(features), as a row's distances to its candidates differ.
     slacks: tuple[float, ...]
-    last_slacks: tuple[float, ...]  # after spare centers, more sweeps would gain under 0.1%
+    last_slacks: tuple[float, ...]  # after earlier rounds, more sweeps would gain under 0.1%
 
 
 EFFORTS = {

@@ -17,7 +17,14 @@ from birchdisk.data.paging import PAGED_FROM_BYTES
 from birchdisk.data.summary import Summary
 from birchdisk.methods.effort import EFFORTS
 from birchdisk.methods.keep_polish import keep_polish
-from birchdisk.methods.method import FIT_BYTES_PER_ENTRY, Clustering, Footprint, Needs, Problem
+from birchdisk.methods.method import (
+    FIT_BYTES_PER_ENTRY,
+    WIDE_FEATURES,
+    Clustering,
+    Footprint,
+    Needs,
+    Problem,
+)
 from birchdisk.methods.polish import polish
 from birchdisk.methods.round import (
     RoundMethod,
@@ -37,6 +44,8 @@ _MOST_SEARCHED = 8192
 # Below this share of a cluster's squared error within its entries, polishing gains little: 0.7 to
 # 1.6% on 3 and 5 principal components of real vectors, against up to 5% on all of them.
 _LEAST_BLUR = 1 / 3
+# Of the search's effort, on wide rows. After polishing, the rest would gain under 0.1%.
+_SEARCH_BEFORE_POLISH = 1 / 4
 _USUAL_AUTO_K = 16
 _AMPLE_ENTRIES_PER_CLUSTER = 12  # more gain nothing once the centers are polished
 _AMPLE_WIDTH = 256  # an effort's least sample has at most as many values as with rows this wide
@@ -111,7 +120,10 @@ class KMeansMethod(RoundMethod):
     def _fit(self, problem: Problem, threads: ThreadPool) -> Clustering:
         earlier, kept = problem.earlier, keep_polish(problem, self.options, threads)
         summary = kept.summary if kept else problem.summary
-        solved = self.solve(summary, threads, self._search(problem))
+        search = self._search(problem)
+        if problem.sample and problem.search_effort is None and self.width >= WIDE_FEATURES:
+            search = search._replace(effort=_SEARCH_BEFORE_POLISH * search.effort)
+        solved = self.solve(summary, threads, search)
         found = solved.clustering(problem.preparation.space, summary.row_weight)
         clusters = replace(found.clusters, polished=bool(kept))
         if earlier and not kept:  # a sample of the new rows cannot stand for the earlier ones

@@ -10,6 +10,7 @@ import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import closing
 from dataclasses import replace
+from itertools import pairwise
 from pathlib import Path
 from typing import BinaryIO
 
@@ -83,8 +84,8 @@ def polish(
     has_spares = allows_spares and len(steps) > 1
     evens_sizes = has_spares and polisher.overlaps
     with tempfile.TemporaryDirectory(prefix="polish-", dir=temp_folder) as folder:
-        for number, step in enumerate(steps):
-            part = sample.thinned(step, Path(folder, "rows"))
+        parts = _parts(sample, steps, Path(folder))
+        for number, (step, part) in enumerate(zip(steps, parts, strict=True)):
             with Path(folder, "candidates").open("w+b") as candidates:
                 weight = polisher.assign(part, candidates)
                 if step == 1 and not _stands_for_input(sample, weight, summary, earlier):
@@ -95,7 +96,7 @@ def polish(
                 if not number and has_spares:
                     polisher.add_spares(part, candidates, options.seed)
                     polisher.assign(part, candidates)
-                slacks = effort.last_slacks if has_spares and step == 1 else effort.slacks
+                slacks = effort.last_slacks if number and step == 1 else effort.slacks
                 if problem.keeps_numbers:  # bad moves would take a good start far from itself
                     slacks = (0,) * len(slacks)
                 polisher.sweep(part, candidates, slacks, _SIZE_PENALTY * evens_sizes)
@@ -143,6 +144,14 @@ def _steps(n_rows: float, k: int, n_features: int, has_spares: bool) -> list[int
             break
         steps.insert(0, steps[0] * growth)
     return steps
+
+
+def _parts(sample: Sample, steps: list[int], folder: Path) -> list[Sample]:
+    """The rows of each round. Each part is drawn from the next, so the sample is read once."""
+    parts = [sample.thinned(1, folder / "rows")]
+    for finer, step in pairwise(reversed(steps)):
+        parts.insert(0, parts[0].thinned(step // finer, folder / f"rows-{step}"))
+    return parts
 
 
 class _Polisher:
