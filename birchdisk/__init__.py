@@ -21,6 +21,7 @@ __all__ = [
     "Result",
     "Sweep",
     "cluster",
+    "dedup",
     "generate",
     "inspect",
     "load",
@@ -28,6 +29,7 @@ __all__ = [
     "recluster",
     "report",
     "rollback",
+    "sample",
     "sweep",
     "update",
 ]
@@ -43,6 +45,7 @@ _HOMES = {
 
 if TYPE_CHECKING:
     from birchdisk.commands.cluster import cluster
+    from birchdisk.commands.dedup import dedup
     from birchdisk.commands.generate import generate
     from birchdisk.commands.inspect import inspect
     from birchdisk.commands.predict import predict
@@ -50,6 +53,7 @@ if TYPE_CHECKING:
     from birchdisk.commands.report import report
     from birchdisk.commands.result import Result
     from birchdisk.commands.rollback import rollback
+    from birchdisk.commands.sample import sample
     from birchdisk.commands.sweep import Sweep, sweep
     from birchdisk.commands.update import update
     from birchdisk.estimator import Birch as Birch

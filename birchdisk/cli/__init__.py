@@ -12,7 +12,7 @@ import birchdisk
 from birchdisk.cli.arguments import parse_arguments
 from birchdisk.cli.signals import Signals
 from birchdisk.errors import BirchdiskError
-from birchdisk.options.declaration import COMMANDS
+from birchdisk.options.declaration import COMMANDS, CURATING
 from birchdisk.system.streams import (
     lossy_stderr,
     print_message,
@@ -90,6 +90,10 @@ def _perform(
             return f"Nothing to do: the model in {result.output} has seen every file."
         if result.reused:
             return f"Nothing to do: {result.output} is up to date."
+        if command in CURATING:
+            from birchdisk.commands.curation_summary import curation_summary
+
+            return curation_summary(result.report, result.output)
         return closing_summary(result.report, result.output)
     if command == "rollback":
         from birchdisk.commands.rollback import begin_rollback

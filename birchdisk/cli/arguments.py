@@ -5,8 +5,8 @@ from typing import Any, NoReturn
 
 from birchdisk import __version__
 from birchdisk.errors import InputError, suggestion
-from birchdisk.options.declaration import COMMANDS, OPTIONS, flag
-from birchdisk.options.kinds import NAMES, SWITCH
+from birchdisk.options.declaration import COMMANDS, CURATING, OPTIONS, flag
+from birchdisk.options.kinds import INPUTS, NAMES, SWITCH
 from birchdisk.system.streams import print_output
 
 _ABOUT = {
@@ -15,6 +15,8 @@ _ABOUT = {
     "update": "bring a model up to date with a folder, and label the new rows",
     "rollback": "undo the last update of OUT: its model, report and labels",
     "recluster": "another k or method from the saved summary, with no scan",
+    "dedup": "mark the rows that nearly repeat an earlier row, or a row of a reference",
+    "sample": "choose rows that cover the input, or equally many from each cluster",
     "inspect": "what an input, a model or an OUT holds, and what a run would do",
     "report": "write OUT/report.html, a page that shows a result",
     "sweep": "cluster once for each memory budget, and find the smallest that is enough",
@@ -61,7 +63,7 @@ def parse_arguments(arguments: list[str]) -> tuple[str, dict[str, Any]]:
 def _add_arguments(command: argparse.ArgumentParser, name: str) -> None:
     add = command.add_argument
     if name in COMMANDS:
-        if name != "cluster":
+        if name not in ("cluster", *CURATING):
             add("model", nargs="?", metavar="MODEL", help="a model.h5, or the OUT that holds it")
         if name != "recluster":
             _add_inputs(command)
@@ -98,6 +100,9 @@ def _add_options(command: argparse.ArgumentParser, like: str, crossed: bool = Fa
             continue
         if kind is SWITCH:
             _add_switch(command, name, about, crossed)
+            continue
+        if kind is INPUTS:
+            add(flag(name), nargs="+", action="extend", metavar=kind.metavar, help=about)
             continue
         flags = [flag(name), "--n-clusters"] if name == "n_clusters" else [flag(name)]
         # A list of names is one value, so in a sweep each use of its flag gives a list in the list.

@@ -76,6 +76,15 @@ def refuse_to_lose_labels(earlier: EarlierResult, request: Request, workspace: W
         raise _other_labels(workspace)
 
 
+def refuse_nightly_result(workspace: Workspace) -> None:
+    """For a command that makes no model, and so could not carry the labels on."""
+    if _holds_labels(workspace):
+        raise InputError(
+            f"{workspace.output} holds the {ALL_LABELS}/ of a nightly job, which this run would "
+            "replace. Use another -o."
+        )
+
+
 def _has_lost_files(model: Model) -> bool:
     return any(file.has_rows and not locations.look_up(file.path) for file in model.seen)
 

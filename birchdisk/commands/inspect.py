@@ -3,9 +3,10 @@
 import tempfile
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, Unpack
+from typing import Any, Unpack, cast
 
 from birchdisk.commands.cluster import plan_cluster
+from birchdisk.commands.curation_summary import curation_summary
 from birchdisk.commands.distributions import Panel, panels
 from birchdisk.commands.request import Inputs, Location, as_list
 from birchdisk.commands.run_summary import (
@@ -18,12 +19,14 @@ from birchdisk.commands.run_summary import (
     preparation_lines,
     unread_lines,
 )
+from birchdisk.data.report import CurationReport
 from birchdisk.engine.job import opening_bytes
 from birchdisk.engine.scaling import unmeasured
 from birchdisk.errors import InputError
 from birchdisk.filesystem import locations
 from birchdisk.model.model import load
 from birchdisk.options.config import read_config
+from birchdisk.options.declaration import CURATING
 from birchdisk.options.keywords import InspectKeywords
 from birchdisk.options.kinds import location
 from birchdisk.options.settings import Settings, canonical_options, overlay, parse_options
@@ -51,6 +54,9 @@ def inspect(
         raise InputError("inspect needs an INPUT, a MODEL or an OUT.")
     if len(targets) == 1 and is_model(location(targets[0])):
         return printable("\n".join(_model_lines(location(targets[0]))))
+    report = read_report(locations.locate(location(targets[0]))) if len(targets) == 1 else None
+    if report and report["command"] in CURATING:
+        return curation_summary(cast(CurationReport, report), location(targets[0]))
     options = overlay(parse_options(configured), parse_options(options))
     return printable("\n".join(_input_lines(targets, options)))
 

@@ -1,4 +1,4 @@
-"""What the four commands that write an OUT share: their arguments, workspace and failures."""
+"""What the commands that write an OUT share: their arguments, workspace and failures."""
 
 import os
 import shutil
@@ -17,7 +17,7 @@ from birchdisk.errors import BirchdiskError, InputError
 from birchdisk.filesystem.locations import is_url
 from birchdisk.model.model import Model
 from birchdisk.options.config import for_command, read_config
-from birchdisk.options.declaration import OPTIONS
+from birchdisk.options.declaration import CURATING, OPTIONS
 from birchdisk.options.kinds import location
 from birchdisk.options.settings import Settings, canonical_options, overlay, parse_options
 from birchdisk.read import FoundFile, PythonObject, find_files, paths_or_object
@@ -56,26 +56,35 @@ class Request:
         self.settings = Settings(self.options)  # before any model's are inherited
         if self.settings.clustering.top and not self.settings.clustering.refine:
             raise InputError("--top adds to the labels, and --refine 0 writes none. Give only one.")
+        has_model = command not in ("cluster", *CURATING)
         for name, is_absent in (
             ("INPUT", inputs is None and command != "recluster"),
-            ("MODEL", model is None and command != "cluster"),
+            ("MODEL", model is None and has_model),
             ("-o OUT", output is None and command == "update"),
         ):
             if is_absent:
                 raise InputError(f"{command} needs {name}. See birchdisk {command} --help.")
         if isinstance(output, Integral):
             raise InputError(
-                f"The output is a folder, not {output}. For so many clusters, pass k={output}."
+                f"The output is a folder, not {output}. For so many "
+                + (
+                    f"rows, pass n={output}."
+                    if command == "sample"
+                    else f"clusters, pass k={output}."
+                )
             )
         found = [] if command == "recluster" else paths_or_object(inputs)
         self._object = found if isinstance(found, PythonObject) else None
         self.inputs = [] if isinstance(found, PythonObject) else found
-        self.model = "" if command == "cluster" else model
+        self.model = model if has_model else ""
         self.model = self.model if isinstance(self.model, Model) else location(self.model)
         self._output = None if output is None else location(output)
         self._temporary: str | None = None
         self._cleanup = ExitStack()
+        against = self.settings.curation.against
+        self._against = None if against is None else paths_or_object(against)
         places = [self._output, self.model, *self.inputs]
+        places += self._against if isinstance(self._against, list) else []
         self.is_remote = any(isinstance(place, str) and is_url(place) for place in places)
 
     def files(self, inputs: Sequence[Location] | None = None) -> list[FoundFile]:
@@ -85,13 +94,20 @@ class Request:
                 f"update takes only files, which it can know again, and not {self._object.name}. "
                 "Write the new rows to a Parquet file, and pass its path."
             )
-        files = find_files(inputs or self.inputs, opening_bytes(self.settings))
+        return self._found(inputs or self.inputs)
+
+    def _found(self, inputs: Sequence[Location]) -> list[FoundFile]:
+        files = find_files(inputs, opening_bytes(self.settings))
         for table in {file.table for file in files if file.table}:
             self.progress.count_memory(resident_bytes() + table.log_peak_bytes)
         return files
 
     def files_or_object(self) -> list[FoundFile] | PythonObject:
         return self._object or self.files()
+
+    def reference(self) -> list[FoundFile] | PythonObject | None:
+        """What `--against` names."""
+        return self._found(self._against) if isinstance(self._against, list) else self._against
 
     def spool_folder(self, workspace: Workspace) -> Path:
         """Where an object's rows go until the run ends. Dask's workers see only the work folder."""

@@ -9,7 +9,7 @@ from birchdisk.data.report import Report
 from birchdisk.errors import InputError
 from birchdisk.model.model import Model, load
 from birchdisk.read.part import INDEX
-from birchdisk.write.names import CLUSTERS, EXAMPLES, LABELS, PROFILES
+from birchdisk.write.names import CLUSTERS, DUPLICATES, EXAMPLES, LABELS, PROFILES, ROWS, SAMPLE
 from birchdisk.write.tables import read_table
 
 if TYPE_CHECKING:
@@ -25,7 +25,9 @@ class Result:
     reused: bool = False  # OUT already held this result, and was left as it was
 
     def __repr__(self) -> str:
-        return f"<birchdisk result: {self.n_clusters} clusters in {self.output}>"
+        report = self.report
+        what = f"{report['n_clusters']} clusters" if "n_clusters" in report else report["command"]
+        return f"<birchdisk result: {what} in {self.output}>"
 
     def __fspath__(self) -> str:
         """So that a result can be passed wherever its OUT folder can."""
@@ -42,17 +44,17 @@ class Result:
     @cached_property
     def clusters(self) -> "pa.Table":
         """One row for each cluster."""
-        return read_table(self.output, CLUSTERS)
+        return self._table(CLUSTERS)
 
     @cached_property
     def profiles(self) -> "pa.Table":
         """One row for each cluster and column."""
-        return read_table(self.output, PROFILES)
+        return self._table(PROFILES)
 
     @cached_property
     def examples(self) -> "pa.Table":
         """Each cluster's most typical rows, and the farthest outliers."""
-        return read_table(self.output, EXAMPLES)
+        return self._table(EXAMPLES)
 
     @cached_property
     def labels(self) -> "pa.Table":
@@ -60,6 +62,27 @@ class Result:
         for name in set(LABELS.values()).intersection(self.report["files"]):
             return _with_pandas_index(read_table(self.output, name), self.report)
         raise InputError("This run wrote no labels. birchdisk.predict gives them from its model.")
+
+    @cached_property
+    def duplicates(self) -> "pa.Table":
+        """After `dedup`: one row for each row of the input, all in memory."""
+        return _with_pandas_index(self._table(DUPLICATES), self.report)
+
+    @cached_property
+    def sample(self) -> "pa.Table":
+        """After `sample`: one row for each chosen row."""
+        return _with_pandas_index(self._table(SAMPLE), self.report)
+
+    @cached_property
+    def rows(self) -> "pa.Table":
+        """Under `copy_rows`: the surviving rows, with all their columns."""
+        return self._table(ROWS)
+
+    def _table(self, name: str) -> "pa.Table":
+        if name not in self.report["files"]:
+            written = ", ".join(self.report["files"])
+            raise InputError(f"This {self.report['command']} wrote no {name}, only {written}.")
+        return read_table(self.output, name)
 
 
 def _with_pandas_index(labels: "pa.Table", report: Report) -> "pa.Table":

@@ -3,6 +3,7 @@
 from typing import Any, Literal, NotRequired, TypedDict
 
 from birchdisk.data.csv_format import CsvFacts
+from birchdisk.data.curation_facts import DedupFacts, SampleFacts
 
 RowCounts = dict[Literal["total", "clustered", "skipped", "outliers"], int]
 SpillCounts = dict[Literal["written", "reabsorbed", "outlier_entries"], int]
@@ -79,18 +80,49 @@ class ModelFacts(TypedDict):
     clusters: list[dict[str, float]]
 
 
-class Report(TypedDict):
+class RunReport(TypedDict):
+    """What every command reports."""
+
+    left_out: dict[str, str]
+    kept: list[str]
+    unread: NotRequired[dict[str, str]]  # paths and reasons; not in older reports
+    csv: NotRequired[list[CsvFacts]]
+    memory: MemoryFacts
+    workers: int
+    dask: DaskFacts | None
+    seconds: dict[str, float]
+    checkpoints: dict[str, Any]
+    inputs: list[dict[str, Any]]
+    settings: dict[str, Any]
+    versions: dict[str, str]
+    fingerprint: str
+    files: list[str]
+    crc32: dict[str, int]
+
+
+class CurationReport(RunReport):
+    """Of `dedup` or `sample`."""
+
+    command: str
+    dedup: NotRequired[DedupFacts]
+    sample: NotRequired[SampleFacts]
+    rows: dict[Literal["total", "skipped", "surviving"], int]
+    features: list[str]
+    preparation: PreparationFacts
+    text: str | None
+    scans: int
+    scratch_bytes: int
+    notes: list[str]
+
+
+class Report(RunReport):
     command: str
     n_clusters: int
     levels: NotRequired[list[int]]  # the number of parents at each; not in older reports
     features: list[str]
     preparation: NotRequired[PreparationFacts]  # not in the reports of version 0.1
     roles: NotRequired[dict[str, str]]  # of the features' columns; not in older reports
-    left_out: dict[str, str]
-    kept: list[str]
     text: NotRequired[str | None]  # the column that names the clusters; not in older reports
-    unread: NotRequired[dict[str, str]]  # paths and reasons; not in older reports
-    csv: NotRequired[list[CsvFacts]]
     scans: int
     sse: float
     quality: dict[str, float | None]
@@ -99,25 +131,16 @@ class Report(TypedDict):
     notes: list[str]
     tree: TreeFacts
     spill: SpillCounts
-    memory: MemoryFacts
-    workers: int
-    dask: DaskFacts | None
-    seconds: dict[str, float]
-    checkpoints: dict[str, Any]
     trace: list[dict[str, Any]]
     k_choice: dict[str, Any] | None
     drift: dict[str, Any] | None
     segments: list[Segment]
     examples: dict[str, list[dict[str, Any]]]
-    inputs: list[dict[str, Any]]
-    settings: dict[str, Any]
-    versions: dict[str, str]
-    fingerprint: str
-    files: list[str]
     label_parts: list[str]
     # Only a nightly OUT has the next four, and not one that an earlier version wrote.
     label_checksums: NotRequired[dict[str, list[int]]]  # each part's CRC-32, size and time
     undo: NotRequired[Undo]
     earlier_model: NotRequired[str]  # the fingerprint of the MODEL argument
     model: NotRequired[ModelFacts]
-    crc32: dict[str, int]
+    dedup: NotRequired[DedupFacts]  # then it has only the keys of a `CurationReport`
+    sample: NotRequired[SampleFacts]  # likewise

@@ -151,8 +151,12 @@ def plan_job(
     work: Workload,
     input_model: Model | None = None,
     id_reference: Model | None = None,
+    writing_bytes: int = 0,
 ) -> Job:
-    """Check the models against the input, and add both to what `work` must hold."""
+    """Check the models against the input, and add both to what `work` must hold.
+
+    A job that writes other tables than labels and profiles gives the `writing_bytes` of those.
+    """
     if input_model and input_model.features != source.features:
         raise _other_features(source.features, input_model)
     if id_reference and sorted(id_reference.features) != sorted(source.features):
@@ -171,6 +175,8 @@ def plan_job(
         work.writer_bytes = writer_bytes(source, settings.run.labels_format, top, optional)
     work.text_bytes = source.text_bytes()
     work.profile_cost = ProfileCost.of(source, settings, bool(work.writer_bytes))
+    if writing_bytes:
+        work.writer_bytes, work.profile_cost = writing_bytes, ProfileCost()
     plan = make_plan(source, work, settings)
     return Job(
         source,
@@ -278,6 +284,7 @@ def open_source(
     )
     saved = model.settings if model else {}
     optional = (*saved.get("describe", ()), *filter(None, [saved.get("text")]))
+    selection = selection._replace(copies_rows=settings.curation.copy_rows)
     selection = selection._replace(text=options.text, include=options.include)
     selection = selection._replace(describe=options.describe, optional=optional, csv=settings.csv)
     selection = selection._replace(key=options.key, model_features=model.features if model else ())

@@ -48,6 +48,7 @@ class Workload:
     process_bytes: int = PROCESS_BYTES  # 0 if the budget covers only what the run adds
     model_bytes: int = 0
     preparing_bytes: int = 0  # for projecting the input, before anything else is held
+    thread_bytes: int = 0  # for each thread, beyond what labeling takes
     writer_bytes: int = 0
     text_bytes: int = 0  # for reading the text column, once the writer is done
     profile_cost: ProfileCost = field(default_factory=ProfileCost)
@@ -287,7 +288,8 @@ def _thread_bytes(work: Workload, settings: Settings, shape: TreeShape) -> int:
     by_entries = _needs(work, settings, shape.n_features).labels_by_entries
     n_compared = max(work.n_prototypes, shape.capacity if by_entries else k)
     ranking = 2 * RANKING_BYTES * bool(top_of(settings, work) or options.approximate)
-    return 132 * shape.n_features + MIB // 2 + ranking + scratch_bytes(n_compared, shape.n_features)
+    own_bytes = 132 * shape.n_features + MIB // 2 + work.thread_bytes
+    return own_bytes + ranking + scratch_bytes(n_compared, shape.n_features)
 
 
 def _summary_bytes(

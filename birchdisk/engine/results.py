@@ -12,7 +12,7 @@ from birchdisk import __version__
 from birchdisk.data.cf_table import SCATTER, WEIGHT
 from birchdisk.data.examples import Example
 from birchdisk.data.paging import pieces
-from birchdisk.data.report import ModelFacts, Report, Segment
+from birchdisk.data.report import ModelFacts, Report, RunReport, Segment
 from birchdisk.data.tally import Tally
 from birchdisk.engine.job import Job, used_method
 from birchdisk.engine.label import Labeled
@@ -29,6 +29,7 @@ from birchdisk.options.settings import Settings
 from birchdisk.text import MIB
 from birchdisk.write.names import REPORT
 
+_LIBRARIES = ("numpy", "pyarrow", "h5py")  # whose versions are reported, if the run used them
 _MOST_OUTLIER_CELLS = 4096  # of one row, in the report
 _NOTABLE_LOSS = 0.05  # skipping more of the rows than this can change the segments
 Explained = tuple[list[Segment], dict[str, list[dict[str, Any]]]]  # as in the report
@@ -70,9 +71,7 @@ def build_report(
     checksums: dict[str, int],
 ) -> Report:
     """The report. `checksums` has the CRC-32 of each other file written, by its path in OUT."""
-    tally, progress, saved = labeled.tally, runtime.progress, runtime.checkpoints
-    dask = runtime.dask.facts if runtime.dask else None
-    source, settings, summary = job.source, job.settings, model.summary
+    source, settings, summary, tally = job.source, job.settings, model.summary, labeled.tally
     history, counted_text = summary.history, model.settings.get("text") if model.terms else None
     (sse, quality), shape = scored, job.plan.shape.fully_grown
     n_total, (n_checked, n_right) = source.n_rows or tally.n_clustered, tally.audited.tolist()
@@ -83,11 +82,7 @@ def build_report(
         "features": list(model.features),
         "preparation": model.preparation.described(),
         "roles": source.roles,
-        "left_out": source.left_out,
-        "kept": list(source.kept),
         "text": source.text.name if source.text else counted_text,
-        "unread": dict(source.unread),
-        "csv": source.csv,
         "scans": facts.scans + bool(labeled.labeling and source.n_rows),
         "sse": sse,
         "quality": quality,
@@ -118,6 +113,35 @@ def build_report(
             "reabsorbed": history.reabsorbed,
             "outlier_entries": len(summary.outliers),
         },
+        "trace": [
+            step | {"threshold": _shown_threshold(step["threshold"], settings)}
+            for step in history.trace
+        ],
+        "k_choice": facts.k_choice,
+        "drift": drift(model, job.id_reference) | facts.drift if job.id_reference else None,
+        "segments": explained[0],
+        "examples": explained[1],
+        "label_parts": [],
+        **how_it_ran(job, runtime, checksums),
+        "settings": settings.recorded()
+        | {"threads": job.plan.threads(settings.run.threads), "method": used_method(model, job)},
+    }
+
+
+def how_it_ran(job: Job, runtime: Runtime, checksums: dict[str, int]) -> RunReport:
+    """The part of the report that every command has."""
+    source, settings, progress, saved = (
+        job.source,
+        job.settings,
+        runtime.progress,
+        runtime.checkpoints,
+    )
+    dask = runtime.dask.facts if runtime.dask else None
+    return {
+        "left_out": source.left_out,
+        "kept": list(source.kept),
+        "unread": dict(source.unread),
+        "csv": source.csv,
         "memory": {
             "budget_bytes": settings.run.memory,
             "peak_bytes": max(progress.peak_bytes.values()),
@@ -128,23 +152,14 @@ def build_report(
         "dask": dask,
         "seconds": progress.seconds | {"total": progress.elapsed},
         "checkpoints": {"saved": saved.n_saved, "seconds": saved.seconds, "resumed": saved.resumed},
-        "trace": [
-            step | {"threshold": _shown_threshold(step["threshold"], settings)}
-            for step in history.trace
-        ],
-        "k_choice": facts.k_choice,
-        "drift": drift(model, job.id_reference) | facts.drift if job.id_reference else None,
-        "segments": explained[0],
-        "examples": explained[1],
         "inputs": [file._asdict() for file in source.files],
-        "settings": settings.recorded()
-        | {"threads": job.plan.threads(settings.run.threads), "method": used_method(model, job)},
+        "settings": settings.recorded(lambda option: job.command in option.commands)
+        | {"threads": job.plan.threads(settings.run.threads)},
         "versions": {"birchdisk": __version__, "python": platform.python_version()}
-        | {name: sys.modules[name].__version__ for name in ("numpy", "pyarrow", "h5py")}
+        | {name: sys.modules[name].__version__ for name in _LIBRARIES if name in sys.modules}
         | {"numba": numba_version()},
         "fingerprint": job.fingerprint,
         "files": sorted({REPORT, *(path.partition("/")[0] for path in checksums)}),
-        "label_parts": [],
         "crc32": checksums,
     }
 

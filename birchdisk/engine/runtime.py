@@ -1,6 +1,6 @@
 """What a job runs on: its threads, its folders and checkpoints, and any Dask cluster."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -42,11 +42,18 @@ class Runtime:
 
 @contextmanager
 def start(
-    job: Job, workspace: Workspace, progress: Progress, keeps_ledger: bool = False
+    job: Job,
+    workspace: Workspace,
+    progress: Progress,
+    names: Sequence[str] = (),
+    keeps_ledger: bool = False,
 ) -> Iterator[Runtime]:
-    """Check that the job's result can be published, load the kernels, and start its threads."""
+    """Check that the job's result can be published, load the kernels, and start its threads.
+
+    `names` are the result's files, if they are not those of a model.
+    """
     options = job.settings.run
-    names = [LABELS[options.labels_format], CLUSTERS, PROFILES, EXAMPLES, MODEL, REPORT]
+    names = names or [LABELS[options.labels_format], CLUSTERS, PROFILES, EXAMPLES, MODEL, REPORT]
     workspace.check_publishable([*names, *(FOLDERS if keeps_ledger else ())])
     if notice := slow_labeling_notice(job):
         progress.say(notice)

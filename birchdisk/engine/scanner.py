@@ -34,7 +34,7 @@ class Scanner:
                 position = saved["row"]
             with (
                 self.progress.phase(scan.phase, len(rows), position - rows.start),
-                closing(self._prepared(scan, range(position, rows.stop))) as prepared,
+                closing(self.batches(scan, range(position, rows.stop))) as prepared,
                 closing(read_ahead(prepared, self.plan.read_ahead, self.threads)) as batches,
             ):
                 for batch in batches:
@@ -47,7 +47,8 @@ class Scanner:
                     checkpoints.save_when_due(stage, scan.snapshot, position)
                 return scan.results()
 
-    def _prepared(self, scan: Scan, rows: range) -> Generator[Batch, None, None]:
+    def batches(self, scan: Scan, rows: range) -> Generator[Batch, None, None]:
+        """Read and prepare these rows, on the caller's thread."""
         quick_copy, position = kernels.transpose.copy_transposing, rows.start
         reading = replace(self.plan.reading, staging_dir=self.temp_folder, quick_copy=quick_copy)
         for block in self.source.blocks(reading, rows):

@@ -44,7 +44,7 @@ class Summarized(NamedTuple):
 
 def summarize_input(job: Job, runtime: Runtime) -> Summarized:
     """Summarize all of a job's rows, for a new model."""
-    preparation, n_rows = _measure(job, runtime), job.source.n_rows
+    preparation, n_rows = measured_preparation(job, runtime), job.source.n_rows
     sampler = sampler_for(job, preparation)
     drawing = RowSampleCollector([n_rows], sample_size(len(job.source.features)))
     summary, skipped, sample = scan_summary(
@@ -65,7 +65,7 @@ def summarize_input(job: Job, runtime: Runtime) -> Summarized:
     return Summarized(problem, facts, rows=rows)
 
 
-def _measure(job: Job, runtime: Runtime) -> Preparation:
+def measured_preparation(job: Job, runtime: Runtime) -> Preparation:
     """How rows are prepared. Scaling them, or learning how to fill their gaps, takes a scan."""
     options = job.settings.input
     preparation, standardize = unmeasured(job.settings, job.source), options.scale == "standard"

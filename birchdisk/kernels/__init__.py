@@ -14,6 +14,7 @@ from birchdisk.kernels import cache
 if TYPE_CHECKING:
     from birchdisk.kernels import (  # noqa: F401
         absorb,
+        coverage,
         density,
         features,
         hartigan,
@@ -22,6 +23,7 @@ if TYPE_CHECKING:
         kmeans,
         ledger,
         linkage,
+        matching,
         moments,
         nearest,
         nodes,

@@ -28,6 +28,7 @@ MODULES = (
     "hartigan",
     "absorb",
     "quantized",
+    "matching",
     "kmeans",
     "rebuild",
     "density",
@@ -37,6 +38,7 @@ MODULES = (
     "transpose",
     "sparse",
     "score",
+    "coverage",
     "moments",
 )
 # Their versions are read as files, since importing them would take the compilers' memory.

@@ -18,7 +18,7 @@ def read_config(config: str | os.PathLike[str] | None) -> dict[str, Any]:
         return {}
     path = Path(location(config))
     options = canonical_options(_read_toml(path))
-    for name in options.keys() & {"inputs", "output", "model", *PATH_OPTIONS}:
+    for name in options.keys() & {"inputs", "against", "output", "model", *PATH_OPTIONS}:
         options[name] = _beside(path.parent, name, options[name])
     return options
 
@@ -51,7 +51,7 @@ def _read_toml(path: Path) -> dict[str, Any]:
 
 
 def _beside(folder: Path, name: str, value: Any) -> Any:
-    if isinstance(value, list) and name == "inputs":
+    if isinstance(value, list) and name in ("inputs", "against"):
         return [_beside(folder, name, item) for item in value]
     if not isinstance(value, str):
         raise InputError(f"The config's {name} must be a path in quotes, not {value!r}.")

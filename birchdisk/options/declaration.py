@@ -11,6 +11,7 @@ from birchdisk.options.kinds import (
     DECIMAL_MARK,
     DELIMITER,
     ENCODING,
+    INPUTS,
     LEVELS,
     NAMES,
     ROWS_OR_SHARE,
@@ -30,9 +31,11 @@ from birchdisk.options.methods import METHODS, method_of
 from birchdisk.system.container import default_budget_bytes, usable_cores
 
 MOST_SLOTS = 1024
-COMMANDS = ("cluster", "predict", "update", "recluster")
+MODEL_COMMANDS, CURATING = ("cluster", "predict", "update", "recluster"), ("dedup", "sample")
+COMMANDS = (*MODEL_COMMANDS, *CURATING)  # those that take options and write an OUT
 _FITTING, _SCANNING = ("cluster", "update"), ("cluster", "predict", "update")
 _CLUSTERING = ("cluster", "update", "recluster")
+_READING, _CHOOSING_FEATURES = (*_SCANNING, *CURATING), ("cluster", *CURATING)
 
 
 @dataclass(frozen=True)
@@ -60,13 +63,12 @@ def _option(kind: Kind, about: str, default: Any = None, **traits: Any) -> Any:
 
 
 def _fixed_option(kind: Kind, about: str, default: Any = None, **traits: Any) -> Any:
-    return _option(kind, about, default, commands=("cluster",), fixed_by_model=True, **traits)
+    traits = {"commands": ("cluster",), "fixed_by_model": True} | traits
+    return _option(kind, about, default, **traits)
 
 
 def _run_option(kind: Kind, about: str, default: Any = None, **traits: Any) -> Any:
-    return _option(
-        kind, about, default, **{"commands": _SCANNING, "affects_result": False} | traits
-    )
+    return _option(kind, about, default, **{"commands": _READING, "affects_result": False} | traits)
 
 
 def _default_distance(values: Mapping[str, Any]) -> str:
@@ -86,20 +88,20 @@ class ClusteringOptions:
         CLUSTER_COUNT,
         "number of clusters (default: auto)",
         derive=lambda _: "auto",
-        commands=_CLUSTERING,
+        commands=(*_CLUSTERING, "sample"),
         replaces=("max_diameter",),
     )
     method: str = _option(
         one_of(*METHODS),
         "density finds any shape, graph topics (default: auto; kmeans if -k is a number)",
         derive=method_of,
-        commands=_CLUSTERING,
+        commands=(*_CLUSTERING, "sample"),
     )
     levels: tuple[int, ...] | str = _option(
         LEVELS,
         "numbers of coarser clusters, each level nested in the next",
         (),
-        commands=_CLUSTERING,
+        commands=(*_CLUSTERING, "sample"),
     )
     min_cluster_size: float = _option(
         ROWS_OR_SHARE,
@@ -120,19 +122,22 @@ class ClusteringOptions:
     outlier_share: float | None = _option(
         or_auto(number("S", 1)),
         "flag this share of the rows, by their score (default: auto, a calibrated limit)",
-        commands=COMMANDS,
+        commands=MODEL_COMMANDS,
     )
     refine: int = _option(
         whole_number(0), "scans after the first; the last writes the labels", 1, inherited=False
     )
     effort: str = _option(
-        one_of("fast", "best"), "k-means' time against its error", "best", commands=_CLUSTERING
+        one_of("fast", "best"),
+        "k-means' time against its error",
+        "best",
+        commands=(*_CLUSTERING, "sample"),
     )
     approximate: bool = _option(
         SWITCH,
         "label by an index over the centers, for large k",
         False,
-        commands=_SCANNING,
+        commands=(*_SCANNING, "sample"),
         inherited=False,
     )
     top: int | None = _option(
@@ -140,7 +145,9 @@ class ClusteringOptions:
         "also write each row's M nearest clusters and their distances",
         commands=_SCANNING,
     )
-    seed: int = _option(whole_number(0), "seed of the global step", 0, commands=_CLUSTERING)
+    seed: int = _option(
+        whole_number(0), "seed of the global step", 0, commands=(*_CLUSTERING, *CURATING)
+    )
     init: str | None = _option(
         path("FILE"),
         "starting centers, in the input's units; cluster i grows from row i",
@@ -184,25 +191,57 @@ class ClusteringOptions:
     )
 
 
+def _own_option(command: str, kind: Kind, about: str, default: Any = None, **traits: Any) -> Any:
+    return _option(kind, about, default, commands=(command,), inherited=False, **traits)
+
+
+@dataclass(frozen=True)
+class CurationOptions:
+    similarity: float = _own_option(
+        "dedup", number("S", 1), "the least cosine of a match", 0.95, replaces=("within",)
+    )
+    within: float | None = _own_option(
+        "dedup", number("D"), "the largest distance of a match, in place of --similarity"
+    )
+    # The reference's own fingerprint goes into the result's.
+    against: Any = _own_option(
+        "dedup", INPUTS, "look for matches in this reference instead", affects_result=False
+    )
+    n: float | None = _own_option("sample", ROWS_OR_SHARE, "rows to choose, or a share if below 1")
+    strategy: str = _own_option(
+        "sample",
+        one_of("diverse", "balanced"),
+        "cover the space, or give each cluster an equal part",
+        "diverse",
+    )
+    copy_rows: bool = _option(
+        SWITCH,
+        "also write the surviving rows, with all their columns, as rows.parquet",
+        False,
+        commands=CURATING,
+        inherited=False,
+    )
+
+
 @dataclass(frozen=True)
 class InputOptions:
     columns: tuple[str, ...] | None = _option(
         NAMES,
         "the features; text is a category (default: the vector, else numbers and flags)",
-        commands=("cluster",),
+        commands=_CHOOSING_FEATURES,
     )
     include: tuple[str, ...] = _option(
         NAMES,
         "features to add to the default ones, such as dates and categories",
         (),
-        commands=("cluster",),
+        commands=("cluster", "sample"),
         inherited=False,
     )
     exclude: tuple[str, ...] = _option(
-        NAMES, "columns that are not features", (), commands=("cluster",), inherited=False
+        NAMES, "columns that are not features", (), commands=_CHOOSING_FEATURES, inherited=False
     )
     keep: tuple[str, ...] | None = _option(
-        NAMES, "columns copied into the labels file (default: identifiers)", commands=_SCANNING
+        NAMES, "columns copied into the labels file (default: identifiers)", commands=_READING
     )
     key: tuple[str, ...] = _option(
         NAMES, "the columns that identify a row, which are also kept (default: its values)", ()
@@ -213,45 +252,50 @@ class InputOptions:
     text: str | None = _option(
         any_text("COLUMN|none"),
         "the text that gives keywords (default: the free text beside a vector)",
-        commands=_SCANNING,
+        commands=(*_SCANNING, "dedup"),
     )
     dataset: str | None = _option(
-        any_text("PATH"), "which object of an HDF5 file", commands=_SCANNING
+        any_text("PATH"), "which object of an HDF5 file", commands=_READING
     )
     weight: str | None = _option(any_text("COLUMN"), "row weights", commands=_SCANNING)
     scale: str = _fixed_option(
         one_of("auto", "none", "standard"),
         "standardize each feature, for one more scan; auto does unless they share a unit",
         "auto",
+        commands=_CHOOSING_FEATURES,
     )
     log: tuple[str, ...] = _fixed_option(
         NAMES,
         "columns to take on a logarithmic scale (default: the very skewed, under --scale auto)",
         (),
+        commands=("cluster", "sample"),
     )
     metric: str = _fixed_option(
         one_of("euclidean", "cosine", "haversine"),
         "cosine normalizes rows and centers; haversine is km between latitudes and longitudes",
         "euclidean",
+        commands=_CHOOSING_FEATURES,
     )
     project: int | str = _fixed_option(
         COMPONENT_COUNT,
         "cluster on N principal components; auto does for sparse or very wide rows",
         "auto",
+        commands=("cluster", "sample"),
     )
     counts: str | None = _fixed_option(
         one_of("tfidf", "lognorm"),
         "weigh term counts; or scale each row's counts to 10,000 and take log(1 + x)",
+        commands=("cluster", "sample"),
     )
     missing: str | None = _option(
         one_of("partial", "skip", "mean", "error"),
         "rows with null, NaN or infinite cells (default: partial; skip for vectors)",
-        commands=_SCANNING,
+        commands=(*_SCANNING, "sample"),
     )
 
 
 def _csv_option(kind: Kind, about: str) -> Any:
-    return _option(or_auto(kind), f"CSV: {about} (default: auto)", commands=_SCANNING)
+    return _option(or_auto(kind), f"CSV: {about} (default: auto)", commands=_READING)
 
 
 @dataclass(frozen=True)
@@ -262,7 +306,7 @@ class DialectOptions:
     encoding: str | None = _csv_option(ENCODING, "such as cp1251 or shift_jis")
     quote: str | None = _csv_option(one_of(*QUOTES), 'a quote in a cell is "", \\" or plain text')
     header: bool | None = _option(
-        SWITCH, "CSV: whether the first row has names (default: auto)", commands=_SCANNING
+        SWITCH, "CSV: whether the first row has names (default: auto)", commands=_READING
     )
 
 
@@ -331,11 +375,18 @@ class RunOptions:
 
 OPTIONS: dict[str, Option] = {
     declared.name: declared.metadata["option"]
-    for group in (ClusteringOptions, InputOptions, DialectOptions, TreeOptions, RunOptions)
+    for group in (
+        CurationOptions,
+        ClusteringOptions,
+        InputOptions,
+        DialectOptions,
+        TreeOptions,
+        RunOptions,
+    )
     for declared in fields(group)
 }
 PATH_OPTIONS = {name for name, option in OPTIONS.items() if option.kind.parse is location}
 
 
 def flag(name: str) -> str:
-    return "-k" if name == "n_clusters" else "--" + name.replace("_", "-")
+    return {"n_clusters": "-k", "n": "-n"}.get(name) or "--" + name.replace("_", "-")

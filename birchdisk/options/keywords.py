@@ -10,7 +10,7 @@ class _Call(TypedDict, total=False):
     config: str | PathLike[str] | None
     progress: bool
 
-class _ClusterUpdateRecluster(TypedDict, total=False):
+class _ClusterUpdateReclusterSample(TypedDict, total=False):
     k: int | Literal['auto', 'leaves'] | None
     'short for `n_clusters`'
     n_clusters: int | Literal['auto', 'leaves'] | None
@@ -19,28 +19,38 @@ class _ClusterUpdateRecluster(TypedDict, total=False):
     'density finds any shape, graph topics (default: auto; kmeans if `k` is a number)'
     levels: int | str | Iterable[int] | None
     'numbers of coarser clusters, each level nested in the next'
+    effort: Literal['fast', 'best'] | None
+    "k-means' time against its error (default: best)"
+
+class _Dedup(TypedDict, total=False):
+    similarity: float | None
+    'the least cosine of a match (default: 0.95)'
+    within: float | None
+    'the largest distance of a match, in place of `similarity`'
+    against: Any | None
+    'look for matches in this reference instead'
+
+class _Sample(TypedDict, total=False):
+    n: float | None
+    'rows to choose, or a share if below 1'
+    strategy: Literal['diverse', 'balanced'] | None
+    'cover the space, or give each cluster an equal part (default: diverse)'
+
+class _DedupSample(TypedDict, total=False):
+    copy_rows: bool | None
+    'also write the surviving rows, with all their columns, as rows.parquet (default: off)'
+
+class _ClusterUpdateRecluster(TypedDict, total=False):
     min_cluster_size: float | None
     'for `method` density: rows, or a share if below 1 (default: 0.01)'
     max_diameter: float | None
     'agglomerate until this diameter, in place of `k`'
     outliers: Literal['exclude', 'include', 'off'] | None
     'whether outliers join the global step (default: exclude; off under a limit)'
-    effort: Literal['fast', 'best'] | None
-    "k-means' time against its error (default: best)"
-    seed: int | None
-    'seed of the global step (default: 0)'
 
 class _ClusterPredictUpdateRecluster(TypedDict, total=False):
     outlier_share: float | None
     'flag this share of the rows, by their score (default: auto, a calibrated limit)'
-    memory: int | str | None
-    'ceiling on the whole run (default: 1GiB, less in a container)'
-    overwrite: bool | None
-    'replace a finished OUT (default: off)'
-    resume: bool | None
-    'go on from the last checkpoint (default: off)'
-    threads: int | None
-    'threads that compute (default: usable cores)'
 
 class _ClusterUpdate(TypedDict, total=False):
     refine: int | None
@@ -68,67 +78,29 @@ class _ClusterUpdate(TypedDict, total=False):
     merge_refinement: bool | None
     'merge the closest nodes after a split (default: off)'
 
-class _ClusterPredictUpdate(TypedDict, total=False):
+class _ClusterPredictUpdateSample(TypedDict, total=False):
     approximate: bool | None
     'label by an index over the centers, for large k (default: off)'
-    top: int | None
-    "also write each row's M nearest clusters and their distances"
-    keep: str | Iterable[str] | None
-    'columns copied into the labels file (default: identifiers)'
-    describe: str | Iterable[str] | None
-    'columns to profile by cluster, though they are not features'
-    text: str | None
-    'the text that gives keywords (default: the free text beside a vector)'
-    dataset: str | None
-    'which object of an HDF5 file'
-    weight: str | None
-    'row weights'
     missing: Literal['partial', 'skip', 'mean', 'error'] | None
     'rows with null, NaN or infinite cells (default: partial; skip for vectors)'
-    delimiter: str | None
-    'CSV: the character between cells, tab or space (default: auto)'
-    decimal: Literal['.', ','] | None
-    'CSV: the decimal mark (default: auto)'
-    skip_rows: int | None
-    'CSV: lines above the table (default: auto)'
-    encoding: str | None
-    'CSV: such as cp1251 or shift_jis (default: auto)'
-    quote: Literal['double', 'backslash', 'none'] | None
-    'CSV: a quote in a cell is "", \\" or plain text (default: auto)'
-    header: bool | None
-    'CSV: whether the first row has names (default: auto)'
+
+class _ClusterPredictUpdate(TypedDict, total=False):
+    top: int | None
+    "also write each row's M nearest clusters and their distances"
+    describe: str | Iterable[str] | None
+    'columns to profile by cluster, though they are not features'
+    weight: str | None
+    'row weights'
     labels_format: Literal['parquet', 'hdf5'] | None
     'labels.parquet or labels.h5 (default: parquet)'
-    checkpoint_seconds: float | None
-    'time between checkpoints (default: by their cost)'
-    spill_dir: str | PathLike[str] | None
-    'where temporary files go (default: beside OUT)'
-    scheduler: Any | None
-    'run on Dask'
-    workers: int | None
-    'number of Dask workers'
-    partition_rows: int | None
-    "rows in a Dask task (default: by the input's size)"
+
+class _ClusterUpdateReclusterDedupSample(TypedDict, total=False):
+    seed: int | None
+    'seed of the global step (default: 0)'
 
 class _Cluster(TypedDict, total=False):
     init: str | PathLike[str] | None
     "starting centers, in the input's units; cluster i grows from row i"
-    columns: str | Iterable[str] | None
-    'the features; text is a category (default: the vector, else numbers and flags)'
-    include: str | Iterable[str] | None
-    'features to add to the default ones, such as dates and categories'
-    exclude: str | Iterable[str] | None
-    'columns that are not features'
-    scale: Literal['auto', 'none', 'standard'] | None
-    'standardize each feature, for one more scan; auto does unless they share a unit (default: auto)'
-    log: str | Iterable[str] | None
-    'columns to take on a logarithmic scale (default: the very skewed, under `scale` auto)'
-    metric: Literal['euclidean', 'cosine', 'haversine'] | None
-    'cosine normalizes rows and centers; haversine is km between latitudes and longitudes (default: euclidean)'
-    project: int | Literal['none', 'auto'] | None
-    'cluster on N principal components; auto does for sparse or very wide rows (default: auto)'
-    counts: Literal['tfidf', 'lognorm'] | None
-    "weigh term counts; or scale each row's counts to 10,000 and take log(1 + x)"
     criterion: Literal['variance', 'radius', 'diameter'] | None
     'what the threshold bounds (default: variance)'
 
@@ -146,11 +118,75 @@ class _Update(TypedDict, total=False):
     on_drift: Literal['stop', 'skip'] | None
     'skip takes in the files that pass the gate; either ends with exit code 3 (default: stop)'
 
-class ClusterKeywords(_ClusterUpdateRecluster, _ClusterPredictUpdateRecluster, _ClusterUpdate, _ClusterPredictUpdate, _Cluster, _ClusterRecluster, _Call): ...
-class PredictKeywords(_ClusterPredictUpdateRecluster, _ClusterPredictUpdate, _Call): ...
-class UpdateKeywords(_ClusterUpdateRecluster, _ClusterPredictUpdateRecluster, _ClusterUpdate, _ClusterPredictUpdate, _Update, _Call): ...
-class ReclusterKeywords(_ClusterUpdateRecluster, _ClusterPredictUpdateRecluster, _ClusterRecluster, _Call): ...
-class InspectKeywords(_ClusterUpdateRecluster, _ClusterPredictUpdateRecluster, _ClusterUpdate, _ClusterPredictUpdate, _Cluster, _ClusterRecluster): ...
+class _ClusterDedupSample(TypedDict, total=False):
+    columns: str | Iterable[str] | None
+    'the features; text is a category (default: the vector, else numbers and flags)'
+    exclude: str | Iterable[str] | None
+    'columns that are not features'
+    scale: Literal['auto', 'none', 'standard'] | None
+    'standardize each feature, for one more scan; auto does unless they share a unit (default: auto)'
+    metric: Literal['euclidean', 'cosine', 'haversine'] | None
+    'cosine normalizes rows and centers; haversine is km between latitudes and longitudes (default: euclidean)'
+
+class _ClusterSample(TypedDict, total=False):
+    include: str | Iterable[str] | None
+    'features to add to the default ones, such as dates and categories'
+    log: str | Iterable[str] | None
+    'columns to take on a logarithmic scale (default: the very skewed, under `scale` auto)'
+    project: int | Literal['none', 'auto'] | None
+    'cluster on N principal components; auto does for sparse or very wide rows (default: auto)'
+    counts: Literal['tfidf', 'lognorm'] | None
+    "weigh term counts; or scale each row's counts to 10,000 and take log(1 + x)"
+
+class _ClusterPredictUpdateDedupSample(TypedDict, total=False):
+    keep: str | Iterable[str] | None
+    'columns copied into the labels file (default: identifiers)'
+    dataset: str | None
+    'which object of an HDF5 file'
+    delimiter: str | None
+    'CSV: the character between cells, tab or space (default: auto)'
+    decimal: Literal['.', ','] | None
+    'CSV: the decimal mark (default: auto)'
+    skip_rows: int | None
+    'CSV: lines above the table (default: auto)'
+    encoding: str | None
+    'CSV: such as cp1251 or shift_jis (default: auto)'
+    quote: Literal['double', 'backslash', 'none'] | None
+    'CSV: a quote in a cell is "", \\" or plain text (default: auto)'
+    header: bool | None
+    'CSV: whether the first row has names (default: auto)'
+    checkpoint_seconds: float | None
+    'time between checkpoints (default: by their cost)'
+    spill_dir: str | PathLike[str] | None
+    'where temporary files go (default: beside OUT)'
+    scheduler: Any | None
+    'run on Dask'
+    workers: int | None
+    'number of Dask workers'
+    partition_rows: int | None
+    "rows in a Dask task (default: by the input's size)"
+
+class _ClusterPredictUpdateDedup(TypedDict, total=False):
+    text: str | None
+    'the text that gives keywords (default: the free text beside a vector)'
+
+class _ClusterPredictUpdateReclusterDedupSample(TypedDict, total=False):
+    memory: int | str | None
+    'ceiling on the whole run (default: 1GiB, less in a container)'
+    overwrite: bool | None
+    'replace a finished OUT (default: off)'
+    resume: bool | None
+    'go on from the last checkpoint (default: off)'
+    threads: int | None
+    'threads that compute (default: usable cores)'
+
+class ClusterKeywords(_ClusterUpdateReclusterSample, _ClusterUpdateRecluster, _ClusterPredictUpdateRecluster, _ClusterUpdate, _ClusterPredictUpdateSample, _ClusterPredictUpdate, _ClusterUpdateReclusterDedupSample, _Cluster, _ClusterRecluster, _ClusterDedupSample, _ClusterSample, _ClusterPredictUpdateDedupSample, _ClusterPredictUpdateDedup, _ClusterPredictUpdateReclusterDedupSample, _Call): ...
+class PredictKeywords(_ClusterPredictUpdateRecluster, _ClusterPredictUpdateSample, _ClusterPredictUpdate, _ClusterPredictUpdateDedupSample, _ClusterPredictUpdateDedup, _ClusterPredictUpdateReclusterDedupSample, _Call): ...
+class UpdateKeywords(_ClusterUpdateReclusterSample, _ClusterUpdateRecluster, _ClusterPredictUpdateRecluster, _ClusterUpdate, _ClusterPredictUpdateSample, _ClusterPredictUpdate, _ClusterUpdateReclusterDedupSample, _Update, _ClusterPredictUpdateDedupSample, _ClusterPredictUpdateDedup, _ClusterPredictUpdateReclusterDedupSample, _Call): ...
+class ReclusterKeywords(_ClusterUpdateReclusterSample, _ClusterUpdateRecluster, _ClusterPredictUpdateRecluster, _ClusterUpdateReclusterDedupSample, _ClusterRecluster, _ClusterPredictUpdateReclusterDedupSample, _Call): ...
+class DedupKeywords(_Dedup, _DedupSample, _ClusterUpdateReclusterDedupSample, _ClusterDedupSample, _ClusterPredictUpdateDedupSample, _ClusterPredictUpdateDedup, _ClusterPredictUpdateReclusterDedupSample, _Call): ...
+class SampleKeywords(_ClusterUpdateReclusterSample, _Sample, _DedupSample, _ClusterPredictUpdateSample, _ClusterUpdateReclusterDedupSample, _ClusterDedupSample, _ClusterSample, _ClusterPredictUpdateDedupSample, _ClusterPredictUpdateReclusterDedupSample, _Call): ...
+class InspectKeywords(_ClusterUpdateReclusterSample, _ClusterUpdateRecluster, _ClusterPredictUpdateRecluster, _ClusterUpdate, _ClusterPredictUpdateSample, _ClusterPredictUpdate, _ClusterUpdateReclusterDedupSample, _Cluster, _ClusterRecluster, _ClusterDedupSample, _ClusterSample, _ClusterPredictUpdateDedupSample, _ClusterPredictUpdateDedup, _ClusterPredictUpdateReclusterDedupSample): ...
 
 class SweepKeywords(TypedDict, total=False):
     truth: str | None

@@ -149,6 +149,7 @@ DECIMAL_MARK = one_of(".", ",")._replace(may_hold_commas=True)
 DELIMITER = Kind("CHARACTER", "str", _delimiter, repr, may_hold_commas=True)
 ENCODING = Kind("NAME", "str", _encoding)
 COMPONENT_COUNT = Kind("N|none|auto", "int | Literal['none', 'auto']", _component_count)
+INPUTS = Kind("INPUT", "Any", lambda paths_or_object: paths_or_object)
 LEVELS = Kind(
     "N,N|auto",
     "int | str | Iterable[int]",

@@ -9,8 +9,10 @@ from birchdisk.data.preparation import SPACES
 from birchdisk.data.space import Space
 from birchdisk.errors import InputError, suggestion
 from birchdisk.options.declaration import (
+    CURATING,
     OPTIONS,
     ClusteringOptions,
+    CurationOptions,
     InputOptions,
     Option,
     RunOptions,
@@ -24,6 +26,10 @@ Group = TypeVar("Group")
 _IN_SCIKIT_LEARN = {"random_state": "seed", "sample_weight": "weight"}
 _LONGEST_VALUE_SHOWN = 60  # characters; a longer one, such as an array, is named by its type
 _SYNONYMS = {"k": "n_clusters", "o": "output", "out": "output", "input": "inputs"}
+
+
+def _is_for_models(option: Option) -> bool:
+    return not set(option.commands) <= set(CURATING)
 
 
 class Settings:
@@ -46,6 +52,7 @@ class Settings:
         if diameter := values["max_diameter"]:
             values["max_diameter"] = space.bound(diameter, "diameter")
         self.clustering = _group(ClusteringOptions, values)
+        self.curation = _group(CurationOptions, values)
         self.input = _group(InputOptions, values)
         self.csv = CsvOptions(*(values[name] for name in CsvOptions._fields))
         self.tree, self.run = _group(TreeOptions, values), _group(RunOptions, values)
@@ -55,12 +62,15 @@ class Settings:
         """Whether an option is in the input's units, which scaling or projecting would change."""
         return bool(self.tree.threshold) or self.clustering.max_diameter is not None
 
-    def recorded(self, which: Callable[[Option], bool] = lambda _: True) -> dict[str, Any]:
-        """The options to store, None where derived. The scheduler may be secret: it is omitted."""
+    def recorded(self, which: Callable[[Option], bool] = _is_for_models) -> dict[str, Any]:
+        """The options to store, None where derived.
+
+        The scheduler may be secret, and a reference may be all its rows: those are omitted.
+        """
         return {
             name: self.given.get(name, option.default)
             for name, option in OPTIONS.items()
-            if name != "scheduler" and which(option)
+            if name not in ("scheduler", "against") and which(option)
         }
 
 

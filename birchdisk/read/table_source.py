@@ -1,10 +1,10 @@
 """Reading many files as one table, within a memory budget."""
 
-from bisect import bisect_left
 from collections.abc import Callable, Container, Generator, Iterator, Mapping, Sequence
+from copy import copy
 from dataclasses import replace
 from functools import cached_property, partial
-from itertools import accumulate, pairwise, repeat
+from itertools import accumulate, repeat
 from typing import NamedTuple, Self, cast
 
 import numpy as np
@@ -15,10 +15,12 @@ from birchdisk.data.categories import category_features
 from birchdisk.data.components import Components, Recipe
 from birchdisk.data.roles import CATEGORY, DATE, FLAG
 from birchdisk.data.source import Block, ReadingPlan
+from birchdisk.read import arrow
 from birchdisk.read.blocks.assembly import assemble
 from birchdisk.read.blocks.staging import plan_part, read_staged
 from birchdisk.read.columns import categories, dates, kept
 from birchdisk.read.columns.choice import ChosenColumns
+from birchdisk.read.columns.merged_schema import MergedSchema
 from birchdisk.read.part import (
     BOOLEAN,
     NUMBER,
@@ -251,6 +253,13 @@ class TableSource:
         for part in self._parts:
             part.check_unchanged()
 
+    def keeping(self, names: Sequence[str] | None = None) -> Self:
+        """The same source with other kept columns: those of `names` that it has, or else all."""
+        table, source = MergedSchema(self._parts), copy(self)
+        source.kept = tuple(name for name in names or table.columns if name in table.columns)
+        source._kept = tuple(map(table.kept, source.kept))
+        return source
+
     def kept_fields(self) -> list[pa.Field]:
         return [pa.field(column.name, column.type) for column in self._kept]
 
@@ -269,11 +278,28 @@ class TableSource:
         if not self._kept:
             yield from ([] for _ in rows)
             return
-        for part, (start, stop) in zip(self._parts, pairwise(self._starts), strict=True):
-            if own := rows[bisect_left(rows, start) : bisect_left(rows, stop)]:
-                for arrays, places in kept.read_around(part, self._kept, np.array(own) - start):
-                    for at in places:  # joining copies the value, and so lets go of its piece
-                        yield [pa.concat_arrays([array.slice(at, 1)]) for array in arrays]
+        for arrays, places in self._kept_around(np.array(rows, np.int64)):
+            for at in places:  # joining copies the value, and so lets go of its piece
+                yield [pa.concat_arrays([array.slice(at, 1)]) for array in arrays]
+
+    def kept_of(self, rows: Indices) -> list[pa.Array]:
+        """The kept columns of many rows, which ascend."""
+        columns = [[pa.nulls(0, column.type)] for column in self._kept]
+        for arrays, places in self._kept_around(rows) if columns else ():
+            for taken, array in zip(columns, arrays, strict=True):
+                taken.append(array.take(arrow.from_numpy(places)))
+        return [pa.concat_arrays(taken) for taken in columns]
+
+    def _kept_around(self, rows: Indices) -> Iterator[tuple[list[pa.Array], Indices]]:
+        for part, own in self._by_part(rows):
+            yield from kept.read_around(part, self._kept, own)
+
+    def _by_part(self, rows: Indices) -> Iterator[tuple[Part, Indices]]:
+        """Each part that has some of these rows, which ascend, and their numbers in it."""
+        by_part = np.split(rows, np.searchsorted(rows, self._starts[1:-1]))
+        for part, start, own in zip(self._parts, self._starts, by_part, strict=False):
+            if len(own):
+                yield part, own - start
 
     def text_bytes(self) -> int:
         return max(map(self.text.reading_bytes, self._parts), default=0) if self.text else 0
@@ -281,9 +307,8 @@ class TableSource:
     def texts_at(self, rows: Indices) -> Iterator[str]:
         """The start of the text of each of these rows, which ascend."""
         assert self.text
-        by_part = np.split(rows, np.searchsorted(rows, self._starts[1:-1]))
-        for part, start, own in zip(self._parts, self._starts, by_part, strict=False):
-            yield from self.text.at(part, own - start)
+        for part, own in self._by_part(rows):
+            yield from self.text.at(part, own)
 
     def described_bytes(self) -> int:
         return max(map(self.described.reading_bytes, self._parts), default=0)

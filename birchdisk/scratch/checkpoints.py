@@ -46,6 +46,10 @@ class Checkpoints:
     def due(self) -> bool:
         return time.monotonic() >= self._due_at
 
+    @property
+    def any_saved(self) -> bool:
+        return any(self.folder.glob("*.zip"))
+
     def save_when_due(
         self, stage: str, snapshot: Callable[[], Snapshot], row: int | None = None
     ) -> None:

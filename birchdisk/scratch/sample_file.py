@@ -47,7 +47,7 @@ class SampleWriter:
         self._path, self._file = path, resources.enter_context(path.open("r+b"))
         self._n_bytes = self._checksum = 0
 
-    def append(self, records: Rows) -> None:
+    def append(self, records: np.ndarray) -> None:
         self._file.write(records.data)
         self._n_bytes += records.nbytes
         self._checksum = _summed(records, self._checksum)

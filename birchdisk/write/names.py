@@ -17,7 +17,9 @@ FOLDERS = ALL_LABELS, SUMMARIES, HISTORY = "labels", "summaries", "history"
 DATASET_PART = re.compile(rf"{ALL_LABELS}/part-(\d{{6,}})\.parquet")
 SUMMARIES_PART = re.compile(rf"{SUMMARIES}/part-(\d{{6,}})\.bin")
 HISTORY_FILE = re.compile(rf"{HISTORY}/(\d{{6,}})/(.+)")
-RESULT_FILES = (*LABELS.values(), *FOLDERS, CLUSTERS, PROFILES, EXAMPLES, MODEL, PAGE, REPORT)
+MODEL_FILES = (*LABELS.values(), *FOLDERS, CLUSTERS, PROFILES, EXAMPLES, MODEL, PAGE, REPORT)
+CURATED_FILES = DUPLICATES, SAMPLE, ROWS = "duplicates.parquet", "sample.parquet", "rows.parquet"
+RESULT_FILES = (*CURATED_FILES, *MODEL_FILES)
 PAGE_MARK = '<meta name="generator" content="birchdisk">'
 # In OUT while a result is on its way in: its files, and the journal that commits it.
 PENDING, JOURNAL_NAME = ".birchdisk-pending", "journal.json"

@@ -23,6 +23,7 @@ from birchdisk.write.names import (
     ALL_LABELS,
     JOURNAL,
     MODEL,
+    MODEL_FILES,
     PAGE,
     PENDING,
     REPORT,
@@ -68,7 +69,7 @@ class Publisher(ABC):
                 "or another -o."
             )
         if not reported and self.exists(REPORT) and self.exists(MODEL):
-            present = ", ".join(filter(self.exists, RESULT_FILES))
+            present = ", ".join(filter(self.exists, MODEL_FILES))
             raise InputError(
                 f"The {REPORT} in {self.output} is damaged, so it cannot be told which files there "
                 f"may be replaced. Move away {present}, or use another -o."

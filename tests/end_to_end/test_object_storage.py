@@ -381,3 +381,13 @@ def test_a_delta_table_is_read_from_its_last_checkpoint(folder, tmp_path):
     birchdisk.cluster(folder.url("table"), tmp_path / "out", k=4, keep=["id", "site"])
     labels = pq.read_table(tmp_path / "out" / "labels.parquet", columns=["id", "site"])
     assert labels.sort_by("id").equals(data.slice(50).select(["id", "site"]))
+
+
+def test_a_corpus_is_curated_from_store_to_store(folder, job):
+    del job["k"]
+    reference = folder.write("reference.parquet", as_parquet(blobs()[:100]))
+    birchdisk.dedup(**job, against=reference, within=0, copy_rows=True)
+    assert folder.names("out") == ["duplicates.parquet", "report.json", "rows.parquet"]
+    job |= {"inputs": folder.url("out/rows.parquet"), "output": folder.url("few")}
+    assert birchdisk.sample(**job, n=N_ROWS - 100).sample["id"].to_pylist() == [*range(100, N_ROWS)]
+    assert not list(job["spill_dir"].iterdir())

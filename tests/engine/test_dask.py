@@ -20,6 +20,8 @@ from hypothesis import strategies as st
 import birchdisk
 from benchmarks.support.servers import LOOPBACK, DaskCluster, wait_until
 from birchdisk import BirchdiskError, InputError
+from birchdisk.commands import sample as sample_command
+from birchdisk.curation import dedup_plan
 from birchdisk.engine.dask import connection
 from birchdisk.engine.dask.local_cluster import local_cluster
 from birchdisk.engine.dask.partitions import default_rows, fold, partition
@@ -28,6 +30,7 @@ from birchdisk.system.progress import Progress
 from birchdisk.text import MIB
 from birchdisk.write.workspace import Workspace
 from tests.support.corpus import WORDS, first_keywords, write_corpus
+from tests.support.embeddings import near, with_copies, write_embeddings
 from tests.support.shapes import rings
 from tests.support.tables import customers, same_partition
 
@@ -407,3 +410,20 @@ def test_workers_keep_the_sample_for_polishing(on_dask, tmp_path):
     assert result.model.clusters.polished and result.report["dask"]["partitions"] > 1
     assert result.report["sse"] < 1.003 * alone.report["sse"]
     assert not list(tmp_path.rglob("sample-*"))
+
+
+@pytest.mark.parametrize("way", ["dedup", "against", "greedy", "balanced"])
+def test_workers_curate_as_one_machine_does(on_dask, blobs, tmp_path, monkeypatch, way):
+    monkeypatch.setattr(dedup_plan, "_FEW_PRODUCTS", 0)
+    monkeypatch.setattr(sample_command, "_MOST_CLUSTERED", 0)
+    path = write_embeddings(tmp_path / "in.parquet", rows := with_copies(9000))
+    other = write_embeddings(tmp_path / "other.parquet", near(rows[::-1], 0.3))
+    run = {
+        "dedup": lambda **run: birchdisk.dedup(path, **run).duplicates,
+        "against": lambda **run: birchdisk.dedup(path, against=other, **run).duplicates,
+        "greedy": lambda **run: birchdisk.sample(path, n=300, **run).sample,
+        "balanced": lambda **run: birchdisk.sample(
+            blobs, n=300, strategy="balanced", k=K, **run
+        ).sample["row"],
+    }[way]
+    assert run(**on_dask) == run()

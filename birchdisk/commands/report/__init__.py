@@ -2,17 +2,18 @@
 
 `findings` reads OUT. `profiles` works out the tables, `projection` and `layout` the map, and
 `browser` what the scripts `browser.js` and `map.js` need to show it. `icicles` and `charts` draw
-the other pictures, and `document` fills in `template.html`.
+the other pictures, and `document` fills in `template.html`, or `duplicates.html` after `dedup`.
 """
 
 import os
 from pathlib import Path
 
+from birchdisk.data.report import Report
 from birchdisk.errors import InputError, require
 from birchdisk.filesystem import locations
 from birchdisk.filesystem.durable import replacing
 from birchdisk.options.kinds import location
-from birchdisk.write.names import JOURNAL, PAGE, REPORT, has_our_page, read_report
+from birchdisk.write.names import JOURNAL, PAGE, REPORT, SAMPLE, has_our_page, read_report
 from birchdisk.write.workspace import Workspace
 
 
@@ -32,14 +33,20 @@ def report(output: str | os.PathLike[str]) -> Path:
     path = out / PAGE
     if os.path.lexists(path) and not has_our_page(out):
         raise InputError(f"{path} was not written by birchdisk. Move it away, and try again.")
-    for module in ("matplotlib", "jinja2"):
-        require(module, "plot")
-    from birchdisk.commands.report.document import render
-    from birchdisk.commands.report.findings import Findings
-
-    page = render(Findings(out, facts))
+    page = _page(out, facts)
     if read_report(out) != facts:
         raise InputError(f"Another run replaced {out} meanwhile. Run birchdisk report again.")
     with replacing(path) as draft:
         draft.write_text(page, encoding="utf-8", errors="backslashreplace")
     return path
+
+
+def _page(out: Path, facts: Report) -> str:
+    if "sample" in facts:
+        raise InputError(f"{out} holds a sample, which has no page. Its rows are in {SAMPLE}.")
+    for module in ("matplotlib", "jinja2"):
+        require(module, "plot")
+    from birchdisk.commands.report.document import render, render_duplicates
+    from birchdisk.commands.report.findings import Findings
+
+    return render_duplicates(facts) if "dedup" in facts else render(Findings(out, facts))

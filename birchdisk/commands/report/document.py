@@ -13,7 +13,7 @@ import jinja2
 from markupsafe import Markup
 from matplotlib.figure import Figure
 
-from birchdisk.commands import distributions, drawing
+from birchdisk.commands import curation_summary, distributions, drawing
 from birchdisk.commands.report import charts
 from birchdisk.commands.report.browser import browser_data
 from birchdisk.commands.report.findings import MOST_LISTED, Findings
@@ -21,6 +21,7 @@ from birchdisk.commands.report.icicles import icicles
 from birchdisk.commands.report.profiles import MOST_COLUMNS, ProfileTables
 from birchdisk.commands.report.projection import plane_of
 from birchdisk.commands.run_summary import csv_phrases, method_text
+from birchdisk.data.report import Report
 from birchdisk.filesystem import locations
 from birchdisk.options.declaration import flag
 from birchdisk.text import count, format_size, name_list, numeral
@@ -57,7 +58,7 @@ def render(findings: Findings) -> str:
     listed = set(findings.model.ids[findings.order[:MOST_LISTED]].tolist())
     closest = [row for row in findings.closest if row["cluster"] in listed]
     script = "".join(resources.files(__package__).joinpath(n).read_text("utf-8") for n in _SCRIPTS)
-    page = _template().render(
+    page = _template("template.html").render(
         mark=Markup(PAGE_MARK),
         script=Markup(script),
         script_digest=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
@@ -83,8 +84,15 @@ def render(findings: Findings) -> str:
     return page.lstrip()
 
 
+def render_duplicates(report: Report) -> str:
+    page = _template("duplicates.html").render(
+        mark=Markup(PAGE_MARK), report=report, facts=report["dedup"], words=curation_summary
+    )
+    return page.lstrip()
+
+
 @functools.cache
-def _template() -> jinja2.Template:
+def _template(name: str) -> jinja2.Template:
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("birchdisk.commands.report", "."),
         autoescape=True,
@@ -101,7 +109,7 @@ def _template() -> jinja2.Template:
         "text": _text,
         "flag": flag,
     }
-    return environment.get_template("template.html")
+    return environment.get_template(name)
 
 
 def _feature_names(findings: Findings) -> list[str]:

@@ -51,9 +51,10 @@ class Selection(NamedTuple):
     csv: CsvOptions = CsvOptions()
     include: tuple[str, ...] = ()  # features besides the default ones, or besides `columns`
     by_position: bool = False  # whether an input with none of `columns` gives its default features
+    copies_rows: bool = False  # whether any column may be asked for later, as it is written
 
     def keeps(self, column: Column) -> bool:
-        if column.name in self.key:
+        if self.copies_rows or column.name in self.key:
             return True
         return is_identifier(column) if self.keep is None else column.name in self.keep
 

@@ -3,10 +3,12 @@
 import json
 from collections.abc import Mapping
 
-from birchdisk.filesystem.locations import Entry, join, look_up, read_bytes
+from birchdisk.filesystem.locations import Entry, join, read_bytes
 from birchdisk.write.names import (
+    CURATED_FILES,
     JOURNAL_NAME,
     MODEL,
+    MODEL_FILES,
     PAGE,
     PENDING,
     REPORT,
@@ -27,9 +29,11 @@ def result_names(entries: Mapping[str, Entry]) -> set[str]:
         if report := parse_report(content):
             names |= {*report["files"], PAGE}
         elif MODEL in entries and not _is_json(content):  # a report that was cut short
-            names |= {*RESULT_FILES}
-    if PENDING in entries and look_up(join(entries[PENDING].location, (JOURNAL_NAME,))):
-        names |= {*RESULT_FILES}  # of a result that is not all in place
+            names |= {*MODEL_FILES}
+    if PENDING in entries and (
+        journal := read_bytes(join(entries[PENDING].location, (JOURNAL_NAME,)))
+    ):  # of a result that is not all in place
+        names |= {*MODEL_FILES, *(name for name in CURATED_FILES if name.encode() in journal)}
     if entries.keys() & {TABLE, PICTURE} and SWEEP_FORMAT.encode() in _content(entries, STATE):
         names |= {*SWEEP_FILES}
     return names

@@ -15,7 +15,7 @@ from birchdisk.filesystem.durable import sync, write_behind
 from birchdisk.filesystem.locations import crc32_of
 from birchdisk.text import KIB, MIB
 
-_OWN_ROW_BYTES = 33  # file, row, cluster, distance, outlier, score and row_hash
+OWN_ROW_BYTES = 33  # file, row, cluster, distance, outlier, score and row_hash
 _SMALLEST_GROUP_BYTES = 4 * MIB
 _GROUP_COPIES = 3  # buffered, encoded, and freed but not yet reused
 _MOST_SEGMENTS = 64  # each ends a row group; a run of hours has more, but then has many anyway
@@ -25,14 +25,14 @@ _FOOTER_BYTES = 2 * KIB  # held until the end, for each column of each row group
 
 def _group_bytes(n_columns: int, n_rows: int) -> int:
     """Larger row groups take more memory, but leave a smaller footer. This balances the two."""
-    total_bytes = n_rows * max(_OWN_ROW_BYTES, 4 * n_columns)
+    total_bytes = n_rows * max(OWN_ROW_BYTES, 4 * n_columns)
     balanced = math.isqrt(total_bytes * n_columns * _FOOTER_BYTES // _GROUP_COPIES)
     return max(_SMALLEST_GROUP_BYTES, balanced)
 
 
 def buffer_bytes(schema: pa.Schema, n_rows: int, kept_row_bytes: int) -> int:
     """Resident bytes for a row group and for the footer."""
-    total_bytes = n_rows * (_OWN_ROW_BYTES + kept_row_bytes)
+    total_bytes = n_rows * (OWN_ROW_BYTES + kept_row_bytes)
     group_bytes = _group_bytes(len(schema), n_rows)
     footer_bytes = (total_bytes // group_bytes + _MOST_SEGMENTS) * len(schema) * _FOOTER_BYTES
     return _GROUP_COPIES * min(group_bytes, total_bytes) + footer_bytes

@@ -69,7 +69,7 @@ class Draft(NamedTuple):
         return self.path.exists() and crc32_of(str(self.path), 0, max(self.ends)) == self.crc32
 
 
-class _Batcher:
+class Batcher:
     """Sets the kept columns and the rows' origins beside their labels, from row `start` on."""
 
     def __init__(
@@ -145,7 +145,7 @@ class LabelWriter:
         self._saved, self._finished = bool(draft.ends), False
         first = rows.start if self._converts else self._at
         results = _results(layout.top, layout.optional, fixed_size=self._converts)
-        self._batcher = _Batcher(layout, range(first, rows.stop), results, cache)
+        self._batcher = Batcher(layout, range(first, rows.stop), results, cache)
         self.checksums = self._batcher.checksums  # of each input file's rows, once finished
         self.checksums.update(draft.checksums)
         self._results = pa.schema(results + [_HASH] * (layout.hashing is not Hashing.NONE))

@@ -1,0 +1,110 @@
+"""The summary that `dedup` and `sample` print when they end."""
+
+from birchdisk.commands.run_summary import (
+    choice_lines,
+    csv_phrases,
+    first_lines,
+    labeled_lines,
+    preparation_lines,
+    unread_lines,
+)
+from birchdisk.data.curation_facts import (
+    DedupFacts,
+    SampleFacts,
+    ShownRow,
+    Threshold,
+)
+from birchdisk.data.report import CurationReport
+from birchdisk.text import format_size, one_line, printable, table_lines
+
+_SHOWN_CHARACTERS, _N_GROUPS = 64, 5
+
+
+def curation_summary(report: CurationReport, output: str) -> str:
+    rows, memory = report["rows"], report["memory"]
+    if "dedup" in report:
+        heading, table, lines = _dedup_parts(report["dedup"], rows["total"])
+    else:
+        heading, table, lines = _sample_parts(report["sample"], rows["total"])
+    fate = "are kept" if "dedup" in report else "are chosen only if the others are too few"
+    lines |= {
+        "skipped": rows["skipped"]
+        and f"{rows['skipped']:,} rows with missing values or a zero vector, which {fate}",
+        **choice_lines(report["features"], report["left_out"], report["kept"]),
+        **preparation_lines(report["preparation"]),
+        "CSV": first_lines(csv_phrases(report["csv"])),
+        **unread_lines(report["unread"]),
+        "memory": f"peak {format_size(memory['peak_bytes'])} "
+        f"of {format_size(memory['budget_bytes'])}",
+        "scratch": report["scratch_bytes"] and f"up to {format_size(report['scratch_bytes'])}",
+        "time": f"{report['seconds']['total']:.1f} s; scans: {report['scans']}",
+        "wrote": f"{output}: {', '.join(report['files'])}",
+    }
+    notes = [f"Note: {note}" for note in report["notes"]]
+    return printable("\n".join([heading, *table, *labeled_lines(lines), *notes]))
+
+
+def dedup_heading(facts: DedupFacts, n_rows: int) -> str:
+    n, value = facts["duplicates"], f"{facts['threshold']:g}"
+    verb = "match" if n != 1 else "matches"
+    what = "a row of the reference" if facts["against"] else "an earlier row"
+    rule = f"at a similarity of {value}" if facts["measure"] == "similarity" else f"within {value}"
+    return f"{n:,} of {n_rows:,} rows ({n / n_rows:.1%}) {verb} {what}, {rule}"
+
+
+def recall_text(facts: DedupFacts) -> str:
+    if facts["buckets"] == 1:
+        return "100%: all pairs were compared"
+    checked = f"an exact search for {facts['rows_checked']:,} rows"
+    found = f"{facts['duplicates_checked']:,} duplicates, of which {facts['missed']:,} stayed"
+    return f"{facts['recall']:.1%}: {checked} found {found}"
+
+
+def dropped_text(threshold: Threshold) -> str:
+    bound = {"exact": "", "at least": "at least ", "at most": "up to about "}[threshold["bound"]]
+    return f"{bound}{threshold['duplicates']:,}"
+
+
+def row_name(row: ShownRow) -> str:
+    return ", ".join(value for value in row["kept"].values() if value != row["text"]) or (
+        f"row {row['row']:,}"
+    )
+
+
+def _dedup_parts(facts: DedupFacts, n_rows: int) -> tuple[str, list[str], dict[str, object]]:
+    table = [
+        ["--similarity" if facts["measure"] == "similarity" else "--within", "rows dropped", ""],
+        *(
+            [f"{one['value']:g}", dropped_text(one), "this run" * (one["bound"] == "exact")]
+            for one in facts["thresholds"]
+        ),
+    ]
+    groups = [
+        f"{group['duplicates']:,} of {_cut(row_name(group['match']))}"
+        + (f": {_cut(text)}" if (text := group["match"]["text"]) else "")
+        for group in facts["largest_groups"][:_N_GROUPS]
+    ]
+    lines: dict[str, object] = {
+        "groups": groups and first_lines([f"{facts['groups']:,}; the largest:", *groups], 99),
+        "recall": recall_text(facts),
+        "buckets": facts["buckets"] > 1
+        and f"{facts['buckets']:,}, of which a row visits {facts['visits']:,}",
+        "pairs": facts["thresholds"][0]["pairs"]
+        and "birchdisk report shows those near each threshold",
+    }
+    return dedup_heading(facts, n_rows), ["", *table_lines(table), ""], lines
+
+
+def _sample_parts(facts: SampleFacts, n_rows: int) -> tuple[str, list[str], dict[str, object]]:
+    heading = f"A {facts['strategy']} sample of {facts['rows']:,} of {n_rows:,} rows"
+    each = f"{facts['fewest']:,}" + f" to {facts['most']:,}" * (facts["most"] > facts["fewest"])
+    levels = ", ".join(f"{n:,}" for n in facts["levels"])
+    return (
+        heading,
+        [],
+        {"clusters": f"{facts['clusters']:,}, with {each} of its rows each", "levels": levels},
+    )
+
+
+def _cut(text: str) -> str:
+    return one_line(text[:_SHOWN_CHARACTERS]) + "\u2026" * (len(text) > _SHOWN_CHARACTERS)

@@ -1,0 +1,97 @@
+"""The sizes of a search for duplicates: its buckets, its samples, its memory and its disk."""
+
+import math
+from dataclasses import dataclass
+
+from birchdisk.curation.buckets import (
+    MOST_BUCKETS,
+    MOST_CENTER_VALUES,
+    MOST_HOMES,
+    TRAINING_ROWS,
+    Router,
+)
+from birchdisk.curation.drawing import piece_rows
+from birchdisk.curation.matching import MOST_VISITS
+from birchdisk.data.source import block_rows
+from birchdisk.scratch.bucket_files import record_bytes
+from birchdisk.scratch.matches_file import MATCH
+from birchdisk.scratch.sample_file import RecordType
+
+_MOST_AUDITED = 2048  # rows; they measure a recall of 0.995 to about 0.003
+_MOST_AUDITED_VALUES = 2**23
+_BUCKETS_PER_ROOT = 1.5  # then finding a row's buckets costs about as much as searching them
+# All pairs are compared if one side has no more rows than this, or in so many multiplications.
+_FEW_ROWS, _FEW_PRODUCTS = 2 * _MOST_AUDITED, 2**36
+_ROWS_PER_LIST = 8  # of a piece of a reference, or most lanes of its tiles would be empty
+_VISIT_BYTES, _SEARCHED_VISIT_BYTES = 16, 64  # held for a whole run of queries; and for a piece
+_STATE_BYTES = 96  # of a query: its number, what it has found, and their copies
+
+
+@dataclass(frozen=True)
+class DedupPlan:
+    """Nothing that decides the result depends on the memory."""
+
+    kind: RecordType
+    n_rows: int
+    n_reference: int  # 0 if the input is compared with itself
+
+    @property
+    def piece_rows(self) -> int:
+        return min(piece_rows(self.kind.n_features), max(self.n_rows, self.n_reference))
+
+    @property
+    def n_audited(self) -> int:
+        return min(_MOST_AUDITED, _MOST_AUDITED_VALUES // self.kind.n_features, self.n_rows)
+
+    @property
+    def n_buckets(self) -> int:
+        width, n_other = self.kind.n_features, self.n_reference or self.n_rows
+        n_fewer = min(self.n_rows, n_other)
+        if n_fewer <= _FEW_ROWS or self.n_rows * n_other * (width + 32) <= _FEW_PRODUCTS:
+            return 1
+        most = self.piece_rows // _ROWS_PER_LIST if self.n_reference else MOST_BUCKETS
+        return min(int(_BUCKETS_PER_ROOT * math.sqrt(n_fewer)), MOST_CENTER_VALUES // width, most)
+
+    @property
+    def n_drawn(self) -> int:
+        n_training = TRAINING_ROWS * self.n_buckets * (self.n_buckets > 1)
+        return min(self.n_audited + n_training, self.n_rows)
+
+    @property
+    def _rounded_bytes(self) -> int:
+        return 2 * self.kind.n_features + self.kind.n_features // 16 + 24  # at most
+
+    @property
+    def fixed_bytes(self) -> int:
+        """What is held beside the run of rows that is being decided."""
+        row_bytes, width = record_bytes(self.kind), self.kind.n_features
+        centers = self.n_buckets * (8 * width + self._rounded_bytes)
+        audit = self.n_audited * (2 * row_bytes + 2 * self._rounded_bytes)
+        piece = self.piece_rows * (row_bytes + MOST_HOMES * (self._rounded_bytes + 24))
+        piece += self.piece_rows * row_bytes * bool(self.n_reference)  # its blocks, until joined
+        return centers + audit + piece + MOST_VISITS * _SEARCHED_VISIT_BYTES
+
+    @property
+    def least_bytes(self) -> int:
+        """With room for a run of one block, or else for training the centers and the visits."""
+        width = self.kind.n_features
+        training = 8 * width * (4 * self.n_buckets + 5 * self.n_audited * (self.n_buckets > 1))
+        one_block = min(block_rows(width), self.n_rows) * self._query_bytes(2 * MOST_HOMES)
+        return self.fixed_bytes + max(training, one_block)
+
+    def _query_bytes(self, n_visits: int, rounded_bytes: int = 0) -> int:
+        rounded_bytes = rounded_bytes or self._rounded_bytes
+        lists = 0 if self.n_reference else MOST_HOMES * (rounded_bytes + 28)
+        own = record_bytes(self.kind) + rounded_bytes + _STATE_BYTES
+        return own + n_visits * _VISIT_BYTES + lists
+
+    def run_rows(self, spare_bytes: int, router: Router, rounded_bytes: int) -> int:
+        """The rows that are decided at a time, in what the budget has beyond `least_bytes`."""
+        room_bytes = spare_bytes + self.least_bytes - self.fixed_bytes
+        return max(room_bytes // self._query_bytes(router.n_visits, rounded_bytes), 1)
+
+    @property
+    def scratch_bytes(self) -> int:
+        """The most that goes to the disk, which is if no row is a duplicate."""
+        n_stored = 0 if self.n_reference else MOST_HOMES * self.n_rows
+        return (n_stored + self.n_drawn) * record_bytes(self.kind) + self.n_rows * MATCH.itemsize
