@@ -17,6 +17,7 @@ from birchdisk.algorithms.tree_shape import Limit
 from birchdisk.collectors.summary import SummaryCollector
 from birchdisk.data.arrays import Floats
 from birchdisk.data.cf_table import CFTable
+from birchdisk.data.components import Components
 from birchdisk.data.preparation import Preparation
 from birchdisk.data.summary import Summary
 from birchdisk.engine.job import Task, used_method
@@ -32,6 +33,7 @@ from birchdisk.estimator.compatible import (
 )
 from birchdisk.estimator.shell import Shell, global_step, started
 from birchdisk.estimator.validated import ValidatedRows
+from birchdisk.estimator.wide import learned_components
 from birchdisk.methods.method import Problem
 from birchdisk.model.clusters import Clusters
 from birchdisk.model.model import Model
@@ -64,6 +66,10 @@ class Birch(Shell):
     memory : str, int or None, default=None
         What a fit may add to the process, such as "256MiB", beside `labels_`. None is 1 GiB.
     metric : {"euclidean", "cosine"}, default="euclidean"
+    project : int, "auto" or None, default=None
+        The command's `--project`. The subclusters are then along the principal components.
+    counts : {"tfidf", "lognorm"} or None, default=None
+        The command's `--counts`.
     random_state : int, RandomState or None, default=None
         The seed of the global step. None is 0, so that results repeat.
 
@@ -85,6 +91,7 @@ class Birch(Shell):
     """
 
     cluster_centers_: np.ndarray
+    _centers: np.ndarray  # the same, but along any principal components
     _has_stable_ids: bool
     _clusters: Clusters  # which label the rows
     _parameter_constraints: ClassVar[dict[str, list[Any]]] = {
@@ -100,6 +107,8 @@ class Birch(Shell):
         "compute_labels": ["boolean"],
         "memory": [None, str, Integral],
         "metric": [StrOptions({"euclidean", "cosine"})],
+        "project": [None, Interval(Integral, 1, None, closed="left"), StrOptions({"auto", "none"})],
+        "counts": [None, StrOptions({"tfidf", "lognorm"})],
         "random_state": ["random_state"],
     }
 
@@ -113,6 +122,8 @@ class Birch(Shell):
         compute_labels: bool = True,
         memory: str | int | None = None,
         metric: str = "euclidean",
+        project: int | str | None = None,
+        counts: str | None = None,
         random_state: Any = None,
     ) -> None:
         self.threshold = threshold
@@ -122,6 +133,8 @@ class Birch(Shell):
         self.compute_labels = compute_labels
         self.memory = memory
         self.metric = metric
+        self.project = project
+        self.counts = counts
         self.random_state = random_state
 
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
@@ -169,7 +182,10 @@ class Birch(Shell):
         return self.method is not None or isinstance(self.n_clusters, str)
 
     def _fit(self, X: Any, sample_weight: Any, earlier: Summary | None) -> Self:
-        settings, source = self._settings(), self._source(X, earlier is None, sample_weight)
+        settings = self._settings()
+        if earlier is None:
+            self._components = self._learned_components(X)
+        source = self._source(X, earlier is None, sample_weight)
         if earlier is None:
             missing = settings.input.missing
             self._preparation = Preparation.unmeasured(source.features, self.metric, missing, {})
@@ -190,6 +206,12 @@ class Birch(Shell):
         if self.compute_labels:
             self.labels_ = self._labels_of(source)
         return self
+
+    def _learned_components(self, X: Any) -> Components | None:
+        if not (self.project or self.counts):
+            return None
+        options = {"project": self.project or "none", "counts": self.counts, "metric": self.metric}
+        return learned_components(X, **options, memory=self.memory, seed=self._seed())
 
     def _settings(self) -> Settings:
         if self.metric == "haversine":  # which in scikit-learn means radians, in and out
@@ -267,7 +289,7 @@ class Birch(Shell):
         k, subclusters = self.n_clusters, self._subclusters
         finds_k = isinstance(k, Integral) and k <= len(subclusters)
         by_ward = finds_k and self.threshold and len(subclusters) <= MOST_FOR_WARD
-        earlier = self.cluster_centers_ if keeps_ids and self._has_stable_ids else None
+        earlier = self._centers if keeps_ids and self._has_stable_ids else None
         self._has_stable_ids = finds_k and not self._has_method
         if self._has_method or (finds_k and not by_ward):
             self._clusters = self._global_step(task, runtime, earlier, sample, new)
@@ -283,7 +305,9 @@ class Birch(Shell):
             ids = closest_numbering(centers, earlier)
             labels = ids[labels]
         self.subcluster_labels_ = labels
-        self.cluster_centers_ = centers[np.argsort(ids)].astype(self._dtype)
+        self._centers = self.cluster_centers_ = centers[np.argsort(ids)].astype(self._dtype)
+        if self._components:
+            self.cluster_centers_ = self._components.invert(self._centers).astype(self._dtype)
         if not self._has_method:
             # Without a threshold a row goes by its nearest center; else by its nearest subcluster.
             by_center = finds_k and not by_ward and self.threshold is None

@@ -6,6 +6,7 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 from sklearn import cluster
+from sklearn.base import clone
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import check_array, check_random_state
 from sklearn.utils._param_validation import StrOptions
@@ -17,6 +18,7 @@ from birchdisk.data.preparation import Preparation
 from birchdisk.engine.plan import Workload
 from birchdisk.engine.summarize import sampler_for, scan_summary, summary_collector
 from birchdisk.errors import InputError
+from birchdisk.estimator import wide
 from birchdisk.estimator.few_rows import summary_of_rows
 from birchdisk.estimator.shell import Shell, global_step, started
 from birchdisk.estimator.streaming import with_rows
@@ -34,6 +36,8 @@ _LEAST_EFFORT = 1e8  # about ten steps of k-means on a few rows
 # Rows are clustered as they are up to this many for each entry that the plan has room for. The
 # search then gets what a tree would have cost, in multiplications for each row.
 _ROWS_PER_ENTRY, _TREE_WORK = 2, 60_000
+# On a sparse matrix: the fewest and the most components, and the searches that their cost warrants.
+_SPARSE_AXES, _SPARSE_SEARCHES = (16, 256), 4
 
 
 class KMeans(Shell):
@@ -131,6 +135,9 @@ reassignment_ratio
         settings = Settings(parse_options(options | {"outliers": "off", "missing": "error"}))
         self._preparation = preparation = Preparation(source.features, "error")
         start = self._start(X, source)
+        if source.wide_matrix is not None:
+            self.n_steps_ = 0
+            return self._fitted(self._sparse_clusters(source, start), source.dtype, source)
         with started(source, settings, Workload(source.n_rows)) as (task, runtime):
             if source.n_rows <= _ROWS_PER_ENTRY * task.plan.shape.capacity:
                 summary, sample, spared = summary_of_rows(source), None, _TREE_WORK * source.n_rows
@@ -183,6 +190,21 @@ reassignment_ratio
     def _n_features_out(self) -> int:
         return len(self.cluster_centers_)
 
+    def _sparse_clusters(self, source: ValidatedRows, start: Floats | None) -> CFTable:
+        """Search along the principal components, and then converge on the rows themselves."""
+        matrix, weights = source.wide_matrix, source.weights
+        if start is None:
+            options = {"memory": self.memory, "seed": self._seed(), "metric": "euclidean"}
+            n_axes = int(np.clip(2 * self.n_clusters, *_SPARSE_AXES))
+            components = wide.learned_components(matrix, **options, project=n_axes)
+            assert components
+            rows, search = wide.ProjectedRows(matrix, components), clone(self)
+            search.n_init = _SPARSE_SEARCHES * (1 if self.n_init == "auto" else int(self.n_init))
+            with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
+                search.set_params(compute_labels=False).fit(rows, sample_weight=weights)
+            start = components.invert(search.cluster_centers_)
+        return wide.converged(matrix, weights, start)
+
     def _search_effort(self, n_rows: int, spared: float = 0) -> float:
         one_pass = n_rows * (self.n_clusters + 200) * (self.n_features_in_ + 8)
         effort = max(_SEARCHED_PASSES * one_pass + spared, _LEAST_EFFORT)
@@ -223,5 +245,7 @@ reassignment_ratio
         return self
 
     def _assigned(self, source: ValidatedRows) -> tuple[np.ndarray, float]:
+        if source.wide_matrix is not None:
+            return wide.assigned(source.wide_matrix, source.weights, self.cluster_centers_)
         ids = np.arange(len(self.cluster_centers_), dtype=np.int32)
         return self._labeled(source, self._nearest_of(self.cluster_centers_, ids))

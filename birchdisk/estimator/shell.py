@@ -21,6 +21,7 @@ from sklearn.utils import Tags, check_random_state
 from sklearn.utils.validation import validate_data
 
 from birchdisk import kernels
+from birchdisk.data.components import Components
 from birchdisk.data.preparation import Preparation
 from birchdisk.data.source import Source
 from birchdisk.engine.fit import fit
@@ -30,6 +31,7 @@ from birchdisk.engine.runtime import Runtime
 from birchdisk.engine.summarize import Summarized
 from birchdisk.errors import BudgetError
 from birchdisk.estimator.validated import ValidatedRows
+from birchdisk.estimator.wide import ProjectedRows
 from birchdisk.methods.method import Problem
 from birchdisk.model.clusters import Clusters
 from birchdisk.model.labeler import label_blocks
@@ -43,6 +45,7 @@ from birchdisk.text import MIB, format_size
 
 class Shell(ClassNamePrefixFeaturesOutMixin, ClusterMixin, TransformerMixin, BaseEstimator):
     _preparation = Preparation(())  # which leaves rows as they are, until a fit replaces it
+    _components: Components | None = None  # onto which `X` is projected
     random_state: Any
 
     def __sklearn_tags__(self) -> Tags:
@@ -57,8 +60,10 @@ class Shell(ClassNamePrefixFeaturesOutMixin, ClusterMixin, TransformerMixin, Bas
         return check_random_state(self.random_state).randint(2**31)
 
     def _source(self, X: Any, reset: bool, sample_weight: Any = None) -> ValidatedRows:
-        source = ValidatedRows(X, sample_weight, type(self).__name__)
-        shaped = X if hasattr(X, "shape") else np.empty((0, len(source.features)))
+        rows = ProjectedRows(X, self._components) if self._components else X
+        source = ValidatedRows(rows, sample_weight, type(self).__name__)
+        width = self._components.recipe.width if self._components else len(source.features)
+        shaped = X if hasattr(X, "shape") else np.empty((0, width))
         validate_data(self, shaped, reset=reset, skip_check_array=True)
         return source
 

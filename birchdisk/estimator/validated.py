@@ -13,6 +13,7 @@ from birchdisk.data.arrays import Floats
 from birchdisk.data.preparation import LARGEST_VALUE, LARGEST_WEIGHT
 from birchdisk.data.source import Block, ReadingPlan, Source, block_rows
 from birchdisk.errors import InputError
+from birchdisk.estimator.wide import is_wide_and_sparse
 
 _FLOATS = [np.float64, np.float32]
 _CHECKS = {
@@ -34,10 +35,11 @@ class ValidatedRows(Source):
         elif len(shape) != 2 or not all(shape) or not hasattr(X, "__getitem__"):
             X = check_array(X, estimator=self._name, **_CHECKS)
         self._rows = getattr(X, "iloc", X)
+        self.wide_matrix = X if is_wide_and_sparse(X) else None
         self.n_rows, self.features = X.shape[0], _numbered(X.shape[1])
         self.dtype: np.dtype = self._read(slice(0, 1)).dtype
         self.itemsize = self.dtype.itemsize
-        self._weights = None if sample_weight is None else self._checked_weights(sample_weight)
+        self.weights = None if sample_weight is None else self._checked_weights(sample_weight)
 
     def plan_reading(self, block_rows: int, available_bytes: int) -> ReadingPlan:
         """A block is converted from a slice of `X`, which may be a copy too."""
@@ -46,7 +48,7 @@ class ValidatedRows(Source):
     def blocks(self, plan: ReadingPlan, rows: range) -> Iterator[Block]:
         for start in rows[:: plan.block_rows]:
             run = slice(start, min(start + plan.block_rows, rows.stop))
-            yield Block(self._read(run), None if self._weights is None else self._weights[run])
+            yield Block(self._read(run), None if self.weights is None else self.weights[run])
 
     def __iter__(self) -> Iterator[Block]:
         return self.blocks(ReadingPlan(block_rows(len(self.features))), range(self.n_rows))

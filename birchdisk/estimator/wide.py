@@ -1,0 +1,120 @@
+"""Sparse and very wide `X`: its principal components, and k-means that never makes it dense."""
+
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+from sklearn.utils import check_array
+
+from birchdisk.algorithms.components import project
+from birchdisk.data.arrays import Floats, Ids, Rows
+from birchdisk.data.cf_table import CFTable
+from birchdisk.data.components import Components
+from birchdisk.data.sparse_rows import PIECE_CELLS, SparseRows, runs_of
+from birchdisk.engine.projected_source import ProjectedSource
+from birchdisk.engine.projecting import projected
+from birchdisk.errors import BudgetError, InputError
+from birchdisk.options.settings import Settings, parse_options
+from birchdisk.read import PythonObject, Selection, open_object
+from birchdisk.read.sparse.part import MOST_NARROW
+from birchdisk.system.progress import Progress
+from birchdisk.system.threads import ONE_THREAD
+
+_MOST_STEPS, _LEAST_GAIN = 100, 1e-5  # of Lloyd's algorithm; the gain is a share of the SSE
+_SCORED_CELLS = 2**20  # rows times centers, at a time
+
+
+def is_wide_and_sparse(X: Any) -> bool:
+    return sparse.issparse(X) and X.ndim == 2 and X.shape[1] > MOST_NARROW
+
+
+def _as_matrix(X: Any) -> Any:
+    if sparse.issparse(X):
+        return X.tocsr()
+    return X if hasattr(X, "shape") and not hasattr(X, "iloc") else check_array(X)
+
+
+def learned_components(X: Any, **options: Any) -> Components | None:
+    """Those that the command would project `X` onto with these options, if any."""
+    settings, given = Settings(parse_options(options | {"scale": "none"})), _as_matrix(X)
+    with tempfile.TemporaryDirectory(prefix="birchdisk-") as name:
+        folder, matrix, n_bytes = Path(name), PythonObject(given, "X"), settings.run.memory
+        every = None if sparse.issparse(given) else tuple(f"x{at}" for at in range(given.shape[1]))
+        wide = open_object(matrix, Selection(every), spool_dir=folder, memory_bytes=n_bytes)
+        source = projected(wide, settings, folder, None, None)
+        if not isinstance(source, ProjectedSource):
+            return None
+        if (needed_bytes := source.preparing_bytes(n_bytes)) > n_bytes:
+            raise BudgetError(f"Projecting X needs memory='{(needed_bytes >> 20) + 1}MiB' or more.")
+        return source.projector.learned(Progress())
+
+
+class ProjectedRows:
+    """It passes for an array of the components of `X`, and computes each slice when asked."""
+
+    def __init__(self, X: Any, components: Components) -> None:
+        self._matrix, self._components = _as_matrix(X), components
+        if (width := self._matrix.shape[-1]) != components.recipe.width:
+            raise InputError(f"X has {width} features, but the fit had {components.recipe.width}.")
+        self.shape = self._matrix.shape[0], components.recipe.n_features
+
+    def __getitem__(self, run: slice) -> Rows:
+        start, stop, _ = run.indices(self.shape[0])
+        return np.concatenate(
+            [
+                points
+                for rows in self._pieces(start, stop)
+                for points, _ in project(rows, self._components, "X", ONE_THREAD)
+            ]
+        )
+
+    def _pieces(self, start: int, stop: int) -> Iterator[SparseRows]:
+        matrix, width = self._matrix, self._components.recipe.width
+        if not sparse.issparse(matrix):
+            for at in range(start, stop, step := max(PIECE_CELLS // width, 1)):
+                yield SparseRows.of_dense(check_array(matrix[at : min(at + step, stop)]))
+            return
+        for run in runs_of(matrix.indptr[start : stop + 1], PIECE_CELLS, stop - start):
+            rows = matrix[start + run.start : start + run.stop]
+            yield SparseRows.checked(np.diff(rows.indptr), rows.indices, rows.data, width)
+
+
+def _nearest(X: Any, centers: Floats) -> Iterator[tuple[slice, Any, Ids, Floats]]:
+    """Runs of rows, each with its nearest centers and its squared distances to them."""
+    table = np.ascontiguousarray(-2 * centers.T, np.float64)
+    lengths_sq = np.einsum("ij,ij->j", table, table) / 4
+    for run in runs_of(X.indptr, PIECE_CELLS, _SCORED_CELLS // len(centers) + 1):
+        rows = check_array(X[run], "csr", dtype=np.float64, input_name="X")
+        scores = rows @ table + lengths_sq
+        distances_sq = scores.min(axis=1) + np.ravel(rows.multiply(rows).sum(axis=1))
+        yield run, rows, scores.argmin(axis=1).astype(np.int32), np.maximum(distances_sq, 0)
+
+
+def assigned(X: Any, weights: Floats | None, centers: Floats) -> tuple[Ids, float]:
+    """The nearest center of each row of a CSR matrix, and the weighted SSE."""
+    labels, sse = np.empty(X.shape[0], np.int32), 0.0
+    for run, _, nearest, distances_sq in _nearest(X, centers):
+        labels[run] = nearest
+        sse += float(distances_sq.sum() if weights is None else weights[run] @ distances_sq)
+    return labels, sse
+
+
+def converged(X: Any, weights: Floats | None, centers: Floats) -> CFTable:
+    """Lloyd's algorithm on a CSR matrix. A center that is left with no row is dropped."""
+    error = np.inf
+    for _ in range(_MOST_STEPS):
+        sums, (sizes, scatters) = np.zeros(centers.shape), np.zeros((2, len(centers)))
+        for run, rows, labels, distances_sq in _nearest(X, centers):
+            own = np.ones(len(labels)) if weights is None else weights[run]
+            counts = np.diff(rows.indptr)
+            cells = labels.repeat(counts).astype(np.int64) * X.shape[1] + rows.indices
+            np.add.at(sums.reshape(-1), cells, rows.data * own.repeat(counts))
+            sizes += np.bincount(labels, own, len(centers))
+            scatters += np.bincount(labels, own * distances_sq, len(centers))
+        centers, previous, error = sums[sizes > 0] / sizes[sizes > 0, None], error, scatters.sum()
+        if previous - error <= _LEAST_GAIN * error:
+            break
+    return CFTable.of(centers, sizes[sizes > 0], scatters[sizes > 0])
