@@ -23,10 +23,10 @@ from birchdisk.commands.generate import synthetic
 
 N_CLUSTERS = 100
 DS1_CLUSTER_ROWS = 1000
-TREE_MEMORY = ("--tree-memory", "80KiB")
+AS_PUBLISHED = ("--tree-memory", "80KiB", "--scale", "none")
 SETTINGS = {
-    "default settings": TREE_MEMORY,
-    "the paper's settings": (*TREE_MEMORY, "--config", ROOT / "configs" / "paper.toml"),
+    "default settings": AS_PUBLISHED,
+    "the paper's settings": (*AS_PUBLISHED, "--config", ROOT / "configs" / "paper.toml"),
 }
 # The file, then D as the paper prints it for shuffled and for ordered rows.
 DATA_SETS = {
@@ -34,6 +34,7 @@ DATA_SETS = {
     "DS2": ("birch_rg2", 1.99, 1.99),
     "DS3": ("birch_rg3", 3.39, 3.26),
 }
+CLARANS_DIAMETERS = {"DS1": 2.11, "DS2": 2.56, "DS3": 3.36}  # as the paper prints them
 
 
 class Input(NamedTuple):
@@ -66,6 +67,17 @@ def diameter_row(data: Input, options: Sequence[object]) -> list[object]:
     return [data.name, data.order, f"{diameter:.3f}", data.published_diameter, *counts]
 
 
+def clarans_row(data: Input) -> list[object]:
+    """Both are whole processes, from the file to the labels."""
+    line: list[object] = [data.name, data.order]
+    ours = [*AS_PUBLISHED, *without_truth(data.path)]
+    for contender, options in ((BIRCHDISK, ours), ("clarans", [])):
+        with run(contender, data.path, N_CLUSTERS, options) as done:
+            diameter = score(data.path, done.out).weighted_diameter
+        line += f"{done.usage.seconds:.2f}", f"{diameter:.3f}"
+    return [*line, CLARANS_DIAMETERS[data.name]]
+
+
 def grid_row(data: Input, options: Sequence[object]) -> list[object]:
     """How far DS1's clusters are from the true ones, matched one to one."""
     refined = [*options, "--refine", 5, *without_truth(data.path)]
@@ -84,6 +96,11 @@ def main() -> None:
     public = parser.parse_args().public
     with tempfile.TemporaryDirectory() as scratch:
         inputs = list(arrange(public, Path(scratch)))
+        print_table(
+            "Beside CLARANS",
+            ["set", "order", "seconds", "D", "CLARANS' seconds", "its D", "its D in the paper"],
+            (clarans_row(data) for data in inputs if data.order == "shuffled"),
+        )
         for title, options in SETTINGS.items():
             print_table(
                 f"Weighted average diameter, {title}",

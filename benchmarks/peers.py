@@ -122,6 +122,16 @@ def fit_fast_hdbscan(batches: Iterator[np.ndarray], options: argparse.Namespace)
     return fit(np.concatenate(list(batches), dtype=np.float32)), figures
 
 
+def fit_clarans(batches: Iterator[np.ndarray], options: argparse.Namespace) -> Fitted:
+    """Holds every row in RAM."""
+    from scipy.spatial.distance import cdist
+
+    from benchmarks.support.clarans import clarans
+
+    medoids = clarans(np.concatenate(list(batches), dtype=np.float64), options.k)
+    return lambda rows: cdist(rows, medoids).argmin(axis=1), {}
+
+
 def fit_nothing(batches: Iterator[np.ndarray], options: argparse.Namespace) -> Fitted:
     for _ in batches:
         pass
@@ -136,6 +146,7 @@ PEERS = {
     "minibatch": fit_minibatch,
     "sklearn-birch": fit_sklearn_birch,
     "fast-hdbscan": fit_fast_hdbscan,
+    "clarans": fit_clarans,
     "io": fit_nothing,
 }
 
