@@ -19,10 +19,15 @@ from sklearn.metrics import adjusted_rand_score
 import birchdisk
 from birchdisk import BirchdiskError, InputError
 from birchdisk.cli.arguments import parse_arguments
+from birchdisk.commands.cluster import plan_cluster
 from birchdisk.commands.sweep.comparison import Series
 from birchdisk.commands.sweep.grid import grid_of
 from birchdisk.commands.sweep.rand_index import adjusted_rand_index
+from birchdisk.commands.sweep.runs import least_memory, planned
 from birchdisk.options.config import read_config
+from birchdisk.options.settings import Settings, parse_options
+from birchdisk.read import find_files
+from birchdisk.text import MIB
 from birchdisk.write.labels.reader import class_counts
 
 CONFIGS = Path(__file__).parents[2] / "configs"
@@ -87,6 +92,20 @@ def test_a_budget_that_is_too_small_is_a_row_and_the_sweep_goes_on(swept):
     assert [row["status"] for row in rows] == ["too small", "ok", "ok"]
     assert "needs --tree-memory" in rows[0]["message"]
     assert "within 1% of the best SSE is --tree-memory 16KiB" in printed
+    assert "For those clusters, set --tree-memory 16KiB --memory 285MiB." in printed
+
+
+def test_the_memory_to_set_is_the_least_that_gives_the_same_tree(tmp_path):
+    np.save(path := tmp_path / "rows.npy", np.eye(6000, 400, dtype=np.int8))
+    files, options = find_files([str(path)]), {"n_clusters": 3000}
+
+    def shape(memory):
+        settings = Settings(parse_options(options | {"memory": memory}))
+        return plan_cluster(files, settings, tmp_path).plan.shape
+
+    run = planned(parse_options(options | {"memory": "512MiB"}), None, files, tmp_path)
+    least = least_memory(run, files, tmp_path)
+    assert shape(512 * MIB) == shape(least) != shape(least - MIB)
 
 
 def test_nothing_of_the_runs_is_left_but_the_table_and_the_picture(swept):

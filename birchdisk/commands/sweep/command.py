@@ -8,7 +8,7 @@ from typing import Any, Unpack
 from birchdisk.commands.request import Inputs, Location, as_list
 from birchdisk.commands.sweep.comparison import Series, comparison, series_of
 from birchdisk.commands.sweep.grid import Grid, described, grid_of
-from birchdisk.commands.sweep.runs import DONE, FAILED, perform, planned
+from birchdisk.commands.sweep.runs import DONE, FAILED, least_memory, perform, planned
 from birchdisk.commands.sweep.saved_runs import SavedRuns
 from birchdisk.errors import BirchdiskError, InputError, require
 from birchdisk.filesystem import locations
@@ -32,6 +32,7 @@ class Sweep:
     # The smallest budget that is enough, in bytes, for each mix of the other options.
     # The key is the mix as flags, or "" if no option but the seed is crossed.
     enough: dict[str, int | None]
+    memory: dict[str, int | None]  # likewise, the least `memory` that gives that run's clusters
     summary: str  # what the command prints
 
     def __repr__(self) -> str:
@@ -98,7 +99,13 @@ def sweep(
             f"The first: {failed[0]['message']} Run the sweep again to retry them."
         )
     enough = {series.label: series.enough for series in all_series}
-    return Sweep(target, rows, enough, f"{comparison(grid.budget, all_series)}\n\n{written}")
+    with tempfile.TemporaryDirectory() as folder:
+        memory = {
+            one.label: one.enough and least_memory(one.runs[one.enough], files, Path(folder))
+            for one in all_series
+        }
+    summary = f"{comparison(grid.budget, all_series, memory)}\n\n{written}"
+    return Sweep(target, rows, enough, memory, summary)
 
 
 def _draw(out: Path, grid: Grid, all_series: list[Series]) -> str:

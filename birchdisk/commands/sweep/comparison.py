@@ -1,7 +1,7 @@
 """Which budget is enough, for each mix of the crossed options."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import takewhile
 from statistics import fmean
 
@@ -32,6 +32,7 @@ class Series:
     label: str  # empty if no other option is crossed
     outcomes: dict[int, list[Outcome]]  # by budget, ascending; one for each seed
     is_round: bool = True  # a method for other shapes does not aim at a low SSE
+    runs: dict[int, Run] = field(default_factory=dict)  # one for each budget
 
     @property
     def standard(self) -> str:
@@ -80,15 +81,19 @@ def series_of(grid: Grid, runs: Sequence[Run], outcomes: Mapping[str, Outcome]) 
         fresh = Series(described(run.options, names), {size: [] for size in budgets}, is_round)
         series = found.setdefault(tuple(run.options[name] for name in names), fresh)
         series.outcomes[run.options[grid.budget]].append(outcomes[run.key])
+        series.runs[run.options[grid.budget]] = run
     return list(found.values())
 
 
-def comparison(budget_name: str, all_series: Sequence[Series]) -> str:
-    """What the command prints: a table for each series, and the budget that is enough."""
-    return printable("\n\n".join(_table(flag(budget_name), series) for series in all_series))
+def comparison(
+    budget_name: str, all_series: Sequence[Series], memory: Mapping[str, int | None]
+) -> str:
+    """What the command prints: a table for each series, its budget, and its `memory` to set."""
+    tables = (_table(flag(budget_name), series, memory[series.label]) for series in all_series)
+    return printable("\n\n".join(tables))
 
 
-def _table(budget_flag: str, series: Series) -> str:
+def _table(budget_flag: str, series: Series, memory: int | None) -> str:
     means = {name: found for name in _SHOWN if (found := series.means(name))}
     if series.is_round:
         means.pop("clusters", None)
@@ -102,12 +107,14 @@ def _table(budget_flag: str, series: Series) -> str:
         else:
             cells = [outcomes[0]["status"]]
         lines.append(f"{format_size(budget):>15}" + "".join(f"{cell:>12}" for cell in cells))
-    if series.enough is None:
+    if series.enough is None or memory is None:
         lines.append(f"No run finished. {series.outcomes[max(series.outcomes)][0]['message']}")
         return "\n".join(lines)
     lines.append(
         f"The smallest budget {series.standard} is {budget_flag} {format_size(series.enough)}."
     )
+    tree = "" if budget_flag == "--memory" else f"{budget_flag} {format_size(series.enough)} "
+    lines.append(f"For those clusters, set {tree}--memory {memory // MIB}MiB.")
     if scores := means.get("ari"):
         least = max(scores.values()) - TOLERANCE * abs(max(scores.values()))
         by_truth = min(budget for budget, score in scores.items() if score >= least)

@@ -1,7 +1,9 @@
 """One run of a sweep: checked here, performed in a fresh process, and reduced to a row."""
 
 import hashlib
+import math
 import tempfile
+from bisect import bisect_left
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,11 +12,13 @@ from typing import Any
 from birchdisk import __version__
 from birchdisk.commands.cluster import cluster, plan_cluster
 from birchdisk.commands.sweep.rand_index import adjusted_rand_index
+from birchdisk.engine.plan import LEAST_BYTES
 from birchdisk.errors import BirchdiskError, BudgetError, InputError
 from birchdisk.options.settings import Settings, parse_options
 from birchdisk.read import FoundFile
 from birchdisk.system.children import call_in_child
 from birchdisk.system.progress import Progress
+from birchdisk.text import MIB
 from birchdisk.write.labels.reader import class_counts
 from birchdisk.write.names import LABELS
 
@@ -28,6 +32,7 @@ class Run:
     truth: str | None
     key: str  # equal only for the same options on the same data
     refusal: str | None  # why the budget is too small
+    result: str | None  # if it is not: a name that is equal only for runs with the same clusters
 
 
 def planned(
@@ -45,7 +50,21 @@ def planned(
         if truth is not None and job.source.kept_fields()[0].type.num_fields:
             raise InputError(f"--truth {truth!r} holds several values a row. Name a plain column.")
     facts = (__version__, files, settings.recorded(), options.get("scheduler"), truth, fingerprint)
-    return Run(options, truth, hashlib.sha256(repr(facts).encode()).hexdigest()[:32], refusal)
+    key = hashlib.sha256(repr(facts).encode()).hexdigest()[:32]
+    return Run(options, truth, key, refusal, fingerprint)
+
+
+def least_memory(run: Run, files: Sequence[FoundFile], folder: Path) -> int:
+    """The least `--memory`, in whole MiB, under which a run has its plan, and so its clusters."""
+
+    def result_at(mebibytes: int) -> str | None:
+        return planned(run.options | {"memory": mebibytes * MIB}, run.truth, files, folder).result
+
+    most = math.ceil(Settings(parse_options(run.options)).run.memory / MIB)
+    least = min(LEAST_BYTES // MIB, most)
+    if result_at(least) == run.result:  # the usual answer, without opening the input ten times
+        return least * MIB
+    return bisect_left(range(most), True, least, key=lambda one: result_at(one) == run.result) * MIB
 
 
 def perform(run: Run, inputs: Sequence[str], folder: Path) -> Outcome:
