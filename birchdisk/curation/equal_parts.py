@@ -29,7 +29,7 @@ def overlapping_joined(clusters: CFTable) -> Ids:
 
     k-means cuts a common topic into many clusters, which would each claim a part.
     """
-    radius_sq = clusters.scatter.sum() / clusters.weight.sum()
+    radius_sq = np.mean(clusters.radius**2)  # not by rows, most of which may be copies of one
     # The mean of a few rows is off by chance. A negative scatter takes that off its distances.
     centers = CFTable.of(clusters.mean, 1, -radius_sq / np.maximum(clusters.weight, 1))
     tree = Dendrogram(centers, kernels.features.D2)
