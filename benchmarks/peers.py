@@ -36,7 +36,7 @@ def fit_betula(batches: Iterator[np.ndarray], options: argparse.Namespace) -> Fi
     return model.predict, {"scan_seconds": scan_seconds, "entries": model.n_leaves_}
 
 
-def _choose_blas_kernel() -> None:
+def choose_blas_kernel() -> None:
     """faiss bundles an old OpenBLAS, which falls back to SSE on processors newer than itself."""
     flags = Path("/proc/cpuinfo").read_text().split()
     if "avx512vl" in flags:
@@ -46,7 +46,7 @@ def _choose_blas_kernel() -> None:
 
 
 def fit_faiss(batches: Iterator[np.ndarray], options: argparse.Namespace) -> Fitted:
-    _choose_blas_kernel()
+    choose_blas_kernel()
     import faiss
 
     n_rows = count_rows(options.input)
@@ -69,7 +69,7 @@ def fit_superkmeans(
     batches: Iterator[np.ndarray], options: argparse.Namespace, **mode: object
 ) -> Fitted:
     """Holds every row in RAM, and labels them there."""
-    _choose_blas_kernel()
+    choose_blas_kernel()
     from superkmeans import SuperKMeans
 
     rows = np.concatenate(list(batches), dtype=np.float32)

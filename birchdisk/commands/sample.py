@@ -37,9 +37,10 @@ from birchdisk.read import TableSource
 from birchdisk.write.curated import among, curating_bytes, write_sample
 from birchdisk.write.names import SAMPLE
 
-# Up to so many rows, one from each of as many k-means clusters covers best. From there on, greedy
-# picks cover as well, in a fraction of the time.
-_MOST_CLUSTERED = 2048
+# One row from each k-means cluster covers best. With fewer rows in a cluster, greedy picks cover as
+# well, in a fraction of the time. The centers must also fit a small budget.
+_LEAST_ROWS_EACH, _FEW_CLUSTERS, _MOST_CENTER_VALUES = 64, 1024, 2**21
+_MOST_BALANCED = 2048  # clusters, by default
 _DASK_COPIES = 3  # of the candidates, while those of several partitions are merged
 
 
@@ -124,11 +125,16 @@ def _count(n: float, n_rows: int) -> int:
     return count
 
 
+def _most_clustered(source: TableSource) -> int:
+    affordable = _MOST_CENTER_VALUES // max(len(source.features), 256)
+    return max(min(source.n_rows // _LEAST_ROWS_EACH, affordable), _FEW_CLUSTERS)
+
+
 def _planned(
     settings: Settings, source: TableSource, copied: TableSource | None, n: int, remote: bool
 ) -> tuple[Job, CoveragePlan | None]:
     work, coverage = Workload(source.n_rows, source.n_rows, remote=remote), None
-    if settings.curation.strategy == "diverse" and n > _MOST_CLUSTERED:
+    if settings.curation.strategy == "diverse" and n > _most_clustered(source):
         kind = record_type(settings, len(source.features), source)
         work, coverage = Workload(n_centers=1, remote=remote), CoveragePlan(kind, source.n_rows, n)
         work.process_bytes += coverage.fixed_bytes
@@ -138,7 +144,7 @@ def _planned(
         if settings.curation.strategy == "diverse":
             settings = Settings({**settings.given, "n_clusters": n, "outliers": "off"})
         elif not _has_own_clusters(settings):
-            k = min(2 * math.isqrt(source.n_rows), _MOST_CLUSTERED, source.n_rows // 2 + 1)
+            k = min(2 * math.isqrt(source.n_rows), _MOST_BALANCED, source.n_rows // 2 + 1)
             settings = Settings({"effort": "fast", **settings.given, "n_clusters": k})
     writing_bytes = curating_bytes(*filter(None, [copied]), source)
     return plan_job("sample", settings, source, work, writing_bytes=writing_bytes), coverage

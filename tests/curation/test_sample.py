@@ -17,7 +17,7 @@ from tests.support.interrupting import interrupted
 def way(request, monkeypatch):
     """The options of each way to choose rows."""
     if request.param == "greedy":
-        monkeypatch.setattr(sample_command, "_MOST_CLUSTERED", 0)
+        monkeypatch.setattr(sample_command, "_most_clustered", lambda _: 0)
     return {"strategy": "balanced"} if request.param == "balanced" else {}
 
 

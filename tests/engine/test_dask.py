@@ -415,7 +415,7 @@ def test_workers_keep_the_sample_for_polishing(on_dask, tmp_path):
 @pytest.mark.parametrize("way", ["dedup", "against", "greedy", "balanced"])
 def test_workers_curate_as_one_machine_does(on_dask, blobs, tmp_path, monkeypatch, way):
     monkeypatch.setattr(dedup_plan, "_FEW_PRODUCTS", 0)
-    monkeypatch.setattr(sample_command, "_MOST_CLUSTERED", 0)
+    monkeypatch.setattr(sample_command, "_most_clustered", lambda _: 0)
     path = write_embeddings(tmp_path / "in.parquet", rows := with_copies(9000))
     other = write_embeddings(tmp_path / "other.parquet", near(rows[::-1], 0.3))
     run = {
