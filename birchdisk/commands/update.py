@@ -10,7 +10,7 @@ from birchdisk.commands.result import Result
 from birchdisk.data.report import Report
 from birchdisk.engine.fit import fit
 from birchdisk.engine.job import inherit_settings, with_record
-from birchdisk.engine.label import Labeling, label
+from birchdisk.engine.label import Labeling, label, label_aside
 from birchdisk.engine.publish import publish
 from birchdisk.engine.run_facts import RunFacts
 from birchdisk.engine.runtime import Runtime, start
@@ -130,9 +130,13 @@ def _keep_labels(
 ) -> tuple[Model, Ledger, RunFacts]:
     """Stage labels/, with the result's `own` labels and those of the files that need new ones."""
     labelings, facts = for_dataset(plan.job, runtime, workspace, model, own, plan.relabeled, facts)
-    model, part = with_labels(model, labelings, plan.number)
-    successors = successors_of(plan.earlier.model, model, keeps_ids=True)
     staging, earlier = workspace.staging, plan.earlier
+    # A retired cluster's successor may lie far away, so it serves only for rows that have gone.
+    successors = successors_of(earlier.model, model, keeps_ids=True)
+    if successors and (job := plan.relabeling(earlier.files_labeled_as(successors))):
+        labelings = [*labelings, label_aside(job, runtime, model, workspace.folder / "retired")]
+        facts = facts.plus(scans=1)
+    model, part = with_labels(model, labelings, plan.number)
     return *stage_ledger(staging, model, earlier, successors, part, plan.thinned), facts
 
 

@@ -1,6 +1,6 @@
 """The result that a model belongs to: its labels and summaries, checked for damage."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 
@@ -67,6 +67,12 @@ class EarlierResult:
         if not self._holders() and not any(file.has_weight for file in self.seen):
             number = 1 + max((file.number for file in self.seen), default=0)
             self.seen.append(SeenFile("the first run's input", 0, 0, number=number, gone=True))
+
+    def files_labeled_as(self, ids: Collection[int]) -> set[int]:
+        """The numbers of the files that have a row with one of these ids."""
+        files = {file.number: file for file in self.seen if file.labeled_in is not None}
+        counts = self.labels.cluster_counts(files)
+        return {number for number, own in counts.items() if not own.keys().isdisjoint(ids)}
 
     @property
     def is_nightly(self) -> bool:

@@ -1,6 +1,6 @@
 """Planning an update, before anything changes."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from contextlib import closing, suppress
 from dataclasses import dataclass, replace
 from functools import cache
@@ -43,6 +43,8 @@ class UpdatePlan:
     changes_labels: bool
     n_scans: int  # that planning took
     notes: list[str]
+    # Plans to label those of these files, by their numbers, that stay and are not `relabeled`.
+    relabeling: Callable[[Collection[int]], Job | None]
     may_grow: bool = True  # unless this update was given a -k of its own
 
     @property
@@ -127,9 +129,19 @@ def plan_update(
     work = _workload(model, source, settings, len(schedule.readings), entries_apart, remote)
     job = plan_job("update", settings, source, work, model, id_reference=model)
     job = replace(job, changes=repr((schedule.readings, changes.removed, sorted(relabeled))))
+
+    def relabeling(numbers: Collection[int]) -> Job | None:
+        paths = {file.path for file in seen if file.number in numbers} - relabeled
+        with suppress(InputError):  # then the next update tries again, and says why it cannot
+            if paths and (source := identities.source_of(sorted(paths))):
+                work = _workload(model, source, settings, 0, entries_apart, remote)
+                return plan_job("update", settings, source, work, model, id_reference=model)
+        return None
+
     return UpdatePlan(
         job, earlier, schedule, new, relabeled, changes.thinned, changes.replaced, changes.fade,
         entries_apart, changes_model, changes_labels, int(identities.has_scanned), notes,
+        relabeling,
     )  # fmt: skip
 
 
