@@ -20,8 +20,7 @@ from birchdisk.system.threads import ThreadPool
 FEW_ROWS = 10  # fewer say little of where the next ones will fall
 _USUAL_SEEDS, _MOST_SEEDS = 32, 256
 _N_STEPS = 4  # before each test
-_LEAST_GROWTH = 4  # of a group's part of its clusters' rows, from the earlier to the new
-_SAMPLE_SURPRISE = 4.6  # and this once in 100
+_SOME_SURPRISE = 4.6  # which chance gives once in 100
 _CLOSE_QUANTILE, _MOST_PROBED = 0.1, 256  # of the gaps between neighboring clusters
 
 
@@ -38,21 +37,32 @@ class Groups(NamedTuple):
     whole: CFTable  # with the rows of earlier updates
     new: CFTable  # only the new rows of each
     is_sure: Flags  # the others may be chance, and wait for more rows
+    is_likely: Flags  # meanwhile these move no center, or it would come to cover them
     labels: Ids  # of each new entry: its group, or their number
 
     def only(self, kept: Indices) -> "Groups":
         places = np.full(len(self.whole) + 1, len(kept), np.int32)
         places[kept] = np.arange(len(kept))
-        return Groups(self.whole[kept], self.new[kept], self.is_sure[kept], places[self.labels])
+        flags = self.is_sure[kept], self.is_likely[kept]
+        return Groups(self.whole[kept], self.new[kept], *flags, places[self.labels])
 
 
 class GroupFinder:
-    """`known` are the clusters. A group reaches `reach` times its radius, or `least_radius`."""
+    """`known` are the clusters. A group reaches `reach` times its radius, or `least_radius`.
+
+    It has `least_growth` times as large a part of its clusters' new rows as of their earlier ones.
+    """
 
     def __init__(
-        self, known: CFTable, least_radius: float, reach: float, threads: ThreadPool
+        self,
+        known: CFTable,
+        least_radius: float,
+        reach: float,
+        threads: ThreadPool,
+        least_growth: float = 4,
     ) -> None:
-        self._known, self._least_radius, self._reach = known, least_radius, reach
+        self._known, self._reach, self._least_growth = known, reach, least_growth
+        self._least_radius = max(least_radius, float(np.median(known.radius)))
         self._threads = threads
         probed = known[np.arange(0, len(known), len(known) // _MOST_PROBED + 1)]
         second = two_nearest(known.mean, probed.table, threads).second
@@ -62,8 +72,8 @@ class GroupFinder:
     def find(self, new: CFTable, earlier: Earlier, waiting: CFTable) -> Groups:
         """`waiting` are the groups of earlier updates, whose rows are among the `earlier` ones."""
         if not len(new):
-            unchanged = CFTable.of(waiting.mean, 0.0)
-            return Groups(waiting, unchanged, waiting.weight >= FEW_ROWS, np.zeros(0, np.int32))
+            unchanged, is_sure = CFTable.of(waiting.mean, 0.0), waiting.weight >= FEW_ROWS
+            return Groups(waiting, unchanged, is_sure, is_sure, np.zeros(0, np.int32))
         hosts, _, gaps_sq = two_nearest(self._known.mean, new.table, self._threads)
         rivals_sq = gaps_sq + new.radius**2
         seeds = self._seeds(new[rivals_sq >= quantile(rivals_sq, new.weight, 0.5)])
@@ -76,8 +86,8 @@ class GroupFinder:
             if not len(groups.whole):
                 break
             expected = np.bincount(groups.labels, like_earlier, len(prior) + 1)[:-1].astype(float)
-            kept, is_sure = self._tested(groups, expected, earlier, float(new.weight.sum()))
-            groups, prior = groups._replace(is_sure=is_sure).only(kept), prior[kept]
+            kept, groups = self._tested(groups, expected, earlier, float(new.weight.sum()))
+            groups, prior = groups.only(kept), prior[kept]
             whole = groups.whole
         return groups
 
@@ -91,20 +101,22 @@ class GroupFinder:
             labels = self._members(new, rivals_sq, whole)
             fresh = pooled(new, labels, len(whole) + 1)[:-1]
             whole = summed(prior, fresh)
-        return Groups(whole, fresh, np.zeros(len(whole), np.bool_), labels), prior
+        untested = np.zeros(len(whole), np.bool_)
+        return Groups(whole, fresh, untested, untested, labels), prior
 
     def _tested(
         self, groups: Groups, expected: Floats, earlier: Earlier, n_new: float
-    ) -> tuple[Indices, Flags]:
-        """The groups with far fewer earlier rows than `expected`, and which are surely so."""
+    ) -> tuple[Indices, Groups]:
+        """The groups with far fewer earlier rows than `expected`, and all with their flags."""
         sizes, fresh = groups.whole.weight, groups.new.weight
         found = np.maximum(self._earlier_rows(earlier, groups.whole) - (sizes - fresh), 0)
         hosts, _, gaps_sq = two_nearest(self._known.mean, groups.whole.table)
         radii_sq = self._known.radius[hosts] ** 2
-        is_new = (_LEAST_GROWTH * found <= expected) | (found < sizes - fresh)
+        is_new = (self._least_growth * found <= expected) | (found < sizes - fresh)
         # A cluster that has shifted by up to three deviations is still itself.
         is_new &= (sizes > 1) & (gaps_sq > (self._reach - 1) ** 2 * radii_sq)
-        is_sure = is_new & (sizes >= FEW_ROWS) & (found <= sizes)
+        is_likely = is_new & (found <= sizes)
+        is_sure = is_likely & (sizes >= FEW_ROWS)
         n_earlier = earlier.entries.weight.sum()
         expected = np.maximum(expected, n_earlier * fresh / n_new)
 
@@ -113,12 +125,16 @@ class GroupFinder:
             chance = fresh[at] / (fresh[at] + share * expected[at])
             return surprise(sizes[at], sizes[at] + share * found[at], chance)
 
-        for at in np.flatnonzero(is_sure & (fresh > 0)).tolist():
-            is_sure[at] = surprise_of(at, 1) >= LEAST_SURPRISE
-            if gaps_sq[at] < radii_sq[at]:  # entries may hide it, so the sample must lack it too
-                is_sure[at] &= surprise_of(at, len(earlier.sample) / n_earlier) >= _SAMPLE_SURPRISE
+        for at in np.flatnonzero(is_likely & (fresh > 0)).tolist():
+            is_sure[at] &= surprise_of(at, 1) >= LEAST_SURPRISE
+            # Within a cluster, entries may hide it, so the sample must lack it too.
+            share = len(earlier.sample) / n_earlier if gaps_sq[at] < radii_sq[at] else 1
+            is_likely[at] = surprise_of(at, min(share, 1)) >= _SOME_SURPRISE
+        is_sure &= is_likely
+        is_likely &= is_sure | (fresh > 0)
         kept = np.flatnonzero(is_new)
-        return kept[np.argsort(-sizes[kept], kind="stable")[:_MOST_SEEDS]], is_sure
+        kept = kept[np.argsort(-sizes[kept], kind="stable")[:_MOST_SEEDS]]
+        return kept, groups._replace(is_sure=is_sure, is_likely=is_likely)
 
     def with_rows_among(self, earlier: Earlier, groups: CFTable) -> CFTable:
         """The groups with no more rows than these entries still have there."""

@@ -1,6 +1,7 @@
 """`--method density`: HDBSCAN over the summary's weighted features."""
 
 import math
+from collections.abc import Iterable
 from dataclasses import replace
 
 import numpy as np
@@ -10,7 +11,7 @@ from birchdisk.algorithms.granularity import observation_weight, rounding_steps
 from birchdisk.algorithms.hierarchy import Hierarchy
 from birchdisk.algorithms.kmeans import pooled
 from birchdisk.algorithms.reachability import Neighborhoods, neighborhoods, spanning_tree
-from birchdisk.data.arrays import Flags, Floats
+from birchdisk.data.arrays import Flags, Floats, Ids
 from birchdisk.data.cf_table import CFTable, largest_first
 from birchdisk.data.preparation import Preparation
 from birchdisk.data.quantiles import quantiles_by_label
@@ -26,6 +27,9 @@ from birchdisk.methods.method import (
     prototype_bytes,
 )
 from birchdisk.model.clusters import Clusters, ClusterTree, Prototypes
+from birchdisk.model.coverage import covered
+from birchdisk.model.model import Model
+from birchdisk.model.stable_ids import with_matched_ids
 from birchdisk.options.declaration import ClusteringOptions
 from birchdisk.system.threads import ThreadPool
 
@@ -65,7 +69,14 @@ class Density(Method):
         return max(held.scanning + 4 * held.entries, prototypes + held.labeling)
 
     def fit(self, problem: Problem, threads: ThreadPool) -> Clustering:
-        return _cluster(problem.summary, problem.preparation, self.options, threads)
+        found, earlier = (
+            _cluster(problem.summary, problem.preparation, self.options, threads),
+            problem.earlier,
+        )
+        if not (earlier and problem.may_grow and earlier.clusters.leaves_noise):
+            return found
+        clusters = _with_earlier_ones(found.clusters, earlier, problem, threads)
+        return found._replace(clusters=clusters, keeps_ids=True)
 
 
 METHOD = Density
@@ -116,6 +127,49 @@ def _cluster(
             "For topics in embeddings, use --method graph."
         )
     return Clustering(clusters, list(filter(None, notes)))
+
+
+def _with_earlier_ones(
+    found: Clusters, earlier: Model, problem: Problem, threads: ThreadPool
+) -> Clusters:
+    """The clusters under the earlier ids, and those earlier ones that they lack but that have rows.
+
+    New rows may bridge two clusters, or outgrow one until it is under the least size.
+    """
+    today = replace(earlier, summary=problem.summary, clusters=found)
+    found, before = with_matched_ids(today, earlier, threads).clusters, earlier.clusters
+
+    def within_earlier(features: CFTable) -> tuple[Ids, Floats]:
+        """Each one's earlier cluster or -1, and the weight in each of those."""
+        nearest, is_covered = covered(earlier, features, threads)
+        owners = np.where(is_covered, before.owners_of(nearest), -1)
+        return owners, np.bincount(owners + 1, features.weight, len(before) + 1)[1:].astype(float)
+
+    new, old = found.prototypes, before.prototypes
+    homes, dense = within_earlier(CFTable.of(new.points, new.sizes))
+    features = problem.summary.features
+    sizes = within_earlier(CFTable.of(features.mean, features.weight))[1]
+    # Noise lies everywhere, so a cluster that is no longer dense has gone with half of its rows.
+    least = np.maximum(before.sizes * (problem.fade or 1), problem.summary.row_weight) / 2
+    stays = ~np.isin(before.ids, found.ids) & ((dense > 0) | (sizes >= least))
+    if not stays.any():
+        return found
+    is_kept, is_back = ~np.append(stays, False)[homes], stays[old.owners]
+    is_kept |= ~np.isin(new.owners, new.owners[is_kept])  # or a cluster would have no prototype
+    old = old._replace(
+        sizes=old.sizes * (np.maximum(sizes, dense) / before.sizes)[old.owners],
+        owners=(len(found) - 1 + np.cumsum(stays))[old.owners].astype(np.int32),
+    )
+    pairs: Iterable[tuple[np.ndarray, np.ndarray]] = zip(new, old, strict=True)
+    entries = Prototypes(*(np.concatenate([one[is_kept], other[is_back]]) for one, other in pairs))
+    ids = np.r_[found.ids, before.ids[stays]]
+    members = found.space.clusters_at(entries.points, entries.sizes, entries.radii)
+    whole = Clusters.of(pooled(members, entries.owners, len(ids)), found.space)
+    return (
+        replace(whole, ids=ids, hierarchy=found.hierarchy)
+        .made_of(entries)
+        .in_order(np.argsort(ids))
+    )
 
 
 def _least_rows(options: ClusteringOptions, n_rows: float) -> float:

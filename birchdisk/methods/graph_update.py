@@ -5,35 +5,39 @@ from typing import NamedTuple
 import numpy as np
 
 from birchdisk.algorithms.communities import Communities, Cut
+from birchdisk.algorithms.kmeans import pooled
+from birchdisk.algorithms.new_groups import Earlier, GroupFinder
 from birchdisk.algorithms.split_merge import merge_cheapest
-from birchdisk.data.arrays import Floats, Ids
+from birchdisk.data.arrays import Flags, Floats, Ids
 from birchdisk.data.cf_table import CFTable
 from birchdisk.data.links import Links
 from birchdisk.data.summary import Summary
-from birchdisk.methods.growth import small_size
+from birchdisk.methods.growth import are_large
 from birchdisk.methods.method import Problem
 from birchdisk.model.clusters import GraphClusters
-from birchdisk.model.model import Model
+from birchdisk.model.outlier_rule import normal_reach
 from birchdisk.search import index_for
 from birchdisk.search.neighbors import Neighbors
 from birchdisk.system.threads import ThreadPool
 
-# A community is new if the entries around it have under this part of the usual share of first
-# rows: those that their cluster had when it got its id.
-_MOST_FIRST_SHARE = 0.4
-_RESOLUTION_FACTORS = (1, 4)  # the second finds a new topic that lies close to an earlier one
+# Half of what a round cluster needs, since a new one here takes none of the earlier entries.
+_LEAST_GROWTH = 2
+_MOST_UNSETTLED = 2 / 3  # of the earlier rows; beyond that, they come to count as settled
+_SPREADING_STEPS = 2
 
 
 class EarlierGraph(NamedTuple):
     """What an earlier graph tells of today's entries."""
 
-    model: Model
+    problem: Problem
+    threads: ThreadPool
     resolution: float
     links: Links  # of the earlier entries
     successors: Ids  # for each earlier entry, today's
     factors: Floats  # for each earlier entry, the share of its rows that remain
     owners: Ids  # for each of today's entries, its earlier cluster
-    first_sizes: Floats  # and its weight of first rows
+    sizes: Floats  # its weight of earlier rows
+    first_sizes: Floats  # and of settled ones
 
 
 def with_earlier_entries(
@@ -57,11 +61,13 @@ def with_earlier_entries(
     order = np.argsort(old.weight, kind="stable")
     order = order[old.weight[order] > 0]
     voted[successors[order]] = owners[order]
-    first_sizes = np.bincount(successors, clusters.graph.first_sizes * factors, len(now))
-    resolution = float(clusters.graph.resolution[0])
+    carried = np.bincount(successors, old.weight, len(now)).astype(np.float64)
+    unsettled = carried - np.bincount(successors, clusters.graph.first_sizes * factors, len(now))
+    unsettled *= min(_MOST_UNSETTLED * carried.sum() / max(unsettled.sum(), 1e-300), 1)
     return entries, EarlierGraph(
-        model, resolution, clusters.links, successors, factors, voted, first_sizes.astype(float)
-    )
+        problem, threads, float(clusters.graph.resolution[0]), clusters.links,
+        successors, factors, voted, carried, carried - unsettled,
+    )  # fmt: skip
 
 
 def _remaining_shares(problem: Problem, clusters: GraphClusters, threads: ThreadPool) -> Floats:
@@ -90,24 +96,71 @@ def _remaining_shares(problem: Problem, clusters: GraphClusters, threads: Thread
 def grown(
     earlier: EarlierGraph, entries: CFTable, links: Links, communities: Communities
 ) -> tuple[Cut, Ids, Floats]:
-    """The earlier clusters and any new ones, their ids, and the entries' weights of first rows.
+    """The earlier clusters and any new ones, their ids, and the entries' weights of settled rows.
 
-    The new rows of a cluster that only grows lie among its first ones, and those of a new topic
-    among one another: Schilling's two-sample test by nearest neighbors.
+    Those are the rows that a cluster had when it got its id. Groups are sought among all the rows
+    since then, so that a topic that comes slowly adds up.
     """
-    owners, first_sizes, model = earlier.owners.copy(), earlier.first_sizes.copy(), earlier.model
-    k, sizes = model.n_clusters, entries.weight
-    at_first, today = np.bincount(owners, first_sizes, k), np.bincount(owners, sizes, k)
-    least_size = small_size(at_first[today > 0])
-    usual, around = at_first[owners] / today[owners], links.means(first_sizes / sizes)
-    n_added = 0
-    for factor in _RESOLUTION_FACTORS:
-        found = np.where(owners < k, communities.at(factor * earlier.resolution), -1)
-        for community in range(found.max() + 1):
-            weights = sizes[inside := found == community]
-            is_new = weights @ around[inside] < _MOST_FIRST_SHARE * (weights @ usual[inside])
-            if is_new and weights.sum() >= least_size:
-                owners[inside], first_sizes[inside], n_added = k + n_added, weights, n_added + 1
+    model, owners, sizes = earlier.problem.earlier, earlier.owners.copy(), entries.weight
+    assert model
+    k, is_free = model.n_clusters, 2 * earlier.first_sizes < sizes
+    groups = np.where(is_free, _new_groups(earlier, entries), -1)
+    if (is_member := groups >= 0).any():
+        # Groups are round, so a long shape comes in pieces. Those in one community are one, with
+        # the rest of it if they are most of it.
+        found, members = communities.at(earlier.resolution), np.flatnonzero(is_member)
+        homes = _commonest(groups[members], found[members], sizes[members])
+        is_mostly_new = np.bincount(found, sizes * (2 * is_member - 1)) > 0
+        members = np.flatnonzero(is_member | (is_mostly_new[found] & is_free))
+        groups = np.where(is_member, homes[groups], found)[members]
+        whole, drawn = (np.bincount(groups, one[members]) for one in (sizes, sizes - earlier.sizes))
+        today = np.bincount(owners, sizes)
+        is_large = are_large(earlier.problem, today[today > 0], whole, drawn)
+        owners[members[is_large[groups]]] = k + (np.cumsum(is_large) - 1)[groups[is_large[groups]]]
+        free = np.flatnonzero(is_free & links.strengths.any(axis=1))
+        voters = np.arange(len(free)).repeat(links.ends.shape[1])
+        for _ in range(_SPREADING_STEPS):  # a new cluster takes those mostly linked to it
+            voted = _commonest(
+                voters, owners[links.ends[free]].ravel(), links.strengths[free].ravel()
+            )
+            owners[free[voted >= k]] = voted[voted >= k]
     remaining, labels = np.unique(owners, return_inverse=True)
-    ids = np.r_[model.ids, model.next_id + np.arange(n_added)][remaining].astype(np.int32)
-    return Cut(labels.astype(np.int32), earlier.resolution), ids, first_sizes
+    ids = np.r_[
+        model.ids[remaining[remaining < k]], model.next_id + np.arange((remaining >= k).sum())
+    ]
+    first_sizes = np.where(owners < k, earlier.first_sizes, sizes)
+    return Cut(labels.astype(np.int32), earlier.resolution), ids.astype(np.int32), first_sizes
+
+
+def _new_groups(earlier: EarlierGraph, entries: CFTable) -> Ids:
+    """For each entry, the emerging group that its unsettled rows are in, or -1."""
+    unit, found = earlier.problem.summary.row_weight, np.full(len(entries), -1, np.int32)
+
+    def part(weights: Floats) -> tuple[CFTable, Flags]:
+        own, has_rows = weights / unit, weights > 1e-9 * entries.weight
+        return CFTable.of(
+            entries.mean[has_rows], own[has_rows], (own * entries.radius**2)[has_rows]
+        ), has_rows
+
+    (old, is_old), (new, is_new) = (
+        part(earlier.first_sizes),
+        part(entries.weight - earlier.first_sizes),
+    )
+    if not len(old):
+        return found
+    known = pooled(old, earlier.owners[is_old], int(earlier.owners.max()) + 1)
+    reach = normal_reach(entries.n_features)
+    finder = GroupFinder(known[known.weight > 0], 0, reach, earlier.threads, _LEAST_GROWTH)
+    groups = finder.find(new, Earlier(old, old), new[:0])
+    found[is_new] = np.where(np.append(groups.is_sure, False)[groups.labels], groups.labels, -1)
+    return found
+
+
+def _commonest(groups: np.ndarray, values: Ids, weights: Floats) -> Ids:
+    """For each group, the value that has most of its weight."""
+    n_values = int(values.max(initial=0)) + 1
+    pairs, places = np.unique(groups.astype(np.int64) * n_values + values, return_inverse=True)
+    pairs = pairs[np.argsort(np.bincount(places, weights), kind="stable")]
+    found = np.zeros(groups.max(initial=-1) + 1, np.int32)
+    found[pairs // n_values] = pairs % n_values  # the last one stays
+    return found

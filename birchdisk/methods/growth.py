@@ -9,27 +9,31 @@ from dataclasses import replace
 
 import numpy as np
 
-from birchdisk.algorithms.kmeans import pooled
+from birchdisk.algorithms.kmeans import distances_sq, pooled
 from birchdisk.algorithms.new_groups import Groups, summed
 from birchdisk.data.arrays import Flags, Floats
 from birchdisk.data.cf_table import CFTable
+from birchdisk.methods import method_for
 from birchdisk.methods.method import Clustering, Problem
 from birchdisk.model.calibration import widened_reach
-from birchdisk.model.clusters import Clusters, GraphClusters
+from birchdisk.model.clusters import Clusters
+from birchdisk.model.coverage import covered
 from birchdisk.model.drift import emerging_groups
 from birchdisk.model.outlier_rule import spreads
+from birchdisk.model.scoring import clustered_features
 from birchdisk.options.declaration import ClusteringOptions
 from birchdisk.search import index_for, two_nearest
 from birchdisk.system.threads import ThreadPool
 
 _SMALL_QUANTILE, _SMALL_PART = 0.25, 0.5  # a small cluster has half the rows of the lower quartile
 _LEAST_NIGHT = 0.1  # the share of the model's rows that an update is taken to bring at least
+_SHED_FROM = 0.9  # of the largest squared distance, in each step of narrowing a cluster
 _FADED_ROWS = 0.5  # a cluster that --decay leaves with less has none
 
 
 def grown(
     problem: Problem, options: ClusteringOptions, threads: ThreadPool
-) -> tuple[Clustering, Groups] | None:
+) -> tuple[Clustering, Groups | None] | None:
     """The earlier clusters with the new rows, and the groups that are still too small for one.
 
     None if the options, or the loss of clusters, call for clustering the summary anew.
@@ -37,18 +41,20 @@ def grown(
     earlier, unit = problem.earlier, problem.summary.row_weight
     if not (earlier and earlier.clusters.is_round) or problem.fade == 0:
         return None
-    if options.n_clusters not in ("auto", earlier.n_clusters) or options.max_diameter is not None:
+    if options.max_diameter is not None:
+        return _within_diameter(problem, options, threads), None
+    if options.n_clusters not in ("auto", earlier.n_clusters):
         return None
     before, k = earlier.clusters, earlier.n_clusters
     groups = emerging_groups(problem.new, before, earlier, problem.fade, unit, threads)
-    sure = np.flatnonzero(groups.is_sure)
+    likely = np.flatnonzero(groups.is_likely)
     whole, drawn = _with_rows(problem, groups, options, threads)
 
     stays = _have_rows(problem, before, whole.weight[:k], threads)
     if not stays.any() or not (problem.may_grow or stays.all()):
         return None
-    is_large = _are_large(problem, whole.weight[:k][stays], whole.weight[k:], drawn[k:])
-    is_large &= problem.may_grow
+    is_large = are_large(problem, whole.weight[:k][stays], whole.weight[k:], drawn[k:])
+    is_large &= groups.is_sure[likely] & problem.may_grow
     founded = Clusters.of(whole[k:][is_large], before.space)
     ids = np.r_[before.ids, earlier.next_id + founded.ids]
 
@@ -59,62 +65,61 @@ def grown(
     lines = (centers, founded.centers), (radii, founded.radii), (sizes, founded.sizes)
     centers, radii, sizes = map(np.concatenate, lines)
     clusters = replace(before, centers=centers, radii=radii, sizes=sizes, ids=ids, parents=None)
-    waiting = np.setdiff1d(np.arange(len(groups.whole)), sure[is_large])
+    waiting = np.setdiff1d(np.arange(len(groups.whole)), likely[is_large])
     kept = np.flatnonzero(np.r_[stays, np.ones(len(founded), np.bool_)])
     return Clustering(clusters.in_order(kept), keeps_ids=True), groups.only(waiting)
 
 
-def with_new_groups(
-    problem: Problem, found: Clustering, threads: ThreadPool
-) -> tuple[Clustering, Groups | None]:
-    """Give the large emerging groups ids in a graph that has kept its own, and return the others.
+def _within_diameter(
+    problem: Problem, options: ClusteringOptions, threads: ThreadPool
+) -> Clustering:
+    """Each earlier cluster keeps the nearest entries that fit, and the others form new ones."""
+    earlier, summary = problem.earlier, problem.summary
+    assert earlier and options.max_diameter is not None
+    features, k, unit = clustered_features(summary, options), earlier.n_clusters, summary.row_weight
+    labels, fits = covered(earlier, features, threads)
+    gaps_sq = distances_sq(features, labels, earlier.clusters.as_features())
+    while True:
+        kept = CFTable(pooled(features, np.where(fits, labels, k), k + 1).table[:k], unit)
+        too_wide = np.flatnonzero(fits & (kept.diameter > options.max_diameter)[labels])
+        if not len(too_wide):
+            break
+        farthest = np.zeros(k)
+        np.maximum.at(farthest, labels[too_wide], gaps_sq[too_wide])
+        fits[too_wide] = gaps_sq[too_wide] < _SHED_FROM * farthest[labels[too_wide]]
+    ids, kept, notes = earlier.ids[kept.weight > 0], kept[kept.weight > 0], list[str]()
+    if not fits.all():
+        rest = CFTable(features[~fits].table, unit)
+        rest_only = replace(
+            summary, entries=rest, outliers=rest[:0], n_rows=round(rest.weight.sum() / unit)
+        )
+        found = method_for(options, rest.n_features).fit(
+            Problem(rest_only, problem.preparation), threads
+        )
+        ids, notes = np.r_[ids, earlier.next_id + found.clusters.ids], list(found.notes)
+        kept = kept.joined(found.clusters.as_features())
+    clusters = replace(Clusters.of(kept, problem.preparation.space), ids=ids)
+    return Clustering(clusters, notes, keeps_ids=True)
 
-    Its communities show only a new topic that is well apart. A group takes the entries that are
-    nearer to it than to any cluster's mean.
-    """
-    clusters, earlier, unit = found.clusters, problem.earlier, problem.summary.row_weight
-    if not (
-        earlier and problem.may_grow and found.keeps_ids and isinstance(clusters, GraphClusters)
-    ):
-        return found, None
-    groups = emerging_groups(problem.new, clusters, earlier, problem.fade, unit, threads)
-    weights = (unit * one.weight * groups.is_sure for one in (groups.whole, groups.new))
-    large, k = np.flatnonzero(_are_large(problem, clusters.sizes, *weights)), len(clusters)
-    if not len(large):
-        return found, groups
-    points, _, sizes, owners, _ = clusters.entries
-    entries = clusters.space.clusters_at(points, sizes, clusters.graph.radii)
-    rivals = clusters.as_features().joined(groups.whole[large])
-    best = two_nearest(rivals.mean, entries.table, threads).best
-    moves = best >= k
-    moves &= np.isin(owners, owners[~moves])  # or a cluster would be left without entries
-    founded, labels = np.unique(np.where(moves, best, owners), return_inverse=True)
-    owners, n_new = labels.astype(np.int32), len(founded) - k
-    whole = Clusters.of(pooled(entries, owners, k + n_new), clusters.space)
-    first_id = max(earlier.next_id, int(clusters.ids.max()) + 1)
-    clusters = replace(
-        clusters,
-        centers=whole.centers,
-        radii=whole.radii,
-        sizes=whole.sizes,
-        ids=np.r_[clusters.ids, first_id + whole.ids[:n_new]],
-        entries=clusters.entries._replace(owners=owners),
-        graph=clusters.graph._replace(
-            first_sizes=np.where(moves, sizes, clusters.graph.first_sizes)
-        ),
-    )
-    waiting = np.setdiff1d(np.arange(len(groups.whole)), large[founded[k:] - k])
-    return found._replace(clusters=clusters), groups.only(waiting)
+
+def emerging_rows(problem: Problem, threads: ThreadPool) -> CFTable:
+    """The summary's features that are in an emerging group."""
+    earlier, features = problem.earlier, problem.summary.features
+    assert earlier
+    unit, cells = problem.summary.row_weight, earlier.clusters.cells
+    groups = emerging_groups(problem.new, earlier.clusters, earlier, problem.fade, unit, threads)
+    rivals = cells.joined(groups.whole[groups.is_likely]) if groups.is_sure.any() else cells
+    return features[two_nearest(rivals.mean, features.table, threads).best >= len(cells)]
 
 
 def _with_rows(
     problem: Problem, groups: Groups, options: ClusteringOptions, threads: ThreadPool
 ) -> tuple[CFTable, Floats]:
-    """The clusters and then the sure groups, with all their rows; and their new rows' weight."""
+    """The clusters and then the likely groups, with all their rows; and their new rows' weight."""
     earlier, summary = problem.earlier, problem.summary
     assert earlier
-    clusters, sure, unit = earlier.clusters, groups.whole[groups.is_sure], summary.row_weight
-    centers, radii = clusters.space.centers_and_radii(sure)
+    clusters, likely, unit = earlier.clusters, groups.whole[groups.is_likely], summary.row_weight
+    centers, radii = clusters.space.centers_and_radii(likely)
     index = index_for(np.vstack([clusters.centers, centers]))
     scales = spreads(clusters)
     scales = np.r_[scales, np.maximum(radii, scales.min())]
@@ -129,11 +134,11 @@ def _with_rows(
             )
         return pooled(features, labels, len(scales) + 1)[:-1]
 
-    drawn = CFTable.of(np.zeros((len(scales), sure.n_features)), 0.0)
+    drawn = CFTable.of(np.zeros((len(scales), likely.n_features)), 0.0)
     for features in _new_rows(problem):
         drawn = summed(drawn, pooled_near(features))
-    prior = CFTable.of(sure.mean, sure.weight - groups.new.weight[groups.is_sure])
-    prior.scatter[:] = prior.weight * sure.radius**2
+    prior = CFTable.of(likely.mean, likely.weight - groups.new.weight[groups.is_likely])
+    prior.scatter[:] = prior.weight * likely.radius**2
     prior.reweight(unit)
     old = clusters.as_features()
     old.reweight(problem.fade or 1)
@@ -174,7 +179,7 @@ def small_size(sizes: np.ndarray) -> float:
     return _SMALL_PART * float(np.quantile(sizes, _SMALL_QUANTILE))
 
 
-def _are_large(problem: Problem, sizes: Floats, groups: Floats, drawn: Floats) -> Flags:
+def are_large(problem: Problem, sizes: np.ndarray, groups: np.ndarray, drawn: np.ndarray) -> Flags:
     """Which groups are as large as a small cluster: in all, or among the new rows."""
     small = small_size(sizes)
     share = problem.new.weight / problem.summary.weight if problem.new else 0

@@ -46,10 +46,11 @@ class EntryGraph(NamedTuple):
     """What an update needs, besides the links, to go on with communities of entries."""
 
     radii: Floats  # of each entry's own rows
-    first_sizes: Floats  # each entry's weight when its cluster got its id
+    first_sizes: Floats  # each entry's weight of settled rows, which new groups are sought against
     resolution: Floats  # (1,) at which the communities were found
 
 
+_FIFTHS = np.array([-1.4, -0.53, 0, 0.53, 1.4])  # the means of those of a normal distribution
 _ARRAYS = ("centers", "radii", "sizes", "ids", "parents")
 _Group = TypeVar("_Group", Prototypes, ClusterTree, EntryGraph, Links, Projection, Gaussians)
 _Owned = TypeVar("_Owned", Prototypes, ClusterTree)
@@ -85,6 +86,14 @@ class Clusters:
     def prototypes(self) -> Prototypes:
         owners = np.arange(len(self), dtype=np.int32)
         return Prototypes(self.centers, self.radii, self.sizes, owners, np.ones(len(self), bool))
+
+    @property
+    def cells(self) -> CFTable:
+        """Round pieces that cover the clusters. New groups compete with these for their rows."""
+        if not self.leaves_noise:
+            return self.as_features()
+        points, radii, sizes, *_ = self.prototypes
+        return CFTable.of(points, sizes, sizes * radii**2)
 
     @property
     def parent_columns(self) -> dict[str, Ids]:
@@ -215,6 +224,21 @@ class MixtureClusters(Clusters):
 
     is_round: ClassVar[bool] = False
     has_probabilities: ClassVar[bool] = True
+
+    @property
+    def cells(self) -> CFTable:
+        """Each component in fifths, along its longest axis."""
+        variances, directions = np.linalg.eigh(self.gaussians.normals()[1])
+        axes = (
+            np.sqrt(variances[:, -1:]) * directions[..., -1] @ np.linalg.pinv(self.gaussians.axes)
+        )
+        whole = self.as_features()
+        steps = np.multiply.outer(_FIFTHS, axes)
+        within = np.maximum(whole.radius**2 - (steps**2).sum(axis=2).mean(axis=0), 0)
+        sizes, radii_sq = (
+            np.tile(one, len(_FIFTHS)) for one in (self.sizes / len(_FIFTHS), within)
+        )
+        return CFTable.of(np.concatenate(whole.mean + steps), sizes, sizes * radii_sq)
 
     def labeler(
         self, n_rows: int, threads: ThreadPool, top: int = 0, approximate: bool = False

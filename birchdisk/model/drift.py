@@ -69,12 +69,9 @@ def emerging_groups(
     def in_rows(features: CFTable) -> CFTable:
         return CFTable(features.table, unit).in_rows()
 
-    known = clusters.as_features()
-    if clusters.leaves_noise:  # whose centers say little
-        points, radii, sizes, *_ = clusters.prototypes
-        known = CFTable.of(points, sizes, sizes * radii**2)
-    least_radius = max(spreads(clusters).min(), np.median(known.radius))
-    finder = GroupFinder(in_rows(known), least_radius, normal_reach(known.n_features), threads)
+    known = in_rows(clusters.cells)
+    least_radius = spreads(clusters).min() if len(known) == len(clusters.prototypes.radii) else 0
+    finder = GroupFinder(known, least_radius, normal_reach(known.n_features), threads)
     waiting = CFTable((earlier.emerging or known[:0]).table.copy())
     waiting.reweight(1 if fade is None else fade)
     sample, block = sample_of(earlier).prepared(earlier.preparation)

@@ -38,7 +38,8 @@ from birchdisk.text import name_list
 from birchdisk.write.summaries_file import StoredSummary, append_summary, read_summary
 
 _MOST_SUBTRACTED = 512  # features; each costs a pass over a summary
-_GLOBAL_STEP = ("method", "outliers")  # options whose change calls for clustering anew
+# Options whose change calls for clustering anew.
+_GLOBAL_STEP = ("method", "outliers", "max_diameter", "min_cluster_size")
 
 
 @dataclass
@@ -92,12 +93,13 @@ class Summaries:
                 "The update would leave no row in the model. Check the input, --window and --decay."
             )
         start = model.clusters.centers if model.clusters.is_round else None
-        is_as_before = all(job.settings.given.get(n) == model.settings.get(n) for n in _GLOBAL_STEP)
+        given = job.settings.given
+        is_as_before = all(given.get(n) in ("auto", model.settings.get(n)) for n in _GLOBAL_STEP)
         fade = self._plan.fade if is_as_before and not schedule.merges_anew else None
         notes = self._notes + threshold_notes(summary, job.settings)
         problem = Problem(summary, preparation, read.sample, start, earlier=model, new=new)
         return Summarized(
-            problem._replace(fade=fade, may_grow=self._plan.may_grow),
+            problem._replace(fade=fade, may_grow=self._plan.may_grow and is_as_before),
             # Together, the scans of the partitions read each file once.
             RunFacts(notes, min(len(read.places), 1), bool(read.places), read.n_skipped),
             replace(

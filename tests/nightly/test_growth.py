@@ -3,6 +3,7 @@
 from pathlib import Path
 
 import numpy as np
+import pyarrow.parquet as pq
 import pytest
 
 import birchdisk
@@ -77,6 +78,9 @@ def test_a_cluster_is_retired_with_its_last_rows_and_its_id_is_not_used_again():
     for number, vanished in ((1, []), (2, [leaving])):
         day(number, around(CORNERS[:3], 600, number))
         assert update(window=2).report["drift"]["vanished"] == vanished
+    labels = pq.read_table("out/labels")
+    assert leaving not in labels["cluster"].to_pylist()
+    assert labels["outlier"].to_numpy().sum() == pytest.approx(200, abs=30), "that same night"
     day(3, around(CORNERS[:4], 800, 3))
     assert update().model.predict(CORNERS[:4]).tolist() == [*model.predict(CORNERS[:3]), 4]
 
@@ -104,3 +108,57 @@ def test_a_graph_gives_an_id_to_a_new_topic_that_lies_beside_an_old_one():
     grown = update().model
     assert np.mean(grown.predict(new) == model.next_id) > 0.5, "most, as the two overlap"
     assert np.mean(grown.predict(old) == model.predict(old)) > 0.98
+
+
+def test_a_graph_gives_a_new_loop_one_id():
+    def loops(which, seed):
+        random, shapes = (
+            np.random.default_rng(seed),
+            np.random.default_rng(7).normal(size=(3, 2, 70)),
+        )
+        along = random.uniform(0, 2 * np.pi, 600)
+        rows = np.einsum(
+            "wn,nwd->nd", [np.sin(along), np.cos(along)], shapes[random.choice(which, 600)]
+        )
+        return rows + 0.3 * random.normal(size=rows.shape)
+
+    assert first(loops([0, 1], 0), method="graph", k=2).n_clusters == 2
+    day(1, loops([0, 1, 2], 1))
+    model = update().model
+    assert model.n_clusters == 3 and np.mean(model.predict(loops([2], 2)) == 2) > 0.95
+
+
+def test_a_group_that_a_small_model_is_not_yet_sure_of_is_not_absorbed():
+    model, beside = first(around(CORNERS[:3], 40, 0), k=3), CORNERS[:1] + 6 * np.eye(4)[3]
+    for number in (1, 2):
+        day(number, around(CORNERS[:3], 70, number), around(beside, 30, number))
+        grown = update().model
+    assert grown.predict(beside).tolist() == [3]
+    np.testing.assert_allclose(grown.centers[:3], model.centers, atol=0.7)
+
+
+@pytest.mark.parametrize("change", ["bridged", "outgrown"])
+def test_a_dense_cluster_keeps_its_id_while_it_has_rows(change):
+    spots = np.array([[0.0, 0], [12, 0], [0, 40]])
+    rows = np.vstack([around(spots[[0, 2]], 2000, 0), around(spots[1:2], 100, 0)])
+    model = first(rows, method="density", min_cluster_size=0.03, scale="none")
+    places = np.linspace(spots[0], spots[1], 50) if change == "bridged" else spots[[0, 2]]
+    for number in (1, 2):
+        day(number, around(places, 3000, number))
+        result = update(max_drift=1)
+        assert result.report["drift"]["vanished"] == []
+        assert result.model.predict(spots).tolist() == model.predict(spots).tolist()
+    assert len(set(model.predict(spots))) == 3 and birchdisk.report("out")
+
+
+def test_under_a_diameter_every_cluster_keeps_its_id_and_the_limit():
+    def cloud(seed, side):
+        return np.random.default_rng(seed).uniform(0, side, (500, 2))
+
+    model = first(old := cloud(0, 10), max_diameter=1.5, scale="none")
+    for number in (1, 2):
+        day(number, cloud(number, 12))
+        grown = update().model
+    assert set(model.ids) < set(grown.ids) and grown.n_clusters < 2.5 * model.n_clusters
+    assert np.mean(grown.predict(old) == model.predict(old)) > 0.8
+    assert grown.clusters.as_features().diameter.max() <= 1.5 + 1e-9
