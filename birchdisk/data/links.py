@@ -38,11 +38,6 @@ class Links(NamedTuple):
             links._set(entry, np.vstack([self.ends[entry], ends[own]]), both)
         return links
 
-    def means(self, values: Floats) -> Floats:
-        """For each entry, the mean of the values of those linked to it; or else its own."""
-        totals, sums = self.strengths.sum(axis=1), (self.strengths * values[self.ends]).sum(axis=1)
-        return np.divide(sums, totals, out=values.copy(), where=totals > 0)
-
     @classmethod
     def _none(cls, n_entries: int) -> Self:
         shape = n_entries, MOST_LINKS

@@ -12,7 +12,7 @@ from birchdisk.engine.run_facts import RunFacts
 from birchdisk.engine.runtime import Runtime
 from birchdisk.engine.summarize import Summarized
 from birchdisk.methods import method_for
-from birchdisk.methods.growth import grown, with_new_groups
+from birchdisk.methods.growth import grown
 from birchdisk.model.calibration import new_rule, rule_of
 from birchdisk.model.drift import emerging_groups, new_rows_drift
 from birchdisk.model.keywords import with_earlier_terms, with_terms_of
@@ -57,7 +57,6 @@ def _global_step(task: Task, runtime: Runtime, summarized: Summarized) -> tuple[
         else:
             method = method_for(options, preparation.width)
             found = method.fit(problem._replace(folder=runtime.temp_folder), runtime.threads)
-            found, groups = with_new_groups(problem, found, runtime.threads)
     if found.polish:
         with runtime.progress.phase("polish"):
             found = found._replace(clusters=found.polish(runtime.temp_folder), polish=None)

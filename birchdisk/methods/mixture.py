@@ -19,7 +19,7 @@ from birchdisk.data.gaussians import Gaussians, runs, terms_of
 from birchdisk.data.paging import pieces
 from birchdisk.data.projection import Projection
 from birchdisk.data.summary import Summary
-from birchdisk.methods.growth import small_size
+from birchdisk.methods.growth import emerging_rows, small_size
 from birchdisk.methods.method import Clustering, Footprint, Method, Needs, Problem
 from birchdisk.methods.round import shortfall
 from birchdisk.model.calibration import SURELY_USUAL
@@ -95,7 +95,7 @@ class Mixture(Method):
         """
         assert problem.earlier
         rows, fade = _Rows(problem, problem.summary, None, False, threads), 0.0
-        start = self._with_new_groups(earlier.gaussians, rows.points(earlier.gaussians), threads)
+        start = self._with_new_groups(earlier.gaussians, problem, threads)
         n_added, unit = len(start.sums) - len(earlier), _unit(problem.summary)
         # Otherwise only the summary knows the rows that are left, or those of a new group.
         if problem.new and problem.fade and not n_added:
@@ -114,12 +114,11 @@ class Mixture(Method):
         return Clustering(replace(clusters, ids=ids[kept[clusters.ids]]), keeps_ids=True)
 
     def _with_new_groups(
-        self, earlier: Gaussians, points: Points, threads: ThreadPool
+        self, earlier: Gaussians, problem: Problem, threads: ThreadPool
     ) -> Gaussians:
-        novel, least = (
-            points.only(_fit_none(earlier, points.coordinates)),
-            small_size(earlier.sizes),
-        )
+        rows, least = emerging_rows(problem, threads), small_size(earlier.sizes)
+        weights, variances = rows.weight / _unit(problem.summary), rows.radius**2 / rows.n_features
+        novel = Points(earlier.coordinates(rows.table), weights, variances)
         if novel.weights.sum() < least:
             return earlier
         fitting = EM(earlier, _thinned(novel, _SEARCHED_ROWS), threads)

@@ -51,7 +51,8 @@ def icicles(findings: Findings, tree: ClusterTree, color_of: dict[int, str]) -> 
 
     tagged = np.empty((0, 2))
     for at in findings.shown.tolist():  # each id goes under its lowest tip, if there is room
-        nodes = np.flatnonzero(tree.owners == at)
+        if not len(nodes := np.flatnonzero(tree.owners == at)):  # kept from an earlier model
+            continue
         tip = nodes[deaths[nodes].argmin()]
         spot = middles[tip], np.log10(deaths[tip]) / decades
         if not (np.abs(tagged - spot) < _TAG_SIZE).all(axis=1).any():
