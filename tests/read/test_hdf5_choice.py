@@ -95,6 +95,7 @@ def test_a_dense_anndata_matrix_is_the_data_beside_its_sparse_graph(path, open_s
     with h5py.File(path, "w") as file:
         file.update({"X": VECTORS, "obs/_index": [b"c"] * N, "var/_index": [b"g"] * 12})
         add_sparse(file.create_group("obsp"), shape=(N, N))
+        file["obsm/X_umap"] = np.ones((N, 2))
     assert open_source(path)._parts[0].dataset == "X"
 
 

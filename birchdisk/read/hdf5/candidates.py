@@ -27,6 +27,8 @@ _MOST_SURVEYED = 100  # a file can hold millions; the search ends here if there 
 _RAGGED_LENGTH = 16  # taken for a list of unknown length, to weigh it against a table
 _WIDE_MATRIX = 16  # columns: such an array is features, not labels
 _UNKNOWN_SIZE = 2**62  # more than any table has
+# The data of AnnData and of 10x Genomics, and the other members that tell those formats.
+_DECLARED = {"X": ("obs", "var"), "matrix": ("matrix/barcodes",)}
 _ONE_FOR_EACH_ITEM = "seems to hold one dataset for each item, not for each column"
 
 
@@ -125,9 +127,8 @@ def _listing(candidates: list[Candidate]) -> str:
 
 def survey(root: h5py.File) -> Survey:
     found = _survey(root)
-    for path, sign in (("X", "obs"), ("matrix", "matrix/barcodes")):  # AnnData, and 10x Genomics
-        item = root.get(path)
-        if isinstance(item, h5py.Group) and is_sparse(item) and sign in root:
+    for path, signs in _DECLARED.items():
+        if all(name in root for name in (path, *signs)):
             return found._replace(declared=path)
     return found
 
@@ -159,7 +160,7 @@ def _unreadable_data(root: h5py.File, candidates: list[Candidate]) -> list[Candi
     That is any object with as many numbers as the largest table, or several for each of its rows.
     """
     table = max((c for c in candidates if not c.problem), key=lambda c: c.n_numbers, default=None)
-    if table is None or (table.path == "X" and "obs" in root and "var" in root):  # AnnData's data
+    if table is None:
         return []
     unusable, n_rows = _largest_unusable(candidates), table.shape[0]
     if getattr(root[table.path], "ndim", 0) == 2 and table.shape[1] >= _WIDE_MATRIX:
