@@ -1,19 +1,20 @@
 """Weighing sparse or wide rows, learning their principal axes from a sample, and projecting."""
 
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import closing
 from dataclasses import replace
 from functools import partial
 
 import numpy as np
 
 from birchdisk import kernels
-from birchdisk.data.arrays import Floats, Ids, Indices, Rows
+from birchdisk.data.arrays import Floats, Ids, Indices, Rows, Singles
 from birchdisk.data.components import MOST_COLUMNS, Components, Recipe, packed_names
 from birchdisk.data.projection import SPARE_AXES, principal_axes
 from birchdisk.data.sparse_rows import PIECE_CELLS, SparseRows
 from birchdisk.errors import InputError
 from birchdisk.system.blas import one_blas_thread
-from birchdisk.system.threads import ThreadPool
+from birchdisk.system.threads import ThreadPool, read_ahead
 
 _TOTAL_COUNT = 10_000  # of a row under lognorm, as in Seurat and scanpy's tutorials
 _LARGEST_CELL = 1e30  # so that components fit in single precision
@@ -79,15 +80,20 @@ def learn(
     axes = np.zeros((len(columns), recipe.n_components), np.float32)
     components = Components(recipe, packed_names(names), idf, columns, origin, deviations, axes)
 
-    def times_scatter(basis: Floats) -> Floats:
-        table = np.ascontiguousarray(basis / deviations[:, None], np.float32)
-        shift, product = -np.einsum("i,ij->j", origin, table), np.zeros(basis.shape)
-        total = np.zeros(len(shift))
+    def multiplied(table: Singles) -> Iterator[tuple[SparseRows, Floats]]:
+        shift = -np.einsum("i,ij->j", origin, table)
         for rows in weighted():
             points = np.tile(shift, (len(rows), 1))
             kernels.sparse.multiply(*rows.arrays, components.slots, table, points)
-            kernels.sparse.multiply_transposed(*rows.arrays, components.slots, points, product)
-            total += points.sum(axis=0)
+            yield rows, points
+
+    def times_scatter(basis: Floats) -> Floats:
+        table = np.ascontiguousarray(basis / deviations[:, None], np.float32)
+        product, total = np.zeros(basis.shape), np.zeros(basis.shape[1])
+        with closing(read_ahead(multiplied(table), 1)) as pieces:  # a thread for each product
+            for rows, points in pieces:
+                kernels.sparse.multiply_transposed(*rows.arrays, components.slots, points, product)
+                total += points.sum(axis=0)
         product -= origin[:, None] * total
         product /= deviations[:, None]
         return product

@@ -58,18 +58,19 @@ class Projector:
 
     def _learn(self, advance: Callable[[int], None]) -> Components:
         with tempfile.TemporaryFile(dir=self._folder) as file:
-            n_pieces, self.has_whole_numbers = 0, True
+            lengths, self.has_whole_numbers = [], True
             for rows in self._sample(advance):
                 self.has_whole_numbers &= bool((rows.values == np.abs(rows.values.round())).all())
-                for array in rows.arrays:
-                    np.save(file, array)
-                n_pieces += 1
+                file.writelines(array.data for array in rows.arrays)
+                lengths.append([len(array) for array in rows.arrays])
 
             def sample() -> Iterator[SparseRows]:
                 file.seek(0)
-                for _ in range(n_pieces):
-                    starts, columns, values = (np.lib.format.read_array(file) for _ in range(3))
-                    yield SparseRows(starts, columns, values, self.recipe.width)
+                for own in lengths:
+                    arrays = list(map(np.empty, own, ("i8", "i4", "f8")))
+                    for array in arrays:
+                        file.readinto(array.data)
+                    yield SparseRows(arrays[0], arrays[1], arrays[2], self.recipe.width)
 
             return learn(sample, self.recipe, self.rows.column_names(), self._seed)
 
