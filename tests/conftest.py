@@ -20,6 +20,11 @@ LONGEST_FILES = {
     f"test_{name}.py"
     for name in ("object_storage", "dask", "memory", "interruption", "random_nights", "public_data")
 }
+# These judge the search, need its optimum, or compare their clusters with another process's.
+WITH_FULL_SEARCH = {
+    *("public_data", "choose_k", "kmeans", "wide_rows", "nightly", "outliers", "preparation"),
+    *("dask", "object_storage", "interruption"),
+}
 
 pytest_plugins = ["tests.support.reading"]
 
@@ -55,13 +60,18 @@ def pytest_collection_finish():
     gc.enable()
 
 
-@pytest.fixture
-def quick_search(monkeypatch):
-    """For tests that do not judge the clusters: k-means' search, half a tiny run, ends early."""
+@pytest.fixture(scope="module", autouse=True)
+def quick_search(request):
+    """k-means' search is half of a tiny run, so in most files it ends at its first failure."""
     search = KMeans.search
-    monkeypatch.setattr(
-        KMeans, "search", lambda self, start, effort, _: search(self, start, effort, 1)
-    )
+
+    def impatient(self, solution, effort, patience):
+        return search(self, solution, effort, patience=1)
+
+    with pytest.MonkeyPatch.context() as patch:
+        if request.path.stem.removeprefix("test_") not in WITH_FULL_SEARCH:
+            patch.setattr(KMeans, "search", impatient)
+        yield
 
 
 @pytest.fixture(scope="session")

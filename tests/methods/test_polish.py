@@ -12,6 +12,8 @@ from birchdisk.collectors.summary import SummaryCollector
 from birchdisk.data.space import unit_rows
 from birchdisk.methods import polish
 from birchdisk.methods.effort import EFFORTS
+from birchdisk.methods.kmeans import KMeansMethod
+from birchdisk.options.settings import Settings
 from birchdisk.scratch.sample_file import RecordType, Sample
 from tests.support.interrupting import interrupted
 from tests.support.tables import blobs, labels, sse
@@ -132,8 +134,9 @@ def test_a_fast_run_takes_a_smaller_tree_and_sample_for_a_little_more_error():
 
 
 def test_choosing_k_takes_the_same_fine_tree_under_any_effort():
-    rows = blobs(3000, 128, 150)[0]
-    assert birchdisk.cluster(rows, effort="fast").report["n_clusters"] == 150
+    best, fast = (Settings({"effort": one}).clustering for one in ("best", "fast"))
+    entries = [KMeansMethod(one, 128).needs(10**5, 10**5).useful_entries for one in (best, fast)]
+    assert entries == [4096, 4096]
 
 
 def test_exact_centers_are_not_traded_for_a_samples(fit, small_sample):
