@@ -114,8 +114,8 @@ def make_plan(source: Source, work: Workload, settings: Settings) -> Plan:
     if (width := settings.space.width(len(source.features))) > MOST_FEATURES:
         raise InputError(
             f"There are {width:,} features, and the limit is {MOST_FEATURES:,}. "
-            "Project them with --project, choose some with --columns, or transpose the matrix "
-            "if its rows are the features."
+            "Cluster them with --project auto, choose some with --columns, or transpose the "
+            "matrix if its rows are the features."
         )
     budget, rows, most_read_ahead = settings.run.memory, block_rows(width), MOST_READ_AHEAD
     if not work.process_bytes:  # such a budget may be only a few blocks, and the tree comes first
@@ -159,6 +159,8 @@ def make_plan(source: Source, work: Workload, settings: Settings) -> Plan:
     spare_bytes = budget - max(sum(parts.values()), least_bytes)
     more_blocks = min(spare_bytes // held_bytes, most_read_ahead - 1)
     parts["blocks"] += more_blocks * held_bytes
+    if (beyond_bytes := fixed["process"] + work.preparing_bytes - sum(parts.values())) > 0:
+        parts["projecting"] = beyond_bytes  # it comes first, and has the others' room too
     # What opening the input took may still be held while the kernels compile.
     more_compilers = max(budget - least_bytes - reading.n_bytes, 0) // COMPILER_BYTES
     compilers = min(1 + more_compilers, settings.run.threads)

@@ -97,6 +97,13 @@ def test_anndata_has_its_cell_names_and_annotations(tmp_path):
     np.testing.assert_array_equal(block.weights, [0, np.nan, *range(2, 90)])
 
 
+def test_a_kept_matrix_is_written_as_sparks_vectors(tmp_path):
+    source = opened(write_anndata(tmp_path / "a.h5ad", MATRIX), keep=("age", "X", "cell"))
+    ages, vectors, cells = next(source.kept_pieces(5, 9))
+    assert vectors.equals(spark_column(MATRIX[5:9]))
+    assert (ages[0].as_py(), cells[3].as_py()) == (5, "a-8")
+
+
 def test_a_layer_has_the_names_of_its_own_genes(tmp_path):
     with h5py.File(path := write_anndata(tmp_path / "a.h5ad", MATRIX), "r+") as file:
         file.copy("X", "layers/counts")

@@ -7,6 +7,11 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from birchdisk.data.sparse_rows import SparseRows
+
+_SPARK_LISTS = {"indices": pa.list_(pa.int32()), "values": pa.list_(pa.float64())}
+SPARK_VECTOR = pa.struct({"type": pa.int8(), "size": pa.int32()} | _SPARK_LISTS)
+
 
 def _bitmap(flags: NDArray[np.bool_] | None) -> pa.Buffer | None:
     return None if flags is None else pa.py_buffer(np.packbits(flags, bitorder="little"))
@@ -41,6 +46,19 @@ def from_numpy(values: NDArray[Any], valid: NDArray[np.bool_] | None = None) -> 
     values = np.require(values, code, ["C", "A"])
     buffers = [_bitmap(valid), pa.py_buffer(values)]
     return pa.Array.from_buffers(pa.from_numpy_dtype(values.dtype), len(values), buffers)
+
+
+def spark_vectors(rows: SparseRows) -> pa.Array:
+    """The rows as Spark ML stores sparse vectors, which is the one usual way in Parquet."""
+    starts, items = from_numpy(rows.starts.astype(np.int32)), rows.values.astype(np.float64)
+    order = np.lexsort((rows.columns, np.arange(len(rows)).repeat(rows.counts)))
+    lists = (
+        pa.ListArray.from_arrays(starts, from_numpy(one[order])) for one in (rows.columns, items)
+    )
+    kinds, sizes = np.zeros(len(rows), np.int8), np.full(len(rows), rows.width, np.int32)
+    return pa.StructArray.from_arrays(
+        [from_numpy(kinds), from_numpy(sizes), *lists], fields=list(SPARK_VECTOR)
+    )
 
 
 def repeat_text(text: str, n: int) -> pa.Array:

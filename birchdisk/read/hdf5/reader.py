@@ -117,7 +117,7 @@ class Hdf5SparsePart(SparsePart):
     def _with_masks(self, names: Sequence[str]) -> list[str]:
         return [*names, *(name + MASK for name in names if name in self._masked)]
 
-    def kept_cost(self, names: Sequence[str]) -> KeptCost:
+    def _annotations_cost(self, names: Sequence[str]) -> KeptCost:
         assert self._stored
         cost = self._stored.kept_cost(self._with_masks(names))
         n_labels = [
@@ -126,7 +126,7 @@ class Hdf5SparsePart(SparsePart):
         n_bytes = _DECODING_BYTES * bool(n_labels) + _LABEL_BYTES * sum(n_labels)
         return KeptCost(cost.resident_bytes + n_bytes, cost.row_bytes + 32 * len(n_labels))
 
-    def read_kept(self, names: Sequence[str], start: int, stop: int) -> Iterator[list[pa.Array]]:
+    def _annotations(self, names: Sequence[str], start: int, stop: int) -> Iterator[list[pa.Array]]:
         assert self._stored
         coded = self._categories.keys() & names
         labels = {name: arrow.from_texts(self._texts(self._categories[name])) for name in coded}

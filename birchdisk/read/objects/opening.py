@@ -88,7 +88,8 @@ def _sparse_part(
     takes_all = selection.columns in (None, (MATRIX,)) or (
         selection.by_position and selection.matrix_width in (None, len(selection.columns or ()))
     )
-    names_some = selection.exclude or selection.keep or selection.weight or selection.describe
+    named = {*selection.exclude, *selection.describe, *(selection.keep or ()), selection.weight}
+    names_some = named - {MATRIX, None}
     if data.shape[1] <= MOST_NARROW or not takes_all or names_some or selection.model_features:
         return None
     from birchdisk.read.sparse.scipy_matrix import HeldMatrix, NpzPart

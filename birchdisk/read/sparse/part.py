@@ -9,10 +9,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
+from numpy.typing import NDArray
 
 from birchdisk.data.sparse_rows import CELL_BYTES, PIECE_CELLS, PIECE_ROWS, SparseRows, runs_of
 from birchdisk.read import arrow
 from birchdisk.read.arrays.layout import UnusableError
+from birchdisk.read.arrow.building import SPARK_VECTOR, spark_vectors
 from birchdisk.read.part import (
     PIECE_BYTES,
     VECTOR,
@@ -69,7 +71,7 @@ class SparsePart(Part):
     def _set_matrix(self, matrix: Matrix, others: Sequence[Column] = ()) -> None:
         self.matrix, self.n_rows = matrix, matrix.n_rows
         itemsize = 4 if np.can_cast(matrix.dtype, "f4") else 8
-        vector = Column(MATRIX, None, VECTOR, matrix.width, itemsize)
+        vector = Column(MATRIX, SPARK_VECTOR, VECTOR, matrix.width, itemsize)
         self.columns = (vector, *others) if matrix.width else ()
 
     @abstractmethod
@@ -129,34 +131,51 @@ class SparsePart(Part):
         return ReadCost(n_bytes + self.rows_bytes() + 4 * PIECE_BYTES, [0] * len(units))
 
     def read(self, spans: Sequence[ColumnSpan], start: int, stop: int) -> Iterator[Piece]:
-        dense = (piece for s in spans if s.name == MATRIX for piece in self._dense(s, start, stop))
-        if not (others := [span for span in spans if span.name != MATRIX]):
-            yield from dense
-            return
-        held: Piece = []
-        for arrays in self.read_kept([span.name for span in others], start, stop):
-            piece = [
-                PlacedValues(span.position, arrow.to_numbers(array)[:, None])
-                for span, array in zip(others, arrays, strict=True)
-            ]
-            while len(piece[0].values):  # the two sides come in pieces of different lengths
-                held = held if held and len(held[0].values) else next(dense, [])
-                n_rows = min(len(placed.values) for placed in (*held, piece[0]))
-                yield _sliced(held + piece, slice(n_rows))
-                held, piece = (_sliced(one, slice(n_rows, None)) for one in (held, piece))
-
-    def _dense(self, span: ColumnSpan, start: int, stop: int) -> Iterator[Piece]:
-        step = max(PIECE_BYTES // (8 * span.width), 1)
-        for rows in self.rows(start, stop):
-            for at in range(0, len(rows), step):
-                yield [PlacedValues(span.position, rows[at : at + step].dense())]
+        names = [span.name for span in spans]
+        step = max(PIECE_BYTES // (8 * self.matrix.width), 1) if MATRIX in names else PIECE_ROWS
+        for values in self._columns(names, start, stop):
+            for at in range(0, len(values[0]), step):
+                pairs = zip(spans, (one[at : at + step] for one in values), strict=True)
+                yield [PlacedValues(span.position, _as_numbers(one)) for span, one in pairs]
 
     def kept_cost(self, names: Sequence[str]) -> KeptCost:
-        raise NotImplementedError  # the matrix cannot be kept, and only HDF5 has other columns
+        others = [name for name in names if name != MATRIX]
+        cost = self._annotations_cost(others) if others else KeptCost(0, 0)
+        if MATRIX not in names:
+            return cost
+        row_bytes = 16 + 12 * self.matrix.n_cells // self.n_rows
+        n_bytes = cost.resident_bytes + self.rows_bytes(), cost.row_bytes + row_bytes
+        return KeptCost(*n_bytes, 8 * max(PIECE_CELLS, self.matrix.width))
 
     def read_kept(self, names: Sequence[str], start: int, stop: int) -> Iterator[list[pa.Array]]:
-        raise NotImplementedError
+        for values in self._columns(names, start, stop):
+            yield [spark_vectors(one) if isinstance(one, SparseRows) else one for one in values]
+
+    def _columns(self, names: Sequence[str], start: int, stop: int) -> Iterator[list[Any]]:
+        """The same few rows of each: sparse rows of the matrix, and Arrow arrays of the others."""
+        others = [name for name in names if name != MATRIX]
+        if MATRIX not in names:
+            yield from self._annotations(others, start, stop)
+            return
+        place, pieces = names.index(MATRIX), self._annotations(others, start, stop)
+        arrays: list[pa.Array] = []
+        for rows in self.rows(start, stop):
+            while len(rows):  # the two sides come in pieces of different lengths
+                if others and not (arrays and len(arrays[0])):
+                    arrays = next(pieces)
+                n_rows = min(map(len, [rows, *arrays]))
+                values = [array[:n_rows] for array in arrays]
+                yield [*values[:place], rows[0:n_rows], *values[place:]]
+                rows, arrays = rows[n_rows : len(rows)], [array[n_rows:] for array in arrays]
+
+    def _annotations_cost(self, names: Sequence[str]) -> KeptCost:
+        """As `kept_cost`, of the columns beside the matrix, in a format that has any."""
+        return KeptCost(0, 0)
+
+    def _annotations(self, names: Sequence[str], start: int, stop: int) -> Iterator[list[pa.Array]]:
+        """Likewise, as `read_kept`."""
+        return iter(())
 
 
-def _sliced(piece: Piece, rows: slice) -> Piece:
-    return [PlacedValues(position, values[rows]) for position, values in piece]
+def _as_numbers(values: SparseRows | pa.Array) -> NDArray[Any]:
+    return values.dense() if isinstance(values, SparseRows) else arrow.to_numbers(values)[:, None]

@@ -30,7 +30,7 @@ class WideRows:
     @cached_property
     def is_sparse(self) -> bool:
         """Spark has one type for both kinds of vector, so there it goes by the first rows."""
-        if not self._has_spark_vectors(first := self.parts[0]):
+        if self._has_matrix(first := self.parts[0]) or not self._has_spark_vectors(first):
             return self._has_matrix(first)
         pieces = self._spark_rows(first, min(first.n_rows, _TELLING_ROWS))
         filled = (rows.counts[~np.isnan(rows.row_sums(rows.values))] for rows in pieces)
