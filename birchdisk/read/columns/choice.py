@@ -195,7 +195,9 @@ def _text(
     if not any(column.kind == VECTOR for column in features):
         return None
     taken = {*selection.exclude, *selection.key, *(column.name for column in features)}
-    others = [c for c in table.columns.values() if not (c.name in taken or is_identifier(c))]
+    others = [
+        c for c in table.columns.values() if not (c.name in taken or c.role or is_identifier(c))
+    ]
     return default_text(parts, others, memory_bytes)
 
 
