@@ -64,6 +64,10 @@ def printable(text: str) -> str:
     return "".join(c if c.isprintable() or c == "\n" else repr(c)[1:-1] for c in text)
 
 
+def shortened(text: str, most: int) -> str:
+    return text if len(text) <= most else text[:most] + "\u2026"
+
+
 def one_line(text: str) -> str:
     """For a name or a value within a line, which a line break in it would split."""
     return text.replace("\n", "\\n")

@@ -15,7 +15,7 @@ from birchdisk.data.curation_facts import (
     Threshold,
 )
 from birchdisk.data.report import CurationReport
-from birchdisk.text import format_size, one_line, printable, table_lines
+from birchdisk.text import format_size, one_line, printable, shortened, table_lines
 
 _SHOWN_CHARACTERS, _N_GROUPS = 64, 5
 
@@ -29,7 +29,7 @@ def curation_summary(report: CurationReport, output: str) -> str:
     fate = "are kept" if "dedup" in report else "are chosen only if the others are too few"
     lines |= {
         "skipped": rows["skipped"]
-        and f"{rows['skipped']:,} rows with missing values or a zero vector, which {fate}",
+        and f"{rows['skipped']:,} with missing values or a zero vector; such rows {fate}",
         **choice_lines(report["features"], report["left_out"], report["kept"]),
         **preparation_lines(report["preparation"]),
         "CSV": first_lines(csv_phrases(report["csv"])),
@@ -37,6 +37,10 @@ def curation_summary(report: CurationReport, output: str) -> str:
         "memory": f"peak {format_size(memory['peak_bytes'])} "
         f"of {format_size(memory['budget_bytes'])}",
         "scratch": report["scratch_bytes"] and f"up to {format_size(report['scratch_bytes'])}",
+        "resumed": ", ".join(
+            f"{stage} at row {row:,}" if row else stage
+            for stage, row in report["checkpoints"]["resumed"].items()
+        ),
         "time": f"{report['seconds']['total']:.1f} s; scans: {report['scans']}",
         "wrote": f"{output}: {', '.join(report['files'])}",
     }
@@ -56,13 +60,17 @@ def recall_text(facts: DedupFacts) -> str:
     if facts["buckets"] == 1:
         return "100%: all pairs were compared"
     checked = f"an exact search for {facts['rows_checked']:,} rows"
+    if not facts["duplicates_checked"]:
+        return f"not measured: {checked} found no duplicate"
     found = f"{facts['duplicates_checked']:,} duplicates, of which {facts['missed']:,} stayed"
     return f"{facts['recall']:.1%}: {checked} found {found}"
 
 
-def dropped_text(threshold: Threshold) -> str:
-    bound = {"exact": "", "at least": "at least ", "at most": "up to about "}[threshold["bound"]]
-    return f"{bound}{threshold['duplicates']:,}"
+def dropped_text(threshold: Threshold, facts: DedupFacts) -> str:
+    n = threshold["duplicates"]
+    if threshold["value"] == facts["threshold"]:
+        return f"{n:,}"
+    return f"up to about {round(n, 3 - len(str(n))):,}"
 
 
 def row_name(row: ShownRow) -> str:
@@ -75,12 +83,16 @@ def _dedup_parts(facts: DedupFacts, n_rows: int) -> tuple[str, list[str], dict[s
     table = [
         ["--similarity" if facts["measure"] == "similarity" else "--within", "rows dropped", ""],
         *(
-            [f"{one['value']:g}", dropped_text(one), "this run" * (one["bound"] == "exact")]
+            [
+                f"{one['value']:g}",
+                dropped_text(one, facts),
+                "this run" if one["value"] == facts["threshold"] else "",
+            ]
             for one in facts["thresholds"]
         ),
     ]
     groups = [
-        f"{group['duplicates']:,} of {_cut(row_name(group['match']))}"
+        f"{group['duplicates']:,} like {_cut(row_name(group['match']))}"
         + (f": {_cut(text)}" if (text := group["match"]["text"]) else "")
         for group in facts["largest_groups"][:_N_GROUPS]
     ]
@@ -97,7 +109,7 @@ def _dedup_parts(facts: DedupFacts, n_rows: int) -> tuple[str, list[str], dict[s
 
 def _sample_parts(facts: SampleFacts, n_rows: int) -> tuple[str, list[str], dict[str, object]]:
     heading = f"A {facts['strategy']} sample of {facts['rows']:,} of {n_rows:,} rows"
-    each = f"{facts['fewest']:,}" + f" to {facts['most']:,}" * (facts["most"] > facts["fewest"])
+    each = " to ".join(f"{n:,}" for n in sorted({facts["fewest"], facts["most"]}))
     levels = ", ".join(f"{n:,}" for n in facts["levels"])
     return (
         heading,
@@ -107,4 +119,4 @@ def _sample_parts(facts: SampleFacts, n_rows: int) -> tuple[str, list[str], dict
 
 
 def _cut(text: str) -> str:
-    return one_line(text[:_SHOWN_CHARACTERS]) + "\u2026" * (len(text) > _SHOWN_CHARACTERS)
+    return one_line(shortened(text, _SHOWN_CHARACTERS))

@@ -4,7 +4,7 @@ from contextlib import ExitStack
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import Unpack
+from typing import Any, Unpack
 
 from birchdisk.commands.earlier_result import refuse_nightly_result
 from birchdisk.commands.request import Inputs, Location, Request
@@ -15,8 +15,9 @@ from birchdisk.curation.duplicates import Search, find_duplicates
 from birchdisk.curation.findings import Measure, dedup_facts
 from birchdisk.curation.publishing import Curated, copied_source, file_names, publish, scratch
 from birchdisk.data.arrays import Floats, Indices
-from birchdisk.engine.job import Job, open_source, plan_job
-from birchdisk.engine.plan import PROCESS_BYTES, Workload
+from birchdisk.data.source import block_rows
+from birchdisk.engine.job import open_source, plan_job
+from birchdisk.engine.plan import Workload
 from birchdisk.engine.runtime import start
 from birchdisk.engine.scaling import unmeasured
 from birchdisk.engine.summarize import measured_preparation
@@ -24,7 +25,9 @@ from birchdisk.errors import InputError
 from birchdisk.options.keywords import DedupKeywords
 from birchdisk.options.settings import Settings
 from birchdisk.options.signature import shows_options
-from birchdisk.read import TableSource
+from birchdisk.read import TableSource, describe
+from birchdisk.read.finding.folders import real_path
+from birchdisk.read.part import VECTOR
 from birchdisk.scratch.matches_file import MatchesFile
 from birchdisk.text import name_list
 from birchdisk.write.curated import curating_bytes, write_duplicates
@@ -74,7 +77,8 @@ def dedup(
                 lambda start, stop: found.matches.read(start, stop)["row"] < 0,
                 source.n_rows - facts["duplicates"],
                 found.n_skipped,
-                found.n_scans + search.preparation.is_standardized,
+                found.n_scans + search.preparation.is_measured,
+                _notes(source, measure),
             )
             return request.result(publish(job, runtime, workspace, curated, copied, n_bytes))
 
@@ -102,7 +106,7 @@ def _check_features(source: TableSource, settings: Settings) -> None:
     if not (is_vector or settings.given.keys() & {"similarity", "within"}):
         raise InputError(
             f"The features ({name_list(source.features)}) are no vector, so their cosine may mean "
-            "nothing. Give --within 0 for equal rows, --within D for near ones, or --similarity S."
+            "nothing. Give --within 0 for equal ones, --within D for near ones, or --similarity S."
         )
 
 
@@ -113,21 +117,51 @@ def _open_reference(
     if (found := request.reference()) is None:
         return None
     folder.mkdir(exist_ok=True)
+    has_keep, has_columns = "keep" in settings.given, "columns" in settings.given
     # It need not have the columns that options name for the input.
-    own = {"keep", "exclude", "text", "columns"}
-    given = {name: value for name, value in settings.given.items() if name not in own}
-    has_names = not source.matrix_width and "vector" not in source.roles.values()
-    if has_names or "columns" in settings.given:
-        given["columns"] = source.columns
-    given["copy_rows"] = "keep" in settings.given  # so that any column can be kept as written
-    reference = open_source(found, Settings(given), folder, say=request.progress.say)
-    if len(reference.features) != len(source.features) or reference.categories:
+    selected: dict[str, Any] = {"keep": None, "exclude": (), "text": None, "copies_rows": has_keep}
+    if has_columns or not source.matrix_width:
+        selected |= {"columns": source.columns, "by_position": True}
+    is_hdf5 = isinstance(found, list) and describe(found[:1], None).format == "HDF5"
+    dataset = settings.curation.against_dataset or (settings.input.dataset if is_hdf5 else None)
+    selected["dataset"], say = dataset, request.progress.say
+    reference = open_source(found, settings, folder, None, None, say, **selected)
+    _refuse_shared_files(source, reference)
+    ours, theirs = source.features, reference.features
+    go_by_names = _has_names(source) and _has_names(reference)
+    if reference.categories or (ours != theirs if go_by_names else len(ours) != len(theirs)):
         raise InputError(
-            f"The input has {len(source.features):,} features ({name_list(source.features, 3)}), "
-            f"but --against has {len(reference.features):,} ({name_list(reference.features, 3)}). "
-            "Give both the same ones, and name them with --columns."
+            f"The input has {len(ours):,} features ({name_list(ours, 3)}), but --against has "
+            f"{len(theirs):,} ({name_list(theirs, 3)}). Give both the same ones, and name them "
+            "with --columns."
         )
-    return reference.keeping(source.kept) if "keep" in settings.given else reference
+    return reference.keeping(source.kept) if has_keep else reference
+
+
+def _refuse_shared_files(source: TableSource, reference: TableSource) -> None:
+    def origins(rows: TableSource) -> set[tuple[str, str | None]]:
+        parts = () if rows.is_object else rows.parts_by_path().items()
+        return {(real_path(path), part.dataset) for path, part in parts}
+
+    for path, dataset in origins(source) & origins(reference):
+        remedy = (
+            "Name its other object with --against-dataset." if dataset else "Leave it out of one."
+        )
+        raise InputError(
+            f"{path} is in both the input and --against, so each of its rows would match itself. "
+            + remedy
+        )
+
+
+def _has_names(source: TableSource) -> bool:
+    return not source.matrix_width and VECTOR not in source.roles.values()
+
+
+def _notes(source: TableSource, measure: Measure) -> list[str]:
+    ignored = [name for name in source.left_out if name not in source.kept]
+    if measure.name == "distance" and _has_names(source) and ignored:
+        return [f"Only the features were compared. A duplicate may differ in {name_list(ignored)}."]
+    return []
 
 
 def _planned(
@@ -141,19 +175,22 @@ def _planned(
     preparation, sources = unmeasured(settings, source), [source, *filter(None, [reference])]
     kind = record_type(settings, len(source.features), *sources)
     plan = DedupPlan(kind, source.n_rows, reference.n_rows if reference else 0)
-    writing_bytes = curating_bytes(*filter(None, [copied]), *sources)
+    # The tables are written once the rows have been let go.
+    writing_bytes = max(curating_bytes(*filter(None, [copied]), *sources) - plan.least_bytes, 1)
 
-    def job_of(rows: TableSource, held_bytes: int) -> Job:
-        work = Workload(n_centers=1, process_bytes=held_bytes, remote=request.is_remote)
-        return plan_job("dedup", settings, rows, work, writing_bytes=writing_bytes)
-
-    job, other = job_of(source, PROCESS_BYTES + plan.least_bytes), None
-    if reference:  # which is scanned while the input is open
-        job = replace(job, plan=replace(job.plan, read_ahead=1))
-        other = job_of(reference, job.plan.parts["process"] + job.plan.parts["reader"])
-        job = replace(job, changes=other.fingerprint)
-    spare_bytes = settings.run.memory - sum((other or job).plan.parts.values())
-    return Search(job, other, plan, preparation, measure.radius_sq(measure.threshold), spare_bytes)
+    work = Workload(n_centers=1, remote=request.is_remote)
+    work.process_bytes += plan.least_bytes
+    if reference:  # which is scanned while the input is open, and so is planned beside its reader
+        least_bytes = source.plan_reading(block_rows(kind.n_features), 0).n_bytes
+        work.process_bytes += least_bytes
+    job = plan_job("dedup", settings, reference or source, work, writing_bytes=writing_bytes)
+    spare_bytes = settings.run.memory - sum(job.plan.parts.values())
+    if reference:
+        reading = source.plan_reading(block_rows(kind.n_features), least_bytes + spare_bytes // 2)
+        spare_bytes -= reading.n_bytes - least_bytes
+        own_plan = replace(job.plan, reading=reading, read_ahead=1)
+        job = replace(job, source=source, plan=own_plan, reference=job)
+    return Search(job, plan, preparation, measure.radius_sq(measure.threshold), spare_bytes)
 
 
 def _columns(

@@ -6,14 +6,14 @@ import tempfile
 import weakref
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from numbers import Integral
+from numbers import Real
 from pathlib import Path
 from typing import Any
 
 from birchdisk.commands.result import Result
 from birchdisk.data.report import Report
 from birchdisk.engine.job import Job, load_within_budget, opening_bytes, writing_in
-from birchdisk.errors import BirchdiskError, InputError
+from birchdisk.errors import BirchdiskError, InputError, suggestion
 from birchdisk.filesystem.locations import is_url
 from birchdisk.model.model import Model
 from birchdisk.options.config import for_command, read_config
@@ -51,7 +51,9 @@ class Request:
             raise InputError(f"{command} needs -o OUT. See birchdisk {command} --help.")
         for name in (given := parse_options(given)):
             if command not in OPTIONS[name].commands:
-                raise InputError(f"{command} does not take the option {name}. Leave it out.")
+                own = [other for other, option in OPTIONS.items() if command in option.commands]
+                hint = suggestion(name, own) or f" See birchdisk {command} --help."
+                raise InputError(f"{command} does not take the option {name}.{hint}")
         self.options = overlay(for_command(parse_options(configured), command), given)
         self.settings = Settings(self.options)  # before any model's are inherited
         if self.settings.clustering.top and not self.settings.clustering.refine:
@@ -64,14 +66,10 @@ class Request:
         ):
             if is_absent:
                 raise InputError(f"{command} needs {name}. See birchdisk {command} --help.")
-        if isinstance(output, Integral):
+        if isinstance(output, Real):
+            keyword = {"dedup": "similarity", "sample": "n"}.get(command, "k")
             raise InputError(
-                f"The output is a folder, not {output}. For so many "
-                + (
-                    f"rows, pass n={output}."
-                    if command == "sample"
-                    else f"clusters, pass k={output}."
-                )
+                f"The output is a folder, not {output}. Did you mean {keyword}={output}?"
             )
         found = [] if command == "recluster" else paths_or_object(inputs)
         self._object = found if isinstance(found, PythonObject) else None

@@ -81,7 +81,10 @@ class Result:
     def _table(self, name: str) -> "pa.Table":
         if name not in self.report["files"]:
             written = ", ".join(self.report["files"])
-            raise InputError(f"This {self.report['command']} wrote no {name}, only {written}.")
+            hint = " Pass copy_rows=True for it." if name == ROWS else ""
+            raise InputError(
+                f"This {self.report['command']} wrote no {name}, only {written}.{hint}"
+            )
         return read_table(self.output, name)
 
 

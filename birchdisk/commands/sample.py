@@ -78,10 +78,10 @@ def sample(
                     sampled = _by_coverage(job, runtime, coverage, scratch_folder)
             else:
                 sampled = _by_clusters(job, runtime, n, _has_own_clusters(settings))
-            rows, clusters, n_skipped = sampled.chosen
+            rows, columns, n_skipped = sampled.chosen
             with runtime.progress.phase("write"):
-                crc32 = write_sample(workspace.staging / SAMPLE, source, rows, clusters)
-            sizes = np.unique(clusters, return_counts=True)[1].tolist()
+                crc32 = write_sample(workspace.staging / SAMPLE, source, rows, columns)
+            sizes = np.unique(columns["cluster"], return_counts=True)[1].tolist()
             facts: SampleFacts = {
                 "strategy": own.strategy,
                 "rows": n,
@@ -153,7 +153,7 @@ def _planned(
 def _by_coverage(job: Job, runtime: Runtime, plan: CoveragePlan, folder: Path) -> _Sampled:
     preparation = measured_preparation(job, runtime)
     chosen = covering_rows(job, runtime, preparation, plan, folder)
-    return _Sampled(chosen, preparation, 1 if preparation.mean is None else 2)
+    return _Sampled(chosen, preparation, 1 + preparation.is_measured)
 
 
 def _by_clusters(job: Job, runtime: Runtime, n: int, has_own_clusters: bool) -> _Sampled:
@@ -169,5 +169,5 @@ def _by_clusters(job: Job, runtime: Runtime, n: int, has_own_clusters: bool) -> 
     candidates = runtime.scan(Scan("choose", [choosing], model.preparation), job).of(choosing)
     levels = [len(np.unique(level)) for level in model.parents.T]
     notes = facts.notes if has_own_clusters else ()  # or they are about a -k that nobody gave
-    chosen = choosing.chosen(candidates, ids)
+    chosen = choosing.chosen(candidates, {"cluster": ids, **model.clusters.parent_columns})
     return _Sampled(chosen, model.preparation, facts.scans + 1, levels, notes)

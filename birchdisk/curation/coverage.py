@@ -6,6 +6,7 @@ nearest pick. The sample is the picks with the largest gains, from whichever buc
 
 import math
 from contextlib import ExitStack
+from functools import partial
 from itertools import pairwise
 from pathlib import Path
 from typing import NamedTuple
@@ -77,7 +78,10 @@ class CoveragePlan(NamedTuple):
 def covering_rows(
     job: Job, runtime: Runtime, preparation: Preparation, plan: CoveragePlan, folder: Path
 ) -> Chosen:
-    pool, n_skipped = draw(job, runtime, preparation, plan.kind, plan.n_pooled, folder)
+    drawing = partial(draw, job, runtime, preparation, plan.kind, folder=folder)
+    pool, n_skipped = drawing(plan.n_pooled / plan.n_rows)
+    if pool.share < 1 and pool.n_rows < 2 * plan.n:  # nearly all rows are skipped
+        pool = drawing(min(plan.n_pooled / max(plan.n_rows - n_skipped, 1), 1), stage="redraw")[0]
     picks = Picks.joined([])
     if n_pooled := pool.n_rows:
         with runtime.progress.phase("cluster"):
@@ -98,13 +102,14 @@ def covering_rows(
     n_lacking = plan.n - len(picks.rows)
     others = np.setdiff1d(np.arange(plan.n if n_lacking else 0), picks.rows)[:n_lacking]
     order = np.argsort(rows := np.r_[picks.rows, others])
-    return Chosen(rows[order], np.r_[picks.buckets, np.full(n_lacking, -1, "i4")][order], n_skipped)
+    buckets = np.r_[picks.buckets, np.full(n_lacking, -1, np.int32)]
+    return Chosen(rows[order], {"cluster": buckets[order]}, n_skipped)
 
 
 def _buckets(
     training: Sample, plan: CoveragePlan, space: Space, threads: ThreadPool
 ) -> tuple[Floats, list[Bucket]]:
-    """Their centers, and themselves. One that all but repeats an earlier one has little to gain."""
+    """Train the centers. A first pick gains its center's distance from the earlier ones."""
     radius = Radius.for_rows_like(next(numbered(training)).rows, 0)
     centers = trained_centers(
         lambda: (piece.rows for piece in numbered(training)), plan.n_buckets, radius, space, threads

@@ -23,7 +23,7 @@ _BUCKETS_PER_ROOT = 1.5  # then finding a row's buckets costs about as much as s
 # All pairs are compared if one side has no more rows than this, or in so many multiplications.
 _FEW_ROWS, _FEW_PRODUCTS = 2 * _MOST_AUDITED, 2**36
 _ROWS_PER_LIST = 8  # of a piece of a reference, or most lanes of its tiles would be empty
-_VISIT_BYTES, _SEARCHED_VISIT_BYTES = 16, 64  # held for a whole run of queries; and for a piece
+_VISIT_BYTES, _SEARCHED_VISIT_BYTES = 20, 64  # held for a whole run of queries; and for a piece
 _STATE_BYTES = 96  # of a query: its number, what it has found, and their copies
 
 
@@ -89,6 +89,12 @@ class DedupPlan:
         """The rows that are decided at a time, in what the budget has beyond `least_bytes`."""
         room_bytes = spare_bytes + self.least_bytes - self.fixed_bytes
         return max(room_bytes // self._query_bytes(router.n_visits, rounded_bytes), 1)
+
+    def n_products(self, router: Router) -> float:
+        """The multiplications of all the comparisons, if no row is a duplicate."""
+        n_pairs = self.n_rows * (self.n_reference or self.n_rows / 2)
+        share = router.n_visits * router.n_homes / router.n_buckets
+        return n_pairs * share * (self.kind.n_features + 8)
 
     @property
     def scratch_bytes(self) -> int:

@@ -61,13 +61,21 @@ class _SkippedCollector(ArrayCollector[tuple[_Skipped]]):
 
 
 def draw(
-    job: Job, runtime: Runtime, preparation: Preparation, kind: RecordType, n: int, folder: Path
+    job: Job,
+    runtime: Runtime,
+    preparation: Preparation,
+    kind: RecordType,
+    share: float,
+    folder: Path,
+    stage: str = "draw",
 ) -> tuple[Sample, int]:
-    """About `n` rows, to read with `numbered`, and how many rows of all have no place in space."""
-    sampler = _NumberingSampler(kind, min(n / job.source.n_rows, 1), job.settings.clustering.seed)
+    """A share of the rows, to read with `numbered`, and the number of all that are skipped."""
+    sampler = _NumberingSampler(kind, share, job.settings.clustering.seed)
     shared, counting = runtime.workers_folder(job), _SkippedCollector()
-    drawing = SampleCollector(sampler, shared or str(folder), "draw", bool(shared))
-    results = runtime.scan(Scan("draw", [drawing, counting], preparation, saves_its_end=True), job)
+    drawing = SampleCollector(sampler, shared or str(folder), stage, bool(shared))
+    results = runtime.scan(
+        Scan("draw", [drawing, counting], preparation, stage, saves_its_end=True), job
+    )
     return results.of(drawing), int(results.of(counting)[0].n_rows[0])
 
 

@@ -4,6 +4,7 @@ A first scan draws a sample, and a second searches all rows for its matches. Tho
 many buckets a row visits. The last scan takes as many rows at a time as the memory holds.
 """
 
+import math
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, nullcontext
 from dataclasses import dataclass, replace
@@ -15,7 +16,7 @@ import numpy as np
 
 from birchdisk.collectors.collector import Batch
 from birchdisk.collectors.scan import Scan
-from birchdisk.curation.buckets import Router, calibrated, trained_centers
+from birchdisk.curation.buckets import MOST_HOMES, Router, calibrated, trained_centers
 from birchdisk.curation.dedup_plan import DedupPlan
 from birchdisk.curation.drawing import draw, numbered
 from birchdisk.curation.matching import NO_MATCH, InvertedLists, Queries, Radius
@@ -23,7 +24,7 @@ from birchdisk.curation.search_collector import SearchCollector, Searched
 from birchdisk.data.arrays import Flags, Floats, Indices, Rows
 from birchdisk.data.numbered_rows import Buckets, NumberedRows
 from birchdisk.data.preparation import Preparation
-from birchdisk.engine.job import Job
+from birchdisk.engine.job import PRODUCTS_PER_MINUTE, Job
 from birchdisk.engine.runtime import Runtime
 from birchdisk.engine.scanner import Scanner
 from birchdisk.scratch.bucket_files import BucketFiles
@@ -33,7 +34,9 @@ from birchdisk.scratch.sample_file import Sample
 from birchdisk.system.threads import read_ahead
 
 _STAGE = "compare"
-_COMPARED_MATCHES = 16  # of a reference, of which a row names the nearest
+# Among rows that may be copies, a search ends after so many matches. Each counts in both homes.
+_ENOUGH_MATCHES = 16 * MOST_HOMES
+_NOTABLE_MINUTES = 5
 _DASK_COPIES = 4  # of the rows that are sent to the workers, while they are pickled and received
 
 
@@ -41,7 +44,7 @@ class Audit(NamedTuple):
     """What an exact search has found for a sample of the rows."""
 
     rows: Indices
-    partners: Indices  # each one's first match, kept or not; or else its nearest row; or NO_MATCH
+    partners: Indices  # each one's nearest earlier row, kept or not; NO_MATCH for the first
     distances_sq: Floats
     should_go: Flags  # whether it matches an earlier row that is kept, or one of the reference
 
@@ -57,18 +60,23 @@ class Duplicates(NamedTuple):
 @dataclass(frozen=True)
 class Search:
     job: Job
-    reference: Job | None
     plan: DedupPlan
     preparation: Preparation
     radius_sq: float
     spare_bytes: int  # of the budget, beyond the plan's least
+
+    @property
+    def reference(self) -> Job | None:
+        return self.job.reference
 
 
 def find_duplicates(
     search: Search, runtime: Runtime, folder: Path, resources: ExitStack
 ) -> Duplicates:
     plan, preparation, threads = search.plan, search.preparation, runtime.threads
-    sample, n_skipped = draw(search.job, runtime, preparation, plan.kind, plan.n_drawn, folder)
+    sample, n_skipped = draw(
+        search.job, runtime, preparation, plan.kind, plan.n_drawn / plan.n_rows, folder
+    )
     step = -(-max(sample.n_rows, 1) // plan.n_audited)
     empty = NumberedRows(np.empty((0, preparation.width), plan.kind.dtype), np.empty(0, np.int64))
     audited = NumberedRows.joined([empty, *_every(sample, step, held_out=True)])
@@ -82,15 +90,23 @@ def find_duplicates(
         router, space = Router(np.zeros((1, preparation.width))), preparation.space
         if plan.n_buckets > 1 and step > 1:
             centers = trained_centers(training_rows, plan.n_buckets, radius, space, threads)
-            has_partner = exact.matches != NO_MATCH
+            # An exact copy is found in any case, and so says nothing of the visits needed.
+            has_partner = (exact.matches != NO_MATCH) & (exact.partners != audited.rows).any(axis=1)
             pairs = audited.rows[has_partner], exact.partners[has_partner]
             router = calibrated(centers, pairs, radius, space, threads)
+    if (minutes := plan.n_products(router) / PRODUCTS_PER_MINUTE) > _NOTABLE_MINUTES:
+        runtime.progress.say(
+            f"each row visits {router.n_visits:,} of {router.n_buckets:,} buckets, which takes up "
+            f"to {minutes:,.0f} minutes of processor time; a stricter threshold needs fewer"
+        )
     should_go = exact.distances_sq <= radius.squared
-    suspects = audited[should_go & (search.reference is None)]
+    # Within the input, a match counts only if it is kept, which the comparison has yet to show.
+    suspects = empty if search.reference else audited[should_go]
     comparison = _Comparison(search, runtime, router, radius, suspects, folder, resources)
     comparison.run()
     if not search.reference:
-        should_go[should_go] = comparison.suspects.found.matches != NO_MATCH
+        kept_matches = comparison.suspects.found.matches
+        should_go = np.isin(audited.numbers, suspects.numbers[kept_matches != NO_MATCH])
     audit = Audit(audited.numbers, exact.matches, exact.distances_sq, should_go)
     return Duplicates(comparison.matches, audit, router, n_skipped, comparison.n_scans)
 
@@ -113,7 +129,7 @@ def _exact_search(
         radius,
         piece_rows=0,
         only_earlier=search.reference is None,
-        n_wanted=1,
+        n_wanted=_ENOUGH_MATCHES,
         finds_beyond=True,
     )
     scan = Scan("audit", [searching], search.preparation, saves_its_end=True)
@@ -150,11 +166,11 @@ class _Comparison:
         search, runtime, checkpoints = self._search, self._runtime, self._runtime.checkpoints
         job, n_rows = search.job, search.plan.n_rows
         checkpoints.resume(_STAGE, self._restore)
-        most = search.plan.run_rows(search.spare_bytes, self._router, self._radius.rounded_bytes)
-        most //= _DASK_COPIES if search.reference and runtime.dask else 1
-        position, block_rows = len(self.matches), min(max(most, 1), job.plan.reading.block_rows)
-        n_blocks = -(-(n_rows - position) // block_rows)
-        n_each = -(-n_blocks // max(-(-n_blocks // max(most // block_rows, 1)), 1))  # even runs
+        position, most = len(self.matches), self._most_run_rows()
+        block_rows = min(most, job.plan.reading.block_rows)
+        n_blocks = math.ceil((n_rows - position) / block_rows)
+        n_runs = max(math.ceil(n_blocks / (most // block_rows)), 1)
+        n_each = math.ceil(n_blocks / n_runs)  # runs of one size
         plan = replace(job.plan, reading=replace(job.plan.reading, block_rows=block_rows))
         scanner = Scanner(job.source, plan, runtime.threads, runtime.temp_folder)
         scan = Scan(_STAGE, [], search.preparation)
@@ -164,10 +180,16 @@ class _Comparison:
             nullcontext() if search.reference else runtime.progress.phase(_STAGE, n_rows, position),
         ):
             while position < n_rows:
-                run = range(position, position := min(position + n_each * block_rows, n_rows))
+                run = range(position, min(position + n_each * block_rows, n_rows))
                 self._decide(run, *self._routed(islice(batches, n_each), len(run)))
+                position = run.stop
                 if checkpoints.due:
                     checkpoints.save(_STAGE, self._snapshot, position)
+
+    def _most_run_rows(self) -> int:
+        search = self._search
+        most = search.plan.run_rows(search.spare_bytes, self._router, self._radius.rounded_bytes)
+        return max(most // _DASK_COPIES, 1) if search.reference and self._runtime.dask else most
 
     def _routed(self, batches: Iterator[Batch], most: int) -> tuple[NumberedRows, Buckets]:
         """The usable rows of these batches, and the buckets that each visits."""
@@ -204,7 +226,7 @@ class _Comparison:
             self._radius,
             self._search.plan.piece_rows,
             only_earlier=False,
-            n_wanted=_COMPARED_MATCHES,
+            n_wanted=_ENOUGH_MATCHES,
         )
         scan = Scan(_STAGE, [searching], self._search.preparation, f"rows-{run.start}-{run.stop}")
         self.n_scans += 1

@@ -20,7 +20,9 @@ _LEAST_WAITING = 2**16  # new candidates, before all are sorted again
 
 class Chosen(NamedTuple):
     rows: Indices  # ascending
-    clusters: Ids  # -1 for a row that has no place in the space
+    columns: dict[
+        str, Ids
+    ]  # its cluster, and any parents; -1 for a row that has no place in the space
     n_skipped: int  # such rows in the whole input
 
 
@@ -137,12 +139,13 @@ class EqualPartsCollector(Collector[Candidates]):
         parts = equal_parts(sizes[:-1], self._parents, self._n)
         return np.r_[parts, self._n - parts.sum()]
 
-    def chosen(self, candidates: Candidates, ids: Ids) -> Chosen:
-        """The sample, with each row's cluster under these `ids`."""
+    def chosen(self, candidates: Candidates, columns: dict[str, Ids]) -> Chosen:
+        """The sample. Each of the `columns` has a value for each cluster."""
         kept = _first_of_each(candidates.keys, self._parts(candidates.sizes))[0]
-        rows, places = candidates.rows[kept], candidates.keys[kept] >> 32
-        order, ids = np.argsort(rows), np.r_[ids, -1].astype(np.int32)
-        return Chosen(rows[order], ids[places[order]], int(candidates.sizes[-1]))
+        order = np.argsort(rows := candidates.rows[kept])
+        places = candidates.keys[kept][order] >> 32
+        columns = {name: np.r_[ids, -1].astype(np.int32)[places] for name, ids in columns.items()}
+        return Chosen(rows[order], columns, int(candidates.sizes[-1]))
 
     def snapshot(self) -> Snapshot:
         return {}, {name: [array] for name, array in self.result()._asdict().items()}

@@ -7,7 +7,6 @@ from typing import Literal, NamedTuple, Self
 import numpy as np
 
 from birchdisk.curation.duplicates import Duplicates, Search
-from birchdisk.curation.matching import NO_MATCH
 from birchdisk.data.arrays import Floats, Indices
 from birchdisk.data.curation_facts import DedupFacts, Pair, ShownRow, Threshold
 from birchdisk.data.space import Space
@@ -15,6 +14,7 @@ from birchdisk.options.declaration import CurationOptions
 from birchdisk.read import TableSource
 from birchdisk.read.columns.kept import as_texts
 from birchdisk.scratch.matches_file import MatchesFile
+from birchdisk.text import shortened
 
 _SIMILARITIES = (0.5, 0.6, 0.7, 0.8, 0.85, 0.9, 0.93, 0.95, 0.97, 0.98, 0.99, 0.999, 1.0)
 _DISTANCE_FACTORS = (0, 0.5, 0.75, 1.25, 1.5)
@@ -40,7 +40,8 @@ class Measure(NamedTuple):
     def radius_sq(self, value: float) -> float:
         if self.name == "similarity":
             return 2 - 2 * value + _ROUNDING_SQ
-        return self.space.bound(value, "diameter") ** 2
+        slack_sq = 0 if self.space.keeps_magnitudes else _ROUNDING_SQ
+        return self.space.bound(value, "diameter") ** 2 + slack_sq
 
     def values(self, distances_sq: Floats) -> Floats:
         if self.name == "similarity":
@@ -75,23 +76,20 @@ class _Pairs(NamedTuple):
 def dedup_facts(search: Search, found: Duplicates, measure: Measure, room_bytes: int) -> DedupFacts:
     source, audit, matches = search.job.source, found.audit, found.matches
     other = search.reference.source if search.reference else source
-    went = np.array([matches.read(row, row + 1)["row"][0] >= 0 for row in audit.rows], bool)
-    rows_each = (source.n_rows - found.n_skipped) / max(len(audit.rows), 1)
-    values = measure.thresholds()
+    own = np.concatenate([matches.read(0, 0), *(matches.read(row, row + 1) for row in audit.rows)])
+    went, n_usable = own["row"] >= 0, source.n_rows - found.n_skipped
+    rows_each, values = n_usable / max(len(audit.rows), 1), measure.thresholds()
     limits_sq = [measure.radius_sq(value) for value in values]
     counts, pairs = _dropped_within(matches, limits_sq)
     n_duplicates, n_missed = counts[values.index(measure.threshold)], audit.should_go & ~went
-    stayed = ~went & (audit.partners != NO_MATCH)
-    nearest = _Pairs(audit.rows[stayed], audit.partners[stayed], audit.distances_sq[stayed])
-    bounds: list[Literal["exact", "at least", "at most"]] = []
     for at, limit_sq in enumerate(limits_sq):
-        if limit_sq > search.radius_sq:
-            counts[at] += round(rows_each * np.count_nonzero(nearest.distances_sq <= limit_sq))
-            pairs[at] = nearest.farthest_within(limit_sq, pairs[at])
-        is_own = limit_sq == search.radius_sq
-        bounds.append(
-            "exact" if is_own else "at most" if limit_sq > search.radius_sq else "at least"
-        )
+        if limit_sq != search.radius_sq:
+            # Any other row with an earlier one so near would go, if that one were kept.
+            more = (audit.distances_sq <= limit_sq) & ~(went & (own["distance_sq"] <= limit_sq))
+            most = n_duplicates if limit_sq < search.radius_sq else n_usable
+            counts[at] = min(counts[at] + round(rows_each * more.sum()), most)
+            others = _Pairs(audit.rows[more], audit.partners[more], audit.distances_sq[more])
+            pairs[at] = others.farthest_within(limit_sq, pairs[at])
     n_groups, largest, sizes = _largest_groups(matches, other.n_rows, room_bytes)
     shown_rows = _shown(source, (row for one in pairs for row in one.rows))
     shown_matches = _shown(other, [*largest, *(row for one in pairs for row in one.matches)])
@@ -121,8 +119,8 @@ def dedup_facts(search: Search, found: Duplicates, measure: Measure, room_bytes:
             for row, size in zip(largest, sizes.tolist(), strict=True)
         ],
         "thresholds": [
-            Threshold(value=value, duplicates=count, bound=bound, pairs=listed(own))
-            for value, count, bound, own in zip(values, counts, bounds, pairs, strict=True)
+            Threshold(value=value, duplicates=count, pairs=listed(shown))
+            for value, count, shown in zip(values, counts, pairs, strict=True)
         ],
     }
 
@@ -165,14 +163,10 @@ def _shown(source: TableSource, rows: Iterable[int]) -> dict[int, ShownRow]:
         row: {
             "row": row,
             "kept": {
-                name: _cut(as_texts(value)[0])
+                name: shortened(as_texts(value)[0], _SHOWN_CHARACTERS)
                 for name, value in zip(source.kept, kept, strict=True)
             },
-            "text": text and _cut(text),
+            "text": text and shortened(text, _SHOWN_CHARACTERS),
         }
         for row, kept, text in zip(wanted, source.kept_at(wanted), texts, strict=True)
     }
-
-
-def _cut(text: str) -> str:
-    return text[:_SHOWN_CHARACTERS] + "\u2026" * (len(text) > _SHOWN_CHARACTERS)

@@ -27,6 +27,8 @@ class Radius(NamedTuple):
     @classmethod
     def for_rows_like(cls, rows: Rows, squared: float) -> Self:
         points = np.array(rows[:: len(rows) // 512 + 1], np.float64)
+        if not len(points):  # any rounding gives the same matches
+            points = np.eye(2, rows.shape[1])
         itemsize = quantizable_to(points) or 2
         n_words = -(-points.shape[1] * itemsize // 4)
         return cls(float(squared), Rounding(*origin_and_scale(points), n_words, itemsize == 1))
@@ -114,22 +116,29 @@ class Queries:
         """Make these visits."""
         lists = among.lists
         sizes, least = lists.ends - lists.starts, lists.numbers.min(initial=NO_MATCH)
+        # All these visits start alike, so that how they are cut into pieces changes nothing.
+        n_wanted = self.found.n_wanted[queries]
         for start in range(0, len(queries), MOST_VISITS):
-            own, visited = (one[start : start + MOST_VISITS] for one in (queries, buckets))
-            useful = (sizes[visited] > 0) & (self.found.n_wanted[own] > 0)
-            if (useful := useful & (self._before[own] > least)).any():
+            own, visited, asked = (
+                one[start : start + MOST_VISITS] for one in (queries, buckets, n_wanted)
+            )
+            if (useful := (sizes[visited] > 0) & (asked > 0) & (self._before[own] > least)).any():
                 visited = visited[useful]
-                self._search(among, own[useful], visited, int(sizes[visited].mean()))
+                self._search(among, own[useful], visited, asked[useful], int(sizes[visited].mean()))
 
     def search_all(self, rows: NumberedRows) -> None:
         """Compare every query with every one of these rows. The queries have one bucket."""
         lists = InvertedLists(rows, rows.in_one_bucket(), 1, self.radius)
         self.search(lists.with_all_rows(self._threads), *self.visits())
 
-    def _search(self, among: InvertedLists, queries: Ids, buckets: Buckets, size: int) -> None:
+    def _search(
+        self, among: InvertedLists, queries: Ids, buckets: Buckets, asked: Ids, size: int
+    ) -> None:
         matching = kernels.matching
-        found = matching.Found._make(one[queries] for one in self.found)
-        asked, shared = found.n_wanted.copy(), (self._before, self._rounded, self.radius.squared)
+        found = matching.Found(
+            self.found.matches[queries], self.found.distances_sq[queries], asked.copy()
+        )
+        shared = self._before, self._rounded, self.radius.squared
 
         def search_piece(piece: slice) -> None:
             visits = matching.Visits(queries[piece], buckets[piece], *shared)

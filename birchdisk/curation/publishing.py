@@ -11,6 +11,7 @@ from birchdisk.data.report import Report
 from birchdisk.engine.job import Job
 from birchdisk.engine.results import how_it_ran
 from birchdisk.engine.runtime import Runtime
+from birchdisk.errors import InputError
 from birchdisk.read import TableSource
 from birchdisk.scratch.scratch_folder import scratch_folder
 from birchdisk.text import MIB, format_size
@@ -35,7 +36,15 @@ class Curated(NamedTuple):
 
 
 def copied_source(source: TableSource, copies_rows: bool) -> TableSource | None:
-    return source.keeping() if copies_rows else None
+    if not copies_rows:
+        return None
+    for part in source.parts_by_path().values():
+        for name in (column.name for column in part.columns if column.type is None):
+            raise InputError(
+                f"--copy-rows cannot write the column {name!r} of {part.file.path} as Parquet. "
+                "Leave the option out, and take the rows by their numbers in the result."
+            )
+    return source.keeping()
 
 
 def file_names(table: str, copied: TableSource | None) -> list[str]:

@@ -17,8 +17,7 @@ class Pair(TypedDict):
 
 class Threshold(TypedDict):
     value: float
-    duplicates: int
-    bound: Literal["exact", "at least", "at most"]
+    duplicates: int  # for any but the run's own, an estimate that leans high
     pairs: list[Pair]  # the least alike that it would drop
 
 

@@ -106,6 +106,11 @@ class Preparation:
         return self.features[self.globe.longitude] if self.globe else None
 
     @property
+    def is_measured(self) -> bool:
+        """Whether making it took a scan."""
+        return self.mean is not None
+
+    @property
     def is_standardized(self) -> bool:
         return any(isinstance(step, Standardization) for step in self.steps)
 

@@ -42,7 +42,7 @@ from birchdisk.write.labels.row_hashes import hashed_columns
 from birchdisk.write.labels.writer import writer_bytes
 from birchdisk.write.model_file import find_model
 
-_PRODUCTS_PER_MINUTE = 2e12  # of one core, with AVX2
+PRODUCTS_PER_MINUTE = 2e12  # of one core, with AVX2
 
 _UNPLANNED_BYTES = 64 * MIB  # for the decoders and the writer of an input too large to plan
 
@@ -68,6 +68,7 @@ class Job(Task):
     only_labels: bool = False  # by `input_model`, whose clusters stay as they are
     changes: str = ""  # what else an update's result depends on
     attempt: str = ""  # tells apart the checkpoints of a job that starts over with fewer files
+    reference: "Job | None" = None  # over a second input, which the first is compared with
     whole: "Job | None" = None  # the job that this is a part of
 
     def over(self, paths: Container[str]) -> "Job":
@@ -94,6 +95,7 @@ class Job(Task):
             self.source.companions,
             models,
             self.changes,
+            self.reference and self.reference.fingerprint,
             None if self.init is None else hashlib.sha256(self.init.data).hexdigest(),
         )
         facts = (__version__, self.command, settings, self.plan.shape, distributed, data)
@@ -197,7 +199,7 @@ def slow_labeling_notice(job: Job) -> str | None:
         k = len(job.input_model.clusters.prototypes.points)
     if options.approximate or not isinstance(k, int) or n_features <= MOST_KD_FEATURES:
         return None
-    minutes = options.refine * job.source.n_rows * k * (n_features + 8) / _PRODUCTS_PER_MINUTE
+    minutes = options.refine * job.source.n_rows * k * (n_features + 8) / PRODUCTS_PER_MINUTE
     if minutes < 2 or not job.plan.needs.can_approximate or not pays_to_approximate(k, n_features):
         return None
     return (
@@ -274,8 +276,12 @@ def open_source(
     model: Model | None = None,
     match: Model | None = None,
     say: Callable[[str], None] | None = None,
+    **selected: Any,
 ) -> TableSource:
-    """Read the metadata of the input, and choose its columns. Either model fixes the categories."""
+    """Read the metadata of the input, and choose its columns. Either model fixes the categories.
+
+    `selected` has any fields of the `Selection` that are not to follow from the settings.
+    """
     options, spill_dir = settings.input, settings.run.spill_dir
     with writing_in(spill_dir or work_folder):
         tempfile.TemporaryFile(dir=spill_dir or work_folder).close()
@@ -296,6 +302,7 @@ def open_source(
         selection = selection._replace(model_features=(), by_position=True)
     if settings.space.takes_coordinates:  # text is then refused, as not numeric
         selection = selection._replace(coordinates=True, categories={})
+    selection = selection._replace(**selected)
     try:
         if isinstance(inputs, PythonObject):
             source = open_object(

@@ -10,7 +10,8 @@ from birchdisk import kernels
 from birchdisk.collectors.scan import Results, Scan
 from birchdisk.engine.job import Job, Task, slow_labeling_notice
 from birchdisk.engine.scanner import Scanner
-from birchdisk.errors import require
+from birchdisk.errors import InputError, require
+from birchdisk.read.finding.folders import real_path
 from birchdisk.scratch.checkpoints import Checkpoints
 from birchdisk.system.progress import Progress
 from birchdisk.system.threads import ThreadPool
@@ -55,6 +56,7 @@ def start(
     options = job.settings.run
     names = names or [LABELS[options.labels_format], CLUSTERS, PROFILES, EXAMPLES, MODEL, REPORT]
     workspace.check_publishable([*names, *(FOLDERS if keeps_ledger else ())])
+    _refuse_to_replace_input(job, workspace)
     if notice := slow_labeling_notice(job):
         progress.say(notice)
     peak_bytes = kernels.load(job.plan.compilers, lambda: progress.say("compiling, first run only"))
@@ -76,3 +78,14 @@ def start(
             dask = resources.enter_context(dask_scanner(job, folder, progress))
         temp_folder = Path(options.spill_dir or workspace.folder)
         yield Runtime(threads, temp_folder, checkpoints, progress, dask)
+
+
+def _refuse_to_replace_input(job: Job, workspace: Workspace) -> None:
+    held = set(map(real_path, workspace.held_files().values()))
+    for own in filter(None, [job, job.reference]) if held else ():
+        for file in own.seen:
+            if real_path(file.path) in held:
+                raise InputError(
+                    f"{file.path} is an input, and part of the result that this run would "
+                    "replace. Use another -o."
+                )

@@ -53,7 +53,7 @@ def summarize_input(job: Job, runtime: Runtime) -> Summarized:
     preparation.refuse_if_mostly_missing(n_rows, skipped, fitting=True)
     if not len(summary.entries):
         raise InputError("No row has a weight above 0. Give --weight another column.")
-    n_scans = 1 if preparation.mean is None else 2
+    n_scans = 1 + preparation.is_measured
     facts = RunFacts(threshold_notes(summary, job.settings), n_scans, True, skipped.n_rows)
     problem = Problem(summary.paged(runtime.temp_folder), preparation, sample)
     if job.init is not None:

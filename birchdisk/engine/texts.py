@@ -11,6 +11,7 @@ from birchdisk.data.examples import Example
 from birchdisk.engine.job import Job
 from birchdisk.model.keywords import lacks_terms, with_missing_terms, with_new_terms, with_terms_of
 from birchdisk.model.model import Model
+from birchdisk.text import shortened
 
 _SHOWN_CHARACTERS = 300  # of an example
 # Twice an average text is counted, within these numbers of words.
@@ -57,8 +58,7 @@ def with_texts(
         found = zip(rows.tolist(), np.isin(rows, sampled), job.source.texts_at(rows), strict=True)
         for row, is_sampled, text in found:
             if row in shown:
-                is_cut = len(text) > _SHOWN_CHARACTERS
-                shown[row] = text[:_SHOWN_CHARACTERS] + "\u2026" if is_cut else text
+                shown[row] = shortened(text, _SHOWN_CHARACTERS)
             if is_sampled:
                 yield text
 

@@ -146,7 +146,10 @@ class ClusteringOptions:
         commands=_SCANNING,
     )
     seed: int = _option(
-        whole_number(0), "seed of the global step", 0, commands=(*_CLUSTERING, *CURATING)
+        whole_number(0),
+        "seed of the clustering and the samples",
+        0,
+        commands=(*_CLUSTERING, *CURATING),
     )
     init: str | None = _option(
         path("FILE"),
@@ -198,14 +201,23 @@ def _own_option(command: str, kind: Kind, about: str, default: Any = None, **tra
 @dataclass(frozen=True)
 class CurationOptions:
     similarity: float = _own_option(
-        "dedup", number("S", 1), "the least cosine of a match", 0.95, replaces=("within",)
+        "dedup",
+        number("S", 1),
+        "the least cosine of a match, whatever its length",
+        0.95,
+        replaces=("within",),
     )
     within: float | None = _own_option(
-        "dedup", number("D"), "the largest distance of a match, in place of --similarity"
+        "dedup",
+        number("D"),
+        "or the largest distance of a match: by --metric, and unscaled by default",
     )
     # The reference's own fingerprint goes into the result's.
     against: Any = _own_option(
         "dedup", INPUTS, "look for matches in this reference instead", affects_result=False
+    )
+    against_dataset: str | None = _own_option(
+        "dedup", any_text("PATH"), "which object of an HDF5 reference (default: as --dataset)"
     )
     n: float | None = _own_option("sample", ROWS_OR_SHARE, "rows to choose, or a share if below 1")
     strategy: str = _own_option(
@@ -241,7 +253,7 @@ class InputOptions:
         NAMES, "columns that are not features", (), commands=_CHOOSING_FEATURES, inherited=False
     )
     keep: tuple[str, ...] | None = _option(
-        NAMES, "columns copied into the labels file (default: identifiers)", commands=_READING
+        NAMES, "columns copied into the result (default: identifiers)", commands=_READING
     )
     key: tuple[str, ...] = _option(
         NAMES, "the columns that identify a row, which are also kept (default: its values)", ()
@@ -251,7 +263,7 @@ class InputOptions:
     )
     text: str | None = _option(
         any_text("COLUMN|none"),
-        "the text that gives keywords (default: the free text beside a vector)",
+        "the text for keywords and examples (default: the free text beside a vector)",
         commands=(*_SCANNING, "dedup"),
     )
     dataset: str | None = _option(

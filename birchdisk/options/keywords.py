@@ -24,11 +24,13 @@ class _ClusterUpdateReclusterSample(TypedDict, total=False):
 
 class _Dedup(TypedDict, total=False):
     similarity: float | None
-    'the least cosine of a match (default: 0.95)'
+    'the least cosine of a match, whatever its length (default: 0.95)'
     within: float | None
-    'the largest distance of a match, in place of `similarity`'
+    'or the largest distance of a match: by `metric`, and unscaled by default'
     against: Any | None
     'look for matches in this reference instead'
+    against_dataset: str | None
+    'which object of an HDF5 reference (default: as `dataset`)'
 
 class _Sample(TypedDict, total=False):
     n: float | None
@@ -96,7 +98,7 @@ class _ClusterPredictUpdate(TypedDict, total=False):
 
 class _ClusterUpdateReclusterDedupSample(TypedDict, total=False):
     seed: int | None
-    'seed of the global step (default: 0)'
+    'seed of the clustering and the samples (default: 0)'
 
 class _Cluster(TypedDict, total=False):
     init: str | PathLike[str] | None
@@ -140,7 +142,7 @@ class _ClusterSample(TypedDict, total=False):
 
 class _ClusterPredictUpdateDedupSample(TypedDict, total=False):
     keep: str | Iterable[str] | None
-    'columns copied into the labels file (default: identifiers)'
+    'columns copied into the result (default: identifiers)'
     dataset: str | None
     'which object of an HDF5 file'
     delimiter: str | None
@@ -168,7 +170,7 @@ class _ClusterPredictUpdateDedupSample(TypedDict, total=False):
 
 class _ClusterPredictUpdateDedup(TypedDict, total=False):
     text: str | None
-    'the text that gives keywords (default: the free text beside a vector)'
+    'the text for keywords and examples (default: the free text beside a vector)'
 
 class _ClusterPredictUpdateReclusterDedupSample(TypedDict, total=False):
     memory: int | str | None

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import closing
+from itertools import pairwise
 from pathlib import Path
 
 import numpy as np
@@ -9,13 +10,14 @@ import pyarrow as pa
 
 from birchdisk.data.arrays import Flags, Floats, Ids, Indices
 from birchdisk.read import TableSource, arrow
+from birchdisk.read.part import PIECE_BYTES
 from birchdisk.text import MIB
 from birchdisk.write.labels.parquet import OWN_ROW_BYTES, ParquetSink
 from birchdisk.write.labels.writer import Batcher, Layout, writer_bytes
 
 _COMPUTE_BYTES = 14 * MIB  # Arrow's kernels, which filter and take
 _LEAST_LOOKUP_BYTES = 8 * MIB
-_LOOKED_UP_COPIES, _MATCH_BYTES = 4, 96  # of a match's kept values; and its other arrays
+_LOOKED_UP_COPIES, _MATCH_BYTES = 4, 128  # of a match's kept values; and its other arrays
 _PIECE_ROWS = 2**16
 
 # For a run of rows: each one's match or -1, and the columns that measure the pair.
@@ -45,32 +47,51 @@ def write_duplicates(
             rows, measures = matches(start, start + step)
             have_one = rows >= 0
             wanted = np.unique(rows[have_one])
-            places = arrow.from_numpy(np.searchsorted(wanted, rows), have_one)
-            columns = [arrow.from_numpy(have_one), arrow.from_numpy(rows, have_one)]
-            columns += [
+            values, places = matched.kept_of(wanted), np.searchsorted(wanted, rows)
+            own = [arrow.from_numpy(have_one), arrow.from_numpy(rows, have_one)]
+            own += [
                 pa.nulls(len(rows), pa.float64())
                 if one is None
                 else arrow.from_numpy(one, have_one)
                 for one in measures.values()
             ]
-            yield columns + [values.take(places) for values in matched.kept_of(wanted)]
+            # One long value may be the match of many rows.
+            sizes = np.r_[sum(map(_value_bytes, values), np.zeros(len(wanted))), 0]
+            pieces = (sizes[places] * have_one).cumsum() // PIECE_BYTES
+            for first, end in pairwise(np.flatnonzero(np.diff(pieces, prepend=-1, append=-1))):
+                taken = arrow.from_numpy(places[first:end], have_one[first:end])
+                yield [one[first:end] for one in own] + [one.take(taken) for one in values]
 
     with closing(Batcher(Layout(source), range(source.n_rows), fields, None)) as batcher:
         batches = (batch for columns in results() for batch in batcher.batches(columns))
         return _write(path, batcher.schema, source, batches)
 
 
-def write_sample(path: Path, source: TableSource, rows: Indices, clusters: Ids) -> int:
+def _value_bytes(values: pa.Array) -> Floats:
+    """About what each takes: texts and lists by their lengths, and any others alike."""
+    import pyarrow.compute as pc
+
+    lengths, kind = np.ones(len(values)), values.type
+    if kind in arrow.BYTES_OFFSETS or pa.types.is_list(kind) or pa.types.is_large_list(kind):
+        measure = pc.binary_length if kind in arrow.BYTES_OFFSETS else pc.list_value_length
+        lengths += np.nan_to_num(arrow.to_numbers(measure(values)))
+    return lengths * values.nbytes / max(lengths.sum(), 1)
+
+
+def write_sample(path: Path, source: TableSource, rows: Indices, columns: Mapping[str, Ids]) -> int:
     """Write these rows, which ascend, with their kept columns and origins. Returns the CRC."""
-    fields, layout = [pa.field("cluster", pa.int32())], Layout(source, name_files=True)
+    fields, layout = (
+        [pa.field(name, pa.int32()) for name in columns],
+        Layout(source, name_files=True),
+    )
 
     def batches(batcher: Batcher) -> Iterator[pa.RecordBatch]:
         for start in range(0, source.n_rows, _PIECE_ROWS):
-            stop = min(start + _PIECE_ROWS, source.n_rows)
-            own, spread = slice(*np.searchsorted(rows, [start, stop])), np.zeros(stop - start, "i4")
-            spread[rows[own] - start] = clusters[own]
-            column = arrow.from_numpy(spread, among(rows, start, stop))
-            for batch in batcher.batches([column]):
+            flags = among(rows, start, min(start + _PIECE_ROWS, source.n_rows))
+            places = np.searchsorted(rows, start) + flags.cumsum() - 1
+            for batch in batcher.batches(
+                [arrow.from_numpy(one[places], flags) for one in columns.values()]
+            ):
                 yield batch.filter(batch.columns[-1].is_valid())
 
     with closing(Batcher(layout, range(source.n_rows), fields, None)) as batcher:

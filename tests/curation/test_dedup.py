@@ -2,6 +2,7 @@ import json
 import shutil
 from html import escape
 
+import h5py
 import numpy as np
 import pandas as pd
 import pyarrow as pa
@@ -9,12 +10,14 @@ import pyarrow.parquet as pq
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from scipy import sparse
 
 import birchdisk
 from birchdisk import InputError
-from birchdisk.curation import dedup_plan, duplicates
+from birchdisk.curation import dedup_plan, duplicates, matching, search_collector
 from birchdisk.curation.dedup_plan import DedupPlan
 from birchdisk.curation.search_collector import SearchCollector
+from birchdisk.write.labels.parquet import ParquetSink
 from tests.support.embeddings import (
     matches_of,
     near,
@@ -129,9 +132,7 @@ def test_the_counts_for_other_thresholds_bound_those_of_real_runs():
     rows = np.r_[with_copies(1000, noise=0.2), near(topics(600)[0], 0.45, 5)]
     for one in birchdisk.dedup(rows).report["dedup"]["thresholds"]:
         real = (plain_matches(rows, (2 - 2 * one["value"]) ** 0.5) >= 0).sum()
-        sign = {"exact": 0, "at least": -1, "at most": 1}[one["bound"]]
-        assert np.sign(one["duplicates"] - real) in (0, sign)
-        assert one["duplicates"] == pytest.approx(real, rel=0.3)
+        assert real <= one["duplicates"] <= (real if one["value"] == 0.95 else 1.15 * real)
         for pair in one["pairs"]:
             cosine = rows[pair["row"]["row"]] @ rows[pair["match"]["row"]]
             assert one["value"] <= pair["value"] == pytest.approx(cosine, abs=1e-6)
@@ -155,9 +156,105 @@ def test_a_reference_gives_its_own_rows_and_identifiers(buckets, monkeypatch, tm
     assert result.report["dedup"]["recall"] >= 0.99 and result.report["dedup"]["buckets"] > 1
 
 
-def test_copies_on_both_sides_end_a_search_early():
-    rows = near(np.tile(topics(1)[0], (3000, 1)), 0.05)
-    assert set(matches_of(birchdisk.dedup(rows, against=rows))) <= set(range(16))
+def test_many_matches_end_a_search_early_and_always_at_the_same_one(buckets, monkeypatch):
+    rows, reference = (near(np.tile(topics(90, width=256)[0], (n, 1)), 0.1, n) for n in (50, 110))
+    monkeypatch.setattr(dedup_plan, "piece_rows", lambda _: 5000)
+    expected = matches_of(birchdisk.dedup(rows, against=reference))
+    assert (expected % 90 == np.arange(len(rows)) % 90).all() and expected.max() < 8192
+    in_runs_of(monkeypatch, 3000)
+    monkeypatch.setattr(matching, "MOST_VISITS", 1000)
+    assert (
+        matches_of(birchdisk.dedup(rows, against=reference, checkpoint_seconds=0)) == expected
+    ).all()
+
+
+def test_exact_copies_in_a_reference_are_compared_once(monkeypatch):
+    sizes, lists = [], search_collector.InvertedLists
+    monkeypatch.setattr(
+        search_collector,
+        "InvertedLists",
+        lambda rows, *rest: sizes.append(len(rows)) or lists(rows, *rest),
+    )
+    rows = topics(3)[0]
+    assert matches_of(birchdisk.dedup(rows, against=np.tile(rows[1:], (500, 1)))).tolist() == [
+        -1,
+        0,
+        1,
+    ]
+    assert set(sizes) == {2}
+
+
+@pytest.mark.parametrize("reference", [None, np.ones((3, 8))])
+def test_an_input_with_no_usable_row_is_all_kept(reference):
+    result = birchdisk.dedup(np.zeros((20, 8)), similarity=0.9, against=reference)
+    assert result.report["rows"] == {"total": 20, "skipped": 20, "surviving": 20}
+
+
+def test_a_long_value_that_many_rows_match_is_written_a_piece_at_a_time(monkeypatch, tmp_path):
+    texts, sizes, write = ["x" * 30_000, *["y"] * 999], [], ParquetSink.write
+    path = write_embeddings(tmp_path / "in.parquet", np.ones((1000, 4), "f4"), text=texts)
+    monkeypatch.setattr(
+        ParquetSink, "write", lambda sink, batch: (sizes.append(batch.nbytes), write(sink, batch))
+    )
+    assert birchdisk.dedup(path, keep="text").duplicates["match_text"].to_pylist() == [
+        None,
+        *texts[:1] * 999,
+    ]
+    assert max(sizes) < 2**21
+
+
+def test_no_run_replaces_its_own_input_or_reference(tmp_path):
+    path, out = write_embeddings(tmp_path / "in.parquet", topics(50)[0]), tmp_path / "out"
+    birchdisk.dedup(path, out, copy_rows=True)
+    (link := tmp_path / "link.parquet").symlink_to(out / "rows.parquet")
+    for run in (
+        lambda: birchdisk.sample(out / "rows.parquet", out, n=3, overwrite=True),
+        lambda: birchdisk.cluster(link, out, overwrite=True),
+        lambda: birchdisk.dedup(path, out, against=link, copy_rows=True, overwrite=True),
+    ):
+        with pytest.raises(InputError, match="is an input"):
+            run()
+    assert pq.read_metadata(link).num_rows == 50
+
+
+def test_a_reference_goes_by_names_only_if_both_have_them():
+    frame = pd.DataFrame({"a": [1.5, 2.5], "b": [7.5, 4.5]})
+    for reference in (
+        frame[["b", "a"]][::-1],
+        frame.to_numpy()[::-1],
+        pa.table({"v": [[2.5, 4.5], [1.5, 7.5]]}),
+    ):
+        assert matches_of(birchdisk.dedup(frame, against=reference, within=0)).tolist() == [1, 0]
+    with pytest.raises(InputError, match="same ones"):
+        birchdisk.dedup(frame, against=frame.add_prefix("other_"), within=0)
+
+
+def test_the_budget_that_is_advised_will_do(tmp_path):
+    paths = [
+        write_embeddings(tmp_path / f"{name}.parquet", topics(3000, width=768)[0]) for name in "ab"
+    ]
+    with pytest.raises(birchdisk.BudgetError) as refusal:
+        birchdisk.dedup(paths[0], against=paths[1], memory="1MiB")
+    result = birchdisk.dedup(paths[0], against=paths[1], memory=refusal.value.needed_bytes)
+    assert result.report["rows"]["surviving"] == 0
+
+
+def test_one_file_is_its_own_reference_only_by_another_dataset(tmp_path):
+    with h5py.File(path := tmp_path / "both.h5", "w") as file:
+        file["train"], file["test"] = (rows := topics(30)[0]), 3 * rows[27:]
+    with pytest.raises(InputError, match=r"match itself.*--against-dataset"):
+        birchdisk.dedup(path, dataset="train", against=path)
+    result = birchdisk.dedup(
+        path, dataset="train", against=path, against_dataset="test", metric="cosine", within=0
+    )
+    assert matches_of(result).tolist() == [-1] * 27 + [0, 1, 2]
+
+
+def test_sparse_rows_are_compared_as_they_are_and_cannot_be_copied():
+    rows = sparse.random_array((40, 5000), density=0.01, rng=0).tocsr()[[*range(40), 7]]
+    assert matches_of(birchdisk.dedup(rows)).tolist() == [-1] * 40 + [7]
+    with pytest.raises(InputError, match="--copy-rows cannot"):
+        birchdisk.dedup(rows, copy_rows=True)
 
 
 @pytest.mark.parametrize("has_reference", [False, True])
@@ -208,7 +305,7 @@ def test_the_command_cleans_a_corpus_and_its_page_shows_text_as_text(command, tm
     assert table.match_doc_id.fillna("d-1").tolist() == [f"d{at}" for at in matches]
     surviving = pq.read_table(path).filter(matches < 0).to_pandas()
     pd.testing.assert_frame_equal(pq.read_table(out / "rows.parquet").to_pandas(), surviving)
-    assert f"{(matches >= 0).sum()} of 600 rows" in summary and "3 rows with missing" in summary
+    assert f"{(matches >= 0).sum()} of 600 rows" in summary and "3 with missing" in summary
     assert birchdisk.inspect(out) == summary.rstrip("\n")
     pair = json.loads((out / "report.json").read_text())["dedup"]["thresholds"][2]["pairs"][0]
     page = birchdisk.report(out).read_text()

@@ -65,6 +65,13 @@ def test_there_are_exactly_n_distinct_rows_and_unusable_ones_come_last(way, n):
     assert result.report["rows"] == {"total": 300, "skipped": 3, "surviving": n}
 
 
+@pytest.mark.parametrize("way", ["greedy"], indirect=True)
+def test_the_few_usable_rows_among_very_many_are_found(way):
+    rows = np.full((30_000, 8), np.nan)
+    rows[500::1000] = topics(30, width=8)[0]
+    assert (rows_of(birchdisk.sample(rows, n=20)) % 1000 == 500).all()
+
+
 def test_a_common_topic_does_not_drown_the_rare_ones(way, monkeypatch):
     monkeypatch.setattr(facility_location, "MOST_GROUP_ROWS", 400)
     rows, truth = topics(8000)
@@ -95,6 +102,7 @@ def test_levels_give_a_parent_of_many_clusters_no_more_than_a_lone_one():
     rows = centers[truth] + random.normal(size=(2000, 2))
     result = birchdisk.sample(rows, n=80, strategy="balanced", k=5, levels=2, scale="none")
     assert np.bincount(truth[rows_of(result)]).tolist() == [40, 10, 10, 10, 10]
+    assert np.bincount(result.sample["parent_1"]).tolist() == [40, 40]
 
 
 def test_dropping_candidates_early_and_resuming_change_no_row(way, monkeypatch, tmp_path):

@@ -172,6 +172,7 @@ def _files_at(location: str, folders: Folders) -> list[Entry]:
         problem = "holds no data files"
         if not files and result_names(folders.entries(location)):
             problem = "is a birchdisk output, not an input"
+            problem += f": its rows are in {ROWS}" if ROWS in folders.entries(location) else ""
         elif not files and any(name.endswith(".txt") for name in folders.entries(location)):
             problem += ": .txt files are passed over as notes, unless a glob asks for '*.txt'"
     elif any(map(_WILDCARD.search, names)):
