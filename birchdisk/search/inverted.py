@@ -22,7 +22,7 @@ USUAL_RECALL = 0.98  # the share of rows that should get their nearest center
 _FIRST_MISSES, _RECENT_TRIALS, _ROWS_PER_TRIAL = 10, 2048, 256
 # A miss that adds more than this share of the mean error counts as several. Among separate
 # clusters, one miss can cost as much as dozens do among overlapping ones.
-_USUAL_EXCESS = 0.2
+_USUAL_EXCESS = 0.1
 _LEAST_PROBES, _PROBES_GROWTH = 4, 1.2
 _CELLS_PER_ROOT, _KMEANS_STEPS = 3, 5
 
