@@ -10,8 +10,6 @@ import birchdisk
 from birchdisk import InputError
 from tests.support.tables import blobs, write
 
-pytestmark = pytest.mark.usefixtures("quick_search")
-
 ROWS, _ = blobs(400, 3, 4, spread=2.0)
 FRAME = pd.DataFrame(ROWS, columns=list("abc"))
 

@@ -16,7 +16,6 @@ from birchdisk.engine import projected_source
 from birchdisk.errors import BudgetError, InputError
 from tests.support.counts import spark_column, topic_counts, write_anndata
 
-pytestmark = pytest.mark.usefixtures("quick_search")
 COUNTS, TRUTH = topic_counts()
 DENSE = COUNTS.toarray().astype("f8")
 WEIGHTED = {

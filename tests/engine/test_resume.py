@@ -13,8 +13,6 @@ from birchdisk.scratch.checkpoints import Checkpoints
 from tests.support.interrupting import interrupted
 from tests.support.tables import blobs, labels, labels_digest, same_partition, write
 
-pytestmark = pytest.mark.usefixtures("quick_search")
-
 
 def zero_a_block(path):
     with path.open("r+b") as file:

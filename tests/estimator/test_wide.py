@@ -10,8 +10,6 @@ from sklearn.metrics import adjusted_rand_score
 import birchdisk
 from tests.support.counts import topic_counts
 
-pytestmark = pytest.mark.usefixtures("quick_search")
-
 
 def test_kmeans_keeps_its_meaning_on_more_columns_than_could_be_made_dense():
     rows, truth = topic_counts(width=100_000)

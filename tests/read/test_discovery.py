@@ -12,8 +12,6 @@ from birchdisk.errors import InputError
 from birchdisk.filesystem import locations
 from birchdisk.read import find_files
 
-pytestmark = pytest.mark.usefixtures("quick_search")
-
 UUID = "019d3c25-7e58-7cfd-a1ea-d83222a57b7a"
 
 

@@ -22,8 +22,6 @@ from birchdisk.write.workspace import Workspace
 from tests.commands.test_report import words_of
 from tests.support.publishing import RESULT, check_every_step, files_of, inject, refuse, stage
 
-pytestmark = pytest.mark.usefixtures("quick_search")
-
 CHANGES = ("rename", "replace", "link", "symlink", "unlink", "mkdir", "rmdir", "fsync")
 PLACES = [(io, "open"), *((os, name) for name in CHANGES)]
 NOBODY = 65534
