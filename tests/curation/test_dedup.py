@@ -250,11 +250,12 @@ def test_one_file_is_its_own_reference_only_by_another_dataset(tmp_path):
     assert matches_of(result).tolist() == [-1] * 27 + [0, 1, 2]
 
 
-def test_sparse_rows_are_compared_as_they_are_and_cannot_be_copied():
+def test_sparse_rows_are_compared_as_they_are_and_copied():
     rows = sparse.random_array((40, 5000), density=0.01, rng=0).tocsr()[[*range(40), 7]]
-    assert matches_of(birchdisk.dedup(rows)).tolist() == [-1] * 40 + [7]
-    with pytest.raises(InputError, match="--copy-rows cannot"):
-        birchdisk.dedup(rows, copy_rows=True)
+    result = birchdisk.dedup(rows, copy_rows=True)
+    assert matches_of(result).tolist() == [-1] * 40 + [7]
+    again = birchdisk.dedup(rows, against=f"{result.output}/rows.parquet", within=0)
+    assert matches_of(again).tolist() == [*range(40), 7]
 
 
 @pytest.mark.parametrize("has_reference", [False, True])

@@ -21,6 +21,7 @@ from birchdisk.read.finding.earlier_results import RESULT_NAMES, result_names
 from birchdisk.read.finding.folders import Folders, parent_of, real_path
 from birchdisk.read.finding.saved_datasets import side_files
 from birchdisk.read.finding.table_formats import table_above, table_at
+from birchdisk.write.names import ROWS
 
 _WILDCARD = re.compile(r"[*?\[]")
 _HIDDEN = (".", "_")
