@@ -10,7 +10,6 @@ from birchdisk.data.arrays import Flags, Floats, Singles
 from birchdisk.data.quantiles import quantile
 from birchdisk.model.clusters import Clusters
 
-NOISE_RADII = 2.5  # of a prototype, beyond which a row is in no dense region
 _WIDE_QUANTILE = 0.97
 
 
@@ -26,8 +25,8 @@ class OutlierRule(NamedTuple):
 
     def reaches(self, clusters: Clusters, row_weight: float) -> Floats:
         """For each prototype, the distance up to which it covers a row."""
-        if clusters.leaves_noise:
-            return NOISE_RADII * clusters.prototypes.radii
+        if clusters.leaves_noise:  # which may be most of the sample, and so cannot set the reach
+            return normal_reach(clusters.centers.shape[1]) * clusters.prototypes.radii
         # The rows that a mean was fitted to lie nearer to it than the next ones will.
         n_rows = np.maximum(clusters.prototypes.sizes / row_weight, 2)
         return self.reach * spreads(clusters) * np.sqrt((n_rows + 1) / (n_rows - 1))

@@ -69,16 +69,20 @@ class Comparison:
         values = np.column_stack([cells, sample.weights, scores])
         return Judged(block.rows, values, labels.position, is_outlier, sample.counts, sample.files)
 
-    def are_news(self, rows: Judged) -> Flags:
-        """Which rows are outliers that are in no emerging group, nor among a density's noise."""
+    def outliers(self, rows: Judged) -> tuple[Flags, float]:
+        """Which rows are outliers in no emerging group, and their share.
+
+        Those that lie on a density's earlier noise do not count either way.
+        """
         news, groups = rows.is_outlier.copy(), self._model.emerging
         known: Rows = groups.mean if groups else np.empty((0, 0))
-        if self._model.clusters.leaves_noise:
+        if leaves_noise := self._model.clusters.leaves_noise:
             known = self.usual.points[self.usual.is_outlier]
         if news.any() and len(known):
             gaps_sq = two_nearest(known.astype(np.float64), rows.points[news]).distance_sq
             news[news] = gaps_sq > np.median(self._reaches) ** 2
-        return news
+        counted = rows.counts[news | ~(rows.is_outlier & leaves_noise)]
+        return news, float(rows.counts[news].sum() / (counted.sum() or 1))
 
     def axes(self, rows: Judged) -> tuple[list[int], list[int]]:
         """The columns to rank, and those items of long vectors that seem to have changed most."""

@@ -128,8 +128,8 @@ class Gate:
     def _faults(
         self, rows: Judged, reference: Reference, limit: float, replaced: Replaced | None
     ) -> Faults:
-        comparison, news = self._comparison, self._comparison.are_news(rows)
-        share, n_rows = _share(rows.counts, news), rows.counts.sum() ** 2 / (rows.counts**2).sum()
+        comparison, (news, share) = self._comparison, self._comparison.outliers(rows)
+        n_rows = rows.counts.sum() ** 2 / (rows.counts**2).sum()  # Kish's effective number
         if _exceeds(share, self._usually_outliers, limit, n_rows):
             cause, rows = f"{_percent(share)} are outliers", rows.where(news)
         elif axes := self._axes_off(rows, reference, limit, replaced):

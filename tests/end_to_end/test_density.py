@@ -142,6 +142,15 @@ def test_evenly_spaced_values_hide_no_structure():
     assert finds(groups, cluster(np.c_[10 * groups, groups]).labels["cluster"])
 
 
+def test_noise_is_flagged_among_many_features_and_new_rows_are_not():
+    random = np.random.default_rng(0)
+    rows = 3 * random.normal(size=(4, 32))[np.arange(2400) % 4] + random.normal(size=(2400, 32))
+    rows[:100] = 2.2 * random.normal(size=(100, 32))
+    model = birchdisk.cluster(rows[:2000], method="density", scale="none").model
+    flagged = birchdisk.predict(model, rows).labels["outlier"].to_numpy()
+    assert flagged[:100].mean() > 0.9 and flagged[100:].mean() < 0.01
+
+
 def test_one_heavy_row_merges_no_rings():
     frame = pd.DataFrame(ROWS, columns=["x", "y"]).assign(w=np.r_[300, np.ones(len(ROWS) - 1)])
     labels = cluster(frame, weight="w").labels.to_pandas().assign(ring=TRUTH)
