@@ -9,8 +9,6 @@ from birchdisk.model.model import Model
 from birchdisk.search import two_nearest
 from birchdisk.system.threads import ThreadPool
 
-OUTLIER_RADII = 2.5  # while clusters are being fitted, before their reach is calibrated
-
 
 def covered(model: Model, entries: CFTable, threads: ThreadPool) -> tuple[Ids, Flags]:
     """Each entry's nearest prototype, and whether the entry's rows are within its reach."""

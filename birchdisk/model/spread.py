@@ -5,7 +5,7 @@ import numpy as np
 from birchdisk.algorithms.kmeans import pooled
 from birchdisk.data.arrays import Floats
 from birchdisk.data.cf_table import CFTable
-from birchdisk.model.coverage import OUTLIER_RADII
+from birchdisk.model.outlier_rule import normal_reach
 from birchdisk.search import two_nearest
 from birchdisk.system.threads import ThreadPool
 
@@ -24,7 +24,7 @@ def with_tails(clusters: CFTable, outliers: CFTable, threads: ThreadPool) -> CFT
     nearest, _, distance_sq = two_nearest(clusters.mean, outliers.table, threads)
     distances = np.sqrt(distance_sq + outliers.radius**2)
     for _ in range(_REWEIGHTING_STEPS):
-        within = distances <= OUTLIER_RADII * whole.radius[nearest]
+        within = distances <= normal_reach(clusters.n_features) * whole.radius[nearest]
         labels = np.concatenate([np.arange(k, dtype=np.int32), nearest[within]])
         whole = pooled(clusters.joined(outliers[within]), labels, k)
     return whole
