@@ -27,7 +27,7 @@ from birchdisk.data.summary import Summary
 from birchdisk.methods.effort import EFFORTS
 from birchdisk.methods.method import Problem
 from birchdisk.model.clusters import Clusters
-from birchdisk.model.coverage import OUTLIER_RADII
+from birchdisk.model.outlier_rule import normal_reach
 from birchdisk.model.spread import radii_without_repeats
 from birchdisk.options.declaration import ClusteringOptions
 from birchdisk.scratch.sample_file import Sample
@@ -325,7 +325,7 @@ class _Polisher:
             return np.empty(0, np.int64)
         distances_sq = np.empty(len(rows))
         kernels.nearest.measure(centers, rows, labels[:, None], distances_sq[:, None])
-        far = np.flatnonzero(distances_sq > (OUTLIER_RADII * radii[labels]) ** 2)
+        far = np.flatnonzero(distances_sq > (normal_reach(centers.shape[1]) * radii[labels]) ** 2)
         if self._outliers is None:
             return far
         return far[self._outliers.nearest(rows[far], self._threads)[1] < distances_sq[far]]

@@ -9,16 +9,11 @@ import numpy as np
 
 from birchdisk.algorithms.choose_k import MOST_AUTO_CLUSTERS, KChoice, choose_k
 from birchdisk.algorithms.far_groups import (
-    RARE_SHARE,
-    TINY_SHARE,
-    Division,
-    excess_of_heavy_rows,
     is_tight_majority,
     make_room,
     set_aside_far_groups,
     set_aside_sentinels,
 )
-from birchdisk.algorithms.kmeans_solvers import kmeans_solvers
 from birchdisk.algorithms.new_groups import FEW_ROWS
 from birchdisk.data.arrays import Floats
 from birchdisk.data.cf_table import CFTable, largest_first
@@ -38,6 +33,7 @@ from birchdisk.system.threads import ThreadPool
 
 # With more clusters than this, there is room for every far group.
 _MOST_CONTESTED_CLUSTERS = 600
+_USUAL_K = 5  # beside which a far group is rare, until k is chosen
 
 
 class Search(NamedTuple):
@@ -123,18 +119,11 @@ class RoundMethod(Method):
         self, features: CFTable, k: int, threads: ThreadPool, search: Search
     ) -> tuple[CFTable, CFTable]:
         """k clusters, and the rare far groups for which the rest could spare none."""
-        clusters = self.solvers(features, k, threads, search).thorough(k)
         if self.options.outliers != "exclude" or k > _MOST_CONTESTED_CLUSTERS:
-            return clusters, clusters[:0]
-        solve = _quick_kmeans(k, self.options.seed, threads)
-        rest, clusters, groups, members = set_aside_far_groups(
-            features, clusters, solve, RARE_SHARE, threads, excess_of_heavy_rows(features, k)
-        )
-        if not len(groups):
-            return clusters, groups
+            return self.solvers(features, k, threads, search).thorough(k), features[:0]
+        rest, groups, _ = division = set_aside_far_groups(features, k, threads)
         clusters = self.solvers(rest, k, threads, search).thorough(k)
-        division = Division(rest, clusters, groups, members)
-        if len(fewer := make_room(division, k, threads)) < len(clusters):
+        if len(groups) and len(fewer := make_room(division, clusters, k, threads)) < len(clusters):
             clusters = self.solvers(rest, k, threads, search._replace(start=fewer.mean)).thorough(
                 len(fewer)
             )
@@ -147,8 +136,7 @@ class RoundMethod(Method):
         groups = features[:0]
         if self.options.outliers == "exclude":
             features, groups = set_aside_sentinels(features)
-            halve = _quick_kmeans(2, self.options.seed, threads)
-            division = set_aside_far_groups(features, halve(features), halve, TINY_SHARE, threads)
+            division = set_aside_far_groups(features, _USUAL_K, threads)
             if not is_tight_majority(division, FEW_ROWS):
                 features, groups = division.rest, groups.joined(division.far_groups)
         solvers = self.solvers(features, 1, threads, search)
@@ -165,9 +153,3 @@ def shortfall(clusters: CFTable, k: int, rows_merged: bool) -> list[str]:
         f"{len(clusters):,} {'leaf entries' if rows_merged else 'distinct rows'}."
     )
     return [note] if len(clusters) < k else []
-
-
-def _quick_kmeans(k: int, seed: int, threads: ThreadPool) -> Callable[[CFTable], CFTable]:
-    return lambda features: kmeans_solvers(features, seed, threads, None, EFFORTS["best"].search)[
-        0
-    ](k)
