@@ -9,9 +9,9 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import birchdisk
 from benchmarks.support.files import TRUTH_COLUMN, has_truth
 from benchmarks.support.measuring import Usage, measure
-from birchdisk.commands.generate import generate
 from birchdisk.text import MIB
 
 BIRCHDISK = "birchdisk"
@@ -67,5 +67,5 @@ def _compile_kernels() -> None:
     with tempfile.TemporaryDirectory() as scratch:
         for features in (2, 128):
             source = Path(scratch) / f"{features}.parquet"
-            generate("blobs", source, rows=20_000, features=features, noise=0.02)
+            birchdisk.generate("blobs", source, rows=20_000, features=features, noise=0.02)
             measure(_command(BIRCHDISK, source, 20, Path(scratch) / "out"))

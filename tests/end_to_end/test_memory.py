@@ -48,10 +48,10 @@ def measured_peak(arguments):
 
 
 def least_budget(arguments):
-    _, options = parse_arguments([*map(str, arguments), "--memory=1MiB"])
+    name, options = parse_arguments([*map(str, arguments), "--memory=1MiB"])
     del options["quiet"]
     with pytest.raises(birchdisk.BudgetError) as refusal:
-        birchdisk.cluster(**options)
+        getattr(birchdisk, name)(**options)
     return int(re.search(r"needs --memory (\d+)MiB", str(refusal.value))[1])
 
 
@@ -119,6 +119,18 @@ def test_the_least_budget_that_is_accepted_holds(tmp_path, layout, flags):
     peak, _ = measured_peak([*arguments, f"--memory={mebibytes}MiB"])
     reported = json.loads((tmp_path / "out/report.json").read_text())["memory"]["peak_bytes"]
     assert peak - 4 * MIB <= reported <= mebibytes * MIB and peak <= mebibytes * MIB
+
+
+@pytest.mark.parametrize(
+    "words", ["dedup --similarity 0.7 --keep text --copy-rows", "sample -n 0.5 --copy-rows"]
+)
+def test_curating_holds_the_least_budget_too(tmp_path, words):
+    texts_and_vectors(tmp_path / "in")
+    arguments = [*words.split(), tmp_path / "in", "-o", tmp_path / "out"]
+    mebibytes = least_budget(arguments)
+    assert (
+        measured_peak([*arguments, f"--memory={mebibytes}MiB"])[0] <= mebibytes * MIB <= 384 * MIB
+    )
 
 
 def test_a_first_run_compiles_within_the_least_budget(command, tmp_path, monkeypatch):
