@@ -6,6 +6,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
+from birchdisk.algorithms.choose_k import k_grid, refined_peak
 from birchdisk.algorithms.kmeans import KMeans
 from birchdisk.data.arrays import Floats, Ids, Indices
 from birchdisk.data.cf_table import CFTable
@@ -20,7 +21,7 @@ _KMEANS_EFFORT = 1e9
 _SURPLUS, _FEWEST_MERGED = 3, 48
 _STEPS_PER_MERGE, _N_NEIGHBORS = 2, 12
 _LANES = 4  # of sums, a fixed number so that the threads change no bit
-_GRID_RATIO, _PATIENCE = 1.3, 3  # the search for k ends after so many that are no better
+_PATIENCE = 3  # the search for k ends after so many that are no better
 
 
 class Points(NamedTuple):
@@ -88,17 +89,20 @@ class EM:
                 scores[k] = fit.likelihood - fit.entropy - penalty / n_rows
             return scores[k]
 
-        grid = [1]
-        while grid[-1] < most and max(grid, key=score) in grid[-_PATIENCE:]:
-            grid.append(min(max(int(grid[-1] * _GRID_RATIO), grid[-1] + 1), most))
-        at = grid.index(best := max(grid, key=score))
-        low, high = grid[max(at - 1, 0)], grid[min(at + 1, len(grid) - 1)]
-        while max(high - best, best - low) > 1:  # halve the wider side
-            probe = (best + high) // 2 if high - best > best - low else (low + best + 1) // 2
-            best = max(best, probe, key=score)
-            low = max(k for k in scores if k < best or k == low)
-            high = min(k for k in scores if k > best or k == high)
+        grid = k_grid(1, most)
+        for at in range(len(grid)):
+            if at - grid.index(best := max(grid[: at + 1], key=score)) >= _PATIENCE:
+                break
+        best = refined_peak(grid, best, score)
         return fits[best], [Choice(k, scores[k]) for k in sorted(scores)]
+
+    def descent(self, labels: Ids) -> Iterator[Gaussians]:
+        """Rough mixtures of ever fewer components, beginning with these groups of the points."""
+        gaussians = self.of_labels(labels)
+        while len(gaussians.sums) > 1:
+            yield (gaussians := self.converge(gaussians, _STEPS_PER_MERGE).gaussians)
+            k = len(gaussians.sums)
+            gaussians = self._merged(gaussians, k // 2) if k > 2 else gaussians.only(np.arange(1))
 
     def of_labels(self, labels: Ids) -> Gaussians:
         sums = np.zeros((labels.max() + 1, len(self._blur)))

@@ -3,15 +3,17 @@
 The entries are a few thousand polished k-means centers. docs/algorithm.md describes the method.
 """
 
-from collections.abc import Iterator
-from dataclasses import replace
-from typing import Any
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 
-from birchdisk.algorithms.communities import LEAST_STABILITY, Communities, Cut
+from birchdisk.algorithms.choose_k import Choice, readable_k
+from birchdisk.algorithms.communities import Communities, Cut
+from birchdisk.algorithms.cut_silhouette import N_AXES, CutSilhouette
 from birchdisk.algorithms.kmeans import pooled
-from birchdisk.data.arrays import Floats, Rows
+from birchdisk.data.arrays import Floats, Ids, Rows
 from birchdisk.data.cf_table import CFTable, largest_first
 from birchdisk.data.links import MOST_LINKS, Links
 from birchdisk.data.projection import Projection
@@ -24,8 +26,9 @@ from birchdisk.methods.method import (
     Method,
     Needs,
     Problem,
+    Proposal,
 )
-from birchdisk.methods.round import shortfall
+from birchdisk.methods.round import NO_STRUCTURE, shortfall, without_far_groups
 from birchdisk.model.clusters import Clusters, EntryGraph, GraphClusters, Prototypes
 from birchdisk.model.scoring import clustered_features
 from birchdisk.scratch.sample_file import Sample
@@ -36,17 +39,37 @@ from birchdisk.system.threads import ThreadPool
 
 _USUAL_ENTRIES, _ENTRIES_PER_CLUSTER = 4096, 8
 _ROWS_PER_ENTRY = 40  # in the sample
-_N_AXES = 96
 _MOST_CLUSTERS = 1000  # under -k auto
 # For each entry: its sampled rows' neighbors while they are sorted, or the copies of its links.
-_LINKING_BYTES = max(24 * _ROWS_PER_ENTRY * N_NEIGHBORS, 400 * MOST_LINKS) + 8 * 3 * _N_AXES
+_LINKING_BYTES = max(24 * _ROWS_PER_ENTRY * N_NEIGHBORS, 400 * MOST_LINKS) + 8 * 3 * N_AXES
 
 
+class Linked(NamedTuple):
+    """The graph, before it is cut."""
+
+    entries: CFTable
+    projection: Projection
+    links: Links
+    communities: Communities
+    earlier: EarlierGraph | None
+
+    def scorer(self, criterion: CutSilhouette) -> Callable[[Ids], float]:
+        """What gives the score of the entries' labels."""
+        nearest = criterion.nearest(self.entries.mean)
+        return lambda labels: criterion.score(labels[nearest])
+
+
+@dataclass(frozen=True)
 class Graph(Method):
+    least_entries: int | None = None  # in place of the usual number
+
     @property
     def _n_entries(self) -> int:
         k = self.options.n_clusters
-        return max(_USUAL_ENTRIES, _ENTRIES_PER_CLUSTER * k if isinstance(k, int) else 0)
+        return max(
+            self.least_entries or _USUAL_ENTRIES,
+            _ENTRIES_PER_CLUSTER * k if isinstance(k, int) else 0,
+        )
 
     def _kmeans(self, n_entries: int) -> KMeansMethod:
         return KMeansMethod(replace(self.options, n_clusters=n_entries, effort="fast"), self.width)
@@ -63,27 +86,53 @@ class Graph(Method):
         fitting = summary + 8 * table + n * _LINKING_BYTES
         return max(super().peak_bytes(held), fitting, summary + held.labeling + 6 * table)
 
-    @one_blas_thread()
     def fit(self, problem: Problem, threads: ThreadPool) -> Clustering:
-        entries, projection, links, earlier = self._graph(problem, threads)
-        communities = Communities(entries, links, self.options.seed, threads)
-        k, notes, k_choice, ids = self.options.n_clusters, [], None, None
-        first_sizes = entries.weight
+        entries, _, links, communities, earlier = linked = self.linked(problem, threads)
         if earlier and problem.may_grow:
             cut, ids, first_sizes = grown(earlier, entries, links, communities)
-        elif isinstance(k, int):
-            cut, notes = communities.exactly(k), shortfall(entries, k, bool(entries.scatter.any()))
-        else:
-            cut, k_choice, notes = _stable_cut(communities, self.width)
-        clusters = _clusters(entries, cut, projection, links, first_sizes, problem)
-        if ids is not None:
+            clusters = _clusters(linked, cut, first_sizes, problem)
             return Clustering(replace(clusters, ids=ids), keeps_ids=True)
-        ordered = clusters.in_order(largest_first(clusters.as_features()))
-        return Clustering(replace(ordered, ids=clusters.ids), notes, k_choice)
+        criterion = self.criterion(linked, threads)
+        if isinstance(self.options.n_clusters, int):
+            return self.cut_to_k(linked, criterion, problem)
+        choice, finish = self.propose(linked, criterion, problem)
+        if choice.structure:
+            return finish()
+        cut = communities.exactly(readable_k(criterion.features), linked.scorer(criterion))
+        clusters = _ordered(linked, cut, problem)
+        return Clustering(clusters, [NO_STRUCTURE], choice.facts(len(clusters)))
 
-    def _graph(
-        self, problem: Problem, threads: ThreadPool
-    ) -> tuple[CFTable, Projection, Links, EarlierGraph | None]:
+    def criterion(self, linked: Linked, threads: ThreadPool) -> CutSilhouette:
+        rest, _ = without_far_groups(linked.entries.in_rows(), self.options, threads)
+        return CutSilhouette(rest, self.options.seed, threads)
+
+    def cut_to_k(self, linked: Linked, criterion: CutSilhouette, problem: Problem) -> Clustering:
+        k, entries = int(self.options.n_clusters), linked.entries
+        clusters = _ordered(
+            linked, linked.communities.exactly(k, linked.scorer(criterion)), problem
+        )
+        return Clustering(clusters, shortfall(entries, k, bool(entries.scatter.any())))
+
+    def propose(self, linked: Linked, criterion: CutSilhouette, problem: Problem) -> Proposal:
+        """The communities at the resolution that scores best."""
+        tried = linked.communities.tried(scorer := linked.scorer(criterion))
+        curve = [
+            {"k": int(cut.labels.max()) + 1, "score": score, "resolution": cut.resolution}
+            for score, cut in tried
+        ]
+        score, cut = max(tried, key=lambda one: one[0])
+        k = int(cut.labels.max()) + 1
+        labels = cut.labels[criterion.nearest(linked.entries.mean)]
+        choice = Choice(k, score, criterion.beats_chance(labels), labels, curve)
+
+        def finish() -> Clustering:
+            clusters = _ordered(linked, linked.communities.improved(cut, scorer), problem)
+            return Clustering(clusters, k_choice=choice.facts(len(clusters)))
+
+        return Proposal(choice, finish)
+
+    @one_blas_thread()
+    def linked(self, problem: Problem, threads: ThreadPool) -> Linked:
         """The entries and their links: of the new rows, added to any that the earlier model has."""
         earlier = problem.earlier.clusters if problem.earlier else None
         summary, sample = problem.summary, problem.sample
@@ -95,13 +144,15 @@ class Graph(Method):
         carried = None
         if isinstance(earlier, GraphClusters):
             entries, carried = with_earlier_entries(problem, entries, self._n_entries, threads)
-        projection = Projection.principal(entries.mean, entries.weight, _N_AXES, self.options.seed)
+        projection = Projection.principal(entries.mean, entries.weight, N_AXES, self.options.seed)
         points = problem.preparation.space.centers_and_radii(entries)[0]
         n_rows = sample.n_rows if sample else new.n_entries if new else 0
         links = _links(_weighted_rows(new, sample), n_rows, points, projection, threads)
         if carried:
             links = links.plus(carried.links, carried.successors, carried.factors)
-        return entries, projection, links, carried
+        entries = replace(entries, row_weight=summary.row_weight)
+        communities = Communities(entries, links, self.options.seed, threads)
+        return Linked(entries, projection, links, communities, carried)
 
     def _entries(
         self, problem: Problem, summary: Summary, sample: Sample | None, threads: ThreadPool
@@ -145,29 +196,13 @@ def _links(
     return Links.of_rows(found, weights, row_weights, len(points))
 
 
-def _stable_cut(communities: Communities, width: int) -> tuple[Cut, dict[str, Any], list[str]]:
-    cut, score, curve = communities.most_stable(width)
-    k_choice = {
-        "k": int(cut.labels.max()) + 1,
-        "structure": score >= LEAST_STABILITY,
-        "criterion": "stability",
-        "curve": [point._asdict() for point in curve],
-    }
-    note = (
-        "The data shows no clear cluster structure: its communities are down to chance, so the "
-        "clusters only divide it up. With --method graph, -k sets their number."
-    )
-    return cut, k_choice, [] if k_choice["structure"] else [note]
+def _ordered(linked: Linked, cut: Cut, problem: Problem) -> GraphClusters:
+    clusters = _clusters(linked, cut, linked.entries.weight, problem)
+    return replace(clusters.in_order(largest_first(clusters.as_features())), ids=clusters.ids)
 
 
-def _clusters(
-    entries: CFTable,
-    cut: Cut,
-    projection: Projection,
-    links: Links,
-    first_sizes: Floats,
-    problem: Problem,
-) -> GraphClusters:
+def _clusters(linked: Linked, cut: Cut, first_sizes: Floats, problem: Problem) -> GraphClusters:
+    entries, projection, links, *_ = linked
     space, k = problem.preparation.space, int(cut.labels.max()) + 1
     points, radii = space.centers_and_radii(entries)
     # An entry of one row has no radius, but the next row will fall about a spacing from it.

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from birchdisk.algorithms.choose_k import Choice
 from birchdisk.data.arrays import Floats
 from birchdisk.data.preparation import Preparation
 from birchdisk.data.summary import Summary
@@ -76,6 +77,13 @@ class Clustering(NamedTuple):
     keeps_ids: bool = False  # they are the earlier model's, and need no matching
     numbered_like: Floats | None = None  # each is to take the number of its match among these
     method: str = ""  # that was used, if the options left the choice open
+
+
+class Proposal(NamedTuple):
+    """What a method offers when k is open. Only the one that is taken has to be finished."""
+
+    choice: Choice
+    finish: Callable[[], Clustering]
 
 
 @dataclass(frozen=True)

@@ -1,12 +1,14 @@
 """`--method mixture`: Gaussians with full covariances, fitted to a sample or to the summary."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from functools import reduce
 from typing import Any
 
 import numpy as np
 
+from birchdisk.algorithms.choose_k import Choice
+from birchdisk.algorithms.cut_silhouette import CutSilhouette
 from birchdisk.algorithms.em import EM, Points
 from birchdisk.algorithms.fence import SCORE_FENCE
 from birchdisk.algorithms.kmeans import KMeans, pooled, pooled_all
@@ -20,7 +22,7 @@ from birchdisk.data.paging import pieces
 from birchdisk.data.projection import Projection
 from birchdisk.data.summary import Summary
 from birchdisk.methods.growth import emerging_rows, small_size
-from birchdisk.methods.method import Clustering, Footprint, Method, Needs, Problem
+from birchdisk.methods.method import Clustering, Footprint, Method, Needs, Problem, Proposal
 from birchdisk.methods.round import shortfall
 from birchdisk.model.calibration import SURELY_USUAL
 from birchdisk.model.clusters import Clusters, MixtureClusters
@@ -29,6 +31,7 @@ from birchdisk.search.likeliest import likeliest
 from birchdisk.system.blas import one_blas_thread
 from birchdisk.system.threads import ThreadPool
 
+_CRITERION = "integrated completed likelihood"
 _MOST_AXES = 40  # wider rows are taken along so many principal axes
 _MOST_CLUSTERS = 200  # under -k auto
 _ENTRIES, _SEARCHED_ROWS, _SEARCHED_EACH = 4096, 8192, 50
@@ -65,26 +68,58 @@ class Mixture(Method):
         goes_on = earlier if problem.may_grow and isinstance(earlier, MixtureClusters) else None
         if goes_on and (updated := self._updated(problem, goes_on, threads)):
             return updated
-        # A sample of the new rows cannot stand for the earlier ones.
-        sample = None if earlier else problem.sample
-        rows = _Rows(problem, problem.summary, sample, self.options.outliers == "exclude", threads)
-        frame, points = _frame(rows, problem.preparation.space.is_flat, self.options.seed, threads)
+        rows = self._rows(problem, threads)
+        is_flat = problem.preparation.space.is_flat
+        frame, points = _frame(rows.entries, rows, is_flat, self.options.seed, threads)
         few = _thinned(points, max(_SEARCHED_ROWS, _SEARCHED_EACH * self._k))
         k_choice: dict[str, Any] | None = None
         if self._k:
             found = EM(frame, few, threads).best(self._k, self.options.seed, _N_STARTS).gaussians
         else:
             (found, *_), curve = EM(frame, few, threads).choose(_MOST_CLUSTERS, self.options.seed)
-            k_choice = {"k": len(found.sums), "structure": len(found.sums) > 1, "criterion": "icl"}
+            k_choice = {
+                "k": len(found.sums),
+                "structure": len(found.sums) > 1,
+                "criterion": _CRITERION,
+            }
             k_choice["curve"] = [choice._asdict() for choice in curve]
         if few is not points:
             found = EM(frame, points, threads).converge(found, _POLISHING_STEPS).gaussians
-        clusters = _clusters(found, rows.pooled(found, threads), problem)
-        ordered = clusters.in_order(largest_first(clusters.as_features()))
+        clusters = _ordered(found, rows, problem, threads)
         notes = shortfall(clusters.as_features(), self._k, bool(points.variances.any()))
-        return Clustering(
-            replace(ordered, ids=np.arange(len(ordered), dtype=np.int32)), notes, k_choice
-        )
+        return Clustering(clusters, notes, k_choice)
+
+    @one_blas_thread()
+    def propose(
+        self, start: Choice, criterion: CutSilhouette, problem: Problem, threads: ThreadPool
+    ) -> Proposal:
+        """The best of the mixtures that come of merging another method's clusters."""
+        features, is_flat = criterion.features, problem.preparation.space.is_flat
+        frame, points = _frame(features, [features], is_flat, self.options.seed, threads)
+        em = EM(frame, points, threads)
+        tried = []
+        for one in em.descent(start.labels):
+            labels = likeliest(one, one.coefficients(), features.table, 1, threads)[0].ravel()
+            tried.append((criterion.score(labels), labels, one))
+        curve = [{"k": len(one.sums), "score": score} for score, _, one in tried]
+        score, labels, rough = max(tried, key=lambda found: found[0])
+        choice = Choice(len(rough.sums), score, start.structure, labels, curve)
+
+        @one_blas_thread()
+        def finish() -> Clustering:
+            rows = self._rows(problem, threads)
+            em = EM(rough, _thinned(_points(rows, rough), self._n_sampled), threads)
+            clusters = _ordered(
+                em.converge(rough, _POLISHING_STEPS).gaussians, rows, problem, threads
+            )
+            return Clustering(clusters, k_choice=choice.facts(len(clusters)))
+
+        return Proposal(choice, finish)
+
+    def _rows(self, problem: Problem, threads: ThreadPool) -> "_Rows":
+        # A sample of the new rows cannot stand for the earlier ones.
+        sample = None if problem.earlier else problem.sample
+        return _Rows(problem, problem.summary, sample, self.options.outliers == "exclude", threads)
 
     def _updated(
         self, problem: Problem, earlier: MixtureClusters, threads: ThreadPool
@@ -101,7 +136,7 @@ class Mixture(Method):
         if problem.new and problem.fade and not n_added:
             rows, fade = _Rows(problem, problem.new, problem.sample, False, threads), problem.fade
         rows.covering = start
-        if not len((points := rows.points(start)).weights) and not fade:
+        if not len((points := _points(rows, start)).weights) and not fade:
             return None
         held = start.sums * (fade * _unit(problem.earlier.summary) / unit)
         found, _, _, kept = EM(start, points, threads).converge(start, _POLISHING_STEPS, held)
@@ -175,13 +210,6 @@ class _Rows:
                 )
             )
 
-    def points(self, frame: Gaussians) -> Points:
-        parts = [
-            (frame.coordinates(one.table), one.weight.copy(), one.radius**2 / one.n_features)
-            for one in self
-        ]
-        return Points(*(np.concatenate(arrays, axis=-1) for arrays in zip(*parts, strict=True)))
-
     def pooled(self, gaussians: Gaussians, threads: ThreadPool) -> CFTable:
         """The rows of each component, where each goes to its likeliest."""
         coefficients, k = gaussians.coefficients(), len(gaussians.sums)
@@ -197,14 +225,23 @@ def _unit(summary: Summary) -> float:
     return summary.row_weight * summary.design_effect
 
 
-def _frame(rows: _Rows, is_flat: bool, seed: int, threads: ThreadPool) -> tuple[Gaussians, Points]:
+def _points(rows: Iterable[CFTable], frame: Gaussians) -> Points:
+    parts = [
+        (frame.coordinates(one.table), one.weight.copy(), one.radius**2 / one.n_features)
+        for one in rows
+    ]
+    return Points(*(np.concatenate(arrays, axis=-1) for arrays in zip(*parts, strict=True)))
+
+
+def _frame(
+    entries: CFTable, rows: Iterable[CFTable], is_flat: bool, seed: int, threads: ThreadPool
+) -> tuple[Gaussians, Points]:
     """Coordinates with a mean variance of 1, their floors, and the rows in them."""
-    entries = rows.entries
     origin, axes = Projection.principal(entries.mean, entries.weight, _MOST_AXES, seed)
     axes = axes if axes.size else np.eye(len(origin))
     axes /= float(pooled_all(entries).radius[0] / len(origin) ** 0.5) or 1
     none = np.zeros((axes.shape[1],) * 2)
-    points = rows.points(frame := Gaussians(origin, axes, none, none, np.empty((0, 0))))
+    points = _points(rows, frame := Gaussians(origin, axes, none, none, np.empty((0, 0))))
     few = _thinned(points, _SEARCHED_ROWS)
     within = _covariance_in_cells(few, seed, threads)
     # A covariance is a difference of sums, so it is only as exact as the largest of them.
@@ -249,6 +286,14 @@ def _fit_none(gaussians: Gaussians, coordinates: Floats) -> np.ndarray:
     for run in runs(len(found), coefficients):
         found[run] = (terms_of(coordinates[:, run]).T @ coefficients).min(axis=1)
     return found > (len(gaussians.floors) ** 0.5 + _NOVEL_DEVIATIONS) ** 2
+
+
+def _ordered(
+    gaussians: Gaussians, rows: _Rows, problem: Problem, threads: ThreadPool
+) -> MixtureClusters:
+    clusters = _clusters(gaussians, rows.pooled(gaussians, threads), problem)
+    ordered = clusters.in_order(largest_first(clusters.as_features()))
+    return replace(ordered, ids=np.arange(len(ordered), dtype=np.int32))
 
 
 def _clusters(gaussians: Gaussians, features: CFTable, problem: Problem) -> MixtureClusters:

@@ -2,18 +2,20 @@
 
 from abc import abstractmethod
 from collections.abc import Callable
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from birchdisk.algorithms.choose_k import MOST_AUTO_CLUSTERS, KChoice, choose_k
+from birchdisk.algorithms.choose_k import MOST_AUTO_CLUSTERS, Choice, choose_k
+from birchdisk.algorithms.cut_silhouette import CutSilhouette
 from birchdisk.algorithms.far_groups import (
     is_tight_majority,
     make_room,
     set_aside_far_groups,
     set_aside_sentinels,
 )
+from birchdisk.algorithms.kmeans_solvers import clusters_of
 from birchdisk.algorithms.new_groups import FEW_ROWS
 from birchdisk.data.arrays import Floats
 from birchdisk.data.cf_table import CFTable, largest_first
@@ -29,11 +31,16 @@ from birchdisk.methods.method import (
 from birchdisk.model.clusters import Clusters
 from birchdisk.model.scoring import clustered_features
 from birchdisk.model.spread import radii_without_repeats, with_tails
+from birchdisk.options.declaration import ClusteringOptions
 from birchdisk.system.threads import ThreadPool
 
 # With more clusters than this, there is room for every far group.
 _MOST_CONTESTED_CLUSTERS = 600
 _USUAL_K = 5  # beside which a far group is rare, until k is chosen
+NO_STRUCTURE = (
+    "The data shows no clear cluster structure: no k stands out, so the clusters only divide it "
+    "up. Give the -k that suits your purpose."
+)
 
 
 class Search(NamedTuple):
@@ -51,6 +58,15 @@ class Solvers(NamedTuple):
     thorough: Callable[[int], CFTable]
 
 
+class Counted(NamedTuple):
+    """The choice of k, which is made on the `rest` of the features, without their far groups."""
+
+    rest: CFTable
+    far_groups: CFTable
+    criterion: CutSilhouette
+    choice: Choice
+
+
 class Solved(NamedTuple):
     clusters: CFTable
     far_groups: CFTable  # those that got no cluster
@@ -66,7 +82,10 @@ class Solved(NamedTuple):
         return Clustering(clusters, self.notes, self.k_choice)
 
 
+@dataclass(frozen=True)
 class RoundMethod(Method):
+    counted: Counted | None = None  # if `count` has been called already
+
     @abstractmethod
     def solvers(self, features: CFTable, k: int, threads: ThreadPool, search: Search) -> Solvers:
         """For `k` clusters, or any small number."""
@@ -105,15 +124,8 @@ class RoundMethod(Method):
         if isinstance(k, int):
             clusters, far_groups = self._with_given_k(features, k, threads, search)
             return Solved(clusters, far_groups, shortfall(clusters, k, rows_merged))
-        clusters, far_groups, choice = self._with_automatic_k(features, threads, search)
-        points, notes = [point._asdict() for point in choice.curve], []
-        if not choice.structure:
-            notes.append(
-                "The data shows no clear cluster structure: no k stands out, so the clusters "
-                "only divide it up. Give the -k that suits your purpose."
-            )
-        k_choice = {"k": len(clusters), "structure": choice.structure, "curve": points}
-        return Solved(clusters, far_groups, notes, k_choice)
+        counted = self.counted or self.count(features, threads)
+        return self._with_automatic_k(counted, threads, search)
 
     def _with_given_k(
         self, features: CFTable, k: int, threads: ThreadPool, search: Search
@@ -129,22 +141,33 @@ class RoundMethod(Method):
             )
         return clusters.joined(groups[: k - len(clusters)]), groups[k - len(clusters) :]
 
-    def _with_automatic_k(
-        self, features: CFTable, threads: ThreadPool, search: Search
-    ) -> tuple[CFTable, CFTable, KChoice]:
-        """Likewise, with k chosen without the far groups that would take the first cut."""
-        groups = features[:0]
-        if self.options.outliers == "exclude":
-            features, groups = set_aside_sentinels(features)
-            division = set_aside_far_groups(features, _USUAL_K, threads)
-            if not is_tight_majority(division, FEW_ROWS):
-                features, groups = division.rest, groups.joined(division.far_groups)
-        solvers = self.solvers(features, 1, threads, search)
-        choice = choose_k(solvers.features, solvers.rough, threads)
-        n_kept = min(
-            int((groups.weight >= FEW_ROWS).sum()), choice.k, MOST_AUTO_CLUSTERS - choice.k
-        )
-        return solvers.thorough(choice.k).joined(groups[:n_kept]), groups[n_kept:], choice
+    def count(self, features: CFTable, threads: ThreadPool) -> Counted:
+        """Choose k for these features, whose weights are in rows."""
+        features, groups = without_far_groups(features, self.options, threads)
+        criterion = CutSilhouette(features, self.options.seed, threads)
+        return Counted(features, groups, criterion, choose_k(criterion, threads))
+
+    def _with_automatic_k(self, counted: Counted, threads: ThreadPool, search: Search) -> Solved:
+        rest, groups, criterion, choice = counted
+        k, start = choice.k, clusters_of(criterion.features, choice.labels).mean
+        solvers = self.solvers(rest, k, threads, search._replace(start=start))
+        n_kept = min(int((groups.weight >= FEW_ROWS).sum()), k, MOST_AUTO_CLUSTERS - k)
+        clusters = solvers.thorough(k).joined(groups[:n_kept])
+        notes = [] if choice.structure else [NO_STRUCTURE]
+        return Solved(clusters, groups[n_kept:], notes, choice.facts(len(clusters)))
+
+
+def without_far_groups(
+    features: CFTable, options: ClusteringOptions, threads: ThreadPool
+) -> tuple[CFTable, CFTable]:
+    """The features to judge clusters by, and the far groups that would take the first cut."""
+    if options.outliers != "exclude":
+        return features, features[:0]
+    features, groups = set_aside_sentinels(features)
+    division = set_aside_far_groups(features, _USUAL_K, threads)
+    if is_tight_majority(division, FEW_ROWS):
+        return features, groups
+    return division.rest, groups.joined(division.far_groups)
 
 
 def shortfall(clusters: CFTable, k: int, rows_merged: bool) -> list[str]:

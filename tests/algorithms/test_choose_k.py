@@ -4,14 +4,13 @@ import pytest
 
 from birchdisk.algorithms.choose_k import choose_k
 from birchdisk.algorithms.condense import condensed
-from birchdisk.algorithms.kmeans_solvers import kmeans_solvers
+from birchdisk.algorithms.cut_silhouette import CutSilhouette
 from birchdisk.data.cf_table import CFTable
 from birchdisk.system.threads import ONE_THREAD
 
 
 def choice_for(features):
-    solve_roughly, _ = kmeans_solvers(features, 0, ONE_THREAD, None, 2e10)
-    return choose_k(features, solve_roughly, ONE_THREAD)
+    return choose_k(CutSilhouette(features, 0, ONE_THREAD), ONE_THREAD)
 
 
 @pytest.mark.parametrize("k", [2, 7, 23])
@@ -19,7 +18,7 @@ def test_separate_groups_are_counted(k):
     rows = 15 * np.eye(k)[np.arange(300) % k] + np.random.default_rng(k).normal(size=(300, k))
     choice = choice_for(CFTable.of(rows))
     assert (choice.k, choice.structure) == (k, True)
-    assert max(choice.curve, key=lambda point: point.score).k == k
+    assert max(choice.curve, key=lambda point: point["score"])["k"] == k
 
 
 @pytest.mark.parametrize(
@@ -36,12 +35,27 @@ def test_one_cloud_has_no_structure_and_is_cut_into_a_few_parts(draw):
     assert not choice.structure and 2 < choice.k <= 32
 
 
+@pytest.mark.parametrize(("side", "width"), [(17, 2), (4, 4)])
+def test_hundreds_of_groups_are_counted_from_a_few_entries_each(side, width):
+    centers = 12 * np.indices([side] * width).reshape(width, -1).T
+    rows = centers.repeat(40, axis=0)
+    rows = rows + np.random.default_rng(0).normal(size=rows.shape)
+    assert choice_for(condensed(CFTable.of(rows), 3000)).k == len(centers)
+
+
+def test_counts_on_a_lattice_are_no_clusters():
+    values, counts = np.unique(
+        np.random.default_rng(0).poisson(3, (20_000, 3)), axis=0, return_counts=True
+    )
+    assert not choice_for(CFTable.of(values, counts)).structure
+
+
 def test_a_few_repeated_rows_are_a_cluster_each():
     assert choice_for(CFTable.of(np.eye(5), weight=10)).k == 5
 
 
 def test_two_rows_are_one_cluster():
-    assert choice_for(CFTable.of(np.eye(2))) == (1, False, [])
+    assert choice_for(CFTable.of(np.eye(2)))[:3] == (1, 0, False)
 
 
 @pytest.mark.parametrize(

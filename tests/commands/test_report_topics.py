@@ -162,10 +162,10 @@ def test_few_or_equal_or_empty_clusters_each_get_a_place_of_their_own(clusters):
 
 
 @pytest.mark.parametrize("has_vectors", [True, False])
-def test_a_graph_is_not_described_as_density_or_by_its_silhouette(tmp_path, has_vectors):
+def test_a_graph_is_not_described_as_density(tmp_path, has_vectors):
     rows = corpus(600)[0] if has_vectors else blobs(600, 2, 3, spread=50)[0]
     birchdisk.cluster(rows, tmp_path / "out", method="graph")
     page = words_of(tmp_path / "out")
-    assert "resampling" in page.text("k") and not page.data["outliers"]
+    assert "cut silhouette" in page.text("k") and not page.data["outliers"]
     words = " ".join(page.text(section) for section in page.texts if section not in ("top", "run"))
     assert not re.search(r"dens|in no cluster|embedding\[", words)

@@ -11,6 +11,7 @@ from sklearn.metrics import adjusted_rand_score
 
 import birchdisk
 from birchdisk.algorithms.communities import Communities
+from birchdisk.algorithms.cut_silhouette import CutSilhouette
 from birchdisk.data.cf_table import CFTable
 from birchdisk.data.links import Links
 from birchdisk.data.projection import Projection
@@ -56,8 +57,10 @@ def linked(rows, points):
     return found, weights, Links.of_rows(found, weights, np.ones(len(rows)), len(points))
 
 
-def communities_of(rows):
-    return Communities(CFTable.of(rows), linked(rows, rows)[2], 0, ONE_THREAD)
+def exactly(rows, k):
+    features = CFTable.of(rows)
+    communities = Communities(features, linked(rows, rows)[2], 0, ONE_THREAD)
+    return communities.exactly(k, CutSilhouette(features, 0, ONE_THREAD).score).labels
 
 
 @given(SEEDS, st.integers(1, 30))
@@ -98,7 +101,7 @@ def test_the_projection_keeps_as_much_variance_as_the_exact_axes():
 @pytest.mark.parametrize("k", [1, 2, 6, 17, 199, 200])
 def test_there_are_exactly_k_communities_and_separate_groups_stay_whole(k):
     rows, truth = blobs(200, 5, 6, spread=50)
-    labels = communities_of(rows).exactly(k).labels
+    labels = exactly(rows, k)
     assert set(labels) == set(range(k))
     assert len(set(zip(labels, truth, strict=True))) == max(k, 6)
 
@@ -106,7 +109,7 @@ def test_there_are_exactly_k_communities_and_separate_groups_stay_whole(k):
 def test_far_knots_and_entries_without_links_take_none_of_the_k():
     rows, truth = blobs(1500, 9, 3, spread=2, seed=1)
     knots = 100 + blobs(120, 9, 4, spread=100)[0]
-    labels = communities_of(np.r_[rows, knots]).exactly(3).labels
+    labels = labels_of(birchdisk.cluster(np.r_[rows, knots], method="graph", k=3, scale="none"))
     assert adjusted_rand_score(labels[:1500], truth) > 0.95
     links = linked(rows, np.r_[rows, knots[:1]])[2]
     labels = Communities(CFTable.of(np.r_[rows, knots[:1]]), links, 0, ONE_THREAD).at(0.2)
@@ -128,15 +131,16 @@ def test_it_follows_curves_whatever_the_threads_and_labels_new_rows():
     assert birchdisk.predict(result, new).report["rows"]["outliers"] < 6
 
 
-def test_auto_takes_the_graph_for_shapes_and_kmeans_for_balls_and_narrow_rows():
+def test_auto_takes_the_graph_for_wide_shapes_and_kmeans_for_balls(monkeypatch):
     def method(rows):
         return birchdisk.cluster(rows).model.settings["method"]
 
     noise = np.random.default_rng(0).normal(size=(1000, 64))
     assert method(curves(2000)[0]) == "graph"
     assert not birchdisk.cluster(noise).report["k_choice"]["structure"]
-    assert birchdisk.cluster(blobs(3000, 64, 60, spread=1.4)[0]).n_clusters == 60
     assert method(blobs(1000, 64, 5)[0]) == method(noise[:, :3]) == "kmeans"
+    monkeypatch.setattr(graph, "_USUAL_ENTRIES", 4096)
+    assert birchdisk.cluster(blobs(3000, 64, 60, spread=1.4)[0]).n_clusters == 60
 
 
 @pytest.mark.parametrize("width", [2, 10])

@@ -113,11 +113,13 @@ def costs(report: Report) -> Figure:
 def k_curve(choice: dict[str, Any]) -> Figure:
     ks = [point["k"] for point in choice["curve"]]
     figure = Figure((10, 2.8))
-    titles = {"score": "Simplified silhouette (higher is better)", "sse": "Sum of squared errors"}
-    if choice.get("criterion") == "icl":
-        titles = {"score": "Integrated completed likelihood of a row (higher is better)"}
-    if choice.get("criterion") == "stability":
-        titles = {"score": "Stability (higher is better)", "resolution": "Resolution"}
+    criterion = choice.get("criterion", "simplified silhouette")  # older reports name none
+    titles = {
+        "score": f"{criterion.capitalize()} (higher is better)",
+        "sse": "Sum of squared errors",
+        "resolution": "Resolution",
+    }
+    titles = {name: title for name, title in titles.items() if name in choice["curve"][0]}
     ticks = [k for k in (2, 3, 5, 10, 20, 50, 100, 200, 500) if k <= 1.1 * max(ks)]
     for axes, (name, title) in zip(
         figure.subplots(1, len(titles), squeeze=False)[0], titles.items(), strict=True

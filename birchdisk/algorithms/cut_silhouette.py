@@ -1,0 +1,182 @@
+"""The one criterion for the number of clusters and for the method: the cut silhouette.
+
+A cluster is good if it is much harder to cut in two than to cut off from the rest (Kannan, Vempala
+and Vetta's two criteria). Both are measured as normalized cuts (Shi and Malik) in a graph of near
+neighbors, so a cluster may have any shape, and are compared as a silhouette compares distances.
+"""
+
+from typing import Self
+
+import numpy as np
+
+from birchdisk.algorithms.condense import condensed
+from birchdisk.algorithms.kmeans import KMeans, pooled
+from birchdisk.data.arrays import Flags, Floats, Ids, Singles
+from birchdisk.data.cf_table import CFTable
+from birchdisk.data.projection import Projection
+from birchdisk.search import index_for, two_nearest
+from birchdisk.system.blas import one_blas_thread
+from birchdisk.system.threads import ThreadPool
+
+N_AXES = 96  # wider points are taken along so many principal axes
+_MOST_POINTS = 4096
+# A point's links fade with their rank, until half the points of its cluster, within these bounds.
+_LEAST_RANK, _MOST_RANK = 16, 40
+# They also fade with their length, or a small cluster would be linked across any gap. Their squared
+# reach is so many times the variance within its halves, or the points' usual squared spacing.
+_REACH_VARIANCES, _REACH_SPACINGS = 8, 4
+_FITTED_ROWS = 3  # the degrees of freedom that the two means and the cut take from that variance
+_HALVING_STEPS = 5
+_CLOUD_PARTS, _CLOUD_STEPS = 16, 6
+_CHANCE_MARGIN = 0.25  # of the mean silhouette, as the best of many tries on a cloud is above 0
+
+
+class CutSilhouette:
+    """Scores ways to divide features whose weights are in rows. Chance gives 0, and the best 1.
+
+    Chance is what k-means' parts of a uniform box with the same principal variances get, as in the
+    gap statistic (Tibshirani, Walther and Hastie). It falls as the dimensions grow.
+    """
+
+    @one_blas_thread()
+    def __init__(self, features: CFTable, seed: int, threads: ThreadPool) -> None:
+        self.features = condensed(features, _MOST_POINTS)
+        self._seed, self._threads = seed, threads
+        self._graph = _NeighborGraph(self.features, seed, threads)
+        self._cloud = self._graph.plain_cloud(seed, threads)
+        self._chances: dict[int, float] = {}
+        self._chance = self._by_chance(int(np.clip(len(features) // 8, 2, _CLOUD_PARTS)))
+
+    def score(self, labels: Ids) -> float:
+        """The sum of the clusters' silhouettes, each times p(1 - p), where p is its share.
+
+        That is the chance that of two rows only the first is in it. So finer clusters win if they
+        are as well apart, and cutting off a few stray rows gains little.
+        """
+        silhouettes, weights = self._graph.silhouettes(labels)
+        return float(weights @ _beyond(silhouettes, self._chance))
+
+    def mean(self, labels: Ids) -> float:
+        """The clusters' mean silhouette, beyond that of as many parts of the box."""
+        silhouettes, weights = self._graph.silhouettes(labels)
+        if not weights.any():
+            return 0.0
+        beyond = _beyond(silhouettes, self._by_chance(len(weights)))
+        return float(np.average(beyond, weights=weights))
+
+    def beats_chance(self, labels: Ids) -> bool:
+        return self.mean(labels) > _CHANCE_MARGIN
+
+    @property
+    def points(self) -> CFTable:
+        """The features along their principal axes, in units of their own."""
+        return self._graph.points
+
+    def nearest(self, points: Floats) -> Ids:
+        """The position of the nearest of these points, for each feature."""
+        return two_nearest(points, self.features.table, self._threads).best
+
+    def _by_chance(self, k: int) -> float:
+        if k not in self._chances:
+            points = self._cloud.points
+            parts = KMeans(points, self._seed, self._threads).converge(
+                points.mean[:k], _CLOUD_STEPS
+            )
+            silhouettes, weights = self._cloud.silhouettes(parts.labels)
+            self._chances[k] = float(weights @ silhouettes / (weights.sum() or 1))
+        return self._chances[k]
+
+
+class _NeighborGraph:
+    def __init__(self, features: CFTable, seed: int, threads: ThreadPool) -> None:
+        self._n_rows = features.weight.sum()
+        shares = np.maximum(features.weight / self._n_rows, 1e-100)
+        means = Projection.principal(features.mean, shares, N_AXES, seed).apply(features.mean)
+        means = means - shares @ means
+        unit = np.abs(means).max() or 1  # in which single precision holds any squared length
+        self.points = CFTable.of(means / unit, shares, shares * (features.radius / unit) ** 2)
+        self._heights = self.points.mean @ np.random.default_rng(seed).normal(size=means.shape[1])
+
+        n_ranks = min(_MOST_RANK + 1, len(features))  # the first is the point itself
+        index = index_for(self.points.mean, top=n_ranks)
+        ranked, ranked_sq = index.ranked(self.points.table, n_ranks, threads)
+        self._neighbors = ranked[:, 1:].astype(np.intp)
+        variances = self.points.radius**2  # with them, a length is that between the two's rows
+        lengths_sq = ranked_sq[:, 1:] + variances[:, None] + variances[self._neighbors]
+        self._lengths_sq = lengths_sq.astype(np.float32)
+        self._spacing_sq = max(np.median(ranked_sq[:, :2].max(axis=1)), 1e-30)
+        fading = 1 - np.arange(n_ranks - 1) / np.arange(1, _MOST_RANK + 1)[:, None]
+        self._fading = np.maximum(fading, 0).astype(np.float32)  # by the last rank, and the rank
+
+    def plain_cloud(self, seed: int, threads: ThreadPool) -> Self:
+        """The graph of as many points in a uniform box with the same principal variances."""
+        means, shares = self.points.mean, self.points.weight
+        sides = np.sqrt(np.linalg.eigvalsh(means.T * shares @ means).clip(0))
+        box = np.random.default_rng(seed).random(means.shape) * sides
+        return type(self)(CFTable.of(box, self._n_rows / len(box)), seed, threads)
+
+    def silhouettes(self, labels: Ids) -> tuple[Floats, Floats]:
+        """Each cluster's silhouette, from -1 to 1, and its p(1 - p)."""
+        labels = (np.cumsum(np.bincount(labels) > 0, dtype=np.int32) - 1)[labels]
+        k, shares = int(labels.max()) + 1, self.points.weight
+        links = self._links(labels, halves := self._halves(labels, k))
+        flows = _ratios(shares, links.sum(axis=1), otherwise=0)
+        # 0 within a half, 1 between the halves of a cluster, and more between clusters.
+        crossings = halves.take(self._neighbors) ^ halves[:, None]
+        inner_cuts, outer_cuts = (
+            np.bincount(labels, flows * np.einsum("ij,ij->i", links, is_cut), k)
+            for is_cut in (crossings == 1, crossings > 1)
+        )
+        first, second = np.bincount(halves, shares, 2 * k).reshape(k, 2).T
+        sizes = first + second
+        weights = sizes * (sizes.sum() - sizes)
+        # Each cut is taken over what it would be if links fell at random. One more row is taken to
+        # leave the cluster (Laplace's rule), since a few rows may seem apart by chance.
+        inner = _ratios(inner_cuts, 2 * first * second / sizes, otherwise=1)
+        outer = _ratios(outer_cuts, weights, otherwise=1) + 1 / (sizes * self._n_rows)
+        return (inner - outer) / (inner + outer), weights
+
+    def _links(self, labels: Ids, halves: Ids) -> Singles:
+        """The strength of each point's link to each of its neighbors."""
+        last_ranks = np.clip(np.bincount(labels) // 2, _LEAST_RANK, _MOST_RANK)
+        parts = pooled(self.points, halves, 2 * len(last_ranks))
+        scatters, sizes = (one.reshape(-1, 2).sum(axis=1) for one in (parts.scatter, parts.weight))
+        variances = scatters / np.maximum(sizes - _FITTED_ROWS / self._n_rows, sizes / 4)
+        reaches_sq = np.maximum(_REACH_VARIANCES * variances, _REACH_SPACINGS * self._spacing_sq)
+        nearness = 1 - self._lengths_sq / reaches_sq.astype(np.float32)[labels, None]
+        return self._fading[last_ranks - 1][labels] * np.maximum(nearness, 0)
+
+    def _halves(self, labels: Ids, k: int) -> Ids:
+        """Split each cluster c into 2c and 2c + 1, by 2-means from a random direction."""
+        points, heights = self.points, self._heights
+        sizes = np.bincount(labels, points.weight)
+        for _ in range(_HALVING_STEPS):
+            middles = np.bincount(labels, points.weight * heights) / sizes
+            halves = 2 * labels + (heights > middles[labels])
+            parts = pooled(points, halves, 2 * k).mean
+            heights = np.einsum("ij,ij->i", points.mean, (parts[1::2] - parts[::2])[labels])
+        return 2 * labels + _above_best_cut(heights, points.weight, labels)
+
+
+def _above_best_cut(heights: Floats, weights: Floats, labels: Ids) -> Flags:
+    """Otsu's threshold in each cluster. Its mean might halve the middle one of three groups."""
+    sizes = np.bincount(labels, weights)
+    heights = heights - (np.bincount(labels, weights * heights) / sizes)[labels]
+    order = np.lexsort((heights, labels))
+    own, starts = labels[order], np.r_[0, np.cumsum(np.bincount(labels))[:-1]]
+    below = np.cumsum(weights[order]) - (np.cumsum(sizes) - sizes)[own]
+    # Each cluster's heights add up to 0, so this sum begins anew with each.
+    gains = np.cumsum((weights * heights)[order]) ** 2
+    gains /= np.maximum(below * (sizes[own] - below), 1e-9 * sizes[own] ** 2)
+    is_best = gains == np.maximum.reduceat(gains, starts)[own]
+    cuts = np.minimum.reduceat(np.where(is_best, heights[order], np.inf), starts)
+    return heights > cuts[labels]
+
+
+def _beyond(silhouettes: Floats, chance: float) -> Floats:
+    """On the scale from chance to 1, as with any adjusted index."""
+    return (silhouettes - chance) / (1 - chance)
+
+
+def _ratios(above: np.ndarray, below: np.ndarray, otherwise: float) -> Floats:
+    return np.divide(above, below, out=np.full(len(above), float(otherwise)), where=below > 0)

@@ -1,0 +1,55 @@
+"""The choice among k-means, a mixture and the graph."""
+
+import numpy as np
+import pytest
+from sklearn.datasets import make_moons
+from sklearn.metrics import adjusted_rand_score
+
+import birchdisk
+from birchdisk.methods import auto
+
+MOONS, MOON = make_moons(1200, noise=0.05, random_state=0)
+
+
+def outcome(rows, truth, **options):
+    result = birchdisk.cluster(rows, **options)
+    agreement = adjusted_rand_score(truth, result.labels["cluster"].to_numpy())
+    return result.model.settings["method"], round(agreement, 1)
+
+
+@pytest.mark.parametrize("options", [{}, {"k": 2, "method": "auto"}])
+def test_shapes_get_the_graph_and_balls_kmeans(options):
+    balls = np.random.default_rng(0).normal(size=MOONS.shape) + 9 * MOON[:, None]
+    assert outcome(MOONS, MOON, **options) == ("graph", 1)
+    assert outcome(balls, MOON, **options) == ("kmeans", 1)
+
+
+def test_a_mixture_that_wins_is_a_whole_model(monkeypatch):
+    monkeypatch.setattr(auto.Auto, "_best", lambda self, scores: "mixture")
+    rows = np.random.default_rng(0).normal(size=MOONS.shape) + 4 * MOON[:, None]
+    result = birchdisk.cluster(rows)
+    assert (
+        result.model.settings["method"] == "mixture" and "probability" in result.labels.schema.names
+    )
+    assert adjusted_rand_score(MOON, result.model.predict(rows)) > 0.95
+
+
+def test_a_long_table_gets_kmeans_and_is_told_of_the_better_method(monkeypatch):
+    monkeypatch.setattr(auto, "_MOST_TABLE_ROWS", 1000)
+    report = birchdisk.cluster(MOONS).report
+    assert report["settings"]["method"] == "kmeans"
+    assert any("--method graph may suit" in note for note in report["notes"])
+
+
+def test_the_summary_gives_each_methods_score(command, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    np.save("in.npy", MOONS)
+    said = command("cluster", "in.npy", "-o", "out").stdout
+    assert "graph, by the cut silhouette: kmeans 0." in said and "(k = 2)" in said
+
+
+@pytest.mark.parametrize("method", ["auto", "graph", "ward"])
+def test_a_cloud_gets_a_readable_number_of_segments_and_a_note(method):
+    result = birchdisk.cluster(np.random.default_rng(0).normal(size=(800, 4)), method=method)
+    assert result.n_clusters == 8 and not result.report["k_choice"]["structure"]
+    assert any("no clear cluster structure" in note for note in result.report["notes"])
