@@ -59,7 +59,7 @@ class GroupFinder:
         least_radius: float,
         reach: float,
         threads: ThreadPool,
-        least_growth: float = 4,
+        least_growth: float = 3,
     ) -> None:
         self._known, self._reach, self._least_growth = known, reach, least_growth
         self._least_radius = max(least_radius, float(np.median(known.radius)))

@@ -20,7 +20,7 @@ from birchdisk.search import index_for
 from birchdisk.search.neighbors import Neighbors
 from birchdisk.system.threads import ThreadPool
 
-# Half of what a round cluster needs, since a new one here takes none of the earlier entries.
+# Less than a round cluster needs, since a new one here takes none of the earlier entries.
 _LEAST_GROWTH = 2
 _MOST_UNSETTLED = 2 / 3  # of the earlier rows; beyond that, they come to count as settled
 _SPREADING_STEPS = 2
