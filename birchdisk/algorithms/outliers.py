@@ -106,7 +106,7 @@ def _flag_thinner(
     ratio_sq = max(_DENSITY_RATIO ** (2 / features.n_features), _LEAST_RADIUS_RATIO**2)
     limit_sq = np.sort(radii_sq)[int(_TYPICAL_QUANTILE * n_samples)] * ratio_sq
     if limit_sq > 0:
-        threads.for_slices(flag, len(order), window * (features.n_features + 16) // 8)
+        threads.for_slices(flag, len(order), window * (features.n_features + 16))
     return sparse
 
 
