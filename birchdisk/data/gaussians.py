@@ -46,6 +46,14 @@ class Gaussians(NamedTuple):
         found[0] -= 2 * np.log(self.sizes / self.sizes.sum())
         return found / -2
 
+    def log_densities(self, rows: Rows) -> Floats:
+        """The mixture's, at each row. Of wide rows, it is that along the principal axes."""
+        coefficients, found = self.coefficients(), np.empty(len(rows))
+        for run in runs(len(rows), coefficients):
+            logs = terms_of(self.coordinates(rows[run])).T @ coefficients
+            found[run] = np.logaddexp.reduce(logs, axis=1)
+        return found + np.linalg.slogdet(self.axes.T @ self.axes).logabsdet / 2
+
     def distance_coefficients(self) -> Floats:
         """(n_terms, k): of the squared Mahalanobis distances."""
         (means, covariances), d = self.normals(), len(self.floors)

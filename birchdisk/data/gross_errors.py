@@ -12,9 +12,12 @@ _MOST_SHARE, _FEW_CELLS, _MOST_SHARE_OF_FEW = 0.02, 2, 0.1
 _GAP_RATIO = 5
 # A normal column has no cell beyond 5 times its 99th percentile, and an exponential hardly any.
 _TAIL_QUANTILE, _TAIL_RATIO = 0.99, 5
-# Nines, the limits of 16 and 32 bits, and the huge fill values of floats.
-_SENTINEL = re.compile(r"-9|-?(99+(\.9+)?|3276[78]|65535|214748364[78]|4294967295|.*e\+(?!1)\d+)")
+# -1, nines, the limits of 16 and 32 bits, and the huge fill values of floats.
+_SENTINEL = re.compile(
+    r"-[19]|-?(99+(\.9+)?|3276[78]|65535|214748364[78]|4294967295|.*e\+(?!1)\d+)"
+)
 _SENTINEL_GAP = 3  # times the range of the other cells
+_SHORT_SCALE = 10  # values, such as those of -1 to 5, among which -1 may be a true one
 
 
 def sentinels(values: Floats) -> tuple[float, float]:
@@ -32,6 +35,9 @@ def sentinels(values: Floats) -> tuple[float, float]:
         return np.nan, np.nan
     reach = _SENTINEL_GAP * (rest[-1] - rest[0])
     is_lone_negative = distinct[0] < 0 <= rest[0]
+    if distinct[0] == -1 and rest[0] == 0:
+        # It may be the last step of a short scale, or of a tail, which would have few rows there.
+        is_lone_negative = min(len(rest), counts[0]) >= _SHORT_SCALE
     return (
         float(distinct[0])
         if low and (is_lone_negative or rest[0] - distinct[0] > reach)

@@ -42,6 +42,21 @@ def test_a_price_a_switch_and_a_far_group_are_no_sentinels(values):
     assert np.isnan(sentinels(np.array(values, float))).all()
 
 
+@pytest.mark.parametrize(
+    ("others", "n_repeats", "is_sentinel"),
+    [
+        (range(18, 90), 2, True),
+        (range(30), 20, True),
+        (range(30), 3, False),  # the end of a tail
+        (range(3), 20, False),  # a short scale
+        (range(-5, 30), 20, False),
+    ],
+)
+def test_minus_one_is_a_sentinel_unless_it_may_be_the_next_step(others, n_repeats, is_sentinel):
+    values = np.r_[np.repeat(others, 30), [-1.0] * n_repeats]
+    assert (sentinels(values)[0] == -1) == is_sentinel
+
+
 @pytest.mark.parametrize("sigma", [1, 2, 3])
 def test_a_heavy_tail_loses_only_its_tip(sigma):
     assert gross_errors(np.random.default_rng(sigma).lognormal(0, sigma, N)).mean() < 0.005

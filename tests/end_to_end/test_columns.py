@@ -197,6 +197,18 @@ def test_a_text_that_is_no_date_is_named():
         birchdisk.cluster(frame, k=2, include="seen")
 
 
+@pytest.mark.parametrize(
+    "form", ["%m/%d/%Y", "%d.%m.%Y %H:%M", "%m/%d/%y", "%b %d, %Y", "%d-%b-%y"]
+)
+def test_dates_that_would_need_a_guess_are_refused_unless_declared_a_category(form):
+    frame = with_dates()[0].dropna()
+    frame["seen"] = frame["seen"].dt.strftime(form)
+    with pytest.raises(InputError, match=r"'seen' holds dates as text.* like 2026-01-31"):
+        birchdisk.cluster(frame, k=2, include="seen")
+    declared = birchdisk.cluster(frame.astype({"seen": "category"}), k=1, include="seen")
+    assert "seen" in declared.report["preparation"]["categories"]
+
+
 def test_the_summary_offers_include_and_inspect_shows_the_roles(tmp_path):
     with_dates()[0].assign(n=range(400)).to_parquet(path := tmp_path / "in.parquet")
     assert "--include" in birchdisk.inspect(birchdisk.cluster(path, tmp_path / "out", k=2).output)

@@ -13,7 +13,7 @@ from birchdisk.data.profiles import profiled_features
 from birchdisk.data.roles import CATEGORY, DATE, IDENTIFIERS
 from birchdisk.errors import InputError
 from birchdisk.read.columns.categories import common_values
-from birchdisk.read.columns.dates import has_date_type, holds_dates
+from birchdisk.read.columns.dates import has_date_type, holds_dates, refuse_unread_dates
 from birchdisk.read.columns.default_features import default_features, is_identifier
 from birchdisk.read.columns.described import DescribedColumns
 from birchdisk.read.columns.merged_schema import SCALARS, MergedSchema
@@ -165,6 +165,8 @@ def _features(
             features.append(_as_dates(table, name))
             continue
         elif known is None and (column.kind == TEXT or column.is_categorical):
+            if not column.is_categorical:
+                refuse_unread_dates(parts, column, memory_bytes)
             categories[name] = common_values(parts, table.category(name), memory_bytes)
         features.append(
             table.category(name, len(categories[name]) + 1)

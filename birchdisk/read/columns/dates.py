@@ -17,6 +17,13 @@ from birchdisk.read.csv.numbers import MISSING
 from birchdisk.read.part import TEXT, Column, Part, Piece, PlacedValues
 
 _ISO_DATE = re.compile(r"\d{4}-\d\d-\d\d([ T]\d\d:\d\d.*)?")
+# Dates in any form: by numbers with the year first or last, or with a month's name.
+_MONTH = r"(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
+_ANY_DATE = re.compile(
+    r"(\d{4}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/.]\d\d?[-/.]\d{4}|\d\d?/\d\d?/\d\d"
+    rf"|\d\d?[- ]{_MONTH}[- ]\d\d(\d\d)?|{_MONTH} \d\d?,? \d{{4}})(,?[ T]\d\d?:\d\d.*)?",
+    re.IGNORECASE,
+)
 _PER_DAY = {"s": 86_400.0, "ms": 86_400e3, "us": 86_400e6, "ns": 86_400e9}
 _TEXT_TYPES = [pa.timestamp(unit, zone) for unit in ("us", "ns") for zone in (None, "UTC")]
 
@@ -35,6 +42,20 @@ def holds_dates(parts: Sequence[Part], column: Column, memory_bytes: int) -> boo
         if not all(map(_ISO_DATE.fullmatch, texts)):
             return False
     return bool(texts)
+
+
+def refuse_unread_dates(parts: Sequence[Part], column: Column, memory_bytes: int) -> None:
+    """Stop at text that is mostly dates. As a category, it would lose their order."""
+    counts = sampled_texts(parts, column._replace(type=pa.large_string()), memory_bytes)
+    texts = [text for text in counts if text not in MISSING]
+    n_dates = sum(counts[text] for text in texts if _ANY_DATE.fullmatch(text))
+    others = [text for text in texts if not _ISO_DATE.fullmatch(text)]
+    if others and 2 * n_dates > sum(counts[text] for text in texts):
+        raise InputError(
+            f"Column {column.name!r} holds dates as text, and {others[0]!r} cannot be read without "
+            "a guess. Write them like 2026-01-31, with unknown ones empty, or store the column as "
+            "dates. To use them as a category, store it as a categorical."
+        )
 
 
 def read_numbers(columns: Sequence[Column], part: Part, start: int, stop: int) -> Iterator[Piece]:
