@@ -218,8 +218,9 @@ def closing_summary(report: Report, output: str) -> str:
             for name, label in (
                 ("simplified_silhouette", "silhouette"),
                 ("davies_bouldin", "Davies-Bouldin"),
+                ("log_likelihood", "mean log-likelihood"),
             )
-            if report["quality"][name] is not None
+            if report["quality"].get(name) is not None
         ),
         "model": "model" in report and _model_text(report["model"]),
         **(_drift_lines(report["drift"], len(report["features"])) if report["drift"] else {}),

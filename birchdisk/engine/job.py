@@ -113,6 +113,7 @@ def with_record(model: Model, job: Job, seen: Sequence[SeenFile]) -> Model:
     if dialects and all(one["decimal"] == "," and ";" not in one["delimiter"] for one in dialects):
         settings["decimal"] = ","
     width = job.source.matrix_width if job.source.n_rows else model.matrix_width
+    model = replace(model, found_keys=model.found_keys or job.source.found_keys)
     return replace(model, settings=settings, seen=tuple(seen), matrix_width=width)
 
 
@@ -296,6 +297,7 @@ def open_source(
     selection = selection._replace(key=options.key, model_features=model.features if model else ())
     if earlier := model or match:
         selection = selection._replace(categories=earlier.preparation.categories)
+        selection = selection._replace(found_keys=earlier.found_keys)
         if options.columns == tuple(earlier.settings.get("columns", ())):
             selection = selection._replace(matrix_width=earlier.matrix_width)
     if model and model.components:  # its features are not the input's, so they are checked later

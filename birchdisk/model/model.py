@@ -56,6 +56,7 @@ class Model:
     outlier_rate: float | None = None  # of the rows last labeled
     skip_rate: float = 0.0  # of the rows that it was first fitted to
     matrix_width: int | None = None  # of its input, if that was a matrix without column names
+    found_keys: tuple[str, ...] = ()  # counters and unique keys, which its labels keep by default
     # The groups that updates found, and that have no cluster yet, in rows. None until an update.
     emerging: CFTable | None = None
     terms: TermCounts | None = None  # of the text column, for each prototype
@@ -193,6 +194,7 @@ class Model:
             "outlier_rate": self.outlier_rate,
             "skip_rate": self.skip_rate,
             "matrix_width": self.matrix_width,
+            "found_keys": self.found_keys,
             "polished": self.clusters.polished,
         }
         arrays: dict[str, np.ndarray | None] = {
@@ -258,6 +260,7 @@ class Model:
             outlier_rate=facts["outlier_rate"],
             skip_rate=facts["skip_rate"],
             matrix_width=facts["matrix_width"],
+            found_keys=tuple(facts.get("found_keys", ())),
             components=Components.from_parts(facts["components"], arrays)
             if "components" in facts
             else None,

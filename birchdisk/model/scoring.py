@@ -8,6 +8,7 @@ from birchdisk.data.cf_table import CFTable
 from birchdisk.data.paging import pieces
 from birchdisk.data.summary import Summary
 from birchdisk.data.tally import Tally
+from birchdisk.model.clusters import MixtureClusters
 from birchdisk.model.coverage import covered
 from birchdisk.model.model import Model
 from birchdisk.options.declaration import ClusteringOptions
@@ -29,6 +30,13 @@ def score(model: Model, tally: Tally, options: ClusteringOptions, threads: Threa
     space = model.preparation.space
     if diameter := quality["weighted_diameter"]:
         quality["weighted_diameter"] = float(space.lengths(diameter))
+    if isinstance(model.clusters, MixtureClusters) and model.sample:
+        sample, block = model.sample.prepared(model.preparation)
+        logs, weights = (
+            model.clusters.gaussians.log_densities(block.rows),
+            sample.counts * sample.weights,
+        )
+        quality["log_likelihood"] = float(weights @ logs / weights.sum()) if len(logs) else None
     return space.sse(clusters), quality
 
 

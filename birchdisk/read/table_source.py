@@ -72,6 +72,7 @@ class TableSource:
         self.columns = choice.columns
         self.matrix_width = len(parts[0].columns) if parts and parts[0].is_matrix else None
         self.left_out = choice.left_out
+        self.found_keys = choice.found_keys
         self.kept = tuple(column.name for column in choice.kept)
         self.categories, self.described = choice.categories, choice.described
         self.text, self.survey = choice.text, choice.survey

@@ -209,6 +209,25 @@ def test_dates_that_would_need_a_guess_are_refused_unless_declared_a_category(fo
     assert "seen" in declared.report["preparation"]["categories"]
 
 
+def test_keys_found_by_value_reach_every_runs_labels_and_may_begin_anew(tmp_path):
+    def night(day, n_rows):
+        frame = people(seed=day)[0][:n_rows]
+        frame = frame.assign(X=range(1, n_rows + 1), member=np.arange(n_rows)[::-1] + day * 1000)
+        frame.to_parquet(source / f"{day}.parquet")
+        return frame
+
+    (source := tmp_path / "in").mkdir()
+    first, out = night(0, 300), tmp_path / "out"
+    kept = birchdisk.cluster(source, out, k=3).labels.to_pandas()
+    assert kept[["X", "member"]].equals(first[["X", "member"]])
+    second = night(1, 100)  # too short to show what its columns are
+    later = birchdisk.update(out, source, out, overwrite=True)
+    assert later.labels["member"].to_pylist() == list(second["member"])
+    assert later.report["model"]["rows"] == 400
+    assert birchdisk.predict(out, second.drop(columns="X")).report["kept"] == ["member"]
+    assert birchdisk.cluster(first, k=3, keep="age").report["kept"] == ["age"]
+
+
 def test_the_summary_offers_include_and_inspect_shows_the_roles(tmp_path):
     with_dates()[0].assign(n=range(400)).to_parquet(path := tmp_path / "in.parquet")
     assert "--include" in birchdisk.inspect(birchdisk.cluster(path, tmp_path / "out", k=2).output)

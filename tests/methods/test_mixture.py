@@ -72,6 +72,8 @@ def test_labels_and_probabilities_are_the_posteriors_whatever_the_threads():
     assert np.allclose(labels["probability"], softmax(logs, axis=1).max(axis=1), atol=1e-5)
     assert fitted(rows, k=4, top=2, threads=3).labels == result.labels
     assert np.allclose(result.model.clusters.gaussians.log_densities(rows), logsumexp(logs, axis=1))
+    reported = result.report["quality"]["log_likelihood"]
+    assert reported == pytest.approx(logsumexp(logs, axis=1).mean(), abs=0.02)
     peer = GaussianMixture(4, n_init=5, random_state=0).fit(rows).score(rows)
     assert logsumexp(logs, axis=1).mean() > peer - 0.01 * abs(peer)
 

@@ -10,7 +10,7 @@ from birchdisk.data.categories import Categories
 from birchdisk.data.coordinates import default_coordinates
 from birchdisk.data.csv_format import CsvOptions
 from birchdisk.data.profiles import profiled_features
-from birchdisk.data.roles import CATEGORY, DATE, IDENTIFIERS
+from birchdisk.data.roles import CATEGORY, COUNTER, DATE, IDENTIFIERS, KEY
 from birchdisk.errors import InputError
 from birchdisk.read.columns.categories import common_values
 from birchdisk.read.columns.dates import has_date_type, holds_dates, refuse_unread_dates
@@ -52,6 +52,7 @@ class Selection(NamedTuple):
     include: tuple[str, ...] = ()  # features besides the default ones, or besides `columns`
     by_position: bool = False  # whether an input with none of `columns` gives its default features
     copies_rows: bool = False  # whether any column may be asked for later, as it is written
+    found_keys: tuple[str, ...] = ()  # a model's: what its first input's values showed to be keys
 
     def keeps(self, column: Column) -> bool:
         if self.copies_rows or column.name in self.key:
@@ -71,6 +72,7 @@ class ChosenColumns(NamedTuple):
     described: DescribedColumns = DescribedColumns()
     text: TextColumn | None = None
     survey: Survey = Survey()
+    found_keys: tuple[str, ...] = ()  # the columns that are kept only for what their values show
 
 
 def choose(parts: Sequence[Part], selection: Selection, memory_bytes: int) -> ChosenColumns:
@@ -130,9 +132,12 @@ def choose(parts: Sequence[Part], selection: Selection, memory_bytes: int) -> Ch
             "text must be rewritten, as lists in Parquet or as a column for each number."
         )
     if selection.keep is None:
-        kept = [c.name for c in table.columns.values() if is_identifier(c) and c.type is not None]
+        found = {*selection.found_keys, *(n for n in left_out if left_out[n] in (COUNTER, KEY))}
+        typed = [c for c in table.columns.values() if c.type is not None]
+        kept = [c.name for c in typed if is_identifier(c) or c.name in found]
+        found_keys = tuple(name for name in kept if name in found and name not in selection.key)
     else:
-        kept = list(dict.fromkeys(selection.keep))
+        found_keys, kept = (), list(dict.fromkeys(selection.keep))
         for name in kept:
             table.in_every_file(name)
     profiled = {*profiled_features(names, {}), *categories}
@@ -143,7 +148,16 @@ def choose(parts: Sequence[Part], selection: Selection, memory_bytes: int) -> Ch
     if any(column.kind not in SCALARS for column in features):
         survey = survey._replace(shares_unit=not categories and len(features) == 1)
     return ChosenColumns(
-        features, weight, kept_columns, left_out, tuple(names), categories, described, text, survey
+        features,
+        weight,
+        kept_columns,
+        left_out,
+        tuple(names),
+        categories,
+        described,
+        text,
+        survey,
+        found_keys,
     )
 
 

@@ -81,7 +81,9 @@ def hashed_columns(source: TableSource, names: Iterable[str]) -> tuple[str, ...]
         role = source.left_out.get(name)
         return role == PARTITION or (role == INDEX and name.startswith(_UNNAMED_INDEXES))
 
-    return tuple(sorted(name for name in names if not tells_place(name)))
+    # A counter may begin anew in each file, so only --key or --keep makes a row's value of it.
+    values = set(names) - set(source.found_keys)
+    return tuple(sorted(name for name in values if not tells_place(name)))
 
 
 def hash_features(block: Block) -> Indices:
