@@ -12,6 +12,7 @@ import numpy as np
 from birchdisk.algorithms.fence import REACH_FENCE
 from birchdisk.algorithms.kmeans import distances_sq, pooled, pooled_all
 from birchdisk.algorithms.neighborhoods import Neighborhoods
+from birchdisk.algorithms.new_groups import reweighted
 from birchdisk.algorithms.scores import STRONG_SILHOUETTE, separation, silhouette
 from birchdisk.data.arrays import Floats, Ids
 from birchdisk.data.cf_table import CFTable, largest_first
@@ -43,8 +44,8 @@ class Division(NamedTuple):
 def set_aside_far_groups(features: CFTable, k: int, threads: ThreadPool) -> Division:
     """Trim the groups that score beyond a gap, and are rare beside one of k clusters."""
     counts = _without_excess(features.weight, k)
-    counted = CFTable.of(features.mean, counts, counts * features.radius**2)
-    scores = Neighborhoods.of(counted).scores(features.table, threads).astype(np.float64)
+    neighborhoods = Neighborhoods.of(reweighted(features, counts))
+    scores = neighborhoods.scores(features.table, threads).astype(np.float64)
     is_far = scores > _FAR_LIMITS * REACH_FENCE.limit(scores, counts, _SURELY_NEAR)
     if not is_far.any() or np.count_nonzero(~is_far) < k:
         return Division(features, features[:0], features[:0])

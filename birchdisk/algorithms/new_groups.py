@@ -48,8 +48,9 @@ class Groups(NamedTuple):
 
 
 class GroupFinder:
-    """`known` are the clusters. A group reaches `reach` times its radius, or `least_radius`.
+    """`known` are the clusters, or else round pieces of the `clusters`.
 
+    A group reaches `reach` times its radius, or `least_radius`.
     It has `least_growth` times as large a part of its clusters' new rows as of their earlier ones.
     """
 
@@ -60,14 +61,16 @@ class GroupFinder:
         reach: float,
         threads: ThreadPool,
         least_growth: float = 3,
+        clusters: CFTable | None = None,
     ) -> None:
         self._known, self._reach, self._least_growth = known, reach, least_growth
         self._least_radius = max(least_radius, float(np.median(known.radius)))
         self._threads = threads
-        probed = known[np.arange(0, len(known), len(known) // _MOST_PROBED + 1)]
-        second = two_nearest(known.mean, probed.table, threads).second
-        close_sq = np.quantile(distances_sq(probed, second, known), _CLOSE_QUANTILE)
-        self._close_sq = close_sq / 2 if len(known) > 1 else np.inf
+        clusters = clusters or known
+        probed = clusters[np.arange(0, len(clusters), len(clusters) // _MOST_PROBED + 1)]
+        second = two_nearest(clusters.mean, probed.table, threads).second
+        close_sq = np.quantile(distances_sq(probed, second, clusters), _CLOSE_QUANTILE)
+        self._close_sq = close_sq / 2 if len(clusters) > 1 else np.inf
 
     def find(self, new: CFTable, earlier: Earlier, waiting: CFTable) -> Groups:
         """`waiting` are the groups of earlier updates, whose rows are among the `earlier` ones."""
@@ -117,6 +120,8 @@ class GroupFinder:
         is_new &= (sizes > 1) & (gaps_sq > (self._reach - 1) ** 2 * radii_sq)
         is_likely = is_new & (found <= sizes)
         is_sure = is_likely & (sizes >= FEW_ROWS)
+        # A small model can never give much surprise, so such a group need only be likely.
+        is_apart = gaps_sq > self._reaches_sq(np.maximum(groups.whole.radius, radii_sq**0.5))
         n_earlier = earlier.entries.weight.sum()
         expected = np.maximum(expected, n_earlier * fresh / n_new)
 
@@ -126,7 +131,7 @@ class GroupFinder:
             return surprise(sizes[at], sizes[at] + share * found[at], chance)
 
         for at in np.flatnonzero(is_likely & (fresh > 0)).tolist():
-            is_sure[at] &= surprise_of(at, 1) >= LEAST_SURPRISE
+            is_sure[at] &= is_apart[at] or surprise_of(at, 1) >= LEAST_SURPRISE
             # Within a cluster, entries may hide it, so the sample must lack it too.
             share = len(earlier.sample) / n_earlier if gaps_sq[at] < radii_sq[at] else 1
             is_likely[at] = surprise_of(at, min(share, 1)) >= _SOME_SURPRISE
@@ -141,7 +146,7 @@ class GroupFinder:
         if not len(groups):
             return groups
         weights = np.minimum(groups.weight, self._earlier_rows(earlier, groups))
-        return CFTable.of(groups.mean, weights, weights * groups.radius**2)[weights > 0]
+        return reweighted(groups, weights)[weights > 0]
 
     def _seeds(self, far: CFTable) -> CFTable:
         n_wanted = min(max(len(self._known), _USUAL_SEEDS), _MOST_SEEDS)
@@ -205,6 +210,11 @@ class GroupFinder:
 def summed(one: CFTable, other: CFTable) -> CFTable:
     """The sum of the two features at each position."""
     return pooled(one.joined(other), np.tile(np.arange(len(one), dtype=np.int32), 2), len(one))
+
+
+def reweighted(features: CFTable, weights: Floats) -> CFTable:
+    """The same means and radii, with other weights."""
+    return CFTable.of(features.mean, weights, weights * features.radius**2)
 
 
 def _left_out(distances_sq: Floats, n_rows: Floats) -> Floats:

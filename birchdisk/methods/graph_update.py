@@ -6,7 +6,7 @@ import numpy as np
 
 from birchdisk.algorithms.communities import Communities, Cut
 from birchdisk.algorithms.kmeans import pooled
-from birchdisk.algorithms.new_groups import Earlier, GroupFinder
+from birchdisk.algorithms.new_groups import Earlier, GroupFinder, reweighted
 from birchdisk.algorithms.split_merge import merge_cheapest
 from birchdisk.data.arrays import Flags, Floats, Ids
 from birchdisk.data.cf_table import CFTable
@@ -105,55 +105,52 @@ def grown(
     assert model
     k, is_free = model.n_clusters, 2 * earlier.first_sizes < sizes
     groups = np.where(is_free, _new_groups(earlier, entries), -1)
-    if (is_member := groups >= 0).any():
-        # Groups are round, so a long shape comes in pieces. Those in one community are one, with
-        # the rest of it if they are most of it.
-        found, members = communities.at(earlier.resolution), np.flatnonzero(is_member)
-        homes = _commonest(groups[members], found[members], sizes[members])
-        is_mostly_new = np.bincount(found, sizes * (2 * is_member - 1)) > 0
-        members = np.flatnonzero(is_member | (is_mostly_new[found] & is_free))
-        groups = np.where(is_member, homes[groups], found)[members]
-        whole, drawn = (np.bincount(groups, one[members]) for one in (sizes, sizes - earlier.sizes))
+    if (groups >= 0).any():
+        groups = _by_community(groups, communities.at(earlier.resolution), sizes, is_free)
+        whole, drawn = (np.bincount(groups + 1, one)[1:] for one in (sizes, sizes - earlier.sizes))
         today = np.bincount(owners, sizes)
-        is_large = are_large(earlier.problem, today[today > 0], whole, drawn)
-        owners[members[is_large[groups]]] = k + (np.cumsum(is_large) - 1)[groups[is_large[groups]]]
-        free = np.flatnonzero(is_free & links.strengths.any(axis=1))
-        voters = np.arange(len(free)).repeat(links.ends.shape[1])
-        for _ in range(_SPREADING_STEPS):  # a new cluster takes those mostly linked to it
-            voted = _commonest(
-                voters, owners[links.ends[free]].ravel(), links.strengths[free].ravel()
-            )
-            owners[free[voted >= k]] = voted[voted >= k]
+        moves = np.append(are_large(earlier.problem, today[today > 0], whole, drawn), False)[groups]
+        owners[moves] = k + groups[moves]
+        voters = np.arange(len(owners)).repeat(links.ends.shape[1])
+        for _ in range(_SPREADING_STEPS):  # a new cluster takes the entries most linked to it
+            voted = _commonest(voters, owners[links.ends].ravel(), links.strengths.ravel())
+            owners = np.where(is_free & links.strengths.any(axis=1) & (voted >= k), voted, owners)
+        owners = np.where(
+            np.isin(earlier.owners, owners), owners, earlier.owners
+        )  # none is emptied
     remaining, labels = np.unique(owners, return_inverse=True)
-    ids = np.r_[
-        model.ids[remaining[remaining < k]], model.next_id + np.arange((remaining >= k).sum())
-    ]
+    kept = model.ids[remaining[remaining < k]]
+    ids = np.r_[kept, model.next_id + np.arange(len(remaining) - len(kept))].astype(np.int32)
     first_sizes = np.where(owners < k, earlier.first_sizes, sizes)
-    return Cut(labels.astype(np.int32), earlier.resolution), ids.astype(np.int32), first_sizes
+    return Cut(labels.astype(np.int32), earlier.resolution), ids, first_sizes
 
 
 def _new_groups(earlier: EarlierGraph, entries: CFTable) -> Ids:
     """For each entry, the emerging group that its unsettled rows are in, or -1."""
     unit, found = earlier.problem.summary.row_weight, np.full(len(entries), -1, np.int32)
-
-    def part(weights: Floats) -> tuple[CFTable, Flags]:
-        own, has_rows = weights / unit, weights > 1e-9 * entries.weight
-        return CFTable.of(
-            entries.mean[has_rows], own[has_rows], (own * entries.radius**2)[has_rows]
-        ), has_rows
-
-    (old, is_old), (new, is_new) = (
-        part(earlier.first_sizes),
-        part(entries.weight - earlier.first_sizes),
-    )
-    if not len(old):
+    unsettled = entries.weight - earlier.first_sizes
+    is_old, is_new = earlier.first_sizes > 0, unsettled > 1e-9 * entries.weight
+    if not is_old.any():
         return found
+    old = reweighted(entries, earlier.first_sizes / unit)[is_old]
     known = pooled(old, earlier.owners[is_old], int(earlier.owners.max()) + 1)
     reach = normal_reach(entries.n_features)
     finder = GroupFinder(known[known.weight > 0], 0, reach, earlier.threads, _LEAST_GROWTH)
-    groups = finder.find(new, Earlier(old, old), new[:0])
+    groups = finder.find(reweighted(entries, unsettled / unit)[is_new], Earlier(old, old), old[:0])
     found[is_new] = np.where(np.append(groups.is_sure, False)[groups.labels], groups.labels, -1)
     return found
+
+
+def _by_community(groups: Ids, communities: Ids, sizes: Floats, is_free: Flags) -> Ids:
+    """Groups are round, so a long shape comes in pieces. This joins those of each community.
+
+    If they are most of it, they also take its other free entries.
+    """
+    is_member = groups >= 0
+    homes = _commonest(groups[is_member], communities[is_member], sizes[is_member])
+    is_mostly_new = np.bincount(communities, np.where(is_member, sizes, -sizes)) > 0
+    others = np.where(is_mostly_new[communities] & is_free, communities, -1)
+    return np.where(is_member, homes[groups], others)
 
 
 def _commonest(groups: np.ndarray, values: Ids, weights: Floats) -> Ids:

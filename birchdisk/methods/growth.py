@@ -10,7 +10,7 @@ from dataclasses import replace
 import numpy as np
 
 from birchdisk.algorithms.kmeans import distances_sq, pooled
-from birchdisk.algorithms.new_groups import Groups, summed
+from birchdisk.algorithms.new_groups import Groups, reweighted, summed
 from birchdisk.data.arrays import Flags, Floats
 from birchdisk.data.cf_table import CFTable
 from birchdisk.methods import method_for
@@ -89,13 +89,10 @@ def _within_diameter(
         fits[too_wide] = gaps_sq[too_wide] < _SHED_FROM * farthest[labels[too_wide]]
     ids, kept, notes = earlier.ids[kept.weight > 0], kept[kept.weight > 0], list[str]()
     if not fits.all():
-        rest = CFTable(features[~fits].table, unit)
-        rest_only = replace(
-            summary, entries=rest, outliers=rest[:0], n_rows=round(rest.weight.sum() / unit)
-        )
-        found = method_for(options, rest.n_features).fit(
-            Problem(rest_only, problem.preparation), threads
-        )
+        rest, n_rows = features[~fits], round(features.weight[~fits].sum() / unit)
+        others = replace(summary, entries=rest, outliers=rest[:0], n_rows=n_rows)
+        method = method_for(options, rest.n_features)
+        found = method.fit(Problem(others, problem.preparation), threads)
         ids, notes = np.r_[ids, earlier.next_id + found.clusters.ids], list(found.notes)
         kept = kept.joined(found.clusters.as_features())
     clusters = replace(Clusters.of(kept, problem.preparation.space), ids=ids)
@@ -129,17 +126,14 @@ def _with_rows(
         if options.outliers == "exclude":
             # These rows set the reach too, since a model of a few rows cannot know its own.
             ratios = np.sqrt(gaps_sq + features.radius**2) / scales[labels]
-            labels[ratios > widened_reach(earlier, ratios, features.weight / unit, threads)] = len(
-                scales
-            )
+            reach = widened_reach(earlier, ratios, features.weight / unit, threads)
+            labels[ratios > reach] = len(scales)
         return pooled(features, labels, len(scales) + 1)[:-1]
 
     drawn = CFTable.of(np.zeros((len(scales), likely.n_features)), 0.0)
     for features in _new_rows(problem):
         drawn = summed(drawn, pooled_near(features))
-    prior = CFTable.of(likely.mean, likely.weight - groups.new.weight[groups.is_likely])
-    prior.scatter[:] = prior.weight * likely.radius**2
-    prior.reweight(unit)
+    prior = reweighted(likely, unit * (likely.weight - groups.new.weight[groups.is_likely]))
     old = clusters.as_features()
     old.reweight(problem.fade or 1)
     old = old.joined(prior)
@@ -148,8 +142,7 @@ def _with_rows(
         if not clusters.polished:
             return left, drawn.weight
         # A polished center is sharper than the entries, so they only say how much of it is left.
-        weights = np.maximum(left.weight - drawn.weight, 0)
-        old = CFTable.of(old.mean, weights, weights * old.radius**2)
+        old = reweighted(old, np.maximum(left.weight - drawn.weight, 0))
     return summed(old, drawn), drawn.weight
 
 

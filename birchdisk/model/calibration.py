@@ -58,10 +58,8 @@ def new_rule(
 def widened_reach(model: Model, ratios: Floats, counts: Floats, threads: ThreadPool) -> float:
     """The model's reach, or more if new rows at these `ratios` to the spreads continue its tail."""
     own_counts, block = _prepared_sample(model)
-    own, reach = (
-        _ratios(model.clusters.assign(block.rows, threads)),
-        rule_of(model, None, threads).reach,
-    )
+    own = _ratios(model.clusters.assign(block.rows, threads))
+    reach = rule_of(model, None, threads).reach
     return _reach(np.r_[own, ratios], np.r_[own_counts, counts], reach, reach)
 
 
@@ -98,12 +96,8 @@ def _in_long_tail(fence: Fence, scores: Floats, counts: Floats, is_reached: Flag
         return np.zeros(len(scores), np.bool_)
     top = quantile(scores[is_reached], counts[is_reached], 1 - fence.tail)
     limit = fence.limit_of_distinct(scores, counts, 1.0, top)
-    is_tail = (
-        _LONG_TAIL * quantile(scores, counts, 0.5)
-        < top
-        < quantile(scores[~is_reached], counts[~is_reached], 0.5)
-        <= limit
-    )
+    middle = quantile(scores[~is_reached], counts[~is_reached], 0.5)
+    is_tail = _LONG_TAIL * quantile(scores, counts, 0.5) < top < middle <= limit
     return ~is_reached & (scores <= limit) & is_tail
 
 

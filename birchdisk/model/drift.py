@@ -69,9 +69,11 @@ def emerging_groups(
     def in_rows(features: CFTable) -> CFTable:
         return CFTable(features.table, unit).in_rows()
 
-    known = in_rows(clusters.cells)
-    least_radius = spreads(clusters).min() if len(known) == len(clusters.prototypes.radii) else 0
-    finder = GroupFinder(known, least_radius, normal_reach(known.n_features), threads)
+    known, reach = in_rows(clusters.cells), normal_reach(clusters.centers.shape[1])
+    # A mixture's pieces are narrower than its clusters, and closer together.
+    whole = clusters.as_features() if clusters.has_probabilities else None
+    least_radius = known.radius.max() if whole else spreads(clusters).min()
+    finder = GroupFinder(known, least_radius, reach, threads, clusters=whole)
     waiting = CFTable((earlier.emerging or known[:0]).table.copy())
     waiting.reweight(1 if fade is None else fade)
     sample, block = sample_of(earlier).prepared(earlier.preparation)

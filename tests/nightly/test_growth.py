@@ -128,8 +128,10 @@ def test_a_graph_gives_a_new_loop_one_id():
     assert model.n_clusters == 3 and np.mean(model.predict(loops([2], 2)) == 2) > 0.95
 
 
-def test_a_group_that_a_small_model_is_not_yet_sure_of_is_not_absorbed():
-    model, beside = first(around(CORNERS[:3], 40, 0), k=3), CORNERS[:1] + 6 * np.eye(4)[3]
+@pytest.mark.parametrize("method", ["kmeans", "mixture", "graph"])
+def test_a_group_beside_a_cluster_of_a_small_model_is_not_absorbed(method):
+    model = first(around(CORNERS[:3], 40, 0), k=3, method=method)
+    beside = CORNERS[:1] + 6.5 * np.eye(4)[3]
     for number in (1, 2):
         day(number, around(CORNERS[:3], 70, number), around(beside, 30, number))
         grown = update().model
