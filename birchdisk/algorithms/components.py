@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing
 from dataclasses import replace
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
@@ -19,6 +20,12 @@ from birchdisk.system.threads import ThreadPool, read_ahead
 _TOTAL_COUNT = 10_000  # of a row under lognorm, as in Seurat and scanpy's tutorials
 _LARGEST_CELL = 1e30  # so that components fit in single precision
 _BASIS_COPIES = 5  # in double precision, at the peak of a QR decomposition
+
+
+class Projected(NamedTuple):
+    points: Rows  # NaN for a row with a gap
+    hashes: Indices  # of the rows as stored
+    n_cells: Indices  # (n, 2), to add up: the cells that are not zero, and those with no axis
 
 
 def learning_bytes(recipe: Recipe) -> int:
@@ -127,6 +134,11 @@ def _varying_columns(
         np.add.at(n_stored, columns, 1.0)
         np.add.at(squares, columns, (values - origin[columns]) ** 2)
     deviations = np.sqrt((squares + (n_rows - n_stored) * origin**2) / max(n_rows, 1))
+    if not recipe.standardizes and 0 < deviations.max() < 1 / _LARGEST_CELL:
+        raise InputError(
+            f"The rows differ by under {1 / _LARGEST_CELL:g}, which is too little to project. "
+            "Rescale them, or use --project none."
+        )
     used = np.flatnonzero(n_stored)
     used = np.sort(used[np.argsort(-deviations[used], kind="stable")[:MOST_COLUMNS]])
     is_scaled = recipe.standardizes & (deviations[used] > 1e-12 * np.abs(origin[used]))
@@ -135,23 +147,25 @@ def _varying_columns(
 
 def project(
     rows: SparseRows, components: Components, name: str, threads: ThreadPool
-) -> Iterator[tuple[Rows, Indices]]:
-    """A few rows' components at a time, and the hashes of their cells. A gap makes them NaN."""
+) -> Iterator[Projected]:
+    """A few rows' components at a time."""
     recipe, slots, (table, shift) = components.recipe, components.slots, components.affine_map
 
-    def work(some: SparseRows, points: Rows, hashes: Indices, run: slice) -> None:
+    def work(some: SparseRows, found: Projected, run: slice) -> None:
         own = cleaned(some[run], recipe, name)
-        kernels.sparse.hash_cells(*own.arrays, hashes[run])
+        kernels.sparse.hash_cells(*own.arrays, found.hashes[run])
         own, sums = _weighted(own, recipe, components.idf), np.tile(shift, (len(own), 1))
         if recipe.n_components:
-            kernels.sparse.multiply(*own.arrays, slots, table, sums)
-        points[run] = sums if recipe.n_components else own.dense()
+            counted = kernels.sparse.multiply(*own.arrays, slots, table, sums)
+            found.n_cells[run.start] = counted
+        found.points[run] = sums if recipe.n_components else own.dense()
 
     width = recipe.n_features
     for start in range(0, len(rows), n_rows := max(2 * PIECE_CELLS // width, 1)):
         some = rows[start : start + n_rows]
-        found = np.empty((len(some), width), np.float32), np.empty(len(some), np.int64)
+        points, hashes = np.empty((len(some), width), np.float32), np.empty(len(some), np.int64)
+        found = Projected(points, hashes, np.zeros((len(some), 2), np.int64))
         step = -(-len(some) // threads.n_threads)
         runs = [slice(at, at + step) for at in range(0, len(some), step)]
-        threads.for_each(partial(work, some, *found), runs)
+        threads.for_each(partial(work, some, found), runs)
         yield found

@@ -77,6 +77,7 @@ class Preparation:
     dates: tuple[str, ...] = ()  # the features that are days since 1970
     # Prepared points that fill gaps under --missing partial. A model's are its prototypes.
     donors: Floats | None = field(default=None, compare=False)
+    is_projected: bool = field(default=False, compare=False)  # so no feature is a user's column
 
     @classmethod
     def unmeasured(
@@ -290,6 +291,12 @@ class Preparation:
 
     def advice_on(self, skipped: SkippedRows) -> str:
         """For a message: the columns that cost the most rows, and then the remedy."""
+        if self.is_projected:
+            n_empty = int(skipped.counts[-2])
+            return (
+                f"{skipped.n_rows - n_empty:,} rows, and {n_empty:,} have no value in any column "
+                "that the components use. Fill in or remove those rows, or use --project none"
+            )
         names = list(map(repr, self.columns))
         counts = zip([*names, "the weight", "zero vectors"], skipped.counts.tolist(), strict=False)
         worst = dict(sorted(counts, key=lambda cause: cause[1]))

@@ -48,7 +48,7 @@ def _n_refinements(task: Task) -> int:
 
 
 def _global_step(task: Task, runtime: Runtime, summarized: Summarized) -> tuple[Model, RunFacts]:
-    problem, facts, base, rows, goes_on = summarized
+    problem, facts, base, rows, goes_on, components = summarized
     summary, preparation, earlier = problem.summary, problem.preparation, problem.earlier
     with runtime.progress.phase("cluster"):
         options, groups = task.settings.clustering, None
@@ -69,7 +69,7 @@ def _global_step(task: Task, runtime: Runtime, summarized: Summarized) -> tuple[
     else:
         skip_rate = facts.n_skipped / max(task.source.n_rows, 1)
         model = Model(preparation, summary, found.clusters, skip_rate=skip_rate)
-        model = replace(model, components=getattr(task.source, "components", None))
+        model = replace(model, components=components)
     rule = model.outlier_rule if found.keeps_ids else None
     model = _calibrated(task, runtime, replace(model, sample=rows or model.sample), rule)
     if found.method:

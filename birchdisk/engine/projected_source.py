@@ -15,7 +15,7 @@ import numpy as np
 from birchdisk import kernels
 from birchdisk.algorithms.components import cleaned, learn, learning_bytes, project
 from birchdisk.data.arrays import Rows
-from birchdisk.data.components import Components, Recipe
+from birchdisk.data.components import MOST_COLUMNS, Components, Recipe
 from birchdisk.data.source import Block, ReadingPlan
 from birchdisk.data.sparse_rows import SparseRows
 from birchdisk.read import TableSource
@@ -27,6 +27,7 @@ from birchdisk.system.progress import Progress
 from birchdisk.system.threads import ONE_THREAD, ThreadPool, read_ahead
 
 _SAMPLED_ROWS, _SAMPLED_CELLS = 2**17, 2**25  # at most
+_NOTABLE_LOSS = 0.1  # of the cells
 _GOLDEN_RATIO = (5**0.5 - 1) / 2  # its multiples spread evenly, and follow no cycle of the rows
 
 
@@ -40,6 +41,7 @@ class Projector:
         self._seed, self._folder, self.paths = seed, folder, dict[str, str]()
         self.record = np.dtype([("hash", "i8"), ("row", "f4", (recipe.n_features,))])
         self.has_whole_numbers = False  # in every cell of the sample
+        self._n_cells = np.zeros(2, np.int64)  # that were projected, and that had no axis
 
     def prepare(self, parts: Sequence[Part], threads: ThreadPool, progress: Progress) -> None:
         if not (parts := [part for part in parts if part.file.path not in self.paths]):
@@ -48,6 +50,20 @@ class Projector:
         with progress.phase("project", sum(part.n_rows for part in parts)):
             for part in parts:
                 self.paths[part.file.path] = self._projected(part, threads, progress.advance)
+        if not self.learns and (note := self.loss_note()):  # now, since a gate may stop the run
+            progress.say(note)
+
+    def loss_note(self) -> str | None:
+        n_cells, n_unknown = self._n_cells.tolist()
+        if n_unknown <= _NOTABLE_LOSS * n_cells:
+            return None
+        remedy = "If they are a new topic, birchdisk cluster --match learns its columns."
+        if self.learns:
+            remedy = f"They use at most {MOST_COLUMNS:,}, and only those that a sample has."
+        return (
+            f"{n_unknown / n_cells:.0%} of the cells that are not zero lie in columns that the "
+            f"components do not use, and so were ignored. {remedy}"
+        )
 
     def learned(self, progress: Progress) -> Components:
         kernels.load()
@@ -101,9 +117,12 @@ class Projector:
             closing(read_ahead(pieces, 1, threads)) as ahead,
         ):
             for rows in ahead:
-                for points, hashes in project(rows, self.components, part.file.path, threads):
+                for points, hashes, n_cells in project(
+                    rows, self.components, part.file.path, threads
+                ):
                     records = np.empty(len(hashes), self.record)
                     records["row"], records["hash"] = points, hashes
+                    self._n_cells += n_cells.sum(axis=0)
                     file.write(records.view(np.uint8).data)
                 advance(len(rows))
         return file.name
@@ -145,7 +164,7 @@ class ProjectedSource(TableSource):
     def as_features(self, rows: Rows) -> Rows:
         assert self.components
         found = project(SparseRows.of_dense(rows), self.components, "--init", ONE_THREAD)
-        return np.concatenate([points for points, _ in found])
+        return np.concatenate([one.points for one in found])
 
     def notes(self) -> list[str]:
         recipe, notes = self.projector.recipe, super().notes()
@@ -157,6 +176,9 @@ class ProjectedSource(TableSource):
                 f"{recipe.n_components:,} principal components{measure}. --project gives "
                 "another number, or none."
             )
+        elif self.projector.learns:
+            notes.append(f"The rows were weighted by {recipe.counts}.")
+        notes += filter(None, [self.projector.loss_note()])
         if self.projector.has_whole_numbers and self.projector.rows.is_sparse and not recipe.counts:
             notes.append(
                 "These look like raw counts, which cluster better when weighted: add --counts "

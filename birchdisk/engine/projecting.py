@@ -31,9 +31,9 @@ def projected(
 def _recipe(rows: WideRows, settings: Settings, match: Model | None) -> Recipe | None:
     options, source, width = settings.input, rows.source, rows.source.n_features
     asked, counts = options.project, options.counts
-    if match and asked == "auto" and not counts:  # ids are kept among clusters of the same kind
-        return match.components.recipe if match.components else None
-    is_wide = width > MOST_DENSE or (width > MOST_NARROW and bool(counts or rows.is_sparse))
+    if match:
+        return _recipe_of(match, settings)
+    is_wide = width > MOST_DENSE or (width > MOST_NARROW and bool(counts or rows.is_matrix))
     obstacle = _needing_columns(source, settings)
     if asked == "auto":
         # Lengths and centers are given in the input's units, and gaps would cost whole rows.
@@ -50,7 +50,8 @@ def _recipe(rows: WideRows, settings: Settings, match: Model | None) -> Recipe |
     if asked == "none":
         return Recipe(width, 0, counts, has_markers=True)
     by_direction = options.metric == "cosine" or (
-        "metric" not in settings.given and (counts == "tfidf" or (rows.is_sparse and not counts))
+        "metric" not in settings.given
+        and (counts == "tfidf" or (rows.is_matrix and not counts and options.scale != "standard"))
     )
     standardizes = options.scale == "standard" or (
         options.scale == "auto"
@@ -59,6 +60,20 @@ def _recipe(rows: WideRows, settings: Settings, match: Model | None) -> Recipe |
     )
     has_markers = bool(counts or rows.is_sparse or rows.column_names())
     return Recipe(width, min(int(asked), width), counts, by_direction, standardizes, has_markers)
+
+
+def _recipe_of(match: Model, settings: Settings) -> Recipe | None:
+    """Ids can be kept only among clusters of rows that are weighted and projected alike."""
+    recipe = match.components.recipe if match.components else None
+    own = {"project": recipe and recipe.n_components, "counts": recipe and recipe.counts}
+    for name, value in own.items():
+        if settings.given.get(name, "auto") not in ("auto", value or "none"):
+            made = f"with --{name} {value}" if value else f"without --{name}"
+            raise InputError(
+                f"The model to match was made {made}, and its ids can be kept only so. "
+                f"Leave out --{name}, or --match."
+            )
+    return recipe
 
 
 def _needing_columns(source: TableSource, settings: Settings) -> str | None:

@@ -48,7 +48,9 @@ def unmeasured(settings: Settings, source: TableSource) -> Preparation:
     sentinels = None
     if options.missing in FILLING_RULES and (found := source.survey.sentinels):
         sentinels = np.array([found.get(name, (np.nan, np.nan)) for name in source.features])
-    return replace(preparation, sentinels=sentinels, dates=source.dates)
+    return replace(
+        preparation, sentinels=sentinels, dates=source.dates, is_projected=bool(source.recipe)
+    )
 
 
 def logged_features(preparation: Preparation, names: tuple[str, ...]) -> Flags:

@@ -15,6 +15,7 @@ from birchdisk.collectors.row_sample import RowSampleCollector
 from birchdisk.collectors.sample import SampleCollector, Sampler
 from birchdisk.collectors.scan import Scan
 from birchdisk.collectors.summary import SummaryCollector
+from birchdisk.data.components import Components
 from birchdisk.data.preparation import Preparation, SkippedRows
 from birchdisk.data.row_sample import RowSample, sample_size
 from birchdisk.data.summary import Summary
@@ -40,6 +41,7 @@ class Summarized(NamedTuple):
     base: Model | None = None  # the new model keeps all of this but its clusters and its summary
     rows: RowSample | None = None  # for the new model to keep
     goes_on: bool = False  # whether an update has the options that its clusters were found with
+    components: Components | None = None  # onto which a new model's rows were projected
 
 
 def summarize_input(job: Job, runtime: Runtime) -> Summarized:
@@ -62,7 +64,7 @@ def summarize_input(job: Job, runtime: Runtime) -> Summarized:
         )
         problem = problem._replace(start=start, keeps_numbers=True, search_effort=0)
     rows = drawing.sample([file.n_rows for file in job.source.files])
-    return Summarized(problem, facts, rows=rows)
+    return Summarized(problem, facts, rows=rows, components=job.source.components)
 
 
 def measured_preparation(job: Job, runtime: Runtime) -> Preparation:

@@ -65,9 +65,9 @@ class ProjectedRows:
         start, stop, _ = run.indices(self.shape[0])
         return np.concatenate(
             [
-                points
+                found.points
                 for rows in self._pieces(start, stop)
-                for points, _ in project(rows, self._components, "X", ONE_THREAD)
+                for found in project(rows, self._components, "X", ONE_THREAD)
             ]
         )
 
@@ -103,18 +103,23 @@ def assigned(X: Any, weights: Floats | None, centers: Floats) -> tuple[Ids, floa
 
 
 def converged(X: Any, weights: Floats | None, centers: Floats) -> CFTable:
-    """Lloyd's algorithm on a CSR matrix. A center that is left with no row is dropped."""
+    """Lloyd's algorithm on a CSR matrix. A center with no row moves to the farthest one."""
     error = np.inf
-    for _ in range(_MOST_STEPS):
+    for _ in range(_MOST_STEPS + len(centers)):
         sums, (sizes, scatters) = np.zeros(centers.shape), np.zeros((2, len(centers)))
+        farthest = 0.0, 0  # the highest cost, and its row
         for run, rows, labels, distances_sq in _nearest(X, centers):
             own = np.ones(len(labels)) if weights is None else weights[run]
-            counts = np.diff(rows.indptr)
+            counts, costs = np.diff(rows.indptr), own * distances_sq
             cells = labels.repeat(counts).astype(np.int64) * X.shape[1] + rows.indices
             np.add.at(sums.reshape(-1), cells, rows.data * own.repeat(counts))
             sizes += np.bincount(labels, own, len(centers))
-            scatters += np.bincount(labels, own * distances_sq, len(centers))
-        centers, previous, error = sums[sizes > 0] / sizes[sizes > 0, None], error, scatters.sum()
-        if previous - error <= _LEAST_GAIN * error:
+            scatters += np.bincount(labels, costs, len(centers))
+            farthest = max(farthest, (float(costs.max()), run.start + int(costs.argmax())))
+        centers = np.divide(sums, sizes[:, None], out=centers.copy(), where=sizes[:, None] > 0)
+        previous, error = error, scatters.sum()
+        if not sizes.all() and farthest[0] and error < previous:
+            centers[sizes.argmin()] = X[[farthest[1]]].toarray()
+        elif previous - error <= _LEAST_GAIN * error:
             break
-    return CFTable.of(centers, sizes[sizes > 0], scatters[sizes > 0])
+    return CFTable.of(centers, sizes, scatters)[sizes > 0]

@@ -30,17 +30,21 @@ def merge_repeats(starts: Indices, columns: Ids, values: Floats, places: Ids) ->
 @kernel
 def multiply(
     starts: Indices, columns: Ids, values: Floats, slots: Ids, table: SingleTable, sums: Table
-) -> None:
-    """Add rows @ table to `sums`. A missing cell spoils its row, whatever its column.
+) -> tuple[int, int]:
+    """Add rows @ table to `sums`. Returns how many cells are not zero, and how many had no line.
 
+    A missing cell spoils its row, whatever its column.
     Four lines are added at once, which is twice as fast: their waits for memory overlap.
     """
+    n_cells = n_unknown = 0
     for row in range(len(starts) - 1):
         total, n_waiting, last = sums[row], 0, starts[row + 1] - 1
         slot_0 = slot_1 = slot_2 = slot_3 = np.uint32(0)
         value_0 = value_1 = value_2 = value_3 = 0.0
         for at in range(starts[row], last + 1):
             slot, value = slots[np.uint32(columns[at])], values[at]
+            n_cells += value != 0
+            n_unknown += value != 0 and slot < 0
             if value != value:
                 total[:] = np.nan
             elif slot >= 0 and value != 0:
@@ -55,6 +59,7 @@ def multiply(
                     )
                 value_0 = value_1 = value_2 = value_3 = 0.0
                 n_waiting = 0
+    return n_cells, n_unknown
 
 
 @kernel

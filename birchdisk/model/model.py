@@ -63,6 +63,8 @@ class Model:
     components: Components | None = None  # from the input's columns to `features`
 
     def __post_init__(self) -> None:
+        if self.components:
+            object.__setattr__(self, "preparation", replace(self.preparation, is_projected=True))
         if self.preparation.missing == "partial":  # a row is labeled by the cells that it has
             preparation = replace(self.preparation, donors=self.clusters.prototypes.points)
             object.__setattr__(self, "preparation", preparation)
@@ -160,7 +162,7 @@ class Model:
             wide.require_same_columns(components)
             for rows in wide.of(part := wide.parts[0]):
                 projected = project(rows, components, part.file.path, ONE_THREAD)
-                yield from (Block(points, None) for points, _ in projected)
+                yield from (Block(one.points, None) for one in projected)
 
     def with_missing_rule(self, missing: str | None) -> Self:
         return replace(self, preparation=replace(self.preparation, missing=missing))

@@ -109,7 +109,7 @@ def _open_parquet(file: FoundFile, selection: Selection, memory_bytes: int) -> P
 def _open_hdf5(file: FoundFile, selection: Selection, memory_bytes: int) -> Part:
     from birchdisk.read.hdf5.reader import open_table  # h5py is slow to import
 
-    return open_table(file, selection.dataset, selection.columns is not None)
+    return open_table(file, selection)
 
 
 FORMATS = (

@@ -88,7 +88,8 @@ def test_a_sample_and_the_columns_that_vary_most_are_enough(monkeypatch):
     result = birchdisk.cluster(COUNTS[order], k=3, project=50)
     assert result.model.components.columns.tolist() == list(range(30))
     assert adjusted_rand_score(TRUTH[order], labels_of(result)) == 1
-    assert "--counts tfidf" in result.report["notes"][1]
+    assert "--counts tfidf" in result.report["notes"][2]
+    assert "do not use" in result.report["notes"][1]
 
 
 @pytest.mark.parametrize(
@@ -125,7 +126,8 @@ def test_a_row_with_a_gap_or_with_no_term_is_skipped(topics):
         (COUNTS.astype("f8") * 1e40, {}, "beyond the limit"),
         (COUNTS, {"project": 5, "missing": "mean"}, "--missing mean needs"),
         (COUNTS, {"project": 0}, "or auto, or none"),
-        (COUNTS * 0, {}, "zero vectors"),
+        (DENSE * 1e-50, {"project": 2, "scale": "none"}, "too little to project"),
+        (COUNTS * 0, {}, "300 have no value in any column"),
         (pd.DataFrame({"a": [1, 2], "b": ["x", "x"]}), {"project": 1, "include": "b"}, "'b' needs"),
     ],
 )
@@ -143,6 +145,29 @@ def test_a_model_takes_only_its_own_columns(topics, tmp_path):
         birchdisk.cluster([first, other], k=3)
     with pytest.raises(InputError, match="but 'g0' in the model"):
         birchdisk.predict(birchdisk.cluster(first, k=3, project=3), other)
+
+
+def test_how_spark_stores_a_vector_does_not_choose_its_metric():
+    table = pa.table({"v": spark_column(COUNTS)})
+    model = birchdisk.cluster(table, k=3).model
+    assert (len(model.features), model.preparation.space.metric) == (600, "euclidean")
+
+
+def test_new_rows_in_unknown_columns_are_noted():
+    known = sparse.hstack([COUNTS, 0 * COUNTS])
+    result = birchdisk.cluster(known, k=3, project=3)
+    assert not birchdisk.predict(result, known).report["notes"]
+    (note,) = birchdisk.predict(result, sparse.hstack([COUNTS, COUNTS])).report["notes"]
+    assert note.startswith("50% of the cells") and "--match" in note
+
+
+def test_a_match_inherits_the_weighting_and_refuses_another(topics):
+    assert (
+        birchdisk.cluster(COUNTS, k=3, match=topics, project=8).model.settings["counts"] == "tfidf"
+    )
+    for option in ({"project": 9}, {"project": "none"}, {"counts": "lognorm"}):
+        with pytest.raises(InputError, match=f"made with --{next(iter(option))}"):
+            birchdisk.cluster(COUNTS, k=3, match=topics, **option)
 
 
 def test_the_budget_covers_learning():

@@ -97,6 +97,17 @@ def test_anndata_has_its_cell_names_and_annotations(tmp_path):
     np.testing.assert_array_equal(block.weights, [0, np.nan, *range(2, 90)])
 
 
+def test_a_dense_matrix_of_anndata_has_its_names_too(tmp_path):
+    with h5py.File(path := write_anndata(tmp_path / "a.h5ad", MATRIX), "r+") as file:
+        del file["X"]
+        file.create_dataset("X", data=MATRIX.toarray(), chunks=(7, 1), compression="gzip")
+    source = opened(path, weight="age")
+    assert source.kept == ("cell",) and WideRows(source).column_names()[0] == "g0"
+    assert not WideRows(source).is_sparse and opened(path, dataset="obsm/X_umap").kept == ("cell",)
+    np.testing.assert_array_equal(dense(source), MATRIX.toarray())
+    np.testing.assert_array_equal(dense(opened(path, columns=("x3",))), MATRIX[:, [3]].toarray())
+
+
 def test_a_kept_matrix_is_written_as_sparks_vectors(tmp_path):
     source = opened(write_anndata(tmp_path / "a.h5ad", MATRIX), keep=("age", "X", "cell"))
     ages, vectors, cells = next(source.kept_pieces(5, 9))

@@ -1,5 +1,6 @@
 """Reading one table of an HDF5 file."""
 
+import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
@@ -13,18 +14,34 @@ from birchdisk.data.sparse_rows import PIECE_ROWS
 from birchdisk.errors import InputError
 from birchdisk.filesystem import locations
 from birchdisk.read import arrow
-from birchdisk.read.arrays.layout import Layout, StoredArray, TextSizes, UnusableError
+from birchdisk.read.arrays.layout import (
+    Address,
+    Layout,
+    StoredArray,
+    TextSizes,
+    UnusableError,
+    table_of,
+)
 from birchdisk.read.arrays.part import ArrayPart, Fetch
+from birchdisk.read.columns.choice import Selection
 from birchdisk.read.finding.discovery import FoundFile
 from birchdisk.read.hdf5.candidates import Survey, choose_table, survey
 from birchdisk.read.hdf5.datasets import chunk_cache_bytes
 from birchdisk.read.hdf5.files import open_hdf5
-from birchdisk.read.hdf5.sparse import MASK, SparseLayout, as_shown, decode, texts_of
+from birchdisk.read.hdf5.sparse import (
+    MASK,
+    SparseLayout,
+    annotated,
+    as_shown,
+    decode,
+    is_annotated,
+    texts_of,
+)
 from birchdisk.read.hdf5.storage import inspect_storage
 from birchdisk.read.hdf5.variable_length import measure_text
-from birchdisk.read.part import KeptCost, Part, decoding
+from birchdisk.read.part import PIECE_BYTES, ColumnSpan, KeptCost, Part, decoding
 from birchdisk.read.sparse import sorting
-from birchdisk.read.sparse.part import ARRAYS, SparsePart
+from birchdisk.read.sparse.part import ARRAYS, MATRIX, Matrix, SparsePart
 from birchdisk.text import MIB
 
 _DECODING_BYTES = 16 * MIB  # Arrow's compute kernels, and a piece of text
@@ -140,11 +157,46 @@ class Hdf5SparsePart(SparsePart):
                 yield decoded
 
 
-def open_table(file: FoundFile, dataset: str | None, columns_named: bool) -> Part:
+class DenseAnnData(Hdf5SparsePart):
+    """A dense matrix of AnnData's, which reads as any array does, beside its annotations."""
+
+    is_dense = True
+
+    def __init__(self, file: FoundFile, root: h5py.File, dataset: str, array: StoredArray) -> None:
+        dtype = array.packing.kept_dtype(array.dtype)
+        matrix = Matrix("dense", array.n_rows, array.width, array.n_rows * array.width, dtype)
+        super().__init__(file, root, dataset, annotated(matrix, 0, root, dataset))
+        layout = table_of([array], [(self.columns[0], Address(0, None, 0))])
+        self._array = Hdf5Part(file, root, dataset, layout)
+        self._spans = [ColumnSpan(MATRIX, 0, array.width, 0)]
+        self.companions = self._array.companions
+
+    def rows_bytes(self) -> int:
+        return self._array.cost(self._array.read_units(self._spans)).total_bytes() + 2 * PIECE_BYTES
+
+    def boundaries(self) -> Sequence[int]:
+        return self._array.boundaries()
+
+    def notes(self, spans: Sequence[ColumnSpan]) -> list[str]:
+        return self._array.notes(self._spans)
+
+    def _pieces(self, start: int, stop: int) -> Iterator[Any]:
+        for piece in self._array.read(self._spans, start, stop):
+            yield piece[0].values if len(piece) == 1 else np.hstack([one.values for one in piece])
+
+
+def open_table(file: FoundFile, selection: Selection) -> Part:
     with _open_file(file) as root:
-        path, layout = choose_table(root, file.path, dataset, columns_named)
+        path, layout = choose_table(
+            root, file.path, selection.dataset, selection.columns is not None
+        )
         if isinstance(layout, SparseLayout):
             return Hdf5SparsePart(file, root, path, layout)
+        # Columns that are named by their positions are those of a bare matrix.
+        named = (*(selection.columns or ()), *selection.exclude)
+        is_bare = not layout.columns or any(re.fullmatch(r"x\d+", name) for name in named)
+        if layout.is_matrix and is_annotated(root, path) and not is_bare:
+            return DenseAnnData(file, root, path, layout.arrays[0])
         return Hdf5Part(file, root, path, layout)
 
 

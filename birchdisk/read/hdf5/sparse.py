@@ -53,19 +53,32 @@ def sparse_layout(group: h5py.Group, path: str) -> SparseLayout:
         raise UnusableError("is a sparse matrix, but not in the form of AnnData or 10x Genomics")
     matrix = Matrix.of(layout, shape, arrays)
     chunk_bytes = max(stored_array(one, one.name).chunk_bytes for one in arrays.values())
-    if is_tenx:
-        index, members = "barcode", {"barcode": group["barcodes"]}
-        names = group.get("features/name", group.get("gene_names"))
-    else:
-        kind = path.partition("/")[0]
-        obs = root.get("obs") if kind in ("X", "layers", "raw", "obsm", "obsp") else None
-        var = root.get({"X": "var", "layers": "var", "raw": "raw/var"}.get(kind, "/"))
-        index, members = "", {}
-        if isinstance(obs, h5py.Group):
-            index, members = text_attribute(obs, "_index"), dict(obs.items())
-        names = (
-            var.get(text_attribute(var, "_index") or ".") if isinstance(var, h5py.Group) else None
-        )
+    if not is_tenx:
+        return annotated(matrix, chunk_bytes, root, path)
+    names = group.get("features/name", group.get("gene_names"))
+    return _layout(matrix, chunk_bytes, names, {"barcode": group["barcodes"]}, "barcode")
+
+
+def is_annotated(root: h5py.File, path: str) -> bool:
+    """Whether it is a matrix of AnnData's with a row for each cell."""
+    has_cells = path.partition("/")[0] in ("X", "layers", "raw", "obsm", "obsp")
+    return has_cells and isinstance(root.get("obs"), h5py.Group)
+
+
+def annotated(matrix: Matrix, chunk_bytes: int, root: h5py.File, path: str) -> SparseLayout:
+    """The matrix with any names and annotations that AnnData has for it."""
+    index, members, names = "", {}, None
+    if is_annotated(root, path):
+        index, members = text_attribute(root["obs"], "_index"), dict(root["obs"].items())
+    owner = {"X": "var", "layers": "var", "raw": "raw/var"}.get(path.partition("/")[0])
+    if owner and isinstance(var := root.get(owner), h5py.Group):
+        names = var.get(text_attribute(var, "_index") or "_index")
+    return _layout(matrix, chunk_bytes, names, members, index)
+
+
+def _layout(
+    matrix: Matrix, chunk_bytes: int, names: Any, members: dict[str, Any], index: str
+) -> SparseLayout:
     names = names.get("values") if isinstance(names, h5py.Group) else names
     has_names = isinstance(names, h5py.Dataset) and names.shape == (matrix.width,)
     annotations = _annotations(members, index, matrix.n_rows)

@@ -66,6 +66,7 @@ class SparsePart(Part):
     """A subclass fetches slices of the arrays. Other layouts than CSR are sorted on disk, once."""
 
     open_bytes = 0  # what the format's library holds while it reads
+    is_dense = False  # AnnData's may be, and has the same names and annotations
     _sorted_path: str | None = None
 
     def _set_matrix(self, matrix: Matrix, others: Sequence[Column] = ()) -> None:
@@ -86,7 +87,7 @@ class SparsePart(Part):
         return []
 
     def use_folder(self, folder: Path) -> None:
-        if self.matrix.layout != "csr":
+        if self.matrix.layout in ("csc", "coo"):
             self._sorted_path = str(folder / f"sorted-{uuid.uuid4().hex}")
 
     def prepare(self) -> None:
@@ -149,17 +150,17 @@ class SparsePart(Part):
 
     def read_kept(self, names: Sequence[str], start: int, stop: int) -> Iterator[list[pa.Array]]:
         for values in self._columns(names, start, stop):
-            yield [spark_vectors(one) if isinstance(one, SparseRows) else one for one in values]
+            yield list(map(_as_arrow, values))
 
     def _columns(self, names: Sequence[str], start: int, stop: int) -> Iterator[list[Any]]:
-        """The same few rows of each: sparse rows of the matrix, and Arrow arrays of the others."""
+        """The same few rows of each: a piece of the matrix, and Arrow arrays of the others."""
         others = [name for name in names if name != MATRIX]
         if MATRIX not in names:
             yield from self._annotations(others, start, stop)
             return
         place, pieces = names.index(MATRIX), self._annotations(others, start, stop)
         arrays: list[pa.Array] = []
-        for rows in self.rows(start, stop):
+        for rows in self._pieces(start, stop):
             while len(rows):  # the two sides come in pieces of different lengths
                 if others and not (arrays and len(arrays[0])):
                     arrays = next(pieces)
@@ -167,6 +168,10 @@ class SparsePart(Part):
                 values = [array[:n_rows] for array in arrays]
                 yield [*values[:place], rows[0:n_rows], *values[place:]]
                 rows, arrays = rows[n_rows : len(rows)], [array[n_rows:] for array in arrays]
+
+    def _pieces(self, start: int, stop: int) -> Iterator[Any]:
+        """Runs of the matrix's rows: sparse ones, or arrays if it is dense."""
+        return self.rows(start, stop)
 
     def _annotations_cost(self, names: Sequence[str]) -> KeptCost:
         """As `kept_cost`, of the columns beside the matrix, in a format that has any."""
@@ -177,5 +182,13 @@ class SparsePart(Part):
         return iter(())
 
 
-def _as_numbers(values: SparseRows | pa.Array) -> NDArray[Any]:
-    return values.dense() if isinstance(values, SparseRows) else arrow.to_numbers(values)[:, None]
+def _as_numbers(values: Any) -> NDArray[Any]:
+    if isinstance(values, pa.Array):
+        return arrow.to_numbers(values)[:, None]
+    return values.dense() if isinstance(values, SparseRows) else values
+
+
+def _as_arrow(values: Any) -> pa.Array:
+    if isinstance(values, np.ndarray):
+        values = SparseRows.of_dense(values)
+    return spark_vectors(values) if isinstance(values, SparseRows) else values

@@ -1,9 +1,6 @@
 """The features of any source as sparse rows. Those that are stored so are never made dense."""
 
 from collections.abc import Generator, Iterator
-from functools import cached_property
-
-import numpy as np
 
 from birchdisk.data.components import Components
 from birchdisk.data.source import ReadingPlan
@@ -17,8 +14,6 @@ from birchdisk.read.sparse.part import MATRIX, SparsePart
 from birchdisk.read.table_source import TableSource
 from birchdisk.text import GIB
 
-_TELLING_ROWS = 64
-
 
 class WideRows:
     def __init__(self, source: TableSource) -> None:
@@ -27,19 +22,21 @@ class WideRows:
         self._vector = source.columns[0] if len(source.columns) == 1 else None
         self._available_bytes = GIB
 
-    @cached_property
+    @property
+    def is_matrix(self) -> bool:
+        """Whether it is a sparse matrix. Spark's vectors are sparse or dense, row by row."""
+        return self._has_matrix(self.parts[0])
+
+    @property
     def is_sparse(self) -> bool:
-        """Spark has one type for both kinds of vector, so there it goes by the first rows."""
-        if self._has_matrix(first := self.parts[0]) or not self._has_spark_vectors(first):
-            return self._has_matrix(first)
-        pieces = self._spark_rows(first, min(first.n_rows, _TELLING_ROWS))
-        filled = (rows.counts[~np.isnan(rows.row_sums(rows.values))] for rows in pieces)
-        return any((counts < self.width).any() for counts in filled)
+        return self.is_matrix or self._has_spark_vectors(self.parts[0])
 
     def _has_matrix(self, part: Part) -> bool:
-        return isinstance(part, SparsePart) and self._vector == MATRIX
+        return isinstance(part, SparsePart) and self._vector == MATRIX and not part.is_dense
 
     def _has_spark_vectors(self, part: Part) -> bool:
+        if isinstance(part, SparsePart):  # whose type is only that in which it would be kept
+            return False
         own = (c.type for c in part.columns if c.name == self._vector and c.kind == VECTOR)
         return any(kind is not None and is_spark_vector(kind) for kind in own)
 
@@ -48,7 +45,7 @@ class WideRows:
         return self._names_in(self.parts[0])
 
     def _names_in(self, part: Part) -> list[str]:
-        if isinstance(part, SparsePart) and self._has_matrix(part):
+        if isinstance(part, SparsePart) and self._vector == MATRIX:
             return part.column_names()
         is_unnamed = part.is_matrix and self.width == len(part.columns)
         return [] if is_unnamed or self._vector else list(self.source.features)
@@ -95,14 +92,14 @@ class WideRows:
         if isinstance(part, SparsePart) and self._has_matrix(part):
             yield from part.rows(0, part.n_rows)
         elif self._has_spark_vectors(part):
-            yield from self._spark_rows(part, part.n_rows)
+            yield from self._spark_rows(part)
         else:
             source, plan = self._dense(part)
             yield from (SparseRows.of_dense(block.rows) for block in source.blocks(plan))
         part.check_unchanged()
 
-    def _spark_rows(self, part: Part, stop: int) -> Iterator[SparseRows]:
-        for (array,) in part.read_kept(self.source.columns, 0, stop):
+    def _spark_rows(self, part: Part) -> Iterator[SparseRows]:
+        for (array,) in part.read_kept(self.source.columns, 0, part.n_rows):
             with decoding(part.file):
                 try:
                     rows = spark_rows(arrow.storage(array), self.width)
