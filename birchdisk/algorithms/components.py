@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from birchdisk import kernels
-from birchdisk.data.arrays import Floats, Ids, Indices, Rows, Singles
+from birchdisk.data.arrays import Flags, Floats, Ids, Indices, Rows, Singles
 from birchdisk.data.components import MOST_COLUMNS, Components, Recipe, packed_names
 from birchdisk.data.projection import SPARE_AXES, principal_axes
 from birchdisk.data.sparse_rows import PIECE_CELLS, SparseRows
@@ -43,8 +43,8 @@ def cleaned(rows: SparseRows, recipe: Recipe, name: str) -> SparseRows:
         least, most = np.nanmin(rows.values, initial=0), np.nanmax(rows.values, initial=0)
     if recipe.counts and least < 0:
         raise InputError(
-            f"{name} has the value {least:g}, which is no count. Leave out --counts, or name "
-            "the raw counts."
+            f"{name} has the value {least:g}, which is no count. --counts takes the raw "
+            "counts, and so does a model that was made with it."
         )
     if max(-least, most) > _LARGEST_CELL:
         raise InputError(
@@ -52,6 +52,12 @@ def cleaned(rows: SparseRows, recipe: Recipe, name: str) -> SparseRows:
             "rows that are projected. Rescale it, or use --project none."
         )
     return rows
+
+
+def are_usable(rows: SparseRows, recipe: Recipe) -> Flags:
+    """Which rows have no gap, and under lognorm, a count to scale."""
+    totals = rows.row_sums(rows.values)
+    return totals > 0 if recipe.counts == "lognorm" else ~np.isnan(totals)
 
 
 def _weighted(rows: SparseRows, recipe: Recipe, idf: Floats) -> SparseRows:
@@ -85,7 +91,10 @@ def learn(
         columns = np.arange(recipe.width, dtype=np.int32)
         origin, deviations = np.zeros(recipe.width), np.ones(recipe.width)
     axes = np.zeros((len(columns), recipe.n_components), np.float32)
-    components = Components(recipe, packed_names(names), idf, columns, origin, deviations, axes)
+    had_counts = np.array([all(rows.has_counts for rows in sample())])
+    components = Components(
+        recipe, packed_names(names), had_counts, idf, columns, origin, deviations, axes
+    )
 
     def multiplied(table: Singles) -> Iterator[tuple[SparseRows, Floats]]:
         shift = -np.einsum("i,ij->j", origin, table)
@@ -159,6 +168,8 @@ def project(
             counted = kernels.sparse.multiply(*own.arrays, slots, table, sums)
             found.n_cells[run.start] = counted
         found.points[run] = sums if recipe.n_components else own.dense()
+        if recipe.counts == "lognorm":
+            found.points[run][~are_usable(own, recipe)] = np.nan
 
     width = recipe.n_features
     for start in range(0, len(rows), n_rows := max(2 * PIECE_CELLS // width, 1)):

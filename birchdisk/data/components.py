@@ -11,7 +11,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from birchdisk.data.arrays import Floats, Ids, Singles
+from birchdisk.data.arrays import Flags, Floats, Ids, Singles
 
 MOST_COLUMNS = 2**15  # that get a part in the axes: those that vary most
 _PREFIX = "input_"  # of the arrays in model.h5
@@ -43,6 +43,7 @@ class Recipe(NamedTuple):
 class Components:
     recipe: Recipe
     names: NDArray[np.uint8]  # of the input's columns in UTF-8, each ended by a NUL; or empty
+    had_counts: Flags  # one flag: whether the sample held only whole numbers, from 0 on
     idf: Floats  # of each of the input's columns, under `--counts tfidf`
     columns: Ids  # those that the axes pass through; the next three have a line for each
     origin: Floats

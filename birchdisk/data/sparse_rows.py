@@ -54,6 +54,13 @@ class SparseRows:
     def arrays(self) -> tuple[Indices, Ids, NDArray[Any]]:
         return self.starts, self.columns, self.values
 
+    @property
+    def has_counts(self) -> bool:
+        """Whether no value is negative or has a fraction."""
+        if self.values.dtype.kind != "f":
+            return bool(self.values.min(initial=0) >= 0)
+        return not ((self.values < 0) | (self.values > np.floor(self.values))).any()
+
     def take(self, rows: Indices) -> Self:
         counts = self.counts[rows]
         starts = np.r_[0, np.cumsum(counts)]

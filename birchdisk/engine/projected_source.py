@@ -13,7 +13,7 @@ from typing import Self
 import numpy as np
 
 from birchdisk import kernels
-from birchdisk.algorithms.components import cleaned, learn, learning_bytes, project
+from birchdisk.algorithms.components import are_usable, cleaned, learn, learning_bytes, project
 from birchdisk.data.arrays import Rows
 from birchdisk.data.components import MOST_COLUMNS, Components, Recipe
 from birchdisk.data.source import Block, ReadingPlan
@@ -40,7 +40,7 @@ class Projector:
         self.rows, self.recipe, self.components, self.learns = rows, recipe, known, not known
         self._seed, self._folder, self.paths = seed, folder, dict[str, str]()
         self.record = np.dtype([("hash", "i8"), ("row", "f4", (recipe.n_features,))])
-        self.has_whole_numbers = False  # in every cell of the sample
+        self._have_counts: set[bool] = set()  # for each file, by its first rows
         self._n_cells = np.zeros(2, np.int64)  # that were projected, and that had no axis
 
     def prepare(self, parts: Sequence[Part], threads: ThreadPool, progress: Progress) -> None:
@@ -50,10 +50,34 @@ class Projector:
         with progress.phase("project", sum(part.n_rows for part in parts)):
             for part in parts:
                 self.paths[part.file.path] = self._projected(part, threads, progress.advance)
-        if not self.learns and (note := self.loss_note()):  # now, since a gate may stop the run
+        for note in () if self.learns else self.warnings():  # now, since a gate may stop the run
             progress.say(note)
 
-    def loss_note(self) -> str | None:
+    def warnings(self) -> list[str]:
+        return [note for note in (self._loss_note(), self._counts_note()) if note]
+
+    def _counts_note(self) -> str | None:
+        if not self.components:
+            return None
+        had_counts, counts = bool(self.components.had_counts[0]), self.recipe.counts
+        if not self.learns and (not had_counts) in self._have_counts:
+            return (
+                f"The model was made from {'raw counts' if had_counts else 'weighted values'}, and "
+                "these rows seem not to be. Prepare them as its own rows were."
+            )
+        if self.learns and counts and not had_counts:
+            return (
+                f"These values have fractions, so --counts {counts} may have weighted them twice. "
+                "If so, leave it out, or name the raw counts, as with --dataset layers/counts."
+            )
+        if self.learns and had_counts and self.rows.is_sparse and not counts:
+            return (
+                "These look like raw counts, which cluster better when weighted: add --counts "
+                "tfidf for terms, or --counts lognorm for genes."
+            )
+        return None
+
+    def _loss_note(self) -> str | None:
         n_cells, n_unknown = self._n_cells.tolist()
         if n_unknown <= _NOTABLE_LOSS * n_cells:
             return None
@@ -74,9 +98,8 @@ class Projector:
 
     def _learn(self, advance: Callable[[int], None]) -> Components:
         with tempfile.TemporaryFile(dir=self._folder) as file:
-            lengths, self.has_whole_numbers = [], True
+            lengths = []
             for rows in self._sample(advance):
-                self.has_whole_numbers &= bool((rows.values == np.abs(rows.values.round())).all())
                 file.writelines(array.data for array in rows.arrays)
                 lengths.append([len(array) for array in rows.arrays])
 
@@ -102,8 +125,8 @@ class Projector:
                 advance(len(rows))
                 rows = rows.take(np.flatnonzero(numbers * _GOLDEN_RATIO % 1 < chances))
                 rows = cleaned(rows, self.recipe, part.file.path)
-                if np.isnan(rows.values).any():
-                    rows = rows.take(np.flatnonzero(~np.isnan(rows.row_sums(rows.values))))
+                if not (usable := are_usable(rows, self.recipe)).all():
+                    rows = rows.take(np.flatnonzero(usable))
                 if len(rows):
                     yield rows
 
@@ -116,7 +139,9 @@ class Projector:
             closing(self.rows.of(part)) as pieces,
             closing(read_ahead(pieces, 1, threads)) as ahead,
         ):
-            for rows in ahead:
+            for at, rows in enumerate(ahead):
+                if not at:
+                    self._have_counts.add(rows.has_counts)
                 for points, hashes, n_cells in project(
                     rows, self.components, part.file.path, threads
                 ):
@@ -178,13 +203,7 @@ class ProjectedSource(TableSource):
             )
         elif self.projector.learns:
             notes.append(f"The rows were weighted by {recipe.counts}.")
-        notes += filter(None, [self.projector.loss_note()])
-        if self.projector.has_whole_numbers and self.projector.rows.is_sparse and not recipe.counts:
-            notes.append(
-                "These look like raw counts, which cluster better when weighted: add --counts "
-                "tfidf for terms, or --counts lognorm for genes."
-            )
-        return notes
+        return notes + self.projector.warnings()
 
     def plan_reading(self, block_rows: int, available_bytes: int) -> ReadingPlan:
         block_bytes = min(block_rows, self.n_rows) * (self.projector.record.itemsize + 16)

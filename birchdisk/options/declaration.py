@@ -284,7 +284,7 @@ class InputOptions:
     )
     metric: str = _fixed_option(
         one_of("euclidean", "cosine", "haversine"),
-        "cosine normalizes rows and centers; haversine is km between latitudes and longitudes",
+        "cosine, which sparse terms take unasked, normalizes rows; haversine is km on the globe",
         "euclidean",
         commands=_CHOOSING_FEATURES,
     )

@@ -128,7 +128,7 @@ class _ClusterDedupSample(TypedDict, total=False):
     scale: Literal['auto', 'none', 'standard'] | None
     'standardize each feature, for one more scan; auto does unless they share a unit (default: auto)'
     metric: Literal['euclidean', 'cosine', 'haversine'] | None
-    'cosine normalizes rows and centers; haversine is km between latitudes and longitudes (default: euclidean)'
+    'cosine, which sparse terms take unasked, normalizes rows; haversine is km on the globe (default: euclidean)'
 
 class _ClusterSample(TypedDict, total=False):
     include: str | Iterable[str] | None

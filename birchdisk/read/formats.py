@@ -31,11 +31,15 @@ _OTHER_FORMATS = {
 _PACKED_TEXT = (b"\x1f\x8b", b"\x28\xb5\x2f\xfd", b"BZh", b"\xfd7zXZ", b"\xff\xfe", b"\xfe\xff")
 # A line of cells, of which a later one may hold a NUL; or UTF-16 without its signature.
 _TEXT_WITH_NULS = re.compile(rb"[ -~]*[,;\t|][\t -~]*[\r\n]|\0?([\t-~]\0){8}")
-_SPARSE_TEXTS = {  # how each starts, and what reads it
-    "Matrix Market": (re.compile(rb"%%MatrixMarket"), "scipy.io.mmread(PATH).tocsr()"),
+_SPARSE_TEXTS = {  # how each starts, and what converts it
+    "Matrix Market": (
+        re.compile(rb"%%MatrixMarket"),
+        "for a folder of 10x Genomics, scanpy.read_10x_mtx(FOLDER).write_h5ad('cells.h5ad'); "
+        "else scipy.sparse.save_npz('rows.npz', scipy.io.mmread(PATH).tocsr())",
+    ),
     "svmlight": (
         re.compile(rb"(#.*\n)*[-+.,\d]+( qid:\d+)?( \d+:[-+.\deE]+)+\s+([-+.,\d]+ )?\d+:[-+.\d]"),
-        "sklearn.datasets.load_svmlight_file(PATH)[0]",
+        "scipy.sparse.save_npz('rows.npz', sklearn.datasets.load_svmlight_file(PATH)[0])",
     ),
 }
 
@@ -86,11 +90,11 @@ def _refuse_sparse_text(path: str, head: bytes) -> None:
     if head.startswith(_PACKED_TEXT[0]):
         with suppress(zlib.error):
             head = zlib.decompressobj(wbits=31).decompress(head, _HEAD_BYTES)
-    for name, (start, reading) in _SPARSE_TEXTS.items():
+    for name, (start, conversion) in _SPARSE_TEXTS.items():
         if start.match(head):
             raise InputError(
-                f"{path} is in the {name} format. Convert it, with a row for each item to "
-                f"cluster: scipy.sparse.save_npz('rows.npz', {reading})"
+                f"{path} is in the {name} format. Convert it, with a row for each item to cluster: "
+                f"{conversion}"
             )
 
 

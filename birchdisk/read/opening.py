@@ -13,6 +13,7 @@ from birchdisk.read.finding.discovery import FoundFile
 from birchdisk.read.finding.folders import parent_of
 from birchdisk.read.formats import format_of
 from birchdisk.read.part import Candidate, Column, Part
+from birchdisk.read.sparse.part import MATRIX, SparsePart
 from birchdisk.read.table_source import InputFile, TableSource
 from birchdisk.text import GIB, MIB, format_size
 
@@ -137,4 +138,7 @@ def describe(files: Sequence[FoundFile], dataset: str | None) -> Description:
 
 def column_types(part: Part) -> tuple[tuple[str, str], ...]:
     columns = partition_columns([part]) | {column.name: column for column in part.columns}
-    return tuple((name, str(column.type or column.kind)) for name, column in columns.items())
+    types = {name: str(column.type or column.kind) for name, column in columns.items()}
+    if isinstance(part, SparsePart) and types:
+        types[MATRIX] = f"{part.matrix.layout} matrix of {part.matrix.width:,} columns"
+    return tuple(types.items())

@@ -77,6 +77,7 @@ def test_the_form_of_the_rows_changes_no_label(topics, tmp_path):
         for model, new in ((topics, rows), (result, COUNTS)):
             found = birchdisk.predict(model, new).labels["distance"]
             np.testing.assert_array_equal(found, topics.labels["distance"])
+    assert topics.model.predict(COUNTS[4]) == labels_of(topics)[4]
     for rows in (COUNTS, COUNTS.tocoo(), DENSE, table, iter([COUNTS[:9], COUNTS[9:]])):
         np.testing.assert_array_equal(topics.model.predict(rows), labels_of(topics))
 
@@ -159,6 +160,19 @@ def test_new_rows_in_unknown_columns_are_noted():
     assert not birchdisk.predict(result, known).report["notes"]
     (note,) = birchdisk.predict(result, sparse.hstack([COUNTS, COUNTS])).report["notes"]
     assert note.startswith("50% of the cells") and "--match" in note
+
+
+def test_values_that_are_weighted_twice_or_not_at_all_are_noted(topics):
+    twice = birchdisk.cluster(sparse.csr_array(WEIGHTED["tfidf"]), k=3, counts="tfidf", project=3)
+    assert "weighted them twice" in twice.report["notes"][-1]
+    assert "made from weighted values" in birchdisk.predict(twice, COUNTS).report["notes"][0]
+    assert "made from raw counts" in birchdisk.predict(topics, COUNTS / 3).report["notes"][0]
+
+
+def test_a_cell_with_no_count_gets_no_cluster():
+    rows = sparse.vstack([0 * COUNTS[:5], COUNTS])
+    labels = labels_of(birchdisk.cluster(rows, k=3, counts="lognorm", project=3))
+    assert set(labels[:5]) == {-1} and adjusted_rand_score(TRUTH, labels[5:]) == 1
 
 
 def test_a_match_inherits_the_weighting_and_refuses_another(topics):

@@ -22,6 +22,8 @@ def test_kmeans_keeps_its_meaning_on_more_columns_than_could_be_made_dense():
     np.testing.assert_array_equal(ours.predict(rows[:5].toarray()), plain.labels_[:5])
     started = birchdisk.KMeans(3, init=ours.cluster_centers_[::-1]).fit(rows)
     np.testing.assert_array_equal(started.labels_, 2 - ours.labels_)
+    far = np.r_[ours.cluster_centers_[:2], np.full((1, 100_000), 9)]
+    assert len(set(birchdisk.KMeans(3, init=far).fit(rows).labels_)) == 3
     rows.data[7] = np.nan
     with pytest.raises(ValueError, match="NaN"):
         birchdisk.KMeans(3).fit(rows)

@@ -106,6 +106,8 @@ def _sparse_part(
 
 def wide_rows(data: Any, columns: Sequence[str], matrix_width: int | None) -> Iterator[WideRows]:
     """The rows that a projected model takes, in one pass and with no disk."""
+    if is_instance(data, "scipy.sparse", "sparray") and data.ndim == 1:  # as X[i] is
+        data = data.reshape(1, -1)
     given = _as_rows(data)
     selection = Selection(tuple(columns), keep=(), matrix_width=matrix_width, by_position=True)
     parts: Iterable[Part | None] = [_sparse_part(given, selection)]

@@ -64,7 +64,8 @@ class WideRows:
                 if name != other:
                     raise InputError(
                         f"Column {at:,} is {name!r} in {part.file.path}, but {other!r} in {owner}. "
-                        "Write it again with the same columns, in the same order."
+                        "Write it again with the same columns, in the same order. A model has "
+                        "its own in model.components.column_names."
                     )
             first, owner = (first, owner) if first else (names, part.file.path)
 
