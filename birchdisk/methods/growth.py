@@ -51,10 +51,10 @@ def grown(
     whole, drawn = _with_rows(problem, groups, options, threads)
 
     stays = _have_rows(problem, before, whole.weight[:k], threads)
-    if not stays.any() or not (problem.may_grow or stays.all()):
+    if not stays.any() or (problem.keeps_k and not stays.all()):
         return None
     is_large = are_large(problem, whole.weight[:k][stays], whole.weight[k:], drawn[k:])
-    is_large &= groups.is_sure[likely] & problem.may_grow
+    is_large &= groups.is_sure[likely]
     founded = Clusters.of(whole[k:][is_large], before.space)
     ids = np.r_[before.ids, earlier.next_id + founded.ids]
 
@@ -100,12 +100,17 @@ def _within_diameter(
 
 
 def emerging_rows(problem: Problem, threads: ThreadPool) -> CFTable:
-    """The summary's features that are in an emerging group."""
+    """The summary's features that are in emerging groups, if those are large together."""
     earlier, features = problem.earlier, problem.summary.features
     assert earlier
     unit, cells = problem.summary.row_weight, earlier.clusters.cells
     groups = emerging_groups(problem.new, earlier.clusters, earlier, problem.fade, unit, threads)
-    rivals = cells.joined(groups.whole[groups.is_likely]) if groups.is_sure.any() else cells
+    totals = (
+        unit * one.weight[groups.is_sure].sum(keepdims=True) for one in (groups.whole, groups.new)
+    )
+    if not are_large(problem, earlier.sizes * (problem.fade or 1), *totals).any():
+        return features[:0]
+    rivals = cells.joined(groups.whole[groups.is_likely])
     return features[two_nearest(rivals.mean, features.table, threads).best >= len(cells)]
 
 
@@ -176,4 +181,5 @@ def are_large(problem: Problem, sizes: np.ndarray, groups: np.ndarray, drawn: np
     """Which groups are as large as a small cluster: in all, or among the new rows."""
     small = small_size(sizes)
     share = problem.new.weight / problem.summary.weight if problem.new else 0
-    return (groups > 0) & ((groups >= small) | (drawn >= small * max(share, _LEAST_NIGHT)))
+    is_large = (groups >= small) | (drawn >= small * max(share, _LEAST_NIGHT))
+    return is_large & (groups > 0) & (not problem.keeps_k)

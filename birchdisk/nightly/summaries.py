@@ -96,10 +96,15 @@ class Summaries:
         given = job.settings.given
         is_as_before = all(given.get(n) in ("auto", model.settings.get(n)) for n in _GLOBAL_STEP)
         fade = self._plan.fade if is_as_before and not schedule.merges_anew else None
+        keeps_k, k = not self._plan.may_grow, job.settings.clustering.n_clusters
+        # With their own number, the clusters stay too, unless some may have lost their rows.
+        stay = not keeps_k or (
+            k == model.n_clusters and fade == 1 and not model.clusters.leaves_noise
+        )
         notes = self._notes + threshold_notes(summary, job.settings)
         problem = Problem(summary, preparation, read.sample, start, earlier=model, new=new)
         return Summarized(
-            problem._replace(fade=fade, may_grow=self._plan.may_grow and is_as_before),
+            problem._replace(fade=fade, may_grow=is_as_before and stay, keeps_k=keeps_k),
             # Together, the scans of the partitions read each file once.
             RunFacts(notes, min(len(read.places), 1), bool(read.places), read.n_skipped),
             replace(

@@ -72,6 +72,14 @@ def test_an_explicit_k_fixes_the_number_and_the_group_moves_no_center():
     assert update().n_clusters == 5
 
 
+@pytest.mark.parametrize("method", ["mixture", "graph"])
+def test_an_explicit_k_keeps_the_clusters_of_any_shape(method):
+    model = first(around(CORNERS[:4], 400, 0), k=4, method=method)
+    day(1, around(np.vstack([CORNERS[:4], np.full(4, -60)]), 1000, 1))
+    kept = update(k=4).model
+    assert kept.predict(CORNERS[:4]).tolist() == model.predict(CORNERS[:4]).tolist()
+
+
 def test_a_cluster_is_retired_with_its_last_rows_and_its_id_is_not_used_again():
     model = first(around(CORNERS[:4], 800, 0), k=4)
     (leaving,) = model.predict(CORNERS[3:4]).tolist()
