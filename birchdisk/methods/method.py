@@ -66,6 +66,7 @@ class Problem(NamedTuple):
     # that its clusters cannot simply take in the new rows.
     fade: float | None = None
     may_grow: bool = False  # whether the earlier clusters should stay, and new ones may join them
+    keeps_k: bool = False  # whether none may join, as an update was given its own -k
     folder: Path = Path()  # for temporary files
 
 

@@ -151,13 +151,13 @@ class Mixture(Method):
     def _with_new_groups(
         self, earlier: Gaussians, problem: Problem, threads: ThreadPool
     ) -> Gaussians:
-        rows, least = emerging_rows(problem, threads), small_size(earlier.sizes)
+        if not len(rows := emerging_rows(problem, threads)):
+            return earlier
         weights, variances = rows.weight / _unit(problem.summary), rows.radius**2 / rows.n_features
         novel = Points(earlier.coordinates(rows.table), weights, variances)
-        if novel.weights.sum() < least:
-            return earlier
         fitting = EM(earlier, _thinned(novel, _SEARCHED_ROWS), threads)
         groups = fitting.choose(_MOST_CLUSTERS, self.options.seed)[0].gaussians
+        least = min(small_size(earlier.sizes), groups.sizes.max() / 2)
         return earlier._replace(sums=np.r_[earlier.sums, groups.sums[groups.sizes >= least]])
 
 

@@ -150,8 +150,8 @@ def test_the_estimator_takes_the_method():
 def test_a_small_new_group_moves_no_center_until_it_gets_an_id():
     write(Path("in/day=0/a.parquet"), tilted(3000)[0])
     first = fitted("in", "out").model
-    for day, n_clusters in ((1, 3), (2, 4)):
-        write(Path(f"in/day={day}/a.parquet"), tilted(1600, [0, 1, 2, 9], day)[0])
+    for day, groups, n_clusters in ((1, [0, 1, 2] * 5, 3), (2, [0, 1, 2], 4)):
+        write(Path(f"in/day={day}/a.parquet"), tilted(1600, [*groups, 9], day)[0])
         model = birchdisk.update("out", "in", "out", overwrite=True).model
         assert model.n_clusters == n_clusters and np.allclose(
             model.centers[:3], first.centers, atol=1
