@@ -9,7 +9,7 @@ import math
 import numpy as np
 
 from birchdisk import kernels
-from birchdisk.data.arrays import Floats, Ids, Rows, Singles
+from birchdisk.data.arrays import Floats, Ids, Indices, Rows, Singles
 from birchdisk.search.cells import cells_of, regrouped
 from birchdisk.search.flat import FlatIndex, empty_lists, in_whole_tiles
 from birchdisk.search.index import Index
@@ -23,6 +23,10 @@ _FIRST_MISSES, _RECENT_TRIALS, _ROWS_PER_TRIAL = 10, 2048, 256
 # A miss that adds more than this share of the mean error counts as several. Among separate
 # clusters, one miss can cost as much as dozens do among overlapping ones.
 _USUAL_EXCESS = 0.1
+# Among separate groups a miss is too rare for the trials to see, but leaves its row far from the
+# center found. Rows beyond this many times the median squared distance are searched again, exactly;
+# of them, only the farthest, up to this share of all.
+_FAR_MEDIANS, _MOST_SEARCHED_AGAIN = 4, 1 / 32
 _LEAST_PROBES, _PROBES_GROWTH = 4, 1.2
 _CELLS_PER_ROOT, _KMEANS_STEPS = 3, 5
 
@@ -42,7 +46,7 @@ class InvertedIndex(Index):
         threads: ThreadPool = ONE_THREAD,
     ) -> None:
         """With an `itemsize`, it multiplies integers of that size."""
-        centers = np.require(centers, np.float64, ["C", "W"])
+        self._centers = centers = np.require(centers, np.float64, ["C", "W"])
         self._index: QuantizedIndex | _FlatCells
         if itemsize:
             size = kernels.quantized.LANES
@@ -66,14 +70,25 @@ class InvertedIndex(Index):
 
     def top(self, rows: Rows, m: int, threads: ThreadPool = ONE_THREAD) -> Ids:
         """It audits a few of the rows first, since they may be unlike the earlier ones."""
-        return self._calibrated(rows, len(rows) // _ROWS_PER_TRIAL, threads).top(rows, m, threads)
+        index = self._calibrated(rows, len(rows) // _ROWS_PER_TRIAL, threads)
+        found, first_sq = index.top(rows, m, threads), np.empty((len(rows), 1))
+
+        def measure(run: slice) -> None:
+            kernels.nearest.measure(self._centers, rows[run], found[run, :1].copy(), first_sq[run])
+
+        threads.for_slices(measure, len(rows), 16 * rows.shape[1])
+        if len(far := _far_rows(first_sq.ravel())):
+            found[far] = self._exact().top(rows[far], m, threads)
+        return found
 
     def ranked(self, rows: Rows, m: int, threads: ThreadPool) -> tuple[Ids, Floats]:
-        return self._calibrated(rows, 0, threads).ranked(rows, m, threads)
+        found, distances_sq = self._calibrated(rows, 0, threads).ranked(rows, m, threads)
+        if len(far := _far_rows(distances_sq[:, 0])):
+            found[far], distances_sq[far] = self._exact().ranked(rows[far], m, threads)
+        return found, distances_sq
 
     def audit(self, rows: Rows, threads: ThreadPool) -> Floats:
-        self._index.n_probes, missed = self._choices[-1], np.arange(len(rows))
-        least_sq = self._index.nearest(rows, threads)[1]
+        least_sq, missed = self._exact().nearest(rows, threads)[1], np.arange(len(rows))
         for choice, n_probes in enumerate(self._choices[:-1], 1):
             if not len(missed):
                 break
@@ -92,6 +107,19 @@ class InvertedIndex(Index):
             self.audit(rows[np.arange(n_trials) * len(rows) // n_trials], threads)
         self._index.n_probes = self.n_probes
         return self._index
+
+    def _exact(self) -> Index:
+        self._index.n_probes = self._choices[-1]
+        return self._index
+
+
+def _far_rows(distances_sq: Floats) -> Indices:
+    if not len(distances_sq):
+        return np.empty(0, np.int64)
+    median_sq = np.partition(distances_sq, middle := len(distances_sq) // 2)[middle]
+    far = np.flatnonzero(distances_sq > _FAR_MEDIANS * median_sq)
+    farthest_first = np.argsort(-distances_sq[far], kind="stable")
+    return far[farthest_first[: math.ceil(_MOST_SEARCHED_AGAIN * len(distances_sq))]]
 
 
 class _FlatCells(FlatIndex):

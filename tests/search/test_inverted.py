@@ -70,6 +70,18 @@ def test_rare_separate_clusters_are_not_given_up_for_the_common_ones():
     assert found_sq.sum() < 1.01 * (noise**2).sum()
 
 
+@pytest.mark.parametrize("itemsize", [None, 1])
+def test_misses_that_no_trial_has_seen_are_found_by_their_distance(itemsize):
+    random = np.random.default_rng(0)
+    centers = random.normal(size=(1200, 96))
+    index = InvertedIndex(centers, itemsize)
+    index.calibration[0] = 2048  # trials, with no miss among them
+    rows = centers + 0.3 * random.normal(size=centers.shape)
+    assert (index._calibrated(rows, 0, ONE_THREAD).top(rows, 1)[:, 0] != np.arange(1200)).any()
+    assert (index.nearest(rows, ONE_THREAD)[0] == np.arange(1200)).all()
+    assert (index.top(rows, 4)[:, 0] == np.arange(1200)).all()
+
+
 def test_candidates_follow_rows_that_grow_harder_to_place():
     random = np.random.default_rng(0)
     centers = 3 * random.normal(size=(600, 96))
