@@ -1,6 +1,7 @@
 """Weighted k-means over clustering features, with a local search."""
 
 import math
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -119,12 +120,17 @@ class KMeans:
         """The solution for k = 1."""
         return self.converge(self.features.mean[:1], steps=1)
 
+    @cached_property
+    def _varies(self) -> Floats:
+        """0 for an axis on which all features agree, since its means are exact however large."""
+        return (self.features.mean != self.features.mean[0]).any(axis=0).astype(np.float64)
+
     def _add_centers(self, solution: Solution, n_extra: int, greedy: bool) -> Floats:
         """The centers, plus new ones on features drawn by their squared error, as in k-means++."""
         clusters, labels = solution.clusters, solution.labels
         cost = self._weight * distances_sq(self.features, labels, clusters)
         # A mean is rounded, so a cluster of identical features may seem to have a cost.
-        lengths_sq = np.einsum("ij,ij->i", clusters.mean, clusters.mean)
+        lengths_sq = np.einsum("ij,ij,j->i", clusters.mean, clusters.mean, self._varies)
         cost[cost <= self._weight * _ROUNDING_SQ * lengths_sq[labels]] = 0
         # Weighted sampling without replacement, by exponential keys (Efraimidis and Spirakis).
         # The greedy variant multiplies by the draws, which favors the costliest far more.

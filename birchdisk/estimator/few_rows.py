@@ -12,9 +12,9 @@ def summary_of_rows(source: ValidatedRows) -> Summary:
     """An entry for each distinct row, in an order that does not depend on the rows' own."""
     blocks = (CFTable.of(b.rows, 1.0 if b.weights is None else b.weights) for b in source)
     rows = CFTable(np.concatenate([block.table for block in blocks]))
-    # Along a skew direction only equal rows tie, even among integers.
-    positions = np.einsum("ij,j->i", rows.mean, np.cos(np.arange(rows.n_features)))
-    order = np.argsort(positions, kind="stable")
+    rows.mean[:] += 0.0  # or -0.0 would sort apart from 0.0
+    # By their bytes, which takes one sort where `lexsort` takes one for each feature.
+    order = np.argsort(rows.mean.view(f"V{8 * rows.n_features}").ravel(), kind="stable")
     rows = rows[order[rows.weight[order] > 0]]
     starts = np.flatnonzero(np.r_[True, (rows.mean[1:] != rows.mean[:-1]).any(axis=1)])
     scale = WeightScale()

@@ -33,9 +33,9 @@ from birchdisk.system.threads import ThreadPool
 # loops, so it searches no longer than this many passes over its rows would take.
 _SEARCHED_PASSES = 8
 _LEAST_EFFORT = 1e8  # about ten steps of k-means on a few rows
-# Rows are clustered as they are up to this many for each entry that the plan has room for. The
-# search then gets what a tree would have cost, in multiplications for each row.
-_ROWS_PER_ENTRY, _TREE_WORK = 2, 60_000
+# Rows are clustered as they are up to this many for each entry that the plan has room for.
+_ROWS_PER_ENTRY = 2
+_EXTRA_EFFORT_PER_ROW = 60_000  # multiplications that the search then gets: what a tree would cost
 # On a sparse matrix: the fewest and the most components, and the searches that their cost warrants.
 _SPARSE_AXES, _SPARSE_SEARCHES = (16, 256), 4
 
@@ -140,11 +140,12 @@ reassignment_ratio
             return self._fitted(self._sparse_clusters(source, start), source.dtype, source)
         with started(source, settings, Workload(source.n_rows)) as (task, runtime):
             if source.n_rows <= _ROWS_PER_ENTRY * task.plan.shape.capacity:
-                summary, sample, spared = summary_of_rows(source), None, _TREE_WORK * source.n_rows
+                summary, sample = summary_of_rows(source), None
+                extra = _EXTRA_EFFORT_PER_ROW * source.n_rows
             else:
-                collectors, spared = (summary_collector(task), sampler_for(task, preparation)), 0
+                collectors, extra = (summary_collector(task), sampler_for(task, preparation)), 0
                 summary, _, sample = scan_summary(task, runtime, preparation, *collectors)
-            effort = self._search_effort(source.n_rows, spared) if start is None else 0
+            effort = self._search_effort(source.n_rows, extra) if start is None else 0
             problem = Problem(summary, preparation, sample, start, start is not None, effort)
             clusters = global_step(task, runtime, problem).clusters
         self.n_steps_ = 0
@@ -205,9 +206,9 @@ reassignment_ratio
             start = components.invert(search.cluster_centers_)
         return wide.converged(matrix, weights, start)
 
-    def _search_effort(self, n_rows: int, spared: float = 0) -> float:
+    def _search_effort(self, n_rows: int, extra: float = 0) -> float:
         one_pass = n_rows * (self.n_clusters + 200) * (self.n_features_in_ + 8)
-        effort = max(_SEARCHED_PASSES * one_pass + spared, _LEAST_EFFORT)
+        effort = max(_SEARCHED_PASSES * one_pass + extra, _LEAST_EFFORT)
         effort = min(effort, EFFORTS[self.effort].search)
         return effort if self.n_init == "auto" else effort * int(self.n_init)
 

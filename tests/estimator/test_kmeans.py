@@ -52,6 +52,14 @@ def test_few_rows_give_one_result_in_any_order_and_repeats_count_as_weights():
     assert weighted.inertia_ == pytest.approx(KMeans(9).fit(rows).inertia_, rel=0.02)
 
 
+@pytest.mark.parametrize("n_repeats", [100, 3000])
+def test_a_huge_constant_column_hides_no_other(n_repeats):
+    rows = np.c_[np.full(4 * n_repeats, 1.7e18), np.tile([0, 1.0, 2, 3], n_repeats)]
+    assert KMeans(4).fit(rows).inertia_ == 0
+    rows[:, 1] += np.random.default_rng(0).normal(scale=0.01, size=len(rows))
+    assert KMeans(4).fit(rows).inertia_ < 2e-4 * len(rows)
+
+
 def test_its_error_is_below_that_of_scikit_learn():
     rows = blobs(1500, 6, 80, spread=2)[0]
     theirs = [cluster.KMeans(30, random_state=seed).fit(rows).inertia_ for seed in range(3)]
