@@ -33,6 +33,8 @@ settings.load_profile("seeded")
 
 
 def pytest_configure():
+    files = {path.stem.removeprefix("test_") for path in (ROOT / "tests").rglob("test_*.py")}
+    assert files >= WITH_FULL_SEARCH, f"renamed or deleted: {WITH_FULL_SEARCH - files}"
     gc.disable()  # until the tests are collected: importing makes objects that all stay
     # Children run this checkout too, with its kernels, and not an installed copy.
     os.environ["PYTHONPATH"] = str(ROOT)

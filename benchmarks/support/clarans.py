@@ -4,7 +4,7 @@ import numpy as np
 from scipy.spatial.distance import cdist
 
 N_STARTS = 2  # `numlocal`
-PATIENCE = 250  # `maxneighbor`: the swaps in a row that may fail
+PATIENCE = 250  # `maxneighbor`: the swaps in a row that may fail. This is a short search.
 
 
 def clarans(rows: np.ndarray, k: int, seed: int = 0) -> np.ndarray:

@@ -12,7 +12,7 @@ from contextlib import closing
 from dataclasses import replace
 from itertools import pairwise
 from pathlib import Path
-from typing import BinaryIO
+from typing import BinaryIO, NamedTuple
 
 import numpy as np
 
@@ -82,7 +82,7 @@ def polish(
     allows_spares &= sample.n_rows >= effort.spares_from * len(start)
     steps = _steps(sample.n_rows, len(start), n_features, allows_spares)
     has_spares = allows_spares and len(steps) > 1
-    evens_sizes = has_spares and polisher.overlaps
+    evens_sizes = has_spares and polisher.spacing.overlaps
     with tempfile.TemporaryDirectory(prefix="polish-", dir=temp_folder) as folder:
         parts = _parts(sample, steps, Path(folder))
         for number, (step, part) in enumerate(zip(steps, parts, strict=True)):
@@ -115,13 +115,19 @@ def polish(
     return replace(start, centers=centers, radii=radii, sizes=sizes, polished=True)
 
 
-def _spacing(clusters: Clusters, threads: ThreadPool) -> tuple[bool, bool]:
-    """Whether most clusters reach beyond the next center, and whether the mean row does."""
+class _Spacing(NamedTuple):
+    overlaps: bool  # most clusters have a radius that reaches beyond the next center
+    # On average over the rows, their cluster's squared radius exceeds its squared distance to the
+    # next center. To miss a row's nearest center then costs little.
+    misses_are_cheap: bool
+
+
+def _spacing(clusters: Clusters, threads: ThreadPool) -> _Spacing:
     tried = slice(None, None, -(-len(clusters) // _MOST_TRIED))
     two_sq = index_for(clusters.centers).ranked(clusters.centers[tried].copy(), 2, threads)[1]
     reach_sq = clusters.radii[tried] ** 2 - two_sq[:, -1]
     shares = clusters.sizes[tried] / clusters.sizes.sum()
-    return bool(np.mean(reach_sq > 0) >= _LEAST_OVERLAPPING), bool(shares @ reach_sq > 0)
+    return _Spacing(bool(np.mean(reach_sq > 0) >= _LEAST_OVERLAPPING), bool(shares @ reach_sq > 0))
 
 
 def _stands_for_input(
@@ -172,8 +178,7 @@ class _Polisher:
         self._start, self._threads, self._earlier = start, threads, earlier
         self._approximate, self._unit = options.approximate, summary.row_weight
         self._n_candidates = min(EFFORTS[options.effort].n_candidates, len(start))
-        # Where rows reach beyond the next center, to miss the nearest one costs little.
-        self.overlaps, self._may_miss = _spacing(start, threads)
+        self.spacing = _spacing(start, threads)
         self._recall = EFFORTS[options.effort].recall
         self.clusters = start.as_features()
         self.clusters.table[:, WEIGHT:] = in_units(self.clusters.table[:, WEIGHT:], self._unit)
@@ -189,7 +194,7 @@ class _Polisher:
         """Put each row in its nearest cluster, and its candidates in `file`. Returns the weight."""
         clusters, threads = self.clusters, self._threads
         centers, radii = self._start.space.centers_and_radii(clusters)
-        approximate = self._approximate or self._may_miss
+        approximate = self._approximate or self.spacing.misses_are_cheap
         index = index_for(
             centers, sample.n_rows, threads, approximate, self._n_candidates, self._recall
         )

@@ -9,12 +9,14 @@ import pytest
 import birchdisk
 from birchdisk.collectors.sample import Sampler
 from birchdisk.collectors.summary import SummaryCollector
+from birchdisk.data.cf_table import CFTable
+from birchdisk.data.preparation import Preparation
 from birchdisk.data.space import unit_rows
 from birchdisk.methods import polish
 from birchdisk.methods.effort import EFFORTS
-from birchdisk.methods.kmeans import KMeansMethod
-from birchdisk.options.settings import Settings
+from birchdisk.model.clusters import Clusters
 from birchdisk.scratch.sample_file import RecordType, Sample
+from birchdisk.system.threads import ONE_THREAD
 from tests.support.interrupting import interrupted
 from tests.support.tables import blobs, labels, sse
 
@@ -111,7 +113,9 @@ def test_overlapping_clusters_get_more_even_sizes_for_little_error(fit, monkeypa
     rows = words[random.integers(400, size=(6000, 8))].sum(axis=1)
     monkeypatch.setattr(polish, "_CHEAP_ROUND", 1e6)
     even = fit(rows, k=60)[1]
-    monkeypatch.setattr(polish, "_spacing", lambda *_: (False, True))
+    monkeypatch.setattr(
+        polish, "_spacing", lambda *_: polish._Spacing(overlaps=False, misses_are_cheap=True)
+    )
     plain = fit(rows, k=60)[1]
     assert np.bincount(even).std() < 0.9 * np.bincount(plain).std()
     assert sse(rows, even) < 1.02 * sse(rows, plain)
@@ -134,9 +138,19 @@ def test_a_fast_run_takes_a_smaller_tree_and_sample_for_a_little_more_error():
 
 
 def test_choosing_k_takes_the_same_fine_tree_under_any_effort():
-    best, fast = (Settings({"effort": one}).clustering for one in ("best", "fast"))
-    entries = [KMeansMethod(one, 128).needs(10**5, 10**5).useful_entries for one in (best, fast)]
-    assert entries == [4096, 4096]
+    rows = blobs(3000, 128, 150)[0]
+    assert birchdisk.cluster(rows, effort="fast", method="kmeans").report["n_clusters"] == 150
+
+
+@pytest.mark.parametrize(("gap", "expected"), [(0.5, (True, True)), (3, (False, False))])
+def test_misses_are_cheap_only_where_rows_reach_beyond_the_next_center(gap, expected):
+    def spacing(centers, sizes):
+        features = CFTable.of(np.c_[centers], sizes, sizes)  # each has a radius of 1
+        return polish._spacing(Clusters.of(features, Preparation(()).space), ONE_THREAD)
+
+    assert spacing(gap * np.arange(10), np.ones(10)) == expected
+    # A heavy pair decides what a miss costs, but not whether the clusters overlap.
+    assert spacing([0, gap, *range(10, 50, 5)], np.r_[1e4, 1e4, [1] * 8]) == (False, expected[1])
 
 
 def test_exact_centers_are_not_traded_for_a_samples(fit, small_sample):

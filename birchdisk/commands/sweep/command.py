@@ -32,7 +32,9 @@ class Sweep:
     # The smallest budget that is enough, in bytes, for each mix of the other options.
     # The key is the mix as flags, or "" if no option but the seed is crossed.
     enough: dict[str, int | None]
-    memory: dict[str, int | None]  # likewise, the least `memory` that gives that run's clusters
+    least_memory: dict[
+        str, int | None
+    ]  # likewise, the least `memory` that gives that run's clusters
     summary: str  # what the command prints
 
     def __repr__(self) -> str:

@@ -32,7 +32,7 @@ class Run:
     truth: str | None
     key: str  # equal only for the same options on the same data
     refusal: str | None  # why the budget is too small
-    result: str | None  # if it is not: a name that is equal only for runs with the same clusters
+    fingerprint: str | None  # unless it is refused; equal only for runs with the same clusters
 
 
 def planned(
@@ -57,14 +57,23 @@ def planned(
 def least_memory(run: Run, files: Sequence[FoundFile], folder: Path) -> int:
     """The least `--memory`, in whole MiB, under which a run has its plan, and so its clusters."""
 
-    def result_at(mebibytes: int) -> str | None:
-        return planned(run.options | {"memory": mebibytes * MIB}, run.truth, files, folder).result
+    def fingerprint_at(mebibytes: int) -> str | None:
+        return planned(
+            run.options | {"memory": mebibytes * MIB}, run.truth, files, folder
+        ).fingerprint
 
     most = math.ceil(Settings(parse_options(run.options)).run.memory / MIB)
     least = min(LEAST_BYTES // MIB, most)
-    if result_at(least) == run.result:  # the usual answer, without opening the input ten times
+    if (
+        fingerprint_at(least) == run.fingerprint
+    ):  # the usual answer, without opening the input ten times
         return least * MIB
-    return bisect_left(range(most), True, least, key=lambda one: result_at(one) == run.result) * MIB
+    return (
+        bisect_left(
+            range(most), True, least, key=lambda one: fingerprint_at(one) == run.fingerprint
+        )
+        * MIB
+    )
 
 
 def perform(run: Run, inputs: Sequence[str], folder: Path) -> Outcome:
