@@ -16,7 +16,7 @@ from birchdisk.data.cf_table import CFTable
 from birchdisk.system.threads import ThreadPool
 
 MOST_AUTO_CLUSTERS = 600
-_GRID_RATIO = 1.3  # from one k of the first, coarse search to the next
+_GRID_RATIO = 1.4  # from one k of the first, coarse search to the next
 _N_JUMPS = 3  # in Ward's costs, which that search tries too
 # Of its two best peaks, the finer must be higher by this share, or less if its clusters are clear.
 _LEAST_GAIN = 0.1

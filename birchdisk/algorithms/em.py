@@ -99,10 +99,11 @@ class EM:
     def descent(self, labels: Ids) -> Iterator[Gaussians]:
         """Rough mixtures of ever fewer components, beginning with these groups of the points."""
         gaussians = self.of_labels(labels)
-        while len(gaussians.sums) > 1:
+        while True:
             yield (gaussians := self.converge(gaussians, _STEPS_PER_MERGE).gaussians)
-            k = len(gaussians.sums)
-            gaussians = self._merged(gaussians, k // 2) if k > 2 else gaussians.only(np.arange(1))
+            if (k := len(gaussians.sums)) <= 2:
+                return
+            gaussians = self._merged(gaussians, k // 2)
 
     def of_labels(self, labels: Ids) -> Gaussians:
         sums = np.zeros((labels.max() + 1, len(self._blur)))

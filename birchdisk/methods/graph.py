@@ -53,11 +53,6 @@ class Linked(NamedTuple):
     communities: Communities
     earlier: EarlierGraph | None
 
-    def scorer(self, criterion: CutSilhouette) -> Callable[[Ids], float]:
-        """What gives the score of the entries' labels."""
-        nearest = criterion.nearest(self.entries.mean)
-        return lambda labels: criterion.score(labels[nearest])
-
 
 @dataclass(frozen=True)
 class Graph(Method):
@@ -98,7 +93,7 @@ class Graph(Method):
         choice, finish = self.propose(linked, criterion, problem)
         if choice.structure:
             return finish()
-        cut = communities.exactly(readable_k(criterion.features), linked.scorer(criterion))
+        cut = _exactly(linked, readable_k(criterion.features), criterion)
         clusters = _ordered(linked, cut, problem)
         return Clustering(clusters, [NO_STRUCTURE], choice.facts(len(clusters)))
 
@@ -108,21 +103,20 @@ class Graph(Method):
 
     def cut_to_k(self, linked: Linked, criterion: CutSilhouette, problem: Problem) -> Clustering:
         k, entries = int(self.options.n_clusters), linked.entries
-        clusters = _ordered(
-            linked, linked.communities.exactly(k, linked.scorer(criterion)), problem
-        )
+        clusters = _ordered(linked, _exactly(linked, k, criterion), problem)
         return Clustering(clusters, shortfall(entries, k, bool(entries.scatter.any())))
 
     def propose(self, linked: Linked, criterion: CutSilhouette, problem: Problem) -> Proposal:
         """The communities at the resolution that scores best."""
-        tried = linked.communities.tried(scorer := linked.scorer(criterion))
+        nearest = criterion.nearest(linked.entries.mean)
+        tried = linked.communities.tried(scorer := _scorer(criterion, nearest))
         curve = [
             {"k": int(cut.labels.max()) + 1, "score": score, "resolution": cut.resolution}
             for score, cut in tried
         ]
         score, cut = max(tried, key=lambda one: one[0])
         k = int(cut.labels.max()) + 1
-        labels = cut.labels[criterion.nearest(linked.entries.mean)]
+        labels = cut.labels[nearest]
         choice = Choice(k, score, criterion.beats_chance(labels), labels, curve)
 
         def finish() -> Clustering:
@@ -194,6 +188,15 @@ def _links(
         run = slice(position, position := position + len(rows))
         (found[run], weights[run]), row_weights[run] = neighbors.of(rows, threads), own
     return Links.of_rows(found, weights, row_weights, len(points))
+
+
+def _scorer(criterion: CutSilhouette, nearest: Ids) -> Callable[[Ids], float]:
+    """What scores labels of the entries, given the `nearest` one to each feature that is judged."""
+    return lambda labels: criterion.score(labels[nearest])
+
+
+def _exactly(linked: Linked, k: int, criterion: CutSilhouette) -> Cut:
+    return linked.communities.exactly(k, _scorer(criterion, criterion.nearest(linked.entries.mean)))
 
 
 def _ordered(linked: Linked, cut: Cut, problem: Problem) -> GraphClusters:

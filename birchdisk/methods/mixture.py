@@ -37,6 +37,7 @@ _MOST_CLUSTERS = 200  # under -k auto
 _ENTRIES, _SEARCHED_ROWS, _SEARCHED_EACH = 4096, 8192, 50
 _SAMPLED_ROWS, _SAMPLED_EACH = 2**15, 400
 _N_STARTS, _POLISHING_STEPS = 6, 10
+_PROPOSING_POINTS = 1024
 _FLOOR_SHARE, _N_CELLS = 0.001, 32  # each covariance gains this share of that within so many cells
 _MOST_LEVELS = 64  # a feature with more distinct values is not taken for a rounded one
 _NOVEL_DEVIATIONS = 2.5  # added to the root of the mean squared Mahalanobis distance
@@ -95,10 +96,12 @@ class Mixture(Method):
     ) -> Proposal:
         """The best of the mixtures that come of merging another method's clusters."""
         features, is_flat = criterion.features, problem.preparation.space.is_flat
-        frame, points = _frame(features, [features], is_flat, self.options.seed, threads)
+        step = -(-len(features) // _PROPOSING_POINTS)
+        (few := features[np.arange(0, len(features), step)]).reweight(step)
+        frame, points = _frame(few, [few], is_flat, self.options.seed, threads)
         em = EM(frame, points, threads)
         tried = []
-        for one in em.descent(start.labels):
+        for one in em.descent(start.labels[::step]):
             labels = likeliest(one, one.coefficients(), features.table, 1, threads)[0].ravel()
             tried.append((criterion.score(labels), labels, one))
         curve = [{"k": len(one.sums), "score": score} for score, _, one in tried]
