@@ -9,7 +9,7 @@ from birchdisk.search.grid import LEAST_GRID_ROWS, GridIndex
 from birchdisk.search.index import Index, Nearest
 from birchdisk.search.inverted import USUAL_RECALL, InvertedIndex, pays_to_approximate
 from birchdisk.search.kd_tree import KDIndex
-from birchdisk.search.quantized import QuantizedIndex, quantizable_to
+from birchdisk.search.quantized import LEAST_ROUNDED_FEATURES, QuantizedIndex, quantizable_to
 from birchdisk.system.threads import ONE_THREAD, ThreadPool
 
 # A k-d tree pays from so many points, by the number of features, and from so many queries.
@@ -37,7 +37,8 @@ def index_for(
     if top <= 1 and n_features == 2 and n_queries >= LEAST_GRID_ROWS:
         return GridIndex(points, threads)
     itemsize = quantizable_to(points, top)
-    if approximate and pays_to_approximate(k, n_features, itemsize == 1):
+    is_rounded = itemsize is not None and n_features >= LEAST_ROUNDED_FEATURES
+    if approximate and pays_to_approximate(k, n_features, is_rounded):
         return InvertedIndex(points, itemsize, recall, threads)
     return QuantizedIndex(points, itemsize) if itemsize else FlatIndex(points)
 

@@ -13,7 +13,7 @@ from birchdisk.search.index import Index, Nearest
 from birchdisk.system.threads import ONE_THREAD, ThreadPool
 
 # With fewer, rounding a row and ranking its scores cost more than the product saves.
-_LEAST_FEATURES, _LEAST_CENTERS, _LEAST_CELLS = 64, 64, 2**15
+LEAST_ROUNDED_FEATURES, _LEAST_CENTERS, _LEAST_CELLS = 64, 64, 2**15
 _LEAST_RANKED = 512  # centers, from which it lists the nearest few more quickly at any width
 _ROWS_PER_TILE, _MOST_BATCH_VALUES = 16, 2**17  # of the rows that share each read of a tile
 # A thread holds a bound for each center and each of those rows, and a few lists of centers.
@@ -33,7 +33,11 @@ def quantizable_to(centers: Floats, top: int = 1) -> int | None:
     None do in a tight group that lies far from the rest.
     """
     k, n_features = centers.shape
-    is_wide = k >= _LEAST_CENTERS and n_features >= _LEAST_FEATURES and centers.size >= _LEAST_CELLS
+    is_wide = (
+        k >= _LEAST_CENTERS
+        and n_features >= LEAST_ROUNDED_FEATURES
+        and centers.size >= _LEAST_CELLS
+    )
     if not (is_wide or (top > 2 and k >= _LEAST_RANKED)):
         return None
     if k > _MOST_CENTERS or instruction_set() not in ("x86-64-v3", "x86-64-v4"):
@@ -59,7 +63,7 @@ def scratch_bytes(k: int, n_features: int) -> int:
     return (
         min(k, _MOST_CENTERS)
         * _CENTER_BYTES
-        * (n_features >= _LEAST_FEATURES or k >= _LEAST_RANKED)
+        * (n_features >= LEAST_ROUNDED_FEATURES or k >= _LEAST_RANKED)
     )
 
 
@@ -88,7 +92,7 @@ class QuantizedIndex(Index):
 
     def top(self, rows: Rows, m: int, threads: ThreadPool = ONE_THREAD) -> Ids:
         # Narrow rows round too coarsely to tell near centers apart, and are cheap to measure.
-        return self._rank(rows, m, m if rows.shape[1] < _LEAST_FEATURES else 1, threads)[0]
+        return self._rank(rows, m, m if rows.shape[1] < LEAST_ROUNDED_FEATURES else 1, threads)[0]
 
     def ranked(self, rows: Rows, m: int, threads: ThreadPool) -> tuple[Ids, Floats]:
         return self._rank(rows, m, m, threads)
