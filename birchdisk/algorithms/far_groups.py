@@ -123,6 +123,14 @@ def make_room(division: Division, clusters: CFTable, k: int, threads: ThreadPool
     return best
 
 
+def whole_groups(division: Division, threads: ThreadPool) -> CFTable:
+    """The far groups, the heaviest first, with the pieces of any wide one joined again."""
+    _, groups, members = division
+    for merged in _merges_without_gaps(members, groups, threads) if len(groups) > 1 else ():
+        groups = merged
+    return groups[largest_first(groups)]
+
+
 def is_tight_majority(division: Division, least_rows: int) -> bool:
     """True if the far groups are only a sparse tail around a tight cluster of most rows."""
     rest, _, members = division

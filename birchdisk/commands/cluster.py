@@ -25,7 +25,6 @@ from birchdisk.engine.starting_centers import open_centers, read_centers, with_t
 from birchdisk.engine.summarize import summarize_input
 from birchdisk.errors import InputError
 from birchdisk.filesystem.locations import is_url, locate
-from birchdisk.model.clusters import GraphClusters
 from birchdisk.model.model import Model
 from birchdisk.nightly.labels import EarlierLabels
 from birchdisk.nightly.refit import for_refit, with_copies
@@ -138,8 +137,9 @@ def plan_cluster(
     match = settings.clustering.match
     id_reference = load_within_budget(match, settings) if match else None
     if id_reference and settings.clustering.method == OPEN_METHOD:  # so that most ids can be kept
-        has_graph = isinstance(id_reference.clusters, GraphClusters)
-        settings = Settings({**settings.given, "method": "graph" if has_graph else "kmeans"})
+        earlier = id_reference.settings.get("method")
+        method = earlier if earlier in ("graph", "mixture") else "kmeans"
+        settings = Settings({**settings.given, "method": method})
     source = None
     if id_reference and settings.input.columns is None:
         # The table may have gained a column. If it has lost one, `plan_job` says so.

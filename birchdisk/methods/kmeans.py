@@ -8,7 +8,7 @@ import numpy as np
 
 from birchdisk.algorithms.condense import condensed
 from birchdisk.algorithms.kmeans import KMeans
-from birchdisk.algorithms.kmeans_solvers import kmeans_solvers
+from birchdisk.algorithms.kmeans_solvers import solve_kmeans
 from birchdisk.algorithms.tree import KEPT_AT_LEAST
 from birchdisk.algorithms.two_level import cluster_in_cells, needs_two_levels
 from birchdisk.data.arrays import Floats
@@ -30,7 +30,6 @@ from birchdisk.methods.round import (
     RoundMethod,
     Search,
     Solved,
-    Solvers,
     shortfall,
 )
 from birchdisk.model.clusters import Clusters
@@ -144,14 +143,12 @@ class KMeansMethod(RoundMethod):
         notes = shortfall(clusters, k, bool(clusters.scatter.any()))
         return Solved(clusters, CFTable.none(self.width), notes)
 
-    def solvers(self, features: CFTable, k: int, threads: ThreadPool, search: Search) -> Solvers:
+    def k_clusters(self, features: CFTable, k: int, threads: ThreadPool, search: Search) -> CFTable:
         fewer, seed = condensed(features, max(_MOST_SEARCHED, 8 * k)), self.options.seed
-        solve_roughly, solve = kmeans_solvers(fewer, seed, threads, *search)
-
-        def solve_on_all(k: int) -> CFTable:
-            return KMeans(features, seed, threads).converge(solve(k).mean, 10).clusters
-
-        return Solvers(fewer, solve_roughly, solve if fewer is features else solve_on_all)
+        clusters = solve_kmeans(fewer, k, seed, threads, *search)
+        if fewer is features:
+            return clusters
+        return KMeans(features, seed, threads).converge(clusters.mean, 10).clusters
 
 
 METHOD = KMeansMethod

@@ -10,7 +10,7 @@ from birchdisk.algorithms.condense import condensed
 from birchdisk.algorithms.kmeans import distances_sq
 from birchdisk.algorithms.kmeans_solvers import clusters_of
 from birchdisk.data.cf_table import CFTable
-from birchdisk.methods.round import RoundMethod, Search, Solved, Solvers
+from birchdisk.methods.round import RoundMethod, Search, Solved
 from birchdisk.search import two_nearest
 from birchdisk.system.threads import ThreadPool
 
@@ -25,14 +25,9 @@ class Linkage(RoundMethod):
     def _most_features(self) -> int:
         return math.isqrt(int(_EFFORT / (self.width + 8)))
 
-    def solvers(self, features: CFTable, k: int, threads: ThreadPool, search: Search) -> Solvers:
+    def k_clusters(self, features: CFTable, k: int, threads: ThreadPool, search: Search) -> CFTable:
         fewer = condensed(features, max(self._most_features, 2 * k))
-        dendrogram = self.dendrogram(fewer)
-
-        def cut(k: int) -> CFTable:
-            return clusters_of(fewer, dendrogram.cut_to(k))
-
-        return Solvers(fewer, cut, cut)
+        return clusters_of(fewer, self.dendrogram(fewer).cut_to(k))
 
     def _solve(self, features: CFTable, threads: ThreadPool, search: Search) -> Solved:
         if (diameter := self.options.max_diameter) is None:

@@ -1,7 +1,6 @@
 """What the methods share that give each cluster one center: choosing k, and far groups."""
 
 from abc import abstractmethod
-from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
@@ -14,6 +13,7 @@ from birchdisk.algorithms.far_groups import (
     make_room,
     set_aside_far_groups,
     set_aside_sentinels,
+    whole_groups,
 )
 from birchdisk.algorithms.kmeans_solvers import clusters_of
 from birchdisk.algorithms.new_groups import FEW_ROWS
@@ -50,14 +50,6 @@ class Search(NamedTuple):
     effort: float
 
 
-class Solvers(NamedTuple):
-    """A method's ways from a number of clusters to the clusters."""
-
-    features: CFTable  # condensed, if they were too many
-    rough: Callable[[int], CFTable]  # for trying many k
-    thorough: Callable[[int], CFTable]
-
-
 class Counted(NamedTuple):
     """The choice of k, which is made on the `rest` of the features, without their far groups."""
 
@@ -87,8 +79,8 @@ class RoundMethod(Method):
     counted: Counted | None = None  # if `count` has been called already
 
     @abstractmethod
-    def solvers(self, features: CFTable, k: int, threads: ThreadPool, search: Search) -> Solvers:
-        """For `k` clusters, or any small number."""
+    def k_clusters(self, features: CFTable, k: int, threads: ThreadPool, search: Search) -> CFTable:
+        """k clusters of the features, or as many as there can be."""
 
     def _search(self, problem: Problem) -> Search:
         effort = problem.search_effort
@@ -132,13 +124,11 @@ class RoundMethod(Method):
     ) -> tuple[CFTable, CFTable]:
         """k clusters, and the rare far groups for which the rest could spare none."""
         if self.options.outliers != "exclude" or k > _MOST_CONTESTED_CLUSTERS:
-            return self.solvers(features, k, threads, search).thorough(k), features[:0]
+            return self.k_clusters(features, k, threads, search), features[:0]
         rest, groups, _ = division = set_aside_far_groups(features, k, threads)
-        clusters = self.solvers(rest, k, threads, search).thorough(k)
+        clusters = self.k_clusters(rest, k, threads, search)
         if len(groups) and len(fewer := make_room(division, clusters, k, threads)) < len(clusters):
-            clusters = self.solvers(rest, k, threads, search._replace(start=fewer.mean)).thorough(
-                len(fewer)
-            )
+            clusters = self.k_clusters(rest, len(fewer), threads, search._replace(start=fewer.mean))
         return clusters.joined(groups[: k - len(clusters)]), groups[k - len(clusters) :]
 
     def count(self, features: CFTable, threads: ThreadPool) -> Counted:
@@ -150,9 +140,9 @@ class RoundMethod(Method):
     def _with_automatic_k(self, counted: Counted, threads: ThreadPool, search: Search) -> Solved:
         rest, groups, criterion, choice = counted
         k, start = choice.k, clusters_of(criterion.features, choice.labels).mean
-        solvers = self.solvers(rest, k, threads, search._replace(start=start))
+        clusters = self.k_clusters(rest, k, threads, search._replace(start=start))
         n_kept = min(int((groups.weight >= FEW_ROWS).sum()), k, MOST_AUTO_CLUSTERS - k)
-        clusters = solvers.thorough(k).joined(groups[:n_kept])
+        clusters = clusters.joined(groups[:n_kept])
         notes = [] if choice.structure else [NO_STRUCTURE]
         return Solved(clusters, groups[n_kept:], notes, choice.facts(len(clusters)))
 
@@ -167,7 +157,7 @@ def without_far_groups(
     division = set_aside_far_groups(features, _USUAL_K, threads)
     if is_tight_majority(division, FEW_ROWS):
         return features, groups
-    return division.rest, groups.joined(division.far_groups)
+    return division.rest, groups.joined(whole_groups(division, threads))
 
 
 def shortfall(clusters: CFTable, k: int, rows_merged: bool) -> list[str]:

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from birchdisk.algorithms import far_groups
-from birchdisk.algorithms.kmeans_solvers import kmeans_solvers
+from birchdisk.algorithms.kmeans_solvers import solve_kmeans
 from birchdisk.data.cf_table import CFTable
 from birchdisk.system.threads import ONE_THREAD
 
@@ -17,7 +17,7 @@ def divided(rows, k, weights=1.0):
 
 
 def with_room(division, k):
-    clusters = kmeans_solvers(division.rest, 0, ONE_THREAD, None, 2e9)[1](k)
+    clusters = solve_kmeans(division.rest, k, 0, ONE_THREAD, None, 2e9)
     return far_groups.make_room(division, clusters, k, ONE_THREAD)
 
 

@@ -83,6 +83,10 @@ def test_the_error_is_below_that_of_kmeans_with_all_rows_in_memory(shared_data, 
     assert np.exp(np.log(ratios).mean()) <= 0.985 and max(ratios) <= 1.015
 
 
+def test_automatic_k_counts_small_far_groups_once_each(public, run):
+    assert run(public("unbalance")).n_clusters == 8
+
+
 def test_automatic_k_finds_the_grid(public, run):
     result = run(public("birch_rg1"))
     assert abs(result.n_clusters - 100) <= 5 and result.report["k_choice"]["structure"]
