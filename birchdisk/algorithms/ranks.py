@@ -6,7 +6,8 @@ import numpy as np
 
 from birchdisk.data.arrays import Floats, Ids
 
-_KUIPER_BOUND = 2.4  # over the root of the rows: chance gives a larger gap once in 2,000 times
+# Over the root of the rows. Chance gives a larger gap once in 2,000 times.
+_KUIPER_BOUND = 2.4
 
 
 class Column(NamedTuple):
@@ -31,7 +32,7 @@ class Gap(NamedTuple):
         return min(self.share + self.noise, 1.0)
 
 
-def gap(new: Column, reference: Column, only_upward: bool = False) -> Gap:
+def gap(new: Column, reference: Column) -> Gap:
     """Kuiper's distance from uniform of the new values' ranks within their own clusters.
 
     The ranks are conformal p-values. So they are uniform whatever the mix of clusters, if each
@@ -56,4 +57,4 @@ def gap(new: Column, reference: Column, only_upward: bool = False) -> Gap:
     upward, downward = (shortfalls + shares[order]).max(), -shortfalls.min()
     n_known = np.maximum(totals[new.clusters] / one_row, 1)  # Kish's effective number
     variance = shares @ (shares + np.bincount(new.clusters, shares)[new.clusters] / n_known)
-    return Gap(float(upward + (0 if only_upward else downward)), _KUIPER_BOUND * variance**0.5)
+    return Gap(float(upward + downward), _KUIPER_BOUND * variance**0.5)

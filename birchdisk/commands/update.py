@@ -133,7 +133,12 @@ def _keep_labels(
     staging, earlier = workspace.staging, plan.earlier
     # A retired cluster's successor may lie far away, so it serves only for rows that have gone.
     successors = successors_of(earlier.model, model, keeps_ids=True)
-    if successors and (job := plan.relabeling(earlier.files_labeled_as(successors))):
+    try:
+        job = plan.relabeling(earlier.files_labeled_as(successors)) if successors else None
+    except InputError as error:
+        job = None
+        facts = facts.plus([f"A retired cluster's rows have the nearest one's id for now: {error}"])
+    if job:
         labelings = [*labelings, label_aside(job, runtime, model, workspace.folder / "retired")]
         facts = facts.plus(scans=1)
     model, part = with_labels(model, labelings, plan.number)

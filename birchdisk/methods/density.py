@@ -151,25 +151,34 @@ def _with_earlier_ones(
     sizes = within_earlier(CFTable.of(features.mean, features.weight))[1]
     # Noise lies everywhere, so a cluster that is no longer dense has gone with half of its rows.
     least = np.maximum(before.sizes * (problem.fade or 1), problem.summary.row_weight) / 2
-    stays = ~np.isin(before.ids, found.ids) & ((dense > 0) | (sizes >= least))
-    if not stays.any():
-        return found
+    # More rows may show a gap within an earlier cluster. Its pieces keep its id.
+    own_ids = found.ids.copy()
+    for at in np.flatnonzero(~np.isin(own_ids, before.ids) & (len(before) > 1)):
+        within = np.bincount(homes[new.owners == at] + 1, new.sizes[new.owners == at])
+        if 2 * within[1:].max(initial=0) > within.sum():
+            own_ids[at] = before.ids[within[1:].argmax()]
+    fresh = ~np.isin(own_ids, before.ids)
+    own_ids[fresh] = earlier.next_id + np.arange(fresh.sum())
+    stays = ~np.isin(before.ids, own_ids) & ((dense > 0) | (sizes >= least))
+    is_wanted = ~fresh | (not problem.keeps_k or (fresh.all() and not stays.any()))
     is_kept, is_back = ~np.append(stays, False)[homes], stays[old.owners]
     is_kept |= ~np.isin(new.owners, new.owners[is_kept])  # or a cluster would have no prototype
+    is_kept &= is_wanted[new.owners]
+    ids = np.union1d(own_ids[is_wanted], before.ids[stays])
+    places = np.append(np.where(is_wanted, ids.searchsorted(own_ids), -1), -1).astype(np.int32)
+    new = new._replace(owners=places[new.owners])
     old = old._replace(
         sizes=old.sizes * (np.maximum(sizes, dense) / before.sizes)[old.owners],
-        owners=(len(found) - 1 + np.cumsum(stays))[old.owners].astype(np.int32),
+        owners=ids.searchsorted(before.ids[old.owners]).astype(np.int32),
     )
     pairs: Iterable[tuple[np.ndarray, np.ndarray]] = zip(new, old, strict=True)
     entries = Prototypes(*(np.concatenate([one[is_kept], other[is_back]]) for one, other in pairs))
-    ids = np.r_[found.ids, before.ids[stays]]
+    if np.array_equal(ids, found.ids) and not stays.any():
+        return found
     members = found.space.clusters_at(entries.points, entries.sizes, entries.radii)
     whole = Clusters.of(pooled(members, entries.owners, len(ids)), found.space)
-    return (
-        replace(whole, ids=ids, hierarchy=found.hierarchy)
-        .made_of(entries)
-        .in_order(np.argsort(ids))
-    )
+    tree = found.hierarchy and found.hierarchy._replace(owners=places[found.hierarchy.owners])
+    return replace(whole, ids=ids, hierarchy=tree).made_of(entries)
 
 
 def _least_rows(options: ClusteringOptions, n_rows: float) -> float:

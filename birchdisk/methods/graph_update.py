@@ -12,9 +12,12 @@ from birchdisk.data.arrays import Flags, Floats, Ids
 from birchdisk.data.cf_table import CFTable
 from birchdisk.data.links import Links
 from birchdisk.data.summary import Summary
-from birchdisk.methods.growth import are_large
+from birchdisk.methods.growth import are_large, emerging_rows
 from birchdisk.methods.method import Problem
+from birchdisk.model.calibration import rule_of
 from birchdisk.model.clusters import GraphClusters
+from birchdisk.model.coverage import covered
+from birchdisk.model.model import Model
 from birchdisk.model.outlier_rule import normal_reach
 from birchdisk.search import index_for
 from birchdisk.search.neighbors import Neighbors
@@ -51,6 +54,11 @@ def with_earlier_entries(
     space, (points, _, sizes, owners, _) = clusters.space, clusters.entries
     factors = _remaining_shares(problem, clusters, threads)[owners]
     old = space.clusters_at(points, sizes * factors, clusters.graph.radii)
+    # Far rows wait in the summary, until they are a large group or the graph is cut again.
+    is_far = _are_far(model, new, threads)
+    if is_far.any() or not problem.may_grow:
+        waiting = emerging_rows(problem, threads) if problem.may_grow else problem.summary.features
+        new = new[~is_far].joined(waiting[_are_far(model, waiting, threads)])
     entries = old[factors > 0].joined(new)
     while len(entries) > (most := max(n_entries, len(points))):
         entries = merge_cheapest(entries, max(most, -(-len(entries) // 2)), 1, threads)[0]
@@ -70,16 +78,28 @@ def with_earlier_entries(
     )  # fmt: skip
 
 
+def _are_far(model: Model, features: CFTable, threads: ThreadPool) -> Flags:
+    """Which features the model flags both by their score and by its reach."""
+    if model.settings.get("outliers") not in (None, "exclude"):
+        return np.zeros(len(features), np.bool_)
+    rule = rule_of(model, None, threads)
+    is_far = rule.is_high(rule.neighborhoods.scores(features.table, threads))
+    is_far[is_far] = ~covered(model, features[is_far], threads)[1]
+    return is_far
+
+
 def _remaining_shares(problem: Problem, clusters: GraphClusters, threads: ThreadPool) -> Floats:
     """Of each earlier cluster's rows. If some have left, the summaries tell from which."""
-    assert problem.earlier
-    before = problem.earlier.summary
+    model = problem.earlier
+    assert model
+    before = model.summary
     if problem.fade is not None:
         return np.full(len(clusters), problem.fade)
     index = index_for(clusters.entries.points)
 
     def weights(summary: Summary | None) -> Floats:
         features = summary.entries.joined(summary.outliers) if summary else before.entries[:0]
+        features = features[~_are_far(model, features, threads)]
         owners = clusters.owners_of(index.nearest(features.table, threads)[0])
         return np.bincount(owners, features.weight, len(clusters)).astype(np.float64)
 
@@ -105,19 +125,22 @@ def grown(
     assert model
     k, is_free = model.n_clusters, 2 * earlier.first_sizes < sizes
     groups = np.where(is_free, _new_groups(earlier, entries), -1)
+    # A far entry has come in with a large group, and must not go to an earlier cluster.
+    far = np.flatnonzero(_are_far(model, entries, earlier.threads) & (earlier.sizes == 0))
+    groups[far] = np.where(groups[far] < 0, groups.max() + 1 + np.arange(len(far)), groups[far])
     if (groups >= 0).any():
         groups = _by_community(groups, communities.at(earlier.resolution), sizes, is_free)
         whole, drawn = (np.bincount(groups + 1, one)[1:] for one in (sizes, sizes - earlier.sizes))
         today = np.bincount(owners, sizes)
         moves = np.append(are_large(earlier.problem, today[today > 0], whole, drawn), False)[groups]
+        moves |= np.isin(groups, groups[far])
         owners[moves] = k + groups[moves]
         voters = np.arange(len(owners)).repeat(links.ends.shape[1])
         for _ in range(_SPREADING_STEPS):  # a new cluster takes the entries most linked to it
             voted = _commonest(voters, owners[links.ends].ravel(), links.strengths.ravel())
             owners = np.where(is_free & links.strengths.any(axis=1) & (voted >= k), voted, owners)
-        owners = np.where(
-            np.isin(earlier.owners, owners), owners, earlier.owners
-        )  # none is emptied
+        is_emptied = ~np.isin(earlier.owners, owners) & (earlier.sizes > 0)
+        owners[is_emptied] = earlier.owners[is_emptied]
     remaining, labels = np.unique(owners, return_inverse=True)
     kept = model.ids[remaining[remaining < k]]
     ids = np.r_[kept, model.next_id + np.arange(len(remaining) - len(kept))].astype(np.int32)

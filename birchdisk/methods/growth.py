@@ -15,11 +15,12 @@ from birchdisk.data.arrays import Flags, Floats
 from birchdisk.data.cf_table import CFTable
 from birchdisk.methods import method_for
 from birchdisk.methods.method import Clustering, Problem
+from birchdisk.methods.round import RoundMethod, Search
 from birchdisk.model.calibration import widened_reach
 from birchdisk.model.clusters import Clusters
 from birchdisk.model.coverage import covered
 from birchdisk.model.drift import emerging_groups
-from birchdisk.model.outlier_rule import spreads
+from birchdisk.model.outlier_rule import normal_reach, spreads
 from birchdisk.model.scoring import clustered_features
 from birchdisk.options.declaration import ClusteringOptions
 from birchdisk.search import index_for, two_nearest
@@ -73,28 +74,39 @@ def grown(
 def _within_diameter(
     problem: Problem, options: ClusteringOptions, threads: ThreadPool
 ) -> Clustering:
-    """Each earlier cluster keeps the nearest entries that fit, and the others form new ones."""
-    earlier, summary = problem.earlier, problem.summary
+    """Each earlier cluster takes the nearest new entries that fit. The others form new ones."""
+    earlier, unit = problem.earlier, problem.summary.row_weight
     assert earlier and options.max_diameter is not None
-    features, k, unit = clustered_features(summary, options), earlier.n_clusters, summary.row_weight
+    # If rows have left, only the entries know which, and so all of those are dealt out again.
+    summary, fade = (
+        (problem.new, problem.fade) if problem.new and problem.fade else (problem.summary, 0)
+    )
+    old = reweighted(earlier.clusters.as_features(), earlier.sizes * fade)
+    features, k = clustered_features(summary, options), len(old)
     labels, fits = covered(earlier, features, threads)
-    gaps_sq = distances_sq(features, labels, earlier.clusters.as_features())
+    gaps_sq = distances_sq(features, labels, old)
     while True:
-        kept = CFTable(pooled(features, np.where(fits, labels, k), k + 1).table[:k], unit)
+        taken = pooled(features, np.where(fits, labels, k), k + 1)[:k]
+        kept = CFTable(summed(old, taken).table, unit)
         too_wide = np.flatnonzero(fits & (kept.diameter > options.max_diameter)[labels])
         if not len(too_wide):
             break
         farthest = np.zeros(k)
         np.maximum.at(farthest, labels[too_wide], gaps_sq[too_wide])
         fits[too_wide] = gaps_sq[too_wide] < _SHED_FROM * farthest[labels[too_wide]]
-    ids, kept, notes = earlier.ids[kept.weight > 0], kept[kept.weight > 0], list[str]()
+    stays = (taken.weight > 0) | (old.weight >= _FADED_ROWS * unit) | (fade == 1)
+    ids, kept, notes = earlier.ids[stays], kept[stays], list[str]()
     if not fits.all():
         rest, n_rows = features[~fits], round(features.weight[~fits].sum() / unit)
         others = replace(summary, entries=rest, outliers=rest[:0], n_rows=n_rows)
         method = method_for(options, rest.n_features)
-        found = method.fit(Problem(others, problem.preparation), threads)
-        ids, notes = np.r_[ids, earlier.next_id + found.clusters.ids], list(found.notes)
-        kept = kept.joined(found.clusters.as_features())
+        assert isinstance(method, RoundMethod)
+        found = method.solve(others, threads, Search(None, 0))
+        ids = np.r_[ids, earlier.next_id + np.arange(len(found.clusters), dtype=np.int32)]
+        kept, notes = (
+            kept.joined(reweighted(found.clusters, unit * found.clusters.weight)),
+            found.notes,
+        )
     clusters = replace(Clusters.of(kept, problem.preparation.space), ids=ids)
     return Clustering(clusters, notes, keeps_ids=True)
 
@@ -110,8 +122,10 @@ def emerging_rows(problem: Problem, threads: ThreadPool) -> CFTable:
     )
     if not are_large(problem, earlier.sizes * (problem.fade or 1), *totals).any():
         return features[:0]
-    rivals = cells.joined(groups.whole[groups.is_likely])
-    return features[two_nearest(rivals.mean, features.table, threads).best >= len(cells)]
+    rivals = cells.joined(groups.whole[groups.is_sure])
+    best, _, gaps_sq = two_nearest(rivals.mean, features.table, threads)
+    reaches = normal_reach(cells.n_features) * np.maximum(rivals.radius, np.median(cells.radius))
+    return features[(best >= len(cells)) & (gaps_sq <= reaches[best] ** 2)]
 
 
 def _with_rows(

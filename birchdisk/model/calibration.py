@@ -46,6 +46,8 @@ def new_rule(
     if (in_tail := _in_long_tail(fence, scores, counts, is_reached)).any():
         reach = float(ratios[in_tail].max())
     if share is None:
+        if labels.voted:  # a stray is near an entry of its own, but only a segment is near a center
+            distances = np.maximum(distances, np.sqrt(labels.shown_sq))
         accepted = np.average(ratios <= reach, weights=counts) if earlier else 1.0
         limit = _score_limit(fence, scores, counts, distances, float(accepted))
     elif 0 < share < 1:

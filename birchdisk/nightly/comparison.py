@@ -1,8 +1,9 @@
 """How a sample of new rows differs from the one that a model keeps."""
 
 from collections import defaultdict
+from collections.abc import Sequence
 from functools import cached_property
-from itertools import combinations
+from itertools import combinations, islice
 from typing import NamedTuple
 
 import numpy as np
@@ -19,7 +20,9 @@ from birchdisk.search import two_nearest
 from birchdisk.system.threads import ThreadPool
 
 WEIGHT, SCORE = -2, -1  # their places among a row's values
-_MOST_FILES = 64  # that a new one is compared with, one by one
+_RUN_ROWS = (
+    100  # sampled rows, which a run of earlier files needs to show that a new one is like it
+)
 _MOST_ITEMS = 32  # of long vectors, that are ranked
 
 
@@ -48,6 +51,8 @@ class Judged(NamedTuple):
 
 
 class Comparison:
+    """Labels samples with a model, and finds where they differ from its own."""
+
     def __init__(self, model: Model, threads: ThreadPool) -> None:
         self._model, self.sample = model, sample_of(model)
         self._rule = rule_of(model, None, threads)
@@ -132,52 +137,59 @@ class Comparison:
 class Reference:
     """The model's real rows, against which a column of new ones is ranked."""
 
-    def __init__(self, usual: Judged) -> None:
-        self._usual, self._is_real = usual, usual.files != MADE_UP
+    def __init__(self, usual: Judged, is_updated: bool) -> None:
+        self._usual, self._is_real, self._is_updated = usual, usual.files != MADE_UP, is_updated
         files, lengths = np.unique(usual.files[usual.files >= 0], return_counts=True)
         self._recent = files[-N_RECENT_FILES:].tolist()
-        self._telling = files[np.argsort(lengths, kind="stable")[-_MOST_FILES:]].tolist()
+        self._runs, n_rows = list[list[int]](), _RUN_ROWS  # of consecutive files, the newest first
+        for file, length in zip(files[::-1].tolist(), lengths[::-1].tolist(), strict=True):
+            if n_rows >= _RUN_ROWS:
+                self._runs, n_rows = [*self._runs, []], 0
+            self._runs[-1].append(file)
+            n_rows += length
         self._variations = defaultdict[bool, dict[int, float]](dict)
 
     def gap(self, rows: Judged, axis: int) -> Gap:
         return self._gap(_ranked(rows, axis, by_cluster := _varies(rows, axis)), axis, by_cluster)
 
-    def is_off(self, rows: Judged, axis: int, limit: float) -> bool:
+    def is_off(self, rows: Judged, axis: int, limit: float, namesakes: list[list[int]]) -> bool:
         """Whether the gap is wider than `limit`, beyond what the model's own files show.
 
-        A file may also be like two of those, as on a weekend, or like the newest, after a change
-        that was accepted. One odd file among them excuses no other.
+        The rows may also be like two runs of those, as on a weekend; like the last that an update
+        took in; or like some of their `namesakes`, such as the files of the same country.
         """
         new = _ranked(rows, axis, by_cluster := _varies(rows, axis))
         found = self._gap(new, axis, by_cluster).least
         if found <= limit or found <= (limit := limit + self._variation(axis, by_cluster)):
             return False
-        files = {*self._telling, *self._recent}
-        like = [one for one in files if self._is_like(new, axis, by_cluster, one, limit)]
-        return len(like) < 2 and not set(like) & set(self._recent[-1:])
 
-    def _is_like(self, new: Column, axis: int, by_cluster: bool, file: int, limit: float) -> bool:
-        """Only if the file has enough rows, in the same clusters, to show it."""
-        found = self._gap(new, axis, by_cluster, file)
-        return max(found.share, found.noise / 2) <= limit
+        def is_like(files: list[int]) -> bool:
+            """Only if they have enough rows, in the same clusters, to show it."""
+            found = self._gap(new, axis, by_cluster, files)
+            return max(found.share, found.noise / 2) <= limit
 
-    def _gap(self, new: Column, axis: int, by_cluster: bool, file: int | None = None) -> Gap:
-        chosen = self._is_real if file is None else self._usual.files == file
-        return gap(new, _ranked(self._usual, axis, by_cluster, chosen), only_upward=axis == SCORE)
+        excuses = namesakes + self._runs[: self._is_updated]
+        return not any(map(is_like, excuses)) and len([*islice(filter(is_like, self._runs), 2)]) < 2
+
+    def _gap(self, new: Column, axis: int, by_cluster: bool, files: Sequence[int] = ()) -> Gap:
+        chosen = np.isin(self._usual.files, files) if files else self._is_real
+        return gap(new, _ranked(self._usual, axis, by_cluster, chosen))
 
     def _variation(self, axis: int, by_cluster: bool) -> float:
         """The lower quartile of the gaps between the newest files (Rousseeuw and Croux's Qn)."""
         if axis not in (known := self._variations[by_cluster]):
             usual = self._usual
             columns = [_ranked(usual, axis, by_cluster, usual.files == one) for one in self._recent]
-            gaps = [gap(*pair, only_upward=axis == SCORE) for pair in combinations(columns, 2)]
-            least, noise = np.array([(one.least, one.noise) for one in gaps or [Gap(0, 1)]]).T
-            known[axis] = quantile(least, noise**-2, 0.25)
+            gaps = [gap(*pair) for pair in combinations(columns, 2)]
+            shares, noise = np.array(gaps or [Gap(0.0, 1.0)]).T
+            # Chance gives about half of its bound on average.
+            known[axis] = quantile(np.maximum(shares**2 - noise**2 / 4, 0), noise**-2, 0.25) ** 0.5
         return known[axis]
 
 
 def _varies(rows: Judged, axis: int) -> bool:
-    """If not, the rows all go to the clusters that have this value, and no rank there shows it."""
+    """Whether a column has several values. Rows with only one all go to the clusters that have
+    it, so they are ranked among all the rows."""
     values = rows.column(axis, False).values
     return bool((values != values[:1]).any())
 

@@ -1,7 +1,9 @@
 """Whether new files fit the model, judged from a sample of each before they are taken in."""
 
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from functools import reduce
+from pathlib import PurePath
 from typing import NamedTuple
 
 import numpy as np
@@ -21,8 +23,8 @@ _LEAST_RATE = 0.02  # of rows that are off; those that a model was fitted to und
 _POOLS = (4, 16, 64, 255)
 _MOST_FEATURES, _MOST_MISFITS = 5, 10  # in a message
 _FOREIGN = (
-    "the rows lie farther from the model's than those do from each other: they may be of a new "
-    "kind, or if they are embeddings, from another model"
+    "the rows' scores are unlike the model's: they may be of a new kind, or if they are "
+    "embeddings, damaged or from another model"
 )
 
 Faults = tuple[list[str], dict[str, str]]  # of rows as a whole, and of each feature
@@ -37,7 +39,10 @@ class Misfit(NamedTuple):
 
 
 class Gate:
-    """Files go by their numbers. `replaced` has those that take the place of others."""
+    """Finds the new files that do not fit a model.
+
+    Files go by their numbers. `replaced` has those that take the place of others.
+    """
 
     def __init__(
         self, model: Model, max_drift: float, replaced: Mapping[int, Replaced], threads: ThreadPool
@@ -51,7 +56,14 @@ class Gate:
         # Made-up rows have no missing cells, and so cannot tell how many are usual.
         real = sample[sample.files != MADE_UP]
         self._usually_missing = _missing(real) if len(real) else np.ones(len(model.features) + 1)
-        self._by_rows, self._by_weight = Reference(usual), Reference(usual.by_weight())
+        is_updated = any(file.arrival[0] for file in model.seen)
+        self._by_rows = Reference(usual, is_updated)
+        self._by_weight = Reference(usual.by_weight(), is_updated)
+        self._namesakes = defaultdict[str, list[int]](list)  # by each name in their paths
+        sampled = set(np.unique(usual.files).tolist())
+        for file in (file for file in model.seen if file.number in sampled):
+            for name in PurePath(file.path).parts:
+                self._namesakes[name].append(file.number)
         self._partitions, self._paths = dict[int, str](), dict[int, str]()
         self._found, self._small = list[Misfit](), list[RowSample]()
 
@@ -87,7 +99,27 @@ class Gate:
         return all(self._passes(sample, rows, pool) for pool in pools.values() if len(pool) > 1)
 
     def _passes(self, sample: RowSample, rows: Judged, files: Indices) -> bool:
-        """Judge these files as one, and note them if they do not fit."""
+        """Judge these files as one, and note those that do not fit."""
+        causes, features = self._judge(sample, rows, files)
+        if not causes:
+            return True
+        # If the files without outliers or gaps pass together, they are not to blame.
+        has_gaps = ~np.isfinite(sample.rows).all(axis=1)
+        is_suspect = np.isin(files, np.r_[rows.files[rows.is_outlier], sample.files[has_gaps]])
+        if (
+            0 < is_suspect.sum() < len(files)
+            and not self._judge(sample, rows, files[~is_suspect])[0]
+        ):
+            files = files[is_suspect]
+        for partition in dict.fromkeys(self._partitions[one] for one in files.tolist()):
+            own = [one for one in files.tolist() if self._partitions[one] == partition]
+            n_rows = round(sample.counts[np.isin(sample.files, own)].sum())
+            paths = [self._paths[one] for one in own]
+            self._found.append(Misfit(partition, paths, n_rows, causes, list(features)))
+        return False
+
+    def _judge(self, sample: RowSample, rows: Judged, files: Indices) -> Faults:
+        """The lines that say what is wrong with these files, and the features to blame."""
         sample, rows = sample[np.isin(sample.files, files)], rows.where(np.isin(rows.files, files))
         replacements = {self._replaced.get(number) for number in files.tolist()}
         replaced = replacements.pop() if len(replacements) == 1 else None
@@ -102,14 +134,7 @@ class Gate:
         details = [f"{name} {what}" for name, what in features.items()]
         if len(details) > _MOST_FEATURES:
             details[_MOST_FEATURES:] = [f"and {len(details) - _MOST_FEATURES:,} more features"]
-        if not (causes := causes + details):
-            return True
-        for partition in dict.fromkeys(self._partitions[one] for one in files.tolist()):
-            own = [one for one in files.tolist() if self._partitions[one] == partition]
-            n_rows = round(sample.counts[np.isin(sample.files, own)].sum())
-            paths = [self._paths[one] for one in own]
-            self._found.append(Misfit(partition, paths, n_rows, causes, list(features)))
-        return False
+        return causes + details, features
 
     def _missing_cells(self, sample: RowSample, rows: Judged, limit: float) -> Faults:
         skipped, missing, causes = self._skipped(sample, rows), _missing(sample), []
@@ -153,7 +178,11 @@ class Gate:
         if replaced and replaced.added < 1:
             before, kept = usual.where(np.isin(usual.files, replaced.files)), 1 - replaced.added
             limits = {at: own + kept * reference.gap(before, at).most for at, own in limits.items()}
-        return [axis for axis, own in limits.items() if reference.is_off(rows, axis, own)]
+        names = (set(PurePath(self._paths[one]).parts) for one in np.unique(rows.files).tolist())
+        kin = [
+            self._namesakes[name] for name in set.intersection(*names) if name in self._namesakes
+        ]
+        return [axis for axis, own in limits.items() if reference.is_off(rows, axis, own, kin)]
 
     @staticmethod
     def _skipped(sample: RowSample, rows: Judged) -> float:

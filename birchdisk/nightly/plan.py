@@ -126,18 +126,18 @@ def plan_update(
             if examples := [file for file in files[-1:] if file.n_bytes]:
                 source = open_files(examples).without_rows()
     entries_apart = _entries_apart(model, settings)
-    work = _workload(model, source, settings, len(schedule.readings), entries_apart, remote)
-    job = plan_job("update", settings, source, work, model, id_reference=model)
-    job = replace(job, changes=repr((schedule.readings, changes.removed, sorted(relabeled))))
+
+    def job_for(source: TableSource, n_readings: int) -> Job:
+        work = _workload(model, source, settings, n_readings, entries_apart, remote)
+        return plan_job("update", settings, source, work, model, id_reference=model)
 
     def relabeling(numbers: Collection[int]) -> Job | None:
         paths = {file.path for file in seen if file.number in numbers} - relabeled
-        with suppress(InputError):  # then the next update tries again, and says why it cannot
-            if paths and (source := identities.source_of(sorted(paths))):
-                work = _workload(model, source, settings, 0, entries_apart, remote)
-                return plan_job("update", settings, source, work, model, id_reference=model)
-        return None
+        source = identities.source_of(sorted(paths)) if paths else None
+        return job_for(source, 0) if source else None
 
+    job = job_for(source, len(schedule.readings))
+    job = replace(job, changes=repr((schedule.readings, changes.removed, sorted(relabeled))))
     return UpdatePlan(
         job, earlier, schedule, new, relabeled, changes.thinned, changes.replaced, changes.fade,
         entries_apart, changes_model, changes_labels, int(identities.has_scanned), notes,

@@ -97,10 +97,7 @@ class Summaries:
         is_as_before = all(given.get(n) in ("auto", model.settings.get(n)) for n in _GLOBAL_STEP)
         fade = self._plan.fade if is_as_before and not schedule.merges_anew else None
         keeps_k, k = not self._plan.may_grow, job.settings.clustering.n_clusters
-        # With their own number, the clusters stay too, unless some may have lost their rows.
-        stay = not keeps_k or (
-            k == model.n_clusters and fade == 1 and not model.clusters.leaves_noise
-        )
+        stay = not keeps_k or k == model.n_clusters
         notes = self._notes + threshold_notes(summary, job.settings)
         problem = Problem(summary, preparation, read.sample, start, earlier=model, new=new)
         return Summarized(

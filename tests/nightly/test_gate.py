@@ -247,30 +247,47 @@ def with_files(model, *files):
     return replace(model, sample=reduce(RowSample.joined, samples))
 
 
-@pytest.mark.parametrize("n_files", [3, 8])
-def test_one_odd_earlier_file_excuses_no_other(model, n_files):
+@pytest.mark.parametrize(("n_files", "odd"), [(3, 1), (8, 1), (8, 7)])
+def test_one_odd_earlier_file_excuses_no_other(model, n_files, odd):
     files = [shop(500, seed) for seed in range(n_files)]
-    files[1][:, 2] = 3
+    files[odd][:, 2] = 3
     model = with_files(model, *files)
     assert blamed(model, shop(1000, 20)) is None
     assert blamed(model, shop(1000, 20) * [1, 1, 0.4]) == ["x2"]
     assert blamed(model, shop(1000, 20) * [1, 1, 0] + [0, 0, 3]) == ["x2"]
 
 
-@pytest.mark.parametrize("odd", [(2, 5), (7,)], ids=["weekends", "the newest"])
-def test_a_file_passes_if_it_is_like_two_earlier_ones_or_the_newest(model, odd):
-    factors = [[1, 1, 0.4 if number in odd else 1] for number in range(8)]
-    model = with_files(model, *(shop(500, seed) * own for seed, own in enumerate(factors)))
-    assert blamed(model, shop(1000, 20) * [1, 1, 0.4]) is None
-    assert blamed(model, shop(1000, 20) * [1, 1, 0.01]) == ["x2"]
+@pytest.mark.parametrize(("n_each", "n_rows"), [(1, 500), (24, 13)], ids=["daily", "hourly"])
+def test_a_file_passes_if_it_is_like_those_of_earlier_weekends(model, n_each, n_rows):
+    factors = np.repeat([[1, 1, 0.4 if day in (2, 9) else 1] for day in range(14)], n_each, axis=0)
+    model = with_files(model, *(shop(n_rows, seed) * own for seed, own in enumerate(factors)))
+    assert blamed(model, shop(1000, 999) * [1, 1, 0.4]) is None
+    assert blamed(model, shop(1000, 999) * [1, 1, 0.01]) == ["x2"]
+
+
+def test_a_file_passes_if_it_is_like_its_namesake_or_like_what_was_just_accepted():
+    def day(number, odd):
+        for at, name in enumerate("abcdef"):
+            rows = shop(400, 9 * number + at) * [1, 1, 0.4 if name in odd else 1]
+            write(Path(f"in/day={number}/{name}.parquet"), rows)
+
+    day(1, "c")
+    birchdisk.cluster("in", "out", k=4, scale="standard", method="kmeans")
+    day(2, "cf")
+    assert [Path(path).name for path in held_back().files] == ["f.parquet"]
+    Path("in/day=2/c.parquet").unlink()
+    update(max_drift=1)
+    day(3, "abcdef")
+    update()
 
 
 @pytest.mark.parametrize("partitions", ["aaaaaaaaa", "abcdefghi"])
-@pytest.mark.parametrize(("factor", "n_held"), [(1, 0), (100, 8)])
+@pytest.mark.parametrize(("factor", "n_held"), [(1, 0), (100, 7)])
 def test_tiny_files_are_judged_together_and_apart_from_a_large_one(
     model, partitions, factor, n_held
 ):
     files = [shop(2000, 0), *(shop(2, seed) * [factor, 1, 1] for seed in range(8))]
+    files[8] = shop(2, 0)
     gate = Gate(model, 0.5, {}, ONE_THREAD)
     for name in sorted(set(partitions)):
         paths = {at: str(at) for at, own in enumerate(partitions) if own == name}
@@ -303,3 +320,11 @@ def test_each_of_many_numbered_columns_is_judged():
     stuck, scaled = rows(1), rows(1)
     stuck[:, 150], scaled[:, 7] = stuck[:, 150].mean(), 0.7 * scaled[:, 7]
     assert (blamed(model, stuck), blamed(model, scaled)) == (["x150"], ["x7"])
+
+
+def test_vectors_that_are_zero_shrunk_or_all_one_are_held():
+    topics = np.random.default_rng(0).normal(size=(4, 96))
+    rows = topics[np.arange(1200) % 4] + np.random.default_rng(1).normal(size=(1200, 96))
+    model, new = birchdisk.cluster(rows[:900], k=4, method="kmeans").model, rows[900:]
+    assert blamed(model, new) is None
+    assert None not in [blamed(model, one) for one in (0 * new, new / 10, new[[0] * 300])]

@@ -72,12 +72,28 @@ def test_an_explicit_k_fixes_the_number_and_the_group_moves_no_center():
     assert update().n_clusters == 5
 
 
-@pytest.mark.parametrize("method", ["mixture", "graph"])
+@pytest.mark.parametrize("method", ["mixture", "graph", "density"])
 def test_an_explicit_k_keeps_the_clusters_of_any_shape(method):
     model = first(around(CORNERS[:4], 400, 0), k=4, method=method)
     day(1, around(np.vstack([CORNERS[:4], np.full(4, -60)]), 1000, 1))
     kept = update(k=4).model
     assert kept.predict(CORNERS[:4]).tolist() == model.predict(CORNERS[:4]).tolist()
+    np.testing.assert_allclose(kept.centers, model.centers, atol=0.5)
+    day(2, around(np.full((1, 4), -60), 200, 2))
+    assert update().model.predict(np.full((1, 4), -60.0)).tolist() == [4]
+
+
+@pytest.mark.parametrize("method", ["kmeans", "mixture", "graph"])
+def test_a_few_broken_rows_are_flagged_and_move_no_center(method):
+    model, rows = (
+        first(around(CORNERS[:4] + 40, 900, 0), k=4, method=method),
+        around(CORNERS[:4] + 40, 700, 1),
+    )
+    rows[:20, 0] *= 100
+    day(1, rows)
+    result = update()
+    assert result.labels["outlier"].to_numpy()[:20].all()
+    np.testing.assert_allclose(result.model.centers, model.centers, atol=0.5)
 
 
 def test_a_cluster_is_retired_with_its_last_rows_and_its_id_is_not_used_again():
@@ -161,12 +177,24 @@ def test_a_dense_cluster_keeps_its_id_while_it_has_rows(change):
     assert len(set(model.predict(spots))) == 3 and birchdisk.report("out")
 
 
+def test_a_dense_cluster_is_not_split_by_a_gap_that_more_rows_show():
+    spots = np.array([[0.0, 0], [8, 0], [0, 40]])
+    model = first(
+        around(np.r_[np.linspace(*spots[:2], 9), spots[[2] * 9]], 400, 0),
+        method="density",
+        scale="none",
+    )
+    day(1, around(spots, 6000, 1))
+    assert update(max_drift=1).n_clusters == model.n_clusters == 2
+    assert birchdisk.recluster("out", "again").n_clusters == 3
+
+
 def test_under_a_diameter_every_cluster_keeps_its_id_and_the_limit():
     def cloud(seed, side):
         return np.random.default_rng(seed).uniform(0, side, (500, 2))
 
     model = first(old := cloud(0, 10), max_diameter=1.5, scale="none")
-    for number in (1, 2):
+    for number in range(1, 5):
         day(number, cloud(number, 12))
         grown = update().model
     assert set(model.ids) < set(grown.ids) and grown.n_clusters < 2.5 * model.n_clusters
