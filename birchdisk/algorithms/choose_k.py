@@ -18,8 +18,8 @@ from birchdisk.system.threads import ThreadPool
 MOST_AUTO_CLUSTERS = 600
 _GRID_RATIO = 1.4  # from one k of the first, coarse search to the next
 _N_JUMPS = 3  # in Ward's costs, which that search tries too
-# Of its two best peaks, the finer must be higher by this share, or less if its clusters are clear.
-_LEAST_GAIN = 0.1
+# A peak at a larger k must beat one at a smaller k by this share, times its doubt.
+_FINER_GAIN = 0.1
 _MOST_AGGLOMERATED = 1200  # more points are first merged among neighbors, which is quicker
 _KMEANS_STEPS, _KMEANS_TOLERANCE = 5, 2e-3
 _FEATURES_PER_CLUSTER = 4  # with fewer, clusters would score well by chance
@@ -37,7 +37,7 @@ class Choice(NamedTuple):
     curve: Sequence[dict[str, float]] = ()  # the `k` and `score` of each one that was tried
 
     def facts(self, k: int) -> dict[str, Any]:
-        """What the report says of it, when it has led to `k` clusters."""
+        """The report's `k_choice`. `k` is the final number, with any far groups."""
         curve = sorted(self.curve, key=lambda point: point["k"])
         return {"k": k, "structure": self.structure, "criterion": "cut silhouette", "curve": curve}
 
@@ -65,14 +65,17 @@ def choose_k(criterion: CutSilhouette, threads: ThreadPool) -> Choice:
 
     if _are_few_repeated_rows(features):
         return choice(most, True)._replace(score=1.0)  # no other division could be better
-    grid = sorted({*k_grid(2, most), *_before_jumps(dendrogram.heights[-most:])})
+    jumps = _before_jumps(dendrogram.heights[-most:])
+    grid = sorted({*k_grid(2, most), *jumps})
     scores = [score(k) for k in grid]
     peaks = [k for at, k in enumerate(grid) if scores[at] == max(scores[max(at - 1, 0) : at + 2])]
-    peaks = sorted(refined_peak(grid, k, score) for k in sorted(peaks, key=score)[-2:])
-    coarse, fine = score(peaks[0]), score(peaks[-1])
-    if fine - coarse > _LEAST_GAIN * abs(fine) * (1 - criterion.mean(labels[peaks[-1]])):
-        peaks.reverse()
-    for k in peaks:
+    refined = [refined_peak(grid, k, score) for k in sorted(peaks, key=score)[-2:]]
+    coarse, fine = min(refined), max(refined)
+    doubt = 1 - criterion.mean(labels[fine])
+    prefers_fine = score(fine) - score(coarse) > _FINER_GAIN * abs(score(fine)) * doubt
+    best = [fine, coarse] if prefers_fine else [coarse, fine]
+    # Small groups beside a large one score less than its chance cuts do, so the jumps come next.
+    for k in dict.fromkeys([*best, *sorted(jumps, key=score, reverse=True)]):
         if criterion.beats_chance(labels[k]):
             return choice(k, True)
     return choice(readable_k(features), False)
@@ -97,8 +100,11 @@ def most_clusters(features: CFTable) -> int:
 
 
 def _are_few_repeated_rows(features: CFTable) -> bool:
-    are_repeated = not features.scatter.any() and features.weight.min() > 1
-    return bool(are_repeated and len(features) <= _MOST_REPEATED)
+    """Whether each distinct row is a cluster. Many that fill a grid, as ratings do, are not."""
+    if features.scatter.any() or features.weight.min() <= 1 or len(features) > _MOST_REPEATED:
+        return False
+    grid_size = math.prod(len(np.unique(column)) for column in features.mean.T)
+    return len(features) <= _READABLE_K or 2 * len(features) < grid_size
 
 
 def k_grid(least: int, most: int) -> list[int]:

@@ -10,6 +10,7 @@ from typing import Self
 import numpy as np
 
 from birchdisk.algorithms.condense import condensed
+from birchdisk.algorithms.granularity import dequantized
 from birchdisk.algorithms.kmeans import KMeans, pooled
 from birchdisk.data.arrays import Flags, Floats, Ids, Singles
 from birchdisk.data.cf_table import CFTable
@@ -20,6 +21,7 @@ from birchdisk.system.threads import ThreadPool
 
 N_AXES = 96  # wider points are taken along so many principal axes
 _MOST_POINTS = 4096
+_MOST_DEQUANTIZED = 63  # features; among more, neighbors differ by more than one column's step
 # A point's links fade with their rank, until half the points of its cluster, within these bounds.
 _LEAST_RANK, _MOST_RANK = 16, 40
 # They also fade with their length, or a small cluster would be linked across any gap. Their squared
@@ -42,7 +44,10 @@ class CutSilhouette:
     def __init__(self, features: CFTable, seed: int, threads: ThreadPool) -> None:
         self.features = condensed(features, _MOST_POINTS)
         self._seed, self._threads = seed, threads
-        self._graph = _NeighborGraph(self.features, seed, threads)
+        judged = self.features
+        if judged.n_features <= _MOST_DEQUANTIZED:
+            judged = CFTable.of(dequantized(judged.mean, seed), judged.weight, judged.scatter)
+        self._graph = _NeighborGraph(judged, seed, threads)
         self._cloud = self._graph.plain_cloud(seed, threads)
         self._chances: dict[int, float] = {}
         self._chance = self._by_chance(int(np.clip(len(features) // 8, 2, _CLOUD_PARTS)))
@@ -65,7 +70,7 @@ class CutSilhouette:
         return float(np.average(beyond, weights=weights))
 
     def beats_chance(self, labels: Ids) -> bool:
-        return self.mean(labels) > _CHANCE_MARGIN
+        return self.mean(labels) > _CHANCE_MARGIN and self.score(labels) > 0
 
     @property
     def points(self) -> CFTable:

@@ -11,6 +11,9 @@ _FEW_HEAVY = 16
 # Evenly spaced values are rounded, and not groups, if there are this many. Where every feature
 # takes only some values, fewer will do.
 _MANY_VALUES, _SOME_VALUES = 12, 5
+# A discrete column's value is that of so many features, and of one in so many.
+_LEAST_REPEATS, _LEVEL_SHARES = 4, 500
+_LEAST_DIP = 0.1  # of the features of the commonest value on each side
 
 
 def observation_weight(features: CFTable, design_effect: float) -> float:
@@ -63,3 +66,25 @@ def _grid(values: Floats, weights: Floats, least_weight: float) -> tuple[float, 
     step = float(np.median(gaps)) if len(gaps) else 0.0
     is_even = 2 * np.count_nonzero(np.abs(gaps - step) < 0.01 * step) > len(gaps)
     return step * is_even, len(gaps) + 1, share
+
+
+def dequantized(means: Floats, seed: int) -> Floats:
+    """Spread each value of a discrete column evenly, up to halfway to the next values.
+
+    A flag or a rating then has no gaps of its own, and only columns that vary together leave any.
+    """
+    means, random = means.copy(), np.random.default_rng([seed, 1])
+    for column in means.T:
+        rounded = (column - column.min()).astype(np.float32)  # a mean of equal values may stray
+        levels, places, counts = np.unique(rounded, return_inverse=True, return_counts=True)
+        is_level = counts >= max(_LEAST_REPEATS, len(column) / _LEVEL_SHARES)
+        # Entries that mix two values give rare ones between them.
+        sides = np.maximum.accumulate(counts), np.maximum.accumulate(counts[::-1])[::-1]
+        is_level &= counts >= _LEAST_DIP * np.minimum(*sides)
+        if is_level.sum() < 2 or 2 * counts[is_level].sum() < len(column):
+            continue
+        steps = np.diff(levels[is_level].astype(np.float64))
+        below, above = np.r_[steps[0], steps] / 2, np.r_[steps, steps[-1]] / 2
+        own = (np.cumsum(is_level) - 1)[places[is_on := is_level[places]]]
+        column[is_on] += random.uniform(-below[own], above[own])
+    return means

@@ -117,12 +117,18 @@ def method_text(settings: Mapping[str, Any]) -> str:
     return f"{method}, with a least cluster size of {least}"
 
 
-def _scores_text(k_choice: Mapping[str, Any]) -> str:
+def _scores_text(k_choice: Mapping[str, Any], method: str) -> str:
     """What each method scored, if `auto` has chosen among several."""
     if len(methods := k_choice.get("methods", {})) < 2 or not k_choice["structure"]:
         return ""
     scores = (f"{name} {best['score']:.2f} (k = {best['k']:,})" for name, best in methods.items())
-    return f", by the {k_choice['criterion']}: {', '.join(scores)}"
+    is_top = methods[method]["score"] == max(best["score"] for best in methods.values())
+    tie = (
+        ""
+        if is_top
+        else f"{_NEXT_LINE}another must be clearly better, and not too slow, to be taken"
+    )
+    return f", by the {k_choice['criterion']}: {', '.join(scores)}{tie}"
 
 
 def no_trait_text(segment: Segment, is_round: bool) -> str:
@@ -199,7 +205,8 @@ def closing_summary(report: Report, output: str) -> str:
         "csv": first_lines(csv_phrases(report.get("csv", []))),
         **(preparation_lines(report["preparation"]) if "preparation" in report else {}),
         **unread_lines(report.get("unread", {})),
-        "method": method_text(settings) + _scores_text(report["k_choice"] or {}),
+        "method": method_text(settings)
+        + _scores_text(report["k_choice"] or {}, method_of(settings)),
         "levels": ", ".join(f"{n:,} in parent_{at + 1}" for at, n in enumerate(levels)),
         "rows": f"{rows['clustered']:,} clustered, of which {rows['outliers']:,} "
         f"{'is an outlier' if rows['outliers'] == 1 else 'are outliers'}; "

@@ -54,12 +54,12 @@ def role_of(name: str, cells: Floats, follows: Flags, n_rows: int) -> str:
         return QUANTITY
     distinct = np.unique(values)
     is_whole = _are_whole(distinct)
+    if distinct.tolist() == [0, 1]:
+        return FLAG
     if is_whole and is_named_like_a_code(name):
         return CODE
     if len(distinct) == 1:
         return CONSTANT
-    if distinct.tolist() == [0, 1]:
-        return FLAG
     if (_hints(_DATE_HINT, name) or (is_whole and len(values) >= _FEWEST_ROWS)) and _are_times(
         values
     ):

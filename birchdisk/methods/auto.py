@@ -72,7 +72,9 @@ class Auto(Method):
             name: criterion.score(one.clusters.labeler(len(points), threads).assign(points).cluster)
             for name, one in found.items()
         }
-        return found[best := self._best(scores)]._replace(method=best)
+        best, listed = self._best(scores), (f"{name} {scores[name]:.2f}" for name in scores)
+        note = f"--method auto took {best}. The cut silhouettes were: {', '.join(listed)}."
+        return found[best]._replace(method=best, notes=[*found[best].notes, note])
 
     def _with_automatic_k(self, problem: Problem, threads: ThreadPool) -> Clustering:
         proposals = self._proposals(problem, threads)
@@ -87,6 +89,7 @@ class Auto(Method):
             best = "kmeans"
         found = proposals[best].finish()
         tried = {name: {"k": one.k, "score": one.score} for name, one in choices.items()}
+        tried[best]["k"] = len(found.clusters)
         k_choice = {**(found.k_choice or {}), "methods": tried}
         return found._replace(method=best, notes=[*found.notes, *notes], k_choice=k_choice)
 

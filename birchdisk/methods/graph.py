@@ -98,7 +98,7 @@ class Graph(Method):
         return Clustering(clusters, [NO_STRUCTURE], choice.facts(len(clusters)))
 
     def criterion(self, linked: Linked, threads: ThreadPool) -> CutSilhouette:
-        rest, _ = without_far_groups(linked.entries.in_rows(), self.options, threads)
+        rest = without_far_groups(linked.entries.in_rows(), self.options, threads).rest
         return CutSilhouette(rest, self.options.seed, threads)
 
     def cut_to_k(self, linked: Linked, criterion: CutSilhouette, problem: Problem) -> Clustering:
@@ -191,7 +191,7 @@ def _links(
 
 
 def _scorer(criterion: CutSilhouette, nearest: Ids) -> Callable[[Ids], float]:
-    """What scores labels of the entries, given the `nearest` one to each feature that is judged."""
+    """Score the entries' labels. Each feature of the criterion has that of its `nearest` entry."""
     return lambda labels: criterion.score(labels[nearest])
 
 

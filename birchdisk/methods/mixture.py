@@ -32,6 +32,10 @@ from birchdisk.system.blas import one_blas_thread
 from birchdisk.system.threads import ThreadPool
 
 _CRITERION = "integrated completed likelihood"
+_ONE_COMPONENT = (
+    "The data shows no clear cluster structure: one Gaussian fits it best. To divide it up, give "
+    "the -k that suits your purpose."
+)
 _MOST_AXES = 40  # wider rows are taken along so many principal axes
 _MOST_CLUSTERS = 200  # under -k auto
 _ENTRIES, _SEARCHED_ROWS, _SEARCHED_EACH = 4096, 8192, 50
@@ -88,6 +92,8 @@ class Mixture(Method):
             found = EM(frame, points, threads).converge(found, _POLISHING_STEPS).gaussians
         clusters = _ordered(found, rows, problem, threads)
         notes = shortfall(clusters.as_features(), self._k, bool(points.variances.any()))
+        if k_choice and not k_choice["structure"]:
+            notes.append(_ONE_COMPONENT)
         return Clustering(clusters, notes, k_choice)
 
     @one_blas_thread()

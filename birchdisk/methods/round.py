@@ -9,6 +9,7 @@ import numpy as np
 from birchdisk.algorithms.choose_k import MOST_AUTO_CLUSTERS, Choice, choose_k
 from birchdisk.algorithms.cut_silhouette import CutSilhouette
 from birchdisk.algorithms.far_groups import (
+    Division,
     is_tight_majority,
     make_room,
     set_aside_far_groups,
@@ -32,11 +33,14 @@ from birchdisk.model.clusters import Clusters
 from birchdisk.model.scoring import clustered_features
 from birchdisk.model.spread import radii_without_repeats, with_tails
 from birchdisk.options.declaration import ClusteringOptions
+from birchdisk.search import two_nearest
 from birchdisk.system.threads import ThreadPool
 
 # With more clusters than this, there is room for every far group.
 _MOST_CONTESTED_CLUSTERS = 600
 _USUAL_K = 5  # beside which a far group is rare, until k is chosen
+_NOTABLE_SHARE = 0.005  # of the rows, from which far groups and one plain cloud are a structure
+_APART = 0.7  # the mean silhouette of clusters that are counted together with far groups
 NO_STRUCTURE = (
     "The data shows no clear cluster structure: no k stands out, so the clusters only divide it "
     "up. Give the -k that suits your purpose."
@@ -133,9 +137,25 @@ class RoundMethod(Method):
 
     def count(self, features: CFTable, threads: ThreadPool) -> Counted:
         """Choose k for these features, whose weights are in rows."""
-        features, groups = without_far_groups(features, self.options, threads)
-        criterion = CutSilhouette(features, self.options.seed, threads)
-        return Counted(features, groups, criterion, choose_k(criterion, threads))
+
+        def counted(rest: CFTable, groups: CFTable) -> Counted:
+            criterion = CutSilhouette(rest, self.options.seed, threads)
+            return Counted(rest, groups, criterion, choose_k(criterion, threads))
+
+        rest, groups, members = without_far_groups(features, self.options, threads)
+        found, is_large = counted(rest, groups), groups.weight >= FEW_ROWS
+        if not (len(members) and is_large.any()):
+            return found
+        # Far groups may be ordinary clusters that happen to be small. Then they count best with
+        # the others. Beside a plain cloud, a few far rows must not leave it in one piece.
+        own = two_nearest(groups.mean, members.table, threads).best
+        is_large &= np.bincount(own, minlength=len(groups)) > 0
+        share = groups.weight[is_large].sum() / features.weight.sum()
+        if share <= (0 if found.choice.structure else _NOTABLE_SHARE):
+            return found
+        together = counted(rest.joined(members[is_large[own]]), groups[~is_large])
+        are_apart = together.criterion.mean(together.choice.labels) > _APART
+        return together if are_apart else found
 
     def _with_automatic_k(self, counted: Counted, threads: ThreadPool, search: Search) -> Solved:
         rest, groups, criterion, choice = counted
@@ -149,15 +169,15 @@ class RoundMethod(Method):
 
 def without_far_groups(
     features: CFTable, options: ClusteringOptions, threads: ThreadPool
-) -> tuple[CFTable, CFTable]:
+) -> Division:
     """The features to judge clusters by, and the far groups that would take the first cut."""
     if options.outliers != "exclude":
-        return features, features[:0]
+        return Division(features, features[:0], features[:0])
     features, groups = set_aside_sentinels(features)
     division = set_aside_far_groups(features, _USUAL_K, threads)
     if is_tight_majority(division, FEW_ROWS):
-        return features, groups
-    return division.rest, groups.joined(whole_groups(division, threads))
+        return Division(features, groups, features[:0])
+    return division._replace(far_groups=groups.joined(whole_groups(division, threads)))
 
 
 def shortfall(clusters: CFTable, k: int, rows_merged: bool) -> list[str]:

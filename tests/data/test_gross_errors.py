@@ -46,9 +46,11 @@ def test_a_price_a_switch_and_a_far_group_are_no_sentinels(values):
     ("others", "n_repeats", "is_sentinel"),
     [
         (range(18, 90), 2, True),
-        (range(30), 20, True),
-        (range(30), 3, False),  # the end of a tail
-        (range(3), 20, False),  # a short scale
+        (range(30), 90, True),  # a spike
+        ([0, 0, 0, 1, 1, 2, 3, 4], 20, True),  # below a floor
+        (range(30), 30, False),
+        ([0, 1, 1, 2, 2, 2, 3, 3, 4, 5], 10, False),  # the end of a tail
+        (range(3), 70, False),  # a short scale
         (range(-5, 30), 20, False),
     ],
 )

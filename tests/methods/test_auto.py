@@ -53,3 +53,25 @@ def test_a_cloud_gets_a_readable_number_of_segments_and_a_note(method):
     result = birchdisk.cluster(np.random.default_rng(0).normal(size=(800, 4)), method=method)
     assert result.n_clusters == 8 and not result.report["k_choice"]["structure"]
     assert any("no clear cluster structure" in note for note in result.report["notes"])
+
+
+def test_one_gaussian_is_said_to_be_no_structure():
+    result = birchdisk.cluster(np.random.default_rng(0).normal(size=(300, 2)), method="mixture")
+    assert result.n_clusters == 1 and "no clear cluster structure" in result.report["notes"][0]
+
+
+@pytest.mark.parametrize(("n_normal", "n_flags", "n_ratings"), [(2, 5, 0), (2, 1, 1), (0, 5, 0)])
+def test_independent_flags_and_ratings_are_no_structure(n_normal, n_flags, n_ratings):
+    random = np.random.default_rng(0)
+    normal, flags = random.normal(size=(1500, n_normal)), random.integers(2, size=(1500, n_flags))
+    result = birchdisk.cluster(np.c_[normal, flags, random.integers(5, size=(1500, n_ratings))])
+    assert result.n_clusters <= 8 and not result.report["k_choice"]["structure"]
+
+
+@pytest.mark.parametrize("outliers", ["exclude", "include"])
+@pytest.mark.parametrize("sizes", [[1000, 40], [1500, 1500, 30, 30, 30]], ids=str)
+def test_small_groups_beside_large_ones_are_counted(sizes, outliers):
+    centers = 15 * np.array([[0, 0], [1, 0], [0, 1], [1, 1], [2, 0]])[: len(sizes)]
+    rows = centers.repeat(sizes, axis=0) + np.random.default_rng(0).normal(size=(sum(sizes), 2))
+    result = birchdisk.cluster(rows, outliers=outliers, scale="none")
+    assert np.bincount(result.labels["cluster"]).tolist() == sizes
