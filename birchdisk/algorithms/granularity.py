@@ -75,7 +75,8 @@ def dequantized(means: Floats, seed: int) -> Floats:
     """
     means, random = means.copy(), np.random.default_rng([seed, 1])
     for column in means.T:
-        rounded = (column - column.min()).astype(np.float32)  # a mean of equal values may stray
+        span = np.ptp(column) or 1
+        rounded = ((column - column.min()) / span).round(9)  # a mean of equal values may stray
         levels, places, counts = np.unique(rounded, return_inverse=True, return_counts=True)
         is_level = counts >= max(_LEAST_REPEATS, len(column) / _LEVEL_SHARES)
         # Entries that mix two values give rare ones between them.
@@ -83,7 +84,7 @@ def dequantized(means: Floats, seed: int) -> Floats:
         is_level &= counts >= _LEAST_DIP * np.minimum(*sides)
         if is_level.sum() < 2 or 2 * counts[is_level].sum() < len(column):
             continue
-        steps = np.diff(levels[is_level].astype(np.float64))
+        steps = np.diff(levels[is_level]) * span
         below, above = np.r_[steps[0], steps] / 2, np.r_[steps, steps[-1]] / 2
         own = (np.cumsum(is_level) - 1)[places[is_on := is_level[places]]]
         column[is_on] += random.uniform(-below[own], above[own])

@@ -67,10 +67,11 @@ class Auto(Method):
             "mixture": self._mixture.fit(problem, threads),
             "graph": self._graph.cut_to_k(linked, criterion, problem),
         }
-        points = criterion.features.table
+        points, most = criterion.features.table, max(len(one.clusters) for one in found.values())
         scores = {
             name: criterion.score(one.clusters.labeler(len(points), threads).assign(points).cluster)
             for name, one in found.items()
+            if len(one.clusters) == most  # a mixture can lose components
         }
         best, listed = self._best(scores), (f"{name} {scores[name]:.2f}" for name in scores)
         note = f"--method auto took {best}. The cut silhouettes were: {', '.join(listed)}."

@@ -34,6 +34,12 @@ def test_a_mixture_that_wins_is_a_whole_model(monkeypatch):
     assert adjusted_rand_score(MOON, result.model.predict(rows)) > 0.95
 
 
+def test_a_given_k_is_met_though_a_mixture_of_fewer_would_score_more():
+    rows = np.random.default_rng(0).normal(size=(9, 3))
+    result = birchdisk.cluster(rows, k=2, method="auto")
+    assert result.n_clusters == 2 and "cut silhouettes" in result.report["notes"][0]
+
+
 def test_a_long_table_gets_kmeans_and_is_told_of_the_better_method(monkeypatch):
     monkeypatch.setattr(auto, "_MOST_TABLE_ROWS", 1000)
     report = birchdisk.cluster(MOONS).report
