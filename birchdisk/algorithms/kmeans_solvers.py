@@ -17,23 +17,24 @@ _TRIAL_STEPS, _STEPS_TO_BEAT_WARD = 12, 50
 # Among very wide features, one is about as far from any other as twice its own cluster's spread. A
 # center that starts on it then keeps only it, and a step costs so much that the search gets a few.
 # So the search runs along their principal axes, which hold the centers (Drineas et al., 2004).
-_MOST_DIRECT_FEATURES, _N_AXES = 4096, 32
+# It takes the fewest axes that k centers can span, if those are few beside the features.
+_AXIS_COUNTS, _FEATURES_PER_AXIS = (32, 128), 16
 
 
 def solve_kmeans(
     features: CFTable, k: int, seed: int, threads: ThreadPool, start: Floats | None, effort: float
 ) -> CFTable:
     """`effort` is the multiplications that the local search may spend."""
-    # k centers span k - 1 directions.
-    if start is not None or features.n_features <= _MOST_DIRECT_FEATURES or k > _N_AXES:
+    enough = [n for n in _AXIS_COUNTS if k <= n <= features.n_features / _FEATURES_PER_AXIS]
+    if start is not None or not enough:
         return _solve_directly(features, k, seed, threads, start, effort)
-    projected = _principal_components(features, seed)
+    projected = _principal_components(features, enough[0], seed)
     centers = _solve_directly(projected, k, seed, threads, None, effort).mean
     labels = KMeans(projected, seed, threads).converge(centers, steps=1).labels
     return KMeans(features, seed, threads).converge(clusters_of(features, labels).mean).clusters
 
 
-def _principal_components(features: CFTable, seed: int) -> CFTable:
+def _principal_components(features: CFTable, n_axes: int, seed: int) -> CFTable:
     """The features along their principal axes, with no copy of their table on the way."""
     means, shares = features.mean, features.weight / features.weight.sum()
     origin = shares @ means
@@ -44,7 +45,7 @@ def _principal_components(features: CFTable, seed: int) -> CFTable:
         return means.T @ points - np.outer(origin, points.sum(axis=0))
 
     with one_blas_thread():
-        axes = principal_axes(times_scatter, features.n_features, _N_AXES, seed, n_steps=2)
+        axes = principal_axes(times_scatter, features.n_features, n_axes, seed, n_steps=2)
         return CFTable.of(means @ axes - origin @ axes, features.weight, features.scatter)
 
 
