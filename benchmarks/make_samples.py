@@ -6,7 +6,9 @@ import h5py
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
+from scipy import sparse
 from sklearn.datasets import load_digits
+from sklearn.preprocessing import normalize
 
 from benchmarks.support.measuring import ROOT
 from birchdisk.commands.generate import synthetic
@@ -33,6 +35,29 @@ EVENT_SEGMENTS = {
     "returners": (0.10, 260, 10, 0.55, 50, 90),
 }
 EVENT_RELATIVE_DEVIATION = 0.1
+
+# A hot spot's share of the stops, then the latitude and longitude of each of its two ends.
+HOT_SPOTS = [
+    (0.25, 52.370, 4.890, 52.372, 4.893),
+    (0.20, 52.340, 4.870, 52.345, 4.940),
+    (0.15, 52.390, 4.840, 52.360, 4.835),
+    (0.10, 52.395, 4.935, 52.395, 4.935),
+]
+N_STOPS, STOP_DEVIATION, TOWN = 6000, (0.0012, 0.002), ((52.32, 4.80), (52.42, 4.98))
+
+# Each topic's subjects, and what goes wrong with them.
+TICKET_TOPICS = [
+    ("card|debit card|credit card", "was declined at the till|is blocked|expired too early"),
+    ("parcel|delivery|package", "never arrived|went to another address|is stuck at the depot"),
+    ("password|login|passcode", "is rejected|cannot be reset|locked me out"),
+    ("invoice|bill|receipt", "shows the wrong amount|was charged twice|lacks the tax number"),
+    ("battery|charger|power bank", "drains overnight|gets very hot|stopped charging"),
+    ("subscription|membership|plan", "renewed without notice|cannot be cancelled|rose in price"),
+]
+TICKET_OPENINGS = "Hello,|Hi,|Good morning,|Sorry, but|Once again|Since Monday|Today|This week"
+TICKET_CLOSINGS = "Please help.|What can I do?|Call me back.|Thanks.|It is urgent.|Any idea why?"
+N_TICKETS, TICKET_WIDTH = 1500, 64
+N_DOCUMENTS, N_TERMS, N_TERM_TOPICS = 1000, 2000, 5
 
 
 def write_noisy_grid(path: Path) -> None:
@@ -69,11 +94,54 @@ def write_events(folder: Path) -> None:
         first_id += n_rows
 
 
+def write_places(path: Path) -> None:
+    rng, stops = np.random.default_rng(0), []
+    for share, *ends in HOT_SPOTS:
+        along, (start, end) = rng.random((int(share * N_STOPS), 1)), np.reshape(ends, (2, 2))
+        stops.append(rng.normal(start + along * (end - start), STOP_DEVIATION))
+    stops.append(rng.uniform(*TOWN, (N_STOPS - sum(map(len, stops)), 2)))
+    latitudes, longitudes = rng.permutation(np.vstack(stops)).round(5).T
+    pq.write_table(pa.table({"latitude": latitudes, "longitude": longitudes}), path)
+
+
+def write_tickets(path: Path) -> None:
+    """In place of a language model's vector, a ticket has its topic's direction and some noise."""
+    rng, n_resent = np.random.default_rng(0), N_TICKETS // 10
+
+    def one_of(choices: str) -> str:
+        return rng.choice(choices.split("|"))
+
+    topics = rng.integers(len(TICKET_TOPICS), size=N_TICKETS - n_resent)
+    complaints = [" ".join(map(one_of, TICKET_TOPICS[topic])) for topic in topics]
+    vectors = rng.normal(size=(len(TICKET_TOPICS), TICKET_WIDTH))[topics]
+    vectors += rng.normal(size=vectors.shape)
+    order = rng.permutation(np.r_[: len(topics), rng.integers(len(topics) // 10, size=n_resent)])
+    noise = rng.uniform(0.05, 0.3, (N_TICKETS, 1)) * rng.normal(size=(N_TICKETS, TICKET_WIDTH))
+    values = normalize(vectors[order] + noise).astype(np.float16).ravel()
+    texts = [
+        f"{one_of(TICKET_OPENINGS)} my {complaints[at]}. {one_of(TICKET_CLOSINGS)}" for at in order
+    ]
+    columns = {"ticket_id": np.arange(N_TICKETS), "text": texts}
+    embeddings = pa.FixedSizeListArray.from_arrays(values, TICKET_WIDTH)
+    pq.write_table(pa.table(columns | {"embedding": embeddings}), path, compression="zstd")
+
+
+def write_terms(path: Path) -> None:
+    """Words follow Zipf's law, and each topic makes a twentieth of them thirty times as likely."""
+    rng = np.random.default_rng(0)
+    odds = np.where(rng.random((N_TERM_TOPICS, N_TERMS)) < 0.05, 30, 1) / (10 + np.arange(N_TERMS))
+    shares = (odds / odds.sum(axis=1, keepdims=True))[rng.integers(N_TERM_TOPICS, size=N_DOCUMENTS)]
+    sparse.save_npz(path, sparse.csr_array(rng.multinomial(40, shares).astype(np.uint8)))
+
+
 def main() -> None:
     folder = ROOT / "data_samples"
     write_noisy_grid(folder / "noisy_grid.parquet")
     write_digits(folder / "digits.h5")
     write_events(folder / "events")
+    write_places(folder / "places.parquet")
+    write_tickets(folder / "tickets.parquet")
+    write_terms(folder / "terms.npz")
 
 
 if __name__ == "__main__":
