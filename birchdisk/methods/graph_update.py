@@ -69,6 +69,8 @@ def with_earlier_entries(
     order = np.argsort(old.weight, kind="stable")
     order = order[old.weight[order] > 0]
     voted[successors[order]] = owners[order]
+    order = order[~np.isin(owners[order], voted)]  # a tiny cluster may have been merged away
+    voted[successors[order]] = owners[order]
     carried = np.bincount(successors, old.weight, len(now)).astype(np.float64)
     unsettled = carried - np.bincount(successors, clusters.graph.first_sizes * factors, len(now))
     unsettled *= min(_MOST_UNSETTLED * carried.sum() / max(unsettled.sum(), 1e-300), 1)
