@@ -42,6 +42,9 @@ _SURELY_DRAWN = 12  # a cluster that should draw so many rows draws none once in
 # The early rounds have this many spare centers for each one. A spare starts this part of the way
 # from a center to one of its rows. Nearer the row, it would often keep only that row.
 _SPARE_SHARE, _SPARE_START = 0.5, 0.2
+# What a missed center may add to a row's error: twice as much as for a label, since it only moves
+# the means a little. That saves a fifth of the search at k = 10,000, for under 0.1% of SSE.
+_EXCESS = 0.2
 _SCANT_ROWS = 2  # so few tell less of a cluster than the tree did
 # Even clusters make a better index: a penalty in the sweeps and a bias in the merges add 0.01 to
 # 0.04 to its recall, and 0.1 to 0.3% to the SSE. They would add up to 5% unless clusters overlap.
@@ -196,7 +199,7 @@ class _Polisher:
         centers, radii = self._start.space.centers_and_radii(clusters)
         approximate = self._approximate or self.spacing.misses_are_cheap
         index = index_for(
-            centers, sample.n_rows, threads, approximate, self._n_candidates, self._recall
+            centers, sample.n_rows, threads, approximate, self._n_candidates, self._recall, _EXCESS
         )
         # Up to a row's weight stands for the unsampled rows, so that a rare cluster stays put.
         clusters.scatter[:] = (1 - sample.share) * clusters.radius**2

@@ -7,7 +7,7 @@ from birchdisk.search.direct import MOST_DIRECT_ROWS, DirectIndex
 from birchdisk.search.flat import FlatIndex
 from birchdisk.search.grid import LEAST_GRID_ROWS, GridIndex
 from birchdisk.search.index import Index, Nearest
-from birchdisk.search.inverted import USUAL_RECALL, InvertedIndex, pays_to_approximate
+from birchdisk.search.inverted import USUAL_EXCESS, USUAL_RECALL, InvertedIndex, pays_to_approximate
 from birchdisk.search.kd_tree import KDIndex
 from birchdisk.search.quantized import LEAST_ROUNDED_FEATURES, QuantizedIndex, quantizable_to
 from birchdisk.system.threads import ONE_THREAD, ThreadPool
@@ -24,10 +24,12 @@ def index_for(
     approximate: bool = False,
     top: int = 1,
     recall: float = USUAL_RECALL,
+    excess: float = USUAL_EXCESS,
 ) -> Index:
     """Choose the fastest index for about this many queries, of the `top` nearest points each.
 
-    It is exact unless `approximate`. Then it finds the nearest point for about `recall` of them.
+    It is exact unless `approximate`. Then it finds the nearest point for about `recall` of them,
+    and for more if a miss adds over the share `excess` of the mean squared distance.
     """
     k, n_features = points.shape
     if 0 < n_queries <= MOST_DIRECT_ROWS:
@@ -39,7 +41,7 @@ def index_for(
     itemsize = quantizable_to(points, top)
     is_rounded = itemsize is not None and n_features >= LEAST_ROUNDED_FEATURES
     if approximate and pays_to_approximate(k, n_features, is_rounded):
-        return InvertedIndex(points, itemsize, recall, threads)
+        return InvertedIndex(points, itemsize, recall, threads, excess)
     return QuantizedIndex(points, itemsize) if itemsize else FlatIndex(points)
 
 

@@ -22,7 +22,7 @@ USUAL_RECALL = 0.98  # the share of rows that should get their nearest center
 _FIRST_MISSES, _RECENT_TRIALS, _ROWS_PER_TRIAL = 10, 2048, 256
 # A miss that adds more than this share of the mean error counts as several. Among separate
 # clusters, one miss can cost as much as dozens do among overlapping ones.
-_USUAL_EXCESS = 0.1
+USUAL_EXCESS = 0.1
 # Among separate groups a miss is too rare for the trials to see, but leaves its row far from the
 # center found. Rows beyond this many times the median squared distance are searched again, exactly;
 # of them, only the farthest, up to this share of all.
@@ -44,6 +44,7 @@ class InvertedIndex(Index):
         itemsize: int | None,
         recall: float = USUAL_RECALL,
         threads: ThreadPool = ONE_THREAD,
+        excess: float = USUAL_EXCESS,
     ) -> None:
         """With an `itemsize`, it multiplies integers of that size."""
         self._centers = centers = np.require(centers, np.float64, ["C", "W"])
@@ -55,7 +56,7 @@ class InvertedIndex(Index):
         else:
             self._index = _FlatCells(centers, threads)
         n_cells = self._index.n_probes
-        self._recall, self._choices = recall, [_LEAST_PROBES]
+        self._recall, self._excess, self._choices = recall, excess, [_LEAST_PROBES]
         while 2 * self._choices[-1] <= n_cells:
             self._choices.append(math.ceil(self._choices[-1] * _PROBES_GROWTH))
         self._choices[-1] = n_cells  # more than half would save nothing
@@ -94,7 +95,7 @@ class InvertedIndex(Index):
                 break
             self._index.n_probes = n_probes
             excess = self._index.nearest(rows[missed], threads)[1] - least_sq[missed]
-            missed, usual = missed[excess > 0], _USUAL_EXCESS * least_sq.mean()
+            missed, usual = missed[excess > 0], self._excess * least_sq.mean()
             excess = np.clip(excess[excess > 0], usual, len(rows) * usual)
             self.calibration[choice] += excess.sum() / usual if usual else len(missed)
         self.calibration[0] += len(rows)
