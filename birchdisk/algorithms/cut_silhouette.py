@@ -30,7 +30,9 @@ _REACH_VARIANCES, _REACH_SPACINGS = 8, 4
 _FITTED_ROWS = 3  # the degrees of freedom that the two means and the cut take from that variance
 _HALVING_STEPS = 5
 _CLOUD_PARTS, _CLOUD_STEPS = 16, 6
-_CHANCE_MARGIN = 0.25  # of the mean silhouette, as the best of many tries on a cloud is above 0
+_CHANCE_MARGIN = (
+    1 / 3
+)  # of the mean silhouette, as the best of many tries on a cloud is above chance
 
 
 class CutSilhouette:
@@ -59,18 +61,16 @@ class CutSilhouette:
         are as well apart, and cutting off a few stray rows gains little.
         """
         silhouettes, weights = self._graph.silhouettes(labels)
-        return float(weights @ _beyond(silhouettes, self._chance))
+        return float(weights @ (silhouettes - self._chance) / (1 - self._chance))
 
     def mean(self, labels: Ids) -> float:
-        """The clusters' mean silhouette, beyond that of as many parts of the box."""
-        silhouettes, weights = self._graph.silhouettes(labels)
-        if not weights.any():
-            return 0.0
-        beyond = _beyond(silhouettes, self._by_chance(len(weights)))
-        return float(np.average(beyond, weights=weights))
+        """The clusters' mean silhouette, on the scale from that of the box's parts to 1."""
+        mean, chance = self._mean_and_chance(labels)
+        return (mean - chance) / (1 - chance)
 
     def beats_chance(self, labels: Ids) -> bool:
-        return self.mean(labels) > _CHANCE_MARGIN and self.score(labels) > 0
+        mean, chance = self._mean_and_chance(labels)
+        return mean > chance + _CHANCE_MARGIN and self.score(labels) > 0
 
     @property
     def points(self) -> CFTable:
@@ -80,6 +80,14 @@ class CutSilhouette:
     def nearest(self, points: Floats) -> Ids:
         """The position of the nearest of these points, for each feature."""
         return two_nearest(points, self.features.table, self._threads).best
+
+    def _mean_and_chance(self, labels: Ids) -> tuple[float, float]:
+        silhouettes, weights = self._graph.silhouettes(labels)
+        if not weights.any():
+            return 0.0, 0.0
+        # A few parts have few cuts, so their silhouette varies much. The usual number steadies it.
+        chance = (self._by_chance(len(weights)) + self._chance) / 2
+        return float(np.average(silhouettes, weights=weights)), chance
 
     def _by_chance(self, k: int) -> float:
         if k not in self._chances:
@@ -176,11 +184,6 @@ def _above_best_cut(heights: Floats, weights: Floats, labels: Ids) -> Flags:
     is_best = gains == np.maximum.reduceat(gains, starts)[own]
     cuts = np.minimum.reduceat(np.where(is_best, heights[order], np.inf), starts)
     return heights > cuts[labels]
-
-
-def _beyond(silhouettes: Floats, chance: float) -> Floats:
-    """On the scale from chance to 1, as with any adjusted index."""
-    return (silhouettes - chance) / (1 - chance)
 
 
 def _ratios(above: np.ndarray, below: np.ndarray, otherwise: float) -> Floats:
