@@ -1,7 +1,9 @@
 """The sizes of a search for duplicates: its buckets, its samples, its memory and its disk."""
 
 import math
+from bisect import bisect_right
 from dataclasses import dataclass
+from functools import partial
 
 from birchdisk.curation.buckets import (
     MOST_BUCKETS,
@@ -24,6 +26,7 @@ _BUCKETS_PER_ROOT = 1.5  # then finding a row's buckets costs about as much as s
 _FEW_ROWS, _FEW_PRODUCTS = 2 * _MOST_AUDITED, 2**36
 _ROWS_PER_LIST = 8  # of a piece of a reference, or most lanes of its tiles would be empty
 _VISIT_BYTES, _SEARCHED_VISIT_BYTES = 20, 64  # held for a whole run of queries; and for a piece
+_MOST_RUN_VISITS = 2**30  # so that their places, and those of the lanes, fit an int32
 _STATE_BYTES = 96  # of a query: its number, what it has found, and their copies
 
 
@@ -58,37 +61,41 @@ class DedupPlan:
         return min(self.n_audited + n_training, self.n_rows)
 
     @property
-    def _rounded_bytes(self) -> int:
-        return 2 * self.kind.n_features + self.kind.n_features // 16 + 24  # at most
-
-    @property
-    def fixed_bytes(self) -> int:
-        """What is held beside the run of rows that is being decided."""
-        row_bytes, width = record_bytes(self.kind), self.kind.n_features
-        centers = self.n_buckets * (8 * width + self._rounded_bytes)
-        audit = self.n_audited * (2 * row_bytes + 2 * self._rounded_bytes)
-        piece = self.piece_rows * (row_bytes + MOST_HOMES * (self._rounded_bytes + 24))
-        piece += self.piece_rows * row_bytes * bool(self.n_reference)  # its blocks, until joined
-        return centers + audit + piece + MOST_VISITS * _SEARCHED_VISIT_BYTES
-
-    @property
     def least_bytes(self) -> int:
         """With room for a run of one block, or else for training the centers and the visits."""
         width = self.kind.n_features
+        rounded_bytes = 2 * width + width // 16 + 24  # at most
         training = 8 * width * (4 * self.n_buckets + 5 * self.n_audited * (self.n_buckets > 1))
-        one_block = min(block_rows(width), self.n_rows) * self._query_bytes(2 * MOST_HOMES)
-        return self.fixed_bytes + max(training, one_block)
-
-    def _query_bytes(self, n_visits: int, rounded_bytes: int = 0) -> int:
-        rounded_bytes = rounded_bytes or self._rounded_bytes
-        lists = 0 if self.n_reference else MOST_HOMES * (rounded_bytes + 28)
-        own = record_bytes(self.kind) + rounded_bytes + _STATE_BYTES
-        return own + n_visits * _VISIT_BYTES + lists
+        n_rows = min(block_rows(width), self.n_rows)
+        return max(
+            self._run_bytes(n_rows, 2 * MOST_HOMES, rounded_bytes),
+            self._held_bytes(rounded_bytes) + training,
+        )
 
     def run_rows(self, spare_bytes: int, router: Router, rounded_bytes: int) -> int:
         """The rows that are decided at a time, in what the budget has beyond `least_bytes`."""
-        room_bytes = spare_bytes + self.least_bytes - self.fixed_bytes
-        return max(room_bytes // self._query_bytes(router.n_visits, rounded_bytes), 1)
+        needs = partial(self._run_bytes, n_visits=router.n_visits, rounded_bytes=rounded_bytes)
+        sizes = range(
+            1,
+            min(self.n_rows, _MOST_RUN_VISITS // router.n_visits)
+            + block_rows(self.kind.n_features),
+        )
+        return max(bisect_right(sizes, spare_bytes + self.least_bytes, key=needs), 1)
+
+    def _held_bytes(self, rounded_bytes: int) -> int:
+        """The centers, the audited rows, and the results of some visits."""
+        centers = self.n_buckets * (8 * self.kind.n_features + rounded_bytes)
+        audit = 2 * self.n_audited * (record_bytes(self.kind) + rounded_bytes)
+        return centers + audit + MOST_VISITS * _SEARCHED_VISIT_BYTES
+
+    def _run_bytes(self, n_rows: int, n_visits: int, rounded_bytes: int) -> int:
+        """A run is searched for in pieces of other rows, and then in lists of its own."""
+        row_bytes, listed_bytes = record_bytes(self.kind), MOST_HOMES * (rounded_bytes + 28)
+        # The blocks of a reference are held until they have been joined.
+        piece = self.piece_rows * (row_bytes * (2 if self.n_reference else 1) + listed_bytes)
+        own_lists = 0 if self.n_reference else n_rows * listed_bytes
+        queries = n_rows * (row_bytes + rounded_bytes + _STATE_BYTES + n_visits * _VISIT_BYTES)
+        return self._held_bytes(rounded_bytes) + queries + max(piece, own_lists)
 
     def n_products(self, router: Router) -> float:
         """The multiplications of all the comparisons, if no row is a duplicate."""
