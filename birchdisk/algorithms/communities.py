@@ -22,6 +22,7 @@ _REFINING_FACTORS = (2, 2**0.5)
 _N_RUNS = 2  # at the resolution that is chosen
 _BISECTIONS, _THOROUGH_ITERATIONS = 12, 3
 _N_FINER = 3  # resolutions above the one that gives k, whose communities are merged down to k
+_UNMERGED_CREDIT = 0.1  # they must score this much more, as merging is cruder than Leiden's search
 _AT_ONCE = 2  # runs, each of which holds a few copies of the graph
 
 
@@ -94,7 +95,12 @@ class Communities:
             for labels, resolution in zip([finer, *runs], [high, *resolutions], strict=True)
             if labels is finer or labels.max() + 1 >= k
         ]
-        return max(cuts, key=lambda cut: score(cut.labels))
+
+        def credited(cut: Cut) -> float:
+            own = score(cut.labels)
+            return own + _UNMERGED_CREDIT * abs(own) * (cut.resolution == high)
+
+        return max(cuts, key=credited)
 
     def _leiden(self, resolution: float, run: int = 0, iterations: int = 1) -> Ids:
         if not len(self._weights):
