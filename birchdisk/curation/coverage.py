@@ -66,8 +66,9 @@ class CoveragePlan(NamedTuple):
 
     @property
     def fixed_bytes(self) -> int:
-        centers = 4 * self.n_buckets * 8 * self.kind.n_features
-        return centers + 2 * self.piece_rows * record_bytes(self.kind) + self.n * ROW_BYTES
+        centers = self.n_buckets * 8 * self.kind.n_features
+        picking = 2 * self.piece_rows * record_bytes(self.kind) + self.n * ROW_BYTES
+        return centers + max(3 * centers, picking)  # training comes first
 
     @property
     def scratch_bytes(self) -> int:
