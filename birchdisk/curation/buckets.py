@@ -4,8 +4,9 @@ A row has its homes in its two nearest buckets, and visits a few more. Two homes
 the comparisons that one does for the same recall, since a border seldom parts a pair from both.
 """
 
+import math
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -26,6 +27,9 @@ _LLOYD_STEPS = 2
 WANTED_RECALL = 0.99
 # The misses among the pairs must be this far below what that recall would give: 93% confidence.
 _DEVIATIONS, _LEAST_PAIRS = 1.5, 400
+# A row's first match may itself be dropped, and its kept one lie farther. This halves the misses.
+_MARGIN = 1.4
+MOST_STAND_INS = 2048
 _DRAWING_STEPS = 3  # since each return to a curved space changes the distance a little
 _MOST_RANKED = 2**18  # buckets of all the rows in a piece
 
@@ -100,11 +104,18 @@ def calibrated(
 
     Each pair is a sampled row with its first match or, if it has none, with its nearest row.
     """
-    rows, partners = (np.asarray(one, np.float64) for one in pairs)
+    rows, partners = pairs
     are_matches = _lengths_sq(partners - rows) <= radius.squared
+    margin = 1.0
     if are_matches.sum() >= _LEAST_PAIRS:
-        rows, partners = rows[are_matches], partners[are_matches]
+        rows, partners, margin = rows[are_matches], partners[are_matches], _MARGIN
     else:  # the others stand in for matches, drawn in to the radius, where one is hardest to find
+        some = slice(None, None, len(rows) // (MOST_STAND_INS + 1) + 1)
+        rows, partners, are_matches = (
+            rows[some].astype(np.float64),
+            partners[some],
+            are_matches[some],
+        )
         for _ in range(_DRAWING_STEPS):
             shares = np.sqrt(radius.squared / np.maximum(_lengths_sq(partners - rows), 1e-300))
             shares[are_matches] = 1
@@ -116,13 +127,13 @@ def calibrated(
         visited = router.nearest(rows, router.n_visits, threads)
         missed = ~(visited[:, :, None] == homes[:, None]).any(axis=(1, 2))
         if missed.sum() <= max(expected - _DEVIATIONS * expected**0.5, 0):
-            return router
+            return replace(router, n_visits=math.ceil(margin * router.n_visits))
         router.n_visits += max(router.n_visits // 5, 1)
     return Router(centers[:1])
 
 
-def _lengths_sq(offsets: Floats) -> Floats:
-    return np.einsum("ij,ij->i", offsets, offsets)
+def _lengths_sq(offsets: Rows) -> Floats:
+    return np.einsum("ij,ij->i", offsets, offsets, dtype=np.float64)
 
 
 def _on_surface(points: Floats, space: Space) -> Floats:

@@ -9,6 +9,7 @@ from birchdisk.curation.buckets import (
     MOST_BUCKETS,
     MOST_CENTER_VALUES,
     MOST_HOMES,
+    MOST_STAND_INS,
     TRAINING_ROWS,
     Router,
 )
@@ -19,11 +20,12 @@ from birchdisk.scratch.bucket_files import record_bytes
 from birchdisk.scratch.matches_file import MATCH
 from birchdisk.scratch.sample_file import RecordType
 
-_MOST_AUDITED = 2048  # rows; they measure a recall of 0.995 to about 0.003
+# So many rows measure a recall of 0.995 to about 0.003. A longer run repays a surer calibration.
+_LEAST_AUDITED, _AUDITED_PER_BUCKET = 2048, 3
 _MOST_AUDITED_VALUES = 2**23
 _BUCKETS_PER_ROOT = 1.5  # then finding a row's buckets costs about as much as searching them
 # All pairs are compared if one side has no more rows than this, or in so many multiplications.
-_FEW_ROWS, _FEW_PRODUCTS = 2 * _MOST_AUDITED, 2**36
+_FEW_ROWS, _FEW_PRODUCTS = 2 * _LEAST_AUDITED, 2**36
 _ROWS_PER_LIST = 8  # of a piece of a reference, or most lanes of its tiles would be empty
 _VISIT_BYTES, _SEARCHED_VISIT_BYTES = 20, 64  # held for a whole run of queries; and for a piece
 _MOST_RUN_VISITS = 2**30  # so that their places, and those of the lanes, fit an int32
@@ -44,7 +46,8 @@ class DedupPlan:
 
     @property
     def n_audited(self) -> int:
-        return min(_MOST_AUDITED, _MOST_AUDITED_VALUES // self.kind.n_features, self.n_rows)
+        wanted = max(_LEAST_AUDITED, _AUDITED_PER_BUCKET * self.n_buckets)
+        return min(wanted, _MOST_AUDITED_VALUES // self.kind.n_features, self.n_rows)
 
     @property
     def n_buckets(self) -> int:
@@ -65,7 +68,9 @@ class DedupPlan:
         """With room for a run of one block, or else for training the centers and the visits."""
         width = self.kind.n_features
         rounded_bytes = 2 * width + width // 16 + 24  # at most
-        training = 8 * width * (4 * self.n_buckets + 5 * self.n_audited * (self.n_buckets > 1))
+        pairs = 3 * self.n_audited * record_bytes(self.kind)
+        pairs += 4 * min(self.n_audited, MOST_STAND_INS) * 8 * width
+        training = max(3 * self.n_buckets * 8 * width, pairs) if self.n_buckets > 1 else 0
         n_rows = min(block_rows(width), self.n_rows)
         return max(
             self._run_bytes(n_rows, 2 * MOST_HOMES, rounded_bytes),
