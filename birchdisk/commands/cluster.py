@@ -15,10 +15,12 @@ from birchdisk.commands.result import Result
 from birchdisk.data.arrays import Floats
 from birchdisk.data.row_sample import NO_FILE
 from birchdisk.engine.fit import fit
-from birchdisk.engine.job import Job, load_within_budget, open_source, plan_job, with_record
+from birchdisk.engine.job import Job, plan_job
 from birchdisk.engine.label import label
+from birchdisk.engine.opening import load_within_budget, open_source
 from birchdisk.engine.plan import Workload, limit_of
 from birchdisk.engine.publish import publish
+from birchdisk.engine.record import with_record
 from birchdisk.engine.runtime import start
 from birchdisk.engine.scaling import with_settled_scale
 from birchdisk.engine.starting_centers import open_centers, read_centers, with_their_number

@@ -4,7 +4,7 @@ from contextlib import ExitStack
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import Any, Unpack
+from typing import Unpack
 
 from birchdisk.commands.earlier_result import refuse_nightly_result
 from birchdisk.commands.request import Inputs, Location, Request
@@ -16,7 +16,8 @@ from birchdisk.curation.findings import Measure, dedup_facts
 from birchdisk.curation.publishing import Curated, copied_source, file_names, publish, scratch
 from birchdisk.data.arrays import Floats, Indices
 from birchdisk.data.source import block_rows
-from birchdisk.engine.job import open_source, plan_job
+from birchdisk.engine.job import plan_job
+from birchdisk.engine.opening import open_selected, open_source, selection_for
 from birchdisk.engine.plan import Workload
 from birchdisk.engine.runtime import start
 from birchdisk.engine.scaling import unmeasured
@@ -119,13 +120,15 @@ def _open_reference(
     folder.mkdir(exist_ok=True)
     has_keep, has_columns = "keep" in settings.given, "columns" in settings.given
     # It need not have the columns that options name for the input.
-    selected: dict[str, Any] = {"keep": None, "exclude": (), "text": None, "copies_rows": has_keep}
+    selection = selection_for(settings)._replace(
+        keep=None, exclude=(), text=None, copies_rows=has_keep
+    )
     if has_columns or not source.matrix_width:
-        selected |= {"columns": source.columns, "by_position": True}
+        selection = selection._replace(columns=source.columns, by_position=True)
     is_hdf5 = isinstance(found, list) and describe(found[:1], None).format == "HDF5"
     dataset = settings.curation.against_dataset or (settings.input.dataset if is_hdf5 else None)
-    selected["dataset"], say = dataset, request.progress.say
-    reference = open_source(found, settings, folder, None, None, say, **selected)
+    selection = selection._replace(dataset=dataset)
+    reference = open_selected(found, selection, settings, folder, request.progress.say)
     _refuse_shared_files(source, reference)
     ours, theirs = source.features, reference.features
     go_by_names = _has_names(source) and _has_names(reference)
@@ -178,12 +181,12 @@ def _planned(
     # The tables are written once the rows have been let go.
     writing_bytes = max(curating_bytes(*filter(None, [copied]), *sources) - plan.least_bytes, 1)
 
-    work = Workload(n_centers=1, remote=request.is_remote)
+    work = Workload(n_centers=1, remote=request.is_remote, writer_bytes=writing_bytes)
     work.process_bytes += plan.least_bytes
     if reference:  # which is scanned while the input is open, and so is planned beside its reader
         least_bytes = source.plan_reading(block_rows(kind.n_features), 0).n_bytes
         work.process_bytes += least_bytes
-    job = plan_job("dedup", settings, reference or source, work, writing_bytes=writing_bytes)
+    job = plan_job("dedup", settings, reference or source, work)
     spare_bytes = settings.run.memory - sum(job.plan.parts.values())
     if reference:
         reading = source.plan_reading(block_rows(kind.n_features), least_bytes + spare_bytes // 2)

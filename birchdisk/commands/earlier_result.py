@@ -4,7 +4,7 @@ from contextlib import suppress
 
 from birchdisk.commands.request import Request
 from birchdisk.data.report import Report
-from birchdisk.engine.job import load_within_budget
+from birchdisk.engine.opening import load_within_budget
 from birchdisk.errors import BudgetError, InputError
 from birchdisk.filesystem import locations
 from birchdisk.model.model import Model, load

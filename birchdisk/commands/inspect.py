@@ -20,7 +20,7 @@ from birchdisk.commands.run_summary import (
     unread_lines,
 )
 from birchdisk.data.report import CurationReport
-from birchdisk.engine.job import opening_bytes
+from birchdisk.engine.opening import opening_bytes
 from birchdisk.engine.scaling import unmeasured
 from birchdisk.errors import InputError
 from birchdisk.filesystem import locations

@@ -6,10 +6,12 @@ from birchdisk.commands.earlier_result import result_in_place
 from birchdisk.commands.request import Location, Request
 from birchdisk.commands.result import Result
 from birchdisk.engine.fit import fit
-from birchdisk.engine.job import Job, inherit_settings, load_within_budget, plan_job, with_record
+from birchdisk.engine.job import Job, plan_job
 from birchdisk.engine.label import estimate
+from birchdisk.engine.opening import load_within_budget
 from birchdisk.engine.plan import Workload
 from birchdisk.engine.publish import publish
+from birchdisk.engine.record import inherit_settings, with_record
 from birchdisk.engine.runtime import start
 from birchdisk.engine.summarize import Summarized
 from birchdisk.errors import InputError

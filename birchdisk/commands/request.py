@@ -12,7 +12,8 @@ from typing import Any
 
 from birchdisk.commands.result import Result
 from birchdisk.data.report import Report
-from birchdisk.engine.job import Job, load_within_budget, opening_bytes, writing_in
+from birchdisk.engine.job import Job
+from birchdisk.engine.opening import load_within_budget, opening_bytes, writing_in
 from birchdisk.errors import BirchdiskError, InputError, suggestion
 from birchdisk.filesystem.locations import is_url
 from birchdisk.model.model import Model

@@ -24,7 +24,8 @@ from birchdisk.curation.publishing import Curated, copied_source, file_names, pu
 from birchdisk.data.curation_facts import SampleFacts
 from birchdisk.data.preparation import Preparation
 from birchdisk.engine.fit import fit
-from birchdisk.engine.job import Job, open_source, plan_job
+from birchdisk.engine.job import Job, plan_job
+from birchdisk.engine.opening import open_source
 from birchdisk.engine.plan import Workload
 from birchdisk.engine.runtime import Runtime, start
 from birchdisk.engine.scaling import with_settled_scale
@@ -146,8 +147,8 @@ def _planned(
         elif not _has_own_clusters(settings):
             k = min(2 * math.isqrt(source.n_rows), _MOST_BALANCED, source.n_rows // 2 + 1)
             settings = Settings({"effort": "fast", **settings.given, "n_clusters": k})
-    writing_bytes = curating_bytes(*filter(None, [copied]), source)
-    return plan_job("sample", settings, source, work, writing_bytes=writing_bytes), coverage
+    work.writer_bytes = curating_bytes(*filter(None, [copied]), source)
+    return plan_job("sample", settings, source, work), coverage
 
 
 def _by_coverage(job: Job, runtime: Runtime, plan: CoveragePlan, folder: Path) -> _Sampled:

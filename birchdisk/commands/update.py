@@ -9,9 +9,9 @@ from birchdisk.commands.request import Inputs, Location, Request
 from birchdisk.commands.result import Result
 from birchdisk.data.report import Report
 from birchdisk.engine.fit import fit
-from birchdisk.engine.job import inherit_settings, with_record
 from birchdisk.engine.label import Labeling, label, label_aside
 from birchdisk.engine.publish import publish
+from birchdisk.engine.record import inherit_settings, with_record
 from birchdisk.engine.run_facts import RunFacts
 from birchdisk.engine.runtime import Runtime, start
 from birchdisk.errors import InputError, NoRowsError

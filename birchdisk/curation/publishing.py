@@ -76,6 +76,7 @@ def publish(
             checksums[ROWS] = write_rows(path, copied, curated.survive, progress.advance)
     source.check_unchanged()
     counts = {"total": source.n_rows, "skipped": curated.n_skipped}
+    settings = job.settings.recorded(lambda option: job.command in option.commands)
     report: Any = {
         "command": job.command,
         job.command: curated.facts,
@@ -86,7 +87,7 @@ def publish(
         "scans": curated.n_scans + bool(copied),
         "scratch_bytes": scratch_bytes,
         "notes": [*source.notes(), *curated.notes],
-        **how_it_ran(job, runtime, checksums),
+        **how_it_ran(job, runtime, settings, checksums),
     }
     report = write_report(workspace.staging, report)
     workspace.publish()

@@ -122,14 +122,16 @@ def build_report(
         "segments": explained[0],
         "examples": explained[1],
         "label_parts": [],
-        **how_it_ran(job, runtime, checksums),
-        "settings": settings.recorded()
-        | {"threads": job.plan.threads(settings.run.threads), "method": used_method(model, job)},
+        **how_it_ran(
+            job, runtime, settings.recorded() | {"method": used_method(model, job)}, checksums
+        ),
     }
 
 
-def how_it_ran(job: Job, runtime: Runtime, checksums: dict[str, int]) -> RunReport:
-    """The part of the report that every command has."""
+def how_it_ran(
+    job: Job, runtime: Runtime, recorded: dict[str, Any], checksums: dict[str, int]
+) -> RunReport:
+    """The part of the report that every command has, with its `recorded` settings."""
     source, settings, progress, saved = (
         job.source,
         job.settings,
@@ -153,8 +155,7 @@ def how_it_ran(job: Job, runtime: Runtime, checksums: dict[str, int]) -> RunRepo
         "seconds": progress.seconds | {"total": progress.elapsed},
         "checkpoints": {"saved": saved.n_saved, "seconds": saved.seconds, "resumed": saved.resumed},
         "inputs": [file._asdict() for file in source.files],
-        "settings": settings.recorded(lambda option: job.command in option.commands)
-        | {"threads": job.plan.threads(settings.run.threads)},
+        "settings": recorded | {"threads": job.plan.threads(settings.run.threads)},
         "versions": {"birchdisk": __version__, "python": platform.python_version()}
         | {name: sys.modules[name].__version__ for name in _LIBRARIES if name in sys.modules}
         | {"numba": numba_version()},

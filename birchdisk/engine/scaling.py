@@ -6,22 +6,18 @@ import numpy as np
 
 from birchdisk.data.arrays import Flags
 from birchdisk.data.preparation import FILLING_RULES, Preparation
-from birchdisk.engine.projecting import MOST_DENSE
 from birchdisk.errors import InputError, suggestion
 from birchdisk.model.model import Model
 from birchdisk.options.settings import Settings
+from birchdisk.projection.recipe import MOST_DENSE
 from birchdisk.read import TableSource
 
 
 def with_settled_scale(settings: Settings, source: TableSource, match: Model | None) -> Settings:
     """The settings, with the defaults that depend on the columns, as in any `match`."""
     options, given = settings.input, dict(settings.given)
-    if recipe := source.recipe:
-        given |= {"project": recipe.n_components or "none"}
-        given |= {"counts": recipe.counts} if recipe.counts else {}
-        given |= {"metric": "cosine"} if recipe.by_direction else {}
-        is_scaled = recipe.standardizes or options.scale == "standard"
-        return Settings(given | {"scale": "standard" if is_scaled else "none"})
+    if settled := source.settled_options(options.scale):
+        return Settings(given | settled)
     logged = logged_features(unmeasured(settings, source), options.log)
     if settings.space.is_flat and "vector" not in source.roles.values():
         given.setdefault("missing", "partial")
@@ -49,7 +45,7 @@ def unmeasured(settings: Settings, source: TableSource) -> Preparation:
     if options.missing in FILLING_RULES and (found := source.survey.sentinels):
         sentinels = np.array([found.get(name, (np.nan, np.nan)) for name in source.features])
     return replace(
-        preparation, sentinels=sentinels, dates=source.dates, is_projected=bool(source.recipe)
+        preparation, sentinels=sentinels, dates=source.dates, is_projected=source.is_projected
     )
 
 

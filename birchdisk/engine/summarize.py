@@ -70,9 +70,8 @@ def summarize_input(job: Job, runtime: Runtime) -> Summarized:
 def measured_preparation(job: Job, runtime: Runtime) -> Preparation:
     """How rows are prepared. Scaling them, or learning how to fill their gaps, takes a scan."""
     options = job.settings.input
-    preparation, standardize = unmeasured(job.settings, job.source), options.scale == "standard"
-    if job.source.recipe and job.source.recipe.standardizes:  # the columns, before projecting
-        standardize = False
+    preparation = unmeasured(job.settings, job.source)
+    standardize = options.scale == "standard" and not job.source.is_standardized
     is_partial = options.missing == "partial"
     fills = options.missing == "mean" or (is_partial and job.source.survey.has_gaps)
     if not (standardize or options.log or fills):

@@ -14,10 +14,10 @@ from birchdisk.data.arrays import Floats, Ids, Rows
 from birchdisk.data.cf_table import CFTable
 from birchdisk.data.components import Components
 from birchdisk.data.sparse_rows import PIECE_CELLS, SparseRows, runs_of
-from birchdisk.engine.projected_source import ProjectedSource
-from birchdisk.engine.projecting import projected
 from birchdisk.errors import BudgetError, InputError
 from birchdisk.options.settings import Settings, parse_options
+from birchdisk.projection.recipe import projected
+from birchdisk.projection.source import ProjectedSource
 from birchdisk.read import PythonObject, Selection, open_object
 from birchdisk.read.sparse.part import MOST_NARROW
 from birchdisk.system.progress import Progress

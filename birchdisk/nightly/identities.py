@@ -10,7 +10,8 @@ import numpy as np
 from birchdisk import kernels
 from birchdisk.data.arrays import Indices
 from birchdisk.data.source import ReadingPlan
-from birchdisk.engine.job import hashed_by, opening_bytes, plan_job, seen_files
+from birchdisk.engine.job import hashed_by, plan_job, seen_files
+from birchdisk.engine.opening import opening_bytes
 from birchdisk.engine.plan import Workload
 from birchdisk.errors import BudgetError, InputError, NoRowsError
 from birchdisk.model.seen import SeenFile

@@ -6,7 +6,8 @@ from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
 
-from birchdisk.engine.job import Job, open_source, plan_job
+from birchdisk.engine.job import Job, plan_job
+from birchdisk.engine.opening import open_source
 from birchdisk.engine.plan import OBJECT_STORAGE_BYTES, Workload, limit_of
 from birchdisk.errors import BudgetError, InputError, NoRowsError
 from birchdisk.methods import method_for

@@ -6,7 +6,8 @@ from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
-from birchdisk.engine.job import Job, open_source
+from birchdisk.engine.job import Job
+from birchdisk.engine.opening import open_source
 from birchdisk.errors import InputError
 from birchdisk.model.seen import BASE, SeenFile
 from birchdisk.nightly.changes import find_changes

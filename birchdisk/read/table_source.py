@@ -5,14 +5,14 @@ from copy import copy
 from dataclasses import replace
 from functools import cached_property, partial
 from itertools import accumulate, repeat
-from typing import NamedTuple, Self, cast
+from typing import Any, NamedTuple, Self, cast
 
 import numpy as np
 import pyarrow as pa
 
 from birchdisk.data.arrays import Floats, Indices, Rows
 from birchdisk.data.categories import category_features
-from birchdisk.data.components import Components, Recipe
+from birchdisk.data.components import Components
 from birchdisk.data.roles import CATEGORY, DATE, FLAG
 from birchdisk.data.source import Block, ReadingPlan
 from birchdisk.read import arrow
@@ -56,21 +56,14 @@ class TableSource:
     unread: Mapping[str, str] = {}  # the files among the input that are not read, and why
     held_bytes = 0  # what is remembered of all its files, for the whole run
     conversion_bytes = 0  # the peak of this process and its child, if CSV files were converted
-    recipe: Recipe | None = None  # by which its rows are weighted or projected as they are read
+    is_projected = False  # whether its rows are weighted or projected as they are read
+    is_standardized = False  # as part of that
 
     def __init__(
         self, parts: Sequence[Part], choice: ChosenColumns, files: Sequence[InputFile]
     ) -> None:
-        self._parts = tuple(parts)  # those with rows
-        self._starts = list(accumulate((part.n_rows for part in parts), initial=0))
-        self._choice, self._kept = choice, choice.kept
-        self.n_rows = self._starts[-1]
-        self.files = tuple(files)
-        self.companions = tuple(file for part in parts for file in part.companions)
-        dialects = {(*part.csv.values(),): part.csv for part in parts if part.csv}
-        self.csv = list(dialects.values())  # each way in which its CSV files are written
-        self.columns = choice.columns
-        self.matrix_width = len(parts[0].columns) if parts and parts[0].is_matrix else None
+        self._hold(parts, files)
+        self._choice, self._kept, self.columns = choice, choice.kept, choice.columns
         self.left_out = choice.left_out
         self.found_keys = choice.found_keys
         self.kept = tuple(column.name for column in choice.kept)
@@ -88,6 +81,20 @@ class TableSource:
         self._width = sum(column.width for column in read)
         self._dtype = np.dtype(f"f{max(column.itemsize for column in read)}")
 
+    def _hold(self, parts: Sequence[Part], files: Sequence[InputFile]) -> None:
+        self._parts, self.files = tuple(parts), tuple(files)  # only files with rows have a part
+        self._starts = list(accumulate((part.n_rows for part in parts), initial=0))
+        self.n_rows = self._starts[-1]
+        self.companions = tuple(file for part in parts for file in part.companions)
+        dialects = {(*part.csv.values(),): part.csv for part in parts if part.csv}
+        self.csv = list(dialects.values())  # each way in which its CSV files are written
+        self.matrix_width = len(parts[0].columns) if parts and parts[0].is_matrix else None
+
+    def _over(self, parts: Sequence[Part], files: Sequence[InputFile]) -> Self:
+        source = copy(self)
+        source._hold(parts, files)
+        return source
+
     def _all_names(self) -> tuple[str, ...]:
         return tuple(name for column in self._choice.features for name in self._names(column))
 
@@ -98,6 +105,19 @@ class TableSource:
     def components(self) -> Components | None:
         """Those that its rows are projected onto, once it is prepared."""
         return None
+
+    @property
+    def has_own_axes(self) -> bool:
+        """Whether its features are principal components, which no other input would share."""
+        return False
+
+    def settled_options(self, scale: str) -> dict[str, Any]:
+        """The options that follow from how its rows are projected, given `--scale`."""
+        return {}
+
+    def components_bytes(self) -> int:
+        """What its `components` hold for the whole run."""
+        return 0
 
     def prepare(self, threads: ThreadPool, progress: Progress) -> None:
         """Do now, and once, any long work that the scans need."""
@@ -125,7 +145,7 @@ class TableSource:
         return cls((), ChosenColumns(numbers, None, (), {}, tuple(columns), {}), ())
 
     def without_rows(self) -> Self:
-        return type(self)((), self._choice, ())
+        return self._over((), ())
 
     def notes(self) -> list[str]:
         """What the summary must say of how the files were read."""
@@ -157,8 +177,7 @@ class TableSource:
         chosen = [at for at, part in enumerate(self._parts) if part.file.path in paths]
         staged = {new: n for new, old in enumerate(chosen) if (n := plan.staged_units.get(old))}
         files = [file for file in self.files if file.path in paths]
-        source = type(self)([self._parts[at] for at in chosen], self._choice, files)
-        source.unread, source.held_bytes = self.unread, self.held_bytes
+        source = self._over([self._parts[at] for at in chosen], files)
         return source, replace(plan, staged_units=staged)
 
     def blocks(self, plan: ReadingPlan, rows: range | None = None) -> Iterator[Block]:

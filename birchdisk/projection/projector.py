@@ -1,30 +1,24 @@
-"""A sparse or very wide input as a source of principal components.
+"""Learning the principal components of a sparse or very wide input, and projecting its rows.
 
 The input is read twice: for a sample, from which the components are learned, and to project every
 row. The projected rows wait in the work folder, as converted CSV does, and all scans read those.
 """
 
 import tempfile
-from collections.abc import Callable, Container, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing
 from pathlib import Path
-from typing import Self
 
 import numpy as np
 
 from birchdisk import kernels
-from birchdisk.algorithms.components import are_usable, cleaned, learn, learning_bytes, project
-from birchdisk.data.arrays import Rows
+from birchdisk.algorithms.components import are_usable, cleaned, learn, project
 from birchdisk.data.components import MOST_COLUMNS, Components, Recipe
-from birchdisk.data.source import Block, ReadingPlan
 from birchdisk.data.sparse_rows import SparseRows
-from birchdisk.read import TableSource
-from birchdisk.read.blocks.assembly import assemble
-from birchdisk.read.columns.survey import Survey
-from birchdisk.read.part import PIECE_BYTES, Part, Piece, PlacedValues
+from birchdisk.read.part import Part
 from birchdisk.read.sparse.wide_rows import WideRows
 from birchdisk.system.progress import Progress
-from birchdisk.system.threads import ONE_THREAD, ThreadPool, read_ahead
+from birchdisk.system.threads import ThreadPool, read_ahead
 
 _SAMPLED_ROWS, _SAMPLED_CELLS = 2**17, 2**25  # at most
 _NOTABLE_LOSS = 0.1  # of the cells
@@ -151,90 +145,3 @@ class Projector:
                     file.write(records.view(np.uint8).data)
                 advance(len(rows))
         return file.name
-
-
-class ProjectedSource(TableSource):
-    """It has the rows and the other columns of a wide source, and components as its features."""
-
-    projector: Projector
-
-    @classmethod
-    def of(cls, wide: TableSource, projector: Projector) -> Self:
-        source = cls.__new__(cls)
-        vars(source).update(vars(wide), projector=projector)
-        source.recipe, source.itemsize, source.survey = projector.recipe, 4, Survey()
-        if n_components := projector.recipe.n_components:
-            source.features = tuple(f"pc[{at}]" for at in range(n_components))
-        return source
-
-    def without_rows(self) -> Self:
-        return self.of(super().without_rows(), self.projector)
-
-    def subset(self, paths: Container[str], plan: ReadingPlan) -> tuple[Self, ReadingPlan]:
-        wide, plan = super().subset(paths, plan)
-        return self.of(wide, self.projector), plan
-
-    def prepare(self, threads: ThreadPool, progress: Progress) -> None:
-        self.projector.prepare(self._parts, threads, progress)
-
-    def preparing_bytes(self, available_bytes: int) -> int:
-        projector = self.projector
-        n_bytes = projector.rows.reading_bytes(available_bytes)
-        return max(n_bytes, learning_bytes(projector.recipe) * projector.learns)
-
-    @property
-    def components(self) -> Components | None:
-        return self.projector.components
-
-    def as_features(self, rows: Rows) -> Rows:
-        assert self.components
-        found = project(SparseRows.of_dense(rows), self.components, "--init", ONE_THREAD)
-        return np.concatenate([one.points for one in found])
-
-    def notes(self) -> list[str]:
-        recipe, notes = self.projector.recipe, super().notes()
-        if self.projector.learns and recipe.n_components:
-            weighted = f"weighted by {recipe.counts} and " if recipe.counts else ""
-            measure = ", and compared by their cosine" if recipe.by_direction else ""
-            notes.append(
-                f"The rows were {weighted}projected from {recipe.width:,} columns onto "
-                f"{recipe.n_components:,} principal components{measure}. --project gives "
-                "another number, or none."
-            )
-        elif self.projector.learns:
-            notes.append(f"The rows were weighted by {recipe.counts}.")
-        return notes + self.projector.warnings()
-
-    def plan_reading(self, block_rows: int, available_bytes: int) -> ReadingPlan:
-        block_bytes = min(block_rows, self.n_rows) * (self.projector.record.itemsize + 16)
-        n_bytes = self.held_bytes + self.weights_bytes() + 2 * block_bytes + 2 * PIECE_BYTES
-        return ReadingPlan(block_rows, n_bytes)
-
-    def boundaries(self) -> list[int]:
-        """Projected rows can be read from anywhere, but other columns cannot."""
-        return super().boundaries() if self.kept else list(range(0, self.n_rows, 2**12))
-
-    def locations(self, rows: range) -> list[str]:
-        paths = (self.projector.paths[path] for path, _, _ in self.origins(rows.start, rows.stop))
-        return [*super().locations(rows), *paths]
-
-    def blocks(self, plan: ReadingPlan, rows: range | None = None) -> Iterator[Block]:
-        self.prepare(ONE_THREAD, Progress())
-        rows, record = range(self.n_rows) if rows is None else rows, self.projector.record
-        # A record is copied as plain words, whatever its fields are.
-        words = record.itemsize // 4
-        pieces = (one for span in self.origins(rows.start, rows.stop) for one in self._words(*span))
-        blocks = assemble(pieces, len(rows), plan.block_rows, words, np.dtype("i4"))
-        for block, weights in zip(blocks, self.weights(rows, plan.block_rows), strict=False):
-            points = block.rows[:, 2:].view(np.float32).copy()
-            yield Block(points, weights, hashes=block.rows[:, :2].copy().view(np.int64).ravel())
-
-    def _words(self, path: str, start: int, stop: int) -> Iterator[Piece]:
-        row_bytes = self.projector.record.itemsize
-        step = max(PIECE_BYTES // row_bytes, 1)
-        with Path(self.projector.paths[path]).open("rb") as file:
-            file.seek(start * row_bytes)
-            for at in range(start, stop, step):
-                n_rows = min(step, stop - at)
-                words = np.frombuffer(file.read(n_rows * row_bytes), np.int32)
-                yield [PlacedValues(0, words.reshape(n_rows, row_bytes // 4))]

@@ -3,10 +3,11 @@
 from pathlib import Path
 
 from birchdisk.data.components import MOST_COLUMNS, Recipe
-from birchdisk.engine.projected_source import ProjectedSource, Projector
 from birchdisk.errors import InputError
 from birchdisk.model.model import Model
 from birchdisk.options.settings import Settings
+from birchdisk.projection.projector import Projector
+from birchdisk.projection.source import ProjectedSource
 from birchdisk.read import TableSource
 from birchdisk.read.sparse.part import MOST_NARROW
 from birchdisk.read.sparse.wide_rows import WideRows
@@ -25,7 +26,7 @@ def projected(
         return source
     rows.require_same_columns(known or (match.components if match else None))
     projector = Projector(rows, recipe, known, settings.clustering.seed, folder)
-    return ProjectedSource.of(source, projector)
+    return ProjectedSource(source, projector)
 
 
 def _recipe(rows: WideRows, settings: Settings, match: Model | None) -> Recipe | None:

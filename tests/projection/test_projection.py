@@ -12,8 +12,8 @@ from sklearn.metrics import adjusted_rand_score
 
 import birchdisk
 from birchdisk.algorithms import components
-from birchdisk.engine import projected_source
 from birchdisk.errors import BudgetError, InputError
+from birchdisk.projection import projector
 from tests.support.counts import spark_column, topic_counts, write_anndata
 
 COUNTS, TRUTH = topic_counts()
@@ -83,7 +83,7 @@ def test_the_form_of_the_rows_changes_no_label(topics, tmp_path):
 
 
 def test_a_sample_and_the_columns_that_vary_most_are_enough(monkeypatch):
-    monkeypatch.setattr(projected_source, "_SAMPLED_CELLS", 1000)
+    monkeypatch.setattr(projector, "_SAMPLED_CELLS", 1000)
     monkeypatch.setattr(components, "MOST_COLUMNS", 30)
     order = np.argsort(TRUTH)
     result = birchdisk.cluster(COUNTS[order], k=3, project=50)

@@ -1,0 +1,1 @@
+"""Reading a sparse or very wide input as its principal components."""

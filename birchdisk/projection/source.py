@@ -1,0 +1,115 @@
+"""A source whose features are the principal components of another's."""
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from birchdisk.algorithms.components import learning_bytes, project
+from birchdisk.data.arrays import Rows
+from birchdisk.data.components import Components
+from birchdisk.data.source import Block, ReadingPlan
+from birchdisk.data.sparse_rows import SparseRows
+from birchdisk.projection.projector import Projector
+from birchdisk.read import TableSource
+from birchdisk.read.blocks.assembly import assemble
+from birchdisk.read.columns.survey import Survey
+from birchdisk.read.part import PIECE_BYTES, Piece, PlacedValues
+from birchdisk.system.progress import Progress
+from birchdisk.system.threads import ONE_THREAD, ThreadPool
+
+
+class ProjectedSource(TableSource):
+    """It has the rows and the other columns of a wide source, and components as its features."""
+
+    is_projected = True
+
+    def __init__(self, wide: TableSource, projector: Projector) -> None:
+        vars(self).update(vars(wide))
+        self.projector, self.itemsize, self.survey = projector, 4, Survey()
+        self.is_standardized = projector.recipe.standardizes
+        if n_components := projector.recipe.n_components:
+            self.features = tuple(f"pc[{at}]" for at in range(n_components))
+
+    def settled_options(self, scale: str) -> dict[str, Any]:
+        recipe = self.projector.recipe
+        options: dict[str, Any] = {"project": recipe.n_components or "none"}
+        options |= {"counts": recipe.counts} if recipe.counts else {}
+        options |= {"metric": "cosine"} if recipe.by_direction else {}
+        return options | {
+            "scale": "standard" if recipe.standardizes or scale == "standard" else "none"
+        }
+
+    @property
+    def has_own_axes(self) -> bool:
+        return bool(self.projector.recipe.n_components)
+
+    def components_bytes(self) -> int:
+        # Known axes are counted with their model.
+        return self.projector.recipe.n_bytes // (1 if self.projector.learns else 2)
+
+    def prepare(self, threads: ThreadPool, progress: Progress) -> None:
+        self.projector.prepare(self._parts, threads, progress)
+
+    def preparing_bytes(self, available_bytes: int) -> int:
+        projector = self.projector
+        n_bytes = projector.rows.reading_bytes(available_bytes)
+        return max(n_bytes, learning_bytes(projector.recipe) * projector.learns)
+
+    @property
+    def components(self) -> Components | None:
+        return self.projector.components
+
+    def as_features(self, rows: Rows) -> Rows:
+        assert self.components
+        found = project(SparseRows.of_dense(rows), self.components, "--init", ONE_THREAD)
+        return np.concatenate([one.points for one in found])
+
+    def notes(self) -> list[str]:
+        recipe, notes = self.projector.recipe, super().notes()
+        if self.projector.learns and recipe.n_components:
+            weighted = f"weighted by {recipe.counts} and " if recipe.counts else ""
+            measure = ", and compared by their cosine" if recipe.by_direction else ""
+            notes.append(
+                f"The rows were {weighted}projected from {recipe.width:,} columns onto "
+                f"{recipe.n_components:,} principal components{measure}. --project gives "
+                "another number, or none."
+            )
+        elif self.projector.learns:
+            notes.append(f"The rows were weighted by {recipe.counts}.")
+        return notes + self.projector.warnings()
+
+    def plan_reading(self, block_rows: int, available_bytes: int) -> ReadingPlan:
+        block_bytes = min(block_rows, self.n_rows) * (self.projector.record.itemsize + 16)
+        n_bytes = self.held_bytes + self.weights_bytes() + 2 * block_bytes + 2 * PIECE_BYTES
+        return ReadingPlan(block_rows, n_bytes)
+
+    def boundaries(self) -> list[int]:
+        """Projected rows can be read from anywhere, but other columns cannot."""
+        return super().boundaries() if self.kept else list(range(0, self.n_rows, 2**12))
+
+    def locations(self, rows: range) -> list[str]:
+        paths = (self.projector.paths[path] for path, _, _ in self.origins(rows.start, rows.stop))
+        return [*super().locations(rows), *paths]
+
+    def blocks(self, plan: ReadingPlan, rows: range | None = None) -> Iterator[Block]:
+        self.prepare(ONE_THREAD, Progress())
+        rows, record = range(self.n_rows) if rows is None else rows, self.projector.record
+        # A record is copied as plain words, whatever its fields are.
+        words = record.itemsize // 4
+        pieces = (one for span in self.origins(rows.start, rows.stop) for one in self._words(*span))
+        blocks = assemble(pieces, len(rows), plan.block_rows, words, np.dtype("i4"))
+        for block, weights in zip(blocks, self.weights(rows, plan.block_rows), strict=False):
+            points = block.rows[:, 2:].view(np.float32).copy()
+            yield Block(points, weights, hashes=block.rows[:, :2].copy().view(np.int64).ravel())
+
+    def _words(self, path: str, start: int, stop: int) -> Iterator[Piece]:
+        row_bytes = self.projector.record.itemsize
+        step = max(PIECE_BYTES // row_bytes, 1)
+        with Path(self.projector.paths[path]).open("rb") as file:
+            file.seek(start * row_bytes)
+            for at in range(start, stop, step):
+                n_rows = min(step, stop - at)
+                words = np.frombuffer(file.read(n_rows * row_bytes), np.int32)
+                yield [PlacedValues(0, words.reshape(n_rows, row_bytes // 4))]
