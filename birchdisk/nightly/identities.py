@@ -64,7 +64,6 @@ class Identities:
         sources = {self._sources.get(path) for path in paths}
         if len(sources) == 1 and (whole := sources.pop()):
             source = whole.subset(wanted, ReadingPlan(1))[0]
-            source.conversion_bytes = whole.conversion_bytes
             return source if source.n_rows else None
         if unnamed := sorted(wanted - self._found.keys()):
             others = find_files(unnamed, opening_bytes(self._settings))
