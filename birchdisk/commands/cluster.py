@@ -25,7 +25,7 @@ from birchdisk.engine.runtime import start
 from birchdisk.engine.scaling import with_settled_scale
 from birchdisk.engine.starting_centers import open_centers, read_centers, with_their_number
 from birchdisk.engine.summarize import summarize_input
-from birchdisk.errors import InputError
+from birchdisk.errors import BudgetError, InputError
 from birchdisk.filesystem.locations import is_url, locate
 from birchdisk.model.model import Model
 from birchdisk.nightly.labels import EarlierLabels
@@ -90,7 +90,8 @@ def cluster(
                         own, runtime, workspace, model, labelings, (), facts
                     )
                 model, part = with_labels(model, labelings, earlier.next_number if earlier else 0)
-                # Copies are rare, so they are sought in the labels, which spares the others a scan.
+                # Copied files are rare. Finding them from the labels' hashes saves a scan, and if
+                # there are any, the run starts over without them.
                 if not inventory:
                     inventory = with_copies(job, model.seen, EarlierLabels({0: part}), folder)
                     if inventory.applied_to(job) is not job:
@@ -110,7 +111,7 @@ def cluster(
 
 
 def _hashing(request: Request, job: Job, is_refit: bool) -> Hashing:
-    """A lone file is seldom a nightly job's, and its hashes would more than double its labels."""
+    """Store row hashes, except for a first run on one file, whose labels they would double."""
     if job.source.is_object:
         return Hashing.NONE
     is_lone = [file.path for file in job.source.files] == [locate(request.inputs[0])]
@@ -149,8 +150,9 @@ def plan_cluster(
         try:
             same = Settings({**settings.given, **columns})
             source = open_source(inputs, same, work_folder, match=id_reference, say=say)
-        except InputError:
-            if isinstance(inputs, PythonObject):  # a second try could miss the rows already read
+        except InputError as error:
+            # A second try could miss the rows of an object that were already read.
+            if isinstance(inputs, PythonObject) or isinstance(error, BudgetError):
                 raise
     source = source or open_source(inputs, settings, work_folder, match=id_reference, say=say)
     settings = with_settled_scale(settings, source, id_reference)

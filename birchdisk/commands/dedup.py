@@ -9,9 +9,10 @@ from typing import Unpack
 from birchdisk.commands.earlier_result import refuse_nightly_result
 from birchdisk.commands.request import Inputs, Location, Request
 from birchdisk.commands.result import Result
+from birchdisk.curation.comparison import Search
 from birchdisk.curation.dedup_plan import DedupPlan
 from birchdisk.curation.drawing import record_type
-from birchdisk.curation.duplicates import Search, find_duplicates
+from birchdisk.curation.duplicates import find_duplicates
 from birchdisk.curation.findings import Measure, dedup_facts
 from birchdisk.curation.publishing import Curated, copied_source, file_names, publish, scratch
 from birchdisk.data.arrays import Floats, Indices
@@ -43,7 +44,7 @@ def dedup(
 ) -> Result:
     """Mark each row that matches an earlier row that is kept, or with `against` one of those."""
     request = Request("dedup", inputs=inputs, output=output, **options)
-    settings = _settled(request.settings)
+    settings = _with_dedup_defaults(request.settings)
     own = settings.curation
     with request.workspace() as workspace:
         refuse_nightly_result(workspace)
@@ -84,7 +85,7 @@ def dedup(
             return request.result(publish(job, runtime, workspace, curated, copied, n_bytes))
 
 
-def _settled(settings: Settings) -> Settings:
+def _with_dedup_defaults(settings: Settings) -> Settings:
     """A match is judged on all the values as they are, unless the user asks for a scale."""
     given = {**settings.given, "missing": "skip", "project": "none"}
     if given.get("scale", "auto") == "auto":

@@ -53,7 +53,7 @@ def nightly_result(request: Request, workspace: Workspace) -> EarlierResult | No
 
 
 def result_to_refit(request: Request, workspace: Workspace) -> EarlierResult | None:
-    """OUT's result, if `cluster` must carry its labels on. --match says so of a first run's."""
+    """Return OUT's result if `cluster` must keep its labels: it is nightly, or --match names it."""
     earlier, match = nightly_result(request, workspace), request.settings.clustering.match
     if earlier or not (match and workspace.overwrite and workspace.finished()):
         return earlier
@@ -67,7 +67,7 @@ def refuse_to_lose_labels(earlier: EarlierResult, request: Request, workspace: W
     """For an update of a model from elsewhere, whose labels would replace all of OUT's."""
     if not (held := nightly_result(request, workspace)):
         return
-    # Two OUTs may take turns.
+    # Updates may alternate between two OUT folders.
     if earlier.report and earlier.report.get("earlier_model") == held.model.fingerprint:
         return
     brought = {(f.path, f.stamp) for f in earlier.seen if f.labeled_in is not None}

@@ -118,7 +118,7 @@ class Request:
         return workspace.folder
 
     def input_model(self) -> Model:
-        """Call it within `workspace`, which finishes any OUT that an earlier run left halfway."""
+        """Load MODEL. Call it in `workspace`, which first completes an interrupted publish."""
         return load_within_budget(self.model, self.settings)
 
     @contextmanager

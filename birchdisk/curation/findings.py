@@ -6,7 +6,8 @@ from typing import Literal, NamedTuple, Self
 
 import numpy as np
 
-from birchdisk.curation.duplicates import Duplicates, Search
+from birchdisk.curation.comparison import Search
+from birchdisk.curation.duplicates import Duplicates
 from birchdisk.data.arrays import Floats, Indices
 from birchdisk.data.curation_facts import DedupFacts, Pair, ShownRow, Threshold
 from birchdisk.data.space import Space
@@ -75,7 +76,7 @@ class _Pairs(NamedTuple):
 
 def dedup_facts(search: Search, found: Duplicates, measure: Measure, room_bytes: int) -> DedupFacts:
     source, audit, matches = search.job.source, found.audit, found.matches
-    other = search.reference.source if search.reference else source
+    other = search.job.reference.source if search.job.reference else source
     own = np.concatenate([matches.read(0, 0), *(matches.read(row, row + 1) for row in audit.rows)])
     went, n_usable = own["row"] >= 0, source.n_rows - found.n_skipped
     rows_each, values = n_usable / max(len(audit.rows), 1), measure.thresholds()
@@ -112,7 +113,7 @@ def dedup_facts(search: Search, found: Duplicates, measure: Measure, room_bytes:
         "missed": int(n_missed.sum()),
         "buckets": found.router.n_buckets,
         "visits": found.router.n_visits,
-        "against": [file._asdict() for file in other.files] if search.reference else None,
+        "against": [file._asdict() for file in other.files] if search.job.reference else None,
         "groups": n_groups,
         "largest_groups": [
             {"match": shown_matches[row], "duplicates": size}

@@ -44,13 +44,25 @@ def locate(given: str | os.PathLike[str]) -> str:
     """`given` as a location. A URL with credentials is refused, so that none is ever recorded."""
     text = os.fspath(given)
     if not (url := _URL.fullmatch(text)):
-        return os.path.normpath(Path(text).expanduser().absolute())
+        return _without_parents(Path(text).expanduser().absolute())
     if _PASSWORD.match(text) or _SECRET_PARAMETER.search(url["query"] or ""):
         raise InputError(
             f"A {text.partition('://')[0]}:// URL holds credentials. Take them out, and give them "
             "in the standard way, such as AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY."
         )
     return join(*split(text))
+
+
+def _without_parents(path: Path) -> str:
+    """Resolve each `..` as the system does, after the link before it. Other links are kept."""
+    plain = Path(path.anchor)
+    for name in path.parts[1:]:
+        plain = (
+            plain / name
+            if name != ".."
+            else (plain.resolve() if plain.is_symlink() else plain).parent
+        )
+    return str(plain)
 
 
 def split(location: str) -> tuple[str, tuple[str, ...]]:

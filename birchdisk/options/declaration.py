@@ -93,7 +93,7 @@ class ClusteringOptions:
     )
     method: str = _option(
         one_of(*METHODS),
-        "density finds any shape, graph topics (default: auto; kmeans if -k is a number)",
+        "density finds any shape; graph finds topics (default: auto; kmeans if -k is a number)",
         derive=method_of,
         commands=(*_CLUSTERING, "sample"),
     )
@@ -115,7 +115,7 @@ class ClusteringOptions:
     )
     outliers: str = _option(
         one_of("exclude", "include", "off"),
-        "whether outliers join the global step (default: exclude; off under a limit)",
+        "whether outliers move centers (default: exclude; off if the clusters' size is limited)",
         derive=_default_outliers,
         commands=_CLUSTERING,
     )
@@ -129,7 +129,7 @@ class ClusteringOptions:
     )
     effort: str = _option(
         one_of("fast", "best"),
-        "k-means' time against its error",
+        "fast ends k-means sooner; best gives a lower SSE",
         "best",
         commands=(*_CLUSTERING, "sample"),
     )
@@ -180,7 +180,7 @@ class ClusteringOptions:
     )
     max_drift: float = _option(
         number("S", 1),
-        "share of a new file's rows that may be off; 1 accepts anything",
+        "largest share of a new file's rows that may not fit the model; 1 accepts anything",
         0.5,
         commands=("update",),
         inherited=False,
@@ -284,7 +284,7 @@ class InputOptions:
     )
     metric: str = _fixed_option(
         one_of("euclidean", "cosine", "haversine"),
-        "cosine, which sparse terms take unasked, normalizes rows; haversine is km on the globe",
+        "cosine compares directions, and is the default for sparse terms; haversine is km on Earth",
         "euclidean",
         commands=_CHOOSING_FEATURES,
     )

@@ -16,11 +16,11 @@ class _ClusterUpdateReclusterSample(TypedDict, total=False):
     n_clusters: int | Literal['auto', 'leaves'] | None
     'number of clusters (default: auto)'
     method: Literal['kmeans', 'ward', 'average', 'density', 'graph', 'mixture', 'auto'] | None
-    'density finds any shape, graph topics (default: auto; kmeans if `k` is a number)'
+    'density finds any shape; graph finds topics (default: auto; kmeans if `k` is a number)'
     levels: int | str | Iterable[int] | None
     'numbers of coarser clusters, each level nested in the next'
     effort: Literal['fast', 'best'] | None
-    "k-means' time against its error (default: best)"
+    'fast ends k-means sooner; best gives a lower SSE (default: best)'
 
 class _Dedup(TypedDict, total=False):
     similarity: float | None
@@ -48,7 +48,7 @@ class _ClusterUpdateRecluster(TypedDict, total=False):
     max_diameter: float | None
     'agglomerate until this diameter, in place of `k`'
     outliers: Literal['exclude', 'include', 'off'] | None
-    'whether outliers join the global step (default: exclude; off under a limit)'
+    "whether outliers move centers (default: exclude; off if the clusters' size is limited)"
 
 class _ClusterPredictUpdateRecluster(TypedDict, total=False):
     outlier_share: float | None
@@ -116,7 +116,7 @@ class _Update(TypedDict, total=False):
     decay: float | None
     'share of old weight to drop (default: 0.0)'
     max_drift: float | None
-    "share of a new file's rows that may be off; 1 accepts anything (default: 0.5)"
+    "largest share of a new file's rows that may not fit the model; 1 accepts anything (default: 0.5)"
     on_drift: Literal['stop', 'skip'] | None
     'skip takes in the files that pass the gate; either ends with exit code 3 (default: stop)'
 
@@ -128,7 +128,7 @@ class _ClusterDedupSample(TypedDict, total=False):
     scale: Literal['auto', 'none', 'standard'] | None
     'standardize each feature, for one more scan; auto does unless they share a unit (default: auto)'
     metric: Literal['euclidean', 'cosine', 'haversine'] | None
-    'cosine, which sparse terms take unasked, normalizes rows; haversine is km on the globe (default: euclidean)'
+    'cosine compares directions, and is the default for sparse terms; haversine is km on Earth (default: euclidean)'
 
 class _ClusterSample(TypedDict, total=False):
     include: str | Iterable[str] | None

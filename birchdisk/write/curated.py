@@ -127,7 +127,7 @@ def write_rows(
 def _write(
     path: Path, schema: pa.Schema, source: TableSource, batches: Iterable[pa.RecordBatch]
 ) -> int:
-    # The sink sizes its row groups for so many rows of labels.
+    # ParquetSink assumes narrow rows of labels, so scale their number by the kept columns' width.
     n_rows = source.n_rows * (1 + source.kept_cost().row_bytes // OWN_ROW_BYTES)
     sink = ParquetSink(path, schema, len(source.kept), n_rows, (), 0)
     try:

@@ -7,6 +7,7 @@ import numpy as np
 import pyarrow as pa
 
 from birchdisk.data.examples import Example
+from birchdisk.data.gathering import gathered
 from birchdisk.data.profiles import profiled_features, values_of
 from birchdisk.read import TableSource, arrow
 from birchdisk.read.columns.kept import output_names
@@ -61,16 +62,9 @@ def _with_kept(
     examples: Sequence[Example], source: TableSource, cache: KeptCache
 ) -> Iterator[Held]:
     in_order = sorted(examples, key=lambda example: example.row)
-    held: Held = []
-    n_bytes, all_kept = 0, cache.values([example.row for example in in_order], source)
-    for example, kept in zip(in_order, all_kept, strict=True):
-        held.append((example, kept))
-        n_bytes += held_bytes(kept)
-        if n_bytes > _GROUP_BYTES:
-            yield held
-            held, n_bytes = [], 0
-    if held:
-        yield held
+    all_kept = cache.values([example.row for example in in_order], source)
+    pairs = zip(in_order, all_kept, strict=True)
+    return gathered(pairs, lambda pair: held_bytes(pair[1]), _GROUP_BYTES)
 
 
 def _own_columns(rows: Sequence[Example], ids: np.ndarray, source: TableSource) -> list[pa.Array]:

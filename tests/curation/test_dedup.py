@@ -14,7 +14,7 @@ from scipy import sparse
 
 import birchdisk
 from birchdisk import InputError
-from birchdisk.curation import dedup_plan, duplicates, matching, search_collector
+from birchdisk.curation import comparison, dedup_plan, duplicates, matching, search_collector
 from birchdisk.curation.dedup_plan import DedupPlan
 from birchdisk.curation.search_collector import SearchCollector
 from birchdisk.write.labels.parquet import ParquetSink
@@ -270,7 +270,7 @@ def test_an_interrupted_run_goes_on_to_the_same_result(
     in_runs_of(monkeypatch, 2000)
     expected, decide = (
         birchdisk.dedup(path, tmp_path / "one", **options),
-        duplicates._Comparison._decide,
+        comparison.Comparison._decide,
     )
 
     def decide_until_interrupted(self, run, *rest):
@@ -281,7 +281,7 @@ def test_an_interrupted_run_goes_on_to_the_same_result(
     with interrupted(SearchCollector):
         birchdisk.dedup(path, tmp_path / "out", **options)
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(duplicates._Comparison, "_decide", decide_until_interrupted)
+        patch.setattr(comparison.Comparison, "_decide", decide_until_interrupted)
         birchdisk.dedup(path, tmp_path / "out", **options)
     result = birchdisk.dedup(path, tmp_path / "out", **options)
     assert result.report["checkpoints"]["resumed"]["compare"] == 4000

@@ -10,7 +10,7 @@ import birchdisk
 from birchdisk.commands.sweep import saved_runs
 from birchdisk.errors import InputError
 from birchdisk.filesystem import locations
-from birchdisk.read import find_files
+from birchdisk.read import find_files, paths_or_object
 
 UUID = "019d3c25-7e58-7cfd-a1ea-d83222a57b7a"
 
@@ -88,6 +88,23 @@ def test_markers_notes_and_outputs_are_not_input(tmp_path, pattern):
         touch(tmp_path, "README.md", ".out.work/a", "o/model.h5", "o/report.json", "o/labels.h5")
         inputs = [tmp_path / pattern]
     assert found_names(tmp_path, *inputs) == ["000000_0"]
+
+
+def test_a_table_of_licenses_is_no_note(tmp_path):
+    touch(tmp_path, "LICENSE.APACHE", "license.csv.gz", "license.parquet", "readme.adoc")
+    assert found_names(tmp_path, tmp_path) == ["license.csv.gz", "license.parquet"]
+
+
+def test_the_parent_of_a_link_is_the_one_that_the_system_means(tmp_path):
+    touch(tmp_path, "a", "far/a", "far/below/b")
+    (tmp_path / "link").symlink_to(tmp_path / "far/below")
+    assert found_names(tmp_path, tmp_path / "link/../a") == ["far/a"]
+    assert found_names(tmp_path, tmp_path / "far/../link/b") == ["link/b"]
+
+
+def test_a_set_of_paths_has_one_order_in_every_process():
+    paths = [f"part-{number:02}" for number in range(20)]
+    assert paths_or_object(set(paths)) == paths
 
 
 def test_a_file_named_twice_or_through_a_link_counts_once(tmp_path):

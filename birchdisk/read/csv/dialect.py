@@ -70,7 +70,7 @@ def find_dialect(text: Text, declared: CsvOptions, quote: str) -> Dialect:
     hint = _EXCEL_HINT.match(text.lines)
     given = hint[1].decode() if hint and not declared.delimiter else declared.delimiter
     head = re.sub(r'("[^"]*")+', '"', b"".join(lines[n_comments:][:_HEAD_ROWS]).decode())
-    found = [one + " " * (f'{one} "' in head) for one in _DELIMITERS if one in head]
+    found = [f"{one} " if f'{one} "' in head else one for one in _DELIMITERS if one in head]
     choices = {None: [*found, _ONE_COLUMN, " ", "  "], " ": [" ", "  "]}.get(given) or [str(given)]
     tried = [_try(lines, n_comments, one, quote, declared) for one in choices]
     dialect = max(tried, key=lambda pair: pair[0])[1]

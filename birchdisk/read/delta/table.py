@@ -155,7 +155,8 @@ def logged_path(root: str, uri: str) -> str:
     if colon and scheme.isalnum():
         # Hadoop's names for S3. The root's query holds the options of the store.
         url = f"{'s3' if scheme in ('s3a', 's3n') else scheme}:/{rest}"
-        return url + "".join(root.partition("?")[1:]) * url.startswith(root.partition(":")[0])
+        is_same_store = url.startswith(root.partition(":")[0])
+        return url + "".join(root.partition("?")[1:]) if is_same_store else url
     if uri.startswith("/") and not locations.is_url(root):
         return real_path(unquote(uri))
     return real_path(locations.join(root, tuple(unquote(uri).split("/"))))

@@ -30,7 +30,12 @@ _WRITER_MARKER = re.compile(
     r"|_delta_log|_change_data"
 )
 _WORK_FOLDER = re.compile(r"(\..+)?\.birchdisk(-pending)?")
-_NOTES = re.compile(r"(README|LICEN[CS]E)(\..*)?|.*\.(md|txt|json|ya?ml|toml|log)", re.IGNORECASE)
+# A table of licenses, such as license.csv, is no note.
+_NOTES = re.compile(
+    r"(README|LICEN[CS]E)(?!.*\.(parquet|[ct]sv|h5|hdf5|arrow|npy))(\..*)?|"
+    r".*\.(md|txt|json|ya?ml|toml|log)",
+    re.IGNORECASE,
+)
 HIVE_NULL = "__HIVE_DEFAULT_PARTITION__"
 # DuckDB up to 1.4 wrote this for a null. To other writers it is text, so it is null only among
 # numbers.

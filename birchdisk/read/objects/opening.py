@@ -46,7 +46,10 @@ def paths_or_object(inputs: Any) -> list[Any] | PythonObject:
         first = list(islice(inputs, 1))
         inputs = chain(first, inputs)
     is_paths = first and isinstance(first[0], str | os.PathLike)
-    return list(inputs) if is_paths else PythonObject(inputs, name)
+    if not is_paths:
+        return PythonObject(inputs, name)
+    # A set's order changes from process to process, and the labels' order would follow it.
+    return sorted(inputs, key=str) if isinstance(inputs, set | frozenset) else list(inputs)
 
 
 def open_object(

@@ -3,7 +3,7 @@
 import datetime
 import math
 import numbers
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Set
+from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
 from itertools import chain
 from operator import length_hint
 from typing import Any, TypeAlias
@@ -12,6 +12,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from birchdisk.data.gathering import gathered
 from birchdisk.read.arrow.datatypes import plain_type
 from birchdisk.read.arrow.sizes import cut_to_size, decoded_bytes, slices_within
 from birchdisk.read.arrow.to_numpy import to_plain
@@ -42,20 +43,6 @@ def joined(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
     """Join short batches, since each one costs time in the spool and in every scan."""
     for run in gathered(batches, pa.RecordBatch.get_total_buffer_size, BATCH_BYTES // 2):
         yield from small_batches(pa.concat_batches(run) if len(run) > 1 else run[0])
-
-
-def gathered(
-    items: Iterable[Any], size_of: Callable[[Any], int], n_bytes: int
-) -> Iterator[list[Any]]:
-    """Runs of the items, each of which ends as soon as it has `n_bytes`."""
-    run, held_bytes = [], 0
-    for item in items:
-        run.append(item)
-        if (held_bytes := held_bytes + size_of(item)) >= n_bytes:
-            yield run
-            run, held_bytes = [], 0
-    if run:
-        yield run
 
 
 def batch_slices(columns: Sequence[Any], n_rows: int) -> Iterator[slice]:

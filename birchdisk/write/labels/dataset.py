@@ -197,7 +197,7 @@ def _common_type(first: pa.Field, second: pa.Field) -> pa.DataType:
 def read_spans(
     part: LabelFiles, spans: Mapping[int, range], names: Sequence[str] | None = None
 ) -> Iterator[tuple[int, pa.RecordBatch]]:
-    """The rows of spans that do not overlap, in batches, each with its span's key."""
+    """Yield the rows of each range in batches, with the range's key. No two may overlap."""
     keys = sorted((key for key in spans if spans[key]), key=lambda key: spans[key].start)
     starts, stops = ([getattr(spans[key], end) for key in keys] for end in ("start", "stop"))
 

@@ -37,7 +37,7 @@ _PIECE_COPIES = {"parquet": 2, "hdf5": 7}
 
 
 class Hashing(Enum):
-    """What becomes of the rows' hashes. If anything, those of the features are the last result."""
+    """Whether row hashes are computed, and stored. If computed, the features' come last."""
 
     NONE = auto()
     SUMMED = auto()  # into each file's checksums
@@ -235,7 +235,7 @@ def _array(values: NDArray[Any], kind: pa.DataType) -> pa.Array:
 
 
 def _schema(source: TableSource, names_files: bool, results: list[pa.Field]) -> pa.Schema:
-    own = _ORIGIN * names_files + results
+    own = [*_ORIGIN, *results] if names_files else results
     names = output_names(source.kept, [field.name for field in own])
     kept = [f.with_name(name) for f, name in zip(source.kept_fields(), names, strict=True)]
     return pa.schema(kept + own)
