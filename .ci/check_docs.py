@@ -1,8 +1,8 @@
-"""Run every `birchdisk` command in the `sh` blocks of the README and the docs, a page at a time.
+"""Check the links of the docs, and run their `birchdisk` commands and their Python examples.
 
 Each page gets a fresh folder with the samples, and a stand-in for each file that it makes up.
 Object storage becomes a local folder, and a scheduler's address that of one on loopback.
-The tests run the `console` blocks, and compare what those print.
+Name some pages to run only those.
 """
 
 import re
@@ -11,6 +11,7 @@ import shutil
 import subprocess
 import sys
 import tempfile
+from collections.abc import Iterator
 from pathlib import Path
 
 import h5py
@@ -18,16 +19,16 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-ROOT = Path(__file__).parents[1]
+ROOT = Path(__file__).resolve().parents[1]
 SAMPLES = ROOT / "data_samples"
 sys.path.insert(0, str(ROOT))
 
 from benchmarks.support.servers import DaskCluster  # noqa: E402
 
-COPIES = {
-    "events": ["events", "lake/events", "bucket/events"],
-    "tickets.parquet": ["vectors.parquet", "embeddings.parquet"],
-}
+PAGES = [*ROOT.glob("*.md"), *sorted(ROOT.glob("docs/*.md")), SAMPLES / "README.md"]
+COPIES = {"events": ["events", "lake/events"], "tickets.parquet": ["embeddings.parquet"]}
+# What an example may take for granted.
+PRELUDE = "import birchdisk, h5py, numpy as np, pandas as pd\nX = h5py.File('large.h5')['rows'][:]"
 
 
 def write_inputs(folder: Path) -> None:
@@ -38,7 +39,6 @@ def write_inputs(folder: Path) -> None:
             copy = shutil.copytree if (SAMPLES / sample).is_dir() else shutil.copy
             copy(SAMPLES / sample, folder / name)
     places, random = pd.read_parquet(SAMPLES / "places.parquet"), np.random.default_rng(0)
-    (places[:500] + 1e-4).to_parquet(folder / "tonight.parquet")
     places.assign(Magnitude=random.normal(6, 0.4, len(places))).to_parquet(
         folder / "earthquakes.parquet"
     )
@@ -46,6 +46,8 @@ def write_inputs(folder: Path) -> None:
     visits["signup_date"] = pd.to_datetime(random.integers(18_000, 20_000, len(visits)), unit="D")
     visits["plan"], visits["churned"] = random.choice(["free", "paid"], len(visits)), False
     visits.to_parquet(folder / "customers.parquet")
+    with h5py.File(folder / "large.h5", "w") as file:
+        file["rows"] = pd.read_parquet(SAMPLES / "noisy_grid.parquet")[["x0", "x1"]][:5000]
     counts = sparse.load_npz(SAMPLES / "terms.npz")
     with h5py.File(folder / "cells.h5ad", "w") as file:
         file.attrs["encoding-type"] = "anndata"
@@ -58,36 +60,61 @@ def write_inputs(folder: Path) -> None:
         file["obs"].attrs["column-order"] = ["donor"]
 
 
-def commands_of(page: Path) -> list[str]:
-    blocks = re.findall(r"^```sh\n(.*?)^```", page.read_text(), re.DOTALL | re.MULTILINE)
-    return re.findall(r"^birchdisk .*", "".join(blocks), re.MULTILINE)
+def code_of(page: Path, languages: str) -> str:
+    pattern = rf"^```(?:{languages})\n(.*?)^```"
+    return "".join(re.findall(pattern, page.read_text(), re.DOTALL | re.MULTILINE))
 
 
-def run(command: str, folder: Path, scheduler: str, written: set[str]) -> bool:
-    command = re.sub(r"(tcp|tls)://\S+", scheduler, command.replace("s3://", f"file://{folder}/"))
-    words = shlex.split(command, comments=True)
-    if "-o" in words:  # a page's examples may each use the same OUT
-        out = words[words.index("-o") + 1]
-        words += ["--overwrite"] if out in written else []
-        written.add(out)
-    done = subprocess.run(
-        [sys.executable, "-m", *words], cwd=folder, capture_output=True, text=True
-    )
-    if done.returncode:
-        print(f"{command}\n{done.stderr}", file=sys.stderr)
-    return not done.returncode
+def steps_of(page: Path, folder: Path, scheduler: str) -> Iterator[list[str]]:
+    """The arguments to Python for each command of a page, and then for all its examples."""
+    written = set()
+    for command in re.findall(r"^(?:\$ )?(birchdisk .*)", code_of(page, "sh|console"), re.M):
+        local = command.replace("s3://", f"file://{folder}/")
+        words = shlex.split(re.sub(r"(tcp|tls)://\S+", scheduler, local), comments=True)
+        if "-o" in words:  # a page's examples may each use the same OUT
+            out = words[words.index("-o") + 1]
+            words += ["--overwrite"] if out in written else []
+            written.add(out)
+        yield ["-m", *words]
+    if examples := code_of(page, "python"):
+        yield ["-c", f"{PRELUDE}\n{examples}"]
+
+
+def failures_of(page: Path, folder: Path, scheduler: str) -> Iterator[str]:
+    write_inputs(folder)
+    for step in steps_of(page, folder, scheduler):
+        done = subprocess.run([sys.executable, *step], cwd=folder, capture_output=True, text=True)
+        if done.returncode:
+            yield f"{page.name}: {' '.join(step[1:])}\n{done.stderr}"
+
+
+def exists(target: Path, anchor: str) -> bool:
+    if not (anchor and target.is_file()):
+        return target.exists()
+    headings = re.findall(r"^#+ (.*)", target.read_text().lower(), re.MULTILINE)
+    return anchor in (re.sub(r"[^\w -]", "", heading).replace(" ", "-") for heading in headings)
+
+
+def broken_links() -> Iterator[str]:
+    for page in PAGES:
+        for path, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text()):
+            if not exists(page.parent / path if path else page, anchor):
+                yield f"{page.name}: no {path}#{anchor}"
+    for files in ("birchdisk/**/*.py", "benchmarks/**/*.py", "configs/*"):
+        for file in ROOT.glob(files):
+            for path, anchor in re.findall(r"(docs/[\w-]+\.md)#?([\w-]*)", file.read_text()):
+                if not exists(ROOT / path, anchor):
+                    yield f"{file.relative_to(ROOT)}: no {path}#{anchor}"
 
 
 def main() -> None:
-    pages, results = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))], []
+    pages, failures = [Path(name) for name in sys.argv[1:]] or PAGES, list(broken_links())
     with tempfile.TemporaryDirectory() as scratch, DaskCluster(Path(scratch)) as cluster:
         cluster.add_worker()
-        for page in filter(commands_of, pages):
-            write_inputs(folder := Path(scratch, page.stem))
-            written: set[str] = set()
-            results += [run(one, folder, cluster.address, written) for one in commands_of(page)]
-    print(f"{sum(results)} of {len(results)} commands in the docs work")
-    sys.exit(not all(results))
+        for number, page in enumerate(pages):
+            failures += failures_of(page, Path(scratch, str(number)), cluster.address)
+    print(*failures, f"{len(failures)} failures in the docs", sep="\n")
+    sys.exit(bool(failures))
 
 
 if __name__ == "__main__":
