@@ -2,7 +2,7 @@
 
 Each page gets a fresh folder with the samples, and a stand-in for each file that it makes up.
 Object storage becomes a local folder, and a scheduler's address that of one on loopback.
-Name some pages to run only those.
+The benchmarks take too long, so they are only started. Name some pages to run only those.
 """
 
 import re
@@ -66,9 +66,11 @@ def code_of(page: Path, languages: str) -> str:
 
 
 def steps_of(page: Path, folder: Path, scheduler: str) -> Iterator[list[str]]:
-    """The arguments to Python for each command of a page, and then for all its examples."""
+    """The arguments to Python for a page's commands, all its examples, and its benchmarks."""
     written = set()
-    for command in re.findall(r"^(?:\$ )?(birchdisk .*)", code_of(page, "sh|console"), re.M):
+    for command in re.findall(
+        r"^(?:\$ )?(birchdisk .*)", code_of(page, "sh|console"), re.MULTILINE
+    ):
         local = command.replace("s3://", f"file://{folder}/")
         words = shlex.split(re.sub(r"(tcp|tls)://\S+", scheduler, local), comments=True)
         if "-o" in words:  # a page's examples may each use the same OUT
@@ -78,14 +80,25 @@ def steps_of(page: Path, folder: Path, scheduler: str) -> Iterator[list[str]]:
         yield ["-m", *words]
     if examples := code_of(page, "python"):
         yield ["-c", f"{PRELUDE}\n{examples}"]
+    for module in set(re.findall(r"python -m (benchmarks\.\w+)", page.read_text())):
+        yield ["-m", module, "--help"]
 
 
 def failures_of(page: Path, folder: Path, scheduler: str) -> Iterator[str]:
     write_inputs(folder)
+    printed = ""
     for step in steps_of(page, folder, scheduler):
-        done = subprocess.run([sys.executable, *step], cwd=folder, capture_output=True, text=True)
+        place = ROOT if step[1].startswith("benchmarks.") else folder
+        done = subprocess.run([sys.executable, *step], cwd=place, capture_output=True, text=True)
+        printed += done.stdout
         if done.returncode:
             yield f"{page.name}: {' '.join(step[1:])}\n{done.stderr}"
+    # A block of text right after a block of commands shows some of their output.
+    for shown in re.findall(
+        r"^```\n\n```text\n(.*?)^```", page.read_text(), re.DOTALL | re.MULTILINE
+    ):
+        for line in set(shown.splitlines()) - set(printed.splitlines()):
+            yield f"{page.name}: no command printed {line!r}"
 
 
 def exists(target: Path, anchor: str) -> bool:
