@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from birchdisk.algorithms.broken_columns import Dependence
 from birchdisk.algorithms.ranks import Column, Gap, gap
 from birchdisk.data.arrays import Flags, Floats, Ids, Indices, Rows
 from birchdisk.data.profiles import profiled_features
@@ -20,9 +21,7 @@ from birchdisk.search import two_nearest
 from birchdisk.system.threads import ThreadPool
 
 WEIGHT, SCORE = -2, -1  # their places among a row's values
-_RUN_ROWS = (
-    100  # sampled rows, which a run of earlier files needs to show that a new one is like it
-)
+_RUN_ROWS = 100  # the sampled rows that earlier files need, to show that a new one is like them
 _MOST_ITEMS = 32  # of long vectors, that are ranked
 
 
@@ -36,6 +35,11 @@ class Judged(NamedTuple):
     counts: Floats
     files: Indices
 
+    @property
+    def n_rows(self) -> float:
+        """Kish's effective number."""
+        return float(self.counts.sum() ** 2 / (self.counts**2).sum())
+
     def where(self, chosen: Flags) -> "Judged":
         arrays: tuple[np.ndarray, ...] = self
         return Judged(*(array[chosen] for array in arrays))
@@ -43,6 +47,9 @@ class Judged(NamedTuple):
     def by_weight(self) -> "Judged":
         weights = self.values[:, WEIGHT]
         return self._replace(counts=self.counts * (weights / weights.max(initial=0)))
+
+    def share_of(self, value: float, axis: int) -> float:
+        return float(self.counts @ (self.values[:, axis] == value) / (self.counts.sum() or 1))
 
     def column(self, axis: int, by_cluster: bool, chosen: Flags | bool = True) -> Column:
         values = self.values[:, axis].astype(np.float64)
@@ -59,9 +66,9 @@ class Comparison:
         self._reaches = self._rule.reaches(model.clusters, model.summary.row_weight)
         self._labeler = model.clusters.labeler(len(self.sample), threads)
         self.usual = self.judged(self.sample)
-        spans = profiled_features(model.features, model.preparation.categories).values()
-        self._columns = [axis for span in spans for axis in range(span.start, span.stop)]
-        self._items = np.setdiff1d(np.arange(len(model.features)), self._columns)
+        self._spans = profiled_features(model.features, model.preparation.categories)
+        self.columns = [at for span in self._spans.values() for at in range(span.start, span.stop)]
+        self._items = np.setdiff1d(np.arange(len(model.features)), self.columns)
 
     def judged(self, sample: RowSample) -> Judged:
         preparation = self._model.preparation
@@ -70,7 +77,8 @@ class Comparison:
         scores = self._rule.neighborhoods.scores(block.rows)
         is_outlier = self._rule.is_high(scores)
         is_outlier |= labels.distance_sq > self._reaches[labels.prototype] ** 2
-        cells = sample.rows if preparation.space.keeps_magnitudes else block.rows
+        is_raw = preparation.space.keeps_magnitudes
+        cells = preparation.without_sentinels(sample.rows) if is_raw else block.rows
         values = np.column_stack([cells, sample.weights, scores])
         return Judged(block.rows, values, labels.position, is_outlier, sample.counts, sample.files)
 
@@ -92,14 +100,29 @@ class Comparison:
     def axes(self, rows: Judged) -> tuple[list[int], list[int]]:
         """The columns to rank, and those items of long vectors that seem to have changed most."""
         is_weighted = any((one.values[:, WEIGHT] != 1).any() for one in (rows, self.usual))
-        columns = [*self._columns, WEIGHT] if is_weighted else self._columns
+        columns = [*self.columns, WEIGHT] if is_weighted else self.columns
         if not (len(self._items) and len(self.usual.counts)):
             return columns, []
         cuts, usual_shares = self._usual_cuts
         changes = np.abs(_shares_above(cuts, self._centered(rows)) - usual_shares).sum(axis=0)
         return columns, self._items[np.argsort(-changes, kind="stable")[:_MOST_ITEMS]].tolist()
 
-    def suspects(self, rows: Judged) -> list[int]:
+    def unrelated(self, rows: Judged) -> list[int]:
+        """The features that no longer go with the others as they did."""
+        return [axis for axis, one in self._dependences.items() if one.is_broken(rows.points)]
+
+    @cached_property
+    def _dependences(self) -> dict[int, Dependence]:
+        known, places = self.usual.points[self.usual.files != MADE_UP], self._rule.neighborhoods
+        if not len(known) or self._model.preparation.globe:  # which has no axis for a column
+            return {}
+        return {
+            axis: Dependence(known, places.features.mean * places.units, axis, span)
+            for span in self._spans.values()
+            for axis in range(span.start, span.stop)
+        }
+
+    def suspects(self, rows: Judged, least_gap: float) -> list[int]:
         """The features in which these rows differ most from the model's, the worst first.
 
         One wrong feature can send rows to a far cluster, from which the sound ones differ too. So
@@ -112,7 +135,7 @@ class Comparison:
 
         columns, items = self.axes(rows)
         gaps = {axis: least(axis) for axis in columns + items}
-        bar = max(gaps.values(), default=0) / 2
+        bar = max(max(gaps.values(), default=0) / 2, least_gap)
         return sorted((axis for axis in gaps if gaps[axis] > bar), key=lambda axis: -gaps[axis])
 
     @cached_property
@@ -138,7 +161,7 @@ class Reference:
     """The model's real rows, against which a column of new ones is ranked."""
 
     def __init__(self, usual: Judged, is_updated: bool) -> None:
-        self._usual, self._is_real, self._is_updated = usual, usual.files != MADE_UP, is_updated
+        self._usual, self._is_real = usual, usual.files != MADE_UP
         files, lengths = np.unique(usual.files[usual.files >= 0], return_counts=True)
         self._recent = files[-N_RECENT_FILES:].tolist()
         self._runs, n_rows = list[list[int]](), _RUN_ROWS  # of consecutive files, the newest first
@@ -147,6 +170,7 @@ class Reference:
                 self._runs, n_rows = [*self._runs, []], 0
             self._runs[-1].append(file)
             n_rows += length
+        self._last = self._runs[:1] if is_updated else []
         self._variations = defaultdict[bool, dict[int, float]](dict)
 
     def gap(self, rows: Judged, axis: int) -> Gap:
@@ -168,8 +192,14 @@ class Reference:
             found = self._gap(new, axis, by_cluster, files)
             return max(found.share, found.noise / 2) <= limit
 
-        excuses = namesakes + self._runs[: self._is_updated]
+        excuses = namesakes + self._last
         return not any(map(is_like, excuses)) and len([*islice(filter(is_like, self._runs), 2)]) < 2
+
+    def share_of(self, value: float, axis: int) -> float:
+        """The share of rows with this value: in all, or in the last that an update took in."""
+        usual = self._usual
+        parts = [usual, *(usual.where(np.isin(usual.files, run)) for run in self._last)]
+        return max(part.share_of(value, axis) for part in parts)
 
     def _gap(self, new: Column, axis: int, by_cluster: bool, files: Sequence[int] = ()) -> Gap:
         chosen = np.isin(self._usual.files, files) if files else self._is_real

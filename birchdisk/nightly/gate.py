@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from birchdisk.algorithms.broken_columns import isolated_atoms
 from birchdisk.algorithms.significance import LEAST_SURPRISE, surprise
 from birchdisk.data.arrays import Flags, Floats, Indices
 from birchdisk.data.row_sample import MADE_UP, RowSample, sample_size
@@ -19,6 +20,7 @@ from birchdisk.system.threads import ThreadPool
 from birchdisk.text import name_list, numeral
 
 _LEAST_RATE = 0.02  # of rows that are off; those that a model was fitted to understate it
+_SENTINEL_PART = 1 / 25  # of --max-drift: so few rows could already get a cluster of their own
 # Files with up to so many sampled rows are judged together too, the smallest first.
 _POOLS = (4, 16, 64, 255)
 _MOST_FEATURES, _MOST_MISFITS = 5, 10  # in a message
@@ -26,6 +28,7 @@ _FOREIGN = (
     "the rows' scores are unlike the model's: they may be of a new kind, or if they are "
     "embeddings, damaged or from another model"
 )
+_SHUFFLED = "cells seem to be in the wrong rows, or to have the wrong sign"
 
 Faults = tuple[list[str], dict[str, str]]  # of rows as a whole, and of each feature
 
@@ -154,17 +157,42 @@ class Gate:
         self, rows: Judged, reference: Reference, limit: float, replaced: Replaced | None
     ) -> Faults:
         comparison, (news, share) = self._comparison, self._comparison.outliers(rows)
-        n_rows = rows.counts.sum() ** 2 / (rows.counts**2).sum()  # Kish's effective number
-        if _exceeds(share, self._usually_outliers, limit, n_rows):
+        if sentinels := self._sentinels(rows, reference, limit * _SENTINEL_PART):
+            return ["many rows share a value that may stand for a missing one"], sentinels
+        everyone = rows._replace(is_outlier=np.zeros_like(rows.is_outlier))
+        unrelated = {
+            self._names[axis]: "no longer goes with the other columns"
+            for axis in comparison.unrelated(rows)
+            if reference.is_off(everyone, axis, 0, self._kin(rows))
+        }
+        if _exceeds(share, self._usually_outliers, limit, rows.n_rows):
             cause, rows = f"{_percent(share)} are outliers", rows.where(news)
         elif axes := self._axes_off(rows, reference, limit, replaced):
             names = [self._names[axis] for axis in axes if axis != SCORE]
             unlike = "the rows differ from those of their clusters in "
             cause = unlike + name_list(names, _MOST_FEATURES) if names else _FOREIGN
         else:
-            return [], {}
-        suspects = comparison.suspects(rows)
-        return [cause], {self._names[at]: _ranges(rows, comparison.usual, at) for at in suspects}
+            return [_SHUFFLED] if unrelated else [], unrelated
+        suspects = comparison.suspects(rows, limit / 2 if unrelated else 0)
+        ranges = {self._names[at]: _ranges(rows, comparison.usual, at) for at in suspects}
+        return [cause], ranges or unrelated
+
+    def _sentinels(self, rows: Judged, reference: Reference, limit: float) -> dict[str, str]:
+        """The columns in which an isolated value has gained more than `limit` of the rows."""
+        usual, found = self._comparison.usual, {}
+        real = (usual.files != MADE_UP) & ~usual.is_outlier
+        for axis in self._comparison.columns:
+            known = usual.column(axis, False, real)
+            for value in isolated_atoms(rows.column(axis, False), known).tolist():
+                share, before = rows.share_of(value, axis), reference.share_of(value, axis)
+                unseen = 1 / len(known.values)  # what a sample of that size may lack
+                if share < 1 and _exceeds(share, before + unseen, limit, rows.n_rows, 0):
+                    low, high = np.quantile(known.values, (0.05, 0.95)).tolist()
+                    span = _span(low, high, np.inf)
+                    found[self._names[axis]] = (
+                        f"is {value:g} in {_percent(share)} of the rows, where the model has {span}"
+                    )
+        return found
 
     def _axes_off(
         self, rows: Judged, reference: Reference, limit: float, replaced: Replaced | None
@@ -178,11 +206,13 @@ class Gate:
         if replaced and replaced.added < 1:
             before, kept = usual.where(np.isin(usual.files, replaced.files)), 1 - replaced.added
             limits = {at: own + kept * reference.gap(before, at).most for at, own in limits.items()}
-        names = (set(PurePath(self._paths[one]).parts) for one in np.unique(rows.files).tolist())
-        kin = [
-            self._namesakes[name] for name in set.intersection(*names) if name in self._namesakes
-        ]
+        kin = self._kin(rows)
         return [axis for axis, own in limits.items() if reference.is_off(rows, axis, own, kin)]
+
+    def _kin(self, rows: Judged) -> list[list[int]]:
+        """For each name in the paths of all these rows, the earlier files that have it too."""
+        names = (set(PurePath(self._paths[one]).parts) for one in np.unique(rows.files).tolist())
+        return [self._namesakes[one] for one in set.intersection(*names) if one in self._namesakes]
 
     @staticmethod
     def _skipped(sample: RowSample, rows: Judged) -> float:
@@ -219,9 +249,11 @@ def held_back(misfits: Sequence[Misfit], max_drift: float, took_others: bool = F
     return DriftError("\n".join(lines), partitions, files)
 
 
-def _exceeds(share: float, usual: float, limit: float, n_rows: float) -> bool:
+def _exceeds(
+    share: float, usual: float, limit: float, n_rows: float, least_rate: float = _LEAST_RATE
+) -> bool:
     """Whether more than `limit` of the rows that are usually sound are off, and not by chance."""
-    chance = max(usual, min(_LEAST_RATE, limit))
+    chance = max(usual, min(least_rate, limit))
     is_large = share - usual > limit * (1 - usual)
     return is_large and surprise(share * n_rows, n_rows, chance) >= LEAST_SURPRISE
 

@@ -100,10 +100,38 @@ def test_heavy_tails_and_many_gaps_pass_and_a_logged_column_in_cents_does_not():
     assert blamed(model, rows(500, 99) * (100, 1, 1)) == ["x0"]
 
 
-def test_usual_values_in_a_new_combination_blame_no_column():
-    noise = np.random.default_rng(0).normal(size=(1200, 2))
-    model = birchdisk.cluster(noise + np.tile([[0, 0], [100, 100]], (600, 1)), k=2).model
-    assert blamed(model, noise + np.tile([[0, 100], [100, 0]], (600, 1))) == []
+@pytest.mark.parametrize("fault", ["shuffled", "negated"])
+def test_a_column_that_no_longer_goes_with_the_others_is_held_and_a_free_one_passes(fault):
+    def rows(seed, broken=None):
+        random = np.random.default_rng(seed)
+        cells = random.normal(size=(1500, 5))
+        cells[:, :4] += 1.5 * random.normal(size=(1500, 1))
+        if broken is not None:
+            column = cells[:, broken]
+            cells[:, broken] = random.permutation(column) if fault == "shuffled" else -column
+        return cells
+
+    model = birchdisk.cluster(rows(0), k=4).model
+    assert blamed(model, rows(1)) is blamed(model, rows(1, 4)) is None
+    assert blamed(model, rows(1, 2)) == ["x2"]
+
+
+@pytest.mark.parametrize(("value", "share"), [(9999, 0.09), (-999, 0.4), (-50, 0.2)])
+def test_a_new_sentinel_is_held_and_a_group_around_that_value_is_not(model, value, share):
+    rows, n_rows = shop(600, 1), round(600 * share)
+    rows[:n_rows, 1] += value
+    assert blamed(model, rows) is None
+    rows[:n_rows, 1] = value
+    assert blamed(model, rows) == ["x1"]
+
+
+def test_a_new_code_next_to_the_known_ones_is_no_sentinel():
+    def with_plans(seed, *plans):
+        return np.c_[shop(1000, seed), np.random.default_rng(seed).choice(plans, 1000)]
+
+    model = birchdisk.cluster(with_plans(0, 10, 20, 50), k=4).model
+    assert blamed(model, with_plans(1, *[10, 20, 50] * 2, 100)) is None
+    assert blamed(model, with_plans(1, *[10, 20, 50] * 2, 9999)) == ["x3"]
 
 
 def test_a_column_may_vary_as_much_as_it_did_between_earlier_files():
@@ -213,6 +241,19 @@ def test_a_partly_broken_night_does_not_let_a_wholly_broken_one_through(nightly)
     assert result.model.outlier_rule.reach < 2 * first.outlier_rule.reach
     with pytest.raises(DriftError, match="x0 is mostly"):
         night(2, in_cents(shop(1000, 2)))
+
+
+def test_a_few_sentinels_excuse_no_more_and_an_accepted_share_is_not_held_again(nightly):
+    def night(day, n_missing, **options):
+        rows = shop(1000, day)
+        rows[:n_missing, 0] = -999
+        return nightly[1](day, rows, **options)
+
+    assert night(1, 10).labels["outlier"].to_numpy()[:10].all()
+    with pytest.raises(DriftError, match=r"x0 is -999 in 10% of the rows"):
+        night(2, 100)
+    night(2, 100, max_drift=1)
+    night(3, 105)
 
 
 def test_accepted_rows_widen_no_limit_though_they_outnumber_the_sound_ones(nightly):
