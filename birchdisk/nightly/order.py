@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterable, Sequence
-from itertools import permutations
+from itertools import accumulate, permutations
 from typing import Any
 
 from birchdisk.errors import InputError
@@ -29,7 +29,8 @@ _WORDS = re.compile("[A-Z]?[a-z]+|[A-Z]+(?![a-z])")
 _WITHIN_A_YEAR = "|".join(_TIME_KEYS[1:4])
 # Names with more numbers than a timestamp and a part number are random, as UUIDs are.
 _MOST_NUMBERS = 8
-_LAST_NUMBERS = (12, 28, 29, 30, 31)  # of a year's months, or a month's days
+# The last month, hour, day of a month, week and day of a year.
+_LAST_NUMBERS = (12, 23, 28, 29, 30, 31, 52, 53, 365, 366)
 Times = list[Any]  # something to sort by, for each partition
 
 
@@ -44,7 +45,7 @@ def newest(files: Iterable[SeenFile], n: int) -> set[str]:
     ties = [(file.arrival[0], _numbers(file.path), unit) for unit, file in first.items()]
     windows = [
         {tie[-1] for _, tie in sorted(zip(times, ties, strict=True))[-n:]}
-        for times in _readings(list(first.values()))
+        for times in _possible_orders(list(first.values()))
     ]
     if disputed := set.union(*windows) - set.intersection(*windows):
         names = name_list(sorted(first[unit].partition or first[unit].path for unit in disputed), 4)
@@ -56,7 +57,7 @@ def newest(files: Iterable[SeenFile], n: int) -> set[str]:
     return windows[0]
 
 
-def _readings(files: Sequence[SeenFile]) -> list[Times]:
+def _possible_orders(files: Sequence[SeenFile]) -> list[Times]:
     """Each order that the names allow. Only a year or a plain counter makes one certain."""
     names = [_time_text(f.partition) if f.partition else locations.name_of(f.path) for f in files]
     flat = [name for name, file in zip(names, files, strict=True) if not file.partition]
@@ -71,35 +72,42 @@ def _readings(files: Sequence[SeenFile]) -> list[Times]:
         folders = [locations.name_of(file.folder) for file in files]
         if dates := _leading_dates(names) or _leading_dates(folders):
             return [dates]
-        return [numbers] * any(numbers) + _by_arrival(files)
+        return [numbers, *_by_arrival(files)] if any(numbers) else _by_arrival(files)
     columns = list(zip(*(own for own in numbers if own), strict=False))
     for at, column in enumerate(columns[:3]):
         is_year = all(_YEAR_FIRST.fullmatch(str(number)) for number in column)
-        if is_year and (readings := _with_year_first(numbers, at)):
-            return readings
+        if is_year and (orders := _with_year_first(numbers, at)):
+            return orders
     # Without a year, the numbers may start over.
     is_cyclic = any(_tells(_WITHIN_A_YEAR, key) for key in files[-1].partition_keys)
     if is_cyclic or all(_DAY_AND_MONTH.search(text) for text in texts if text):
         return [numbers, *_by_arrival(files)]
-    counter = next((own for own in map(set, columns) if len(own) > 1), {0})
-    if max(counter) in _LAST_NUMBERS and min(counter) <= 1:
+    counts = next((own for own in columns if len(set(own)) > 1), (0,))
+    updates = [(file.arrival[0], own) for file, own in zip(files, numbers, strict=True)]
+    if max(counts) in _LAST_NUMBERS and min(counts) <= 1:
         # That would be at a later update, or where the counter has a gap.
-        updates = [(file.arrival[0], own) for file, own in zip(files, numbers, strict=True)]
-        return [numbers, *(_by_arrival(files) if len(counter) < max(counter) else [updates])]
-    return [numbers]
+        return [numbers, *(_by_arrival(files) if len(set(counts)) < max(counts) else [updates])]
+    numbered = sorted(zip((update for update, own in updates if own), counts, strict=False))
+    return [numbers, updates] if _starts_over([count for _, count in numbered]) else [numbers]
+
+
+def _starts_over(counts: Sequence[int]) -> bool:
+    """Whether a count is below all before it, and nearer to 0 than to their last (RFC 1982)."""
+    ends = zip(counts[1:], accumulate(counts, min), accumulate(counts, max), strict=False)
+    return any(count < min(low, high / 2) for count, low, high in ends if high >= _LAST_NUMBERS[0])
 
 
 def _with_year_first(numbers: Times, at: int) -> list[Times]:
     """Each way to put the other numbers after the year at this position, with a month next."""
     if not at:
         return [numbers]
-    readings = [
+    orders = [
         [own and [own[at], *(own[i] for i in order), *own[at + 1 :]] for own in numbers]
         for order in permutations(range(at))
     ]
     if all(len(own) > at + 1 for own in numbers if own):
-        readings.append([own[at:] + own[:at] for own in numbers])
-    return [times for times in readings if all(1 <= own[1] <= 12 for own in times if own)]
+        orders.append([own[at:] + own[:at] for own in numbers])
+    return [times for times in orders if all(1 <= own[1] <= 12 for own in times if own)]
 
 
 def _are_numbered(names: Sequence[str]) -> bool:

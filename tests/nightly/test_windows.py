@@ -89,6 +89,10 @@ def test_the_newest_partition_is_told_by_its_name_before_its_arrival(names):
         ["m=12", "m=1"],
         ["sales_12.csv", "sales_01.csv"],
         ["day=31", "day=1"],
+        ["day=30", "day=2"],
+        ["hour=22", "hour=0"],
+        ["dayofyear=364", "dayofyear=1"],
+        ["w51.csv", "w1.csv"],
     ],
 )
 def test_names_that_allow_two_orders_stop_a_window(names):
