@@ -10,7 +10,7 @@ from birchdisk.data.quantiles import quantile
 
 _ISOLATED_STEPS = 10  # a new code, price or date lies a few steps from the known ones
 _LEAST_EXPLAINED = 0.1  # of the variance within cells; a column with less hardly depends on them
-_DEVIATIONS = 4  # by which the expected variance between cells must exceed that of chance
+_DEVIATIONS = 6  # by which the expected variance between cells must exceed that of chance
 _NEAR = 1 / 3  # of the way from a fault's means to the known ones
 
 

@@ -7,6 +7,7 @@ from typing import Unpack
 from birchdisk.commands.earlier_result import refuse_to_lose_labels, result_of
 from birchdisk.commands.request import Inputs, Location, Request
 from birchdisk.commands.result import Result
+from birchdisk.commands.run_summary import closing_summary
 from birchdisk.data.report import Report
 from birchdisk.engine.fit import fit
 from birchdisk.engine.label import Labeling, label, label_aside
@@ -62,6 +63,8 @@ def update(
                 if gate.on_drift == "stop":
                     raise held_back(misfits, gate.max_drift) from None
     if misfits:
+        if not result.reused:
+            request.progress.say(closing_summary(result.report, result.output))
         raise held_back(misfits, gate.max_drift, took_others=not result.reused)
     return result
 

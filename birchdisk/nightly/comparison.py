@@ -68,7 +68,7 @@ class Comparison:
         self.usual = self.judged(self.sample)
         self._spans = profiled_features(model.features, model.preparation.categories)
         self.columns = [at for span in self._spans.values() for at in range(span.start, span.stop)]
-        self._items = np.setdiff1d(np.arange(len(model.features)), self.columns)
+        self.items = np.setdiff1d(np.arange(len(model.features)), self.columns)
 
     def judged(self, sample: RowSample) -> Judged:
         preparation = self._model.preparation
@@ -101,11 +101,11 @@ class Comparison:
         """The columns to rank, and those items of long vectors that seem to have changed most."""
         is_weighted = any((one.values[:, WEIGHT] != 1).any() for one in (rows, self.usual))
         columns = [*self.columns, WEIGHT] if is_weighted else self.columns
-        if not (len(self._items) and len(self.usual.counts)):
+        if not (len(self.items) and len(self.usual.counts)):
             return columns, []
         cuts, usual_shares = self._usual_cuts
         changes = np.abs(_shares_above(cuts, self._centered(rows)) - usual_shares).sum(axis=0)
-        return columns, self._items[np.argsort(-changes, kind="stable")[:_MOST_ITEMS]].tolist()
+        return columns, self.items[np.argsort(-changes, kind="stable")[:_MOST_ITEMS]].tolist()
 
     def unrelated(self, rows: Judged) -> list[int]:
         """The features that no longer go with the others as they did."""
@@ -129,14 +129,23 @@ class Comparison:
         a suspect must also differ from the model's rows as a whole.
         """
 
-        def least(axis: int) -> float:
+        def smaller_gap(axis: int) -> Gap:
             ways = (True, False) if _varies(rows, axis) else (False,)
-            return min(gap(rows.column(axis, w), self.usual.column(axis, w)).least for w in ways)
+            pairs = ((rows.column(axis, way), self.usual.column(axis, way)) for way in ways)
+            return min((gap(*pair) for pair in pairs), key=lambda one: (one.least, one.share))
 
         columns, items = self.axes(rows)
-        gaps = {axis: least(axis) for axis in columns + items}
-        bar = max(max(gaps.values(), default=0) / 2, least_gap)
-        return sorted((axis for axis in gaps if gaps[axis] > bar), key=lambda axis: -gaps[axis])
+        gaps = {axis: smaller_gap(axis) for axis in columns + items}
+        bar = max(max((one.least for one in gaps.values()), default=0) / 2, least_gap)
+        found = [axis for axis in gaps if gaps[axis].least > bar]
+        # A few rows are too few for ranks, but may all lie beyond a column's values.
+        found = found or [axis for axis in columns if self._is_beyond(rows, axis)]
+        return sorted(found, key=lambda axis: -gaps[axis].least)
+
+    def _is_beyond(self, rows: Judged, axis: int) -> bool:
+        new, known = (one.column(axis, False).values for one in (rows, self.usual))
+        is_within = (new >= known.min(initial=np.inf)) & (new <= known.max(initial=-np.inf))
+        return bool(len(new) and len(known)) and not is_within.any()
 
     @cached_property
     def _usual_cuts(self) -> tuple[list[Floats], Floats]:
@@ -151,8 +160,8 @@ class Comparison:
         """The items as they are, and less those of their clusters' centers."""
         centers = self._model.preparation.to_input_units(
             self._model.clusters.centers[rows.clusters]
-        )[:, self._items]
-        values = rows.values[:, self._items]
+        )[:, self.items]
+        values = rows.values[:, self.items]
         values = np.where(np.isfinite(values), values, centers)
         return values, values - centers
 

@@ -163,7 +163,7 @@ class Gate:
         unrelated = {
             self._names[axis]: "no longer goes with the other columns"
             for axis in comparison.unrelated(rows)
-            if reference.is_off(everyone, axis, 0, self._kin(rows))
+            if any(reference.is_off(everyone, at, 0, self._kin(rows)) for at in (axis, SCORE))
         }
         if _exceeds(share, self._usually_outliers, limit, rows.n_rows):
             cause, rows = f"{_percent(share)} are outliers", rows.where(news)
@@ -175,7 +175,15 @@ class Gate:
             return [_SHUFFLED] if unrelated else [], unrelated
         suspects = comparison.suspects(rows, limit / 2 if unrelated else 0)
         ranges = {self._names[at]: _ranges(rows, comparison.usual, at) for at in suspects}
-        return [cause], ranges or unrelated
+        return [cause, *self._lengths_off(rows)], ranges or unrelated
+
+    def _lengths_off(self, rows: Judged) -> list[str]:
+        """A line on the length of long vectors, if it is wholly unlike the model's."""
+        both = (one.values[:, self._comparison.items] for one in (rows, self._comparison.usual))
+        new, old = (np.median(np.linalg.norm(np.nan_to_num(one), axis=1)) for one in both)
+        if new <= 2 * old <= 4 * new:
+            return []
+        return [f"the vectors' length is about {new:.3g}, where the model has {old:.3g}"]
 
     def _sentinels(self, rows: Judged, reference: Reference, limit: float) -> dict[str, str]:
         """The columns in which an isolated value has gained more than `limit` of the rows."""
@@ -284,7 +292,8 @@ def _ranges(rows: Judged, usual: Judged, axis: int) -> str:
 def _span(low: float, high: float, gap: float) -> str:
     """With enough digits to show its own width, and its `gap` from another."""
     spread = min(high - low, gap) or min(abs(low), gap)
-    return " to ".join(dict.fromkeys(numeral(end, spread, trimmed=True) for end in (low, high)))
+    ends = (numeral(end, spread, trimmed=True).replace(",", "") for end in (low, high))
+    return " to ".join(dict.fromkeys(ends))
 
 
 def _percent(share: float) -> str:

@@ -176,9 +176,10 @@ def test_skip_takes_in_the_other_files_and_fails_until_the_broken_one_is_mended(
     before, error = contents(), held_back()
     assert before == contents() and error.partitions == {"day=4": ["x0"]}
     assert [Path(path).name for path in error.files] == ["b.parquet"]
-    for _ in range(2):
+    for is_retry in (False, True):
         done = command("update", "out", "in", "-o", "out", "--overwrite", "--on-drift=skip", code=3)
         assert "b.parquet" in done.stderr and labeled() == ids(1, 2, 3, 4) and weight() == 120
+        assert ("kept their ids" in done.stderr) != is_retry
     put("day=4/b.parquet", ids(5))
     update(on_drift="skip")
     assert labeled() == ids(1, 2, 3, 4, 5) and weight() == 150
@@ -337,7 +338,8 @@ def test_tiny_files_are_judged_together_and_apart_from_a_large_one(
     assert held == list("12345678")[:n_held]
 
 
-def test_a_swap_is_held_in_a_small_file(model):
+def test_a_broken_column_is_held_in_a_small_file(model):
+    assert blamed(model, shop(5, 1) * [100, 1, 1]) == ["x0"]
     assert all(blamed(model, shop(150, seed)[:, [0, 2, 1]].copy()) for seed in range(10))
 
 

@@ -109,6 +109,19 @@ def test_a_cluster_is_retired_with_its_last_rows_and_its_id_is_not_used_again():
     assert update().model.predict(CORNERS[:4]).tolist() == [*model.predict(CORNERS[:3]), 4]
 
 
+def test_a_retired_clusters_rows_get_the_nearest_id_if_their_file_cannot_be_labeled_again():
+    model = first(around(CORNERS[:4], 400, 0), k=4)
+    (leaving,) = model.predict(CORNERS[3:4]).tolist()
+    day(1, around(CORNERS[:3], 300, 1))
+    update(window=2)
+    write(Path("in/day=2/a.parquet"), around(CORNERS[:3], 300, 2), note=["new"] * 300)
+    report = update(keep="note").report
+    assert report["drift"]["vanished"] == [leaving]
+    assert any("the nearest one's id for now" in note for note in report["notes"])
+    clusters = pq.read_table("out/labels")["cluster"].to_pylist()
+    assert len(clusters) == 1000 and set(clusters) == set(model.ids) - {leaving}
+
+
 def test_updates_of_a_polished_model_stay_near_a_fresh_fit_and_forget_replaced_rows():
     topics = np.random.default_rng(99).normal(0, 0.5, (200, 48))
     rows, options = around(topics, 9000, 0), {"k": 30, "tree_memory": "400KiB"}
