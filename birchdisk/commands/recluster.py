@@ -15,7 +15,7 @@ from birchdisk.engine.record import inherit_settings, with_record
 from birchdisk.engine.runtime import start
 from birchdisk.engine.summarize import Summarized
 from birchdisk.errors import InputError
-from birchdisk.methods.method import Problem
+from birchdisk.methods.method import Problem, Update
 from birchdisk.model.model import Model
 from birchdisk.nightly.staging import stage_ledger
 from birchdisk.options.keywords import ReclusterKeywords
@@ -42,9 +42,7 @@ def recluster(
         if result := request.finished_result(job, workspace):
             return result
         notes = earlier.name_losses(earlier.without_input()) if earlier else []
-        problem = Problem(
-            input_model.summary, input_model.preparation, earlier=input_model, fade=1.0
-        )
+        problem = Problem(input_model.summary, input_model.preparation, update=Update(input_model))
         with start(job, workspace, request.progress) as runtime:
             new, facts = fit(job, runtime, lambda: Summarized(problem, base=input_model))
             seen = earlier.seen if earlier else input_model.seen

@@ -106,7 +106,7 @@ def _plan(request: Request, model: Model, workspace: Workspace, held: set[str]) 
     settings = inherit_settings(model, request.options, [file for file in files if file.n_bytes])
     earlier = result_of(model, request, workspace)
     plan = plan_update(earlier, files, settings, workspace.folder, request.is_remote, held)
-    return replace(plan, may_grow=request.options.get("n_clusters", "auto") == "auto")
+    return replace(plan, may_add=request.options.get("n_clusters", "auto") == "auto")
 
 
 def _with_own_k(model: Model, earlier: Model) -> Model:

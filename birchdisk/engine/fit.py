@@ -12,7 +12,7 @@ from birchdisk.engine.run_facts import RunFacts
 from birchdisk.engine.runtime import Runtime
 from birchdisk.engine.summarize import Summarized
 from birchdisk.methods import method_for
-from birchdisk.methods.growth import grown
+from birchdisk.methods.method import Clustering, Problem
 from birchdisk.model.calibration import new_rule, rule_of
 from birchdisk.model.drift import emerging_groups, new_rows_drift
 from birchdisk.model.keywords import with_earlier_terms, with_terms_of
@@ -20,7 +20,9 @@ from birchdisk.model.model import Model
 from birchdisk.model.outlier_rule import OutlierRule
 from birchdisk.model.parents import shortfall_notes, with_parents
 from birchdisk.model.stable_ids import closest_numbering, with_matched_ids
+from birchdisk.options.declaration import ClusteringOptions
 from birchdisk.scratch.checkpoints import Facts, SavedArrays, Snapshot
+from birchdisk.system.threads import ThreadPool
 
 _STAGE = "fit"
 
@@ -48,15 +50,12 @@ def _n_refinements(task: Task) -> int:
 
 
 def _global_step(task: Task, runtime: Runtime, summarized: Summarized) -> tuple[Model, RunFacts]:
-    problem, facts, base, rows, goes_on, components = summarized
+    problem, facts, base, rows, components = summarized
     summary, preparation, earlier = problem.summary, problem.preparation, problem.earlier
+    problem, options = problem._replace(folder=runtime.temp_folder), task.settings.clustering
     with runtime.progress.phase("cluster"):
-        options, groups = task.settings.clustering, None
-        if goes_on and (growth := grown(problem, options, runtime.threads)):
-            found, groups = growth
-        else:
-            method = method_for(options, preparation.width)
-            found = method.fit(problem._replace(folder=runtime.temp_folder), runtime.threads)
+        updated = _updated(problem, options, runtime.threads)
+        found = updated or method_for(options, preparation.width).fit(problem, runtime.threads)
     if found.polish:
         with runtime.progress.phase("polish"):
             found = found._replace(clusters=found.polish(runtime.temp_folder), polish=None)
@@ -70,25 +69,35 @@ def _global_step(task: Task, runtime: Runtime, summarized: Summarized) -> tuple[
         skip_rate = facts.n_skipped / max(task.source.n_rows, 1)
         model = Model(preparation, summary, found.clusters, skip_rate=skip_rate)
         model = replace(model, components=components)
-    rule = model.outlier_rule if found.keeps_ids else None
+    rule = model.outlier_rule if updated else None
     model = _calibrated(task, runtime, replace(model, sample=rows or model.sample), rule)
     if found.method:
         model = replace(model, settings=model.settings | {"method": found.method})
     facts = replace(facts.plus(found.notes), k_choice=found.k_choice)
-    if found.keeps_ids:
+    if updated:
         model = replace(model, next_id=max(model.next_id, int(model.ids[-1]) + 1))
     else:
         model = replace(model, next_id=model.n_clusters)
         model = model if _n_refinements(task) else _with_final_ids(task, runtime, model)
     model = _with_levels_and_terms(task, runtime, model, earlier, is_update=bool(earlier and rows))
     facts = facts.plus(shortfall_notes(model, task.settings.clustering))
-    if not (earlier and rows):  # only an update has both
+    if not (problem.update and earlier and rows):  # only the command has a sample of them
         return model, facts
-    new, unit, threads = problem.new, summary.row_weight, runtime.threads
-    groups = groups or emerging_groups(new, model.clusters, earlier, problem.fade, unit, threads)
+    new, fade, unit, threads = problem.new, problem.update.fade, summary.row_weight, runtime.threads
+    groups = found.waiting or emerging_groups(new, model.clusters, earlier, fade, unit, threads)
     if new and new.n_entries:
         facts = replace(facts, drift=new_rows_drift(new.features, groups, model, earlier, threads))
     return replace(model, emerging=groups.whole), facts
+
+
+def _updated(
+    problem: Problem, options: ClusteringOptions, threads: ThreadPool
+) -> Clustering | None:
+    """The earlier clusters with the new rows, by the method that found them, if they may stay."""
+    if not ((update := problem.update) and update.keeps_clusters):
+        return None
+    options = replace(options, method=update.model.settings.get("method") or options.method)
+    return method_for(options, problem.preparation.width).update(problem, update, threads)
 
 
 def _with_levels_and_terms(

@@ -40,7 +40,6 @@ class Summarized(NamedTuple):
     facts: RunFacts = RunFacts()
     base: Model | None = None  # the new model keeps all of this but its clusters and its summary
     rows: RowSample | None = None  # for the new model to keep
-    goes_on: bool = False  # whether an update has the options that its clusters were found with
     components: Components | None = None  # onto which a new model's rows were projected
 
 

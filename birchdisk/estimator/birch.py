@@ -34,7 +34,7 @@ from birchdisk.estimator.compatible import (
 from birchdisk.estimator.shell import Shell, global_step, started
 from birchdisk.estimator.validated import ValidatedRows
 from birchdisk.estimator.wide import learned_components
-from birchdisk.methods.method import Problem
+from birchdisk.methods.method import Problem, Update
 from birchdisk.model.clusters import Clusters
 from birchdisk.model.model import Model
 from birchdisk.model.stable_ids import closest_numbering
@@ -326,8 +326,8 @@ class Birch(Shell):
         problem = Problem(self._summary, self._preparation, sample)
         if self._has_method and (earlier := self._model):
             start = earlier.clusters.centers if earlier.clusters.is_round else None
-            may_grow = bool(new) and self.n_clusters == "auto"
-            problem = problem._replace(earlier=earlier, new=new, fade=1.0, may_grow=may_grow)
+            grows = bool(new) and self.n_clusters == "auto" and start is None
+            problem = problem._replace(update=Update(earlier, new, 1.0, grows, grows))
             if task.settings.clustering.method == OPEN_METHOD:
                 given = {**task.settings.given, "method": earlier.settings["method"]}
                 task = replace(task, settings=Settings(given))

@@ -24,11 +24,11 @@ from birchdisk.methods.method import (
     Method,
     Needs,
     Problem,
+    Update,
     prototype_bytes,
 )
 from birchdisk.model.clusters import Clusters, ClusterTree, Prototypes
 from birchdisk.model.coverage import covered
-from birchdisk.model.model import Model
 from birchdisk.model.stable_ids import with_matched_ids
 from birchdisk.options.declaration import ClusteringOptions
 from birchdisk.system.threads import ThreadPool
@@ -40,7 +40,7 @@ _FEWEST_ENTRIES = 1024  # fewer are repeated rows, which a wide neighborhood wou
 # The logarithm of such a density varies by chance with the rows that it is measured over, and by
 # this variance with where entries happen to meet. A cluster must stand out by so many deviations.
 _ENTRY_VARIANCE, _LEAST_DEVIATIONS = 0.045, 0.9
-# More on a curve, which one thin spot cuts. With this, chance rarely splits uniform rows on a line.
+# Rows along a curve need more contrast, since one sparse spot splits them.
 _CURVE_EXPONENT = 1.4
 # A cluster's fringe is left out from this many times its usual level, a quantile of its rows'.
 _FRINGE_LEVELS, _USUAL_QUANTILE = 2.5, 0.8
@@ -69,14 +69,12 @@ class Density(Method):
         return max(held.scanning + 4 * held.entries, prototypes + held.labeling)
 
     def fit(self, problem: Problem, threads: ThreadPool) -> Clustering:
-        found, earlier = (
-            _cluster(problem.summary, problem.preparation, self.options, threads),
-            problem.earlier,
-        )
-        if not (earlier and problem.may_grow and earlier.clusters.leaves_noise):
-            return found
-        clusters = _with_earlier_ones(found.clusters, earlier, problem, threads)
-        return found._replace(clusters=clusters, keeps_ids=True)
+        return _cluster(problem.summary, problem.preparation, self.options, threads)
+
+    def update(self, problem: Problem, update: Update, threads: ThreadPool) -> Clustering | None:
+        found = self.fit(problem, threads)
+        clusters = _with_earlier_ones(found.clusters, problem.summary, update, threads)
+        return found._replace(clusters=clusters)
 
 
 METHOD = Density
@@ -130,13 +128,14 @@ def _cluster(
 
 
 def _with_earlier_ones(
-    found: Clusters, earlier: Model, problem: Problem, threads: ThreadPool
+    found: Clusters, summary: Summary, update: Update, threads: ThreadPool
 ) -> Clusters:
     """The clusters under the earlier ids, and those earlier ones that they lack but that have rows.
 
     New rows may bridge two clusters, or outgrow one until it is under the least size.
     """
-    today = replace(earlier, summary=problem.summary, clusters=found)
+    earlier = update.model
+    today = replace(earlier, summary=summary, clusters=found)
     found, before = with_matched_ids(today, earlier, threads).clusters, earlier.clusters
 
     def within_earlier(features: CFTable) -> tuple[Ids, Floats]:
@@ -147,10 +146,10 @@ def _with_earlier_ones(
 
     new, old = found.prototypes, before.prototypes
     homes, dense = within_earlier(CFTable.of(new.points, new.sizes))
-    features = problem.summary.features
+    features = summary.features
     sizes = within_earlier(CFTable.of(features.mean, features.weight))[1]
-    # Noise lies everywhere, so a cluster that is no longer dense has gone with half of its rows.
-    least = np.maximum(before.sizes * (problem.fade or 1), problem.summary.row_weight) / 2
+    # Noise gives any cluster some rows, so one that is no longer dense needs half of its own.
+    least = np.maximum(update.sizes, summary.row_weight) / 2
     # More rows may show a gap within an earlier cluster. Its pieces keep its id.
     own_ids = found.ids.copy()
     for at in np.flatnonzero(~np.isin(own_ids, before.ids) & (len(before) > 1)):
@@ -160,7 +159,7 @@ def _with_earlier_ones(
     fresh = ~np.isin(own_ids, before.ids)
     own_ids[fresh] = earlier.next_id + np.arange(fresh.sum())
     stays = ~np.isin(before.ids, own_ids) & ((dense > 0) | (sizes >= least))
-    is_wanted = ~fresh | (not problem.keeps_k or (fresh.all() and not stays.any()))
+    is_wanted = ~fresh | (update.may_add or (fresh.all() and not stays.any()))
     is_kept, is_back = ~np.append(stays, False)[homes], stays[old.owners]
     is_kept |= ~np.isin(new.owners, new.owners[is_kept])  # or a cluster would have no prototype
     is_kept &= is_wanted[new.owners]

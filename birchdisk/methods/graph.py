@@ -27,6 +27,7 @@ from birchdisk.methods.method import (
     Needs,
     Problem,
     Proposal,
+    Update,
 )
 from birchdisk.methods.round import NO_STRUCTURE, shortfall, without_far_groups
 from birchdisk.model.clusters import Clusters, EntryGraph, GraphClusters, Prototypes
@@ -81,12 +82,14 @@ class Graph(Method):
         fitting = summary + 8 * table + n * _LINKING_BYTES
         return max(super().peak_bytes(held), fitting, summary + held.labeling + 6 * table)
 
-    def fit(self, problem: Problem, threads: ThreadPool) -> Clustering:
+    def update(self, problem: Problem, update: Update, threads: ThreadPool) -> Clustering | None:
         entries, _, links, communities, earlier = linked = self.linked(problem, threads)
-        if earlier and problem.may_grow:
-            cut, ids, first_sizes = grown(earlier, entries, links, communities)
-            clusters = _clusters(linked, cut, first_sizes, problem)
-            return Clustering(replace(clusters, ids=ids), keeps_ids=True)
+        assert earlier
+        cut, ids, first_sizes = grown(earlier, entries, links, communities)
+        return Clustering(replace(_clusters(linked, cut, first_sizes, problem), ids=ids))
+
+    def fit(self, problem: Problem, threads: ThreadPool) -> Clustering:
+        linked = self.linked(problem, threads)
         criterion = self.criterion(linked, threads)
         if isinstance(self.options.n_clusters, int):
             return self.cut_to_k(linked, criterion, problem)

@@ -13,7 +13,7 @@ from birchdisk.data.cf_table import CFTable
 from birchdisk.data.links import Links
 from birchdisk.data.summary import Summary
 from birchdisk.methods.growth import are_large, emerging_rows
-from birchdisk.methods.method import Problem
+from birchdisk.methods.method import Problem, Update
 from birchdisk.model.calibration import rule_of
 from birchdisk.model.clusters import GraphClusters
 from birchdisk.model.coverage import covered
@@ -32,7 +32,8 @@ _SPREADING_STEPS = 2
 class EarlierGraph(NamedTuple):
     """What an earlier graph tells of today's entries."""
 
-    problem: Problem
+    summary: Summary
+    update: Update
     threads: ThreadPool
     resolution: float
     links: Links  # of the earlier entries
@@ -47,17 +48,19 @@ def with_earlier_entries(
     problem: Problem, new: CFTable, n_entries: int, threads: ThreadPool
 ) -> tuple[CFTable, EarlierGraph]:
     """The earlier entries that remain and the `new` ones, merged down to `n_entries`."""
-    model = problem.earlier
-    assert model and isinstance(model.clusters, GraphClusters)
-    clusters = model.clusters
-    assert clusters.projection
+    update = problem.update
+    assert update
+    model, clusters, summary = update.model, update.model.clusters, problem.summary
+    assert isinstance(clusters, GraphClusters) and clusters.projection
     space, (points, _, sizes, owners, _) = clusters.space, clusters.entries
-    factors = _remaining_shares(problem, clusters, threads)[owners]
+    factors = _remaining_shares(summary, update, clusters, threads)[owners]
     old = space.clusters_at(points, sizes * factors, clusters.graph.radii)
     # Far rows wait in the summary, until they are a large group or the graph is cut again.
     is_far = _are_far(model, new, threads)
-    if is_far.any() or not problem.may_grow:
-        waiting = emerging_rows(problem, threads) if problem.may_grow else problem.summary.features
+    if is_far.any() or not update.keeps_clusters:
+        waiting = (
+            emerging_rows(problem, update, threads) if update.keeps_clusters else summary.features
+        )
         new = new[~is_far].joined(waiting[_are_far(model, waiting, threads)])
     entries = old[factors > 0].joined(new)
     while len(entries) > (most := max(n_entries, len(points))):
@@ -75,7 +78,7 @@ def with_earlier_entries(
     unsettled = carried - np.bincount(successors, clusters.graph.first_sizes * factors, len(now))
     unsettled *= min(_MOST_UNSETTLED * carried.sum() / max(unsettled.sum(), 1e-300), 1)
     return entries, EarlierGraph(
-        problem, threads, float(clusters.graph.resolution[0]), clusters.links,
+        summary, update, threads, float(clusters.graph.resolution[0]), clusters.links,
         successors, factors, voted, carried, carried - unsettled,
     )  # fmt: skip
 
@@ -90,13 +93,13 @@ def _are_far(model: Model, features: CFTable, threads: ThreadPool) -> Flags:
     return is_far
 
 
-def _remaining_shares(problem: Problem, clusters: GraphClusters, threads: ThreadPool) -> Floats:
+def _remaining_shares(
+    summary: Summary, update: Update, clusters: GraphClusters, threads: ThreadPool
+) -> Floats:
     """Of each earlier cluster's rows. If some have left, the summaries tell from which."""
-    model = problem.earlier
-    assert model
-    before = model.summary
-    if problem.fade is not None:
-        return np.full(len(clusters), problem.fade)
+    model, before = update.model, update.model.summary
+    if update.fade is not None:
+        return np.full(len(clusters), update.fade)
     index = index_for(clusters.entries.points)
 
     def weights(summary: Summary | None) -> Floats:
@@ -106,10 +109,10 @@ def _remaining_shares(problem: Problem, clusters: GraphClusters, threads: Thread
         return np.bincount(owners, features.weight, len(clusters)).astype(np.float64)
 
     remaining, earlier = (
-        np.maximum(weights(problem.summary) - weights(problem.new), 0),
+        np.maximum(weights(summary) - weights(update.new), 0),
         weights(before),
     )
-    overall = max(problem.summary.weight - (problem.new.weight if problem.new else 0), 0)
+    overall = max(summary.weight - (update.new.weight if update.new else 0), 0)
     # A cluster that no entry of the summary stands for fades as the whole does.
     shares = np.where(earlier > 0, remaining / np.maximum(earlier, 1e-300), overall / before.weight)
     return shares * overall / (shares @ clusters.sizes or 1)
@@ -123,8 +126,7 @@ def grown(
     Those are the rows that a cluster had when it got its id. Groups are sought among all the rows
     since then, so that a topic that comes slowly adds up.
     """
-    model, owners, sizes = earlier.problem.earlier, earlier.owners.copy(), entries.weight
-    assert model
+    model, owners, sizes = earlier.update.model, earlier.owners.copy(), entries.weight
     k, is_free = model.n_clusters, 2 * earlier.first_sizes < sizes
     groups = np.where(is_free, _new_groups(earlier, entries), -1)
     # A far entry has come in with a large group, and must not go to an earlier cluster.
@@ -134,7 +136,9 @@ def grown(
         groups = _by_community(groups, communities.at(earlier.resolution), sizes, is_free)
         whole, drawn = (np.bincount(groups + 1, one)[1:] for one in (sizes, sizes - earlier.sizes))
         today = np.bincount(owners, sizes)
-        moves = np.append(are_large(earlier.problem, today[today > 0], whole, drawn), False)[groups]
+        moves = np.append(
+            are_large(earlier.summary, earlier.update, today[today > 0], whole, drawn), False
+        )[groups]
         moves |= np.isin(groups, groups[far])
         owners[moves] = k + groups[moves]
         voters = np.arange(len(owners)).repeat(links.ends.shape[1])
@@ -152,7 +156,7 @@ def grown(
 
 def _new_groups(earlier: EarlierGraph, entries: CFTable) -> Ids:
     """For each entry, the emerging group that its unsettled rows are in, or -1."""
-    unit, found = earlier.problem.summary.row_weight, np.full(len(entries), -1, np.int32)
+    unit, found = earlier.summary.row_weight, np.full(len(entries), -1, np.int32)
     unsettled = entries.weight - earlier.first_sizes
     is_old, is_new = earlier.first_sizes > 0, unsettled > 1e-9 * entries.weight
     if not is_old.any():

@@ -4,7 +4,7 @@ No round cluster is searched for again. Each takes in the new rows that it cover
 online k-means, and those of an emerging group move none.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 
 import numpy as np
@@ -13,9 +13,8 @@ from birchdisk.algorithms.kmeans import distances_sq, pooled
 from birchdisk.algorithms.new_groups import Groups, reweighted, summed
 from birchdisk.data.arrays import Flags, Floats
 from birchdisk.data.cf_table import CFTable
-from birchdisk.methods import method_for
-from birchdisk.methods.method import Clustering, Problem
-from birchdisk.methods.round import RoundMethod, Search
+from birchdisk.data.summary import Summary
+from birchdisk.methods.method import Clustering, Problem, Update
 from birchdisk.model.calibration import widened_reach
 from birchdisk.model.clusters import Clusters
 from birchdisk.model.coverage import covered
@@ -27,40 +26,38 @@ from birchdisk.search import index_for, two_nearest
 from birchdisk.system.threads import ThreadPool
 
 _SMALL_QUANTILE, _SMALL_PART = 0.25, 0.5  # a small cluster has half the rows of the lower quartile
-_LEAST_NIGHT = 0.1  # the share of the model's rows that an update is taken to bring at least
+_LEAST_UPDATE = 0.1  # the share of the model's rows that an update is taken to bring at least
 _SHED_FROM = 0.9  # of the largest squared distance, in each step of narrowing a cluster
 _FADED_ROWS = 0.5  # a cluster that --decay leaves with less has none
 
 
 def grown(
-    problem: Problem, options: ClusteringOptions, threads: ThreadPool
-) -> tuple[Clustering, Groups | None] | None:
+    problem: Problem, update: Update, options: ClusteringOptions, threads: ThreadPool
+) -> Clustering | None:
     """The earlier clusters with the new rows, and the groups that are still too small for one.
 
     None if the options, or the loss of clusters, call for clustering the summary anew.
     """
-    earlier, unit = problem.earlier, problem.summary.row_weight
-    if not (earlier and earlier.clusters.is_round) or problem.fade == 0:
-        return None
-    if options.max_diameter is not None:
-        return _within_diameter(problem, options, threads), None
+    earlier, unit = update.model, problem.summary.row_weight
     if options.n_clusters not in ("auto", earlier.n_clusters):
         return None
     before, k = earlier.clusters, earlier.n_clusters
-    groups = emerging_groups(problem.new, before, earlier, problem.fade, unit, threads)
+    groups = emerging_groups(problem.new, before, earlier, update.fade, unit, threads)
     likely = np.flatnonzero(groups.is_likely)
-    whole, drawn = _with_rows(problem, groups, options, threads)
+    whole, drawn = _with_rows(problem, update, groups, options, threads)
 
-    stays = _have_rows(problem, before, whole.weight[:k], threads)
-    if not stays.any() or (problem.keeps_k and not stays.all()):
+    stays = _have_rows(problem.summary, update, before, whole.weight[:k], threads)
+    if not stays.any() or not (update.may_add or stays.all()):
         return None
-    is_large = are_large(problem, whole.weight[:k][stays], whole.weight[k:], drawn[k:])
+    is_large = are_large(
+        problem.summary, update, whole.weight[:k][stays], whole.weight[k:], drawn[k:]
+    )
     is_large &= groups.is_sure[likely]
     founded = Clusters.of(whole[k:][is_large], before.space)
     ids = np.r_[before.ids, earlier.next_id + founded.ids]
 
     centers, radii, sizes = before.centers.copy(), before.radii.copy(), whole.weight[:k].copy()
-    moved = (drawn[:k] > 0) if problem.fade else sizes > 0
+    moved = (drawn[:k] > 0) if update.fade else sizes > 0
     centers[moved], radii[moved] = before.space.centers_and_radii(whole[:k][moved])
     sizes[sizes == 0] = np.minimum(before.sizes, unit)[sizes == 0]
     lines = (centers, founded.centers), (radii, founded.radii), (sizes, founded.sizes)
@@ -68,18 +65,22 @@ def grown(
     clusters = replace(before, centers=centers, radii=radii, sizes=sizes, ids=ids, parents=None)
     waiting = np.setdiff1d(np.arange(len(groups.whole)), likely[is_large])
     kept = np.flatnonzero(np.r_[stays, np.ones(len(founded), np.bool_)])
-    return Clustering(clusters.in_order(kept), keeps_ids=True), groups.only(waiting)
+    return Clustering(clusters.in_order(kept), waiting=groups.only(waiting))
 
 
-def _within_diameter(
-    problem: Problem, options: ClusteringOptions, threads: ThreadPool
+def within_diameter(
+    problem: Problem,
+    update: Update,
+    options: ClusteringOptions,
+    clustered: Callable[[Summary], tuple[CFTable, list[str]]],
+    threads: ThreadPool,
 ) -> Clustering:
-    """Each earlier cluster takes the nearest new entries that fit. The others form new ones."""
-    earlier, unit = problem.earlier, problem.summary.row_weight
-    assert earlier and options.max_diameter is not None
+    """Each earlier cluster takes the nearest new entries that fit. The others are `clustered`."""
+    earlier, unit = update.model, problem.summary.row_weight
+    assert options.max_diameter is not None
     # If rows have left, only the entries know which, and so all of those are dealt out again.
     summary, fade = (
-        (problem.new, problem.fade) if problem.new and problem.fade else (problem.summary, 0)
+        (update.new, update.fade) if update.new and update.fade else (problem.summary, 0)
     )
     old = reweighted(earlier.clusters.as_features(), earlier.sizes * fade)
     features, k = clustered_features(summary, options), len(old)
@@ -98,29 +99,21 @@ def _within_diameter(
     ids, kept, notes = earlier.ids[stays], kept[stays], list[str]()
     if not fits.all():
         rest, n_rows = features[~fits], round(features.weight[~fits].sum() / unit)
-        others = replace(summary, entries=rest, outliers=rest[:0], n_rows=n_rows)
-        method = method_for(options, rest.n_features)
-        assert isinstance(method, RoundMethod)
-        found = method.solve(others, threads, Search(None, 0))
-        ids = np.r_[ids, earlier.next_id + np.arange(len(found.clusters), dtype=np.int32)]
-        kept, notes = (
-            kept.joined(reweighted(found.clusters, unit * found.clusters.weight)),
-            found.notes,
-        )
-    clusters = replace(Clusters.of(kept, problem.preparation.space), ids=ids)
-    return Clustering(clusters, notes, keeps_ids=True)
+        found, notes = clustered(replace(summary, entries=rest, outliers=rest[:0], n_rows=n_rows))
+        ids = np.r_[ids, earlier.next_id + np.arange(len(found), dtype=np.int32)]
+        kept = kept.joined(reweighted(found, unit * found.weight))
+    return Clustering(replace(Clusters.of(kept, problem.preparation.space), ids=ids), notes)
 
 
-def emerging_rows(problem: Problem, threads: ThreadPool) -> CFTable:
+def emerging_rows(problem: Problem, update: Update, threads: ThreadPool) -> CFTable:
     """The summary's features that are in emerging groups, if those are large together."""
-    earlier, features = problem.earlier, problem.summary.features
-    assert earlier
+    earlier, features = update.model, problem.summary.features
     unit, cells = problem.summary.row_weight, earlier.clusters.cells
-    groups = emerging_groups(problem.new, earlier.clusters, earlier, problem.fade, unit, threads)
+    groups = emerging_groups(problem.new, earlier.clusters, earlier, update.fade, unit, threads)
     totals = (
         unit * one.weight[groups.is_sure].sum(keepdims=True) for one in (groups.whole, groups.new)
     )
-    if not are_large(problem, earlier.sizes * (problem.fade or 1), *totals).any():
+    if not are_large(problem.summary, update, update.sizes, *totals).any():
         return features[:0]
     rivals = cells.joined(groups.whole[groups.is_sure])
     best, _, gaps_sq = two_nearest(rivals.mean, features.table, threads)
@@ -129,11 +122,14 @@ def emerging_rows(problem: Problem, threads: ThreadPool) -> CFTable:
 
 
 def _with_rows(
-    problem: Problem, groups: Groups, options: ClusteringOptions, threads: ThreadPool
+    problem: Problem,
+    update: Update,
+    groups: Groups,
+    options: ClusteringOptions,
+    threads: ThreadPool,
 ) -> tuple[CFTable, Floats]:
     """The clusters and then the likely groups, with all their rows; and their new rows' weight."""
-    earlier, summary = problem.earlier, problem.summary
-    assert earlier
+    earlier, summary = update.model, problem.summary
     clusters, likely, unit = earlier.clusters, groups.whole[groups.is_likely], summary.row_weight
     centers, radii = clusters.space.centers_and_radii(likely)
     index = index_for(np.vstack([clusters.centers, centers]))
@@ -153,10 +149,8 @@ def _with_rows(
     for features in _new_rows(problem):
         drawn = summed(drawn, pooled_near(features))
     prior = reweighted(likely, unit * (likely.weight - groups.new.weight[groups.is_likely]))
-    old = clusters.as_features()
-    old.reweight(problem.fade or 1)
-    old = old.joined(prior)
-    if problem.fade is None:  # rows have left, and only the entries know which
+    old = reweighted(clusters.as_features(), update.sizes).joined(prior)
+    if update.fade is None:  # rows have left, and only the entries know which
         left = pooled_near(summary.features)
         if not clusters.polished:
             return left, drawn.weight
@@ -175,10 +169,11 @@ def _new_rows(problem: Problem) -> Iterator[CFTable]:
         yield problem.new.features
 
 
-def _have_rows(problem: Problem, clusters: Clusters, sizes: Floats, threads: ThreadPool) -> Flags:
-    summary = problem.summary
-    if problem.fade is not None:
-        return (sizes >= _FADED_ROWS * summary.row_weight) | (problem.fade == 1)
+def _have_rows(
+    summary: Summary, update: Update, clusters: Clusters, sizes: Floats, threads: ThreadPool
+) -> Flags:
+    if update.fade is not None:
+        return (sizes >= _FADED_ROWS * summary.row_weight) | (update.fade == 1)
     # A cluster that got no entry may still have rows, within an entry that lies over its center.
     features, have_rows = summary.features, sizes > 0
     best, _, gaps_sq = two_nearest(features.mean, clusters.centers[~have_rows], threads)
@@ -191,9 +186,11 @@ def small_size(sizes: np.ndarray) -> float:
     return _SMALL_PART * float(np.quantile(sizes, _SMALL_QUANTILE))
 
 
-def are_large(problem: Problem, sizes: np.ndarray, groups: np.ndarray, drawn: np.ndarray) -> Flags:
+def are_large(
+    summary: Summary, update: Update, sizes: np.ndarray, groups: np.ndarray, drawn: np.ndarray
+) -> Flags:
     """Which groups are as large as a small cluster: in all, or among the new rows."""
     small = small_size(sizes)
-    share = problem.new.weight / problem.summary.weight if problem.new else 0
-    is_large = (groups >= small) | (drawn >= small * max(share, _LEAST_NIGHT))
-    return is_large & (groups > 0) & (not problem.keeps_k)
+    share = update.new.weight / summary.weight if update.new else 0
+    is_large = (groups >= small) | (drawn >= small * max(share, _LEAST_UPDATE))
+    return is_large & (groups > 0) & update.may_add

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from birchdisk.algorithms.choose_k import Choice
+from birchdisk.algorithms.new_groups import Groups
 from birchdisk.data.arrays import Floats
 from birchdisk.data.preparation import Preparation
 from birchdisk.data.summary import Summary
@@ -50,6 +51,23 @@ def prototype_bytes(feature_bytes: int) -> int:
     return 8 * feature_bytes + 600
 
 
+class Update(NamedTuple):
+    """How the rows to be clustered follow from those of an earlier model."""
+
+    model: Model  # some or all of whose rows are in the summary
+    new: Summary | None = None  # of the other rows
+    # The share of its weight that the model keeps. None if it lost rows or the options changed, so
+    # that only the summary knows which rows are left.
+    fade: float | None = 1.0
+    keeps_clusters: bool = False  # whether the model's clusters should stay, under their ids
+    may_add: bool = False  # whether new clusters may join them
+
+    @property
+    def sizes(self) -> Floats:
+        """The earlier clusters' weights after decay, or before it if that tells nothing."""
+        return self.model.sizes * (self.fade or 1)
+
+
 class Problem(NamedTuple):
     """What is to be clustered. A method needs only the first two, and may gain from the rest."""
 
@@ -60,14 +78,16 @@ class Problem(NamedTuple):
     keeps_numbers: bool = False  # whether each cluster takes the number of its `start`
     # Multiplications for moving centers far, in place of `--effort`'s. With 0, none strays.
     search_effort: float | None = None
-    earlier: Model | None = None  # some or all of whose rows are in the summary
-    new: Summary | None = None  # of the other rows
-    # The share of its weight that `earlier` keeps. None if it lost rows or the options changed, so
-    # that its clusters cannot simply take in the new rows.
-    fade: float | None = None
-    may_grow: bool = False  # whether the earlier clusters should stay, and new ones may join them
-    keeps_k: bool = False  # whether none may join, as an update was given its own -k
+    update: Update | None = None
     folder: Path = Path()  # for temporary files
+
+    @property
+    def earlier(self) -> Model | None:
+        return self.update.model if self.update else None
+
+    @property
+    def new(self) -> Summary | None:
+        return self.update.new if self.update else None
 
 
 class Clustering(NamedTuple):
@@ -75,7 +95,7 @@ class Clustering(NamedTuple):
     notes: Sequence[str] = ()
     k_choice: dict[str, Any] | None = None
     polish: Callable[[Path], Clusters] | None = None  # improves them, given a temporary folder
-    keeps_ids: bool = False  # they are the earlier model's, and need no matching
+    waiting: Groups | None = None  # an update's groups that are still too small for an id
     numbered_like: Floats | None = None  # each is to take the number of its match among these
     method: str = ""  # that was used, if the options left the choice open
 
@@ -106,3 +126,10 @@ class Method(ABC):
     @abstractmethod
     def fit(self, problem: Problem, threads: ThreadPool) -> Clustering:
         """Find the clusters, the largest first."""
+
+    def update(self, problem: Problem, update: Update, threads: ThreadPool) -> Clustering | None:
+        """Keep the earlier clusters and their ids, with the new rows and any new clusters.
+
+        With None, the summary is clustered anew by `fit`, and the ids are matched.
+        """
+        return None

@@ -22,7 +22,7 @@ from birchdisk.data.paging import pieces
 from birchdisk.data.projection import Projection
 from birchdisk.data.summary import Summary
 from birchdisk.methods.growth import emerging_rows, small_size
-from birchdisk.methods.method import Clustering, Footprint, Method, Needs, Problem, Proposal
+from birchdisk.methods.method import Clustering, Footprint, Method, Needs, Problem, Proposal, Update
 from birchdisk.methods.round import shortfall
 from birchdisk.model.calibration import SURELY_USUAL
 from birchdisk.model.clusters import Clusters, MixtureClusters
@@ -69,10 +69,6 @@ class Mixture(Method):
 
     @one_blas_thread()
     def fit(self, problem: Problem, threads: ThreadPool) -> Clustering:
-        earlier = problem.earlier.clusters if problem.earlier else None
-        goes_on = earlier if problem.may_grow and isinstance(earlier, MixtureClusters) else None
-        if goes_on and (updated := self._updated(problem, goes_on, threads)):
-            return updated
         rows = self._rows(problem, threads)
         is_flat = problem.preparation.space.is_flat
         frame, points = _frame(rows.entries, rows, is_flat, self.options.seed, threads)
@@ -130,37 +126,37 @@ class Mixture(Method):
         sample = None if problem.earlier else problem.sample
         return _Rows(problem, problem.summary, sample, self.options.outliers == "exclude", threads)
 
-    def _updated(
-        self, problem: Problem, earlier: MixtureClusters, threads: ThreadPool
-    ) -> Clustering | None:
+    @one_blas_thread()
+    def update(self, problem: Problem, update: Update, threads: ThreadPool) -> Clustering | None:
         """The earlier components with the new rows, and more for large groups that fit none.
 
         None if no component is left with rows.
         """
-        assert problem.earlier
+        earlier = update.model.clusters
+        assert isinstance(earlier, MixtureClusters)
         rows, fade = _Rows(problem, problem.summary, None, False, threads), 0.0
-        start = self._with_new_groups(earlier.gaussians, problem, threads)
+        start = self._with_new_groups(earlier.gaussians, problem, update, threads)
         n_added, unit = len(start.sums) - len(earlier), _unit(problem.summary)
         # Otherwise only the summary knows the rows that are left, or those of a new group.
-        if problem.new and problem.fade and not n_added:
-            rows, fade = _Rows(problem, problem.new, problem.sample, False, threads), problem.fade
+        if problem.new and update.fade and not n_added:
+            rows, fade = _Rows(problem, problem.new, problem.sample, False, threads), update.fade
         rows.covering = start
         if not len((points := _points(rows, start)).weights) and not fade:
             return None
-        held = start.sums * (fade * _unit(problem.earlier.summary) / unit)
+        held = start.sums * (fade * _unit(update.model.summary) / unit)
         found, _, _, kept = EM(start, points, threads).converge(start, _POLISHING_STEPS, held)
         features = rows.pooled(found, threads)
         if fade:
             (before := earlier.as_features(kept)).reweight(fade / unit)
             features = summed(features, before)
-        ids = np.r_[earlier.ids, problem.earlier.next_id + np.arange(n_added)].astype(np.int32)
+        ids = np.r_[earlier.ids, update.model.next_id + np.arange(n_added)].astype(np.int32)
         clusters = _clusters(found, features, problem)
-        return Clustering(replace(clusters, ids=ids[kept[clusters.ids]]), keeps_ids=True)
+        return Clustering(replace(clusters, ids=ids[kept[clusters.ids]]))
 
     def _with_new_groups(
-        self, earlier: Gaussians, problem: Problem, threads: ThreadPool
+        self, earlier: Gaussians, problem: Problem, update: Update, threads: ThreadPool
     ) -> Gaussians:
-        if not len(rows := emerging_rows(problem, threads)):
+        if not len(rows := emerging_rows(problem, update, threads)):
             return earlier
         weights, variances = rows.weight / _unit(problem.summary), rows.radius**2 / rows.n_features
         novel = Points(earlier.coordinates(rows.table), weights, variances)

@@ -23,11 +23,13 @@ from birchdisk.data.cf_table import CFTable, largest_first
 from birchdisk.data.space import Space
 from birchdisk.data.summary import Summary
 from birchdisk.methods.effort import EFFORTS
+from birchdisk.methods.growth import grown, within_diameter
 from birchdisk.methods.method import (
     Clustering,
     Method,
     Needs,
     Problem,
+    Update,
 )
 from birchdisk.model.clusters import Clusters
 from birchdisk.model.scoring import clustered_features
@@ -102,6 +104,18 @@ class RoundMethod(Method):
     def fit(self, problem: Problem, threads: ThreadPool) -> Clustering:
         solved = self.solve(problem.summary, threads, self._search(problem))
         return solved.clustering(problem.preparation.space, problem.summary.row_weight)
+
+    def update(self, problem: Problem, update: Update, threads: ThreadPool) -> Clustering | None:
+        if not update.model.clusters.is_round or update.fade == 0:
+            return None
+        if self.options.max_diameter is None:
+            return grown(problem, update, self.options, threads)
+
+        def clustered(rest: Summary) -> tuple[CFTable, list[str]]:
+            solved = self.solve(rest, threads, Search(None, 0))
+            return solved.clusters, solved.notes
+
+        return within_diameter(problem, update, self.options, clustered, threads)
 
     def solve(self, summary: Summary, threads: ThreadPool, search: Search) -> Solved:
         options = self.options

@@ -46,7 +46,7 @@ class UpdatePlan:
     notes: list[str]
     # Plans to label those of these files, by their numbers, that stay and are not `relabeled`.
     relabeling: Callable[[Collection[int]], Job | None]
-    may_grow: bool = True  # unless this update was given a -k of its own
+    may_add: bool = True  # clusters, unless this update was given a -k of its own
 
     @property
     def number(self) -> int:

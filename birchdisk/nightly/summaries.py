@@ -27,7 +27,7 @@ from birchdisk.engine.summarize import (
     threshold_notes,
 )
 from birchdisk.errors import InputError
-from birchdisk.methods.method import Problem
+from birchdisk.methods.method import Problem, Update
 from birchdisk.model.model import Model
 from birchdisk.model.seen import BASE, SeenFile
 from birchdisk.nightly.gate import Gate, MisfitError
@@ -96,12 +96,12 @@ class Summaries:
         given = job.settings.given
         is_as_before = all(given.get(n) in ("auto", model.settings.get(n)) for n in _GLOBAL_STEP)
         fade = self._plan.fade if is_as_before and not schedule.merges_anew else None
-        keeps_k, k = not self._plan.may_grow, job.settings.clustering.n_clusters
-        stay = not keeps_k or k == model.n_clusters
+        may_add, k = self._plan.may_add, job.settings.clustering.n_clusters
+        keeps_clusters = is_as_before and (may_add or k == model.n_clusters)
+        update = Update(model, new, fade, keeps_clusters, may_add)
         notes = self._notes + threshold_notes(summary, job.settings)
-        problem = Problem(summary, preparation, read.sample, start, earlier=model, new=new)
         return Summarized(
-            problem._replace(fade=fade, may_grow=is_as_before and stay, keeps_k=keeps_k),
+            Problem(summary, preparation, read.sample, start, update=update),
             # Together, the scans of the partitions read each file once.
             RunFacts(notes, min(len(read.places), 1), bool(read.places), read.n_skipped),
             replace(
@@ -111,7 +111,6 @@ class Summaries:
                 file_features=self._file_features(),
             ),
             thinned(in_proportion(read.rows, summary.n_rows)),
-            goes_on=is_as_before,
         )
 
     def _merge(self, partitions: _Partitions, spool: Path) -> tuple[Summary, Summary | None]:
