@@ -17,7 +17,6 @@ from birchdisk.curation.buckets import (
     MOST_BUCKETS,
     MOST_CENTER_VALUES,
     TRAINING_ROWS,
-    Router,
     trained_centers,
 )
 from birchdisk.curation.drawing import draw, numbered, piece_rows
@@ -33,11 +32,13 @@ from birchdisk.engine.runtime import Runtime
 from birchdisk.scratch.bucket_files import BucketFiles, record_bytes
 from birchdisk.scratch.checkpoints import Facts, SavedArrays, Snapshot
 from birchdisk.scratch.sample_file import RecordType, Sample
+from birchdisk.search import index_for
 from birchdisk.system.blas import one_blas_thread
 from birchdisk.system.threads import ThreadPool
 
 _POOL_FACTOR = 256  # rows that are looked at for each that is chosen
 _BUCKET_ROWS, _LEAST_PICKS_EACH = 512, 4
+_RECALL = 0.9  # of a row's nearest bucket. One that is almost as near covers it as well.
 _STAGE = "choose"
 
 
@@ -94,9 +95,9 @@ def covering_rows(
                 folder, plan.kind, len(centers), n_pooled, plan.piece_rows, resources
             )
             with runtime.progress.phase("divide", n_pooled):
-                router = Router(centers)
+                index = index_for(centers, 0, runtime.threads, approximate=True, recall=_RECALL)
                 for piece in numbered(pool):
-                    files.append(piece, router.nearest(piece.rows, 1, runtime.threads))
+                    files.append(piece, index.top(piece.rows, 1, runtime.threads).astype(np.int16))
                     runtime.progress.advance(len(piece))
             picks = _Picking(plan, buckets, runtime).best_of(files, n_pooled)
     # Skipped rows are taken only if the others are too few.
