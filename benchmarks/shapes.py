@@ -4,7 +4,7 @@ sets      small sets, as stored and sorted
 features  the same shapes in more and more features, and real tables
 large     a file far larger than the memory, in three orders, beside a k-means run
 peer      beside fast_hdbscan, as whole processes from Parquet to a labels file
-picture   the picture of docs/shapes.md
+picture   the picture of docs/hot-spots.md
 
 A score is the adjusted Rand index (ARI) over the rows that the truth does not call noise.
 """

@@ -1,6 +1,6 @@
 """birchdisk beside faiss and SuperKMeans on real vectors: time, SSE and an index's recall.
 
-A case is SET:K, where SET.parquet in the folder has one list column; docs/embeddings.md describes
+A case is SET:K, where SET.parquet in the folder has one list column; docs/vector-index.md describes
 the usual sets. Results are merged with earlier ones, so cases and contenders can be run separately.
 """
 

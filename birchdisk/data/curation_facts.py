@@ -1,4 +1,4 @@
-"""What `dedup` and `sample` add to report.json. docs/curation.md says what the keys mean."""
+"""What `dedup` and `sample` add to report.json. docs/outputs.md says what the keys mean."""
 
 from typing import Any, Literal, TypedDict
 

@@ -1,4 +1,4 @@
-"""What each `--effort` lets k-means spend. docs/embeddings.md has what they cost and gain."""
+"""What each `--effort` lets k-means spend. docs/vector-index.md has what they cost and gain."""
 
 from typing import NamedTuple
 
