@@ -13,13 +13,11 @@ from birchdisk.algorithms.kmeans_solvers import clusters_of
 from birchdisk.algorithms.split_merge import merge_cheapest
 from birchdisk.data.arrays import Ids
 from birchdisk.data.cf_table import CFTable
-from birchdisk.system.threads import ThreadPool
+from birchdisk.system.threads import ONE_THREAD, ThreadPool
 
 MOST_AUTO_CLUSTERS = 600
 _GRID_RATIO = 1.4  # from one k of the first, coarse search to the next
 _N_JUMPS = 3  # in Ward's costs, which that search tries too
-# A peak at a larger k must beat one at a smaller k by this share, times its doubt.
-_FINER_GAIN = 0.1
 _MOST_AGGLOMERATED = 1200  # more points are first merged among neighbors, which is quicker
 _KMEANS_STEPS, _KMEANS_TOLERANCE = 5, 2e-3
 _FEATURES_PER_CLUSTER = 4  # with fewer, clusters would score well by chance
@@ -48,14 +46,14 @@ def choose_k(criterion: CutSilhouette, threads: ThreadPool) -> Choice:
     if (most := most_clusters(features)) == 1:
         return Choice(1, 0.0, False, np.zeros(len(features), np.int32))
     merged = merge_cheapest(points, _MOST_AGGLOMERATED, 1, threads)[0]
-    dendrogram, kmeans = Dendrogram(merged), KMeans(points, 0, threads)
+    dendrogram = Dendrogram(merged)
     curve: dict[int, dict[str, float]] = {}
     labels: dict[int, Ids] = {}
 
     def score(k: int) -> float:
         if k not in curve:
-            start = clusters_of(merged, dendrogram.cut_to(k)).mean
-            labels[k] = kmeans.converge(start, _KMEANS_STEPS, _KMEANS_TOLERANCE).labels
+            start, kmeans = clusters_of(merged, dendrogram.cut_to(k)), KMeans(points, 0, ONE_THREAD)
+            labels[k] = kmeans.converge(start.mean, _KMEANS_STEPS, _KMEANS_TOLERANCE).labels
             sse = float(clusters_of(features, labels[k]).scatter.sum())
             curve[k] = {"k": k, "score": criterion.score(labels[k]), "sse": sse}
         return curve[k]["score"]
@@ -67,13 +65,11 @@ def choose_k(criterion: CutSilhouette, threads: ThreadPool) -> Choice:
         return choice(most, True)._replace(score=1.0)  # no other division could be better
     jumps = _before_jumps(dendrogram.heights[-most:])
     grid = sorted({*k_grid(2, most), *jumps})
-    scores = [score(k) for k in grid]
+    scores = threads.map(score, grid[::-1])[::-1]  # the slowest first
     peaks = [k for at, k in enumerate(grid) if scores[at] == max(scores[max(at - 1, 0) : at + 2])]
-    refined = [refined_peak(grid, k, score) for k in sorted(peaks, key=score)[-2:]]
-    coarse, fine = min(refined), max(refined)
-    doubt = 1 - criterion.mean(labels[fine])
-    prefers_fine = score(fine) - score(coarse) > _FINER_GAIN * abs(score(fine)) * doubt
-    best = [fine, coarse] if prefers_fine else [coarse, fine]
+    best = sorted(refined_peak(grid, k, score) for k in sorted(peaks, key=score)[-2:])
+    if criterion.simplest([labels[k] for k in best]):
+        best.reverse()
     # Small groups beside a large one score less than its chance cuts do, so the jumps come next.
     for k in dict.fromkeys([*best, *sorted(jumps, key=score, reverse=True)]):
         if criterion.beats_chance(labels[k]):
@@ -82,7 +78,7 @@ def choose_k(criterion: CutSilhouette, threads: ThreadPool) -> Choice:
 
 
 def _before_jumps(costs: list[float]) -> list[int]:
-    """The k from which a merge costs far more than the one before, where peaks tend to be."""
+    """The values of k at the largest jumps in Ward's merge costs, where peaks tend to be."""
     jumps = np.diff(np.log(np.maximum(costs[::-1], 1e-300)))
     return (np.argsort(jumps, kind="stable")[:_N_JUMPS] + 2).tolist()
 

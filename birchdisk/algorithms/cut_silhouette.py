@@ -5,14 +5,17 @@ and Vetta's two criteria). Both are measured as normalized cuts (Shi and Malik) 
 neighbors, so a cluster may have any shape, and are compared as a silhouette compares distances.
 """
 
+from collections.abc import Sequence
 from typing import Self
 
 import numpy as np
 
+from birchdisk import kernels
 from birchdisk.algorithms.condense import condensed
 from birchdisk.algorithms.granularity import dequantized
 from birchdisk.algorithms.kmeans import KMeans, pooled
-from birchdisk.data.arrays import Flags, Floats, Ids, Singles
+from birchdisk.algorithms.leiden import renumbered
+from birchdisk.data.arrays import Flags, Floats, Ids
 from birchdisk.data.cf_table import CFTable
 from birchdisk.data.projection import Projection
 from birchdisk.search import index_for, two_nearest
@@ -29,10 +32,10 @@ _LEAST_RANK, _MOST_RANK = 16, 40
 _REACH_VARIANCES, _REACH_SPACINGS = 8, 4
 _FITTED_ROWS = 3  # the degrees of freedom that the two means and the cut take from that variance
 _HALVING_STEPS = 5
-_CLOUD_PARTS, _CLOUD_STEPS = 16, 6
-_CHANCE_MARGIN = (
-    1 / 3
-)  # of the mean silhouette, as the best of many tries on a cloud is above chance
+_REFERENCE_PARTS, _REFERENCE_STEPS = 16, 6
+# The mean silhouette must be so far above chance, since the best of many tries always is a little.
+_CHANCE_MARGIN = 1 / 3
+_N_RESAMPLES = 10
 
 
 class CutSilhouette:
@@ -50,9 +53,9 @@ class CutSilhouette:
         if judged.n_features <= _MOST_DEQUANTIZED:
             judged = CFTable.of(dequantized(judged.mean, seed), judged.weight, judged.scatter)
         self._graph = _NeighborGraph(judged, seed, threads)
-        self._cloud = self._graph.plain_cloud(seed, threads)
+        self._reference = self._graph.uniform_reference(seed, threads)
         self._chances: dict[int, float] = {}
-        self._chance = self._by_chance(int(np.clip(len(features) // 8, 2, _CLOUD_PARTS)))
+        self._chance = self._by_chance(int(np.clip(len(features) // 8, 2, _REFERENCE_PARTS)))
 
     def score(self, labels: Ids) -> float:
         """The sum of the clusters' silhouettes, each times p(1 - p), where p is its share.
@@ -62,6 +65,17 @@ class CutSilhouette:
         """
         silhouettes, weights = self._graph.silhouettes(labels)
         return float(weights @ (silhouettes - self._chance) / (1 - self._chance))
+
+    def simplest(self, divisions: Sequence[Ids]) -> int:
+        """The position of the first whose gap to the best score is within its standard error.
+
+        This is Breiman's rule. A gap between two scores has twice the variance of one.
+        """
+        scores = np.array([self.score(labels) for labels in divisions])
+        if scores[0] == scores.max():
+            return 0
+        error = self._graph.standard_error(divisions[int(scores.argmax())]) / (1 - self._chance)
+        return int(np.argmax(scores >= scores.max() - 2**0.5 * error))
 
     def mean(self, labels: Ids) -> float:
         """The clusters' mean silhouette, on the scale from that of the box's parts to 1."""
@@ -91,11 +105,11 @@ class CutSilhouette:
 
     def _by_chance(self, k: int) -> float:
         if k not in self._chances:
-            points = self._cloud.points
+            points = self._reference.points
             parts = KMeans(points, self._seed, self._threads).converge(
-                points.mean[:k], _CLOUD_STEPS
+                points.mean[:k], _REFERENCE_STEPS
             )
-            silhouettes, weights = self._cloud.silhouettes(parts.labels)
+            silhouettes, weights = self._reference.silhouettes(parts.labels)
             self._chances[k] = float(weights @ silhouettes / (weights.sum() or 1))
         return self._chances[k]
 
@@ -108,20 +122,18 @@ class _NeighborGraph:
         means = means - shares @ means
         unit = np.abs(means).max() or 1  # in which single precision holds any squared length
         self.points = CFTable.of(means / unit, shares, shares * (features.radius / unit) ** 2)
-        self._heights = self.points.mean @ np.random.default_rng(seed).normal(size=means.shape[1])
+        self._heights = self._random_heights(np.random.default_rng(seed))
 
         n_ranks = min(_MOST_RANK + 1, len(features))  # the first is the point itself
         index = index_for(self.points.mean, top=n_ranks)
         ranked, ranked_sq = index.ranked(self.points.table, n_ranks, threads)
-        self._neighbors = ranked[:, 1:].astype(np.intp)
+        self._neighbors = ranked[:, 1:].copy()
         variances = self.points.radius**2  # with them, a length is that between the two's rows
         lengths_sq = ranked_sq[:, 1:] + variances[:, None] + variances[self._neighbors]
         self._lengths_sq = lengths_sq.astype(np.float32)
         self._spacing_sq = max(np.median(ranked_sq[:, :2].max(axis=1)), 1e-30)
-        fading = 1 - np.arange(n_ranks - 1) / np.arange(1, _MOST_RANK + 1)[:, None]
-        self._fading = np.maximum(fading, 0).astype(np.float32)  # by the last rank, and the rank
 
-    def plain_cloud(self, seed: int, threads: ThreadPool) -> Self:
+    def uniform_reference(self, seed: int, threads: ThreadPool) -> Self:
         """The graph of as many points in a uniform box with the same principal variances."""
         means, shares = self.points.mean, self.points.weight
         sides = np.sqrt(np.linalg.eigvalsh(means.T * shares @ means).clip(0))
@@ -130,44 +142,55 @@ class _NeighborGraph:
 
     def silhouettes(self, labels: Ids) -> tuple[Floats, Floats]:
         """Each cluster's silhouette, from -1 to 1, and its p(1 - p)."""
-        labels = (np.cumsum(np.bincount(labels) > 0, dtype=np.int32) - 1)[labels]
-        k, shares = int(labels.max()) + 1, self.points.weight
-        links = self._links(labels, halves := self._halves(labels, k))
-        flows = _ratios(shares, links.sum(axis=1), otherwise=0)
-        # 0 within a half, 1 between the halves of a cluster, and more between clusters.
-        crossings = halves.take(self._neighbors) ^ halves[:, None]
-        inner_cuts, outer_cuts = (
-            np.bincount(labels, flows * np.einsum("ij,ij->i", links, is_cut), k)
-            for is_cut in (crossings == 1, crossings > 1)
-        )
+        return self._compared(*self._cuts(labels, self._heights))
+
+    def standard_error(self, labels: Ids) -> float:
+        """That of the silhouettes' weighted sum, over other halves and a Bayesian bootstrap."""
+        random, sums = np.random.default_rng(0), []
+        for _ in range(_N_RESAMPLES):
+            halves, cuts = self._cuts(labels, self._random_heights(random))
+            sums.append(
+                np.dot(*self._compared(halves, cuts * random.exponential(size=len(labels))))
+            )
+        return float(np.std(sums, ddof=1))
+
+    def _random_heights(self, random: np.random.Generator) -> Floats:
+        return self.points.mean @ random.normal(size=self.points.n_features)
+
+    def _compared(self, halves: Ids, cuts: Floats) -> tuple[Floats, Floats]:
+        k, shares = int(halves.max()) // 2 + 1, self.points.weight
+        inner_cuts, outer_cuts = (np.bincount(halves // 2, shares * one, k) for one in cuts)
         first, second = np.bincount(halves, shares, 2 * k).reshape(k, 2).T
         sizes = first + second
         weights = sizes * (sizes.sum() - sizes)
         # Each cut is taken over what it would be if links fell at random. One more row is taken to
         # leave the cluster (Laplace's rule), since a few rows may seem apart by chance.
-        inner = _ratios(inner_cuts, 2 * first * second / sizes, otherwise=1)
-        outer = _ratios(outer_cuts, weights, otherwise=1) + 1 / (sizes * self._n_rows)
+        inner = _ratios(inner_cuts, 2 * first * second / sizes)
+        outer = _ratios(outer_cuts, weights) + 1 / (sizes * self._n_rows)
         return (inner - outer) / (inner + outer), weights
 
-    def _links(self, labels: Ids, halves: Ids) -> Singles:
-        """The strength of each point's link to each of its neighbors."""
-        last_ranks = np.clip(np.bincount(labels) // 2, _LEAST_RANK, _MOST_RANK)
-        parts = pooled(self.points, halves, 2 * len(last_ranks))
+    def _cuts(self, labels: Ids, heights: Floats) -> tuple[Ids, Floats]:
+        """Each point's half, and the shares of its links to the other half and other clusters."""
+        counts = np.bincount(labels := renumbered(labels))
+        halves = self._halves(labels, len(counts), heights.copy())
+        parts = pooled(self.points, halves, 2 * len(counts))
         scatters, sizes = (one.reshape(-1, 2).sum(axis=1) for one in (parts.scatter, parts.weight))
         variances = scatters / np.maximum(sizes - _FITTED_ROWS / self._n_rows, sizes / 4)
         reaches_sq = np.maximum(_REACH_VARIANCES * variances, _REACH_SPACINGS * self._spacing_sq)
-        nearness = 1 - self._lengths_sq / reaches_sq.astype(np.float32)[labels, None]
-        return self._fading[last_ranks - 1][labels] * np.maximum(nearness, 0)
+        fading = np.clip(counts // 2, _LEAST_RANK, _MOST_RANK).astype(np.float64), reaches_sq
+        cuts = np.empty((2, len(labels)))
+        kernels.graph.cut_shares(self._neighbors, self._lengths_sq, halves, *fading, cuts)
+        return halves, cuts
 
-    def _halves(self, labels: Ids, k: int) -> Ids:
-        """Split each cluster c into 2c and 2c + 1, by 2-means from a random direction."""
-        points, heights = self.points, self._heights
+    def _halves(self, labels: Ids, k: int, heights: Floats) -> Ids:
+        """Split each cluster c into 2c and 2c + 1, by 2-means from a cut across `heights`."""
+        points = self.points
         sizes = np.bincount(labels, points.weight)
         for _ in range(_HALVING_STEPS):
             middles = np.bincount(labels, points.weight * heights) / sizes
             halves = 2 * labels + (heights > middles[labels])
             parts = pooled(points, halves, 2 * k).mean
-            heights = np.einsum("ij,ij->i", points.mean, (parts[1::2] - parts[::2])[labels])
+            kernels.graph.heights_along(points.table, labels, parts[1::2] - parts[::2], heights)
         return 2 * labels + _above_best_cut(heights, points.weight, labels)
 
 
@@ -175,7 +198,8 @@ def _above_best_cut(heights: Floats, weights: Floats, labels: Ids) -> Flags:
     """Otsu's threshold in each cluster. Its mean might halve the middle one of three groups."""
     sizes = np.bincount(labels, weights)
     heights = heights - (np.bincount(labels, weights * heights) / sizes)[labels]
-    order = np.lexsort((heights, labels))
+    order = np.argsort(heights)
+    order = order[np.argsort(labels[order].astype(np.int16), kind="stable")]  # a radix sort
     own, starts = labels[order], np.r_[0, np.cumsum(np.bincount(labels))[:-1]]
     below = np.cumsum(weights[order]) - (np.cumsum(sizes) - sizes)[own]
     # Each cluster's heights add up to 0, so this sum begins anew with each.
@@ -186,5 +210,5 @@ def _above_best_cut(heights: Floats, weights: Floats, labels: Ids) -> Flags:
     return heights > cuts[labels]
 
 
-def _ratios(above: np.ndarray, below: np.ndarray, otherwise: float) -> Floats:
-    return np.divide(above, below, out=np.full(len(above), float(otherwise)), where=below > 0)
+def _ratios(above: np.ndarray, below: np.ndarray) -> Floats:
+    return np.divide(above, below, out=np.ones(len(above)), where=below > 0)

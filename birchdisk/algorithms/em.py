@@ -6,33 +6,35 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
+from birchdisk import kernels
 from birchdisk.algorithms.choose_k import k_grid, refined_peak
 from birchdisk.algorithms.kmeans import KMeans
 from birchdisk.data.arrays import Floats, Ids, Indices
 from birchdisk.data.cf_table import CFTable
-from birchdisk.data.gaussians import Gaussians, relative_densities, runs, terms_of
+from birchdisk.data.gaussians import Gaussians
 from birchdisk.search import index_for
+from birchdisk.search.likeliest import runs, terms_of
 from birchdisk.system.threads import ThreadPool
 
-_TOLERANCE = 1e-4  # of the log-likelihood of an average row
+_TOLERANCE = 5e-5  # of the log-likelihood of an average row, for each coordinate
 _SHORT_STEPS, _MOST_STEPS = 15, 100
 _KMEANS_EFFORT = 1e9
 # A start that is merged down to k has this many times as many, and enough to follow thin groups.
 _SURPLUS, _FEWEST_MERGED = 3, 48
 _STEPS_PER_MERGE, _N_NEIGHBORS = 2, 12
 _LANES = 4  # of sums, a fixed number so that the threads change no bit
-_PATIENCE = 3  # the search for k ends after so many that are no better
+_PATIENCE, _MOST_SEARCHED = 3, 64  # the search for k ends after so many that are no better
 
 
 class Points(NamedTuple):
     """Rows, or clustering features, in a mixture's coordinates."""
 
-    coordinates: Floats  # (d, n)
+    coordinates: Floats  # (n, d)
     weights: Floats  # in rows
     variances: Floats  # (n,) of a feature's rows along each axis of the prepared space
 
     def only(self, which: slice | np.ndarray) -> Self:
-        return type(self)(self.coordinates[:, which], self.weights[which], self.variances[which])
+        return type(self)(self.coordinates[which], self.weights[which], self.variances[which])
 
 
 class Fit(NamedTuple):
@@ -42,17 +44,12 @@ class Fit(NamedTuple):
     kept: Indices  # the position of each component in the mixture that EM began with
 
 
-class Choice(NamedTuple):
-    k: int
-    score: float
-
-
 class EM:
     def __init__(self, frame: Gaussians, points: Points, threads: ThreadPool) -> None:
         """`frame` has the coordinates and the floors. Its sums are ignored."""
         self._frame, self._points, self._threads = frame, points, threads
         lifted = np.pad(frame.axes.T @ frame.axes, ((1, 0), (1, 0)))
-        self._blur = lifted[np.triu_indices(len(lifted))]  # the terms of a variance of 1
+        self._unit_variance_terms = lifted[np.triu_indices(len(lifted))]
 
     def converge(
         self, start: Gaussians, steps: int = _MOST_STEPS, earlier: Floats | None = None
@@ -64,7 +61,7 @@ class EM:
             sums += 0 if earlier is None else earlier[fit.kept]
             is_alive, gain = sums[:, 0] > 1e-12 * sums[:, 0].sum(), likelihood - fit.likelihood
             fit = Fit(self._of_sums(sums[is_alive]), likelihood, entropy, fit.kept[is_alive])
-            if abs(gain) < _TOLERANCE:
+            if abs(gain) < _TOLERANCE * len(start.floors):
                 break
         return fit
 
@@ -73,28 +70,45 @@ class EM:
         short = (self.converge(start, _SHORT_STEPS) for start in self._starts(k, seed, n_starts))
         return self.converge(max(short, key=lambda fit: (len(fit.kept), fit.likelihood)).gaussians)
 
-    def choose(self, most: int, seed: int) -> tuple[Fit, list[Choice]]:
-        """The mixture with the highest integrated completed likelihood (Biernacki et al.)."""
-        fits: dict[int, Fit] = {}
+    def choose(self, seed: int, groups: Ids | None = None) -> tuple[Gaussians, dict[int, float]]:
+        """The mixture with the best integrated completed likelihood (Biernacki), and each k's.
+
+        Many small groups cannot each pay for a covariance, and no k short of theirs gains. So any
+        `groups` that were found otherwise also compete, with one covariance for all (mclust's EEE).
+        """
+        fits: dict[int, Gaussians] = {}
         scores: dict[int, float] = {}
-        weights = self._points.weights
-        n_rows = min(
-            weights.sum(), weights.sum() ** 2 / (weights @ weights)
-        )  # Kish's effective size
 
         def score(k: int) -> float:
             if k not in fits:
-                fit = fits[k] = self.best(k, seed, n_starts=2)
-                penalty = (fit.gaussians.sums.size - 1) * math.log(max(n_rows, 2)) / 2
-                scores[k] = fit.likelihood - fit.entropy - penalty / n_rows
+                fits[k], likelihood, entropy, _ = self.best(k, seed, n_starts=2)
+                scores[k] = likelihood - entropy - self._penalty(fits[k].sums.size)
             return scores[k]
 
-        grid = k_grid(1, most)
+        grid = k_grid(1, _MOST_SEARCHED)
         for at in range(len(grid)):
             if at - grid.index(best := max(grid[: at + 1], key=score)) >= _PATIENCE:
                 break
-        best = refined_peak(grid, best, score)
-        return fits[best], [Choice(k, scores[k]) for k in sorted(scores)]
+        if groups is not None:
+            start = self.of_labels(groups)
+            if (own := self._shared_score(start)) > scores[best]:
+                return self.converge(start).gaussians, scores | {len(start.sums): own}
+        return fits[refined_peak(grid, best, score)], scores
+
+    def _shared_score(self, groups: Gaussians) -> float:
+        """The integrated completed likelihood of these groups, if they share their covariance."""
+        shares, d = groups.sizes / groups.sizes.sum(), len(groups.floors)
+        covariance = np.tensordot(shares, groups._replace(priors=0 * groups.priors).normals()[1], 1)
+        spread = np.linalg.slogdet(2 * math.pi * math.e * covariance).logabsdet / 2
+        return float(shares @ np.log(shares) - spread) - self._penalty(
+            (d + 1) * (len(shares) + d / 2)
+        )
+
+    def _penalty(self, n_parameters: float) -> float:
+        """Schwarz's, for an average row. Uneven weights count by Kish's effective size."""
+        weights = self._points.weights
+        n_rows = min(weights.sum(), weights.sum() ** 2 / (weights @ weights))
+        return float((n_parameters - 1) * math.log(max(n_rows, 2)) / 2 / n_rows)
 
     def descent(self, labels: Ids) -> Iterator[Gaussians]:
         """Rough mixtures of ever fewer components, beginning with these groups of the points."""
@@ -106,10 +120,10 @@ class EM:
             gaussians = self._merged(gaussians, k // 2)
 
     def of_labels(self, labels: Ids) -> Gaussians:
-        sums = np.zeros((labels.max() + 1, len(self._blur)))
+        sums = np.zeros((labels.max() + 1, len(self._unit_variance_terms)))
         for run in runs(len(labels), sums):
             shares = (labels[run, None] == np.arange(len(sums))) * self._points.weights[run, None]
-            sums += (self._terms(run) @ shares).T
+            sums += shares.T @ self._terms(run)
         return self._of_sums(sums[sums[:, 0] > 0])
 
     def _of_sums(self, sums: Floats) -> Gaussians:
@@ -117,7 +131,7 @@ class EM:
 
     def _starts(self, k: int, seed: int, n_starts: int) -> Iterator[Gaussians]:
         """k-means' clusters; and by turns more of them, merged, which follows long groups."""
-        features = CFTable.of(self._points.coordinates.T, self._points.weights)
+        features = CFTable.of(self._points.coordinates, self._points.weights)
         more = max(_SURPLUS * k, min(_FEWEST_MERGED, len(features) // (4 * features.n_features)))
         for start in range(n_starts if k > 1 else 1):
             kmeans, n = KMeans(features, seed + start, self._threads), more if start % 2 else k
@@ -146,26 +160,24 @@ class EM:
         return self._of_sums(sums[sums[:, 0] > 0])
 
     def _terms(self, run: slice) -> Floats:
-        terms = terms_of(self._points.coordinates[:, run])
+        terms = terms_of(self._points.coordinates[run])
         if (variances := self._points.variances[run]).any():
-            terms += self._blur[:, None] * variances
+            terms += variances[:, None] * self._unit_variance_terms
         return terms
 
     def _expect(self, gaussians: Gaussians) -> tuple[Floats, float, float]:
         """Each component's sums of terms, the mean log-likelihood, and the mean entropy."""
         coefficients, weights = gaussians.coefficients(), self._points.weights
         pieces = runs(len(weights), coefficients)
-        sums, totals = np.zeros((_LANES, *coefficients.shape)), np.zeros((_LANES, 2))
+        sums, totals = np.zeros((_LANES, *gaussians.sums.shape)), np.zeros((_LANES, 2))
 
         def add(lane: slice) -> None:
             for run in pieces[lane]:
-                logs = (terms := self._terms(run)).T @ coefficients
-                relative = relative_densities(logs, best := logs.max(axis=1))
-                doubts = np.log(total := relative.sum(axis=1, dtype=np.float64))
-                sums[lane.start] += terms @ (relative * (weights[run] / total)[:, None])
-                totals[lane.start] += weights[run] @ (best + doubts), weights[run] @ doubts
+                shares = (terms := self._terms(run)) @ coefficients
+                totals[lane.start] += kernels.mixture.share_out(shares, weights[run])
+                sums[lane.start] += shares.T @ terms
 
         self._threads.for_each(
             add, [slice(lane, None, _LANES) for lane in range(min(_LANES, len(pieces)))]
         )
-        return sums.sum(axis=0).T, *(totals.sum(axis=0) / (weights.sum() or 1)).tolist()
+        return sums.sum(axis=0), *(totals.sum(axis=0) / (weights.sum() or 1)).tolist()

@@ -32,7 +32,6 @@ from birchdisk.nightly.labels import EarlierLabels
 from birchdisk.nightly.refit import for_refit, with_copies
 from birchdisk.nightly.staging import for_dataset, stage_ledger, with_labels
 from birchdisk.options.keywords import ClusterKeywords
-from birchdisk.options.methods import OPEN_METHOD
 from birchdisk.options.settings import Settings, parse_options
 from birchdisk.options.signature import shows_options
 from birchdisk.read import FoundFile, PythonObject
@@ -139,10 +138,6 @@ def plan_cluster(
 ) -> Job:
     match = settings.clustering.match
     id_reference = load_within_budget(match, settings) if match else None
-    if id_reference and settings.clustering.method == OPEN_METHOD:  # so that most ids can be kept
-        earlier = id_reference.settings.get("method")
-        method = earlier if earlier in ("graph", "mixture") else "kmeans"
-        settings = Settings({**settings.given, "method": method})
     source = None
     if id_reference and settings.input.columns is None:
         # The table may have gained a column. If it has lost one, `plan_job` says so.

@@ -19,9 +19,14 @@ from birchdisk.methods.method import Problem, Update
 from birchdisk.model.model import Model
 from birchdisk.nightly.staging import stage_ledger
 from birchdisk.options.keywords import ReclusterKeywords
+from birchdisk.options.settings import Settings
 from birchdisk.options.signature import shows_options
 from birchdisk.read import TableSource
 
+_REFITTING = {
+    *("n_clusters", "method", "max_diameter", "min_cluster_size"),
+    *("outliers", "effort", "seed", "match"),
+}
 _NO_ROW_READ = (
     "No row was read, so the sizes and the SSE are estimates, not comparable with a labeled run's "
     "or across k. birchdisk predict with this model gives the true ones."
@@ -42,7 +47,8 @@ def recluster(
         if result := request.finished_result(job, workspace):
             return result
         notes = earlier.name_losses(earlier.without_input()) if earlier else []
-        problem = Problem(input_model.summary, input_model.preparation, update=Update(input_model))
+        update = Update(input_model, keeps_clusters=_keeps_clusters(job.settings, request))
+        problem = Problem(input_model.summary, input_model.preparation, update=update)
         with start(job, workspace, request.progress) as runtime:
             new, facts = fit(job, runtime, lambda: Summarized(problem, base=input_model))
             seen = earlier.seen if earlier else input_model.seen
@@ -58,6 +64,11 @@ def recluster(
             return request.result(publish(job, runtime, workspace, new, estimated, facts, ledger))
 
 
+def _keeps_clusters(settings: Settings, request: Request) -> bool:
+    """A k that was chosen with the rows at hand stands, unless an option asks for new clusters."""
+    return settings.clustering.n_clusters == "auto" and not request.options.keys() & _REFITTING
+
+
 def _plan(request: Request, model: Model, has_labels: bool) -> Job:
     settings, entries = inherit_settings(model, request.options), model.summary.entries
     if (diameter := request.options.get("max_diameter")) is not None:
@@ -70,7 +81,7 @@ def _plan(request: Request, model: Model, has_labels: bool) -> Job:
                 "Run birchdisk cluster --max-diameter on the input."
             )
     match = settings.clustering.match
-    # A nightly model's ids are in use, so it keeps them unasked.
+    # Labels refer to a nightly model's ids, so they are kept even without --match.
     id_reference = model if model.emerging is not None or has_labels else None
     id_reference = load_within_budget(match, settings) if match else id_reference
     source = TableSource.of_no_files(model.features, model.settings["columns"])

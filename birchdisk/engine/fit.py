@@ -54,6 +54,8 @@ def _global_step(task: Task, runtime: Runtime, summarized: Summarized) -> tuple[
     summary, preparation, earlier = problem.summary, problem.preparation, problem.earlier
     problem, options = problem._replace(folder=runtime.temp_folder), task.settings.clustering
     with runtime.progress.phase("cluster"):
+        if task.id_reference:
+            problem = problem._replace(matched_method=task.id_reference.settings.get("method", ""))
         updated = _updated(problem, options, runtime.threads)
         found = updated or method_for(options, preparation.width).fit(problem, runtime.threads)
     if found.polish:

@@ -40,6 +40,8 @@ MODULES = (
     "score",
     "coverage",
     "moments",
+    "graph",
+    "mixture",
 )
 # Their versions are read as files, since importing them would take the compilers' memory.
 _VERSION_FILES = {"numba": "_version.py", "llvmlite": "_version.py", "numpy": "version.py"}

@@ -3,7 +3,7 @@
 The entries are a few thousand polished k-means centers. docs/algorithm.md describes the method.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -13,7 +13,8 @@ from birchdisk.algorithms.choose_k import Choice, readable_k
 from birchdisk.algorithms.communities import Communities, Cut
 from birchdisk.algorithms.cut_silhouette import N_AXES, CutSilhouette
 from birchdisk.algorithms.kmeans import pooled
-from birchdisk.data.arrays import Floats, Ids, Rows
+from birchdisk.algorithms.leiden import joined_links, links_of_rows
+from birchdisk.data.arrays import Floats, Rows
 from birchdisk.data.cf_table import CFTable, largest_first
 from birchdisk.data.links import MOST_LINKS, Links
 from birchdisk.data.projection import Projection
@@ -61,18 +62,13 @@ class Graph(Method):
 
     @property
     def _n_entries(self) -> int:
-        k = self.options.n_clusters
-        return max(
-            self.least_entries or _USUAL_ENTRIES,
-            _ENTRIES_PER_CLUSTER * k if isinstance(k, int) else 0,
-        )
+        return max(self.least_entries or _USUAL_ENTRIES, _ENTRIES_PER_CLUSTER * self.given_k)
 
     def _kmeans(self, n_entries: int) -> KMeansMethod:
         return KMeansMethod(replace(self.options, n_clusters=n_entries, effort="fast"), self.width)
 
     def needs(self, n_rows: int, n_to_summarize: int) -> Needs:
-        k, n = self.options.n_clusters, self._n_entries
-        least = 2 * k if isinstance(k, int) else 0
+        n, least = self._n_entries, 2 * self.given_k
         return Needs(2 * n, least, _MOST_CLUSTERS, _ROWS_PER_ENTRY * n, True, can_approximate=False)
 
     def peak_bytes(self, held: Footprint) -> int:
@@ -91,7 +87,7 @@ class Graph(Method):
     def fit(self, problem: Problem, threads: ThreadPool) -> Clustering:
         linked = self.linked(problem, threads)
         criterion = self.criterion(linked, threads)
-        if isinstance(self.options.n_clusters, int):
+        if self.given_k:
             return self.cut_to_k(linked, criterion, problem)
         choice, finish = self.propose(linked, criterion, problem)
         if choice.structure:
@@ -105,14 +101,14 @@ class Graph(Method):
         return CutSilhouette(rest, self.options.seed, threads)
 
     def cut_to_k(self, linked: Linked, criterion: CutSilhouette, problem: Problem) -> Clustering:
-        k, entries = int(self.options.n_clusters), linked.entries
+        k, entries = self.given_k, linked.entries
         clusters = _ordered(linked, _exactly(linked, k, criterion), problem)
         return Clustering(clusters, shortfall(entries, k, bool(entries.scatter.any())))
 
     def propose(self, linked: Linked, criterion: CutSilhouette, problem: Problem) -> Proposal:
         """The communities at the resolution that scores best."""
         nearest = criterion.nearest(linked.entries.mean)
-        tried = linked.communities.tried(scorer := _scorer(criterion, nearest))
+        tried = linked.communities.tried(lambda labels: criterion.score(labels[nearest]))
         curve = [
             {"k": int(cut.labels.max()) + 1, "score": score, "resolution": cut.resolution}
             for score, cut in tried
@@ -123,7 +119,7 @@ class Graph(Method):
         choice = Choice(k, score, criterion.beats_chance(labels), labels, curve)
 
         def finish() -> Clustering:
-            clusters = _ordered(linked, linked.communities.improved(cut, scorer), problem)
+            clusters = _ordered(linked, cut, problem)
             return Clustering(clusters, k_choice=choice.facts(len(clusters)))
 
         return Proposal(choice, finish)
@@ -146,7 +142,7 @@ class Graph(Method):
         n_rows = sample.n_rows if sample else new.n_entries if new else 0
         links = _links(_weighted_rows(new, sample), n_rows, points, projection, threads)
         if carried:
-            links = links.plus(carried.links, carried.successors, carried.factors)
+            links = joined_links(links, carried.links, carried.successors, carried.factors)
         entries = replace(entries, row_weight=summary.row_weight)
         communities = Communities(entries, links, self.options.seed, threads)
         return Linked(entries, projection, links, communities, carried)
@@ -190,16 +186,12 @@ def _links(
     for rows, own in blocks:
         run = slice(position, position := position + len(rows))
         (found[run], weights[run]), row_weights[run] = neighbors.of(rows, threads), own
-    return Links.of_rows(found, weights, row_weights, len(points))
-
-
-def _scorer(criterion: CutSilhouette, nearest: Ids) -> Callable[[Ids], float]:
-    """Score the entries' labels. Each feature of the criterion has that of its `nearest` entry."""
-    return lambda labels: criterion.score(labels[nearest])
+    return links_of_rows(found, weights, row_weights, len(points), threads)
 
 
 def _exactly(linked: Linked, k: int, criterion: CutSilhouette) -> Cut:
-    return linked.communities.exactly(k, _scorer(criterion, criterion.nearest(linked.entries.mean)))
+    cuts, nearest = linked.communities.cuts_into(k), criterion.nearest(linked.entries.mean)
+    return cuts[criterion.simplest([cut.labels[nearest] for cut in cuts])]
 
 
 def _ordered(linked: Linked, cut: Cut, problem: Problem) -> GraphClusters:

@@ -79,6 +79,7 @@ class Problem(NamedTuple):
     # Multiplications for moving centers far, in place of `--effort`'s. With 0, none strays.
     search_effort: float | None = None
     update: Update | None = None
+    matched_method: str = ""  # that of the model whose ids the clusters are to take
     folder: Path = Path()  # for temporary files
 
     @property
@@ -111,6 +112,11 @@ class Proposal(NamedTuple):
 class Method(ABC):
     options: ClusteringOptions
     width: int  # of a prepared row
+
+    @property
+    def given_k(self) -> int:
+        """The number of clusters that was asked for, or 0."""
+        return self.options.n_clusters if isinstance(self.options.n_clusters, int) else 0
 
     @abstractmethod
     def needs(self, n_rows: int, n_to_summarize: int) -> Needs:

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from birchdisk.algorithms.choose_k import Choice
+from birchdisk.algorithms.choose_k import MOST_AUTO_CLUSTERS, Choice
 from birchdisk.algorithms.cut_silhouette import CutSilhouette
 from birchdisk.algorithms.em import EM, Points
 from birchdisk.algorithms.fence import SCORE_FENCE
@@ -17,17 +17,19 @@ from birchdisk.algorithms.new_groups import summed
 from birchdisk.algorithms.outliers import systematic_sample
 from birchdisk.data.arrays import Floats
 from birchdisk.data.cf_table import CFTable, largest_first
-from birchdisk.data.gaussians import Gaussians, runs, terms_of
+from birchdisk.data.gaussians import Gaussians
 from birchdisk.data.paging import pieces
 from birchdisk.data.projection import Projection
 from birchdisk.data.summary import Summary
 from birchdisk.methods.growth import emerging_rows, small_size
+from birchdisk.methods.kmeans import KMeansMethod
 from birchdisk.methods.method import Clustering, Footprint, Method, Needs, Problem, Proposal, Update
-from birchdisk.methods.round import shortfall
+from birchdisk.methods.round import Search, shortfall
 from birchdisk.model.calibration import SURELY_USUAL
 from birchdisk.model.clusters import Clusters, MixtureClusters
 from birchdisk.scratch.sample_file import Sample
-from birchdisk.search.likeliest import likeliest
+from birchdisk.search import two_nearest
+from birchdisk.search.likeliest import likeliest, runs, terms_of
 from birchdisk.system.blas import one_blas_thread
 from birchdisk.system.threads import ThreadPool
 
@@ -37,10 +39,10 @@ _ONE_COMPONENT = (
     "the -k that suits your purpose."
 )
 _MOST_AXES = 40  # wider rows are taken along so many principal axes
-_MOST_CLUSTERS = 200  # under -k auto
 _ENTRIES, _SEARCHED_ROWS, _SEARCHED_EACH = 4096, 8192, 50
 _SAMPLED_ROWS, _SAMPLED_EACH = 2**15, 400
 _N_STARTS, _POLISHING_STEPS = 6, 10
+_STARTS_EFFORT = 3e8  # multiplications for one step of every start. There are at least two.
 _PROPOSING_POINTS = 1024
 _FLOOR_SHARE, _N_CELLS = 0.001, 32  # each covariance gains this share of that within so many cells
 _MOST_LEVELS = 64  # a feature with more distinct values is not taken for a rounded one
@@ -50,47 +52,55 @@ _FAR_LIMITS = 2  # times the limit for outliers; trimming nearer would narrow th
 
 class Mixture(Method):
     @property
-    def _k(self) -> int:
-        return self.options.n_clusters if isinstance(self.options.n_clusters, int) else 0
-
-    @property
     def _n_sampled(self) -> int:
-        return max(_SAMPLED_ROWS, _SAMPLED_EACH * self._k)
+        return max(_SAMPLED_ROWS, _SAMPLED_EACH * self.given_k)
 
     def needs(self, n_rows: int, n_to_summarize: int) -> Needs:
-        useful = max(_ENTRIES, 4 * self._k)
-        return Needs(useful, 2 * self._k, _MOST_CLUSTERS, self._n_sampled, can_approximate=False)
+        useful = max(_ENTRIES, 4 * self.given_k)
+        return Needs(
+            useful, 2 * self.given_k, MOST_AUTO_CLUSTERS, self._n_sampled, can_approximate=False
+        )
 
     def peak_bytes(self, held: Footprint) -> int:
         d = min(self.width, _MOST_AXES) + 1
         # The sample's coordinates while they are joined, and a dozen matrices for each component.
-        own = 2 * 8 * (d + 1) * self._n_sampled + 12 * 8 * d * d * (self._k or _MOST_CLUSTERS // 4)
+        own = 2 * 8 * (d + 1) * self._n_sampled + 12 * 8 * d * d * (
+            self.given_k or MOST_AUTO_CLUSTERS
+        )
         return super().peak_bytes(held) + own + 2 * held.entries
 
     @one_blas_thread()
     def fit(self, problem: Problem, threads: ThreadPool) -> Clustering:
-        rows = self._rows(problem, threads)
-        is_flat = problem.preparation.space.is_flat
-        frame, points = _frame(rows.entries, rows, is_flat, self.options.seed, threads)
-        few = _thinned(points, max(_SEARCHED_ROWS, _SEARCHED_EACH * self._k))
+        rows, seed = self._rows(problem, threads), self.options.seed
+        centers = self._round_groups(problem, threads)
+        k, is_flat = self.given_k or len(centers), problem.preparation.space.is_flat
+        frame, points = _frame(rows.entries, rows, k, is_flat, seed, threads)
+        em = EM(frame, few := _thinned(points, max(_SEARCHED_ROWS, _SEARCHED_EACH * k)), threads)
         k_choice: dict[str, Any] | None = None
-        if self._k:
-            found = EM(frame, few, threads).best(self._k, self.options.seed, _N_STARTS).gaussians
+        if self.given_k:
+            n_starts = _STARTS_EFFORT / (k * few.coordinates.size * len(frame.floors) / 2)
+            found = em.best(k, seed, int(np.clip(n_starts, 2, _N_STARTS))).gaussians
         else:
-            (found, *_), curve = EM(frame, few, threads).choose(_MOST_CLUSTERS, self.options.seed)
-            k_choice = {
-                "k": len(found.sums),
-                "structure": len(found.sums) > 1,
-                "criterion": _CRITERION,
-            }
-            k_choice["curve"] = [choice._asdict() for choice in curve]
+            groups = two_nearest(frame.coordinates(centers), few.coordinates).best if k else None
+            found, scores = em.choose(seed, groups)
+            k, curve = len(found.sums), [{"k": k, "score": scores[k]} for k in sorted(scores)]
+            k_choice = {"k": k, "structure": k > 1, "criterion": _CRITERION, "curve": curve}
         if few is not points:
             found = EM(frame, points, threads).converge(found, _POLISHING_STEPS).gaussians
         clusters = _ordered(found, rows, problem, threads)
-        notes = shortfall(clusters.as_features(), self._k, bool(points.variances.any()))
+        notes = shortfall(clusters.as_features(), self.given_k, bool(points.variances.any()))
         if k_choice and not k_choice["structure"]:
             notes.append(_ONE_COMPONENT)
         return Clustering(clusters, notes, k_choice)
+
+    def _round_groups(self, problem: Problem, threads: ThreadPool) -> Floats:
+        """The centers that k-means finds when k is open, if they are more than chance."""
+        if not self.given_k:
+            kmeans = KMeansMethod(self.options, self.width)
+            solved = kmeans.solve(problem.summary, threads, Search(None, 0))
+            if solved.k_choice and solved.k_choice["structure"]:
+                return solved.clusters.mean
+        return np.empty((0, self.width))
 
     @one_blas_thread()
     def propose(
@@ -100,7 +110,7 @@ class Mixture(Method):
         features, is_flat = criterion.features, problem.preparation.space.is_flat
         step = -(-len(features) // _PROPOSING_POINTS)
         (few := features[np.arange(0, len(features), step)]).reweight(step)
-        frame, points = _frame(few, [few], is_flat, self.options.seed, threads)
+        frame, points = _frame(few, [few], start.k, is_flat, self.options.seed, threads)
         em = EM(frame, points, threads)
         tried = []
         for one in em.descent(start.labels[::step]):
@@ -161,7 +171,7 @@ class Mixture(Method):
         weights, variances = rows.weight / _unit(problem.summary), rows.radius**2 / rows.n_features
         novel = Points(earlier.coordinates(rows.table), weights, variances)
         fitting = EM(earlier, _thinned(novel, _SEARCHED_ROWS), threads)
-        groups = fitting.choose(_MOST_CLUSTERS, self.options.seed)[0].gaussians
+        groups = fitting.choose(self.options.seed)[0]
         least = min(small_size(earlier.sizes), groups.sizes.max() / 2)
         return earlier._replace(sums=np.r_[earlier.sums, groups.sums[groups.sizes >= least]])
 
@@ -235,11 +245,11 @@ def _points(rows: Iterable[CFTable], frame: Gaussians) -> Points:
         (frame.coordinates(one.table), one.weight.copy(), one.radius**2 / one.n_features)
         for one in rows
     ]
-    return Points(*(np.concatenate(arrays, axis=-1) for arrays in zip(*parts, strict=True)))
+    return Points(*(map(np.concatenate, zip(*parts, strict=True))))
 
 
 def _frame(
-    entries: CFTable, rows: Iterable[CFTable], is_flat: bool, seed: int, threads: ThreadPool
+    entries: CFTable, rows: Iterable[CFTable], k: int, is_flat: bool, seed: int, threads: ThreadPool
 ) -> tuple[Gaussians, Points]:
     """Coordinates with a mean variance of 1, their floors, and the rows in them."""
     origin, axes = Projection.principal(entries.mean, entries.weight, _MOST_AXES, seed)
@@ -248,7 +258,7 @@ def _frame(
     none = np.zeros((axes.shape[1],) * 2)
     points = _points(rows, frame := Gaussians(origin, axes, none, none, np.empty((0, 0))))
     few = _thinned(points, _SEARCHED_ROWS)
-    within = _covariance_in_cells(few, seed, threads)
+    within = _covariance_in_cells(few, k, seed, threads)
     # A covariance is a difference of sums, so it is only as exact as the largest of them.
     least = _rounding(few) + 1e-12 * (few.coordinates**2).max() + 1e-9
     if not is_flat:  # or flat patches of a sphere would be likelier than whole clusters
@@ -258,11 +268,11 @@ def _frame(
     return frame._replace(floors=floors, priors=(len(none) + 2) * within), points
 
 
-def _covariance_in_cells(points: Points, seed: int, threads: ThreadPool) -> Floats:
-    """That within k-means' cells, which is about what a small cluster has."""
-    features = CFTable.of(points.coordinates.T, points.weights)
+def _covariance_in_cells(points: Points, k: int, seed: int, threads: ThreadPool) -> Floats:
+    """That within at least k cells of k-means, which is about what a small cluster has."""
+    features = CFTable.of(points.coordinates, points.weights)
     kmeans = KMeans(features, seed, threads)
-    cells = kmeans.resized(kmeans.single(), max(min(_N_CELLS, len(features) // 8), 1))
+    cells = kmeans.resized(kmeans.single(), max(min(max(_N_CELLS, 2 * k), len(features) // 8), 1))
     offsets = features.mean - cells.clusters.mean[cells.labels]
     return offsets.T * (points.weights / points.weights.sum()) @ offsets
 
@@ -270,15 +280,15 @@ def _covariance_in_cells(points: Points, seed: int, threads: ThreadPool) -> Floa
 def _rounding(points: Points) -> Floats:
     """The variance that rounding took from each feature (Sheppard), or a component could close in
     on one of its values."""
-    found = np.zeros(len(points.coordinates))
-    for axis, values in enumerate(points.coordinates):
+    found = np.zeros(points.coordinates.shape[1])
+    for axis, values in enumerate(points.coordinates.T):
         if 1 < len(levels := np.unique(values)) <= min(_MOST_LEVELS, len(values) / 2):
             found[axis] = np.diff(levels).min() ** 2 / 12
     return found
 
 
 def _thinned(points: Points, n_points: int) -> Points:
-    """At most so many, drawn by weight, which stand for them all."""
+    """Draw at most `n_points` by weight, and reweight them to the same total."""
     if len(points.weights) <= n_points:
         return points
     drawn, counts = np.unique(systematic_sample(points.weights, n_points), return_counts=True)
@@ -287,9 +297,9 @@ def _thinned(points: Points, n_points: int) -> Points:
 
 def _fit_none(gaussians: Gaussians, coordinates: Floats) -> np.ndarray:
     """Whether each point lies beyond nearly all the rows of every component."""
-    coefficients, found = gaussians.distance_coefficients(), np.empty(coordinates.shape[1])
+    coefficients, found = gaussians.distance_coefficients(), np.empty(len(coordinates))
     for run in runs(len(found), coefficients):
-        found[run] = (terms_of(coordinates[:, run]).T @ coefficients).min(axis=1)
+        found[run] = (terms_of(coordinates[run]) @ coefficients).min(axis=1)
     return found > (len(gaussians.floors) ** 0.5 + _NOVEL_DEVIATIONS) ** 2
 
 

@@ -95,7 +95,7 @@ class RoundMethod(Method):
         )
 
     def needs(self, n_rows: int, n_to_summarize: int) -> Needs:
-        k = self.options.n_clusters if isinstance(self.options.n_clusters, int) else 0
+        k = self.given_k
         # Half the entries cost about 0.1% in SSE, and save a quarter of a long first scan.
         is_long = n_to_summarize * self.width > 2**26
         useful = max(2048 if k and is_long else 4096, min(12 * k, 16384), 4 * k)

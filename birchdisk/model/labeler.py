@@ -79,9 +79,9 @@ class MixtureLabeler(Labeler):
         self._mixture = mixture, mixture.coefficients()
 
     def assign(self, rows: Rows, first_row: int = 0) -> Labels:
-        ranked, probability = likeliest(*self._mixture, rows, self._top or 1, self._threads)
+        ranked, probability, _ = likeliest(*self._mixture, rows, self._top or 1, self._threads)
         ranked_sq = _distances_sq(self._clusters.centers, rows, ranked)
-        return Labels(self._clusters, ranked, ranked_sq, probability=probability)
+        return Labels(self._clusters, ranked, ranked_sq, probability=probability.astype(np.float32))
 
 
 def _distances_sq(points: Floats, rows: Rows, which: Ids) -> Floats:

@@ -13,6 +13,7 @@ from birchdisk.model.coverage import covered
 from birchdisk.model.model import Model
 from birchdisk.options.declaration import ClusteringOptions
 from birchdisk.search import two_nearest
+from birchdisk.search.likeliest import likeliest
 from birchdisk.system.threads import ThreadPool
 
 Scores = tuple[float, dict[str, float | None]]  # the SSE, and the report's `quality`
@@ -32,10 +33,8 @@ def score(model: Model, tally: Tally, options: ClusteringOptions, threads: Threa
         quality["weighted_diameter"] = float(space.lengths(diameter))
     if isinstance(model.clusters, MixtureClusters) and model.sample:
         sample, block = model.sample.prepared(model.preparation)
-        logs, weights = (
-            model.clusters.gaussians.log_densities(block.rows),
-            sample.counts * sample.weights,
-        )
+        mixture, weights = model.clusters.gaussians, sample.counts * sample.weights
+        logs = likeliest(mixture, mixture.coefficients(), block.rows, 1, threads).log_density
         quality["log_likelihood"] = float(weights @ logs / weights.sum()) if len(logs) else None
     return space.sse(clusters), quality
 

@@ -8,6 +8,7 @@ from contextlib import nullcontext
 from typing import Any, Generic, Self, TypeVar
 
 Item = TypeVar("Item")
+Found = TypeVar("Found")
 
 # Handing a piece to another thread costs about as much as this many multiplications.
 _LEAST_WORK = 4_000_000
@@ -64,6 +65,16 @@ class ThreadPool:
             helper.result()
         if reader:
             reader.request()
+
+    def map(self, task: Callable[[Item], Found], items: Sequence[Item]) -> list[Found]:
+        """The result of `task` for each item. It must not use this pool itself."""
+        found: dict[int, Found] = {}
+
+        def work(one: slice) -> None:
+            found[one.start] = task(items[one.start])
+
+        self.for_each(work, [slice(at, at + 1) for at in range(len(items))])
+        return [found[at] for at in range(len(items))]
 
     def _slices(self, n_items: int, work_per_item: int) -> list[slice]:
         """Cut a loop into pieces that shrink, so that threads end together (guided scheduling)."""

@@ -1,5 +1,7 @@
 """The choice among k-means, a mixture and the graph."""
 
+from pathlib import Path
+
 import numpy as np
 import pytest
 from sklearn.datasets import make_moons
@@ -8,6 +10,7 @@ from sklearn.metrics import adjusted_rand_score
 import birchdisk
 from birchdisk.methods import auto
 
+PENGUINS = Path(__file__).parents[2] / "data_samples" / "penguins.csv"
 MOONS, MOON = make_moons(1200, noise=0.05, random_state=0)
 
 
@@ -25,7 +28,7 @@ def test_shapes_get_the_graph_and_balls_kmeans(options):
 
 
 def test_a_mixture_that_wins_is_a_whole_model(monkeypatch):
-    monkeypatch.setattr(auto.Auto, "_best", lambda self, scores: "mixture")
+    monkeypatch.setattr(auto.Auto, "_best", lambda *_: "mixture")
     rows = np.random.default_rng(0).normal(size=MOONS.shape) + 4 * MOON[:, None]
     result = birchdisk.cluster(rows)
     assert (
@@ -34,17 +37,26 @@ def test_a_mixture_that_wins_is_a_whole_model(monkeypatch):
     assert adjusted_rand_score(MOON, result.model.predict(rows)) > 0.95
 
 
+@pytest.mark.parametrize("seed", range(3))
+def test_match_and_recluster_give_back_a_close_choice(seed):
+    first = birchdisk.cluster(PENGUINS, seed=seed)
+    matched = birchdisk.cluster(PENGUINS, seed=seed, match=first)
+    assert matched.labels["cluster"] == first.labels["cluster"]
+    for options in {}, {"method": "auto"}:
+        again = birchdisk.recluster(first, **options).model
+        assert again.settings["method"] == first.model.settings["method"]
+        assert again.n_clusters == first.n_clusters
+
+
 def test_a_given_k_is_met_though_a_mixture_of_fewer_would_score_more():
     rows = np.random.default_rng(0).normal(size=(9, 3))
     result = birchdisk.cluster(rows, k=2, method="auto")
     assert result.n_clusters == 2 and "cut silhouettes" in result.report["notes"][0]
 
 
-def test_a_long_table_gets_kmeans_and_is_told_of_the_better_method(monkeypatch):
-    monkeypatch.setattr(auto, "_MOST_TABLE_ROWS", 1000)
-    report = birchdisk.cluster(MOONS).report
-    assert report["settings"]["method"] == "kmeans"
-    assert any("--method graph may suit" in note for note in report["notes"])
+def test_a_long_table_gets_the_method_of_a_short_one():
+    rows, truth = make_moons(210_000, noise=0.05, random_state=0)
+    assert outcome(rows, truth) == ("graph", 1)
 
 
 def test_the_summary_gives_each_methods_score(command, tmp_path, monkeypatch):

@@ -14,7 +14,8 @@ from sklearn.mixture import GaussianMixture
 
 import birchdisk
 from birchdisk.algorithms.em import EM, Points
-from birchdisk.data.gaussians import Gaussians, terms_of
+from birchdisk.data.gaussians import Gaussians
+from birchdisk.search.likeliest import terms_of
 from birchdisk.system.threads import ONE_THREAD
 from tests.support.tables import blobs, same_partition, write
 
@@ -40,7 +41,7 @@ def log_densities(model, rows):
     """Of each component times its share, in the input's units, by SciPy."""
     gaussians = model.clusters.gaussians
     normals = map(multivariate_normal, *gaussians.normals())
-    logs = np.column_stack([one.logpdf(gaussians.coordinates(rows).T) for one in normals])
+    logs = np.column_stack([one.logpdf(gaussians.coordinates(rows)) for one in normals])
     return (
         logs
         + np.log(gaussians.sizes / gaussians.sizes.sum())
@@ -55,13 +56,13 @@ def test_a_components_sums_give_the_density_of_its_weighted_rows(seed, width):
     frame = Gaussians(
         np.zeros(width), np.eye(width), 0.1 * np.eye(width), 2 * np.eye(width), np.empty(0)
     )
-    points = Points(rows.T, weights, np.full(40, 0.5))
+    points = Points(rows, weights, np.full(40, 0.5))
     fit = EM(frame, points, ONE_THREAD).of_labels(np.zeros(40, np.int32))
     covariance = np.cov(rows.T, aweights=weights, bias=True) + (0.6 + 2 / weights.sum()) * np.eye(
         width
     )
     expected = multivariate_normal(np.average(rows, 0, weights), covariance).logpdf(rows)
-    assert np.allclose(fit.coefficients().T @ terms_of(rows.T), expected)
+    assert np.allclose(fit.coefficients().T @ terms_of(rows).T, expected)
 
 
 def test_labels_and_probabilities_are_the_posteriors_whatever_the_threads():
@@ -71,7 +72,6 @@ def test_labels_and_probabilities_are_the_posteriors_whatever_the_threads():
     assert np.array_equal(np.stack(labels["nearest"]), np.argsort(-logs)[:, :2])
     assert np.allclose(labels["probability"], softmax(logs, axis=1).max(axis=1), atol=1e-5)
     assert fitted(rows, k=4, top=2, threads=3).labels == result.labels
-    assert np.allclose(result.model.clusters.gaussians.log_densities(rows), logsumexp(logs, axis=1))
     reported = result.report["quality"]["log_likelihood"]
     assert reported == pytest.approx(logsumexp(logs, axis=1).mean(), abs=0.02)
     peer = GaussianMixture(4, n_init=5, random_state=0).fit(rows).score(rows)
@@ -86,6 +86,15 @@ def test_the_command_counts_long_groups_and_the_report_shows_how(command):
     assert adjusted_rand_score(truth[1:], labels["cluster"][1:]) > 0.99
     assert np.isnan(labels["probability"][0])
     assert "completed likelihood" in birchdisk.report("out").read_text()
+
+
+@pytest.mark.parametrize("width", [2, 12])
+def test_hundreds_of_small_groups_are_counted(width):
+    random, truth = np.random.default_rng(0), np.arange(4500) % 225
+    centers = 12 * random.normal(size=(225, width))
+    centers[:, :2] = 12 * np.c_[np.divmod(np.arange(225), 15)]
+    result = fitted(centers[truth] + random.normal(size=(4500, width)))
+    assert same_partition(result.labels["cluster"].to_numpy(), truth)
 
 
 def test_recluster_finds_them_in_a_summary():

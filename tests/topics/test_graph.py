@@ -7,13 +7,15 @@ import pandas as pd
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from scipy.sparse import csr_array
+from scipy.sparse.csgraph import connected_components
 from sklearn.metrics import adjusted_rand_score
 
 import birchdisk
 from birchdisk.algorithms.communities import Communities
 from birchdisk.algorithms.cut_silhouette import CutSilhouette
+from birchdisk.algorithms.leiden import graph_of, joined_links, links_of_rows
 from birchdisk.data.cf_table import CFTable
-from birchdisk.data.links import Links
 from birchdisk.data.projection import Projection
 from birchdisk.methods import graph
 from birchdisk.search.neighbors import Neighbors
@@ -54,13 +56,18 @@ def linked(rows, points):
     found, weights = Neighbors(
         points, Projection.principal(points, np.ones(len(points)), 9, 0), 0
     ).of(rows, ONE_THREAD)
-    return found, weights, Links.of_rows(found, weights, np.ones(len(rows)), len(points))
+    return (
+        found,
+        weights,
+        links_of_rows(found, weights, np.ones(len(rows)), len(points), ONE_THREAD),
+    )
 
 
 def exactly(rows, k):
     features = CFTable.of(rows)
     communities = Communities(features, linked(rows, rows)[2], 0, ONE_THREAD)
-    return communities.exactly(k, CutSilhouette(features, 0, ONE_THREAD).score).labels
+    found = [cut.labels for cut in communities.cuts_into(k)]
+    return found[CutSilhouette(features, 0, ONE_THREAD).simplest(found)]
 
 
 @given(SEEDS, st.integers(1, 30))
@@ -73,8 +80,22 @@ def test_links_are_the_product_of_the_weights_and_those_of_two_runs_add_up(seed,
     assert np.allclose(matrix.sum(axis=1), 1)
     assert np.allclose(dense(links), matrix.T @ matrix * (1 - np.eye(n_points)), atol=1e-5)
     first, second = linked(rows[:20], points)[2], linked(rows[20:], points)[2]
-    total = first.plus(second, np.arange(n_points), np.ones(n_points))
+    total = joined_links(first, second, np.arange(n_points), np.ones(n_points))
     assert np.allclose(dense(total), dense(links), atol=1e-5)
+
+
+@given(SEEDS, st.sampled_from([0.3, 1, 4]))
+def test_communities_are_connected_and_gain_nothing_by_merging(seed, resolution):
+    rows = np.random.default_rng(seed).normal(size=(120, 3))
+    links = linked(rows, rows)[2]
+    labels = Communities(CFTable.of(rows), links, seed, ONE_THREAD).at(resolution)
+    bounds, ends, weights, volumes = graph_of(links)
+    edges = csr_array((weights, ends, bounds)).toarray()
+    assert connected_components(edges * (labels == labels[:, None]))[0] == labels.max() + 1
+    members = np.eye(labels.max() + 1)[labels]
+    expected = resolution * np.outer(volumes, volumes) / volumes.sum() * (1 - np.eye(120))
+    gains = members.T @ (edges - expected) @ members
+    assert np.triu(gains, 1).max() < 1e-6 and gains.diagonal().min() > -1e-6
 
 
 @given(SEEDS)
@@ -86,7 +107,7 @@ def test_a_row_gets_the_nearest_point_of_the_group_with_most_weight(seed):
     ordered = np.sort(squares)
     weights = np.maximum(ordered[:, [15]] - np.maximum(squares, ordered[:, [1]]), 0)
     winners = (weights @ np.eye(4)[groups]).argmax(axis=1)
-    found = Neighbors(points, Projection(np.zeros(3), np.empty((3, 0))), 40).voted(
+    found = Neighbors(points, Projection(np.zeros(3), np.eye(3)), 40).voted(
         rows, groups, ONE_THREAD
     )
     assert np.array_equal(found, np.where(groups == winners[:, None], squares, 99).argmin(axis=1))
@@ -136,10 +157,10 @@ def test_auto_takes_the_graph_for_wide_shapes_and_kmeans_for_balls(monkeypatch):
         return birchdisk.cluster(rows).model.settings["method"]
 
     noise = np.random.default_rng(0).normal(size=(1000, 64))
-    assert method(curves(2000)[0]) == "graph"
     assert not birchdisk.cluster(noise).report["k_choice"]["structure"]
     assert method(blobs(1000, 64, 5)[0]) == method(noise[:, :3]) == "kmeans"
     monkeypatch.setattr(graph, "_USUAL_ENTRIES", 4096)
+    assert method(curves(2000)[0]) == "graph"
     assert birchdisk.cluster(blobs(3000, 64, 60, spread=1.4)[0]).n_clusters == 60
 
 
