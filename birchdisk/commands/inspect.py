@@ -2,6 +2,7 @@
 
 import tempfile
 from collections.abc import Sequence
+from dataclasses import fields
 from pathlib import Path
 from typing import Any, Unpack, cast
 
@@ -76,7 +77,7 @@ def _input_lines(targets: list[Location], options: dict[str, Any]) -> list[str]:
         with tempfile.TemporaryDirectory() as folder:
             job = plan_cluster(files, settings, Path(folder))
     except InputError as error:
-        if options.keys() & {"columns", "include", "exclude", "keep", "weight", "log", "describe"}:
+        if options.keys() & {field.name for field in fields(settings.input)}:  # such as a typo
             raise
         return [*lines, *_column_lines(found.columns, {}), "", f"A run would stop: {error}"]
     source, plan = job.source, job.plan
@@ -180,6 +181,8 @@ def _box_plot(places: list[float]) -> str:
     for inset, mark in enumerate("-=|" if at else ""):
         first, last = at[inset], at[-1 - inset]
         marks[first : last + 1] = mark * (last + 1 - first)
+    if places and places[0] == places[-1] in (0, 1):  # all of it is at an end, or beyond
+        marks[at[0]] = "≤≥"[int(places[0])]
     return "".join(marks)
 
 

@@ -1,6 +1,7 @@
 """The summary that a run prints when it ends."""
 
 import math
+import re
 from collections.abc import Mapping
 from typing import Any
 
@@ -26,6 +27,7 @@ _LINE_WIDTH = 100
 _MOST_UNREAD = 20
 _VECTOR_FEATURES = 64  # from so many on, a single one tells a reader nothing
 _SHOWN_KEYWORDS, _NAMING_KEYWORDS = 6, 3
+_ITEM = re.compile(r".*\[\d+\]")
 _NEXT_LINE = "\n" + 12 * " "
 
 
@@ -123,12 +125,11 @@ def _scores_text(k_choice: Mapping[str, Any], method: str) -> str:
         return ""
     scores = (f"{name} {best['score']:.2f} (k = {best['k']:,})" for name, best in methods.items())
     is_top = methods[method]["score"] == max(best["score"] for best in methods.values())
-    tie = (
-        ""
-        if is_top
-        else f"{_NEXT_LINE}another must be clearly better, and not too slow, to be taken"
-    )
-    return f", by the {k_choice['criterion']}: {', '.join(scores)}{tie}"
+    lines = [f", by the {k_choice['criterion']}: {', '.join(scores)}"]
+    lines.append("chance scores 0, and k separate groups up to 1 - 1/k")
+    if not is_top:
+        lines[-1] += f"; {method} is within the standard error of the best"
+    return _NEXT_LINE.join(lines)
 
 
 def no_trait_text(segment: Segment, is_round: bool) -> str:
@@ -153,15 +154,18 @@ def trait_texts(trait: Trait) -> tuple[str, str, str]:
     mean, overall = trait["mean"], trait["overall"]
     if trait["value"] is not None:
         return f"{trait['column']} = {trait['value']}", f"{mean:.0%}", f"{overall:.0%}"
+    if trait.get("is_flag"):
+        return trait["column"], f"{mean:.0%}", f"{overall:.0%}"
     spread = min(trait["deviation"], 10 * abs(mean - overall))
     shown = date_text if trait.get("is_date") else numeral
-    return trait["column"], shown(mean, spread), shown(overall, spread)
+    return trait["column"], shown(mean, spread, trimmed=True), shown(overall, spread, trimmed=True)
 
 
 def _trait_phrase(trait: Trait) -> str:
     name, own, overall = trait_texts(trait)
     if trait["value"] is None:
         words = ("early", "late") if trait.get("is_date") else ("low", "high")
+        words = ("seldom", "often") if trait.get("is_flag") else words
         name = f"{words[trait['mean'] > trait['overall']]} {name}"
     return one_line(f"{name} ({own} vs {overall})")
 
@@ -178,7 +182,7 @@ def _segment_lines(segments: list[Segment], k: int, size_heading: str, is_round:
         for one, start in zip(segments, figures, strict=True):
             keywords = one.get("keywords", [])[:_SHOWN_KEYWORDS]
             # An item of a vector says nothing beside words.
-            traits = [t for t in one["traits"] if not (keywords and t["column"].endswith("]"))]
+            traits = [t for t in one["traits"] if not (keywords and _ITEM.fullmatch(t["column"]))]
             phrases = [*keywords, *place_texts(one), *map(_trait_phrase, traits)]
             lines.append(f"{start}  {phrases[0] if phrases else no_trait_text(one, is_round)}")
             for phrase in phrases[1:]:
@@ -193,14 +197,14 @@ def _segment_lines(segments: list[Segment], k: int, size_heading: str, is_round:
 
 def closing_summary(report: Report, output: str) -> str:
     rows, tree, spill, memory = report["rows"], report["tree"], report["spill"], report["memory"]
-    settings, levels = report["settings"], report.get("levels", [])
+    settings, levels = report["settings"], report["levels"]
     is_estimate = report["command"] == "recluster" or settings.get("refine") == 0
     estimated = "estimated " if is_estimate else ""
     is_round = finds_round_clusters(settings)
-    text = report.get("text")
+    text = report["text"]
     left_out = {name: why for name, why in report["left_out"].items() if name != text}
     lines = choice_lines(report["features"], left_out, report["kept"]) | {
-        "roles": _roles_text(report.get("roles", {})),
+        "roles": _roles_text(report["roles"]),
         "keywords": text and f"from the column {text!r}",
         "csv": first_lines(csv_phrases(report.get("csv", []))),
         **(preparation_lines(report["preparation"]) if "preparation" in report else {}),
@@ -211,7 +215,7 @@ def closing_summary(report: Report, output: str) -> str:
         "rows": f"{rows['clustered']:,} clustered, of which {rows['outliers']:,} "
         f"{'is an outlier' if rows['outliers'] == 1 else 'are outliers'}; "
         f"{rows['skipped']:,} skipped for missing values",
-        "labels": (checked := report.get("approximate"))
+        "labels": (checked := report["approximate"])
         and checked["rows_checked"]
         and f"approximate: {checked['accuracy']:.1%} of {checked['rows_checked']:,} checked rows "
         f"got their nearest {'center' if is_round else 'entry'}",
@@ -219,7 +223,7 @@ def closing_summary(report: Report, output: str) -> str:
         f"threshold {tree['threshold']:.4g} ({tree['criterion']})",
         "spill": f"{spill['written']:,} entries written, {spill['reabsorbed']:,} re-absorbed",
         "quality": f"{estimated}SSE {report['sse']:.6g}"
-        + ("" if is_round else " around the means, which this method does not try to lower")
+        + ("" if is_round else " around the means")
         + "".join(
             f", {label} {report['quality'][name]:.3g}"
             for name, label in (
@@ -251,7 +255,7 @@ def closing_summary(report: Report, output: str) -> str:
         )
     size_heading = estimated + ("weight" if settings.get("weight") else "rows")
     table = []
-    if segments := report.get("segments"):
+    if segments := report["segments"]:
         table = ["", *_segment_lines(segments, report["n_clusters"], size_heading, is_round)]
         table.append("")
     return printable("\n".join([heading, *table, *labeled_lines(lines), *notes]))

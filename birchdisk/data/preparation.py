@@ -47,7 +47,6 @@ class Prepared(NamedTuple):
     usable: Flags | None  # over the block's rows; None if all are
     skipped: SkippedRows
     raw: Rows  # the block as read
-    hashes: Indices | None = None  # of each row as read, if the labels need them
 
     def with_positive_weight(self) -> tuple[Rows, Floats]:
         if self.weights.all():

@@ -54,6 +54,13 @@ class ColumnProfile:
     is_longitude: bool = False
     is_date: bool = False  # its figures are days since 1970
 
+    @property
+    def is_flag(self) -> bool:
+        if self.quantiles is None or np.nanmax(abs(self.means - 0.5), initial=0) > 0.5 + 1e-6:
+            return False
+        ends = self.quantiles[:, [0, -1]]
+        return set(ends[np.isfinite(ends)].round(6).tolist()) == {0, 1}
+
     def gaps(self, values: Floats, origin: Floats) -> Floats:
         return nearest_turn(values - origin, 0) if self.is_longitude else values - origin
 
@@ -153,7 +160,7 @@ class Profiles:
 
         names = [column.name for column in self.columns]
 
-        def telling(cluster: int, strength: Floats) -> list[int]:
+        def trait_columns(cluster: int, strength: Floats) -> list[int]:
             chosen = strongest(strength, correlations)
             if names and (name := separating(int(self.ids[cluster]))) in names:
                 at = names.index(name)
@@ -170,6 +177,7 @@ class Profiles:
                 "overall": float(self.overall[at][choice]),
                 "deviation": deviations[at],
                 "is_date": column.is_date,
+                "is_flag": column.is_flag,
             }
 
         segments: list[Segment] = [
@@ -177,7 +185,9 @@ class Profiles:
                 "cluster": int(self.ids[cluster]),
                 "size": float(self.sizes[cluster]),
                 "share": float(self.sizes[cluster] / total),
-                "traits": [trait(cluster, at, choice[at]) for at in telling(cluster, strength)],
+                "traits": [
+                    trait(cluster, at, choice[at]) for at in trait_columns(cluster, strength)
+                ],
             }
             for cluster, strength, choice in zip(listed, strengths, choices, strict=True)
         ]

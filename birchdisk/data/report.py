@@ -42,6 +42,7 @@ class Trait(TypedDict):
     overall: float
     deviation: float
     is_date: NotRequired[bool]  # then the figures are days since 1970; not in older reports
+    is_flag: NotRequired[bool]  # then they are the shares of rows that have it
 
 
 class Reason(TypedDict):
@@ -118,11 +119,11 @@ class CurationReport(RunReport):
 class Report(RunReport):
     command: str
     n_clusters: int
-    levels: NotRequired[list[int]]  # the number of parents at each; not in older reports
+    levels: list[int]  # the number of parents at each
     features: list[str]
     preparation: NotRequired[PreparationFacts]  # not in the reports of version 0.1
-    roles: NotRequired[dict[str, str]]  # of the features' columns; not in older reports
-    text: NotRequired[str | None]  # the column that names the clusters; not in older reports
+    roles: dict[str, str]  # of the features' columns
+    text: str | None  # the column that names the clusters
     scans: int
     sse: float
     quality: dict[str, float | None]

@@ -16,11 +16,11 @@ _WORD = re.compile(r"\d+|[A-Z]?[a-z]+|[A-Z]+(?![a-z])|[^\W\d_]+|[%$€£°]")
 _CODE_HINT = re.compile(
     r"(?!.* (of|per) )((.* )?(id|key|code|zip|zipcode|postcode|sku)|.*[^s] (no|nr|number))( \d+)?"
 )
-_DATE_HINT = re.compile(r"(.* )?(at|ts|time|timestamp|date)")
+_DATE_HINT = re.compile(r"(.* )?(at|ts|time|timestamp|date|datetime|epoch)( [mun]?s)?")
 _ANSWER_HINT = re.compile(r"(.* )?(label|target|class|truth|cluster)|y")
 
 # A short run of distinct numbers may be ages or years, unless it counts from 0 or 1.
-_FEWEST_ROWS, _FEWEST_FROM_ANY_START = 10, 200
+FEWEST_ROWS, _FEWEST_FROM_ANY_START = 10, 200
 _FEWEST_EXPECTED_TIES = 10  # for their absence to be no accident: its chance is e to the -10
 _LARGEST_EXACT = 2**53  # a larger whole number is a hash or the like, and no measurement
 _EPOCH_SECONDS = (9.4e8, 2.3e9)  # the years 2000 to 2042
@@ -53,28 +53,32 @@ def role_of(name: str, cells: Floats, follows: Flags, n_rows: int) -> str:
     if not len(values):
         return QUANTITY
     distinct = np.unique(values)
-    is_whole = _are_whole(distinct)
     if distinct.tolist() == [0, 1]:
         return FLAG
-    if is_whole and is_named_like_a_code(name):
-        return CODE
-    if len(distinct) == 1:
-        return CONSTANT
-    if (_hints(_DATE_HINT, name) or (is_whole and len(values) >= _FEWEST_ROWS)) and _are_times(
-        values
-    ):
+    if _are_calendar_dates(values) or (_hints(_DATE_HINT, name) and may_be_timestamps(values)):
         return DATE
-    if not is_whole or len(values) < max(len(cells), _FEWEST_ROWS):  # an identifier has no gaps
-        return QUANTITY
-    steps = np.diff(cells)[follows[1:]]
-    numbers_rows = distinct[0] in (0, 1) and np.median(np.diff(distinct)) == 1
-    if len(values) < _FEWEST_FROM_ANY_START and not numbers_rows:
-        return QUANTITY
-    # Rows may have been filtered out since they were counted.
-    if 2 * len(steps) > len(values) and 0 < steps.min() == np.median(steps):
-        return COUNTER
-    is_key = len(distinct) == len(values) and _is_unique_by_design(distinct, n_rows)
-    return KEY if is_key else QUANTITY
+    if not _are_whole(distinct):
+        return CONSTANT if len(distinct) == 1 else QUANTITY
+    if len(values) == len(cells) >= FEWEST_ROWS and len(distinct) > 1:  # an identifier has no gaps
+        numbers_rows = distinct[0] in (0, 1) and np.median(np.diff(distinct)) == 1
+        if numbers_rows or len(values) >= _FEWEST_FROM_ANY_START:
+            steps = np.diff(cells)[follows[1:]]
+            # Rows may have been filtered out since they were counted.
+            if 2 * len(steps) > len(values) and 0 < steps.min() == np.median(steps):
+                return COUNTER
+            if len(distinct) == len(values) and _is_unique_by_design(distinct, n_rows):
+                return KEY
+    # No values tell a code that repeats, such as a postcode, from a count.
+    if is_named_like_a_code(name):
+        return CODE
+    return CONSTANT if len(distinct) == 1 else QUANTITY
+
+
+def may_be_timestamps(values: Floats) -> bool:
+    """Whether they could count seconds, or ms, µs or ns, since 1970. So could any amount."""
+    first, last = _EPOCH_SECONDS
+    forms = ((first * unit < values) & (values < last * unit) for unit in (1, 1e3, 1e6, 1e9))
+    return any(form.mean() >= _LEAST_SHARE for form in forms)
 
 
 def _hints(hint: re.Pattern[str], name: str) -> bool:
@@ -93,11 +97,9 @@ def _is_unique_by_design(distinct: Floats, n_rows: int) -> bool:
     return bool(expected_ties >= _FEWEST_EXPECTED_TIES or numbers_the_rows or is_hash)
 
 
-def _are_times(values: Floats) -> bool:
-    """Whether they count seconds, or ms, µs or ns, since 1970, or are dates such as 20260131."""
-    first, last = _EPOCH_SECONDS
-    forms = [(first * unit < values) & (values < last * unit) for unit in (1, 1e3, 1e6, 1e9)]
-    if (in_range := abs(values - 2e7) <= 101e4).mean() >= _LEAST_SHARE:
-        month, day = values // 100 % 100, values % 100
-        forms.append(in_range & (month >= 1) & (month <= 12) & (day >= 1) & (day <= 31))
-    return any(form.mean() >= _LEAST_SHARE for form in forms)
+def _are_calendar_dates(values: Floats) -> bool:
+    """Whether they are such as 20260131. Of amounts that large, one in 27 would pass."""
+    if len(values) < FEWEST_ROWS or (in_range := abs(values - 2e7) <= 101e4).mean() < _LEAST_SHARE:
+        return False
+    month, day = values[in_range] // 100 % 100, values[in_range] % 100
+    return bool(np.isin(month, range(1, 13)).all() and np.isin(day, range(1, 32)).all())

@@ -6,7 +6,6 @@ from collections.abc import Sequence
 import numpy as np
 
 from birchdisk.data.arrays import Floats
-from birchdisk.data.coordinates import coordinate_pairs
 from birchdisk.data.steps import log_unit
 
 _ALIKE = 3  # deviations within this ratio
@@ -80,9 +79,3 @@ def is_very_skewed(values: Floats) -> bool:
 def _skewness(values: Floats) -> float:
     scores = (values - values.mean()) / (values.std() or 1)
     return float((scores * scores * scores).mean())
-
-
-def are_named_as_axes(names: Sequence[str]) -> bool:
-    """The last hint, for the coordinates of a long and narrow region."""
-    lower = {name.lower() for name in names}
-    return lower <= {"x", "y", "z"} or 2 * len(coordinate_pairs(names)) == len(names)

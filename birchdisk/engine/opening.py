@@ -92,6 +92,7 @@ def selection_for(
         selection = selection._replace(
             categories=earlier.preparation.categories,
             found_keys=earlier.found_keys,
+            dates=model.preparation.dates if model else None,
             matrix_width=earlier.matrix_width if has_its_columns else None,
         )
     if settings.space.takes_coordinates:  # text is then refused, as not numeric

@@ -152,11 +152,7 @@ class TableSource:
         notes = [note for part in self._parts for note in part.notes(self._split_spans(part)[0])]
         if len(notes) > _MOST_NOTES:
             notes[_MOST_NOTES:] = [f"The same goes for {len(notes) - _MOST_NOTES:,} more files."]
-        return notes + [
-            f"The feature {name!r} looks like a known answer. If it is, leave it out with "
-            "--exclude, and compare it with the clusters by --describe."
-            for name in self.survey.answers
-        ]
+        return [*notes, *self.survey.notes]
 
     @property
     def roles(self) -> dict[str, str]:

@@ -9,6 +9,9 @@ from birchdisk.system.blas import one_blas_thread
 from birchdisk.system.threads import ONE_THREAD, ThreadPool
 
 N_NEIGHBORS = 15
+_FEWEST_VOTERS = (
+    4  # a smaller group would lose every vote, so it keeps the rows that are nearest it
+)
 _PIECE_VALUES, _MOST_PIECE_ROWS = 2**17, 1024  # pieces are fixed, so that threads change no bit
 
 
@@ -55,8 +58,9 @@ class Neighbors:
         if self._nearest:
             return self._nearest.nearest(rows, threads)[0]
         found, weights = self.of(rows, threads)
+        can_win = np.bincount(groups) >= _FEWEST_VOTERS
         groups, best = groups.take(found), found[:, 0].copy()
-        split = np.flatnonzero((groups != groups[:, :1]).any(axis=1))
+        split = np.flatnonzero((groups != groups[:, :1]).any(axis=1) & can_win[groups[:, 0]])
         groups, weights = groups[split].T.copy(), weights[split].T.copy()
         votes = np.array([((groups == one) * weights).sum(axis=0) for one in groups])
         best[split] = found[split, votes.argmax(axis=0)]

@@ -5,6 +5,7 @@ import re
 from collections.abc import Collection, Iterator
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 from birchdisk.data.report import Report
 from birchdisk.filesystem import locations
@@ -32,9 +33,21 @@ def parse_report(content: bytes) -> Report | None:
     """The report, if birchdisk wrote it."""
     try:
         report = json.loads(content)
-        return report if report["versions"]["birchdisk"] and report["files"] else None
+        return _completed(report) if report["versions"]["birchdisk"] and report["files"] else None
     except (ValueError, KeyError, TypeError):
         return None
+
+
+def _completed(report: Any) -> Report:
+    """Add the keys that earlier releases did not write."""
+    if "n_clusters" in report:
+        report |= {"levels": [], "roles": {}, "text": None, "unread": {}, "csv": []} | report
+        report |= {"segments": [], "approximate": None, "label_parts": []} | report
+        if report["drift"]:
+            report["drift"] = {"emerging": [], "idle": [], "shifts": []} | report["drift"]
+        if report["k_choice"]:
+            report["k_choice"] = {"criterion": "simplified silhouette"} | report["k_choice"]
+    return report
 
 
 def read_report(output: str | Path) -> Report | None:

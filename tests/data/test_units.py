@@ -3,7 +3,7 @@ import pytest
 from sklearn.datasets import load_diabetes, load_digits
 from sklearn.decomposition import PCA
 
-from birchdisk.data.units import are_named_as_axes, share_a_unit
+from birchdisk.data.units import share_a_unit
 
 RANDOM = np.random.default_rng(0)
 NOISE, SHARES = RANDOM.normal(size=(2000, 8)), RANDOM.uniform(size=(2000, 5))
@@ -29,8 +29,3 @@ SEVERAL_UNITS = {
 @pytest.mark.parametrize("factor", [1, 1e-6])
 def test_values_tell_whether_columns_share_a_unit(name, factor):
     assert share_a_unit(list((ONE_UNIT | SEVERAL_UNITS)[name].T * factor)) == (name in ONE_UNIT)
-
-
-def test_only_the_names_of_axes_are_a_hint():
-    axes, others = ["X Y Z", "from_lat from_lng to_lat to_lng"], ["x0 x1", "lat lon depth"]
-    assert [are_named_as_axes(n.split()) for n in axes + others] == [True, True, False, False]

@@ -136,6 +136,46 @@ def test_a_rare_flag_is_a_feature_that_takes_no_cluster():
     assert result.report["roles"]["is_new"] == "flag" and same_partition(found(result), truth)
     assert result.model.preparation.steps[-1].deviation[-1] == 1
     assert "flag: is_new" in birchdisk.inspect(result.output)
+    marked = birchdisk.cluster(frame.assign(is_old=truth == 2)[["age", "is_old"]], k=3)
+    assert "often is_old (100% vs 3" in birchdisk.inspect(marked.output)
+
+
+def test_values_overrule_names_and_a_range_alone_makes_no_date():
+    random, truth = np.random.default_rng(0), np.arange(400) % 2
+    amounts = random.normal(1.2e9 + 7e8 * truth, 1e7).round()
+    columns = {
+        "revenue": amounts,
+        "paid_at": amounts,
+        "day": 20260101 + truth * random.integers(28),
+    }
+    columns |= {"index": random.normal(truth, 0.1), "has_id": truth, "shop_id": 7 + truth}
+    result = birchdisk.cluster(pd.DataFrame(columns).assign(rare=[1.5, 2.5, *[None] * 398]), k=2)
+    assert result.model.features == ("revenue", "index", "has_id", "rare")
+    notes = " ".join(result.report["notes"])
+    assert "'revenue' could be a time" in notes and "'rare' is missing in most rows" in notes
+
+
+def test_only_degrees_share_a_unit_by_their_names():
+    rows = np.random.default_rng(0).normal(size=(300, 2)) * [1, 20]
+    for names, is_standardized in (["x", "y"], True), (["lat", "lon"], False):
+        report = birchdisk.cluster(pd.DataFrame(rows, columns=names), k=2).report
+        assert report["preparation"]["standardized"] == is_standardized
+
+
+def test_a_model_fixes_which_features_are_dates():
+    frame = with_dates()[0].dropna()
+    seconds = frame.assign(seen=frame["seen"].astype("int64"))
+    for first, later in (frame, seconds), (seconds, frame):
+        with pytest.raises(InputError, match=r"'seen' was a .* when the model was made"):
+            birchdisk.predict(birchdisk.cluster(first, k=2, include="seen"), later)
+
+
+def test_a_padded_key_in_a_csv_file_keeps_its_text(tmp_path):
+    frame = people(300)[0].assign(account=[f"{at:07}" for at in range(300)])
+    frame.to_csv(path := tmp_path / "in.csv", index=False)
+    first = birchdisk.cluster(path, k=3)
+    for result in first, birchdisk.predict(first, path):
+        assert result.labels["account"].to_pylist() == list(frame["account"])
 
 
 DATE_FORMS = {
@@ -243,4 +283,4 @@ def test_a_trait_is_the_column_that_divides_two_neighbors():
     frame = pd.DataFrame(centers + random.normal(size=(3000, 2)) / 10, columns=["year", "spend"])
     result = birchdisk.cluster(frame, k=3, scale="none")
     assert all("spend" in [t["column"] for t in one["traits"]] for one in result.report["segments"])
-    assert "high year (2008." in birchdisk.inspect(result.output)
+    assert "high year (2008 vs" in birchdisk.inspect(result.output)

@@ -107,9 +107,10 @@ def test_a_row_gets_the_nearest_point_of_the_group_with_most_weight(seed):
     ordered = np.sort(squares)
     weights = np.maximum(ordered[:, [15]] - np.maximum(squares, ordered[:, [1]]), 0)
     winners = (weights @ np.eye(4)[groups]).argmax(axis=1)
-    found = Neighbors(points, Projection(np.zeros(3), np.eye(3)), 40).voted(
-        rows, groups, ONE_THREAD
-    )
+    voters = Neighbors(points, Projection(np.zeros(3), np.eye(3)), 40)
+    found = voters.voted(rows, groups, ONE_THREAD)
+    alone = np.r_[4, groups[1:]]
+    assert voters.voted(points[:1], alone, ONE_THREAD) == 0
     assert np.array_equal(found, np.where(groups == winners[:, None], squares, 99).argmin(axis=1))
 
 

@@ -113,7 +113,7 @@ def costs(report: Report) -> Figure:
 def k_curve(choice: dict[str, Any]) -> Figure:
     ks = [point["k"] for point in choice["curve"]]
     figure = Figure((10, 2.8))
-    criterion = choice.get("criterion", "simplified silhouette")  # older reports name none
+    criterion = choice["criterion"]
     titles = {
         "score": f"{criterion.capitalize()} (higher is better)",
         "sse": "Sum of squared errors",

@@ -51,14 +51,14 @@ class Findings:
         self.stored_profiles = stored if stored and stored.sizes.any() else None
         self.centers, self.outliers = np.array(clusters["center"]), clusters["outliers"]
         self.sizes, self.radii = np.array(clusters["size"], float), np.array(clusters["radius"])
-        self._levels = levels = [f"parent_{at + 1}" for at in range(len(report.get("levels", [])))]
+        levels = [f"parent_{at + 1}" for at in range(len(report["levels"]))]
         self.parents = [np.array(clusters[level]) for level in levels]
         # The clusters' own keywords, then those of their parents at each level.
         self.keywords = [
             clusters.get(name, [[]] * len(self.sizes))
             for name in ("keywords", *(f"{level}_keywords" for level in levels))
         ]
-        self.has_text = bool(report.get("text"))
+        self.has_text = bool(report["text"])
         self.noun = "topic" if self.has_text else "cluster"
         self.coordinates = _coordinates(self.model.preparation)
         self.has_vectors = bool(self.coordinates)
@@ -115,14 +115,13 @@ class Findings:
     def _examples(self, out: Path, labels: Path | None) -> Iterator[list[dict[str, Any]]]:
         """The typical rows of the shown clusters, then the outliers, with `text` and `kept`."""
         rank = {cluster: at for at, cluster in enumerate(self.model.ids[self.shown].tolist())}
-        examples, text_column = self.report["examples"], self.report.get("text")
+        examples, text_column = self.report["examples"], self.report["text"]
         closest = [row for row in examples["closest"] if row["cluster"] in rank]
         closest.sort(key=lambda row: rank[row["cluster"]])
         numbers = [row["row"] for row in (*closest, *examples["farthest"])]
         kept = kept_values(labels, numbers) if labels else {}
-        shown_apart = {text_column, *self._levels}
         for number, values in kept.items():
-            kept[number] = {name: v for name, v in values.items() if name not in shown_apart}
+            kept[number] = {name: v for name, v in values.items() if name != text_column}
         texts = _example_texts(out, text_column)
         for rows in (closest, examples["farthest"]):
             yield [
@@ -163,7 +162,7 @@ def _example_texts(out: Path, column: str | None) -> dict[tuple[int, float], lis
 
 
 def mean_of(entries: CFTable) -> Floats:
-    """It is taken by offsets from one entry, so that a constant feature stays exactly constant."""
+    """The weighted mean. Summing offsets keeps a constant feature exact."""
     return entries.mean[0] + np.average(entries.mean - entries.mean[0], 0, entries.weight)
 
 

@@ -41,6 +41,7 @@ class Selection(NamedTuple):
     dataset: str | None = None
     weight: str | None = None
     categories: Categories | None = None  # a model's. None: any text named in `columns` is one
+    dates: tuple[str, ...] | None = None  # a model's. None: those whose type or text shows it
     model_features: tuple[str, ...] = ()  # they tell the width of a column that is all null
     matrix_width: int | None = None  # of a model's matrix, since x0 to x7 also fit a wider one
     describe: tuple[str, ...] = ()
@@ -52,12 +53,14 @@ class Selection(NamedTuple):
     include: tuple[str, ...] = ()  # features besides the default ones, or besides `columns`
     by_position: bool = False  # whether an input with none of `columns` gives its default features
     copies_rows: bool = False  # whether any column may be asked for later, as it is written
-    found_keys: tuple[str, ...] = ()  # a model's: what its first input's values showed to be keys
+    found_keys: tuple[str, ...] = ()  # the counters and unique keys that a model's first input had
 
     def keeps(self, column: Column) -> bool:
         if self.copies_rows or column.name in self.key:
             return True
-        return is_identifier(column) if self.keep is None else column.name in self.keep
+        if self.keep is None:
+            return is_identifier(column) or column.name in self.found_keys
+        return column.name in self.keep
 
 
 class ChosenColumns(NamedTuple):
@@ -108,9 +111,12 @@ def choose(parts: Sequence[Part], selection: Selection, memory_bytes: int) -> Ch
     sample = TableSample(parts, scalars, memory_bytes)
     if named is None:
         roles = sample.roles | {n: CATEGORY for n in scalars if table.columns[n].is_categorical}
-        others = {
-            n: role for n, role in roles.items() if role in _NO_FEATURES and n not in included
-        }
+        names = [
+            n
+            for n in names
+            if not is_identifier(table.columns[n]) or n in included or sample.is_no_identifier(n)
+        ]
+        others = {n: roles[n] for n in names if roles.get(n) in _NO_FEATURES and n not in included}
         if len(others) < len(names):  # if there is nothing else, they are what the user means
             names, left_out = [name for name in names if name not in others], left_out | others
     features, categories = _features(parts, table, names, selection, memory_bytes)
@@ -174,7 +180,7 @@ def _features(
         column = table.columns[name]
         if known and name in known:
             categories[name] = known[name]
-        elif holds_dates(parts, column, memory_bytes):
+        elif _is_date(parts, column, selection.dates, memory_bytes):
             table.in_every_file(name)
             features.append(_as_dates(table, name))
             continue
@@ -188,6 +194,22 @@ def _features(
             else table.numeric(name, selection.model_features)
         )
     return tuple(features), categories
+
+
+def _is_date(
+    parts: Sequence[Part], column: Column, known: tuple[str, ...] | None, memory_bytes: int
+) -> bool:
+    """A model fixes which features are dates, as the same times as numbers have another unit."""
+    if known is None:
+        return holds_dates(parts, column, memory_bytes)
+    is_date = column.name in known
+    if column.kind not in (TEXT, ALL_NULL) and has_date_type(column) != is_date:
+        raise InputError(
+            f"Column {column.name!r} was {'a date' if is_date else 'a number'} when the model was "
+            f"made, but is {column.type or column.kind} in {parts[0].file.path}. "
+            "Store it as it was then."
+        )
+    return is_date
 
 
 def _as_dates(table: MergedSchema, name: str) -> Column:

@@ -13,9 +13,10 @@ from birchdisk.read.arrow.datatypes import has_floats
 from birchdisk.read.part import BOOLEAN, ENCRYPTED_NUMBERS, GEOMETRY, INDEX, NUMBER, VECTOR, Column
 from birchdisk.text import name_list
 
+_PANDAS_INDEX = re.compile(r"(?i:unnamed: \d+(\.\d+)*)|__index_level_\d+__")
 _IDENTIFIER = re.compile(
-    r"(?i:(.*[_ .-])?(id|uuid|guid)|id[_ .-].*|_?index|idx|row_?id|unnamed: \d+(\.\d+)*)"
-    r"|level_0|__index_level_\d+__|.*[a-z0-9](Id|ID)|.*[A-Z]Id"
+    r"(?i:(.*[_ .-])?(id|uuid|guid)|id[_ .-].*|_?index|idx|row_?id)"
+    rf"|level_0|.*[a-z0-9](Id|ID)|.*[A-Z]Id|{_PANDAS_INDEX.pattern}"
 )
 # Names of annotations, such as boxes and tokens, which are seldom what a row is clustered by.
 _ANNOTATION = re.compile(
@@ -36,14 +37,15 @@ def is_identifier(column: Column) -> bool:
 
 
 def default_features(columns: Sequence[Column], count_floats: Callable[[str], float]) -> list[str]:
-    """The one vector, or else every number. `count_floats` gives those in a row of a column."""
-    columns = [column for column in columns if not column.role]
-    vectors = [c for c in columns if c.kind == VECTOR and not is_identifier(c)]
-    # Beside level_1, level_0 is the first of a series, and not the row counter of `reset_index`.
-    spared = "level_0" if any(c.name == "level_1" and c.kind == NUMBER for c in columns) else None
-    numbers = [
-        c for c in columns if c.kind == NUMBER and (c.name == spared or not is_identifier(c))
+    """The one vector, or else every number. `count_floats` gives those in a row of a column.
+
+    The numbers include those named as identifiers, since their values may show them to be none.
+    """
+    columns = [
+        column for column in columns if not (column.role or _PANDAS_INDEX.fullmatch(column.name))
     ]
+    vectors = [c for c in columns if c.kind == VECTOR and not is_identifier(c)]
+    numbers = [c for c in columns if c.kind == NUMBER and not is_identifier(c)]
     main_vectors = [c for c in vectors if not _is_side_list(c, vectors, len(numbers))]
     if main_vectors or numbers:
         vectors = main_vectors
@@ -52,8 +54,8 @@ def default_features(columns: Sequence[Column], count_floats: Callable[[str], fl
             f"There are several vector columns: {_names(vectors)}. Choose with --columns."
         )
     has_vector = len(vectors) == 1
-    counted = {*numbers, *(c for c in columns if c.kind == BOOLEAN and not is_identifier(c))}
-    chosen = vectors if has_vector else [column for column in columns if column in counted]
+    scalars = [column for column in columns if column.kind in (NUMBER, BOOLEAN)]
+    chosen = vectors if has_vector else [c for c in scalars if not is_identifier(c)]
     if has_vector and _numbers_compete(vectors[0], len(numbers)):
         raise InputError(
             f"The features could be the list {vectors[0].name!r} or the {len(numbers)} numeric "
@@ -68,7 +70,7 @@ def default_features(columns: Sequence[Column], count_floats: Callable[[str], fl
         others = [c for c in columns if c.kind != NUMBER and c not in taken]
         if data := _likely_data(others, width, count_floats):
             raise _left_out_error(chosen, data)
-    return [column.name for column in chosen]
+    return [column.name for column in (vectors if has_vector else scalars)]
 
 
 def _refuse_unread_data(columns: Sequence[Column], has_vector: bool) -> None:

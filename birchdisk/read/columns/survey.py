@@ -7,15 +7,25 @@ from typing import NamedTuple
 import numpy as np
 
 from birchdisk.data.arrays import Flags, Floats, Indices
+from birchdisk.data.coordinates import coordinate_pairs
 from birchdisk.data.gross_errors import gross_errors, sentinels
 from birchdisk.data.preparation import LARGEST_VALUE
-from birchdisk.data.roles import COUNTER, QUANTITY, may_be_the_answer, role_of
+from birchdisk.data.roles import (
+    COUNTER,
+    DATE,
+    FEWEST_ROWS,
+    FLAG,
+    QUANTITY,
+    may_be_the_answer,
+    may_be_timestamps,
+    role_of,
+)
 from birchdisk.data.source import block_rows
-from birchdisk.data.units import are_named_as_axes, is_very_skewed, share_a_unit
+from birchdisk.data.units import is_very_skewed, share_a_unit
 from birchdisk.read.blocks.staging import plan_part
 from birchdisk.read.columns.merged_schema import SCALARS
 from birchdisk.read.part import ColumnSpan, Part, side_by_side
-from birchdisk.text import MIB
+from birchdisk.text import MIB, name_list
 
 _MOST_ROWS, _MOST_RUNS = 2**14, 16
 # Of more columns than this, such as counts of genes, it reads those at each end and some between.
@@ -28,7 +38,7 @@ class Survey(NamedTuple):
 
     roles: Mapping[str, str] = {}  # of the columns that it has seen
     shares_unit: bool = False
-    answers: tuple[str, ...] = ()  # the features that may be known classes
+    notes: tuple[str, ...] = ()  # on features that the user may want to leave out
     skewed: tuple[str, ...] = ()  # those to take on a logarithmic scale
     sentinels: Mapping[str, tuple[float, float]] = {}  # the low and the high one, or NaN
     has_gaps: bool = False
@@ -58,30 +68,52 @@ class TableSample:
         if COUNTER in self.roles.values() and all(
             np.allclose(one, one[0]) and one[0] for one in steps
         ):
-            self.roles = dict.fromkeys(names, QUANTITY)  # a ramp in every column is the data
+            # If every column rises evenly, none is a row counter: they are the features.
+            self.roles = dict.fromkeys(names, QUANTITY)
+
+    def is_no_identifier(self, name: str) -> bool:
+        """Whether a column's values overrule its name: `index` may be a refractive one."""
+        cells = self._cells.get(name, np.empty(0))
+        has_fractions = (abs(np.modf(cells)[0]) > 0).any()
+        return len(cells) >= FEWEST_ROWS and bool(has_fractions or self.roles[name] == FLAG)
 
     def survey(self, features: Sequence[str]) -> Survey:
         """What it shows of these columns together."""
         cells = {name: self._cells[name] for name in features if name in self._cells}
-        sound, found = {}, {}
+        clean, sentinels_of = {}, {}
         for name, one in cells.items():
             if len(values := one[np.abs(one) <= LARGEST_VALUE]):
                 if not np.isnan(ends := sentinels(values)).all():
-                    found[name], values = ends, values[~np.isin(values, ends)]
-                sound[name] = values[~gross_errors(values)]
-        are_axes = are_named_as_axes(features)
-        skewed = tuple(name for name in sound if not are_axes and is_very_skewed(sound[name]))
+                    sentinels_of[name], values = ends, values[~np.isin(values, ends)]
+                clean[name] = values[~gross_errors(values)]
+        are_degrees = 2 * len(coordinate_pairs(features)) == len(features)  # as their names declare
+        skewed = tuple(name for name in clean if not are_degrees and is_very_skewed(clean[name]))
         # Amounts with long tails may spread alike, and a few of many pixels may be skewed.
-        may_share = len(sound) == len(cells) >= 2 * len(skewed)
-        shares_unit = are_axes or (may_share and share_a_unit([*sound.values()]))
+        may_share = len(clean) == len(cells) >= 2 * len(skewed)
+        shares_unit = are_degrees or (may_share and share_a_unit([*clean.values()]))
         return Survey(
             self.roles,
             shares_unit,
-            tuple(name for name, one in cells.items() if may_be_the_answer(name, one)),
+            tuple(_notes({n: one for n, one in cells.items() if self.roles[n] != DATE})),
             () if shares_unit else skewed,
-            found,
-            bool(found) or not all(np.isfinite(one).all() for one in cells.values()),
+            sentinels_of,
+            bool(sentinels_of) or not all(np.isfinite(one).all() for one in cells.values()),
         )
+
+
+def _notes(cells: Mapping[str, Floats]) -> Iterator[str]:
+    doubts = {
+        "looks like a known answer": [n for n, one in cells.items() if may_be_the_answer(n, one)],
+        "is missing in most rows": [n for n, one in cells.items() if np.isnan(one).mean() > 0.5],
+        "could be a time since 1970": [n for n, one in cells.items() if may_be_timestamps(one)],
+    }
+    for doubt, names in doubts.items():
+        if names:
+            which = "The feature" if len(names) == 1 else "Each of"
+            yield (
+                f"{which} {name_list(list(map(repr, names)))} {doubt}. To only compare it with the "
+                "clusters, name it in --exclude and in --describe."
+            )
 
 
 def _sampled_rows(n_rows: int, most: int) -> Indices:

@@ -39,6 +39,8 @@ class CsvColumn:
         self.is_feature = is_chosen and not is_category and name not in selection.exclude
         self._is_used = self.is_feature or name in selection.describe
         self._is_kept = selection.keeps(as_numbers)
+        # Only its values, which are not yet known, tell whether it is a counter or a key.
+        self._may_be_key = selection.keep is None and name not in selection.describe
         self._unit = ""  # a pattern for the "$" or "%" that all values must share
         self._misfit, self._n_above_misfit = "", 0  # the cell that made it text
         self._counts: dict[tuple[str, int], tuple[int, int]] = {}  # of numbers, and of all values
@@ -54,7 +56,8 @@ class CsvColumn:
         """Whether the labels get its text, because its values would not give that back."""
         lossy = [Reading.DIGITS, Reading.MIXED, *([Reading.PLAIN] if self._is_identifier else [])]
         lossy += [] if self._is_used else [Reading.MISSING, Reading.FORMATTED, Reading.VECTOR]
-        return self._is_kept and self.reading in lossy
+        is_padded_key = self._may_be_key and self.reading is Reading.DIGITS
+        return is_padded_key or (self._is_kept and self.reading in lossy)
 
     @property
     def obstacle(self) -> str:

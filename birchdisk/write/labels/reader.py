@@ -4,6 +4,7 @@ import hashlib
 import sys
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
+from itertools import takewhile
 from pathlib import Path
 
 import numpy as np
@@ -12,7 +13,6 @@ from birchdisk.errors import InputError
 from birchdisk.read import FoundFile, arrow
 from birchdisk.read.columns.kept import as_texts, read_around
 from birchdisk.read.parquet import ParquetPart
-from birchdisk.write.labels.dataset import RESULTS
 from birchdisk.write.names import LABELS
 
 _MOST_PAIRS = 2_000_000
@@ -82,7 +82,7 @@ def _parquet_parts(path: Path) -> Iterator[ParquetPart]:
 def _kept_in_parquet(path: Path, wanted: Sequence[int]) -> Iterator[tuple[int, dict[str, str]]]:
     rows, numbers = np.array(wanted, np.int64), iter(wanted)
     for part in _parquet_parts(path):
-        kept = [column for column in part.columns if column.name not in RESULTS]
+        kept = list(takewhile(lambda column: column.name != "cluster", part.columns))
         own, rows = rows[rows < part.n_rows], rows[rows >= part.n_rows] - part.n_rows
         for arrays, places in read_around(part, kept, own) if kept else ():
             for at in places.tolist():
@@ -94,10 +94,11 @@ def _kept_in_hdf5(path: Path, wanted: Sequence[int]) -> Iterator[tuple[int, dict
     import h5py
 
     with h5py.File(path, "r") as file:
+        items = list(file.items())  # left midway, it would keep h5py's lock
         columns = {
             name: column
-            for name, column in list(file.items())  # left midway, it would keep h5py's lock
-            if name not in RESULTS and isinstance(column, h5py.Dataset)
+            for name, column in takewhile(lambda item: item[0] != "cluster", items)
+            if isinstance(column, h5py.Dataset)
         }
 
         def text(name: str, row: int) -> str:
