@@ -1,6 +1,7 @@
 """The ways from prepared rows to labels. Each kind of `Clusters` gives its own, as `labeler`."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Generator, Iterable, Iterator
+from contextlib import closing
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -10,13 +11,13 @@ from birchdisk.data.arrays import Floats, Ids, Rows
 from birchdisk.data.gaussians import Gaussians
 from birchdisk.data.labels import Labels
 from birchdisk.data.preparation import Preparation, Prepared
-from birchdisk.data.source import Block
+from birchdisk.data.source import Block, block_rows
 from birchdisk.search.direct import MOST_DIRECT_ROWS
 from birchdisk.search.index import Index
 from birchdisk.search.likeliest import likeliest
 from birchdisk.search.neighbors import Neighbors
 from birchdisk.system.container import usable_cores
-from birchdisk.system.threads import ThreadPool
+from birchdisk.system.threads import ThreadPool, read_ahead
 
 if TYPE_CHECKING:
     from birchdisk.model.clusters import Clusters
@@ -97,10 +98,17 @@ def label_blocks(
     top: int = 0,
 ) -> Iterator[tuple[Prepared, Labels]]:
     """Label about `n_rows` rows that are at hand, with no plan and no checkpoints."""
-    position = 0
+
+    def prepared() -> Generator[tuple[Prepared, int], None, None]:
+        position = 0
+        for block in blocks:
+            yield preparation.apply(block, position), position
+            position += len(block.rows)
+
     with ThreadPool(usable_cores() if n_rows > MOST_DIRECT_ROWS else 1) as threads:
         labeler = clusters.labeler(n_rows, threads, top)
-        for block in blocks:
-            prepared = preparation.apply(block, position)
-            yield prepared, labeler.assign(prepared.rows, position)
-            position += len(block.rows)
+        # A stream, which may reuse its buffer, counts as one block, and so is never read ahead.
+        is_long = threads.n_threads > 1 and n_rows > 2 * block_rows(len(preparation.features))
+        with closing(read_ahead(prepared(), 2, threads) if is_long else prepared()) as ready:
+            for block, position in ready:
+                yield block, labeler.assign(block.rows, position)
