@@ -41,18 +41,23 @@ def find_fates(
         if has_just_gone and old.folder in replaced:
             files = back.files or numbers_of(gained[old.folder])
             back = back._replace(files=files, is_rewrite=True, doubt="its partition has new files")
+        elif has_just_gone and back.has_keys_alone:
+            back = back._replace(doubt="only some of its keys are back")
         elif not (back.is_back or back.doubt):
             back = _suspicion(old, back, beside.get(old.folder, []), unexplained, found) or back
         fates[_fate(back, has_just_gone, deleted)][old] = back
     if doubts := fates[Fate.IN_DOUBT]:
         old = max(doubts, key=lambda old: _may_hide_return(doubts[old]))
-        keep = " --deleted keep if the rest of such a file stays, or"
+        back, remedies = doubts[old], "--deleted drop if its rows go"
+        if not _may_hide_return(back):
+            remedies = f"--deleted keep if the rest of such a file stays, or {remedies}"
+        key = (
+            "If the earlier labels have kept columns that identify a row, name them with --key. Or"
+        )
         raise InputError(
             f"It cannot be told whether the rows of {name_list([f.path for f in doubts], 3)} have "
             f"expired or were replaced: {old.path if len(doubts) > 1 else 'the file'} has gone, "
-            f"and {doubts[old].doubt}. If the earlier labels have kept columns that identify a "
-            f"row, name them with --key. Or give{'' if _may_hide_return(doubts[old]) else keep} "
-            "--deleted drop if its rows go."
+            f"and {back.doubt}. {'Give' if back.has_keys_alone else f'{key} give'} {remedies}."
         )
     return fates
 

@@ -16,8 +16,9 @@ class Return(NamedTuple):
 
     files: frozenset[int] = frozenset()  # the new files that have rows of it
     is_whole: bool = False  # all of its rows are back
-    # A new file has nothing but rows that return, as an erasure or a correction leaves.
-    is_rewrite: bool = False
+    is_rewrite: bool = False  # its partition was replaced, or all of its identifiers are back
+    # A new file has some of its keys and no others, as both an erasure and a redelivery leave.
+    has_keys_alone: bool = False
     holders: Sequence[SeenFile] = ()  # where to look for the rows that are back, if only some are
     hashed: Hashed = ()  # what they are known by
     doubt: str = ""  # why new rows may be its own, or corrections of them
@@ -59,7 +60,7 @@ def find_returns(
         for number, back in (elsewhere | search.by_checksums(olds, elsewhere)).items():
             # A partition's value is one of a row's, so only a key or a whole file can have moved.
             if not is_alike or (back.is_back and not back.doubt):
-                returns[number] = back._replace(is_rewrite=back.is_rewrite and not is_alike)
+                returns[number] = back._replace(has_keys_alone=back.has_keys_alone and not is_alike)
     return returns
 
 
@@ -121,11 +122,12 @@ class _Search:
             # Categories, row numbers and the customers of snapshots identify no row.
             is_unique = not overlap.has_repeats or (overlap.is_covered and overlap.is_balanced)
             if overlap.has_single_match and is_unique and not overlap.is_in_staying:
-                is_rewrite = overlap.is_covered or any(new.is_covered for new in others.values())
                 back = back._replace(
                     files=frozenset(others),
                     # Rows that are equal as well show that these are no mere row numbers.
-                    is_rewrite=is_rewrite and bool(back.holders) and not overlap.has_repeats,
+                    is_rewrite=overlap.is_covered
+                    and bool(back.holders)
+                    and not overlap.has_repeats,
                     doubt=back.doubt or "its identifiers recur with other values",
                     identifiers_recur=True,
                 )
@@ -193,7 +195,7 @@ class _Search:
                 continue
             path = next(file.path for file in holders if file.number in others)
             is_covered = overlap.is_covered or any(new.is_covered for new in others.values())
-            # The next snapshot would match every file of a flat folder, and each with its own.
+            # Snapshots match one to one. A new file that matches several gone ones is a compaction.
             is_merged = any(len(new.others) > 1 for new in others.values())
             back = returns[old.number]._replace(is_unrelated=False)
             files = numbers_of(self.new).intersection(others)
@@ -216,7 +218,7 @@ class _Search:
         identities = self.identities
         new = [file for file in self.new if hashed[0] in (NO_FEATURES, file.hashed[0])]
         # Whole rows were sought in the new files already.
-        files = [*staying * may_stay, *new * (hashed[0] == NO_FEATURES)]
+        files = (staying if may_stay else []) + (new if hashed[0] == NO_FEATURES else [])
         if not (files := identities.near(files, olds, hashed)):
             return []
         if all(identities.starts_with_repeats(file, hashed) for file in new or olds):
@@ -244,9 +246,13 @@ class _Search:
         holders = [*identities.sharing(beside, vanished, key), *self.new]
         for old, (overlap, others) in self._join(olds, holders, key).items():
             files = numbers_of(self.new) & others.keys()
-            is_rewrite = any(others[number].is_covered for number in files)
-            is_whole = overlap.n_shared == old.n_rows
-            returns[old.number] = Return(frozenset(files), is_whole, is_rewrite, holders, key)
+            returns[old.number] = Return(
+                frozenset(files),
+                is_whole=overlap.n_shared == old.n_rows,
+                has_keys_alone=any(others[number].is_covered for number in files),
+                holders=holders,
+                hashed=key,
+            )
         return returns
 
     def _by_values(self, olds: Sequence[SeenFile], hashed: Hashed) -> dict[int, Return]:
@@ -262,7 +268,7 @@ class _Search:
             # Otherwise only common rows are equal, such as those that are all zero.
             elif overlap.is_covered or overlap.has_single_match:
                 own = (new for at, new in others.items() if shortened.get(at, old.path) == old.path)
-                is_rewrite = any(new.is_covered for new in own)
+                are_alone = any(new.is_covered for new in own)
                 doubt = f"only {overlap.n_shared:,} of its {old.n_rows:,} rows are back"
                 if overlap.has_repeats:
                     doubt = (
@@ -270,8 +276,7 @@ class _Search:
                         "perhaps by chance, since rows repeat"
                     )
                 returns[old.number] = back._replace(
-                    is_rewrite=is_rewrite and not overlap.has_repeats,
-                    holders=self.new if is_rewrite or not overlap.has_repeats else (),
+                    holders=self.new if are_alone or not overlap.has_repeats else (),
                     hashed=hashed,
                     doubt=doubt,
                 )

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 import birchdisk
+from birchdisk import InputError
 from tests.support.nights import cluster, compact, flat, hive, ids, labeled, put, update, weight
 from tests.support.tables import write
 
@@ -94,5 +95,7 @@ def test_a_compaction_with_an_erasure_counts_once_though_its_originals_go_a_nigh
     flat(1, 2, 3), cluster(), put("week.parquet", ids(1, 2, 3)[1:]), update()
     for day in (1, 2, 3):
         Path(f"in/{day}.parquet").unlink()
-    update()
+    with pytest.raises(InputError, match="only 29 of its 30 rows are back"):
+        update()
+    update(deleted="drop")
     assert labeled() == ids(1, 2, 3)[1:] and weight() == 89

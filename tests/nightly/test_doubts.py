@@ -37,7 +37,7 @@ def test_where_it_could_be_retention_or_a_correction_the_user_says(options, is_c
     put("day=1/b.parquet", ids(9))
     cluster()
     Path("in/day=1/a.parquet").unlink()
-    before, rows = contents(), (ids(1) if is_correction else ids(3))[:20]
+    before, rows = contents(), ids(1) if is_correction else ids(3)[:20]
     put("day=1/c.parquet", rows, seed=1)
     with pytest.raises(InputError, match=r"day=1/a\.parquet have expired.*--key.*--deleted"):
         update()

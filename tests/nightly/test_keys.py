@@ -29,7 +29,7 @@ from tests.support.tables import write
 def test_a_key_is_kept_inherited_and_the_same_as_a_number_or_as_text():
     write(Path("in/1.parquet"), values(ids(1)), account=ids(1))
     assert cluster(key="account").model.features == ("x0", "x1")
-    for name, accounts in (("2", list(map(str, ids(1)))), ("3", ids(1)[:20])):
+    for name, accounts in (("2", list(map(str, ids(1)))), ("3", ids(1))):
         shutil.rmtree("in")
         write(
             Path(f"in/{name}.parquet"), values(ids(1), int(name))[: len(accounts)], account=accounts

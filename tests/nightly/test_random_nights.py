@@ -84,7 +84,7 @@ class Folder:
 
     def erasure(self):
         rows = self._take(name := self._some_file())
-        name = self.random.choice([name, None])
+        name = self.random.choice([name, None]) if self.keeps_deleted else name
         if len(rows) > 12:
             erased = dict([rows.popitem()])
             if self.keeps_deleted and not name:

@@ -22,32 +22,24 @@ from tests.support.nights import (
 from tests.support.tables import write
 
 
-def test_a_vanished_file_of_which_some_rows_return_alone_is_replaced():
-    flat(1, 2)
-    cluster()
-    Path("in/1.parquet").unlink()
-    put("erased.parquet", ids(1)[3:] + ids(3))
-    with pytest.raises(InputError, match="only 27 of its 30 rows are back"):
+@pytest.mark.parametrize("key", [None, "row_id"])
+@pytest.mark.parametrize(("deleted", "back"), [("keep", [105]), ("drop", ids(1)[3:])])
+def test_rows_that_return_as_their_file_goes_erase_the_others_only_if_told(key, deleted, back):
+    flat(1, 2), cluster(key=key), Path("in/1.parquet").unlink(), put("again.parquet", back)
+    with pytest.raises(InputError, match=r"only .* are back.*--deleted"):
         update()
-    put("erased.parquet", ids(1)[3:]), flat(3)
-    update()
-    assert weight() == 87 and labeled() == ids(1, 2, 3)[3:]
+    update(deleted=deleted)
+    assert labeled() == (ids(1) if deleted == "keep" else back) + ids(2)
+    assert weight() == len(labeled())
 
 
 def test_a_file_that_is_corrected_in_part_under_a_new_name_is_replaced():
     flat(1, 2), cluster(), Path("in/1.parquet").unlink()
-    rows = np.vstack([values(ids(1)[:5], seed=1), values(ids(1)[5:28])])
-    write(Path("in/fixed.parquet"), rows, row_id=ids(1)[:28])
+    rows = np.vstack([values(ids(1)[:5], seed=1), values(ids(1)[5:])])
+    write(Path("in/fixed.parquet"), rows, row_id=ids(1))
     model = update().model
-    assert labeled() == ids(1)[:28] + ids(2) and weight() == 58
+    assert labeled() == ids(1, 2) and weight() == 60
     assert clusters_by_id()[100] == model.predict(rows)[0]
-
-
-@pytest.mark.parametrize(("deleted", "stays"), [(None, [105]), ("keep", ids(1))])
-def test_a_row_that_returns_alone_as_its_file_goes_is_an_erasure_unless_told(deleted, stays):
-    flat(1, 2), cluster(key="row_id", deleted=deleted), Path("in/1.parquet").unlink()
-    put("retry.parquet", [105]), flat(3), update()
-    assert labeled() == stays + ids(2, 3)
 
 
 def test_deleted_drop_makes_the_model_mirror_the_folder():
