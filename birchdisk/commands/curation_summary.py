@@ -114,7 +114,7 @@ def _sample_parts(facts: SampleFacts, n_rows: int) -> tuple[str, list[str], dict
     return (
         heading,
         [],
-        {"clusters": f"{facts['clusters']:,}, with {each} of its rows each", "levels": levels},
+        {"clusters": f"{facts['clusters']:,}, with {each} chosen from each", "levels": levels},
     )
 
 

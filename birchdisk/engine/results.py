@@ -176,7 +176,7 @@ def add_keywords(
         cause = "No word near the start of their texts sets them apart. Try another --text."
         if lacks_terms(model).any():
             cause = "birchdisk predict on rows with their text finds them."
-        report["notes"].append(f"{n_bare:,} of the clusters have no keywords. {cause}")
+        report["notes"].append(f"There are no keywords for {n_bare:,} of the clusters. {cause}")
     if not (drift := report["drift"]):
         return
     if drift["vanished"] and earlier and earlier.terms:
