@@ -25,7 +25,8 @@ def run(tmp_path):
     ("scale", "outliers"), [("none", "exclude"), ("standard", "include"), ("standard", "off")]
 )
 def test_weights_equal_repeated_rows(run, scale, outliers):
-    options = {"n_clusters": 5, "scale": scale, "outliers": outliers}
+    # Standardized, two groups merge, and several ways to place a fifth center tie within 0.1%.
+    options = {"n_clusters": 5 if scale == "none" else 4, "scale": scale, "outliers": outliers}
     options["outlier_share"] = 0  # the flag's limits count rows, and not their weights
     rows, _ = blobs(3000, 3, 5)
     weights = np.random.default_rng(0).integers(0, 6, len(rows))
