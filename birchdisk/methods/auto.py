@@ -73,7 +73,10 @@ class Auto(Method):
         }
         best = self._best(labels, criterion, problem)
         listed = (f"{name} {criterion.score(one):.2f}" for name, one in labels.items())
-        note = f"--method auto took {best}. The cut silhouettes were: {', '.join(listed)}."
+        note = (
+            f"--method auto took {best}, whose cut silhouette is the best or within its standard "
+            f"error: {', '.join(listed)}."
+        )
         return found[best]._replace(method=best, notes=[*found[best].notes, note])
 
     def _with_automatic_k(self, problem: Problem, threads: ThreadPool) -> Clustering:

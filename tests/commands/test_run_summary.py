@@ -1,5 +1,9 @@
 """What a run tells its user about its figures and its model."""
 
+import json
+import shutil
+from pathlib import Path
+
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -11,6 +15,15 @@ from birchdisk.errors import InputError
 
 VALUES = np.random.default_rng(0).uniform(1, 2, size=(3, 200))
 TRIPS = pa.table(dict(zip(("fare", "tip", "riders"), VALUES, strict=True)))
+
+
+def test_an_update_by_the_first_release_can_be_inspected_and_reported(tmp_path):
+    out = shutil.copytree(Path(__file__).parents[1] / "end_to_end/version_0_1/out", tmp_path / "o")
+    rates = dict.fromkeys(["outlier_rate_before", "outlier_rate", "outlier_rate_change"], 0.0)
+    drift = {"clusters": [], "appeared": [0], "vanished": [], **rates}
+    report = json.loads((out / "report.json").read_text()) | {"drift": drift}
+    (out / "report.json").write_text(json.dumps(report))
+    assert "1 appeared (#0)" in birchdisk.inspect(out) and birchdisk.report(out).exists()
 
 
 def test_sizes_are_headed_as_what_they_are():

@@ -51,7 +51,7 @@ def test_match_and_recluster_give_back_a_close_choice(seed):
 def test_a_given_k_is_met_though_a_mixture_of_fewer_would_score_more():
     rows = np.random.default_rng(0).normal(size=(9, 3))
     result = birchdisk.cluster(rows, k=2, method="auto")
-    assert result.n_clusters == 2 and "cut silhouettes" in result.report["notes"][0]
+    assert result.n_clusters == 2 and "cut silhouette" in result.report["notes"][0]
 
 
 def test_a_long_table_gets_the_method_of_a_short_one():

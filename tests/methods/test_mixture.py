@@ -85,7 +85,8 @@ def test_the_command_counts_long_groups_and_the_report_shows_how(command):
     labels = pd.read_parquet("out/labels.parquet")
     assert adjusted_rand_score(truth[1:], labels["cluster"][1:]) > 0.99
     assert np.isnan(labels["probability"][0])
-    assert "completed likelihood" in birchdisk.report("out").read_text()
+    page = birchdisk.report("out").read_text()
+    assert "completed likelihood" in page and ">probability<" not in page  # as a kept column
 
 
 @pytest.mark.parametrize("width", [2, 12])
