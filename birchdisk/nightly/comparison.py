@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import cached_property
 from itertools import combinations, islice
 from typing import NamedTuple
@@ -61,7 +62,7 @@ class Comparison:
     """Labels samples with a model, and finds where they differ from its own."""
 
     def __init__(self, model: Model, threads: ThreadPool) -> None:
-        self._model, self.sample = model, sample_of(model)
+        self._model, self.sample = model, with_gaps(sample_of(model), model)
         self._rule = rule_of(model, None, threads)
         self._reaches = self._rule.reaches(model.clusters, model.summary.row_weight)
         self._labeler = model.clusters.labeler(len(self.sample), threads)
@@ -77,8 +78,7 @@ class Comparison:
         scores = self._rule.neighborhoods.scores(block.rows)
         is_outlier = self._rule.is_high(scores)
         is_outlier |= labels.distance_sq > self._reaches[labels.prototype] ** 2
-        is_raw = preparation.space.keeps_magnitudes
-        cells = preparation.without_sentinels(sample.rows) if is_raw else block.rows
+        cells = sample.rows if preparation.space.keeps_magnitudes else block.rows
         values = np.column_stack([cells, sample.weights, scores])
         return Judged(block.rows, values, labels.position, is_outlier, sample.counts, sample.files)
 
@@ -224,6 +224,11 @@ class Reference:
             # Chance gives about half of its bound on average.
             known[axis] = quantile(np.maximum(shares**2 - noise**2 / 4, 0), noise**-2, 0.25) ** 0.5
         return known[axis]
+
+
+def with_gaps(sample: RowSample, model: Model) -> RowSample:
+    """The sample with NaN for the sentinels that the model takes as missing cells."""
+    return replace(sample, rows=model.preparation.without_sentinels(sample.rows))
 
 
 def _varies(rows: Judged, axis: int) -> bool:

@@ -15,7 +15,7 @@ from birchdisk.data.row_sample import MADE_UP, RowSample, sample_size
 from birchdisk.errors import DriftError
 from birchdisk.model.model import Model
 from birchdisk.nightly.changes import Replaced
-from birchdisk.nightly.comparison import SCORE, WEIGHT, Comparison, Judged, Reference
+from birchdisk.nightly.comparison import SCORE, WEIGHT, Comparison, Judged, Reference, with_gaps
 from birchdisk.system.threads import ThreadPool
 from birchdisk.text import name_list, numeral
 
@@ -74,6 +74,7 @@ class Gate:
         """Judge each file of a partition, and then those that pass together."""
         self._partitions |= dict.fromkeys(paths, partition)
         self._paths |= paths
+        sample = with_gaps(sample, self._model)
         rows, (files, lengths) = self._comparison.judged(sample), _lengths(sample)
         passed = np.array([self._passes(sample, rows, files[[at]]) for at in range(len(files))])
         if self._pools_pass(sample, rows, files[passed], lengths[passed]):
