@@ -46,16 +46,23 @@ def _gather(
     entries: Ids,
     unabsorbed: Table,
     n_features: int,
+    is_plain: bool,
 ) -> tuple[int, int, int]:
-    """Add each row that fits its entry to that entry's group, and the others to `unabsorbed`."""
-    criterion, threshold_sq = tree.state[0].criterion, tree.state[0].threshold_sq
+    """Add each row that fits its entry to that entry's group, and the others to `unabsorbed`.
+
+    `is_plain` promises the default criterion, no limit and no weights.
+    """
+    criterion, threshold_sq = (
+        D4 if is_plain else tree.state[0].criterion,
+        tree.state[0].threshold_sq,
+    )
     limit_measure, limit_sq = tree.state[0].limit_measure, tree.state[0].limit_sq
     # A limit on D4 is the threshold itself, so it needs no check of its own.
-    limited = limit_sq < np.inf and limit_measure != D4
+    limited = not is_plain and limit_sq < np.inf and limit_measure != D4
     n_rows = n_groups = n_unabsorbed = 0
     while n_rows < len(rows) and n_unabsorbed < len(unabsorbed):
         row, index = rows[np.uint64(n_rows)], np.uint32(entries[np.uint64(n_rows)])
-        weight = weights[n_rows] if len(weights) else 1.0
+        weight = weights[n_rows] if len(weights) and not is_plain else 1.0
         n_rows += 1
         if n_features > 2:  # narrower entries all stay in the processor's cache
             coming = np.uint32(entries[np.uint64(min(n_rows + _ROWS_AHEAD, len(rows) - 1))])
@@ -121,11 +128,15 @@ def absorb(
 
     `weights` may be empty. Returns the counts of rows taken and of features in `unabsorbed`.
     """
-    # With two features, a loop over them would cost more than its body.
-    if rows.shape[1] == 2:
-        counts = _gather(tree, groups, rows, weights, entries, unabsorbed, np.int64(2))
+    state, given = tree.state[0], (tree, groups, rows, weights, entries, unabsorbed)
+    is_plain = state.criterion == D4 and state.limit_sq == np.inf and not len(weights)
+    # The usual cases get loops of their own, from which the compiler drops what they do not need.
+    if is_plain and rows.shape[1] == 2:
+        counts = _gather(*given, np.int64(2), np.bool_(True))
+    elif is_plain:
+        counts = _gather(*given, rows.shape[1], np.bool_(True))
     else:
-        counts = _gather(tree, groups, rows, weights, entries, unabsorbed, rows.shape[1])
+        counts = _gather(*given, rows.shape[1], np.bool_(False))
     n_rows, n_groups, n_unabsorbed = counts
     for opened in range(n_groups):
         owner, sums = np.int64(groups.entry[opened]), groups.sums[opened]

@@ -119,6 +119,18 @@ def minimum(_: Any, x: Any, y: Any) -> Any:
 
 
 @intrinsic
+def least_lane(_: Any, x: Any) -> Any:
+    """The least value. No lane may be NaN."""
+
+    def build(context: Any, b: Any, signature: Any, args: Any) -> Any:
+        kind = ir.FunctionType(ir.FloatType(), [args[0].type])
+        name = f"llvm.vector.reduce.fmin.v{x.count}f32"
+        return b.call(cgutils.get_or_insert_function(b.module, kind, name), args, fastmath=["nnan"])
+
+    return types.float32(x), build
+
+
+@intrinsic
 def any_less(_: Any, x: Any, y: Any) -> Any:
     def build(context: Any, b: Any, signature: Any, args: Any) -> Any:
         mask = b.bitcast(b.fcmp_ordered("<", *args), ir.IntType(x.count))

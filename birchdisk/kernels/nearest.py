@@ -320,11 +320,16 @@ def look_up(
     has no one nearest center, and all around its edge.
     """
     n_missed, last = 0, len(owners) - 1.0
+    low_x, low_y, per_x, per_y = frame[0, 0], frame[0, 1], frame[1, 0], frame[1, 1]
+    for i in range(len(rows)):  # apart from the rest, this loop is vectorized
+        x = min(max((rows[i, 0] - low_x) * per_x, 0.0), last)
+        y = min(max((rows[i, 1] - low_y) * per_y, 0.0), last)
+        best[i] = np.int32(x) << 16 | np.int32(y)
     for i in range(len(rows)):
-        x = min(max((rows[i, 0] - frame[0, 0]) * frame[1, 0], 0.0), last)
-        y = min(max((rows[i, 1] - frame[0, 1]) * frame[1, 1], 0.0), last)
-        best[i] = owner = owners[np.uint32(x), np.uint32(y)]
-        distances_sq[i] = squared_distance(rows[i], centers[np.uint32(max(owner, 0))], np.int64(2))
+        best[i] = owners[np.uint32(best[i] >> 16), np.uint16(best[i])]
+    for i in range(len(rows)):
+        center = centers[np.uint32(max(best[i], 0))]
+        distances_sq[i] = squared_distance(rows[i], center, np.int64(2))
         missed[np.uint64(n_missed)] = i
-        n_missed += owner < 0
+        n_missed += best[i] < 0
     return n_missed

@@ -13,7 +13,7 @@ from birchdisk.kernels.types import Ids, Singles
 
 if COMPILING:
     from birchdisk.kernels.integers import count_bits, less_bits, lowest_bit
-    from birchdisk.kernels.lanes import load, minimum, splat, zeros
+    from birchdisk.kernels.lanes import least_lane, load, minimum, splat, zeros
 
 NO_LIMIT = 3e38  # above every value, but for those that fill up a run
 _LEAST_SKIPPING = 1024  # values, among which it pays to pass over four vectors at a time
@@ -41,6 +41,18 @@ def nth_least(values: Singles, n: int) -> Any:
             is_low = count_below(values, value) < n
             low, high = (value if is_low else low), (high if is_low else value)
     return low if count_below(values, NO_LIMIT) >= n else NO_LIMIT
+
+
+@inlined
+def place_of_least(values: Singles) -> int:
+    least = load(zeros(LANES), values, 0)
+    for first in range(LANES, len(values), LANES):
+        least = minimum(least, load(least, values, first))
+    limits, place = splat(least, least_lane(least)), 0
+    for first in range(0, len(values), LANES):  # to stop early would mispredict a branch
+        bits = _bits_within(load(limits, values, first), limits)
+        place = first + lowest_bit(bits) if bits else place
+    return place
 
 
 @inlined

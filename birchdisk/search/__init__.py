@@ -3,6 +3,7 @@
 import numpy as np
 
 from birchdisk.data.arrays import Floats, Rows
+from birchdisk.search.cells import CellIndex, pays_to_prune
 from birchdisk.search.direct import MOST_DIRECT_ROWS, DirectIndex
 from birchdisk.search.flat import FlatIndex
 from birchdisk.search.grid import LEAST_GRID_ROWS, GridIndex
@@ -42,6 +43,8 @@ def index_for(
     is_rounded = itemsize is not None and n_features >= LEAST_ROUNDED_FEATURES
     if approximate and pays_to_approximate(k, n_features, is_rounded):
         return InvertedIndex(points, itemsize, recall, threads, excess)
+    if itemsize and top <= 1 and pays_to_prune(k, n_features, itemsize, n_queries):
+        return CellIndex(points, itemsize, threads)
     return QuantizedIndex(points, itemsize) if itemsize else FlatIndex(points)
 
 

@@ -2,9 +2,8 @@
 
 import numpy as np
 
-from birchdisk import kernels
 from birchdisk.data.arrays import Floats, Ids, Rows
-from birchdisk.search.index import Index
+from birchdisk.search.index import Index, as_table, measured
 from birchdisk.system.threads import ThreadPool
 
 MOST_DIRECT_ROWS = 8
@@ -14,18 +13,11 @@ class DirectIndex(Index):
     """Measures every distance in float64."""
 
     def __init__(self, centers: Floats) -> None:
-        self._centers = np.require(centers, np.float64, ["C", "W"])
+        self._centers = as_table(centers)
 
     def ranked(self, rows: Rows, m: int, threads: ThreadPool) -> tuple[Ids, Floats]:
-        everyone = np.tile(np.arange(len(self._centers), dtype=np.int32), (len(rows), 1))
-        distances_sq = np.empty(everyone.shape)
-        kernels.nearest.measure(self._centers, rows, everyone, distances_sq)
+        distances_sq = measured(self._centers, rows)
         order = (
             distances_sq.argmin(axis=1)[:, None] if m == 1 else distances_sq.argsort(kind="stable")
-        )
-        kept = np.arange(len(rows))[:, None], order[:, :m]
-        return everyone[kept], distances_sq[kept]
-
-    def nearest(self, rows: Rows, threads: ThreadPool) -> tuple[Ids, Floats]:
-        best, distance_sq = self.ranked(rows, 1, threads)
-        return best.ravel(), distance_sq.ravel()
+        )[:, :m]
+        return order.astype(np.int32), distances_sq[np.arange(len(rows))[:, None], order]

@@ -6,7 +6,7 @@ import numpy as np
 
 from birchdisk import kernels
 from birchdisk.data.arrays import Floats, Ids, Indices, Rows, Singles, aligned_zeros
-from birchdisk.search.index import Index, Nearest
+from birchdisk.search.index import Index, Nearest, as_table, measured
 from birchdisk.system.threads import ONE_THREAD, ThreadPool
 from birchdisk.text import MIB
 
@@ -22,7 +22,7 @@ RANKING_BYTES = 4 * MIB  # the scratch of one thread
 class FlatIndex(Index):
     def __init__(self, centers: Floats, order: Ids | None = None) -> None:
         """`centers` may be kept, not copied. `order` lays them out in tiles, with -1 for a gap."""
-        exact = np.require(centers, np.float64, ["C", "W"])
+        exact = as_table(centers)
         k, n_features = exact.shape
         self._ranks = order is not None or (
             k >= _RANKS_FROM_CENTERS and n_features >= _RANKS_FROM_FEATURES
@@ -35,9 +35,9 @@ class FlatIndex(Index):
 
     def nearest(self, rows: Rows, threads: ThreadPool) -> tuple[Ids, Floats]:
         if self._ranks:
-            best, distance_sq = self.ranked(rows, 1, threads)
-            return best.ravel(), distance_sq.ravel()
-        return super().nearest(rows, threads)
+            return super().nearest(rows, threads)
+        best, _, distance_sq = self.assign(rows, threads)
+        return best, distance_sq
 
     def assign(self, rows: Rows, threads: ThreadPool = ONE_THREAD) -> Nearest:
         if self._ranks:
@@ -86,7 +86,7 @@ class FlatIndex(Index):
                 sure = np.isfinite(gap) & (gap > (n_features + 4) * 2.0**-24 * error + 1e-35)
             for at in piece.start + np.flatnonzero(~sure):
                 row = rows[at : at + 1]
-                rivals = everyone[self.distances_sq(row, everyone) <= distances_sq[at, -1]]
+                rivals = everyone[measured(self.centers.exact, row) <= distances_sq[at, -1]]
                 found[at], distances_sq[at] = self._closest(row, rivals[None], m)
 
         def rank_all(piece: slice) -> None:
@@ -95,12 +95,6 @@ class FlatIndex(Index):
 
         self._in_pieces(rank if width < k else rank_all, len(rows), width, threads)
         return found, distances_sq
-
-    def distances_sq(self, rows: Rows, candidates: Ids) -> Floats:
-        """From each row to each center in its line of `candidates`."""
-        distances_sq = np.empty(candidates.shape)
-        kernels.nearest.measure(self.centers.exact, rows, candidates, distances_sq)
-        return distances_sq
 
     def _shortlist(self, rows: Rows, points: Singles, width: int) -> Singles:
         """For each row, `width` pairs of a score and a place. `points` are the rows, scaled."""
@@ -132,7 +126,7 @@ class FlatIndex(Index):
 
     def _closest(self, rows: Rows, candidates: Ids, m: int) -> tuple[Ids, Floats]:
         """The `m` nearest of each row's candidates, by float64 distances."""
-        distances_sq = self.distances_sq(rows, candidates)
+        distances_sq = measured(self.centers.exact, rows, candidates)
         kept = np.arange(len(rows))[:, None], np.argsort(distances_sq, kind="stable")[:, :m]
         return candidates[kept], distances_sq[kept]
 
@@ -155,7 +149,7 @@ class FlatIndex(Index):
 
 def origin_and_scale(centers: Floats) -> tuple[Floats, float]:
     """The origin is a median: one far center would shift a mean, and cost the rest precision."""
-    sample = np.sort(centers[:: len(centers) // 16 + 1], axis=0)
+    (sample := centers[:: len(centers) // 16 + 1].copy()).sort(axis=0)
     origin = sample[len(sample) // 2].copy()
     return origin, _SCALED_EXTENT / max(kernels.nearest.extent(centers, origin), 1e-150)
 

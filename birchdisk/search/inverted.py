@@ -10,15 +10,14 @@ import numpy as np
 
 from birchdisk import kernels
 from birchdisk.data.arrays import Floats, Ids, Indices, Rows, Singles
-from birchdisk.search.cells import cells_of, regrouped
+from birchdisk.search.cells import CellIndex
 from birchdisk.search.flat import FlatIndex, empty_lists, in_whole_tiles
-from birchdisk.search.index import Index
-from birchdisk.search.quantized import QuantizedIndex
+from birchdisk.search.index import Index, measured
 from birchdisk.system.threads import ONE_THREAD, ThreadPool
 
 USUAL_RECALL = 0.98  # the share of rows that should get their nearest center
-# Exact searches that set the number of cells at first: so many that this many should be missed.
-# From then on it follows the most recent ones.
+# The first calibration searches enough rows exactly to expect this many misses. From then on,
+# the number of cells follows the most recent of such trials.
 _FIRST_MISSES, _RECENT_TRIALS, _ROWS_PER_TRIAL = 10, 2048, 256
 # A miss that adds more than this share of the mean error counts as several. Among separate
 # clusters, one miss can cost as much as dozens do among overlapping ones.
@@ -47,14 +46,9 @@ class InvertedIndex(Index):
         excess: float = USUAL_EXCESS,
     ) -> None:
         """With an `itemsize`, it multiplies integers of that size."""
-        self._centers = centers = np.require(centers, np.float64, ["C", "W"])
-        self._index: QuantizedIndex | _FlatCells
-        if itemsize:
-            size = kernels.quantized.LANES
-            cells = regrouped(centers, cells_of(centers, size), size, itemsize, threads)
-            self._index = QuantizedIndex(centers, itemsize, cells)
-        else:
-            self._index = _FlatCells(centers, threads)
+        self._index = (
+            CellIndex(centers, itemsize, threads) if itemsize else _FlatCells(centers, threads)
+        )
         n_cells = self._index.n_probes
         self._recall, self._excess, self._choices = recall, excess, [_LEAST_PROBES]
         while 2 * self._choices[-1] <= n_cells:
@@ -72,14 +66,9 @@ class InvertedIndex(Index):
     def top(self, rows: Rows, m: int, threads: ThreadPool = ONE_THREAD) -> Ids:
         """It audits a few of the rows first, since they may be unlike the earlier ones."""
         index = self._calibrated(rows, len(rows) // _ROWS_PER_TRIAL, threads)
-        found, first_sq = index.top(rows, m, threads), np.empty((len(rows), 1))
-
-        def measure(run: slice) -> None:
-            kernels.nearest.measure(self._centers, rows[run], found[run, :1].copy(), first_sq[run])
-
-        threads.for_slices(measure, len(rows), 16 * rows.shape[1])
-        if len(far := _far_rows(first_sq.ravel())):
-            found[far] = self._exact().top(rows[far], m, threads)
+        found, first_sq = index.estimated(rows, m, threads)
+        if len(far := _far_rows(first_sq)):
+            found[far] = self._exact().estimated(rows[far], m, threads)[0]
         return found
 
     def ranked(self, rows: Rows, m: int, threads: ThreadPool) -> tuple[Ids, Floats]:
@@ -102,14 +91,16 @@ class InvertedIndex(Index):
         self.calibration *= _RECENT_TRIALS / max(self.calibration[0], _RECENT_TRIALS)
         return least_sq
 
-    def _calibrated(self, rows: Rows, n_trials: int, threads: ThreadPool) -> Index:
+    def _calibrated(
+        self, rows: Rows, n_trials: int, threads: ThreadPool
+    ) -> "CellIndex | _FlatCells":
         n_first = min(_FIRST_MISSES / (1 - self._recall), _RECENT_TRIALS // 2)
         if n_trials := min(max(n_trials, int(n_first - self.calibration[0])), len(rows)):
             self.audit(rows[np.arange(n_trials) * len(rows) // n_trials], threads)
         self._index.n_probes = self.n_probes
         return self._index
 
-    def _exact(self) -> Index:
+    def _exact(self) -> "CellIndex | _FlatCells":
         self._index.n_probes = self._choices[-1]
         return self._index
 
@@ -142,6 +133,10 @@ class _FlatCells(FlatIndex):
         # The very pivots that placed the centers, so that a row near a center finds its cell first.
         self._pivots, self.n_probes = FlatIndex(pivots[np.unique(labels)]), len(cells)
         self._tile_ends = np.cumsum([len(cell) // kernels.nearest.TILE for cell in members])
+
+    def estimated(self, rows: Rows, m: int, threads: ThreadPool) -> tuple[Ids, Floats]:
+        found = self.top(rows, m, threads)
+        return found, measured(self.centers.exact, rows, found[:, :1].copy()).ravel()
 
     def _shortlist(self, rows: Rows, points: Singles, width: int) -> Singles:
         if self.n_probes == len(self._tile_ends):

@@ -1,7 +1,5 @@
 """A quicker exact search among many centers of many features, by products of small integers."""
 
-from typing import NamedTuple
-
 import numpy as np
 
 from birchdisk import kernels
@@ -9,22 +7,17 @@ from birchdisk.data.arrays import Floats, Ids, Rows, Singles, aligned_zeros
 from birchdisk.kernels import rounding
 from birchdisk.kernels.target import instruction_set
 from birchdisk.search.flat import origin_and_scale
-from birchdisk.search.index import Index, Nearest
+from birchdisk.search.index import Index, Nearest, as_table
 from birchdisk.system.threads import ONE_THREAD, ThreadPool
 
-# With fewer, rounding a row and ranking its scores cost more than the product saves.
+# Below these numbers of features, centers and values, quantizing costs more than it saves.
 LEAST_ROUNDED_FEATURES, _LEAST_CENTERS, _LEAST_CELLS = 64, 64, 2**15
 _LEAST_RANKED = 512  # centers, from which it lists the nearest few more quickly at any width
 _ROWS_PER_TILE, _MOST_BATCH_VALUES = 16, 2**17  # of the rows that share each read of a tile
 # A thread holds a bound for each center and each of those rows, and a few lists of centers.
-_MOST_CENTERS, _CENTER_BYTES = 2**16, 4 * _ROWS_PER_TILE + 20
+_MOST_CENTERS, _CENTER_BYTES = 2**16, 5 * _ROWS_PER_TILE + 12
 # A center that rounding cannot rule out costs as much as about 30 that it can.
 _MOST_CLOSE_PAIRS, _N_TRIED = 0.02, 32
-
-
-class Cells(NamedTuple):
-    order: Ids  # the centers, cell after cell; only the last may be short
-    pivots: Floats  # their means
 
 
 def quantizable_to(centers: Floats, top: int = 1) -> int | None:
@@ -52,8 +45,8 @@ def quantizable_to(centers: Floats, top: int = 1) -> int | None:
     byte_units = np.maximum(largest / rounding.LARGEST_BYTE, chunk_lengths / rounding.LONGEST_CHUNK)
     for itemsize, units in ((1, byte_units), (2, lengths / rounding.LONGEST)):
         # Twice the kernel's allowance for rounding errors, which are uniform within a unit.
-        blur = 8 * lengths * units * (n_features / 12) ** 0.5
-        if np.count_nonzero(gaps_sq <= blur) - _N_TRIED <= _MOST_CLOSE_PAIRS * _N_TRIED**2:
+        error_bound = 8 * lengths * units * (n_features / 12) ** 0.5
+        if np.count_nonzero(gaps_sq <= error_bound) - _N_TRIED <= _MOST_CLOSE_PAIRS * _N_TRIED**2:
             return itemsize if is_wide else 2
     return None
 
@@ -68,48 +61,54 @@ def scratch_bytes(k: int, n_features: int) -> int:
 
 
 class QuantizedIndex(Index):
-    """Labels and `ranked` are exact. The next nearest, and the rest of `top`, are as rounded.
+    """Labels and `ranked` are exact. The next nearest, and the rest of `top`, are as rounded."""
 
-    With `cells` of one tile each, a search can be limited to a row's `n_probes` nearest cells.
-    """
-
-    def __init__(self, centers: Floats, itemsize: int, cells: Cells | None = None) -> None:
-        exact = np.require(centers, np.float64, ["C", "W"])
+    def __init__(self, centers: Floats, itemsize: int, order: Ids | None = None) -> None:
+        """`order` lays the centers out in tiles."""
+        exact = as_table(centers)
         n_words = -(-exact.shape[1] * itemsize // 4)
         self._rounding = rounding.Rounding(*origin_and_scale(exact), n_words, itemsize == 1)
-        tiles = self._tiles(exact, order := cells.order if cells else _in_order(exact))
-        pivots = self._tiles(cells.pivots, _in_order(cells.pivots)) if cells else tiles[:0]
-        self.centers = kernels.quantized.Centers(exact, order, tiles, pivots, self._rounding)
-        self.n_probes = len(tiles)
+        order = np.arange(len(exact), dtype=np.int32) if order is None else order
+        tiles = self._tiles(exact, order)
+        none = kernels.quantized.Pivots(exact[:0], tiles[:0], tiles[:0], exact[0], tiles[0, 0])
+        self.centers = kernels.quantized.Centers(exact, order, tiles, none, self._rounding)
 
     def assign(self, rows: Rows, threads: ThreadPool = ONE_THREAD) -> Nearest:
-        two, two_sq = self._rank(rows, 2, 1, threads)
-        return Nearest(two[:, 0].copy(), two[:, -1].copy(), two_sq[:, 0].copy())
-
-    def nearest(self, rows: Rows, threads: ThreadPool) -> tuple[Ids, Floats]:
-        best, distance_sq = self._rank(rows, 1, 1, threads)
-        return best.ravel(), distance_sq.ravel()
+        return Nearest.of(*self._visit(rows, 2, 1, threads)[:2])
 
     def top(self, rows: Rows, m: int, threads: ThreadPool = ONE_THREAD) -> Ids:
-        # Narrow rows round too coarsely to tell near centers apart, and are cheap to measure.
-        return self._rank(rows, m, m if rows.shape[1] < LEAST_ROUNDED_FEATURES else 1, threads)[0]
+        return self._visit(rows, m, self._n_sure(m), threads)[0]
 
     def ranked(self, rows: Rows, m: int, threads: ThreadPool) -> tuple[Ids, Floats]:
-        return self._rank(rows, m, m, threads)
+        return self._visit(rows, m, m, threads)[:2]
 
-    def _rank(self, rows: Rows, m: int, n_exact: int, threads: ThreadPool) -> tuple[Ids, Floats]:
-        (k, n_features), lanes = self.centers.exact.shape, kernels.quantized.LANES
-        m, n_exact = min(m, k), min(n_exact, k)
+    def _n_sure(self, m: int) -> int:
+        """Narrow rows round too coarsely to tell near centers apart, and are cheap to measure."""
+        return m if len(self._rounding.origin) < LEAST_ROUNDED_FEATURES else 1
+
+    def _visit(
+        self,
+        rows: Rows,
+        m: int,
+        n_exact: int,
+        threads: ThreadPool,
+        n_probes: int = _MOST_CENTERS,
+        prunes: bool = False,
+    ) -> tuple[Ids, Floats, float]:
+        """Run `kernels.quantized.rank`. Also returns the share of the tiles that a row visited."""
+        (k, n_features), (n_tiles, _, lanes) = self.centers.exact.shape, self.centers.tiles.shape
+        m, n_exact, n_visits = min(m, k), min(n_exact, k), []
         found, distances_sq = np.empty((len(rows), m), np.int32), np.empty((len(rows), m))
-        n_probes = min(max(self.n_probes, m // lanes + 2), len(self.centers.tiles))
+        n_probes = min(max(n_probes, m // lanes + 1 + (m > 1)), n_tiles)
+        n_usual = max(n_probes, n_tiles // 8 * prunes)  # a guess, which costs only time
 
         def rank(piece: slice) -> None:
-            scratch = self._scratch(piece.stop - piece.start, m, n_probes)
-            results = found[piece], distances_sq[piece]
-            kernels.quantized.rank(self.centers, rows[piece], n_exact, scratch, *results)
+            scratch = self._scratch(piece.stop - piece.start, m, n_usual, prunes)
+            given = n_exact, n_probes, prunes, scratch, found[piece], distances_sq[piece]
+            n_visits.append(kernels.quantized.rank(self.centers, rows[piece], *given))
 
-        threads.for_slices(rank, len(rows), (n_probes * lanes + 128) * (n_features + 4 * m) // 4)
-        return found, distances_sq
+        threads.for_slices(rank, len(rows), (n_usual * lanes + 128) * (n_features + 4 * m) // 4)
+        return found, distances_sq, sum(n_visits) / max(len(rows) * n_tiles, 1)
 
     def _tiles(self, points: Floats, order: Ids) -> Singles:
         n_lines, lanes = kernels.tiles.n_lines(self._rounding), kernels.quantized.LANES
@@ -118,33 +117,31 @@ class QuantizedIndex(Index):
         kernels.quantized.fill_tiles(points, order, self._rounding, *scratch, tiles)
         return tiles
 
-    def _scratch(self, n_rows: int, m: int, n_probes: int) -> "kernels.quantized.Scratch":
+    def _scratch(
+        self, n_rows: int, m: int, n_probes: int, prunes: bool
+    ) -> "kernels.quantized.Scratch":
         (n_tiles, n_lines, lanes), n_features = self.centers.tiles.shape, len(self._rounding.origin)
         most_rows = max(_MOST_BATCH_VALUES // n_features, _ROWS_PER_TILE)
         n_rows = min(n_rows, _ROWS_PER_TILE * n_tiles // n_probes, most_rows)
-        n_rows += -n_rows % 4  # they go four at a time
-        rounded = np.zeros((n_rows, n_lines), np.float32)
+        n_rows += -n_rows % (group := kernels.quantized.GROUP)
+        rounded, step = np.zeros((n_rows, n_lines), np.float32), n_probes | 1
+        n_visits = n_rows * step + group * n_tiles * prunes
 
-        def batch(n_rows: int, n_tiles: int, n_least: int) -> "kernels.quantized.Batch":
-            # With an odd number of tiles, the rows do not compete for the same sets of a cache.
-            bounds = aligned_zeros((n_rows, (n_tiles | 1) * lanes))
-            bounds[:, n_tiles * lanes :] = np.inf
-            return kernels.quantized.Batch(
-                rounded, bounds, aligned_zeros((n_rows, n_least * lanes))
-            )
+        def batch(n_rows: int, n_visits: int, n_least: int) -> "kernels.quantized.Batch":
+            (bounds := aligned_zeros((n_visits * lanes,))).fill(np.inf)
+            least = aligned_zeros((n_rows, n_least * lanes))
+            return kernels.quantized.Batch(rounded, bounds, least)
 
         return kernels.quantized.Scratch(
             # Among twice as many lanes as m, the m least bounds seldom share one.
-            batch(n_rows, n_probes, 1 << (2 * m // lanes).bit_length()),
-            batch(_ROWS_PER_TILE, len(self.centers.pivots), 1),
-            np.tile(np.arange(n_probes, dtype=np.int32), (n_rows, 1)),
+            batch(n_rows, n_visits, 1 << (2 * m // lanes).bit_length()),
+            batch(group, group * (len(self.centers.pivots.tiles) | 1), 1),
+            np.arange(n_rows + 1, dtype=np.int32) * step,  # these suit a visit to every tile
+            np.empty(n_visits, np.int32),
+            np.arange(n_visits, dtype=np.int32) % step,
+            np.empty(n_visits, np.int32),
             np.full(n_tiles, -1, np.int32),
-            np.empty(n_rows * n_probes, np.int32),
             np.empty(n_features, np.float32),
-            np.empty((n_tiles + 1) * lanes, np.int32),
-            np.empty((n_tiles + 1) * lanes, np.float32),
+            np.empty((n_tiles + 2) * lanes, np.int32),
+            np.empty((n_tiles + 2) * lanes, np.float32),
         )
-
-
-def _in_order(points: Floats) -> Ids:
-    return np.arange(len(points), dtype=np.int32)

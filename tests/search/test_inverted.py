@@ -77,7 +77,8 @@ def test_misses_that_no_trial_has_seen_are_found_by_their_distance(itemsize):
     index = InvertedIndex(centers, itemsize)
     index.calibration[0] = 2048  # trials, with no miss among them
     rows = centers + 0.3 * random.normal(size=centers.shape)
-    assert (index._calibrated(rows, 0, ONE_THREAD).top(rows, 1)[:, 0] != np.arange(1200)).any()
+    probed = index._calibrated(rows, 0, ONE_THREAD).estimated(rows, 1, ONE_THREAD)[0]
+    assert (probed[:, 0] != np.arange(1200)).any()
     assert (index.nearest(rows, ONE_THREAD)[0] == np.arange(1200)).all()
     assert (index.top(rows, 4)[:, 0] == np.arange(1200)).all()
 

@@ -5,16 +5,23 @@ from hypothesis import strategies as st
 
 from birchdisk.kernels import rounding
 from birchdisk.search import index_for, quantized
+from birchdisk.search.cells import CellIndex
 from birchdisk.search.quantized import QuantizedIndex
 from birchdisk.system.threads import ONE_THREAD, ThreadPool
 from tests.support.reference import pair_distances_sq
+
+
+def pruned(centers, itemsize, rows, m):
+    index = CellIndex(centers, itemsize, ONE_THREAD)
+    index._measure_gaps(ONE_THREAD)
+    return index._visit(rows, m, 1, ONE_THREAD, 1, prunes=True)
 
 
 @settings(max_examples=150)
 @given(
     seed=st.integers(0, 1000),
     width=st.sampled_from([1, 7, 33, 130]),
-    k=st.sampled_from([1, 2, 5, 67]),
+    k=st.sampled_from([1, 2, 5, 67, 161]),
     offset=st.sampled_from([0, 1e4, 1e9]),
     scale=st.sampled_from([1e-25, 1, 1e20]),
     far_group=st.sampled_from([0, 30, 1e3, 1e12]),
@@ -47,6 +54,26 @@ def test_labels_and_rankings_are_those_of_float64_brute_force(
     top = index.top(rows, m)
     np.testing.assert_allclose(gaps[np.arange(len(rows)), top[:, 0]], least[:, 0], rtol=1e-13)
     assert np.diff(np.sort(top)).all()
+    np.testing.assert_allclose(pruned(centers, itemsize, rows, 1)[1], least[:, :1], rtol=1e-13)
+    top = pruned(centers, itemsize, rows, m)[0]
+    np.testing.assert_allclose(gaps[np.arange(len(rows)), top[:, 0]], least[:, 0], rtol=1e-13)
+    assert np.diff(np.sort(top)).all()
+
+
+@pytest.mark.parametrize("itemsize", [1, 2])
+@pytest.mark.parametrize("noise", [0, 1, 3, 30])
+def test_pruning_changes_no_label_and_spares_most_cells_of_separate_groups(itemsize, noise):
+    random = np.random.default_rng(0)
+    centers = 8 * random.normal(size=(30, 70)).repeat(23, axis=0) + random.normal(size=(690, 70))
+    centers[1::50] = centers[::50]  # ties go to the first
+    rows = centers[random.integers(690, size=1001)] + noise * random.normal(size=(1001, 70))
+    found, _, visited = pruned(centers, itemsize, rows, 1)
+    assert (found[:, 0] == pair_distances_sq(rows, centers).argmin(axis=1)).all()
+    assert visited < 0.3 or noise > 3
+    with ThreadPool(3) as threads:
+        index = CellIndex(centers, itemsize, threads)
+        for _ in range(3):  # before it prunes, while it does, and once it has given up
+            assert (index.nearest(rows, threads)[0] == found[:, 0]).all()
 
 
 @pytest.mark.parametrize("itemsize", [1, 2])
