@@ -1,7 +1,8 @@
 """Weighted k-means over clustering features, with a local search."""
 
 import math
-from functools import cached_property
+from collections.abc import Callable
+from functools import cached_property, partial
 from typing import NamedTuple
 
 import numpy as np
@@ -16,6 +17,11 @@ from birchdisk.system.threads import ThreadPool
 _ROUNDING_SQ = 1e-28
 # After a trial that fails, the local search moves this share as many centers.
 _SHRINK_ON_FAILURE = 0.7
+_LEAST_TRIAL_STEPS = 6
+# A new center starts at most this far from its cluster's, in standard deviations of one axis. In
+# many dimensions, one that started on a feature would be farther from all the others, and get none.
+_REACH = 4
+_SWEEP_GAIN = 3e-4  # of the scatter. Below it, a step gains more than another sweep.
 
 
 class Solution(NamedTuple):
@@ -43,6 +49,25 @@ def distances_sq(features: CFTable, labels: Ids, clusters: CFTable) -> Floats:
     return found
 
 
+def lloyd(
+    step: Callable[[Floats], Solution],
+    centers: Floats,
+    steps: int,
+    tolerance: float,
+    error: float = math.inf,
+) -> Solution:
+    """Repeat a step of k-means from the means that it gives, until the error stops falling.
+
+    If the `error` of the centers is given, the first step can be the last.
+    """
+    for _ in range(steps):
+        solution, previous = step(centers), error
+        centers, error = solution.clusters.mean, solution.error
+        if previous - error <= tolerance * error:
+            break
+    return solution
+
+
 class KMeans:
     """Finds and improves k-means solutions for one table of features.
 
@@ -52,32 +77,37 @@ class KMeans:
     def __init__(self, features: CFTable, seed: int, threads: ThreadPool) -> None:
         self.features, self._threads = features, threads
         self._random = np.random.default_rng(seed)
-        self._weight = features.weight.copy()
+        self._weight, self._own_scatter = features.weight.copy(), features.scatter.sum()
         self.spent = 0
 
     def converge(
         self, centers: Floats, steps: int = 30, tolerance: float = 1e-4, error: float = math.inf
     ) -> Solution:
-        """Alternate Lloyd's and Hartigan's rules. A center that is left with nothing is dropped.
+        """Alternate Lloyd's and Hartigan's rules. A center that is left with nothing is dropped."""
+        return lloyd(partial(self._step, is_rough=steps == 1), centers, steps, tolerance, error)
 
-        If the `error` of the centers is given, the first step can be the last.
-        """
-        features = self.features
-        own_scatter = features.scatter.sum()
-        for _ in range(steps):
-            # Multiplications, with constants for summing the clusters and for Python's overhead.
-            self.spent += len(features) * (len(centers) + 200) * (features.n_features + 8) + 10**7
-            labels, second, _ = index_for(centers).assign(features.table, self._threads)
-            clusters = pooled(features, labels, len(centers))
-            kernels.kmeans.transfer(features.table, labels, second, clusters.table)
-            if not (alive := clusters.weight > 0).all():
-                renumbered = (np.cumsum(alive) - 1).astype(np.int32)
-                second = renumbered[np.where(alive[second], second, labels)]
-                labels, clusters = renumbered[labels], clusters[alive]
-            centers, previous, error = clusters.mean, error, clusters.scatter.sum() - own_scatter
-            if previous - error <= tolerance * error:
-                break
-        return Solution(clusters, labels, second, float(error))
+    def _step(self, centers: Floats, is_rough: bool) -> Solution:
+        """A rough step makes one sweep of Hartigan's moves, and any other a few."""
+        features, k = self.features, len(centers)
+        labels, second, _ = index_for(centers).assign(features.table, self._threads)
+        clusters = pooled(features, labels, k)
+        least_gain = math.inf if is_rough else _SWEEP_GAIN * self._error(clusters)
+        n_tried = kernels.kmeans.transfer(
+            features.table, labels, second, clusters.table, np.zeros(k, np.int64), least_gain
+        )
+        self.spent += self._step_cost(k) + 60 * n_tried * (features.n_features + 8)
+        if not clusters.weight.all():
+            renumbered = (np.cumsum(alive := clusters.weight > 0) - 1).astype(np.int32)
+            second = renumbered[np.where(alive[second], second, labels)]
+            labels, clusters = renumbered[labels], clusters[alive]
+        return Solution(clusters, labels, second, self._error(clusters))
+
+    def _error(self, clusters: CFTable) -> float:
+        return float(clusters.scatter.sum() - self._own_scatter)
+
+    def _step_cost(self, k: int) -> int:
+        """In multiplications, with constants for summing the clusters and for Python's overhead."""
+        return len(self.features) * (k + 140) * (self.features.n_features + 8) + 10**7
 
     def resized(self, solution: Solution, k: int) -> Solution:
         """`solution` grown or shrunk to k clusters; fewer if the features allow no more."""
@@ -97,9 +127,10 @@ class KMeans:
         A trial adds centers where the error is large, and drops as many of the least useful.
         The search ends when `effort` is spent, or after `patience` failures in a row.
         """
-        k, limit = len(solution.clusters), self.spent + effort
-        best, n_moved, failures = self.converge(solution.clusters.mean, 5), k / 4 + 2, 0
-        greedy = False
+        k = len(solution.clusters)
+        limit = self.spent + effort - _LEAST_TRIAL_STEPS * self._step_cost(k)
+        best = self.converge(solution.clusters.mean, 5, error=solution.error)
+        n_moved, failures, greedy = k / 4 + 2, 0, False
         while self.spent < limit and failures < patience and k > 1 and best.error > 0:
             greedy = not greedy
             n_extra = int(self._random.uniform(0.5, 1) * max(n_moved, min(k, 4)))
@@ -118,7 +149,8 @@ class KMeans:
 
     def single(self) -> Solution:
         """The solution for k = 1."""
-        return self.converge(self.features.mean[:1], steps=1)
+        labels = np.zeros(len(self.features), np.int32)
+        return Solution(whole := pooled_all(self.features), labels, labels, self._error(whole))
 
     @cached_property
     def _varies(self) -> Floats:
@@ -139,6 +171,8 @@ class KMeans:
         least = np.partition(keys, at := -min(n_extra, len(keys)))[at]
         chosen = np.flatnonzero((keys >= least) & (cost > 0))[:n_extra]
         added = self.features.mean[chosen]
+        if (reach := _REACH / math.sqrt(clusters.n_features)) < 1:
+            added += (1 - reach) * (clusters.mean[labels[chosen]] - added)
         return np.concatenate([clusters.mean, added])
 
     def _drop_centers(self, solution: Solution, n_surplus: int) -> Floats:

@@ -11,9 +11,10 @@ from birchdisk.system.blas import one_blas_thread
 from birchdisk.system.threads import ThreadPool
 
 # With up to so many features for each cluster, Ward's method gives better centers than k-means++.
-_MOST_MERGED = 16
+MOST_MERGED = 16
 # In steps of k-means: one trial of the local search, and enough trials to gain on Ward's centers.
 _TRIAL_STEPS, _STEPS_TO_BEAT_WARD = 12, 50
+_PATIENCE = 10  # failed trials in a row. Thrice as many gain 0.05% on the public sets.
 # Among very wide features, one is about as far from any other as twice its own cluster's spread. A
 # center that starts on it then keeps only it, and a step costs so much that the search gets a few.
 # So the search runs along their principal axes, which hold the centers (Drineas et al., 2004).
@@ -57,14 +58,14 @@ def _solve_directly(
     n_steps = effort / (len(features) * k * features.n_features)
     if start is not None:
         first, searches = kmeans.converge(start), True
-    elif len(features) > _MOST_MERGED * k:
+    elif len(features) > MOST_MERGED * k:
         first, searches = kmeans.single(), n_steps >= _TRIAL_STEPS
     else:
         merged = merge_cheapest(features, k, 1, threads)[0]
         first = kmeans.converge(merged.mean, min(1 + int(n_steps / _TRIAL_STEPS), 5))
         if not (searches := n_steps >= _STEPS_TO_BEAT_WARD):
             return kmeans.resized(first, k).clusters
-    return kmeans.search(kmeans.resized(first, k), effort * searches, 30).clusters
+    return kmeans.search(kmeans.resized(first, k), effort * searches, _PATIENCE).clusters
 
 
 def clusters_of(features: CFTable, labels: Ids) -> CFTable:

@@ -29,12 +29,11 @@ class Sampler:
 
     @classmethod
     def of(cls, source: Source, preparation: Preparation, n_rows: int, seed: int) -> Self:
-        width = len(source.features)
         # Exactly the prepared rows, so that the input's type changes nothing; but float32 is
         # ample for a unit vector.
         as_read = not preparation.steps and preparation.missing != "mean"
         itemsize = source.itemsize if as_read else 8 if preparation.space.keeps_magnitudes else 4
-        return cls(RecordType(width, itemsize), min(n_rows / source.n_rows, 1), seed)
+        return cls(RecordType(preparation.width, itemsize), min(n_rows / source.n_rows, 1), seed)
 
     def chosen(self, rows: range) -> Indices:
         """Positions in `rows`: at most one from each stratum, so that few numbers are drawn."""

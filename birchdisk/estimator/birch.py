@@ -164,11 +164,6 @@ class Birch(Shell):
         check_is_fitted(self)
         return self._distances(self._source(X, reset=False), self.subcluster_centers_)
 
-    def fit_predict(self, X: Any, y: Any = None, **keywords: Any) -> np.ndarray:
-        """Fit, and return the cluster of each row."""
-        self.fit(X, **keywords)
-        return self.labels_ if self.compute_labels else self.predict(X)
-
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "subcluster_labels_")
 

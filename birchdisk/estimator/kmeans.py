@@ -12,30 +12,35 @@ from sklearn.utils import check_array, check_random_state
 from sklearn.utils._param_validation import StrOptions
 from sklearn.utils.validation import check_is_fitted
 
+from birchdisk.algorithms.kmeans_solvers import MOST_MERGED, solve_kmeans
 from birchdisk.data.arrays import Floats
-from birchdisk.data.cf_table import CFTable
+from birchdisk.data.cf_table import CFTable, largest_first
 from birchdisk.data.preparation import Preparation
 from birchdisk.engine.plan import Workload
 from birchdisk.engine.summarize import sampler_for, scan_summary, summary_collector
 from birchdisk.errors import InputError
-from birchdisk.estimator import wide
-from birchdisk.estimator.few_rows import summary_of_rows
+from birchdisk.estimator import passes, wide
 from birchdisk.estimator.shell import Shell, global_step, started
 from birchdisk.estimator.streaming import with_rows
 from birchdisk.estimator.validated import ValidatedRows
 from birchdisk.methods.effort import EFFORTS
 from birchdisk.methods.method import Problem
 from birchdisk.options.settings import Settings, parse_options
-from birchdisk.system.container import usable_cores
+from birchdisk.system.container import default_budget_bytes, usable_cores
 from birchdisk.system.threads import ThreadPool
+from birchdisk.text import MIB
 
 # The command searches for about as long as a process takes to start. An estimator is called in
-# loops, so it searches no longer than this many passes over its rows would take.
-_SEARCHED_PASSES = 8
-_LEAST_EFFORT = 1e8  # about ten steps of k-means on a few rows
-# Rows are clustered as they are up to this many for each entry that the plan has room for.
-_ROWS_PER_ENTRY = 2
-_EXTRA_EFFORT_PER_ROW = 60_000  # multiplications that the search then gets: what a tree would cost
+# loops, so it searches for as long as half a pass over its rows takes for each cluster, up to so
+# many passes, and for so many multiplications more for each cluster.
+_MOST_SEARCHED_PASSES, _EFFORT_PER_CLUSTER = 8, 3e6
+# A tree and its polishing take tens of milliseconds however few the rows are. So up to this many
+# multiplications in a pass, the search takes a sample of the rows, and passes over all follow.
+_LEAST_TREE_WORK, _MOST_SAMPLED_ROWS, _MOST_SAMPLED_VALUES = 2**25, 8192, 2**22
+_SAMPLED_PER_CLUSTER, _LEAST_SAMPLED_VALUES = 128, 2**15
+_SAMPLE_BYTES = 128 * MIB  # the most that such a fit holds
+_MOST_PASSES, _LEAST_GAIN = 12, 5e-4  # after the search; the gain is a share of the SSE
+_CONVERGED = 100, 1e-5  # likewise, for a start that comes from elsewhere
 # On a sparse matrix: the fewest and the most components, and the searches that their cost warrants.
 _SPARSE_AXES, _SPARSE_SEARCHES = (16, 256), 4
 
@@ -131,25 +136,18 @@ reassignment_ratio
         source, k = self._source(X, True, sample_weight), int(self.n_clusters)
         if source.n_rows < k:
             raise InputError(f"n_samples={source.n_rows} should be >= n_clusters={k}.")
-        options = {"k": k, "memory": self.memory, "effort": self.effort, "seed": self._seed()}
-        settings = Settings(parse_options(options | {"outliers": "off", "missing": "error"}))
-        self._preparation = preparation = Preparation(source.features, "error")
-        start = self._start(X, source)
-        if source.wide_matrix is not None:
-            self.n_steps_ = 0
-            return self._fitted(self._sparse_clusters(source, start), source.dtype, source)
-        with started(source, settings, Workload(source.n_rows)) as (task, runtime):
-            if source.n_rows <= _ROWS_PER_ENTRY * task.plan.shape.capacity:
-                summary, sample = summary_of_rows(source), None
-                extra = _EXTRA_EFFORT_PER_ROW * source.n_rows
+        self._preparation, start = Preparation(source.features, "error"), self._start(X, source)
+        if source.wide_matrix is not None and start is None:
+            start = self._sparse_start(source)
+        with ThreadPool(usable_cores()) as threads:
+            if source.wide_matrix is None and self._needs_tree(source):
+                clusters = self._by_tree(source, start)
+            elif start is None:
+                clusters = self._by_sample(source, threads)
             else:
-                collectors, extra = (summary_collector(task), sampler_for(task, preparation)), 0
-                summary, _, sample = scan_summary(task, runtime, preparation, *collectors)
-            effort = self._search_effort(source.n_rows, extra) if start is None else 0
-            problem = Problem(summary, preparation, sample, start, start is not None, effort)
-            clusters = global_step(task, runtime, problem).clusters
+                clusters = passes.converged(source, start, *_CONVERGED, threads)
         self.n_steps_ = 0
-        return self._fitted(clusters.as_features(), source.dtype, source)
+        return self._fitted(clusters, source.dtype, source)
 
     def partial_fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Move the centers to fit the rows of `X` together with all the earlier ones."""
@@ -163,11 +161,6 @@ reassignment_ratio
                 seed, effort = (self._seed() or 0) + self.n_steps_, self._search_effort(len(rows))
                 clusters = with_rows(clusters, rows, self.n_clusters, seed, effort, threads)
         return self._fitted(clusters, centers.dtype, source)
-
-    def fit_predict(self, X: Any, y: Any = None, sample_weight: Any = None) -> np.ndarray:
-        """Fit, and return the cluster of each row."""
-        self.fit(X, sample_weight=sample_weight)
-        return self.labels_ if self.compute_labels else self.predict(X)
 
     def predict(self, X: Any) -> np.ndarray:
         """The cluster of each row's nearest center."""
@@ -191,24 +184,61 @@ reassignment_ratio
     def _n_features_out(self) -> int:
         return len(self.cluster_centers_)
 
-    def _sparse_clusters(self, source: ValidatedRows, start: Floats | None) -> CFTable:
-        """Search along the principal components, and then converge on the rows themselves."""
-        matrix, weights = source.wide_matrix, source.weights
-        if start is None:
-            options = {"memory": self.memory, "seed": self._seed(), "metric": "euclidean"}
-            n_axes = int(np.clip(2 * self.n_clusters, *_SPARSE_AXES))
-            components = wide.learned_components(matrix, **options, project=n_axes)
-            assert components
-            rows, search = wide.ProjectedRows(matrix, components), clone(self)
-            search.n_init = _SPARSE_SEARCHES * (1 if self.n_init == "auto" else int(self.n_init))
-            with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
-                search.set_params(compute_labels=False).fit(rows, sample_weight=weights)
-            start = components.invert(search.cluster_centers_)
-        return wide.converged(matrix, weights, start)
+    def _n_sampled(self, source: ValidatedRows) -> int:
+        least = _LEAST_SAMPLED_VALUES // (len(source.features) + 10)
+        wanted = max(_SAMPLED_PER_CLUSTER * int(self.n_clusters), least)
+        return source.n_rows if 2 * source.n_rows <= 3 * wanted else wanted
 
-    def _search_effort(self, n_rows: int, extra: float = 0) -> float:
-        one_pass = n_rows * (self.n_clusters + 200) * (self.n_features_in_ + 8)
-        effort = max(_SEARCHED_PASSES * one_pass + extra, _LEAST_EFFORT)
+    def _needs_tree(self, source: ValidatedRows) -> bool:
+        n_sampled, width = self._n_sampled(source), len(source.features)
+        work = source.n_rows * (width + 10) * max(int(self.n_clusters), 2)
+        given = parse_options({"memory": self.memory})["memory"] if self.memory else None
+        return (
+            n_sampled > min(_MOST_SAMPLED_ROWS, _MOST_SAMPLED_VALUES // width)
+            or (work > _LEAST_TREE_WORK and source.n_rows > _MOST_SAMPLED_ROWS)
+            or (default_budget_bytes() if self.memory is None else given or 0) < _SAMPLE_BYTES
+        )
+
+    def _by_tree(self, source: ValidatedRows, start: Floats | None) -> CFTable:
+        options = {"k": int(self.n_clusters), "memory": self.memory, "effort": self.effort}
+        options |= {"seed": self._seed(), "outliers": "off", "missing": "error"}
+        settings, preparation = Settings(parse_options(options)), self._preparation
+        with started(source, settings, Workload(source.n_rows)) as (task, runtime):
+            collectors = summary_collector(task), sampler_for(task, preparation)
+            summary, _, sample = scan_summary(task, runtime, preparation, *collectors)
+            effort = self._search_effort(source.n_rows) if start is None else 0
+            problem = Problem(summary, preparation, sample, start, start is not None, effort)
+            return global_step(task, runtime, problem).clusters.as_features()
+
+    def _by_sample(self, source: ValidatedRows, threads: ThreadPool) -> CFTable:
+        k, seed, n_sampled = int(self.n_clusters), self._seed() or 0, self._n_sampled(source)
+        is_whole = n_sampled == source.n_rows
+        rows = passes.distinct_rows(source) if is_whole else passes.coreset(source, n_sampled, seed)
+        start = passes.seeded(rows, k, seed) if len(rows) > MOST_MERGED * k else None
+        found = solve_kmeans(rows, k, seed, threads, start, self._search_effort(source.n_rows))
+        found = found[largest_first(found)]
+        if is_whole:
+            found.reweight(rows.row_weight)
+            return found
+        start = found.mean[np.arange(k) % len(found)]
+        return passes.converged(source, start, min(k, _MOST_PASSES), _LEAST_GAIN, threads)
+
+    def _sparse_start(self, source: ValidatedRows) -> Floats:
+        """Search along the principal components."""
+        options = {"memory": self.memory, "seed": self._seed(), "metric": "euclidean"}
+        n_axes = int(np.clip(2 * self.n_clusters, *_SPARSE_AXES))
+        components = wide.learned_components(source.wide_matrix, **options, project=n_axes)
+        assert components
+        rows, search = wide.ProjectedRows(source.wide_matrix, components), clone(self)
+        search.n_init = _SPARSE_SEARCHES * (1 if self.n_init == "auto" else int(self.n_init))
+        with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
+            search.set_params(compute_labels=False).fit(rows, sample_weight=source.weights)
+        return components.invert(search.cluster_centers_)
+
+    def _search_effort(self, n_rows: int) -> float:
+        k = int(self.n_clusters)
+        one_pass = n_rows * (k + 200) * (self.n_features_in_ + 8)
+        effort = min(k / 2, _MOST_SEARCHED_PASSES) * one_pass + k * _EFFORT_PER_CLUSTER
         effort = min(effort, EFFORTS[self.effort].search)
         return effort if self.n_init == "auto" else effort * int(self.n_init)
 
@@ -247,6 +277,8 @@ reassignment_ratio
 
     def _assigned(self, source: ValidatedRows) -> tuple[np.ndarray, float]:
         if source.wide_matrix is not None:
-            return wide.assigned(source.wide_matrix, source.weights, self.cluster_centers_)
+            runs = wide.nearest_centers(source.wide_matrix, self.cluster_centers_)
+            labels, costs = map(np.concatenate, zip(*(run[2:] for run in runs), strict=True))
+            return labels, float(costs.sum() if source.weights is None else source.weights @ costs)
         ids = np.arange(len(self.cluster_centers_), dtype=np.int32)
         return self._labeled(source, self._nearest_of(self.cluster_centers_, ids))

@@ -54,6 +54,11 @@ class Shell(ClassNamePrefixFeaturesOutMixin, ClusterMixin, TransformerMixin, Bas
         tags.input_tags.sparse = True
         return tags
 
+    def fit_predict(self, X: Any, y: Any = None, sample_weight: Any = None) -> np.ndarray:
+        """Fit, and return the cluster of each row."""
+        self.fit(X, sample_weight=sample_weight)
+        return self.labels_ if self.compute_labels else self.predict(X)
+
     def _seed(self) -> int | None:
         if isinstance(self.random_state, Integral | None):
             return None if self.random_state is None else int(self.random_state)

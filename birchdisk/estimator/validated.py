@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from scipy import sparse
 from sklearn.utils import assert_all_finite, check_array
 
-from birchdisk.data.arrays import Floats
+from birchdisk.data.arrays import Floats, Indices
 from birchdisk.data.preparation import LARGEST_VALUE, LARGEST_WEIGHT
 from birchdisk.data.source import Block, ReadingPlan, Source, block_rows
 from birchdisk.errors import InputError
@@ -28,7 +28,7 @@ class ValidatedRows(Source):
     """A `Source` over `X`, checked as scikit-learn checks it, but a block at a time."""
 
     def __init__(self, X: Any, sample_weight: Any, estimator_name: str) -> None:
-        self._name = estimator_name
+        self._name, self._is_checked = estimator_name, False
         shape = getattr(X, "shape", ())
         if sparse.issparse(X) and len(shape) == 2:
             X = X.tocsr()
@@ -37,7 +37,7 @@ class ValidatedRows(Source):
         self._rows = getattr(X, "iloc", X)
         self.wide_matrix = X if is_wide_and_sparse(X) else None
         self.n_rows, self.features = X.shape[0], _numbered(X.shape[1])
-        self.dtype: np.dtype = self._read(slice(0, 1)).dtype
+        self.dtype: np.dtype = self.read(slice(0, 1)).dtype
         self.itemsize = self.dtype.itemsize
         self.weights = None if sample_weight is None else self._checked_weights(sample_weight)
 
@@ -48,10 +48,21 @@ class ValidatedRows(Source):
     def blocks(self, plan: ReadingPlan, rows: range) -> Iterator[Block]:
         for start in rows[:: plan.block_rows]:
             run = slice(start, min(start + plan.block_rows, rows.stop))
-            yield Block(self._read(run), None if self.weights is None else self.weights[run])
+            weights = None if self.weights is None else self.weights[run]
+            yield Block(self.read(run), weights, is_in_range=True)
+        self._is_checked |= len(rows) == self.n_rows  # so later passes need not look again
 
     def __iter__(self) -> Iterator[Block]:
         return self.blocks(ReadingPlan(block_rows(len(self.features))), range(self.n_rows))
+
+    def take(self, ascending: Indices) -> NDArray[np.floating]:
+        """The rows at these positions."""
+        taken, start = [], 0
+        for rows, *_ in self:
+            first, end = ascending.searchsorted([start, start + len(rows)])
+            taken.append(rows.take(ascending[first:end] - start, axis=0))
+            start += len(rows)
+        return np.concatenate(taken)
 
     def _checked_weights(self, sample_weight: Any) -> Floats:
         if np.isscalar(sample_weight):
@@ -71,14 +82,17 @@ class ValidatedRows(Source):
             )
         return weights
 
-    def _read(self, run: slice) -> NDArray[np.floating]:
+    def read(self, run: slice) -> NDArray[np.floating]:
         rows = self._rows[run]
         if (
             type(rows) is not np.ndarray or rows.dtype not in _FLOATS
         ):  # else it would change nothing
             rows = check_array(rows, estimator=self._name, **_CHECKS)
         rows = np.require(rows.toarray() if sparse.issparse(rows) else rows, None, ["C", "A", "E"])
-        if not -LARGEST_VALUE <= float(rows.min()) <= float(rows.max()) <= LARGEST_VALUE:
+        if (
+            not self._is_checked
+            and not -LARGEST_VALUE <= float(rows.min()) <= float(rows.max()) <= LARGEST_VALUE
+        ):
             assert_all_finite(rows, estimator_name=self._name, input_name="X")
             raise InputError(
                 f"X holds {np.abs(rows).max():g}, beyond the limit of {LARGEST_VALUE:g}. "

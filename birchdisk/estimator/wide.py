@@ -1,4 +1,4 @@
-"""Sparse and very wide `X`: its principal components, and k-means that never makes it dense."""
+"""Sparse and very wide `X`: its principal components, and a search that never makes it dense."""
 
 import tempfile
 from collections.abc import Iterator
@@ -11,7 +11,6 @@ from sklearn.utils import check_array
 
 from birchdisk.algorithms.components import project
 from birchdisk.data.arrays import Floats, Ids, Rows
-from birchdisk.data.cf_table import CFTable
 from birchdisk.data.components import Components
 from birchdisk.data.sparse_rows import PIECE_CELLS, SparseRows, runs_of
 from birchdisk.errors import BudgetError, InputError
@@ -23,7 +22,6 @@ from birchdisk.read.sparse.part import MOST_NARROW
 from birchdisk.system.progress import Progress
 from birchdisk.system.threads import ONE_THREAD
 
-_MOST_STEPS, _LEAST_GAIN = 100, 1e-5  # of Lloyd's algorithm; the gain is a share of the SSE
 _SCORED_CELLS = 2**20  # rows times centers, at a time
 
 
@@ -63,13 +61,16 @@ class ProjectedRows:
 
     def __getitem__(self, run: slice) -> Rows:
         start, stop, _ = run.indices(self.shape[0])
-        return np.concatenate(
-            [
-                found.points
-                for rows in self._pieces(start, stop)
-                for found in project(rows, self._components, "X", ONE_THREAD)
-            ]
+        pieces = (
+            project(rows, self._components, "X", ONE_THREAD) for rows in self._pieces(start, stop)
         )
+        points = np.concatenate([found.points for piece in pieces for found in piece])
+        if len(empty := np.flatnonzero(np.isnan(points[:, 0]))):
+            raise InputError(
+                f"Row {start + empty[0]} of X has no counts, which counts='lognorm' cannot scale. "
+                "Remove the empty rows."
+            )
+        return points
 
     def _pieces(self, start: int, stop: int) -> Iterator[SparseRows]:
         matrix, width = self._matrix, self._components.recipe.width
@@ -82,7 +83,7 @@ class ProjectedRows:
             yield SparseRows.checked(np.diff(rows.indptr), rows.indices, rows.data, width)
 
 
-def _nearest(X: Any, centers: Floats) -> Iterator[tuple[slice, Any, Ids, Floats]]:
+def nearest_centers(X: Any, centers: Floats) -> Iterator[tuple[slice, Any, Ids, Floats]]:
     """Runs of rows, each with its nearest centers and its squared distances to them."""
     table = np.ascontiguousarray(-2 * centers.T, np.float64)
     lengths_sq = np.einsum("ij,ij->j", table, table) / 4
@@ -91,35 +92,3 @@ def _nearest(X: Any, centers: Floats) -> Iterator[tuple[slice, Any, Ids, Floats]
         scores = rows @ table + lengths_sq
         distances_sq = scores.min(axis=1) + np.ravel(rows.multiply(rows).sum(axis=1))
         yield run, rows, scores.argmin(axis=1).astype(np.int32), np.maximum(distances_sq, 0)
-
-
-def assigned(X: Any, weights: Floats | None, centers: Floats) -> tuple[Ids, float]:
-    """The nearest center of each row of a CSR matrix, and the weighted SSE."""
-    labels, sse = np.empty(X.shape[0], np.int32), 0.0
-    for run, _, nearest, distances_sq in _nearest(X, centers):
-        labels[run] = nearest
-        sse += float(distances_sq.sum() if weights is None else weights[run] @ distances_sq)
-    return labels, sse
-
-
-def converged(X: Any, weights: Floats | None, centers: Floats) -> CFTable:
-    """Lloyd's algorithm on a CSR matrix. A center with no row moves to the farthest one."""
-    error = np.inf
-    for _ in range(_MOST_STEPS + len(centers)):
-        sums, (sizes, scatters) = np.zeros(centers.shape), np.zeros((2, len(centers)))
-        farthest = 0.0, 0  # the highest cost, and its row
-        for run, rows, labels, distances_sq in _nearest(X, centers):
-            own = np.ones(len(labels)) if weights is None else weights[run]
-            counts, costs = np.diff(rows.indptr), own * distances_sq
-            cells = labels.repeat(counts).astype(np.int64) * X.shape[1] + rows.indices
-            np.add.at(sums.reshape(-1), cells, rows.data * own.repeat(counts))
-            sizes += np.bincount(labels, own, len(centers))
-            scatters += np.bincount(labels, costs, len(centers))
-            farthest = max(farthest, (float(costs.max()), run.start + int(costs.argmax())))
-        centers = np.divide(sums, sizes[:, None], out=centers.copy(), where=sizes[:, None] > 0)
-        previous, error = error, scatters.sum()
-        if not sizes.all() and farthest[0] and error < previous:
-            centers[sizes.argmin()] = X[[farthest[1]]].toarray()
-        elif previous - error <= _LEAST_GAIN * error:
-            break
-    return CFTable.of(centers, sizes, scatters)[sizes > 0]

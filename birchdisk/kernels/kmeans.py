@@ -3,6 +3,7 @@
 import numpy as np
 
 from birchdisk.kernels.features import (
+    D0,
     D4,
     SCATTER,
     WEIGHT,
@@ -11,7 +12,7 @@ from birchdisk.kernels.features import (
     merge,
     squared_distance,
 )
-from birchdisk.kernels.jit import kernel
+from birchdisk.kernels.jit import inlined, kernel
 from birchdisk.kernels.types import (
     Flags,
     Floats,
@@ -27,6 +28,7 @@ from birchdisk.kernels.types import (
 # A cluster merges once in a round, but one that is so many times heavier than its partners hardly
 # moves. It takes them all, or a star of n light ones would need n rounds.
 _HUB_WEIGHTS = 32
+_MOST_SWEEPS = 6
 
 
 @kernel
@@ -66,27 +68,92 @@ def pair_up(order: Indices, partners: Ids, table: Table, taken: Flags, into: Ind
 
 
 @kernel
-def transfer(table: Table, labels: Ids, second: Ids, clusters: Table) -> None:
-    """Hartigan's rule: move a feature to its second cluster if the scatter then falls.
+def seed(
+    table: Table,
+    draws: Table,
+    least_sq: Floats,
+    tried_sq: Table,
+    errors: Floats,
+    tried: Ids,
+    chosen: Ids,
+) -> int:
+    """Choose features by greedy k-means++. Returns how many, which is fewer if no others differ.
 
-    Unlike Lloyd's rule, it allows for a heavy feature's pull on its own center.
+    Each line of `draws` is uniform and ascending. `least_sq` starts as ones. The rest is scratch.
     """
-    n_features = table.shape[1] - 2
-    for i in range(len(table)):
-        feature, source, target = table[i], clusters[labels[i]], clusters[second[i]]
-        weight = feature[WEIGHT]
-        rest = source[WEIGHT] - weight
-        if labels[i] == second[i] or rest <= 1e-9 * weight or target[WEIGHT] == 0:
-            continue
-        saved = squared_distance(feature, source, n_features) * weight * source[WEIGHT] / rest
-        added = squared_distance(feature, target, n_features) * weight * target[WEIGHT]
-        if added / (target[WEIGHT] + weight) < saved:
-            for axis in range(n_features):
-                source[axis] -= weight / rest * (feature[axis] - source[axis])
-            source[WEIGHT] = rest
-            source[SCATTER] = max(source[SCATTER] - feature[SCATTER] - saved, 0.0)
-            merge(target, feature)
-            labels[i] = second[i]
+    for number in range(len(chosen)):
+        total = running = 0.0
+        for i in range(len(table)):
+            total += table[i, WEIGHT] * least_sq[i]
+        if not total > 0:
+            return number
+        at = -1
+        for draw in range(len(tried)):
+            while running <= draws[number, draw] * total and at < len(table) - 1:
+                at += 1
+                running += table[at, WEIGHT] * least_sq[at]
+            tried[draw], errors[draw] = at, 0.0
+        for i in range(len(table)):
+            dissimilarities(np.int64(D0), table, tried, table[i], tried_sq[i])
+            for draw in range(len(tried)):
+                tried_sq[i, draw] = min(tried_sq[i, draw], least_sq[i] if number else np.inf)
+                errors[draw] += table[i, WEIGHT] * tried_sq[i, draw]
+        best = 0
+        for draw in range(len(tried)):
+            best = draw if errors[draw] < errors[best] else best
+        chosen[number] = tried[best]
+        for i in range(len(table)):
+            least_sq[i] = tried_sq[i, best]
+    return len(chosen)
+
+
+@inlined
+def _move_if_better(feature: Floats, source: Floats, target: Floats) -> float:
+    """Hartigan's rule. Unlike Lloyd's, it allows for a feature's pull on its own center.
+
+    Returns how much the scatter has fallen.
+    """
+    weight, n_features = feature[WEIGHT], len(feature) - 2
+    rest = source[WEIGHT] - weight
+    if rest <= 1e-9 * weight or target[WEIGHT] == 0:
+        return 0.0
+    saved = squared_distance(feature, source, n_features) * weight * source[WEIGHT] / rest
+    added = squared_distance(feature, target, n_features) * weight * target[WEIGHT]
+    gain = saved - added / (target[WEIGHT] + weight)
+    if not gain > 0:
+        return 0.0
+    for axis in range(n_features):
+        source[axis] -= weight / rest * (feature[axis] - source[axis])
+    source[WEIGHT] = rest
+    source[SCATTER] = max(source[SCATTER] - feature[SCATTER] - saved, 0.0)
+    merge(target, feature)
+    return gain
+
+
+@kernel
+def transfer(
+    table: Table, labels: Ids, second: Ids, clusters: Table, changed: Indices, least_gain: float
+) -> int:
+    """Move features between their two best clusters: Hartigan and Wong's quick-transfer stage.
+
+    It ends after a sweep that gains under `least_gain`, and returns how many moves it tried.
+    `changed` starts as zeros, and gets the time of each cluster's last change.
+    """
+    n_tried = 0
+    for sweep in range(_MOST_SWEEPS):
+        gained = 0.0
+        for i in range(len(table)):
+            own, other, now = np.uint32(labels[i]), np.uint32(second[i]), sweep * len(table) + i
+            if own == other or max(changed[own], changed[other]) <= now - len(table):
+                continue
+            n_tried += 1
+            gain = _move_if_better(table[i], clusters[own], clusters[other])
+            if gain > 0:
+                labels[i], second[i], gained = other, own, gained + gain
+                changed[own] = changed[other] = now
+        if gained <= least_gain:
+            break
+    return n_tried
 
 
 @kernel

@@ -75,7 +75,7 @@ def polish(
     `earlier` stands for the rows that the sample was not drawn from. The `far_groups` got no
     cluster, and so move no center.
     """
-    sample, summary, n_features = problem.sample, problem.summary, len(problem.preparation.features)
+    sample, summary, n_features = problem.sample, problem.summary, problem.preparation.width
     if not (sample and start.radii.any()):
         return start
     polisher = _Polisher(start, summary, far_groups, options, threads, earlier)

@@ -39,7 +39,10 @@ class ThreadPool:
 
     def for_slices(self, task: Callable[[slice], None], n_items: int, work_per_item: int) -> None:
         """Call `task` on pieces that cover the items. No result may depend on the pieces."""
-        self.for_each(task, self._slices(n_items, work_per_item))
+        if 0 < n_items * work_per_item <= _LEAST_WORK and not self.reader:
+            task(slice(0, n_items))
+        else:
+            self.for_each(task, self._slices(n_items, work_per_item))
 
     def for_each(self, task: Callable[[slice], None], slices: Sequence[slice]) -> None:
         """Call `task` on each of these pieces, in any order."""

@@ -12,6 +12,8 @@ from sklearn.utils.estimator_checks import check_estimator
 from birchdisk import KMeans, MiniBatchKMeans
 from tests.support.tables import blobs
 
+WITH_A_TREE = "100MiB"  # too little for the other way
+
 
 @pytest.mark.filterwarnings("ignore")
 def test_it_passes_every_check_of_scikit_learn():
@@ -26,12 +28,12 @@ def test_it_takes_all_the_parameters_of_scikit_learn(theirs):
     assert KMeans(**theirs(3).get_params()).fit(blobs(50, 2, 3)[0]).cluster_centers_.shape[0] == 3
 
 
-@pytest.mark.parametrize("n_rows", [5, 600, 20_000])
+@pytest.mark.parametrize(("n_rows", "memory"), [(5, None), (9000, None), (9000, WITH_A_TREE)])
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
-def test_its_results_agree_with_its_centers(n_rows, dtype):
+def test_its_results_agree_with_its_centers(n_rows, memory, dtype):
     random = np.random.default_rng(0)
     rows, weights = random.normal(size=(n_rows, 12)).astype(dtype), random.uniform(size=n_rows)
-    model = KMeans(4).fit(rows, sample_weight=weights)
+    model = KMeans(4, memory=memory).fit(rows, sample_weight=weights)
     distances = cdist(rows, model.cluster_centers_)
     assert model.cluster_centers_.dtype == dtype
     assert np.array_equal(model.labels_, distances.argmin(axis=1))
@@ -52,12 +54,12 @@ def test_few_rows_give_one_result_in_any_order_and_repeats_count_as_weights():
     assert weighted.inertia_ == pytest.approx(KMeans(9).fit(rows).inertia_, rel=0.02)
 
 
-@pytest.mark.parametrize("n_repeats", [100, 3000])
-def test_a_huge_constant_column_hides_no_other(n_repeats):
+@pytest.mark.parametrize(("n_repeats", "memory"), [(100, None), (3000, None), (3000, WITH_A_TREE)])
+def test_a_huge_constant_column_hides_no_other(n_repeats, memory):
     rows = np.c_[np.full(4 * n_repeats, 1.7e18), np.tile([0, 1.0, 2, 3], n_repeats)]
-    assert KMeans(4).fit(rows).inertia_ == 0
+    assert KMeans(4, memory=memory).fit(rows).inertia_ == 0
     rows[:, 1] += np.random.default_rng(0).normal(scale=0.01, size=len(rows))
-    assert KMeans(4).fit(rows).inertia_ < 2e-4 * len(rows)
+    assert KMeans(4, memory=memory).fit(rows).inertia_ < 2e-4 * len(rows)
 
 
 def test_its_error_is_below_that_of_scikit_learn():
@@ -128,8 +130,22 @@ def test_centers_that_a_user_sets_are_the_ones_that_label():
     assert model.predict([[0.0], [7.6]]).tolist() == [0, 1]
 
 
-def test_a_converged_start_keeps_its_rows_and_gets_no_worse():
+@pytest.mark.parametrize("memory", [None, WITH_A_TREE])
+def test_a_converged_start_keeps_its_rows_and_gets_no_worse(memory):
     rows = np.random.default_rng(0).normal(size=(12_000, 16)) / np.arange(1, 17) ** 0.5
-    start = MiniBatchKMeans(20, random_state=0).fit(rows)
-    again = KMeans(20, init=start.cluster_centers_).fit(rows)
+    start = (
+        MiniBatchKMeans(20, memory=memory) if memory else cluster.KMeans(20, random_state=0)
+    ).fit(rows)
+    again = KMeans(20, init=start.cluster_centers_, memory=memory).fit(rows)
     assert (again.labels_ == start.labels_).mean() > 0.95 and again.inertia_ <= start.inertia_
+
+
+def test_a_sample_of_the_rows_misses_no_rare_far_group():
+    rows = np.random.default_rng(0).normal(size=(30_000, 3))
+    rows[[7, 20_000, 29_999]] += 1e3 * np.eye(3)
+    assert np.sort(np.bincount(KMeans(5).fit(rows).labels_))[:3].tolist() == [1, 1, 1]
+
+
+def test_a_starting_center_that_draws_no_row_moves_to_the_costliest():
+    model = KMeans(3, init=[[0.0], [1e6], [10]]).fit([[0.0], [1], [10], [11], [30]])
+    assert model.cluster_centers_.ravel().tolist() == [0.5, 30, 10.5]
