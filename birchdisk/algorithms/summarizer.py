@@ -201,7 +201,7 @@ class Summarizer:
         self._n_quick_fills += (quickly := self._filled_quickly())
         if self._n_quick_fills > _MOST_QUICK_FILLS:
             # The data keeps outgrowing the tree, so its newest rows only seem sparse: spill none.
-            self._rebuild(lagging=quickly)
+            self._rebuild(range_is_growing=quickly)
             return
         all_spilled = self._spill_sparse_entries() if self._allowance else True
         self._rebuild()
@@ -240,9 +240,9 @@ class Summarizer:
             else:
                 self.tree.rebuild(threads=self._threads)
 
-    def _rebuild(self, lagging: bool = False) -> None:
+    def _rebuild(self, range_is_growing: bool = False) -> None:
         n_before = self.tree.n_entries
-        self.tree.rebuild(lagging, self._threads)
+        self.tree.rebuild(range_is_growing, self._threads)
         self.history.rebuilds += 1
         self._record(n_before)
 

@@ -9,7 +9,7 @@ import numpy as np
 from birchdisk import kernels
 from birchdisk.algorithms.tree_shape import Limit, TreeShape, max_unabsorbed
 from birchdisk.data.arrays import Floats, Ids, Indices, Rows, aligned_zeros
-from birchdisk.data.cf_table import SCATTER, WEIGHT, CFTable
+from birchdisk.data.cf_table import CFTable
 from birchdisk.data.source import block_rows
 from birchdisk.errors import BirchdiskError
 from birchdisk.kernels.constants import ADD_OR_STOP, KEY_LANES, RELINK
@@ -20,7 +20,7 @@ UNWEIGHTED = np.empty(0)
 # cost, no row would start an entry again. So a rebuild raises the squared threshold only to this
 # many times the entries' mean squared radius, or by this factor if that is more.
 _MOST_SQUARED_RADII, _LEAST_GROWTH = 12, 1.1
-_LAGGING_GROWTH = 16.0  # of the squared threshold, when the data's range keeps growing
+_GROWTH_WITH_RANGE = 16.0  # of the squared threshold, when the data's range keeps growing
 _UNLIMITED = 2**62
 # Rows that descend together: enough to meet in the nodes, and few enough for the processor's cache.
 _MOST_DESCENDING, _DESCENDING_CELLS = 2048, 2**17
@@ -166,10 +166,10 @@ class CFTree:
         """Drop these entries. The nodes still count them, so `rebuild` must follow."""
         self.pool.weight[entry_ids] = 0
 
-    def rebuild(self, lagging: bool = False, threads: ThreadPool = ONE_THREAD) -> None:
+    def rebuild(self, range_is_growing: bool = False, threads: ThreadPool = ONE_THREAD) -> None:
         """Make room by the cheapest merges, raise T to their cost, and relink the entries.
 
-        `lagging` says that the data's range grows faster than T, which then rises further.
+        `range_is_growing` says that the data's range grows faster than T, which then rises further.
         """
         n_before, previous_sq = self.n_entries, self.threshold_sq
         n_wanted = int(_KEPT * n_before)
@@ -183,8 +183,8 @@ class CFTree:
             # The nodes ran out, so merge more. A tree with a limit grows if that frees too little.
             n_left = int(np.count_nonzero(self.pool.weight))
             n_before, n_wanted = n_left if self._limit else n_before, int(_KEPT_ON_RETRY * n_left)
-        if lagging and not self._limit:
-            self.raise_threshold(_LAGGING_GROWTH * previous_sq)
+        if range_is_growing and not self._limit:
+            self.raise_threshold(_GROWTH_WITH_RANGE * previous_sq)
         elif self.criterion == "variance":
             weight = self.pool.weight
             spread = self.pool.scatter[weight > 0].sum() / weight.sum()
@@ -286,44 +286,3 @@ class CFTree:
         self.keys = kernels.route.Keys(self.keys.slots, origin, float(scale))
         self._anchored_entries = self.n_entries
         self.nodes.stale[:] = True
-
-    def check(self) -> None:
-        """Raise AssertionError, naming the invariant, if one is broken."""
-        nodes, capacity = self.nodes, self.shape.capacity
-        level = [capacity + int(self._state["root"])]
-        assert nodes.parent[level[0]] == kernels.nodes.NO_PARENT, "the root has a parent"
-        n_nodes = 0
-        for depth in range(1, self.height + 1):
-            at_leaves, below = depth == self.height, []
-            limit = self.shape.leaf_size if at_leaves else self.shape.branching_factor
-            for node in (member - capacity for member in level):
-                assert nodes.n_children[node] <= limit, "a node is overfull"
-                children = nodes.children[node, : nodes.n_children[node]]
-                assert len(children) or not self.n_entries, "a node is empty"
-                assert np.all((children < capacity) == at_leaves), "the leaves differ in depth"
-                assert np.all(nodes.parent[children] == node), "a parent link is wrong"
-                assert not len(children) or _is_sum(
-                    nodes.features[capacity + node], CFTable(nodes.features[children])
-                ), "a node is not the sum of its children"
-                below += children.tolist()
-            n_nodes, level = n_nodes + len(level), below
-        assert sorted(level) == np.flatnonzero(self.pool.weight).tolist(), "an entry is not linked"
-        assert len(level) == self.n_entries, "the count of entries is wrong"
-        assert n_nodes == self._state["n_nodes"], "the count of nodes is wrong"
-        entries = self.entries()
-        assert np.all(entries.scatter >= 0), "a scatter is negative"
-        if self.criterion != "variance":
-            extent = entries.radius if self.criterion == "radius" else entries.diameter
-            assert np.all(extent <= math.sqrt(self.threshold_sq) * (1 + 1e-6)), "T is exceeded"
-
-
-def _is_sum(total: Floats, parts: CFTable) -> bool:
-    weight = parts.weight.sum()
-    offsets = parts.mean - total[:WEIGHT]
-    scatter = parts.scatter.sum() + parts.weight @ (offsets**2).sum(axis=1)
-    slack = 1e-6 * math.sqrt(scatter / weight) + 1e-12 * np.abs(parts.mean).max()
-    return (
-        math.isclose(total[WEIGHT], weight)
-        and np.abs(parts.weight @ offsets / weight).max() <= slack
-        and abs(math.sqrt(total[SCATTER] / weight) - math.sqrt(scatter / weight)) <= slack
-    )

@@ -28,7 +28,7 @@ from birchdisk.errors import InputError
 from birchdisk.estimator.compatible import (
     MOST_FOR_WARD,
     SCIKIT_LEARN_SLOTS,
-    TextbookCollector,
+    FixedThresholdCollector,
     ward,
 )
 from birchdisk.estimator.shell import Shell, global_step, started
@@ -168,7 +168,8 @@ class Birch(Shell):
         return hasattr(self, "subcluster_labels_")
 
     @property
-    def _acts_as_the_command(self) -> bool:
+    def _uses_engine_defaults(self) -> bool:
+        """Whether outliers are set aside and centers polished, as by the command."""
         return self.threshold is None and isinstance(self.n_clusters, Integral | str)
 
     @property
@@ -229,7 +230,7 @@ class Birch(Shell):
             "branching_factor": slots,
             "leaf_size": slots,
             "distance": "d0" if self.threshold else None,
-            "outliers": "exclude" if self._acts_as_the_command else "off",
+            "outliers": "exclude" if self._uses_engine_defaults else "off",
             # NaN is refused earlier, so this skips only zero rows, which have no direction.
             "missing": "skip" if self.metric == "cosine" else "error",
         }
@@ -242,9 +243,12 @@ class Birch(Shell):
     def _summarize(
         self, task: Task, runtime: Runtime, earlier: Summary | None
     ) -> tuple[Summary, Sample | None]:
-        kind, settings = TextbookCollector if self.threshold else SummaryCollector, task.settings
+        kind, settings = (
+            FixedThresholdCollector if self.threshold else SummaryCollector,
+            task.settings,
+        )
         summarizing = kind(len(task.source.features), task.plan.shape, settings, earlier)
-        polishes = self._acts_as_the_command and earlier is None
+        polishes = self._uses_engine_defaults and earlier is None
         sampler = sampler_for(task, self._preparation) if polishes else None
         summary, _, sample = scan_summary(task, runtime, self._preparation, summarizing, sampler)
         if not summary.n_rows:

@@ -19,7 +19,7 @@ MOST_FOR_WARD = 32_768
 _TEXTBOOK_ROWS = 4096
 
 
-class TextbookCollector(SummaryCollector):
+class FixedThresholdCollector(SummaryCollector):
     """Summarizes under a fixed threshold, with the first rows inserted one by one."""
 
     def _add_earlier(self, earlier: Summary) -> None:

@@ -7,7 +7,7 @@ class Effort(NamedTuple):
     search: float  # multiplications for the local search over the entries; 2e10 take about 0.2 s
     # Polishing makes up for a coarse tree in less time than a fine one takes. Such a tree gets
     # this many values, within a least number of entries in all and for each cluster.
-    # For few clusters, half of the least in all will do.
+    # At a small k, the tree may have half of `least_entries`.
     tree_values: int
     least_entries: int
     entries_per_cluster: int

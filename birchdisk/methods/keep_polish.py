@@ -46,7 +46,8 @@ def _earlier_rows(model: Model, summary: Summary, weight: float, threads: Thread
     """Features of `weight` in all, for those rows of `model` that `summary` still has."""
     entries = model.summary.entries
     label, _, distance_sq = two_nearest(model.clusters.centers, entries.table, threads)
-    # These count twice, but lightly; without them a slowly growing group would never get a center.
+    # Far entries are also inside a cluster's weight. The small double count lets a slowly growing
+    # group get a center.
     strays = entries[distance_sq > _STRAY_RADII_SQ * model.radii[label] ** 2]
     features = model.clusters.as_features().joined(strays)
     # A feature that touches no entry has left with its partition.

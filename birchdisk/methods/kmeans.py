@@ -42,7 +42,7 @@ from birchdisk.system.threads import ThreadPool
 _MOST_SEARCHED = 8192
 # Below this share of a cluster's squared error within its entries, polishing gains little: 0.7 to
 # 1.6% on 3 and 5 principal components of real vectors, against up to 5% on all of them.
-_LEAST_BLUR = 1 / 3
+_LEAST_SHARE_WITHIN = 1 / 3
 # Of the search's effort, on wide rows. After polishing, the rest would gain under 0.1%.
 _SEARCH_BEFORE_POLISH = 1 / 4
 _USUAL_AUTO_K = 16
@@ -63,11 +63,11 @@ class KMeansMethod(RoundMethod):
         return isinstance(k, int) and needs_two_levels(k, self.width) and not self.options.init
 
     def _needs_polishing(self, n_entries: int) -> bool:
-        """Whether so many entries would blur the clusters' borders."""
+        """Whether so many entries would mix the rows of different clusters."""
         asked = self.options.n_clusters
         k = asked if isinstance(asked, int) else _USUAL_AUTO_K
         # Zador's law: the squared error of n centers in d dimensions falls as n^(-2/d).
-        return asked != "leaves" and (k / n_entries) ** (2 / self.width) >= _LEAST_BLUR
+        return asked != "leaves" and (k / n_entries) ** (2 / self.width) >= _LEAST_SHARE_WITHIN
 
     def needs(self, n_rows: int, n_to_summarize: int) -> Needs:
         needs, asked = super().needs(n_rows, n_to_summarize), self.options.n_clusters
@@ -106,13 +106,13 @@ class KMeansMethod(RoundMethod):
         features = clustered_features(problem.summary, self.options).in_rows()
         grown = KMeans(features, self.options.seed, threads).converge(problem.start).clusters
         start = grown.mean if len(grown) == len(problem.start) else problem.start
-        if problem.sample:  # the entries blur the rows, so a good start may be better as it is
-            given, moved = (_around(one, problem.sample, threads) for one in (problem.start, start))
+        if problem.sample:  # entries mix clusters, so a good start may be better as it is
+            given, moved = (
+                _sampled_error_at(one, problem.sample, threads) for one in (problem.start, start)
+            )
             if given.weight.all() and given.scatter.sum() <= moved.scatter.sum():
                 clusters = replace(Clusters.of(given, problem.preparation.space), polished=True)
-                polishing = partial(
-                    polish, clusters, problem, given[:0], None, self.options, False, threads
-                )
+                polishing = partial(polish, clusters, problem, self.options, threads, given[:0])
                 return Clustering(clusters, polish=polishing, numbered_like=problem.start)
         return self._fit(problem._replace(start=start), threads)._replace(numbered_like=start)
 
@@ -130,8 +130,9 @@ class KMeansMethod(RoundMethod):
             return found._replace(notes=[*found.notes, _POLISH_LOST]) if is_lost else found
         if not problem.sample:
             return found._replace(clusters=clusters)
-        given = solved.far_groups, kept and kept.earlier, self.options, self._has_two_levels
-        return found._replace(polish=partial(polish, clusters, problem, *given, threads))
+        polishing = partial(polish, clusters, problem, self.options, threads, solved.far_groups)
+        held, two_levels = kept.earlier if kept else None, self._has_two_levels
+        return found._replace(polish=partial(polishing, earlier=held, two_levels=two_levels))
 
     def solve(self, summary: Summary, threads: ThreadPool, search: Search) -> Solved:
         if search.start is not None or not self._has_two_levels:
@@ -154,7 +155,7 @@ class KMeansMethod(RoundMethod):
 METHOD = KMeansMethod
 
 
-def _around(centers: Floats, sample: Sample, threads: ThreadPool) -> CFTable:
+def _sampled_error_at(centers: Floats, sample: Sample, threads: ThreadPool) -> CFTable:
     """The weight of the rows nearest each center, and their scatter around it, by a sample."""
     index, features = index_for(centers, sample.n_rows, threads), CFTable.of(centers, 0.0)
     for records in sample.blocks():

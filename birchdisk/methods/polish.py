@@ -1,7 +1,7 @@
 """Improving the tree's centers on a sample of the rows.
 
-In many dimensions a descent often misses the nearest entry, so the entries are a blurred picture
-of the rows, which no search over them can sharpen. docs/algorithm.md describes the method.
+In many dimensions a descent often misses the nearest entry, so entries mix the rows of different
+clusters, which no search over them can part. docs/algorithm.md describes the method.
 """
 
 import math
@@ -32,25 +32,26 @@ from birchdisk.model.spread import radii_without_repeats
 from birchdisk.options.declaration import ClusteringOptions
 from birchdisk.scratch.sample_file import Sample
 from birchdisk.search import index_for
+from birchdisk.search.index import measured
 from birchdisk.system.threads import ThreadPool, read_ahead
 
 # Centers move most in the first rounds, so those take only a part of the sample: a quarter of the
 # next round's rows, as long as that is enough for a mean and the saving is worth it. Each
-# further round must save more, since `pays` judges less well on a smaller part.
+# further round must save more, since `is_worth_it` judges less well on a smaller part.
 _GROWTH, _ROWS_FOR_A_MEAN, _CHEAP_ROUND = 4, 12, 5e8  # the last in multiplications
-_SURELY_DRAWN = 12  # a cluster that should draw so many rows draws none once in e^12 times
+_LEAST_EXPECTED_ROWS = 12  # a cluster that should draw so many draws none once in e^12 times
 # The early rounds have this many spare centers for each one. A spare starts this part of the way
 # from a center to one of its rows. Nearer the row, it would often keep only that row.
 _SPARE_SHARE, _SPARE_START = 0.5, 0.2
 # What a missed center may add to a row's error: twice as much as for a label, since it only moves
 # the means a little. That saves a fifth of the search at k = 10,000, for under 0.1% of SSE.
 _EXCESS = 0.2
-_SCANT_ROWS = 2  # so few tell less of a cluster than the tree did
+_SCANT_ROWS = 2  # with this few sampled rows, the tree's center is the better estimate
 # Even clusters make a better index: a penalty in the sweeps and a bias in the merges add 0.01 to
 # 0.04 to its recall, and 0.1 to 0.3% to the SSE. They would add up to 5% unless clusters overlap.
 _SIZE_PENALTY, _MOST_SIZE_BIAS = 0.05, 2.0
-# Of the clusters. Among real vectors 79 to 100% overlap, and among separate ones of uneven sizes
-# 10 to 25%. A mere majority would also even out wide separate blobs, for 0.4% more SSE.
+# Sizes are evened only if this share of the clusters overlap. Among real vectors 79 to 100% do, and
+# among separate ones 10 to 25%. A mere majority would even out wide blobs, for 0.4% more SSE.
 _LEAST_OVERLAPPING, _MOST_TRIED = 0.75, 1024
 _LEAST_GAIN = 2e-3  # as a share of the SSE
 # Of the rows, in the first sweep. Embeddings move 7 to 30%, and well separated clusters 2%.
@@ -63,12 +64,12 @@ _MOST_OUTLIER_CELLS = 2**20
 def polish(
     start: Clusters,
     problem: Problem,
-    far_groups: CFTable,
-    earlier: CFTable | None,
     options: ClusteringOptions,
-    two_levels: bool,
     threads: ThreadPool,
+    far_groups: CFTable,
     temp_folder: Path,
+    earlier: CFTable | None = None,
+    two_levels: bool = False,
 ) -> Clusters:
     """The clusters with better centers, or as they are if the problem's sample shows none.
 
@@ -94,7 +95,8 @@ def polish(
                 if step == 1 and not _stands_for_input(sample, weight, summary, earlier):
                     return start
                 # An update's gain may be small each night, but it adds up.
-                if not number and earlier is None and not polisher.pays(part, sample, candidates):
+                may_stop = not number and earlier is None
+                if may_stop and not polisher.is_worth_it(part, sample, candidates):
                     return start
                 if not number and has_spares:
                     polisher.add_spares(part, candidates, options.seed)
@@ -224,17 +226,18 @@ class _Polisher:
             file.write(candidates.data)
         return total * self._unit
 
-    def pays(self, part: Sample, whole: Sample, file: BinaryIO) -> bool:
+    def is_worth_it(self, part: Sample, whole: Sample, file: BinaryIO) -> bool:
         """Whether the centers are off by more than a sample's would be, or many rows would move.
 
-        It also pays if a center draws no row, though the tree gave it many.
+        It is also worth it if a center draws no row, though the tree gave it many.
         """
         is_empty = self.clusters.weight <= 1 - part.share
-        if (part.share * self._start_weight[is_empty] >= _SURELY_DRAWN).any():
+        if (part.share * self._start_weight[is_empty] >= _LEAST_EXPECTED_ROWS).any():
             return True
         weight, share, error = self.clusters.weight, part.share, self.clusters.scatter.sum()
         noise = weight @ self._variances()
-        bias = weight @ self._shifts_sq() - noise * (1 - share)
+        shifts_sq = np.concatenate([shift_sq for *_, shift_sq in self._shifts()])
+        bias = weight @ shifts_sq - noise * (1 - share)
         final_noise = noise * share / whole.share * (1 - whole.share)
         # Further steps gain about as much again as the first, and `shrink` keeps a part of that.
         gain = 2 * max(float(bias), 0)
@@ -263,17 +266,20 @@ class _Polisher:
         drawn, starts = clusters.weight - (1 - share), self._starts
         if len(clusters) > len(self._start):
             noise[drawn > _SCANT_ROWS] = 0  # or spares would fall back toward the centers they left
-        kept = np.maximum(1 - noise / np.maximum(self._shifts_sq(), noise + 1e-300), 0)
-        kept[drawn <= 0] = 0
-        for run, start in self._start_means():
-            clusters.mean[run] = start + kept[run, None] * (clusters.mean[run] - start)
+        kept = np.empty(len(clusters))
+        for run, start, shift, shift_sq in self._shifts():
+            kept[run] = (1 - noise[run] / np.maximum(shift_sq, noise[run] + 1e-300)) * (
+                drawn[run] > 0
+            )
+            shift *= kept[run, None]
+            np.add(start, shift, out=clusters.mean[run])
         spread = kept * clusters.radius**2 + (1 - kept) * self._start_radius[starts] ** 2
         start_weight = self._start_weight[starts] / np.bincount(starts)[starts]
         clusters.weight[:] = kept * drawn / share + (1 - kept) * start_weight
         clusters.scatter[:] = clusters.weight * spread
 
     def add_spares(self, sample: Sample, file: BinaryIO, seed: int) -> None:
-        """Split clusters toward random rows, which find the small topics that the tree blurs."""
+        """Split clusters toward random rows, which find the small topics that the tree mixes."""
         clusters, drawn = self.clusters, np.zeros(sample.n_rows, np.bool_)
         drawn[: int(_SPARE_SHARE * len(clusters))] = True
         np.random.default_rng(seed).shuffle(drawn)
@@ -302,15 +308,14 @@ class _Polisher:
         spread = np.maximum(self.clusters.radius, self._start_radius[self._starts]) ** 2
         return spread * (self._weights_sq / np.maximum(self.clusters.weight, 1e-100) ** 2)
 
-    def _shifts_sq(self) -> Floats:
-        shifts = (self.clusters.mean[run] - start for run, start in self._start_means())
-        return np.concatenate([np.einsum("ij,ij->i", shift, shift) for shift in shifts])
-
-    def _start_means(self) -> Iterator[tuple[slice, Floats]]:
-        step = block_rows(self.clusters.n_features) // 8
+    def _shifts(self) -> Iterator[tuple[slice, Floats, Floats, Floats]]:
+        """Runs of clusters, with their first means, their shifts from those, and the squares."""
+        step = block_rows(self.clusters.n_features) // 32
         for first in range(0, len(self.clusters), step):
             run = slice(first, first + step)
-            yield run, self._start.as_features(self._starts[run]).mean
+            start = self._start.as_features(self._starts[run]).mean
+            shift = self.clusters.mean[run] - start
+            yield run, start, shift, np.einsum("ij,ij->i", shift, shift)
 
     def _blocks(self, sample: Sample) -> Iterator[tuple[Rows, Floats]]:
         weights_of, unit = sample.record_type.weights, self._unit
@@ -331,8 +336,7 @@ class _Polisher:
         """The rows far from their centers that lie where the first scan found outliers."""
         if not self._excludes:
             return np.empty(0, np.int64)
-        distances_sq = np.empty(len(rows))
-        kernels.nearest.measure(centers, rows, labels[:, None], distances_sq[:, None])
+        distances_sq = measured(centers, rows, labels[:, None]).ravel()
         far = np.flatnonzero(distances_sq > (normal_reach(centers.shape[1]) * radii[labels]) ** 2)
         if self._outliers is None:
             return far

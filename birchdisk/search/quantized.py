@@ -125,17 +125,18 @@ class QuantizedIndex(Index):
         n_rows = min(n_rows, _ROWS_PER_TILE * n_tiles // n_probes, most_rows)
         n_rows += -n_rows % (group := kernels.quantized.GROUP)
         rounded, step = np.zeros((n_rows, n_lines), np.float32), n_probes | 1
-        n_visits = n_rows * step + group * n_tiles * prunes
+        n_visits = n_rows * step + (n_spare := group * n_tiles * prunes)
 
-        def batch(n_rows: int, n_visits: int, n_least: int) -> "kernels.quantized.Batch":
-            (bounds := aligned_zeros((n_visits * lanes,))).fill(np.inf)
+        def batch(n_rows: int, step: int, n_spare: int, n_least: int) -> "kernels.quantized.Batch":
+            bounds = aligned_zeros((n_rows * step + n_spare, lanes))
+            bounds[step - 1 :: step] = np.inf  # where an odd step leaves a place unvisited
             least = aligned_zeros((n_rows, n_least * lanes))
-            return kernels.quantized.Batch(rounded, bounds, least)
+            return kernels.quantized.Batch(rounded, bounds.ravel(), least)
 
         return kernels.quantized.Scratch(
             # Among twice as many lanes as m, the m least bounds seldom share one.
-            batch(n_rows, n_visits, 1 << (2 * m // lanes).bit_length()),
-            batch(group, group * (len(self.centers.pivots.tiles) | 1), 1),
+            batch(n_rows, step, n_spare, 1 << (2 * m // lanes).bit_length()),
+            batch(group, len(self.centers.pivots.tiles) | 1, 0, 1),
             np.arange(n_rows + 1, dtype=np.int32) * step,  # these suit a visit to every tile
             np.empty(n_visits, np.int32),
             np.arange(n_visits, dtype=np.int32) % step,

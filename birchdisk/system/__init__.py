@@ -1,1 +1,1 @@
-"""Threads, memory and progress: the process and its host."""
+"""The process and its host: threads, child processes, memory, streams and progress."""

@@ -129,9 +129,9 @@ def read_ahead(
 ) -> Generator[Item, None, None]:
     """Yield `items`, while a thread prepares the next `depth` of them.
 
-    Work on an item tends to be a loop on all of `threads`, and then a step on one. So a reader that
-    is ahead takes a helper's place in the loop, and then reads on a core that would be idle. With
-    a thread for each, the system would often queue both on one core.
+    A block's work is a parallel loop and then a serial step. The reading thread joins the loop, and
+    reads during the serial step, when a core is free. With a thread for each, the system would
+    often queue both on one core.
     """
     has_loops = threads.n_threads > 1
     # ONE_THREAD is shared among callers, so a reader needs a pool of its own in its place.

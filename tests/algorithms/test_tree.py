@@ -9,6 +9,7 @@ from birchdisk.data.cf_table import CFTable
 from birchdisk.system.threads import ThreadPool
 from tests.support import reference
 from tests.support.tables import blobs
+from tests.support.tree_check import check_tree
 
 DISTANCES, CRITERIA = ["d0", "d1", "d2", "d3", "d4"], ["variance", "radius", "diameter"]
 
@@ -47,7 +48,7 @@ def test_with_blocks_of_one_row_the_tree_equals_the_plain_reference(
     for row in rows:
         plain.insert(row)
 
-    tree.check()
+    check_tree(tree)
     assert tree.height >= 3 and tree.n_entries < len(rows)
     assert [len(leaf) for leaf in tree.leaves()] == [len(leaf) for leaf in plain.leaves()]
     expected = [
@@ -78,7 +79,7 @@ def test_a_rebuild_makes_room_keeps_every_row_and_never_collapses(seed, width, c
     )
     before, weight = tree.n_entries, tree.entries().weight.sum()
     tree.rebuild()
-    tree.check()
+    check_tree(tree)
     assert 0.5 * before <= tree.n_entries <= 0.8 * before
     assert tree.entries().weight.sum() == weight
     assert tree.threshold_sq > 0
@@ -89,7 +90,7 @@ def test_a_rebuild_makes_room_when_every_distance_ties():
     tree = filled(np.eye(300))
     before = tree.n_entries
     tree.rebuild()
-    tree.check()
+    check_tree(tree)
     assert 0.5 * before <= tree.n_entries < before
 
 
@@ -99,7 +100,7 @@ def test_a_tree_grows_rather_than_let_an_entry_pass_its_limit(measure, ordered):
     rows, _ = blobs(20_000, 2, 4)
     tree = CFTree(TreeShape(2, 200, max_capacity=10_000, limit=Limit(measure, 0.15)))
     add_in_blocks(tree, rows[np.argsort(rows[:, 0])] if ordered else rows)
-    tree.check()
+    check_tree(tree)
     entries = tree.entries()
     assert 200 < len(entries) < len(rows) / 3 and entries.weight.sum() == len(rows)
     assert getattr(entries, measure).max() <= 0.15 * (1 + 1e-9)
@@ -150,7 +151,7 @@ def first_entry(tree):
 def test_check_finds_a_broken_tree(damage, complaint):
     tree = filled(blobs(400, 2, 5)[0], criterion="radius")
     tree.rebuild()
-    tree.check()
+    check_tree(tree)
     damage(tree)
     with pytest.raises(AssertionError, match=complaint):
-        tree.check()
+        check_tree(tree)

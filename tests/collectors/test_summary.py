@@ -16,6 +16,7 @@ from birchdisk.options.settings import Settings, parse_options
 from birchdisk.system.threads import ThreadPool
 from tests.support import reference
 from tests.support.tables import blobs
+from tests.support.tree_check import check_tree
 
 
 def noisy(seed, width=2):
@@ -69,7 +70,7 @@ def test_every_row_is_in_the_tree_or_the_spill_file(seed, shape, options, ordere
     with summarizer_of(shape, options) as summarizer:
         for start in range(0, len(rows), 1600):
             summarizer.add_rows(rows[start : start + 1600])
-            summarizer.tree.check()
+            check_tree(summarizer.tree)
             files = (summarizer.outliers, summarizer.delayed)
             on_disk = sum(piece[:, -2].sum() for file in files for piece in file.pieces())
             assert summarizer.tree.entries().weight.sum() + on_disk == start + 1600

@@ -39,3 +39,5 @@ def test_birch_projects_as_the_command_does():
     np.testing.assert_array_equal(later.labels_, result.model.predict(more))
     with pytest.raises(ValueError, match="599 features"):
         later.predict(more[:, 1:])
+    with pytest.raises(ValueError, match="Row 1 of X has no counts"):
+        later.predict(more[:2].toarray() * [[1], [0]])

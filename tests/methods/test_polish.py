@@ -35,7 +35,7 @@ def fit(tmp_path, monkeypatch):
         np.save(tmp_path / "rows.npy", rows)
         with monkeypatch.context() as patch:
             if not polished:
-                patch.setattr("birchdisk.methods.kmeans._LEAST_BLUR", 2)
+                patch.setattr("birchdisk.methods.kmeans._LEAST_SHARE_WITHIN", 2)
             birchdisk.cluster(tmp_path / "rows.npy", tmp_path / "out", **SMALL_TREE | options)
         return birchdisk.load(tmp_path / "out"), labels(tmp_path / "out")
 
@@ -84,9 +84,9 @@ def test_threads_the_type_and_the_magnitude_change_nothing(fit, small_sample, ro
 
 
 def test_spare_centers_find_the_clusters_that_the_tree_missed(fit, monkeypatch):
-    def from_a_poor_start(found, *arguments):
+    def from_a_poor_start(found, *arguments, **keywords):
         found.centers[:20] = found.centers[20:40] + 0.01
-        return polish.polish(found, *arguments)
+        return polish.polish(found, *arguments, **keywords)
 
     rows = blobs(6000, 48, 60, spread=1.0)[0]
     monkeypatch.setattr("birchdisk.methods.kmeans.polish", from_a_poor_start)
@@ -97,9 +97,9 @@ def test_spare_centers_find_the_clusters_that_the_tree_missed(fit, monkeypatch):
 
 
 def test_a_center_that_draws_no_row_is_put_to_use(fit, monkeypatch):
-    def with_a_lost_center(found, *arguments):
+    def with_a_lost_center(found, *arguments, **keywords):
         found.centers[-1] += 2
-        return polish.polish(found, *arguments)
+        return polish.polish(found, *arguments, **keywords)
 
     monkeypatch.setattr("birchdisk.methods.kmeans.polish", with_a_lost_center)
     monkeypatch.setattr(polish, "_CHEAP_ROUND", 1e6)
@@ -270,3 +270,13 @@ def test_no_row_of_many_separate_clusters_is_polished_into_a_far_one():
     noise = 0.03 * random.normal(size=centers.shape)
     fitted = birchdisk.KMeans(1000, random_state=0).fit((centers + noise).astype(np.float32))
     assert fitted.inertia_ < (noise**2).sum()
+
+
+@pytest.mark.parametrize("method", ["kmeans", "mixture", "graph"])
+def test_places_on_the_globe_are_sampled_as_the_points_that_are_clustered(method):
+    random = np.random.default_rng(0)
+    towns, truth = np.array([[60.0, 10], [0, -78], [-17, 170]]), random.integers(3, size=1500)
+    places = towns[truth] + random.normal(size=(len(truth), 2))
+    options = {"k": 60 if method == "kmeans" else 3, "method": method, "tree_memory": "20KiB"}
+    model = birchdisk.cluster(places, metric="haversine", **options).model
+    assert len(set(zip(model.predict(places), truth, strict=True))) == model.n_clusters

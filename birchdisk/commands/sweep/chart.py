@@ -44,7 +44,7 @@ def _headline(all_series: Sequence[Series]) -> str:
     if not enough:
         return "No run finished"
     sizes = " to ".join(map(format_size, sorted({enough[0], enough[-1]})))
-    standards = " or ".join(dict.fromkeys(series.standard for series in all_series))
+    standards = " or ".join(dict.fromkeys(series.criterion_text for series in all_series))
     return f"Smallest budget {standards}: {sizes}"
 
 

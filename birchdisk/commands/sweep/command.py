@@ -29,12 +29,11 @@ from birchdisk.write.workspace import Workspace
 class Sweep:
     output: str
     rows: list[dict[str, Any]]  # those of sweep.csv
-    # The smallest budget that is enough, in bytes, for each mix of the other options.
-    # The key is the mix as flags, or "" if no option but the seed is crossed.
+    # The smallest budget that is enough, in bytes, for each combination of the other options.
+    # The key is the combination as flags, or "" if no option but the seed is crossed.
     enough: dict[str, int | None]
-    least_memory: dict[
-        str, int | None
-    ]  # likewise, the least `memory` that gives that run's clusters
+    # Likewise, the least `memory` that gives that run's clusters.
+    least_memory: dict[str, int | None]
     summary: str  # what the command prints
 
     def __repr__(self) -> str:
@@ -72,7 +71,7 @@ def sweep(
     grid, sources = grid_of(given, configured), [locations.locate(source) for source in sources]
     files, out = find_files(sources), Path(target)
     with tempfile.TemporaryDirectory() as folder:
-        runs = [planned(mix, truth, files, Path(folder)) for mix in grid.runs()]
+        runs = [planned(combination, truth, files, Path(folder)) for combination in grid.runs()]
 
     with Workspace(target) as workspace:
         saved = SavedRuns(out, grid, runs, overwrite)

@@ -1,4 +1,4 @@
-"""Which budget is enough, for each mix of the crossed options."""
+"""Which budget is enough, for each combination of the crossed options."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -35,7 +35,7 @@ class Series:
     runs: dict[int, Run] = field(default_factory=dict)  # one for each budget
 
     @property
-    def standard(self) -> str:
+    def criterion_text(self) -> str:
         """What the budget that is enough achieves."""
         if not self.is_round:
             return "with the clusters of the largest"
@@ -110,10 +110,9 @@ def _table(budget_flag: str, series: Series, memory: int | None) -> str:
     if series.enough is None or memory is None:
         lines.append(f"No run finished. {series.outcomes[max(series.outcomes)][0]['message']}")
         return "\n".join(lines)
-    lines.append(
-        f"The smallest budget {series.standard} is {budget_flag} {format_size(series.enough)}."
-    )
-    tree = "" if budget_flag == "--memory" else f"{budget_flag} {format_size(series.enough)} "
+    budget_text = f"{budget_flag} {format_size(series.enough)}"
+    lines.append(f"The smallest budget {series.criterion_text} is {budget_text}.")
+    tree = "" if budget_flag == "--memory" else f"{budget_text} "
     lines.append(f"For those clusters, set {tree}--memory {memory // MIB}MiB.")
     if scores := means.get("ari"):
         least = max(scores.values()) - TOLERANCE * abs(max(scores.values()))

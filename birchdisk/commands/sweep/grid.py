@@ -31,8 +31,8 @@ class Grid:
 
     def runs(self) -> list[dict[str, Any]]:
         names = [*(name for name in self.values if name != self.budget), self.budget]
-        mixes = itertools.product(*(self.values[name] for name in names))
-        return [dict(zip(names, mix, strict=True)) for mix in mixes]
+        combinations = itertools.product(*(self.values[name] for name in names))
+        return [dict(zip(names, combination, strict=True)) for combination in combinations]
 
 
 def grid_of(given: Mapping[str, Any], configured: Mapping[str, Any] | None = None) -> Grid:

@@ -57,23 +57,14 @@ def planned(
 def least_memory(run: Run, files: Sequence[FoundFile], folder: Path) -> int:
     """The least `--memory`, in whole MiB, under which a run has its plan, and so its clusters."""
 
-    def fingerprint_at(mebibytes: int) -> str | None:
-        return planned(
-            run.options | {"memory": mebibytes * MIB}, run.truth, files, folder
-        ).fingerprint
+    def suffices(mebibytes: int) -> bool:
+        options = run.options | {"memory": mebibytes * MIB}
+        return planned(options, run.truth, files, folder).fingerprint == run.fingerprint
 
     most = math.ceil(Settings(parse_options(run.options)).run.memory / MIB)
-    least = min(LEAST_BYTES // MIB, most)
-    if (
-        fingerprint_at(least) == run.fingerprint
-    ):  # the usual answer, without opening the input ten times
+    if suffices(least := min(LEAST_BYTES // MIB, most)):  # as is usual, so try it first
         return least * MIB
-    return (
-        bisect_left(
-            range(most), True, least, key=lambda one: fingerprint_at(one) == run.fingerprint
-        )
-        * MIB
-    )
+    return bisect_left(range(most), True, least, key=suffices) * MIB
 
 
 def perform(run: Run, inputs: Sequence[str], folder: Path) -> Outcome:
