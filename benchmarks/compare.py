@@ -71,7 +71,6 @@ def run_once(case: Case, contender: str, scored: bool) -> Result:
     warm_file_cache(case.source)
     with run(contender, case.source, case.n_clusters, case.options.get(contender, ())) as done:
         sse = score(case.source, done.out).sse if scored and contender != "io" else None
-    prefix_rows = done.report.get("prefix_rows")
     return Result(
         case.suite,
         case.workload,
@@ -82,8 +81,6 @@ def run_once(case: Case, contender: str, scored: bool) -> Result:
         peak_bytes=done.usage.peak_bytes,
         sse=sse,
         reference_sse=case.reference_sse,
-        prefix_rows=prefix_rows,
-        prefix_seconds=done.report["scan_seconds"] if prefix_rows else None,
     )
 
 

@@ -93,15 +93,16 @@ def grid_row(data: Input, options: Sequence[object]) -> list[object]:
 def main() -> None:
     parser = new_parser(__doc__)
     parser.add_argument("--public", type=Path, required=True, help="holds birch_rg1.parquet etc.")
-    public = parser.parse_args().public
+    parser.add_argument("--clarans-only", action="store_true", help="print only the first table")
+    given = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
-        inputs = list(arrange(public, Path(scratch)))
+        inputs = list(arrange(given.public, Path(scratch)))
         print_table(
             "Beside CLARANS",
             ["set", "order", "seconds", "D", "CLARANS' seconds", "its D", "its D in the paper"],
             (clarans_row(data) for data in inputs if data.order == "shuffled"),
         )
-        for title, options in SETTINGS.items():
+        for title, options in () if given.clarans_only else SETTINGS.items():
             print_table(
                 f"Weighted average diameter, {title}",
                 ["set", "order", "D", "paper's D", "entries", "rebuilds", "spilled", "outliers"],

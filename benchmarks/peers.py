@@ -19,21 +19,17 @@ Predict = Callable[[np.ndarray], np.ndarray]
 # How to label a batch, or all the labels; and figures for report.json.
 Fitted = tuple[Predict | np.ndarray, dict[str, float]]
 
-SKLEARN_BIRCH_PREFIX_ROWS = 20_000
 WARM_UP_ROWS = 2000
 
 
 def fit_betula(batches: Iterator[np.ndarray], options: argparse.Namespace) -> Fitted:
     from betula_cluster import Betula
 
-    limit = {"max_leaves": options.entries} if options.entries else {}
-    model = Betula(n_clusters=options.k, feature="spherical", method="kmeans", **limit)
-    start = time.perf_counter()
+    model = Betula(n_clusters=options.k, feature="spherical", method="kmeans")
     for rows in batches:
         model.partial_fit(rows)
-    scan_seconds = time.perf_counter() - start
     model.partial_fit()  # With no rows, this runs the global step.
-    return model.predict, {"scan_seconds": scan_seconds, "entries": model.n_leaves_}
+    return model.predict, {}
 
 
 def choose_blas_kernel() -> None:
@@ -89,26 +85,6 @@ def fit_minibatch(batches: Iterator[np.ndarray], options: argparse.Namespace) ->
     return model.predict, {}
 
 
-def fit_sklearn_birch(batches: Iterator[np.ndarray], options: argparse.Namespace) -> Fitted:
-    """Builds its tree from a prefix only; k-means stands in for its quadratic global step."""
-    from sklearn.cluster import Birch, KMeans
-    from sklearn.metrics import pairwise_distances_argmin
-
-    parts = []
-    for rows in batches:
-        parts.append(rows)
-        if sum(map(len, parts)) >= SKLEARN_BIRCH_PREFIX_ROWS:
-            break
-    prefix = np.concatenate(parts)[:SKLEARN_BIRCH_PREFIX_ROWS]
-    start = time.perf_counter()
-    tree = Birch(n_clusters=None, compute_labels=False).fit(prefix)
-    figures = {"prefix_rows": len(prefix), "scan_seconds": time.perf_counter() - start}
-    entries = tree.subcluster_centers_
-    centers = KMeans(min(options.k, len(entries)), random_state=0).fit(entries).cluster_centers_
-    # Birch.predict searches every entry, which would take hours on the wide workloads.
-    return lambda rows: pairwise_distances_argmin(rows, centers.astype(rows.dtype)), figures
-
-
 def fit_fast_hdbscan(batches: Iterator[np.ndarray], options: argparse.Namespace) -> Fitted:
     """Holds every row in RAM, and needs no k. It compiles on a few rows first, and times that."""
     start = time.perf_counter()
@@ -144,7 +120,6 @@ PEERS = {
     "superkmeans-flat": partial(fit_superkmeans, hierarchical=False, sampling_fraction=1.0),
     "superkmeans": fit_superkmeans,
     "minibatch": fit_minibatch,
-    "sklearn-birch": fit_sklearn_birch,
     "fast-hdbscan": fit_fast_hdbscan,
     "clarans": fit_clarans,
     "io": fit_nothing,
@@ -158,9 +133,7 @@ def main() -> None:
     parser.add_argument("-k", type=int, required=True)
     parser.add_argument("-o", dest="out", type=Path, required=True)
     parser.add_argument("--sample-per-cluster", type=int, default=256, help="rows, for faiss")
-    parser.add_argument("--entries", type=int, help="betula-cluster's limit on leaf entries")
     parser.add_argument("--approximate", action="store_true", help="SuperKMeans' quick labels")
-    parser.add_argument("--no-labels", action="store_true", help="stop after fitting")
     options = parser.parse_args()
 
     def scan() -> Iterator[np.ndarray]:
@@ -169,8 +142,7 @@ def main() -> None:
 
     options.out.mkdir(parents=True, exist_ok=True)
     predict, figures = PEERS[options.peer](scan(), options)
-    if not options.no_labels:
-        write_labels(options.out, map(predict, scan()) if callable(predict) else [predict])
+    write_labels(options.out, map(predict, scan()) if callable(predict) else [predict])
     (options.out / "report.json").write_text(json.dumps(figures))
 
 

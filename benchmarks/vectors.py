@@ -81,6 +81,25 @@ def print_results(results: Results, suite: str) -> None:
     print_table(suite.capitalize(), header, lines)
 
 
+def print_ratios(results: Results, suite: str) -> None:
+    names = [*OUR_FLAGS, "faiss"]
+
+    def line(case: str, found: dict[str, Result]) -> list[str]:
+        peer = found["superkmeans"]
+        cells = {
+            name: f"{one.seconds / peer.seconds:.2f}, {one.sse / peer.sse:.3f}"
+            for name, one in found.items()
+        }
+        return [
+            *case.rsplit(":", 1),
+            f"{peer.seconds:.1f}",
+            *(cells.get(name, "") for name in names),
+        ]
+
+    raced = (line(*one) for one in results.suite(suite).items() if "superkmeans" in one[1])
+    print_table("Time and SSE over SuperKMeans'", ["set", "k", "its seconds", *names], raced)
+
+
 def parse_options() -> argparse.Namespace:
     parser = new_parser(__doc__)
     parser.add_argument("folder", type=Path, help="holds the sets")
@@ -101,6 +120,7 @@ def main() -> int:
     results = Results(options.results or options.folder / "results.json")
     went_well = [race(case, options, results) for case in options.cases if not options.report_only]
     print_results(results, _suite(options))
+    print_ratios(results, _suite(options))
     return int(not all(went_well))
 
 

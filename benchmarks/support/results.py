@@ -14,7 +14,6 @@ CONTENDERS = {
     "betula": "betula-cluster",
     "faiss": "faiss",
     "minibatch": "MiniBatchKMeans",
-    "sklearn-birch": "scikit-learn Birch",
     "io": "I/O alone",
 }
 RIVALS = ("betula", "faiss", "minibatch")  # the peers that learn from the whole file
@@ -31,8 +30,6 @@ class Result:
     peak_bytes: int  # the largest of the repeats
     sse: float | None
     reference_sse: float | None = None  # of in-RAM k-means, for the public sets
-    prefix_rows: int | None = None  # for a contender that learns from a prefix only
-    prefix_seconds: float | None = None
     recall: float | None = None  # of an inverted index on the centers, for the real vectors
 
 
@@ -79,12 +76,6 @@ class Results:
     def _load(self) -> dict[tuple[str, str, str], Result]:
         saved: list[Any] = json.loads(self.path.read_text()) if self.path.exists() else []
         return {_key(result): result for result in (Result(**fields) for fields in saved)}
-
-
-def best_rival_sse(results: dict[str, Result]) -> float | None:
-    return min(
-        (sse for name in RIVALS if name in results and (sse := results[name].sse)), default=None
-    )
 
 
 def _key(result: Result) -> tuple[str, str, str]:

@@ -1,9 +1,8 @@
 """The comparison as Markdown tables."""
 
 import statistics
-from collections.abc import Iterator
 
-from benchmarks.support.results import CONTENDERS, RIVALS, Result, Results, best_rival_sse
+from benchmarks.support.results import CONTENDERS, Result, Results
 from benchmarks.support.running import BIRCHDISK
 from benchmarks.support.tables import mebibytes, print_table
 
@@ -19,7 +18,6 @@ def print_summary(results: Results) -> None:
     ):
         if suite:
             _print_measurements(title, suite)
-            _print_ratios(title, suite)
     if shuffled and ordered:
         _print_cost_of_order(shuffled, ordered)
     if public := results.suite("public"):
@@ -34,57 +32,25 @@ def _present(suite: Suite) -> list[str]:
     return [name for name in CONTENDERS if any(name in results for results in suite.values())]
 
 
-def _label(result: Result) -> str:
-    name = CONTENDERS[result.contender]
-    if not (result.prefix_rows and result.prefix_seconds):
-        return name
-    rate = result.prefix_rows / result.prefix_seconds
-    return f"{name}, fitted on {result.prefix_rows:,} rows only, at {rate:,.0f} a second"
-
-
 def _print_measurements(title: str, suite: Suite) -> None:
+    names = _present(suite)
+
+    def cell(results: dict[str, Result], name: str) -> str:
+        if not (result := results.get(name)):
+            return ""
+        ours = results.get(BIRCHDISK, result)
+        figures = (
+            f"{result.seconds:.1f}",
+            mebibytes(result.peak_bytes),
+            _ratio(result.sse, ours.sse),
+        )
+        return ", ".join(filter(None, figures))
+
     print_table(
-        title,
-        ["workload", "contender", "seconds", "peak MiB", "SSE", "SSE / best peer's"],
-        (
-            [
-                workload,
-                _label(result),
-                f"{result.seconds:.1f}",
-                mebibytes(result.peak_bytes),
-                f"{result.sse:.6g}" if result.sse else "",
-                _ratio(result.sse, best_rival_sse(results)),
-            ]
-            for workload, results in suite.items()
-            for name in CONTENDERS
-            if (result := results.get(name))
-        ),
+        f"{title}: seconds, peak MiB, and the SSE over birchdisk's",
+        ["", *(CONTENDERS[name] for name in names)],
+        ([workload, *(cell(found, name) for name in names)] for workload, found in suite.items()),
     )
-
-
-def _print_ratios(title: str, suite: Suite) -> None:
-    rivals = [name for name in _present(suite) if name in RIVALS]
-
-    def rows() -> Iterator[list[str]]:
-        for workload, results in suite.items():
-            if ours := results.get(BIRCHDISK):
-                seconds = {name: result.seconds for name, result in results.items()}
-                yield [
-                    workload,
-                    *(_time_ratio(name, seconds.get(name), ours.seconds) for name in rivals),
-                    _ratio(ours.sse, best_rival_sse(results)),
-                ]
-
-    if rivals and BIRCHDISK in _present(suite):
-        headings = [
-            "time / faiss's" if name == "faiss" else f"times as fast as {CONTENDERS[name]}"
-            for name in rivals
-        ]
-        print_table(f"{title}: birchdisk's ratios", ["", *headings, "SSE / best peer's"], rows())
-
-
-def _time_ratio(rival: str, theirs: float | None, ours: float) -> str:
-    return _ratio(ours, theirs, 2) if rival == "faiss" else _ratio(theirs, ours, 2)
 
 
 def _print_cost_of_order(shuffled: Suite, ordered: Suite) -> None:
