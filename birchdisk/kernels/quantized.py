@@ -235,30 +235,22 @@ def _settle(
     start, end, listed = scratch.starts[at], scratch.starts[at + 1], scratch.listed
     probes, bounds = scratch.visited[start:end], scratch.batch.bounds[start * LANES : end * LANES]
     facts = scratch.batch.rounded[at, n_words:]
-    n_listed = 0
-    if m == 1:
-        chosen, listed_to = place_of_least(bounds), -np.inf
-        found[0], bounds[chosen] = _center_at(centers, probes, chosen), np.inf
-        keys[0] = squared_distance(row, centers.exact[found[0]], n_features)
-    else:
-        # With a few more than are measured, one listing is mostly enough.
-        listed_to = nth_least(scratch.batch.least[at], max(m, n_exact + n_exact // 4 + 2))
-        n_listed = list_within(bounds, listed_to, listed)
-        for number in range(
-            n_listed
-        ):  # an estimate is a bound without its allowance for the errors
-            place = np.uint32(listed[number])
-            of_center = centers.tiles[np.uint32(probes[place // LANES]), n_words:, place % LANES]
-            allowance = of_center[LENGTH] * facts[ERROR] + of_center[ERROR] * facts[LENGTH]
-            scratch.estimates[number] = bounds[place] - allowance
-        sort_least(scratch.estimates, listed[:n_listed], found)
-        for rank in range(m):
-            chosen = found[rank]
-            found[rank] = center = _center_at(centers, probes, chosen)
-            if rank < n_exact:
-                bounds[chosen] = np.inf
-                distance_sq = squared_distance(row, centers.exact[center], n_features)
-                _move_up(distance_sq, center, found, keys, rank, rank)
+    # With a few more than are measured, one listing is mostly enough.
+    listed_to = nth_least(scratch.batch.least[at], max(m, n_exact + n_exact // 4 + 2))
+    n_listed = list_within(bounds, listed_to, listed)
+    for number in range(n_listed):  # an estimate is a bound without its allowance for the errors
+        place = np.uint32(listed[number])
+        of_center = centers.tiles[np.uint32(probes[place // LANES]), n_words:, place % LANES]
+        allowance = of_center[LENGTH] * facts[ERROR] + of_center[ERROR] * facts[LENGTH]
+        scratch.estimates[number] = bounds[place] - allowance
+    sort_least(scratch.estimates, listed[:n_listed], found)
+    for rank in range(m):
+        chosen = found[rank]
+        found[rank] = center = _center_at(centers, probes, chosen)
+        if rank < n_exact:
+            bounds[chosen] = np.inf
+            distance_sq = squared_distance(row, centers.exact[center], n_features)
+            _move_up(distance_sq, center, found, keys, rank, rank)
     limit = _limit(keys[n_exact - 1], centers.rounding, facts)
     if not limit <= listed_to:
         n_listed = list_within(bounds, limit, listed)
