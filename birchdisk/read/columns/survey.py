@@ -25,6 +25,7 @@ from birchdisk.data.units import is_very_skewed, share_a_unit
 from birchdisk.read.blocks.staging import plan_part
 from birchdisk.read.columns.merged_schema import SCALARS
 from birchdisk.read.part import ColumnSpan, Part, side_by_side
+from birchdisk.system.memory import COMPILER_BYTES
 from birchdisk.text import MIB, name_list
 
 _MOST_ROWS, _MOST_RUNS = 2**14, 16
@@ -136,7 +137,9 @@ def _read(
     if not (spans := side_by_side([ColumnSpan(name, 0, 1, 0) for name in names if name in stored])):
         return
     units = part.read_units(spans)
-    at_once, needed_bytes = plan_part(part, units, min(memory_bytes, _READING_BYTES))
+    # In an ample budget a loose bound fits, which spares reading the header of every page.
+    usable_bytes = max(_READING_BYTES, (memory_bytes - COMPILER_BYTES) // 2)
+    at_once, needed_bytes = plan_part(part, units, min(memory_bytes, usable_bytes))
     if needed_bytes > memory_bytes:
         return
     groups = filter(len, np.split(rows, np.searchsorted(rows, part.boundaries())))
