@@ -36,7 +36,7 @@ def out(tmp_path_factory):
     texts = [f"{TEXTS[topic]} {row}" for row, topic in enumerate(truth)]
     table = pa.table({"distance": texts, "embedding": table["embedding"]})
     folder = tmp_path_factory.mktemp("topics") / "out"
-    birchdisk.cluster(table, folder, k=6, levels="3,2", text="distance")
+    birchdisk.cluster(table, folder, k=6, levels="3,2", text="distance", outlier_share=0)
     birchdisk.report(folder)
     return folder
 
