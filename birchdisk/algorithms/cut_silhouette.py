@@ -31,7 +31,7 @@ _LEAST_RANK, _MOST_RANK = 16, 40
 # reach is so many times the variance within its halves, or the points' usual squared spacing.
 _REACH_VARIANCES, _REACH_SPACINGS = 8, 4
 _FITTED_ROWS = 3  # the degrees of freedom that the two means and the cut take from that variance
-_HALVING_STEPS = 5
+_N_HALVINGS, _HALVING_STEPS = 3, 4  # one try may miss the easiest cut of a large cluster
 _REFERENCE_PARTS, _REFERENCE_STEPS = 16, 6
 # The mean silhouette must be so far above chance, since the best of many tries always is a little.
 _CHANCE_MARGIN = 1 / 3
@@ -49,10 +49,10 @@ class CutSilhouette:
     def __init__(self, features: CFTable, seed: int, threads: ThreadPool) -> None:
         self.features = condensed(features, _MOST_POINTS)
         self._seed, self._threads = seed, threads
-        judged = self.features
-        if judged.n_features <= _MOST_DEQUANTIZED:
-            judged = CFTable.of(dequantized(judged.mean, seed), judged.weight, judged.scatter)
-        self._graph = _NeighborGraph(judged, seed, threads)
+        own = self.dequantized = self.features
+        if own.n_features <= _MOST_DEQUANTIZED:
+            self.dequantized = CFTable.of(dequantized(own.mean, seed), own.weight, own.scatter)
+        self._graph = _NeighborGraph(self.dequantized, seed, threads)
         self._reference = self._graph.uniform_reference(seed, threads)
         self._chances: dict[int, float] = {}
         self._chance = self._by_chance(int(np.clip(len(features) // 8, 2, _REFERENCE_PARTS)))
@@ -67,15 +67,12 @@ class CutSilhouette:
         return float(weights @ (silhouettes - self._chance) / (1 - self._chance))
 
     def simplest(self, divisions: Sequence[Ids]) -> int:
-        """The position of the first whose gap to the best score is within its standard error.
-
-        This is Breiman's rule. A gap between two scores has twice the variance of one.
-        """
+        """The position of the first that is within one standard error of the best (Breiman)."""
         scores = np.array([self.score(labels) for labels in divisions])
         if scores[0] == scores.max():
             return 0
         error = self._graph.standard_error(divisions[int(scores.argmax())]) / (1 - self._chance)
-        return int(np.argmax(scores >= scores.max() - 2**0.5 * error))
+        return int(np.argmax(scores >= scores.max() - error))
 
     def mean(self, labels: Ids) -> float:
         """The clusters' mean silhouette, on the scale from that of the box's parts to 1."""
@@ -122,7 +119,8 @@ class _NeighborGraph:
         means = means - shares @ means
         unit = np.abs(means).max() or 1  # in which single precision holds any squared length
         self.points = CFTable.of(means / unit, shares, shares * (features.radius / unit) ** 2)
-        self._heights = self._random_heights(np.random.default_rng(seed))
+        random = np.random.default_rng(seed)
+        self._heights = [self._random_heights(random) for _ in range(_N_HALVINGS)]
 
         n_ranks = min(_MOST_RANK + 1, len(features))  # the first is the point itself
         index = index_for(self.points.mean, top=n_ranks)
@@ -142,16 +140,16 @@ class _NeighborGraph:
 
     def silhouettes(self, labels: Ids) -> tuple[Floats, Floats]:
         """Each cluster's silhouette, from -1 to 1, and its p(1 - p)."""
-        return self._compared(*self._cuts(labels, self._heights))
+        found = [self._compared(*self._cuts(labels, heights)) for heights in self._heights]
+        return np.min([silhouettes for silhouettes, _ in found], axis=0), found[0][1]
 
     def standard_error(self, labels: Ids) -> float:
         """That of the silhouettes' weighted sum, over other halves and a Bayesian bootstrap."""
         random, sums = np.random.default_rng(0), []
         for _ in range(_N_RESAMPLES):
             halves, cuts = self._cuts(labels, self._random_heights(random))
-            sums.append(
-                np.dot(*self._compared(halves, cuts * random.exponential(size=len(labels))))
-            )
+            cuts *= random.exponential(size=len(labels))
+            sums.append(np.dot(*self._compared(halves, cuts)))
         return float(np.std(sums, ddof=1))
 
     def _random_heights(self, random: np.random.Generator) -> Floats:

@@ -98,7 +98,7 @@ class EM:
     def _shared_score(self, groups: Gaussians) -> float:
         """The integrated completed likelihood of these groups, if they share their covariance."""
         shares, d = groups.sizes / groups.sizes.sum(), len(groups.floors)
-        covariance = np.tensordot(shares, groups._replace(priors=0 * groups.priors).normals()[1], 1)
+        covariance = groups._replace(priors=0 * groups.priors).mean_covariance()
         spread = np.linalg.slogdet(2 * math.pi * math.e * covariance).logabsdet / 2
         return float(shares @ np.log(shares) - spread) - self._penalty(
             (d + 1) * (len(shares) + d / 2)
@@ -110,11 +110,12 @@ class EM:
         n_rows = min(weights.sum(), weights.sum() ** 2 / (weights @ weights))
         return float((n_parameters - 1) * math.log(max(n_rows, 2)) / 2 / n_rows)
 
-    def descent(self, labels: Ids) -> Iterator[Gaussians]:
-        """Rough mixtures of ever fewer components, beginning with these groups of the points."""
+    def descent(self, labels: Ids) -> Iterator[tuple[float, Gaussians]]:
+        """Rough mixtures of ever fewer components, from these groups on, each with its ICL."""
         gaussians = self.of_labels(labels)
         while True:
-            yield (gaussians := self.converge(gaussians, _STEPS_PER_MERGE).gaussians)
+            gaussians, likelihood, entropy, _ = self.converge(gaussians, _STEPS_PER_MERGE)
+            yield likelihood - entropy - self._penalty(gaussians.sums.size), gaussians
             if (k := len(gaussians.sums)) <= 2:
                 return
             gaussians = self._merged(gaussians, k // 2)
@@ -129,15 +130,23 @@ class EM:
     def _of_sums(self, sums: Floats) -> Gaussians:
         return self._frame._replace(sums=sums)
 
-    def _starts(self, k: int, seed: int, n_starts: int) -> Iterator[Gaussians]:
-        """k-means' clusters; and by turns more of them, merged, which follows long groups."""
+    def pieces(self, k: int, seed: int) -> Ids:
+        """Many more than k cells of k-means, which can be merged into k long groups."""
+        n_points, d = self._points.coordinates.shape
+        return self._cells(max(_SURPLUS * k, min(_FEWEST_MERGED, n_points // (4 * d))), seed)
+
+    def _cells(self, k: int, seed: int, effort: float = 0) -> Ids:
         features = CFTable.of(self._points.coordinates, self._points.weights)
-        more = max(_SURPLUS * k, min(_FEWEST_MERGED, len(features) // (4 * features.n_features)))
+        kmeans = KMeans(features, seed, self._threads)
+        return kmeans.search(kmeans.resized(kmeans.single(), k), effort, 5).labels
+
+    def _starts(self, k: int, seed: int, n_starts: int) -> Iterator[Gaussians]:
+        """By turns k-means' clusters, and merged `pieces`."""
         for start in range(n_starts if k > 1 else 1):
-            kmeans, n = KMeans(features, seed + start, self._threads), more if start % 2 else k
             effort = 0 if start else _KMEANS_EFFORT  # searched, they would all be much alike
-            found = kmeans.search(kmeans.resized(kmeans.single(), n), effort, 5)
-            gaussians = self.of_labels(found.labels)
+            gaussians = self.of_labels(
+                self.pieces(k, seed + start) if start % 2 else self._cells(k, seed + start, effort)
+            )
             while len(gaussians.sums) > k:
                 gaussians = self._merged(self.converge(gaussians, _STEPS_PER_MERGE).gaussians, k)
             yield gaussians

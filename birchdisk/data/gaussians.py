@@ -40,6 +40,9 @@ class Gaussians(NamedTuple):
         means, added = products[:, 0, 1:], self.floors + self.priors / np.maximum(sizes, 1)[:, None]
         return means, products[:, 1:, 1:] - means[:, :, None] * means[:, None] + added
 
+    def mean_covariance(self) -> Floats:
+        return np.tensordot(self.sizes / self.sizes.sum(), self.normals()[1], 1)
+
     def coefficients(self) -> Floats:
         """(n_terms, k): of the log of each density times its share."""
         found = self.distance_coefficients()

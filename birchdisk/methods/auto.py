@@ -95,6 +95,10 @@ class Auto(Method):
             proposals["mixture"] = self._mixture.propose(start, criterion, problem, threads)
             real["mixture"] = proposals["mixture"].choice
         best = self._best({name: one.labels for name, one in real.items()}, criterion, problem)
+        if not real and 1 < self.width < WIDE_FEATURES and counted.choice.k > 1:
+            thin = self._mixture.propose_thin(criterion.dequantized, problem, threads)
+            if thin.choice.structure:
+                best, proposals["mixture"] = "mixture", thin
         found = proposals[best].finish()
         tried = {name: {"k": one.k, "score": one.score} for name, (one, _) in proposals.items()}
         tried[best]["k"] = len(found.clusters)

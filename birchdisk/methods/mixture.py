@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
-from functools import reduce
+from functools import partial, reduce
 from typing import Any
 
 import numpy as np
@@ -15,7 +15,7 @@ from birchdisk.algorithms.kmeans import KMeans, pooled, pooled_all
 from birchdisk.algorithms.neighborhoods import Neighborhoods
 from birchdisk.algorithms.new_groups import summed
 from birchdisk.algorithms.outliers import systematic_sample
-from birchdisk.data.arrays import Floats
+from birchdisk.data.arrays import Floats, Ids
 from birchdisk.data.cf_table import CFTable, largest_first
 from birchdisk.data.gaussians import Gaussians
 from birchdisk.data.paging import pieces
@@ -107,29 +107,51 @@ class Mixture(Method):
         self, start: Choice, criterion: CutSilhouette, problem: Problem, threads: ThreadPool
     ) -> Proposal:
         """The best of the mixtures that come of merging another method's clusters."""
-        features, is_flat = criterion.features, problem.preparation.space.is_flat
-        step = -(-len(features) // _PROPOSING_POINTS)
-        (few := features[np.arange(0, len(features), step)]).reweight(step)
-        frame, points = _frame(few, [few], start.k, is_flat, self.options.seed, threads)
-        em = EM(frame, points, threads)
+        features, step = criterion.features, -(-len(criterion.features) // _PROPOSING_POINTS)
         tried = []
-        for one in em.descent(start.labels[::step]):
-            labels = likeliest(one, one.coefficients(), features.table, 1, threads)[0].ravel()
+        for _, one in self._rough_em(features, step, problem, threads).descent(
+            start.labels[::step]
+        ):
+            labels = _labels(one, features, threads)
             tried.append((criterion.score(labels), labels, one))
         curve = [{"k": len(one.sums), "score": score} for score, _, one in tried]
         score, labels, rough = max(tried, key=lambda found: found[0])
-        choice = Choice(len(rough.sums), score, start.structure, labels, curve)
+        choice = Choice(len(rough.sums), score, True, labels, curve)
+        return Proposal(choice, partial(self._finished, rough, choice, problem, threads))
 
-        @one_blas_thread()
-        def finish() -> Clustering:
-            rows = self._rows(problem, threads)
-            em = EM(rough, _thinned(_points(rows, rough), self._n_sampled), threads)
-            clusters = _ordered(
-                em.converge(rough, _POLISHING_STEPS).gaussians, rows, problem, threads
-            )
-            return Clustering(clusters, k_choice=choice.facts(len(clusters)))
+    @one_blas_thread()
+    def propose_thin(self, features: CFTable, problem: Problem, threads: ThreadPool) -> Proposal:
+        """Look for long, thin groups side by side, which Euclidean distances do not show.
 
-        return Proposal(choice, finish)
+        The mixture with the best ICL is judged by the Mahalanobis distance, on other features
+        than it was fitted to.
+        """
+        step, seed = max(-(-len(features) // _PROPOSING_POINTS), 2), self.options.seed
+        em = self._rough_em(features, step, problem, threads)
+        rough = max(em.descent(em.pieces(2, seed)), key=lambda found: found[0])[1]
+        others = features[np.arange(1, len(features), step)]
+        whitening = np.linalg.inv(np.linalg.cholesky(rough.mean_covariance())).T
+        whitened = CFTable.of(rough.coordinates(others.table) @ whitening, others.weight)
+        criterion, labels = CutSilhouette(whitened, seed, threads), _labels(rough, others, threads)
+        k, score = len(np.unique(labels)), criterion.score(labels)
+        structure = k > 1 and criterion.beats_chance(labels)
+        choice = Choice(k, score, structure, labels, [{"k": k, "score": score}])
+        return Proposal(choice, partial(self._finished, rough, choice, problem, threads))
+
+    def _rough_em(self, features: CFTable, step: int, problem: Problem, threads: ThreadPool) -> EM:
+        """EM on one in every `step` features."""
+        (few := features[np.arange(0, len(features), step)]).reweight(step)
+        is_flat = problem.preparation.space.is_flat
+        return EM(*_frame(few, [few], 0, is_flat, self.options.seed, threads), threads)
+
+    @one_blas_thread()
+    def _finished(
+        self, rough: Gaussians, choice: Choice, problem: Problem, threads: ThreadPool
+    ) -> Clustering:
+        rows = self._rows(problem, threads)
+        em = EM(rough, _thinned(_points(rows, rough), self._n_sampled), threads)
+        clusters = _ordered(em.converge(rough, _POLISHING_STEPS).gaussians, rows, problem, threads)
+        return Clustering(clusters, k_choice=choice.facts(len(clusters)))
 
     def _rows(self, problem: Problem, threads: ThreadPool) -> "_Rows":
         # A sample of the new rows cannot stand for the earlier ones.
@@ -233,6 +255,10 @@ class _Rows:
             for one in self
         )
         return reduce(summed, parts)
+
+
+def _labels(gaussians: Gaussians, features: CFTable, threads: ThreadPool) -> Ids:
+    return likeliest(gaussians, gaussians.coefficients(), features.table, 1, threads).ranked.ravel()
 
 
 def _unit(summary: Summary) -> float:

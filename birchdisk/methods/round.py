@@ -45,7 +45,7 @@ _NOTABLE_SHARE = 0.005  # of the rows, from which far groups and one plain cloud
 _APART = 0.7  # the mean silhouette of clusters that are counted together with far groups
 NO_STRUCTURE = (
     "The data shows no clear cluster structure: no k stands out, so the clusters only divide it "
-    "up. Give the -k that suits your purpose, or try --method mixture for long, thin groups."
+    "up. Give the -k that suits your purpose."
 )
 
 

@@ -8,7 +8,6 @@ from sklearn.datasets import make_moons
 from sklearn.metrics import adjusted_rand_score
 
 import birchdisk
-from birchdisk.methods import auto
 
 PENGUINS = Path(__file__).parents[2] / "data_samples" / "penguins.csv"
 MOONS, MOON = make_moons(1200, noise=0.05, random_state=0)
@@ -27,14 +26,11 @@ def test_shapes_get_the_graph_and_balls_kmeans(options):
     assert outcome(balls, MOON, **options) == ("kmeans", 1)
 
 
-def test_a_mixture_that_wins_is_a_whole_model(monkeypatch):
-    monkeypatch.setattr(auto.Auto, "_best", lambda *_: "mixture")
-    rows = np.random.default_rng(0).normal(size=MOONS.shape) + 4 * MOON[:, None]
-    result = birchdisk.cluster(rows)
-    assert (
-        result.model.settings["method"] == "mixture" and "probability" in result.labels.schema.names
-    )
-    assert adjusted_rand_score(MOON, result.model.predict(rows)) > 0.95
+def test_long_thin_groups_get_a_mixture():
+    random = np.random.default_rng(0)
+    truth = random.integers(3, size=3000)
+    rows = (random.normal(size=(3000, 2)) * [10, 0.4] + np.outer(truth, [0, 3])) @ [[1, 1], [-1, 1]]
+    assert outcome(rows, truth) == ("mixture", 1)
 
 
 @pytest.mark.parametrize("seed", range(3))
