@@ -84,8 +84,7 @@ def test_a_search_takes_ids_and_is_no_pattern(tab):
 def test_the_tree_opens_to_a_topic_that_is_clicked_on_the_map(tab, out):
     clusters = birchdisk.load(out)
     assert tab.texts("#found") == ["6 topics in 3 groups in 2 groups"]
-    n_outliers = json.loads((out / "report.json").read_text())["rows"]["outliers"]
-    assert sum(map(int, tab.texts("#tree > ul > li > .node > small"))) == 600 - n_outliers
+    assert sum(map(int, tab.texts("#tree > ul > li > .node > small"))) == 600
     tab.click("#map canvas", tab.value("map.onScreen(levels[0][5].place).slice(0, 2)"))
     (size,) = tab.texts("#tree ul ul ul [aria-current='true'] > small")
     assert int(size) == clusters.sizes.min() and len(quotes(tab)) == 1
