@@ -1,7 +1,8 @@
 """The rows that illustrate a result: each cluster's most typical, and the most unusual outliers."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from itertools import repeat
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -79,17 +80,16 @@ class Examples:
         """Ascending, with -1 for each empty place."""
         return np.sort(np.r_[self.closest_rows.ravel(), self.far_rows])
 
-    def listed(self, sizes: Floats) -> Iterator[Example]:
+    def listed(self, sizes: Floats, lengths: Callable[[Floats], Floats]) -> Iterator[Example]:
         """The typical rows of the largest clusters, the closest first; then the outliers."""
-        largest = np.argsort(-sizes, kind="stable")[:MOST_CLUSTERS_WITH_EXAMPLES]
-        for center in np.sort(largest).tolist():
-            rows, distances_sq = self.closest_rows[center], self.closest_sq[center, :-1]
-            for at in np.lexsort((rows, distances_sq)):
-                if rows[at] >= 0:
-                    distance, cells = float(distances_sq[at]) ** 0.5, self.closest_cells[center, at]
-                    score = float(self.closest_scores[center, at])
-                    yield Example(center, int(rows[at]), distance, cells, False, score)
-        far = (self.far_centers.tolist(), self.far_rows.tolist(), np.sqrt(self.far_sq).tolist())
-        scores = self.far_scores.tolist()
-        for center, row, distance, cells, score in zip(*far, self.far_cells, scores, strict=True):
-            yield Example(center, row, distance, cells, True, score)
+        largest = np.sort(np.argsort(-sizes, kind="stable")[:MOST_CLUSTERS_WITH_EXAMPLES])
+        places = np.lexsort((self.closest_rows[largest], self.closest_sq[largest, :-1]))
+        centers, places = largest.repeat(N_CLOSEST), places.ravel()
+        is_filled = self.closest_rows[centers, places] >= 0
+        at = centers[is_filled], places[is_filled]
+        rows, scores = self.closest_rows[at].tolist(), self.closest_scores[at].tolist()
+        distances, cells = lengths(np.sqrt(self.closest_sq[at])).tolist(), self.closest_cells[at]
+        yield from map(Example, at[0].tolist(), rows, distances, cells, repeat(False), scores)
+        far = self.far_centers.tolist(), self.far_rows.tolist()
+        distances, scores = lengths(np.sqrt(self.far_sq)).tolist(), self.far_scores.tolist()
+        yield from map(Example, *far, distances, self.far_cells, repeat(True), scores)

@@ -93,8 +93,7 @@ def publish(
 
 def _examples(model: Model, labeled: Labeled) -> list[Example]:
     lengths = model.preparation.space.lengths
-    listed = labeled.examples[0].listed(model.sizes) if labeled.examples else ()
-    return [example._replace(distance=float(lengths(example.distance))) for example in listed]
+    return list(labeled.examples[0].listed(model.sizes, lengths)) if labeled.examples else []
 
 
 def _write_explanation(
