@@ -20,7 +20,8 @@ _SHRINK_ON_FAILURE = 0.7
 _LEAST_TRIAL_STEPS = 6
 # A new center starts at most this far from its cluster's, in standard deviations of one axis. In
 # many dimensions, one that started on a feature would be farther from all the others, and get none.
-_REACH = 4
+# The greedy draws are of far features, which a center should still reach in few dimensions.
+_REACH, _GREEDY_REACH = 1, 4
 _SWEEP_GAIN = 3e-4  # of the scatter. Below it, a step gains more than another sweep.
 
 
@@ -171,7 +172,7 @@ class KMeans:
         least = np.partition(keys, at := -min(n_extra, len(keys)))[at]
         chosen = np.flatnonzero((keys >= least) & (cost > 0))[:n_extra]
         added = self.features.mean[chosen]
-        if (reach := _REACH / math.sqrt(clusters.n_features)) < 1:
+        if (reach := (_GREEDY_REACH if greedy else _REACH) / math.sqrt(clusters.n_features)) < 1:
             added += (1 - reach) * (clusters.mean[labels[chosen]] - added)
         return np.concatenate([clusters.mean, added])
 
