@@ -35,6 +35,10 @@ DATA_SETS = {
     "DS3": ("birch_rg3", 3.39, 3.26),
 }
 CLARANS_DIAMETERS = {"DS1": 2.11, "DS2": 2.56, "DS3": 3.36}  # as the paper prints them
+CLARANS_HEADER = [
+    *("set", "seconds", "D", "BIRCH's D in the paper"),
+    *("CLARANS' seconds", "its D", "its D in the paper"),
+]
 
 
 class Input(NamedTuple):
@@ -69,13 +73,14 @@ def diameter_row(data: Input, options: Sequence[object]) -> list[object]:
 
 def clarans_row(data: Input) -> list[object]:
     """Both are whole processes, from the file to the labels."""
-    line: list[object] = [data.name, data.order]
+    line: list[object] = [data.name]
     ours = [*AS_PUBLISHED, *without_truth(data.path)]
     for contender, options in ((BIRCHDISK, ours), ("clarans", [])):
         with run(contender, data.path, N_CLUSTERS, options) as done:
             diameter = score(data.path, done.out).weighted_diameter
-        line += f"{done.usage.seconds:.2f}", f"{diameter:.3f}"
-    return [*line, CLARANS_DIAMETERS[data.name]]
+        published = data.published_diameter if options else CLARANS_DIAMETERS[data.name]
+        line += f"{done.usage.seconds:.2f}", f"{diameter:.3f}", published
+    return line
 
 
 def grid_row(data: Input, options: Sequence[object]) -> list[object]:
@@ -99,7 +104,7 @@ def main() -> None:
         inputs = list(arrange(given.public, Path(scratch)))
         print_table(
             "Beside CLARANS",
-            ["set", "order", "seconds", "D", "CLARANS' seconds", "its D", "its D in the paper"],
+            CLARANS_HEADER,
             (clarans_row(data) for data in inputs if data.order == "shuffled"),
         )
         for title, options in () if given.clarans_only else SETTINGS.items():

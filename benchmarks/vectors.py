@@ -96,8 +96,17 @@ def print_ratios(results: Results, suite: str) -> None:
             *(cells.get(name, "") for name in names),
         ]
 
+    header = [
+        "set",
+        "k",
+        "its seconds",
+        "birchdisk",
+        "`--effort fast`",
+        "and `--approximate`",
+        "faiss",
+    ]
     raced = (line(*one) for one in results.suite(suite).items() if "superkmeans" in one[1])
-    print_table("Time and SSE over SuperKMeans'", ["set", "k", "its seconds", *names], raced)
+    print_table("Time and SSE over SuperKMeans'", header, raced)
 
 
 def parse_options() -> argparse.Namespace:

@@ -15,7 +15,7 @@ LEAST_ROUNDED_FEATURES, _LEAST_CENTERS, _LEAST_CELLS = 64, 64, 2**15
 _LEAST_RANKED = 512  # centers, from which it lists the nearest few more quickly at any width
 _ROWS_PER_TILE, _MOST_BATCH_VALUES = 16, 2**17  # of the rows that share each read of a tile
 # A thread holds a bound for each center and each of those rows, and a few lists of centers.
-_MOST_CENTERS, _CENTER_BYTES = 2**16, 5 * _ROWS_PER_TILE + 12
+_MOST_CENTERS, _CENTER_BYTES = 2**16, 6 * _ROWS_PER_TILE + 8
 # A center that rounding cannot rule out costs as much as about 30 that it can.
 _MOST_CLOSE_PAIRS, _N_TRIED = 0.02, 32
 
