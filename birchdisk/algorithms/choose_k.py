@@ -67,7 +67,8 @@ def choose_k(criterion: CutSilhouette, threads: ThreadPool) -> Choice:
     grid = sorted({*k_grid(2, most), *jumps})
     scores = threads.map(score, grid[::-1])[::-1]  # the slowest first
     peaks = [k for at, k in enumerate(grid) if scores[at] == max(scores[max(at - 1, 0) : at + 2])]
-    best = sorted(refined_peak(grid, k, score) for k in sorted(peaks, key=score)[-2:])
+    peaks = sorted(peaks, key=score)[-2:]
+    best = sorted(threads.map(lambda k: refined_peak(grid, k, score), peaks))
     if criterion.simplest([labels[k] for k in best]):
         best.reverse()
     # Small groups beside a large one score less than its chance cuts do, so the jumps come next.

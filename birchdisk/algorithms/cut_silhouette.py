@@ -15,7 +15,7 @@ from birchdisk.algorithms.condense import condensed
 from birchdisk.algorithms.granularity import dequantized
 from birchdisk.algorithms.kmeans import KMeans, pooled
 from birchdisk.algorithms.leiden import renumbered
-from birchdisk.data.arrays import Flags, Floats, Ids
+from birchdisk.data.arrays import Floats, Ids
 from birchdisk.data.cf_table import CFTable
 from birchdisk.data.projection import Projection
 from birchdisk.search import index_for, two_nearest
@@ -113,6 +113,7 @@ class CutSilhouette:
 
 class _NeighborGraph:
     def __init__(self, features: CFTable, seed: int, threads: ThreadPool) -> None:
+        self._known: dict[bytes, tuple[Floats, Floats]] = {}
         self._n_rows = features.weight.sum()
         shares = np.maximum(features.weight / self._n_rows, 1e-100)
         means = Projection.principal(features.mean, shares, N_AXES, seed).apply(features.mean)
@@ -140,8 +141,10 @@ class _NeighborGraph:
 
     def silhouettes(self, labels: Ids) -> tuple[Floats, Floats]:
         """Each cluster's silhouette, from -1 to 1, and its p(1 - p)."""
-        found = [self._compared(*self._cuts(labels, heights)) for heights in self._heights]
-        return np.min([silhouettes for silhouettes, _ in found], axis=0), found[0][1]
+        if (key := labels.tobytes()) not in self._known:
+            found = [self._compared(*self._cuts(labels, heights)) for heights in self._heights]
+            self._known[key] = np.min([own for own, _ in found], axis=0), found[0][1]
+        return self._known[key]
 
     def standard_error(self, labels: Ids) -> float:
         """That of the silhouettes' weighted sum, over other halves and a Bayesian bootstrap."""
@@ -182,30 +185,19 @@ class _NeighborGraph:
 
     def _halves(self, labels: Ids, k: int, heights: Floats) -> Ids:
         """Split each cluster c into 2c and 2c + 1, by 2-means from a cut across `heights`."""
-        points = self.points
-        sizes = np.bincount(labels, points.weight)
+        table, weights = self.points.table, self.points.weight.copy()
+        sizes = np.bincount(labels, weights).astype(np.float64)
+
+        def middles() -> Floats:
+            return np.bincount(labels, weights * heights) / sizes
+
         for _ in range(_HALVING_STEPS):
-            middles = np.bincount(labels, points.weight * heights) / sizes
-            halves = 2 * labels + (heights > middles[labels])
-            parts = pooled(points, halves, 2 * k).mean
-            kernels.graph.heights_along(points.table, labels, parts[1::2] - parts[::2], heights)
-        return 2 * labels + _above_best_cut(heights, points.weight, labels)
-
-
-def _above_best_cut(heights: Floats, weights: Floats, labels: Ids) -> Flags:
-    """Otsu's threshold in each cluster. Its mean might halve the middle one of three groups."""
-    sizes = np.bincount(labels, weights)
-    heights = heights - (np.bincount(labels, weights * heights) / sizes)[labels]
-    order = np.argsort(heights)
-    order = order[np.argsort(labels[order].astype(np.int16), kind="stable")]  # a radix sort
-    own, starts = labels[order], np.r_[0, np.cumsum(np.bincount(labels))[:-1]]
-    below = np.cumsum(weights[order]) - (np.cumsum(sizes) - sizes)[own]
-    # Each cluster's heights add up to 0, so this sum begins anew with each.
-    gains = np.cumsum((weights * heights)[order]) ** 2
-    gains /= np.maximum(below * (sizes[own] - below), 1e-9 * sizes[own] ** 2)
-    is_best = gains == np.maximum.reduceat(gains, starts)[own]
-    cuts = np.minimum.reduceat(np.where(is_best, heights[order], np.inf), starts)
-    return heights > cuts[labels]
+            sums = np.zeros((2 * k, table.shape[1]))
+            kernels.graph.turn_heights(table, labels, heights, middles(), sums)
+        # A cut at the mean might halve the middle one of three groups.
+        heights, found = heights - middles()[labels], np.zeros((k, 4))
+        kernels.graph.best_cuts(np.argsort(heights), heights, weights, labels, sizes, found)
+        return 2 * labels + (heights > found[labels, -1])
 
 
 def _ratios(above: np.ndarray, below: np.ndarray) -> Floats:

@@ -4,8 +4,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from birchdisk.kernels.features import WEIGHT
 from birchdisk.kernels.jit import inlined, kernel
-from birchdisk.kernels.types import Flags, Floats, Ids, IdTable, Rows, SingleTable, Table
+from birchdisk.kernels.types import Flags, Floats, Ids, IdTable, Indices, Rows, SingleTable, Table
 
 
 class Graph(NamedTuple):
@@ -167,13 +168,44 @@ def contract(graph: Graph, parts: Ids, members: Members, sums: Sums, coarse: Gra
 
 
 @kernel
-def heights_along(table: Table, labels: Ids, directions: Table, heights: Floats) -> None:
-    """Project each feature on the direction that its label names."""
+def turn_heights(table: Table, labels: Ids, heights: Floats, middles: Floats, sums: Table) -> None:
+    """A step of 2-means in each cluster, whose halves lie below and above its mean height.
+
+    The new heights are along the line between the halves' means. `sums` has 0s for each half.
+    """
+    d = table.shape[1] - 2
     for i in range(len(table)):
-        feature, direction, height = table[i], directions[labels[i]], 0.0
-        for axis in range(len(direction)):
+        feature, half = table[i], sums[2 * labels[i] + (heights[i] > middles[labels[i]])]
+        weight = feature[WEIGHT]
+        for axis in range(d):
+            half[axis] += weight * feature[axis]
+        half[d] += weight
+    for cluster in range(len(middles)):
+        low, high = sums[2 * cluster], sums[2 * cluster + 1]
+        for axis in range(d):
+            low[axis] = high[axis] / high[d] - low[axis] / low[d] if low[d] and high[d] else 0.0
+    for i in range(len(table)):
+        feature, direction, height = table[i], sums[2 * labels[i]], 0.0
+        for axis in range(d):
             height += feature[axis] * direction[axis]
         heights[i] = height
+
+
+@kernel
+def best_cuts(
+    order: Indices, heights: Floats, weights: Floats, labels: Ids, sizes: Floats, state: Table
+) -> None:
+    """Otsu's threshold in each cluster, for heights that are centered there and sorted by `order`.
+
+    `state` begins as 0s, and has the weight so far, its moment, the best gain and its threshold.
+    """
+    for i in order:
+        own, size = state[labels[i]], sizes[labels[i]]
+        own[0] += weights[i]
+        own[1] += weights[i] * heights[i]
+        gain = own[1] ** 2 / max(own[0] * (size - own[0]), 1e-9 * size**2)
+        if gain > own[2] or not own[2]:
+            own[2], own[3] = gain, heights[i]
 
 
 @kernel

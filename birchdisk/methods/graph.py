@@ -40,7 +40,7 @@ from birchdisk.system.blas import one_blas_thread
 from birchdisk.system.threads import ThreadPool
 
 _USUAL_ENTRIES, _ENTRIES_PER_CLUSTER = 4096, 8
-_ROWS_PER_ENTRY = 40  # in the sample
+_ROWS_PER_ENTRY = 16  # in the sample. On images and texts, 40 gain nothing.
 _MOST_CLUSTERS = 1000  # under -k auto
 # For each entry: its sampled rows' neighbors while they are sorted, or the copies of its links.
 _LINKING_BYTES = max(24 * _ROWS_PER_ENTRY * N_NEIGHBORS, 400 * MOST_LINKS) + 8 * 3 * N_AXES
