@@ -5,30 +5,30 @@ beyond a gap are trimmed, and get back only the clusters that the rest can spare
 """
 
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 
-from birchdisk.algorithms.fence import REACH_FENCE
+from birchdisk.algorithms.fence import Fence
 from birchdisk.algorithms.kmeans import distances_sq, pooled, pooled_all
 from birchdisk.algorithms.neighborhoods import Neighborhoods
 from birchdisk.algorithms.new_groups import reweighted
 from birchdisk.algorithms.scores import STRONG_SILHOUETTE, separation, silhouette
-from birchdisk.data.arrays import Floats, Ids
+from birchdisk.data.arrays import Flags, Floats, Ids
 from birchdisk.data.cf_table import CFTable, largest_first
 from birchdisk.search import two_nearest
 from birchdisk.system.threads import ThreadPool
 
 # A group is rare below this share of the weight, and below this part of an even share.
-_RARE_SHARE, _RARE_PART = 0.05, 0.25
+RARE_SHARE, _RARE_PART = 0.05, 0.25
 _SURELY_NEAR = 0.8  # the share of the weight from which the search for a gap starts
+_FENCE = Fence(tail=0.02, n_decades=1)
 _FAR_LIMITS = 1.5  # times the score at which the usual ones end; nearer rows could take no center
 _MOST_GROUPS = 256  # the lighter far entries are one more, which gets no cluster
 # Two clusters with a lower `separation` are parts of one group.
 _LEAST_SEPARATION = 1.6
-_MOST_SPARED = (
-    0.25  # of the clusters, unless the others are well separated: a cloud could be left one
-)
+# Far groups get at most this share of the clusters, unless the others are well separated.
+_MOST_SPARED = 0.25
 _TIGHT_RATIO = 4  # rows in a long tail, or with a sentinel, lie about one radius of the rest apart
 # A sentinel is this many times the range of a column's other values away from them, and its
 # copies differ by rounding alone.
@@ -41,19 +41,34 @@ class Division(NamedTuple):
     members: CFTable  # the features of the far groups
 
 
+class Trim(NamedTuple):
+    """Tells the features that score so far beyond a gap that they should move no cluster."""
+
+    neighborhoods: Neighborhoods
+    limit: float
+
+    @classmethod
+    def of(cls, features: CFTable, surely_near: float, threads: ThreadPool) -> Self:
+        """The search for the gap starts from the share `surely_near` of the weight."""
+        neighborhoods = Neighborhoods.of(features)
+        scores = neighborhoods.scores(features.table, threads).astype(np.float64)
+        return cls(neighborhoods, _FAR_LIMITS * _FENCE.limit(scores, features.weight, surely_near))
+
+    def drops(self, features: CFTable, threads: ThreadPool) -> Flags:
+        return self.neighborhoods.scores(features.table, threads).astype(np.float64) > self.limit
+
+
 def set_aside_far_groups(features: CFTable, k: int, threads: ThreadPool) -> Division:
     """Trim the groups that score beyond a gap, and are rare beside one of k clusters."""
     counts = _without_excess(features.weight, k)
-    neighborhoods = Neighborhoods.of(reweighted(features, counts))
-    scores = neighborhoods.scores(features.table, threads).astype(np.float64)
-    is_far = scores > _FAR_LIMITS * REACH_FENCE.limit(scores, counts, _SURELY_NEAR)
+    is_far = Trim.of(reweighted(features, counts), _SURELY_NEAR, threads).drops(features, threads)
     if not is_far.any() or np.count_nonzero(~is_far) < k:
         return Division(features, features[:0], features[:0])
     far = features[is_far]
     gaps_sq = two_nearest(features.mean[~is_far], far.table, threads).distance_sq
     labels = _grouped(far, gaps_sq / 4)  # a group reaches half of the way to the usual rows
     shares = np.bincount(labels, counts[is_far]) / counts.sum()
-    is_rare = shares < min(_RARE_SHARE, _RARE_PART / k)
+    is_rare = shares < min(RARE_SHARE, _RARE_PART / k)
     groups = pooled(far, labels, len(shares))[np.flatnonzero(is_rare[:_MOST_GROUPS])]
     is_far[is_far] = is_rare[labels]
     return Division(features[~is_far], groups[largest_first(groups)], features[is_far])
@@ -70,7 +85,7 @@ def set_aside_sentinels(features: CFTable) -> tuple[CFTable, CFTable]:
         is_member = values > (values.min() + values.max()) / 2
         if features.weight @ is_member > features.weight.sum() / 2:
             is_member = ~is_member
-        if not _RARE_SHARE / 2 < features.weight @ is_member / total <= 1 - _SURELY_NEAR:
+        if not RARE_SHARE / 2 < features.weight @ is_member / total <= 1 - _SURELY_NEAR:
             continue
         own, others = values[is_member], values[~is_member]
         gap = np.ptp(values) - np.ptp(others)
@@ -87,7 +102,7 @@ def _without_excess(weights: Floats, k: int) -> Floats:
 
     Beside such rows every real group is light, but that does not make it rare.
     """
-    is_heavy = weights > _RARE_SHARE * weights.sum()
+    is_heavy = weights > RARE_SHARE * weights.sum()
     if not 0 < is_heavy.sum() < min(k, len(weights)):
         return weights
     factor = min(weights[~is_heavy].sum() / weights[is_heavy].sum(), 1)

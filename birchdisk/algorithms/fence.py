@@ -20,7 +20,6 @@ class Fence(NamedTuple):
     tail: float
     n_decades: float
     least: float = 0.0  # limit
-    margin: float = 0.0  # that the limit keeps from the start of the tail
 
     def limit(self, values: Floats, counts: Floats, start: float = 1.0) -> float:
         """At first, the lowest share `start` of the values are the usual ones."""
@@ -31,10 +30,10 @@ class Fence(NamedTuple):
             n_usual, levels = n_within, np.array([1 - 10 * self.tail, 1 - self.tail])
             low, high = values[np.searchsorted(below, levels * below[n_usual - 1])].tolist()
             low = low or float(values[values > 0].min(initial=high))
-            # A tail of few values may well be steeper than it seems.
-            power = self.n_decades * (1 + 1 / max(self.tail * n_usual, 0.5))
+            # Hill's estimate of its slope errs by one part in the root of the tail's length.
+            power = self.n_decades * (1 + 1 / max(self.tail * n_usual, 0.5) ** 0.5)
             growth = min(high / low, _MOST_GROWTH) ** power if 0 < low < high else 1
-            limit = max(high * growth, high + self.margin, self.least)
+            limit = max(high * growth, self.least)
             n_within = int(np.searchsorted(values, limit, "right"))
         return limit
 
@@ -50,5 +49,5 @@ class Fence(NamedTuple):
         return self.limit(values, counts, start * counts[values <= accepted].sum() / counts.sum())
 
 
-# They leave out 0.3% and 0.2% of a power law, and less of any lighter tail.
-SCORE_FENCE, REACH_FENCE = Fence(tail=0.01, n_decades=0.5), Fence(tail=0.02, n_decades=1)
+# They leave out 0.25% and 0.06% of a power law, and less of any lighter tail.
+SCORE_FENCE, REACH_FENCE = Fence(tail=0.01, n_decades=0.6), Fence(tail=0.02, n_decades=1.5)

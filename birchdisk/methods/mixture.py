@@ -10,9 +10,8 @@ import numpy as np
 from birchdisk.algorithms.choose_k import MOST_AUTO_CLUSTERS, Choice
 from birchdisk.algorithms.cut_silhouette import CutSilhouette
 from birchdisk.algorithms.em import EM, Points
-from birchdisk.algorithms.fence import SCORE_FENCE
+from birchdisk.algorithms.far_groups import RARE_SHARE, Trim
 from birchdisk.algorithms.kmeans import KMeans, pooled, pooled_all
-from birchdisk.algorithms.neighborhoods import Neighborhoods
 from birchdisk.algorithms.new_groups import summed
 from birchdisk.algorithms.outliers import systematic_sample
 from birchdisk.data.arrays import Floats, Ids
@@ -25,7 +24,6 @@ from birchdisk.methods.growth import emerging_rows, small_size
 from birchdisk.methods.kmeans import KMeansMethod
 from birchdisk.methods.method import Clustering, Footprint, Method, Needs, Problem, Proposal, Update
 from birchdisk.methods.round import Search, shortfall
-from birchdisk.model.calibration import SURELY_USUAL
 from birchdisk.model.clusters import Clusters, MixtureClusters
 from birchdisk.scratch.sample_file import Sample
 from birchdisk.search import two_nearest
@@ -47,7 +45,6 @@ _PROPOSING_POINTS = 1024
 _FLOOR_SHARE, _N_CELLS = 0.001, 32  # each covariance gains this share of that within so many cells
 _MOST_LEVELS = 64  # a feature with more distinct values is not taken for a rounded one
 _NOVEL_DEVIATIONS = 2.5  # added to the root of the mean squared Mahalanobis distance
-_FAR_LIMITS = 2  # times the limit for outliers; trimming nearer would narrow the components
 
 
 class Mixture(Method):
@@ -215,22 +212,14 @@ class _Rows:
         """With `trims`, rows that score far above the rest are left out."""
         self._summary, self._sample, self._threads = summary, sample, threads
         self.covering: Gaussians | None = None  # if set, rows that fit none of them are left out
-        self._unit, self._limit = _unit(problem.summary), np.inf
-        whole = problem.summary.features.in_rows()
-        if trims:
-            self._neighborhoods = Neighborhoods.of(whole)
-            scores = self._neighborhoods.scores(whole.table, threads).astype(np.float64)
-            self._limit = _FAR_LIMITS * SCORE_FENCE.limit_of_distinct(
-                scores, whole.weight, SURELY_USUAL
-            )
+        self._unit, whole = _unit(problem.summary), problem.summary.features.in_rows()
+        self._trim = Trim.of(whole, 1 - RARE_SHARE, threads) if trims else None
         self.entries = self._usual(whole)
 
     def _usual(self, features: CFTable) -> CFTable:
         if self.covering:
             return features[~_fit_none(self.covering, self.covering.coordinates(features.table))]
-        if self._limit == np.inf:
-            return features
-        return features[self._neighborhoods.scores(features.table, self._threads) <= self._limit]
+        return features[~self._trim.drops(features, self._threads)] if self._trim else features
 
     def __iter__(self) -> Iterator[CFTable]:
         if sample := self._sample:

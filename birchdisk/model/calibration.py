@@ -1,24 +1,27 @@
 """Setting a model's limits for outliers, from the sample of its rows."""
 
+from typing import NamedTuple
+
 import numpy as np
 
-from birchdisk.algorithms.fence import REACH_FENCE, SCORE_FENCE, Fence
+from birchdisk.algorithms.fence import REACH_FENCE, SCORE_FENCE
 from birchdisk.algorithms.neighborhoods import Neighborhoods
 from birchdisk.algorithms.outliers import systematic_sample
-from birchdisk.data.arrays import Flags, Floats
+from birchdisk.data.arrays import Flags, Floats, Rows
 from birchdisk.data.cf_table import CFTable
 from birchdisk.data.gross_errors import gross_errors
 from birchdisk.data.labels import Labels
 from birchdisk.data.preparation import Prepared
-from birchdisk.data.quantiles import quantile
+from birchdisk.data.quantiles import quantile, quantiles_by_label
 from birchdisk.data.row_sample import MADE_UP, RowSample, sample_size
+from birchdisk.model.clusters import Clusters
 from birchdisk.model.model import Model
 from birchdisk.model.outlier_rule import OutlierRule, normal_reach, spreads
 from birchdisk.system.threads import ThreadPool
 
-SURELY_USUAL, SURELY_REACHED = 0.95, 0.75  # the shares of the rows at which the searches start
+_SURELY_USUAL, _SURELY_REACHED = 0.95, 0.75  # the shares of the rows at which the searches start
+_FLAGGED_SHARE = 0.006  # of clean rows; the error of a sample leaves that under 1%
 _MOST_COLUMNS = 64  # more features are taken for a vector, whose items share a unit
-_LONG_TAIL = 3  # times the median score; a normal cloud's ends nearer, as does any of unit vectors
 _LEAST_UNIT = 1e-14  # a column that varies less is constant, but for rounding
 
 
@@ -27,29 +30,27 @@ def new_rule(
 ) -> OutlierRule:
     """A rule for the model's present clusters. With a `share`, it flags that many rows.
 
-    The searches for the limits start from the rows that an `earlier` rule accepts. Broken rows,
-    however many were taken in, then lie beyond a gap and widen no limit.
+    Otherwise it flags the rows beyond a gap, or else the top 0.6%, but not a cluster's usual rows.
+    The searches for the gaps start from the rows that an `earlier` rule accepts. Broken rows,
+    however many were taken in, then widen no limit.
     """
     counts, block = _prepared_sample(model)
     neighborhoods = _neighborhoods(model, block, counts)
     scores = neighborhoods.scores(block.rows, threads).astype(np.float64)
     labels = model.clusters.assign(block.rows, threads)
-    ratios, normal = _ratios(labels), normal_reach(model.preparation.width)
-    reach = _reach(ratios, counts, normal, earlier.reach if earlier else np.inf)
-    is_reached = ratios <= reach
-    distances = np.sqrt(labels.distance_sq)
-    if (neighborhoods.units != 1).any():
-        offsets = block.rows - model.clusters.prototypes.points[labels.prototype]
-        distances = np.linalg.norm(offsets / neighborhoods.units, axis=1)
-    # Scores differ by this much within a cluster, and the outermost one should not be cut.
-    fence = SCORE_FENCE._replace(margin=(normal - 1) * quantile(distances, counts, 0.5))
-    if (in_tail := _in_long_tail(fence, scores, counts, is_reached)).any():
-        reach = float(ratios[in_tail].max())
+    ratios = _ratios(labels)
+    reach = _new_reach(labels, ratios, counts, earlier.reach if earlier else np.inf)
+    accepted = float(np.average(ratios <= reach, weights=counts)) if earlier else 1.0
+    fence = SCORE_FENCE.limit_of_distinct(scores, counts, _SURELY_USUAL * accepted)
+    if _is_tail(ratios > reach, scores, counts, fence):
+        reach = max(reach, quantile(ratios, counts, 1 - _FLAGGED_SHARE))
     if share is None:
-        if labels.voted:  # a stray is near an entry of its own, but only a segment is near a center
-            distances = np.maximum(distances, np.sqrt(labels.shown_sq))
-        accepted = np.average(ratios <= reach, weights=counts) if earlier else 1.0
-        limit = _score_limit(fence, scores, counts, distances, float(accepted))
+        top = _conformal_limit(np.where(ratios <= reach, scores, np.inf), counts)
+        edges = _edges(model.clusters, neighborhoods, block.rows, labels, counts)
+        # Rows beyond a gap are a cluster only if they are much nearer to it than to any tenth.
+        in_cluster = (scores <= fence) | (2 * edges.distances < scores)
+        least = quantile(edges.scores[in_cluster], counts[in_cluster], 1 - _FLAGGED_SHARE)
+        limit = max(min(fence, top), least)
     elif 0 < share < 1:
         limit = quantile(scores, counts, 1 - share)
     else:
@@ -85,22 +86,48 @@ def _ratios(labels: Labels) -> Floats:
 def _reach(ratios: Floats, counts: Floats, least: float, accepted: float) -> float:
     """Where the tail of those ratios ends that are at most `accepted`."""
     return REACH_FENCE._replace(least=least).limit_of_distinct(
-        ratios, counts, SURELY_REACHED, accepted
+        ratios, counts, _SURELY_REACHED, accepted
     )
 
 
-def _in_long_tail(fence: Fence, scores: Floats, counts: Floats, is_reached: Flags) -> Flags:
-    """The rows out of reach, if they are only the end of a tail that is too thin for centers.
+def _new_reach(labels: Labels, ratios: Floats, counts: Floats, accepted: float) -> float:
+    """A step from tight clusters to wide ones would pass for a heavy tail, so try own radii too."""
+    radii = labels.clusters.prototypes.radii[labels.prototype]
+    own = np.divide(np.sqrt(labels.distance_sq), radii, out=ratios.copy(), where=radii > 0)
+    normal = normal_reach(labels.clusters.centers.shape[1])
+    return min(_reach(ratios, counts, normal, accepted), _reach(own, counts, normal, np.inf))
+
+
+def _is_tail(is_out: Flags, scores: Floats, counts: Floats, fence: float) -> bool:
+    """Whether the rows out of reach are only the end of a tail that is too thin for centers.
 
     They then score above the other rows, as noise between clusters does not, and with no gap.
     """
-    if not fence.tail / 4 < np.average(~is_reached, weights=counts) < 1:  # a few are strays
-        return np.zeros(len(scores), np.bool_)
-    top = quantile(scores[is_reached], counts[is_reached], 1 - fence.tail)
-    limit = fence.limit_of_distinct(scores, counts, 1.0, top)
-    middle = quantile(scores[~is_reached], counts[~is_reached], 0.5)
-    is_tail = _LONG_TAIL * quantile(scores, counts, 0.5) < top < middle <= limit
-    return ~is_reached & (scores <= limit) & is_tail
+    if is_out.all() or not is_out.any():
+        return False
+    top = quantile(scores[~is_out], counts[~is_out], 1 - _FLAGGED_SHARE)
+    return top < quantile(scores[is_out], counts[is_out], 0.5) <= fence
+
+
+def _conformal_limit(scores: Floats, counts: Floats) -> float:
+    """The score that the flagged share of further rows exceeds, however they are distributed."""
+    level = (1 - _FLAGGED_SHARE) * (1 + 1 / len(scores))
+    return quantile(scores, counts, level) if level < 1 else np.inf
+
+
+class _Edges(NamedTuple):
+    distances: Floats  # of each row from its cluster's center, in the units of the score
+    scores: Floats  # at the edge of that cluster: its center's, and three deviations more
+
+
+def _edges(
+    clusters: Clusters, scorer: Neighborhoods, rows: Rows, labels: Labels, counts: Floats
+) -> _Edges:
+    centers, own = clusters.centers, labels.position
+    distances = np.linalg.norm((rows - centers[own]) / scorer.units, axis=1)
+    radii = quantiles_by_label(distances, counts, own, len(centers), 0.5)
+    scores = scorer.scores(centers) + (normal_reach(centers.shape[1]) - 1) * radii
+    return _Edges(distances, scores[own])
 
 
 def _neighborhoods(model: Model, sample: Prepared, counts: Floats) -> Neighborhoods:
@@ -119,21 +146,6 @@ def _neighborhoods(model: Model, sample: Prepared, counts: Floats) -> Neighborho
     units = deviations / (deviations.max() or 1)
     units[units < _LEAST_UNIT] = 1
     return Neighborhoods.of(CFTable.of(sample.rows / units, counts * sample.weights), units)
-
-
-def _score_limit(
-    fence: Fence, scores: Floats, counts: Floats, distances: Floats, accepted: float
-) -> float:
-    """A limit that under 1% of the rows pass, or more if those are scattered beyond a gap.
-
-    Rows that are much nearer to their cluster than to any neighborhood are a small segment.
-    """
-    limit = fence.limit_of_distinct(scores, counts, SURELY_USUAL * accepted)
-    is_beyond = scores > limit
-    in_segments = counts[is_beyond & (2 * distances < scores)].sum()
-    if 2 * in_segments < counts[is_beyond].sum():
-        return limit
-    return fence.limit(scores, counts, accepted)
 
 
 def sample_of(model: Model) -> RowSample:
