@@ -29,7 +29,6 @@ _MOST_GROUPS = 256  # the lighter far entries are one more, which gets no cluste
 _LEAST_SEPARATION = 1.6
 # Far groups get at most this share of the clusters, unless the others are well separated.
 _MOST_SPARED = 0.25
-_TIGHT_RATIO = 4  # rows in a long tail, or with a sentinel, lie about one radius of the rest apart
 # A sentinel is this many times the range of a column's other values away from them, and its
 # copies differ by rounding alone.
 _SENTINEL_RANGES, _ROUNDING = 5, 1e-9
@@ -144,16 +143,6 @@ def whole_groups(division: Division, threads: ThreadPool) -> CFTable:
     for merged in _merges_without_gaps(members, groups, threads) if len(groups) > 1 else ():
         groups = merged
     return groups[largest_first(groups)]
-
-
-def is_tight_majority(division: Division, least_rows: int) -> bool:
-    """True if the far groups are only a sparse tail around a tight cluster of most rows."""
-    rest, _, members = division
-    if len(members) < least_rows:
-        return False
-    neighbor = two_nearest(members.mean, members.table).second
-    spacing_sq = np.median(distances_sq(members, neighbor, members))
-    return bool(spacing_sq > (_TIGHT_RATIO * pooled_all(rest).radius[0]) ** 2)
 
 
 def _merges_without_gaps(

@@ -10,7 +10,6 @@ from birchdisk.algorithms.choose_k import MOST_AUTO_CLUSTERS, Choice, choose_k
 from birchdisk.algorithms.cut_silhouette import CutSilhouette
 from birchdisk.algorithms.far_groups import (
     Division,
-    is_tight_majority,
     make_room,
     set_aside_far_groups,
     set_aside_sentinels,
@@ -189,8 +188,6 @@ def without_far_groups(
         return Division(features, features[:0], features[:0])
     features, groups = set_aside_sentinels(features)
     division = set_aside_far_groups(features, _USUAL_K, threads)
-    if is_tight_majority(division, FEW_ROWS):
-        return Division(features, groups, features[:0])
     return division._replace(far_groups=groups.joined(whole_groups(division, threads)))
 
 

@@ -21,6 +21,7 @@ from birchdisk.system.threads import ThreadPool
 
 _SURELY_USUAL, _SURELY_REACHED = 0.95, 0.75  # the shares of the rows at which the searches start
 _FLAGGED_SHARE = 0.006  # of clean rows; the error of a sample leaves that under 1%
+_TIGHT = 4  # rows beyond a gap are a cluster if so many times nearer to it than to any tenth
 _MOST_COLUMNS = 64  # more features are taken for a vector, whose items share a unit
 _LEAST_UNIT = 1e-14  # a column that varies less is constant, but for rounding
 
@@ -40,15 +41,14 @@ def new_rule(
     labels = model.clusters.assign(block.rows, threads)
     ratios = _ratios(labels)
     reach = _new_reach(labels, ratios, counts, earlier.reach if earlier else np.inf)
-    accepted = float(np.average(ratios <= reach, weights=counts)) if earlier else 1.0
+    accepted = float(np.average(ratios <= reach, weights=counts))
     fence = SCORE_FENCE.limit_of_distinct(scores, counts, _SURELY_USUAL * accepted)
     if _is_tail(ratios > reach, scores, counts, fence):
         reach = max(reach, quantile(ratios, counts, 1 - _FLAGGED_SHARE))
     if share is None:
         top = _conformal_limit(np.where(ratios <= reach, scores, np.inf), counts)
         edges = _edges(model.clusters, neighborhoods, block.rows, labels, counts)
-        # Rows beyond a gap are a cluster only if they are much nearer to it than to any tenth.
-        in_cluster = (scores <= fence) | (2 * edges.distances < scores)
+        in_cluster = (scores <= fence) | (_TIGHT * edges.distances < scores)
         least = quantile(edges.scores[in_cluster], counts[in_cluster], 1 - _FLAGGED_SHARE)
         limit = max(min(fence, top), least)
     elif 0 < share < 1:
@@ -117,7 +117,7 @@ def _conformal_limit(scores: Floats, counts: Floats) -> float:
 
 class _Edges(NamedTuple):
     distances: Floats  # of each row from its cluster's center, in the units of the score
-    scores: Floats  # at the edge of that cluster: its center's, and three deviations more
+    scores: Floats  # at the edge of that cluster: its center's, and over three deviations more
 
 
 def _edges(
@@ -125,7 +125,7 @@ def _edges(
 ) -> _Edges:
     centers, own = clusters.centers, labels.position
     distances = np.linalg.norm((rows - centers[own]) / scorer.units, axis=1)
-    radii = quantiles_by_label(distances, counts, own, len(centers), 0.5)
+    radii = quantiles_by_label(distances, counts, own, len(centers), 0.75)
     scores = scorer.scores(centers) + (normal_reach(centers.shape[1]) - 1) * radii
     return _Edges(distances, scores[own])
 

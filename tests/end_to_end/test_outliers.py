@@ -75,9 +75,13 @@ def test_under_one_percent_of_clean_rows_are_flagged(random, shape, width):
     assert flags(getattr(random, shape)(size=(6000, width)), k=6).mean() < 0.01
 
 
-@pytest.mark.parametrize(("sigma", "width", "k"), [(1.5, 1, 20), (2.5, 1, 3), (2.5, 2, 20)])
-def test_a_tail_too_thin_for_centers_is_not_flagged_whole(random, sigma, width, k):
-    rows = random.lognormal(0, sigma, (6000, width))
+@pytest.mark.parametrize("n_rows", [1000, 6000])
+@pytest.mark.parametrize(
+    ("shape", "parameters", "k"),
+    [("lognormal", (0, 2.5), 20), ("pareto", (1.2,), 20), ("standard_t", (2,), 8)],
+)
+def test_a_tail_too_thin_for_centers_is_not_flagged_whole(random, shape, parameters, k, n_rows):
+    rows = getattr(random, shape)(*parameters, size=(n_rows, 2))
     assert flags(rows, k=k, scale="none", effort="fast").mean() < 0.007
 
 
@@ -90,6 +94,15 @@ def test_junk_among_unit_vectors_is_flagged_in_any_width(random, width):
     rows[:10] = -np.abs(random.normal(size=(10, width)))
     flagged = flags(rows, k=2, metric="cosine")
     assert flagged[:10].all() and flagged[10:].mean() < 0.01
+
+
+@pytest.mark.parametrize("method", ["kmeans", "graph"])
+def test_rare_junk_is_flagged_though_some_true_vectors_are_nearly_as_far(random, method):
+    strengths = random.uniform(0.1, 1.5, (2000, 1))
+    rows = strengths * np.eye(8, 256)[np.arange(2000) % 8] + random.normal(size=(2000, 256)) / 16
+    rows[:4] = -np.abs(rows[:4])
+    flagged = flags(rows, k=8, metric="cosine", method=method)
+    assert flagged[:4].all() and flagged.mean() < 0.01
 
 
 def test_noise_between_many_clusters_is_flagged_though_its_score_is_usual(random):

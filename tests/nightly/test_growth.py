@@ -199,7 +199,7 @@ def test_a_dense_cluster_is_not_split_by_a_gap_that_more_rows_show():
     )
     day(1, around(spots, 6000, 1))
     assert update(max_drift=1).n_clusters == model.n_clusters == 2
-    assert birchdisk.recluster("out", "again").n_clusters == 3
+    assert birchdisk.recluster("out", "again", k="auto").n_clusters == 3
 
 
 def test_under_a_diameter_every_cluster_keeps_its_id_and_the_limit():
