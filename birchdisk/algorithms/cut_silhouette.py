@@ -15,7 +15,7 @@ from birchdisk.algorithms.condense import condensed
 from birchdisk.algorithms.granularity import dequantized
 from birchdisk.algorithms.kmeans import KMeans, pooled
 from birchdisk.algorithms.leiden import renumbered
-from birchdisk.data.arrays import Floats, Ids
+from birchdisk.data.arrays import Flags, Floats, Ids
 from birchdisk.data.cf_table import CFTable
 from birchdisk.data.projection import Projection
 from birchdisk.search import index_for, two_nearest
@@ -186,18 +186,20 @@ class _NeighborGraph:
     def _halves(self, labels: Ids, k: int, heights: Floats) -> Ids:
         """Split each cluster c into 2c and 2c + 1, by 2-means from a cut across `heights`."""
         table, weights = self.points.table, self.points.weight.copy()
-        sizes = np.bincount(labels, weights).astype(np.float64)
-
-        def middles() -> Floats:
-            return np.bincount(labels, weights * heights) / sizes
-
         for _ in range(_HALVING_STEPS):
+            middles = np.bincount(labels, weights * heights) / np.bincount(labels, weights)
             sums = np.zeros((2 * k, table.shape[1]))
-            kernels.graph.turn_heights(table, labels, heights, middles(), sums)
-        # A cut at the mean might halve the middle one of three groups.
-        heights, found = heights - middles()[labels], np.zeros((k, 4))
-        kernels.graph.best_cuts(np.argsort(heights), heights, weights, labels, sizes, found)
-        return 2 * labels + (heights > found[labels, -1])
+            kernels.graph.turn_heights(table, labels, heights, middles, sums)
+        return 2 * labels + _above_best_cut(heights, weights, labels)
+
+
+def _above_best_cut(heights: Floats, weights: Floats, labels: Ids) -> Flags:
+    """Otsu's threshold in each cluster. Its mean might halve the middle one of three groups."""
+    sizes = np.bincount(labels, weights).astype(np.float64)
+    heights = heights - (np.bincount(labels, weights * heights) / sizes)[labels]
+    found = np.zeros((len(sizes), 4))
+    kernels.graph.best_cuts(np.argsort(heights), heights, weights, labels, sizes, found)
+    return heights > found[labels, -1]
 
 
 def _ratios(above: np.ndarray, below: np.ndarray) -> Floats:

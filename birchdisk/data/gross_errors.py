@@ -4,7 +4,7 @@ import re
 
 import numpy as np
 
-from birchdisk.data.arrays import Flags, Floats, Indices
+from birchdisk.data.arrays import Flags, Floats
 
 # More far cells than this share are a group of the data. A short column may still have two.
 _MOST_SHARE, _FEW_CELLS, _MOST_SHARE_OF_FEW = 0.02, 2, 0.1
@@ -17,7 +17,6 @@ _SENTINEL = re.compile(
     r"-[19]|-?(99+(\.9+)?|3276[78]|65535|214748364[78]|4294967295|.*e\+(?!1)\d+)"
 )
 _SENTINEL_GAP = 3  # times the range of the other cells
-_SHORT_SCALE = 5  # values, such as -1 to 3, any of which may be a true one
 
 
 def sentinels(values: Floats) -> tuple[float, float]:
@@ -34,26 +33,14 @@ def sentinels(values: Floats) -> tuple[float, float]:
     if len(rest) < 2:
         return np.nan, np.nan
     reach = _SENTINEL_GAP * (rest[-1] - rest[0])
-    is_lone_negative = distinct[0] < 0 <= rest[0]
-    if distinct[0] == -1 and rest[0] == 0:
-        is_lone_negative = _is_no_step(counts)
+    # Next to 0, -1 may well be a true value.
+    is_lone_negative = distinct[0] < 0 <= rest[0] and rest[0] - distinct[0] > 1
     return (
         float(distinct[0])
         if low and (is_lone_negative or rest[0] - distinct[0] > reach)
         else np.nan,
         float(distinct[-1]) if high and distinct[-1] - rest[-1] > reach else np.nan,
     )
-
-
-def _is_no_step(counts: Indices) -> bool:
-    """Whether -1 does not go on from the values 0, 1 and so on. `counts` has the rows of each.
-
-    That is so if it is a spike, or if the others pile up at 0 as at a floor.
-    """
-    at_minus_one, at_zero, above = counts[0], counts[1], counts[2:].max()
-    is_floor = at_zero > max(2 * at_minus_one, 1.2 * above)
-    is_spike = at_minus_one > 2 * at_zero + 2
-    return bool(len(counts) > _SHORT_SCALE and (is_spike or is_floor))
 
 
 def _is_usual_sentinel(value: float) -> bool:

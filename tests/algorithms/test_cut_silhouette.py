@@ -49,7 +49,8 @@ def test_rings_score_more_than_halves_of_them():
 @given(SEEDS)
 def test_each_threshold_leaves_the_least_squared_error(seed):
     random = np.random.default_rng(seed)
-    heights, weights, labels = random.normal(size=30), random.uniform(1, 9, 30), np.arange(30) % 3
+    heights, weights = random.normal(size=30), random.uniform(1, 9, 30)
+    labels = np.arange(30, dtype=np.int32) % 3
 
     def error(own, is_above):
         halves = own & is_above, own & ~is_above

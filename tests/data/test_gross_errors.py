@@ -42,20 +42,9 @@ def test_a_price_a_switch_and_a_far_group_are_no_sentinels(values):
     assert np.isnan(sentinels(np.array(values, float))).all()
 
 
-@pytest.mark.parametrize(
-    ("others", "n_repeats", "is_sentinel"),
-    [
-        (range(18, 90), 2, True),
-        (range(30), 90, True),  # a spike
-        ([0, 0, 0, 1, 1, 2, 3, 4], 20, True),  # below a floor
-        (range(30), 30, False),
-        ([0, 1, 1, 2, 2, 2, 3, 3, 4, 5], 10, False),  # the end of a tail
-        (range(3), 70, False),  # a short scale
-        (range(-5, 30), 20, False),
-    ],
-)
-def test_minus_one_is_a_sentinel_unless_it_may_be_the_next_step(others, n_repeats, is_sentinel):
-    values = np.r_[np.repeat(others, 30), [-1.0] * n_repeats]
+@pytest.mark.parametrize(("least", "is_sentinel"), [(18, True), (0, False), (-5, False)])
+def test_minus_one_is_a_sentinel_unless_it_may_be_the_next_step(least, is_sentinel):
+    values = np.r_[np.repeat(range(least, 90), 30), -1.0, -1.0]
     assert (sentinels(values)[0] == -1) == is_sentinel
 
 
