@@ -66,10 +66,11 @@ def leiden(graph: "Graph", resolution: float, start: Ids, random: np.random.Gene
     labels, nodes = start.copy(), np.arange(len(start), dtype=np.int32)
     while True:
         order = random.permutation(n := len(labels)).astype(np.int32)
-        volumes, parts = np.bincount(labels, graph.volumes, n), np.arange(n, dtype=np.int32)
+        totals = np.bincount(labels, graph.volumes, n), np.bincount(labels, minlength=n)
         kernels.graph.move_nodes(
-            graph, scale, order.copy(), np.ones(n, bool), labels, volumes, sums
+            graph, scale, order.copy(), np.ones(n, bool), labels, *totals, sums
         )
+        parts = np.arange(n, dtype=np.int32)
         kernels.graph.refine(graph, scale, order, labels, parts, graph.volumes.copy(), sums)
         if (parts := renumbered(parts)).max() + 1 == n:
             return renumbered(labels[nodes])

@@ -111,21 +111,28 @@ def move_nodes(
     is_queued: Flags,
     labels: Ids,
     volumes: Floats,
+    counts: Indices,
     sums: Sums,
 ) -> None:
-    """Move nodes until none gains. `volumes` are the communities', and `queue` has every node."""
+    """Move nodes until none gains. `queue` has them all; `volumes` and `counts` are by label."""
     n = len(labels)
-    head, tail = 0, n
+    head, tail, empty = 0, n, 0
     while head < tail:
         node, n_touched = queue[head % n], 0
         head, is_queued[node], own = head + 1, False, labels[node]
         for edge in range(graph.bounds[node], graph.bounds[node + 1]):
             n_touched = _add(sums, n_touched, labels[graph.ends[edge]], graph.weights[edge])
         volumes[own] -= graph.volumes[node]
+        counts[own] -= 1
+        if counts[own]:  # it may also do best alone
+            while counts[empty]:
+                empty = (empty + 1) % n
+            sums.touched[n_touched], n_touched = empty, n_touched + 1
         labels[node] = _best_label(
             node, n_touched, scale * graph.volumes[node], volumes, labels, sums
         )
         volumes[labels[node]] += graph.volumes[node]
+        counts[labels[node]] += 1
         if labels[node] != own:
             for other in graph.ends[graph.bounds[node] : graph.bounds[node + 1]]:
                 if labels[other] != labels[node] and not is_queued[other]:
