@@ -20,12 +20,13 @@ from birchdisk.system.threads import ThreadPool
 FEW_ROWS = 10  # fewer say little of where the next ones will fall
 _USUAL_SEEDS, _MOST_SEEDS = 32, 256
 _N_STEPS = 4  # before each test
+_LEAST_GROWTH = 2  # a group's share of its cluster's new rows, over that of the earlier ones
 _SOME_SURPRISE = 4.6  # which chance gives once in 100
-_CLOSE_QUANTILE, _MOST_PROBED = 0.1, 256  # of the gaps between neighboring clusters
+_CLOSE_QUANTILE, _MOST_PROBED = 0.1, 256  # of the gaps between clusters, and of their radii
 
 
 class Earlier(NamedTuple):
-    """Two pictures of all the earlier rows. Entries may blur a group, and a sample may miss it."""
+    """The earlier rows as entries, which may blur a group, and as a sample, which may miss it."""
 
     entries: CFTable
     sample: CFTable
@@ -37,7 +38,7 @@ class Groups(NamedTuple):
     whole: CFTable  # with the rows of earlier updates
     new: CFTable  # only the new rows of each
     is_sure: Flags  # the others may be chance, and wait for more rows
-    is_likely: Flags  # meanwhile these move no center, or it would come to cover them
+    is_likely: Flags  # these are kept out of the centers, which would drift onto them
     labels: Ids  # of each new entry: its group, or their number
 
     def only(self, kept: Indices) -> "Groups":
@@ -51,7 +52,6 @@ class GroupFinder:
     """`known` are the clusters, or else round pieces of the `clusters`.
 
     A group reaches `reach` times its radius, or `least_radius`.
-    It has `least_growth` times as large a part of its clusters' new rows as of their earlier ones.
     """
 
     def __init__(
@@ -60,12 +60,11 @@ class GroupFinder:
         least_radius: float,
         reach: float,
         threads: ThreadPool,
-        least_growth: float = 3,
         clusters: CFTable | None = None,
     ) -> None:
-        self._known, self._reach, self._least_growth = known, reach, least_growth
+        self._known, self._reach, self._threads = known, reach, threads
         self._least_radius = max(least_radius, float(np.median(known.radius)))
-        self._threads = threads
+        self._tight_radius = float(np.quantile(known.radius, _CLOSE_QUANTILE))
         clusters = clusters or known
         probed = clusters[np.arange(0, len(clusters), len(clusters) // _MOST_PROBED + 1)]
         second = two_nearest(clusters.mean, probed.table, threads).second
@@ -84,7 +83,9 @@ class GroupFinder:
         # The earlier rows that an entry stands for, if nothing has changed within its cluster.
         n_hosted = np.bincount(hosts, new.weight, len(self._known))
         like_earlier = new.weight * self._known.weight[hosts] / n_hosted[hosts]
-        for _ in range(2):  # since the rows of a group that fails may join another
+        for is_second in (False, True):  # since the rows of a group that fails may join another
+            if is_second:  # a broad topic comes in pieces, each of which is too small for an id
+                whole, prior = self._merged(whole, prior, self._tight_radius)
             groups, prior = self._converged(new, rivals_sq, whole, prior)
             if not len(groups.whole):
                 break
@@ -115,12 +116,12 @@ class GroupFinder:
         found = np.maximum(self._earlier_rows(earlier, groups.whole) - (sizes - fresh), 0)
         hosts, _, gaps_sq = two_nearest(self._known.mean, groups.whole.table)
         radii_sq = self._known.radius[hosts] ** 2
-        is_new = (self._least_growth * found <= expected) | (found < sizes - fresh)
+        is_new = (_LEAST_GROWTH * found <= expected) | (found < sizes - fresh)
         # A cluster that has shifted by up to three deviations is still itself.
         is_new &= (sizes > 1) & (gaps_sq > (self._reach - 1) ** 2 * radii_sq)
         is_likely = is_new & (found <= sizes)
         is_sure = is_likely & (sizes >= FEW_ROWS)
-        # A small model can never give much surprise, so such a group need only be likely.
+        # With few earlier rows the test has no power, so a group beyond reach need only be likely.
         is_apart = gaps_sq > self._reaches_sq(np.maximum(groups.whole.radius, radii_sq**0.5))
         n_earlier = earlier.entries.weight.sum()
         expected = np.maximum(expected, n_earlier * fresh / n_new)
@@ -186,8 +187,10 @@ class GroupFinder:
         is_taken = gaps_sq[near] + entries.radius**2 < rivals_sq
         return np.bincount(best, entries.weight * is_taken, len(groups)).astype(np.float64)
 
-    def _merged(self, groups: CFTable, prior: CFTable) -> tuple[CFTable, CFTable]:
-        """Without the empty groups, and with those that are not apart as one."""
+    def _merged(
+        self, groups: CFTable, prior: CFTable, radius: float = 0
+    ) -> tuple[CFTable, CFTable]:
+        """Drop the empty groups, and join those that are not apart, or fit in one `radius`."""
         groups, prior = groups[groups.weight > 1], prior[groups.weight > 1]
         while (k := len(groups)) > 1:
             best, second, _ = two_nearest(groups.mean, groups.table)
@@ -197,7 +200,10 @@ class GroupFinder:
             gaps_sq = distances_sq(groups, other, groups) - noise_sq - noise_sq[other]
             # Two groups are apart beyond each other's reach, or nearly as far as close clusters.
             apart_sq = np.minimum(self._reaches_sq(groups.radius), self._close_sq)
-            joins = (gaps_sq < np.maximum(apart_sq, apart_sq[other])) & (other[other] == own)
+            is_close = gaps_sq < np.maximum(apart_sq, apart_sq[other])
+            joins = (is_close | (summed(groups, groups[other]).radius < radius)) & (
+                other[other] == own
+            )
             if not joins.any():
                 break
             firsts = np.where(joins, np.minimum(own, other), own)

@@ -23,8 +23,6 @@ from birchdisk.search import index_for
 from birchdisk.search.neighbors import Neighbors
 from birchdisk.system.threads import ThreadPool
 
-# Less than a round cluster needs, since a new one here takes none of the earlier entries.
-_LEAST_GROWTH = 2
 _MOST_UNSETTLED = 2 / 3  # of the earlier rows; beyond that, they come to count as settled
 _SPREADING_STEPS = 2
 
@@ -164,7 +162,7 @@ def _new_groups(earlier: EarlierGraph, entries: CFTable) -> Ids:
     old = reweighted(entries, earlier.first_sizes / unit)[is_old]
     known = pooled(old, earlier.owners[is_old], int(earlier.owners.max()) + 1)
     reach = normal_reach(entries.n_features)
-    finder = GroupFinder(known[known.weight > 0], 0, reach, earlier.threads, _LEAST_GROWTH)
+    finder = GroupFinder(known[known.weight > 0], 0, reach, earlier.threads)
     groups = finder.find(reweighted(entries, unsettled / unit)[is_new], Earlier(old, old), old[:0])
     found[is_new] = np.where(np.append(groups.is_sure, False)[groups.labels], groups.labels, -1)
     return found
