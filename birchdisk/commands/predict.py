@@ -4,6 +4,7 @@ from dataclasses import replace
 from typing import Unpack
 
 from birchdisk.commands.earlier_result import result_in_place
+from birchdisk.commands.inheritance import inherit_settings
 from birchdisk.commands.request import Inputs, Location, Request
 from birchdisk.commands.result import Result
 from birchdisk.engine.job import plan_job
@@ -11,7 +12,6 @@ from birchdisk.engine.label import label
 from birchdisk.engine.opening import open_source
 from birchdisk.engine.plan import Workload
 from birchdisk.engine.publish import publish
-from birchdisk.engine.record import inherit_settings
 from birchdisk.engine.run_facts import RunFacts
 from birchdisk.engine.runtime import start
 from birchdisk.model.model import Model

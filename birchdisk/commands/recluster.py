@@ -3,6 +3,7 @@
 from typing import Unpack
 
 from birchdisk.commands.earlier_result import result_in_place
+from birchdisk.commands.inheritance import inherit_settings
 from birchdisk.commands.request import Location, Request
 from birchdisk.commands.result import Result
 from birchdisk.engine.fit import fit
@@ -11,7 +12,7 @@ from birchdisk.engine.label import estimate
 from birchdisk.engine.opening import load_within_budget
 from birchdisk.engine.plan import Workload
 from birchdisk.engine.publish import publish
-from birchdisk.engine.record import inherit_settings, with_record
+from birchdisk.engine.record import with_record
 from birchdisk.engine.runtime import start
 from birchdisk.engine.summarize import Summarized
 from birchdisk.errors import InputError

@@ -5,6 +5,7 @@ from dataclasses import replace
 from typing import Unpack
 
 from birchdisk.commands.earlier_result import refuse_to_lose_labels, result_of
+from birchdisk.commands.inheritance import inherit_settings
 from birchdisk.commands.request import Inputs, Location, Request
 from birchdisk.commands.result import Result
 from birchdisk.commands.run_summary import closing_summary
@@ -12,7 +13,7 @@ from birchdisk.data.report import Report
 from birchdisk.engine.fit import fit
 from birchdisk.engine.label import Labeling, label, label_aside
 from birchdisk.engine.publish import publish
-from birchdisk.engine.record import inherit_settings, with_record
+from birchdisk.engine.record import with_record
 from birchdisk.engine.run_facts import RunFacts
 from birchdisk.engine.runtime import Runtime, start
 from birchdisk.errors import InputError, NoRowsError

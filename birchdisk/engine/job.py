@@ -18,7 +18,7 @@ from birchdisk.filesystem.locations import is_url
 from birchdisk.model.model import Model
 from birchdisk.model.seen import SeenFile, digest_of
 from birchdisk.options.kinds import MOST_LEVELS
-from birchdisk.options.methods import OPEN_METHOD, finds_round_clusters
+from birchdisk.options.methods import OPEN_METHOD
 from birchdisk.options.settings import Settings
 from birchdisk.read import (
     FoundFile,
@@ -160,7 +160,7 @@ def _labeling_bytes(source: TableSource, settings: Settings, work: Workload) -> 
     if not (source.n_rows and settings.clustering.refine):
         return 0
     n_levels = MOST_LEVELS * bool(settings.clustering.levels)
-    optional = optional_columns(not finds_round_clusters(settings.given), n_levels)  # at most
+    optional = optional_columns(has_probabilities=True, n_levels=n_levels)  # at most
     return writer_bytes(source, settings.run.labels_format, top_of(settings, work), optional)
 
 

@@ -44,7 +44,7 @@ def locate(given: str | os.PathLike[str]) -> str:
     """`given` as a location. A URL with credentials is refused, so that none is ever recorded."""
     text = os.fspath(given)
     if not (url := _URL.fullmatch(text)):
-        return _without_parents(Path(text).expanduser().absolute())
+        return _with_dots_resolved(Path(text).expanduser().absolute())
     if _PASSWORD.match(text) or _SECRET_PARAMETER.search(url["query"] or ""):
         raise InputError(
             f"A {text.partition('://')[0]}:// URL holds credentials. Take them out, and give them "
@@ -53,15 +53,13 @@ def locate(given: str | os.PathLike[str]) -> str:
     return join(*split(text))
 
 
-def _without_parents(path: Path) -> str:
-    """Resolve each `..` as the system does, after the link before it. Other links are kept."""
+def _with_dots_resolved(path: Path) -> str:
+    """Remove each `..`. After a link, it leads to the parent of the link's target."""
     plain = Path(path.anchor)
     for name in path.parts[1:]:
-        plain = (
-            plain / name
-            if name != ".."
-            else (plain.resolve() if plain.is_symlink() else plain).parent
-        )
+        if name == ".." and plain.is_symlink():
+            plain = plain.resolve()
+        plain = plain.parent if name == ".." else plain / name
     return str(plain)
 
 

@@ -91,8 +91,8 @@ def test_markers_notes_and_outputs_are_not_input(tmp_path, pattern):
 
 
 def test_a_table_of_licenses_is_no_note(tmp_path):
-    touch(tmp_path, "LICENSE.APACHE", "license.csv.gz", "license.parquet", "readme.adoc")
-    assert found_names(tmp_path, tmp_path) == ["license.csv.gz", "license.parquet"]
+    touch(tmp_path, "LICENSE", "license.csv.gz", "license.npz", "readme.adoc")
+    assert found_names(tmp_path, tmp_path) == ["license.csv.gz", "license.npz"]
 
 
 def test_the_parent_of_a_link_is_the_one_that_the_system_means(tmp_path):

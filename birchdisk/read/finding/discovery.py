@@ -30,10 +30,8 @@ _WRITER_MARKER = re.compile(
     r"|_delta_log|_change_data"
 )
 _WORK_FOLDER = re.compile(r"(\..+)?\.birchdisk(-pending)?")
-# A table of licenses, such as license.csv, is no note.
 _NOTES = re.compile(
-    r"(README|LICEN[CS]E)(?!.*\.(parquet|[ct]sv|h5|hdf5|arrow|npy))(\..*)?|"
-    r".*\.(md|txt|json|ya?ml|toml|log)",
+    r"(README|LICEN[CS]E)(\.(rst|adoc|org|html|pdf))?|.*\.(md|txt|json|ya?ml|toml|log)",
     re.IGNORECASE,
 )
 HIVE_NULL = "__HIVE_DEFAULT_PARTITION__"
