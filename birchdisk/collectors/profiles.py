@@ -9,7 +9,7 @@ import numpy as np
 
 from birchdisk import kernels
 from birchdisk.collectors.collector import ArrayCollector, Batch, ScanContext
-from birchdisk.data.arrays import Flags, Floats, Indices, Rows
+from birchdisk.data.arrays import Flags, Floats, Ids, Indices, Rows
 from birchdisk.data.cf_table import WEIGHT
 from birchdisk.data.cluster_sample import ClusterSample, sample_bytes, sample_size
 from birchdisk.data.preparation import FILLING_RULES, Preparation
@@ -71,6 +71,8 @@ class ProfileCollector(ArrayCollector[tuple[ColumnSums, ClusterSample]]):
         )
         logs, space = bool(preparation.logged_columns), preparation.space
         self._sums_features = _sums_features(space, logs, preparation.missing)
+        # Of rows that no step changes, the tally has the sums, but for the cells that were filled.
+        self._corrects_tally = space.keeps_magnitudes and not preparation.steps
 
     def start(self, context: ScanContext) -> None:
         self._context, k = context, self._k
@@ -92,13 +94,16 @@ class ProfileCollector(ArrayCollector[tuple[ColumnSums, ClusterSample]]):
             self._described_blocks = self._context.resources.enter_context(closing(blocks))
         (sums, sample), (numbers, codes) = self.totals, next(self._described_blocks)
         weights, left_out = block.weights, None if self._with_outliers else batch.labels.outlier
-        if left_out is not None and (sums.features.size or self._described.order):
+        sums_cells = sums.features.size and not (self._corrects_tally and block.rows is block.raw)
+        if left_out is not None and (sums_cells or self._described.order):
             weights = _without(weights, left_out)
         positions = np.flatnonzero(() if block.usable is None else block.usable)
         raw = self._without_sentinels(block.raw)
-        if sums.features.size:
-            cells = raw if len(self._axes) == raw.shape[1] else raw.take(self._axes, axis=1)
-            kernels.profile.sum_cells(cells, positions, weights, labels, *sums.features)
+        if sums_cells:
+            self._sum_features(raw, positions, weights, labels)
+        if sums_cells and self._corrects_tally:
+            negated = -weights if len(weights) else np.full(len(labels), -1.0)
+            self._sum_features(block.rows, positions[:0], negated, labels)
         if sums.numbers.size:
             kernels.profile.sum_cells(numbers, positions, weights, labels, *sums.numbers)
         starts, n_values = self._value_starts, sums.values.shape[1]
@@ -125,6 +130,10 @@ class ProfileCollector(ArrayCollector[tuple[ColumnSums, ClusterSample]]):
             sample.cells.reshape(-1, cells.shape[1])[slots] = cells
             sample.weights.reshape(-1)[slots] = weights[chosen] if len(weights) else 1
 
+    def _sum_features(self, rows: Rows, positions: Indices, weights: Floats, labels: Ids) -> None:
+        cells = rows if len(self._axes) == rows.shape[1] else rows.take(self._axes, axis=1)
+        kernels.profile.sum_cells(cells, positions, weights, labels, *self.totals[0].features)
+
     def profiles(
         self, model: Model, tally: Tally, gathered: tuple[ColumnSums, ClusterSample] | None
     ) -> Profiles:
@@ -132,7 +141,11 @@ class ProfileCollector(ArrayCollector[tuple[ColumnSums, ClusterSample]]):
         sizes = tally.sums[::2, WEIGHT] + self._with_outliers * tally.sums[1::2, WEIGHT]
         missing = None
         if gathered and self._sums_features:
-            means, missing = _means_and_missing(gathered[0].features, sizes)
+            cell_sums = gathered[0].features.copy()
+            if self._corrects_tally:
+                tallied = _tallied_means(model, tally, sizes, self._axes, self._with_outliers)
+                cell_sums[0] += np.nan_to_num(tallied) * sizes[:, None]
+            means, missing = _means_and_missing(cell_sums, sizes)
         else:
             means = _tallied_means(model, tally, sizes, self._axes, self._with_outliers)
             if gathered:  # a row with a missing feature gets no label
