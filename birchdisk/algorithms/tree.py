@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import replace
+from threading import Lock
 
 import numpy as np
 
@@ -84,6 +85,7 @@ class CFTree:
             np.empty(n_groups),
             np.empty(n_groups, np.int32),
             of_entry=np.full(shape.capacity, -1, np.int32),
+            counts=np.zeros(3, np.int64),
         )
         self._unabsorbed = np.empty((max_unabsorbed(shape.n_features), width))
         self._unlink()
@@ -139,15 +141,23 @@ class CFTree:
         if self.n_entries > 2 * self._anchored_entries:
             self._anchor_keys()
         kernels.route.refresh_keys(self.nodes, self.keys)
-        entries = np.empty(len(rows), np.int32)
+        entries, routed, gathering = np.empty(len(rows), np.int32), dict[int, slice](), Lock()
+
+        def gather_in_order() -> None:
+            while piece := routed.pop(self.groups.counts[0], None):
+                given = rows[piece], weights[piece], entries[piece], self._unabsorbed
+                kernels.absorb.gather(self.nodes, self.groups, *given)
 
         def route_piece(piece: slice) -> None:
             kernels.route.route(self.nodes, self.keys, rows[piece], self._descent(), entries[piece])
+            routed[piece.start] = piece
+            if gathering.acquire(blocking=False):  # one thread gathers while the others route
+                gather_in_order()
+                gathering.release()
 
         threads.for_slices(route_piece, len(rows), 128 * (self.shape.n_features + 6))
-        n_rows, n_unabsorbed = kernels.absorb.absorb(
-            self.nodes, self.groups, rows, weights, entries, self._unabsorbed
-        )
+        gather_in_order()
+        n_rows, n_unabsorbed = kernels.absorb.absorb(self.nodes, self.groups)
         return n_rows, CFTable(self._unabsorbed[:n_unabsorbed])
 
     def _descent(self) -> "kernels.route.Descent":

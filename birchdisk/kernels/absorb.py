@@ -10,7 +10,7 @@ import numpy as np
 from birchdisk.kernels.features import D4, SCATTER, WEIGHT, clear, copy, extent_sq
 from birchdisk.kernels.jit import COMPILING, inlined, kernel
 from birchdisk.kernels.nodes import Nodes, add_upward
-from birchdisk.kernels.types import Floats, Ids, ReadFloats, Rows, Table
+from birchdisk.kernels.types import Floats, Ids, Indices, ReadFloats, Rows, Table
 
 if COMPILING:
     from birchdisk.kernels.prefetch import prefetch_row
@@ -27,6 +27,7 @@ class Groups(NamedTuple):
     offset_sq: Floats  # (n_groups,) squared length of the summed offsets
     entry: Ids  # (n_groups,)
     of_entry: Ids  # (capacity,) each entry's group, or -1
+    counts: Indices  # (3,) of the rows taken, the groups, and the features in `unabsorbed`
 
 
 @inlined
@@ -47,7 +48,7 @@ def _gather(
     unabsorbed: Table,
     n_features: int,
     is_plain: bool,
-) -> tuple[int, int, int]:
+) -> None:
     """Add each row that fits its entry to that entry's group, and the others to `unabsorbed`.
 
     `is_plain` promises the default criterion, no limit and no weights.
@@ -59,7 +60,7 @@ def _gather(
     limit_measure, limit_sq = tree.state[0].limit_measure, tree.state[0].limit_sq
     # A limit on D4 is the threshold itself, so it needs no check of its own.
     limited = not is_plain and limit_sq < np.inf and limit_measure != D4
-    n_rows = n_groups = n_unabsorbed = 0
+    n_rows, n_groups, n_unabsorbed = 0, groups.counts[1], groups.counts[2]
     while n_rows < len(rows) and n_unabsorbed < len(unabsorbed):
         row, index = rows[np.uint64(n_rows)], np.uint32(entries[np.uint64(n_rows)])
         weight = weights[n_rows] if len(weights) and not is_plain else 1.0
@@ -117,27 +118,31 @@ def _gather(
             n_unabsorbed += 1
             clear(sums)
             groups.offset_sq[group] = 0.0
-    return n_rows, n_groups, n_unabsorbed
+    groups.counts[0] += n_rows
+    groups.counts[1], groups.counts[2] = n_groups, n_unabsorbed
 
 
 @kernel
-def absorb(
+def gather(
     tree: Nodes, groups: Groups, rows: Rows, weights: ReadFloats, entries: Ids, unabsorbed: Table
-) -> tuple[int, int]:
-    """Absorb rows into the entries that they were routed to, until `unabsorbed` is full.
-
-    `weights` may be empty. Returns the counts of rows taken and of features in `unabsorbed`.
-    """
+) -> None:
+    """Add the next rows to the groups, until `unabsorbed` is full. `weights` may be empty."""
     state, given = tree.state[0], (tree, groups, rows, weights, entries, unabsorbed)
     is_plain = state.criterion == D4 and state.limit_sq == np.inf and not len(weights)
     # The usual cases get loops of their own, from which the compiler drops what they do not need.
     if is_plain and rows.shape[1] == 2:
-        counts = _gather(*given, np.int64(2), np.bool_(True))
+        _gather(*given, np.int64(2), np.bool_(True))
     elif is_plain:
-        counts = _gather(*given, rows.shape[1], np.bool_(True))
+        _gather(*given, rows.shape[1], np.bool_(True))
     else:
-        counts = _gather(*given, rows.shape[1], np.bool_(False))
-    n_rows, n_groups, n_unabsorbed = counts
+        _gather(*given, rows.shape[1], np.bool_(False))
+
+
+@kernel
+def absorb(tree: Nodes, groups: Groups) -> tuple[int, int]:
+    """Add the groups to their entries. Returns the counts of taken and unabsorbed rows."""
+    n_rows, n_groups, n_unabsorbed = groups.counts[0], groups.counts[1], groups.counts[2]
+    groups.counts[0] = groups.counts[1] = groups.counts[2] = 0
     for opened in range(n_groups):
         owner, sums = np.int64(groups.entry[opened]), groups.sums[opened]
         groups.of_entry[owner] = -1
