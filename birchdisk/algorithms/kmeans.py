@@ -18,6 +18,7 @@ _ROUNDING_SQ = 1e-28
 # After a trial that fails, the local search moves this share as many centers.
 _SHRINK_ON_FAILURE = 0.7
 _LEAST_TRIAL_STEPS = 6
+_PYTHON_COST, _MOVE_COST = 10**7, 60  # in multiplications: of a step; of trying a move, by axis
 # A new center starts at most this far from its cluster's, in standard deviations of one axis. In
 # many dimensions, one that started on a feature would be farther from all the others, and get none.
 # The greedy draws are of far features, which a center should still reach in few dimensions.
@@ -48,6 +49,11 @@ def distances_sq(features: CFTable, labels: Ids, clusters: CFTable) -> Floats:
     found = np.empty(len(features))
     kernels.kmeans.distances_sq_to(features.table, labels, clusters.table, found)
     return found
+
+
+def pass_cost(n_rows: int, k: int, n_features: int) -> int:
+    """Of a step of k-means, in multiplications, with constants for summing and for narrow rows."""
+    return n_rows * (k + 200) * (n_features + 8)
 
 
 def lloyd(
@@ -96,7 +102,9 @@ class KMeans:
         n_tried = kernels.kmeans.transfer(
             features.table, labels, second, clusters.table, np.zeros(k, np.int64), least_gain
         )
-        self.spent += self._step_cost(k) + 60 * n_tried * (features.n_features + 8)
+        self.spent += self._step_cost(k) + _MOVE_COST * (n_tried - len(features)) * (
+            features.n_features + 8
+        )
         if not clusters.weight.all():
             renumbered = (np.cumsum(alive := clusters.weight > 0) - 1).astype(np.int32)
             second = renumbered[np.where(alive[second], second, labels)]
@@ -107,8 +115,7 @@ class KMeans:
         return float(clusters.scatter.sum() - self._own_scatter)
 
     def _step_cost(self, k: int) -> int:
-        """In multiplications, with constants for summing the clusters and for Python's overhead."""
-        return len(self.features) * (k + 140) * (self.features.n_features + 8) + 10**7
+        return pass_cost(len(self.features), k, self.features.n_features) + _PYTHON_COST
 
     def resized(self, solution: Solution, k: int) -> Solution:
         """`solution` grown or shrunk to k clusters; fewer if the features allow no more."""
@@ -159,7 +166,7 @@ class KMeans:
         return (self.features.mean != self.features.mean[0]).any(axis=0).astype(np.float64)
 
     def _add_centers(self, solution: Solution, n_extra: int, greedy: bool) -> Floats:
-        """The centers, plus new ones on features drawn by their squared error, as in k-means++."""
+        """The centers, plus new ones toward features drawn by their error, as in k-means++."""
         clusters, labels = solution.clusters, solution.labels
         cost = self._weight * distances_sq(self.features, labels, clusters)
         # A mean is rounded, so a cluster of identical features may seem to have a cost.

@@ -12,6 +12,7 @@ from sklearn.utils import check_array, check_random_state
 from sklearn.utils._param_validation import StrOptions
 from sklearn.utils.validation import check_is_fitted
 
+from birchdisk.algorithms.kmeans import pass_cost
 from birchdisk.algorithms.kmeans_solvers import MOST_MERGED, solve_kmeans
 from birchdisk.data.arrays import Floats
 from birchdisk.data.cf_table import CFTable, largest_first
@@ -30,15 +31,15 @@ from birchdisk.system.container import default_budget_bytes, usable_cores
 from birchdisk.system.threads import ThreadPool
 from birchdisk.text import MIB
 
-# The command searches for about as long as a process takes to start. An estimator is called in
-# loops, so it searches for as long as half a pass over its rows takes for each cluster, up to so
-# many passes, and for so many multiplications more for each cluster.
+# An estimator is called in loops, so its search spends only about what scikit-learn's fit does:
+# min(k / 2, _MOST_SEARCHED_PASSES) passes over the rows, plus k * _EFFORT_PER_CLUSTER.
 _MOST_SEARCHED_PASSES, _EFFORT_PER_CLUSTER = 8, 3e6
 # A tree and its polishing take tens of milliseconds however few the rows are. So up to this many
 # multiplications in a pass, the search takes a sample of the rows, and passes over all follow.
 _LEAST_TREE_WORK, _MOST_SAMPLED_ROWS, _MOST_SAMPLED_VALUES = 2**25, 8192, 2**22
 _SAMPLED_PER_CLUSTER, _LEAST_SAMPLED_VALUES = 128, 2**15
-_SAMPLE_BYTES = 128 * MIB  # the most that such a fit holds
+# What a fit without a tree holds: copies of the sample and of the centers, and bytes for each row.
+_SAMPLE_COPIES, _CENTER_COPIES, _ROW_BYTES, _FIXED_BYTES = 4, 10, 80, 64 * MIB
 _MOST_PASSES, _LEAST_GAIN = 12, 5e-4  # after the search; the gain is a share of the SSE
 _CONVERGED = 100, 1e-5  # likewise, for a start that comes from elsewhere
 # On a sparse matrix: the fewest and the most components, and the searches that their cost warrants.
@@ -155,6 +156,7 @@ reassignment_ratio
             return self.fit(X, sample_weight=sample_weight)
         source, centers = self._source(X, False, sample_weight), self.cluster_centers_
         clusters = CFTable.of(centers[: len(self._weights)], self._weights, self._scatters)
+        clusters = clusters[clusters.weight > 0]
         with ThreadPool(usable_cores()) as threads:
             for block in source:
                 rows = CFTable.of(block.rows, 1.0 if block.weights is None else block.weights)
@@ -192,11 +194,13 @@ reassignment_ratio
     def _needs_tree(self, source: ValidatedRows) -> bool:
         n_sampled, width = self._n_sampled(source), len(source.features)
         work = source.n_rows * (width + 10) * max(int(self.n_clusters), 2)
-        given = parse_options({"memory": self.memory})["memory"] if self.memory else None
+        n_copied = _SAMPLE_COPIES * n_sampled + _CENTER_COPIES * int(self.n_clusters)
+        n_bytes = 8 * width * n_copied + _ROW_BYTES * source.n_rows + _FIXED_BYTES
+        given = {} if self.memory is None else parse_options({"memory": self.memory})
         return (
             n_sampled > min(_MOST_SAMPLED_ROWS, _MOST_SAMPLED_VALUES // width)
             or (work > _LEAST_TREE_WORK and source.n_rows > _MOST_SAMPLED_ROWS)
-            or (default_budget_bytes() if self.memory is None else given or 0) < _SAMPLE_BYTES
+            or n_bytes > given.get("memory", default_budget_bytes())
         )
 
     def _by_tree(self, source: ValidatedRows, start: Floats | None) -> CFTable:
@@ -212,9 +216,11 @@ reassignment_ratio
 
     def _by_sample(self, source: ValidatedRows, threads: ThreadPool) -> CFTable:
         k, seed, n_sampled = int(self.n_clusters), self._seed() or 0, self._n_sampled(source)
-        is_whole = n_sampled == source.n_rows
-        rows = passes.distinct_rows(source) if is_whole else passes.coreset(source, n_sampled, seed)
-        start = passes.seeded(rows, k, seed) if len(rows) > MOST_MERGED * k else None
+        if is_whole := n_sampled == source.n_rows:
+            rows = passes.distinct_rows(source)
+        else:
+            rows = passes.coreset(source, k, n_sampled, seed, threads)
+        start = passes.seeded(rows, k, seed)[0] if len(rows) > MOST_MERGED * k else None
         found = solve_kmeans(rows, k, seed, threads, start, self._search_effort(source.n_rows))
         found = found[largest_first(found)]
         if is_whole:
@@ -237,7 +243,7 @@ reassignment_ratio
 
     def _search_effort(self, n_rows: int) -> float:
         k = int(self.n_clusters)
-        one_pass = n_rows * (k + 200) * (self.n_features_in_ + 8)
+        one_pass = pass_cost(n_rows, k, self.n_features_in_)
         effort = min(k / 2, _MOST_SEARCHED_PASSES) * one_pass + k * _EFFORT_PER_CLUSTER
         effort = min(effort, EFFORTS[self.effort].search)
         return effort if self.n_init == "auto" else effort * int(self.n_init)
@@ -257,9 +263,10 @@ reassignment_ratio
 
     def _fitted(self, clusters: CFTable, dtype: np.dtype, source: ValidatedRows) -> Self:
         """Hold on to a clustering feature for each cluster, and to nothing larger."""
-        if n_lacking := self.n_clusters - len(clusters):
+        n_lacking, n_found = self.n_clusters - len(clusters), np.count_nonzero(clusters.weight)
+        if n_found < self.n_clusters:
             warnings.warn(
-                f"Number of distinct clusters ({len(clusters)}) found smaller than n_clusters "
+                f"Number of distinct clusters ({n_found}) found smaller than n_clusters "
                 f"({self.n_clusters}). Possibly due to duplicate points in X.",
                 ConvergenceWarning,
                 stacklevel=3,
@@ -268,11 +275,11 @@ reassignment_ratio
         self.cluster_centers_: np.ndarray = centers
         self._weights: Floats = clusters.weight.copy()
         self._scatters: Floats = clusters.scatter.copy()
-        self.n_steps_, self.n_iter_ = self.n_steps_ + 1, 1 + bool(self.compute_labels)
         for stale in ("labels_", "inertia_"):
             self.__dict__.pop(stale, None)
         if self.compute_labels:
             self.labels_, self.inertia_ = self._assigned(source)
+        self.n_steps_, self.n_iter_ = self.n_steps_ + 1, source.n_passes
         return self
 
     def _assigned(self, source: ValidatedRows) -> tuple[np.ndarray, float]:

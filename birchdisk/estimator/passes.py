@@ -14,12 +14,14 @@ from birchdisk.data.source import Block
 from birchdisk.estimator.validated import ValidatedRows
 from birchdisk.estimator.wide import nearest_centers
 from birchdisk.search import index_for
-from birchdisk.search.index import measured
 from birchdisk.system.threads import ThreadPool
 from birchdisk.write.labels.row_hashes import hash_features
 
 _LIGHTEST = 1e-150  # of the heaviest row. The product of two lighter weights could underflow.
-_ORIGIN_ROWS = 256
+_TINY = np.finfo(float).tiny
+# Each rough sample finds the far rows of one more scale. The last sample has 8 times its rows.
+_MOST_SAMPLES, _ROUGHNESS = 12, 8
+_MOST_SURPRISE = 2  # the error of all the rows, over what a sample foretold
 _N_DRAWS = 4
 _NO_LABELS = np.empty(0, np.int32)
 
@@ -34,53 +36,72 @@ def distinct_rows(source: ValidatedRows) -> CFTable:
     return _features(rows.take(starts, axis=0), np.add.reduceat(weights[order], starts))
 
 
-def coreset(source: ValidatedRows, n_drawn: int, seed: int) -> CFTable:
-    """A lightweight coreset (Bachem, Lucic and Krause): half of the draws favor far rows."""
-    origin = source.read(slice(_ORIGIN_ROWS)).mean(axis=0, dtype=np.float64, keepdims=True)
-    costs = np.concatenate([measured(origin, block.rows).ravel() for block in source])
-    weights = _weights(source)
-    costs *= (relative := weights / weights.max())
-    chances = relative / relative.sum() + costs / (costs.sum() or 1)
-    running = chances.cumsum()
-    draws = (np.arange(n_drawn) + np.random.default_rng(seed).random(n_drawn)) / n_drawn
-    drawn, counts = np.unique(running.searchsorted(draws * running[-1]), return_counts=True)
-    return _features(source.take(drawn), counts * relative[drawn] / chances[drawn])
+def coreset(source: ValidatedRows, k: int, n_drawn: int, seed: int, threads: ThreadPool) -> CFTable:
+    """A weighted sample by sensitivity (Feldman and Langberg), which holds the rare far rows.
+
+    The sensitivities come from rough centers, and those from a smaller such sample. That is
+    repeated until a pass finds the error that the sample foretold.
+    """
+    random, weights = np.random.default_rng(seed), _weights(source)
+    weights /= weights.max()
+    centers, foretold = source.read(slice(1)).astype(np.float64), 0.0
+    for n_left in reversed(range(_MOST_SAMPLES)):
+        runs = (run[2:] for run in _labeled(source, centers, threads))
+        labels, costs = map(np.concatenate, zip(*runs, strict=True))
+        costs *= weights
+        # Half of the draws go by cost, and half are shared evenly among the clusters.
+        sizes = np.bincount(labels, weights)
+        chances = weights / np.maximum(sizes * np.count_nonzero(sizes), _TINY).take(labels)
+        chances += costs / ((error := costs.sum()) or 1)
+        is_last = error <= _MOST_SURPRISE * foretold or not n_left
+        n, running = n_drawn if is_last else n_drawn // _ROUGHNESS, chances.cumsum()
+        draws = (np.arange(n) + random.random(n)) * (spacing := running[-1] / n)
+        drawn, counts = np.unique(running[:-1].searchsorted(draws), return_counts=True)
+        sample = _features(source.take(drawn), counts * spacing * weights[drawn] / chances[drawn])
+        if is_last:
+            break
+        centers, foretold = seeded(sample, k, seed)
+        foretold *= sample.row_weight
+    return sample
 
 
-def seeded(features: CFTable, k: int, seed: int) -> Floats:
-    """Up to k centers by greedy k-means++, which takes the best of a few draws for each."""
+def seeded(features: CFTable, k: int, seed: int) -> tuple[Floats, float]:
+    """Up to k centers and their error, by greedy k-means++: the best of a few draws for each."""
     draws, n = np.sort(np.random.default_rng(seed).random((k, _N_DRAWS))), len(features)
-    scratch = np.ones(n), np.empty((n, _N_DRAWS)), np.empty(_N_DRAWS), np.empty(_N_DRAWS, np.int32)
-    chosen = np.empty(k, np.int32)
-    return features.mean[chosen[: kernels.kmeans.seed(features.table, draws, *scratch, chosen)]]
+    scratch = np.empty((n, _N_DRAWS)), np.empty(_N_DRAWS), np.empty(_N_DRAWS, np.int32)
+    least_sq, chosen = np.ones(n), np.empty(k, np.int32)
+    n_chosen = kernels.kmeans.seed(features.table, draws, least_sq, *scratch, chosen)
+    return features.mean[chosen[:n_chosen]], float((features.weight * least_sq).sum())
 
 
 def converged(
     source: ValidatedRows, centers: Floats, steps: int, tolerance: float, threads: ThreadPool
 ) -> CFTable:
-    """Lloyd's algorithm on all the rows. Cluster i grows from center i."""
-    clusters = lloyd(partial(_step, source, threads), centers, steps, tolerance).clusters
-    return clusters[clusters.weight > 0]
+    """Lloyd's algorithm on all the rows. Cluster i grows from center i, and may be empty."""
+    return lloyd(partial(_step, source, threads), centers, steps, tolerance).clusters
 
 
 def _step(source: ValidatedRows, threads: ThreadPool, centers: Floats) -> Solution:
-    """One pass. While a center gets no row, it moves to the costliest one, for another pass."""
-    centers, weights = centers.copy(), _weights(source)
+    """One pass. Centers that get no row move to the costliest rows, for another pass."""
+    centers, weights, costs = centers.copy(), _weights(source), np.empty(source.n_rows)
     for _ in centers:
-        clusters, costliest = CFTable(np.zeros((len(centers), centers.shape[1] + 2))), (0.0, 0)
+        clusters = CFTable(np.zeros((len(centers), centers.shape[1] + 2)))
         for run, rows, labels, distances_sq in _labeled(source, centers, threads):
-            costs = weights[run] * distances_sq
-            costliest = max(costliest, (costs[at := costs.argmax()], run.start + at))
+            costs[run] = weights[run] * distances_sq
             if source.wide_matrix is None:
                 kernels.hartigan.add_rows(rows, weights[run], labels, clusters.table)
             else:
-                _add_sparse_rows(rows, weights[run], labels, costs, clusters)
-        if clusters.weight.all() or not costliest[0]:
+                _add_sparse_rows(rows, weights[run], labels, costs[run], clusters)
+        if not (len(empty := np.flatnonzero(clusters.weight == 0)) and costs.any()):
             break
-        centers[clusters.weight.argmin()] = source.read(slice(costliest[1], costliest[1] + 1))
+        distinct, rows = np.unique(costs, return_index=True)  # so that repeats take one center
+        for center, row in zip(empty, rows[distinct > 0][::-1], strict=False):
+            centers[center] = source.read(slice(row, row + 1))
     if source.wide_matrix is not None:
-        clusters.mean[:] /= np.maximum(clusters.weight[:, None], np.finfo(float).tiny)
-    clusters.mean[clusters.weight == 0] = centers[clusters.weight == 0]
+        clusters.mean[:] /= np.maximum(clusters.weight[:, None], _TINY)
+        shifts_sq = np.square(clusters.mean - centers).sum(axis=1)
+        clusters.scatter[:] = np.maximum(clusters.scatter - clusters.weight * shifts_sq, 0)
+    clusters.mean[empty] = centers[empty]
     return Solution(clusters, _NO_LABELS, _NO_LABELS, float(clusters.scatter.sum()))
 
 
@@ -89,6 +110,7 @@ def _labeled(
 ) -> Iterator[tuple[slice, Any, Ids, Floats]]:
     if source.wide_matrix is not None:
         yield from nearest_centers(source.wide_matrix, centers)
+        source.n_passes += 1
         return
     index, start = index_for(centers), 0
     for rows, *_ in source:

@@ -28,7 +28,7 @@ class ValidatedRows(Source):
     """A `Source` over `X`, checked as scikit-learn checks it, but a block at a time."""
 
     def __init__(self, X: Any, sample_weight: Any, estimator_name: str) -> None:
-        self._name, self._is_checked = estimator_name, False
+        self._name, self.n_passes = estimator_name, 0
         shape = getattr(X, "shape", ())
         if sparse.issparse(X) and len(shape) == 2:
             X = X.tocsr()
@@ -36,6 +36,8 @@ class ValidatedRows(Source):
             X = check_array(X, estimator=self._name, **_CHECKS)
         self._rows = getattr(X, "iloc", X)
         self.wide_matrix = X if is_wide_and_sparse(X) else None
+        if self.wide_matrix is not None:
+            assert_all_finite(X.data, estimator_name=self._name, input_name="X")
         self.n_rows, self.features = X.shape[0], _numbered(X.shape[1])
         self.dtype: np.dtype = self.read(slice(0, 1)).dtype
         self.itemsize = self.dtype.itemsize
@@ -50,7 +52,7 @@ class ValidatedRows(Source):
             run = slice(start, min(start + plan.block_rows, rows.stop))
             weights = None if self.weights is None else self.weights[run]
             yield Block(self.read(run), weights, is_in_range=True)
-        self._is_checked |= len(rows) == self.n_rows  # so later passes need not look again
+        self.n_passes += len(rows) == self.n_rows
 
     def __iter__(self) -> Iterator[Block]:
         return self.blocks(ReadingPlan(block_rows(len(self.features))), range(self.n_rows))
@@ -89,10 +91,9 @@ class ValidatedRows(Source):
         ):  # else it would change nothing
             rows = check_array(rows, estimator=self._name, **_CHECKS)
         rows = np.require(rows.toarray() if sparse.issparse(rows) else rows, None, ["C", "A", "E"])
-        if (
-            not self._is_checked
-            and not -LARGEST_VALUE <= float(rows.min()) <= float(rows.max()) <= LARGEST_VALUE
-        ):
+        if self.n_passes:  # which has checked every row
+            return rows
+        if not -LARGEST_VALUE <= float(rows.min()) <= float(rows.max()) <= LARGEST_VALUE:
             assert_all_finite(rows, estimator_name=self._name, input_name="X")
             raise InputError(
                 f"X holds {np.abs(rows).max():g}, beyond the limit of {LARGEST_VALUE:g}. "

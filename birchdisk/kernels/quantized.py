@@ -185,19 +185,18 @@ def _prune(centers: Centers, row: Row, scratch: Scratch, at: int, bounds: Single
 def _plan_visits(
     centers: Centers, rows: Rows, scratch: Scratch, first: int, n_probes: int, prunes: bool
 ) -> None:
-    """List the visits of a group of rows: to `n_probes` tiles each, or more if it prunes."""
+    """List the visits of a group of rows: to all that pruning leaves, or else to `n_probes`."""
     _, all_bounds, least = scratch.for_pivots
     batch, step = Batch(scratch.batch.rounded[first:], all_bounds, least), len(all_bounds) // GROUP
     _bound_all(centers.pivots.tiles, centers.rounding, batch, np.int64(GROUP))
     for at in range(first, min(first + GROUP, len(rows))):
-        bounds, n_listed = all_bounds[(at - first) * step :][:step], 0
+        bounds = all_bounds[(at - first) * step :][:step]
+        start, n_listed = np.int64(scratch.starts[at]), n_probes
         if prunes:
             limit = _prune(centers, rows[at], scratch, at, bounds)
-            n_listed = list_within(bounds, limit, scratch.listed)
-        if n_listed < n_probes - prunes:
-            n_listed = n_probes - prunes
-            list_within(bounds, nth_least(bounds, n_listed), scratch.listed)
-        start = scratch.starts[at] + prunes
+            start, n_listed = start + 1, list_within(bounds, limit, scratch.listed)
+        else:
+            list_within(bounds, nth_least(bounds, n_probes), scratch.listed)
         for number in range(n_listed):
             tile, visit = np.uint32(scratch.listed[number]), np.uint32(start + number)
             head, scratch.heads[tile] = scratch.heads[tile], visit
@@ -279,7 +278,7 @@ def rank(
     """Find each row's m nearest centers. Returns the number of visits to tiles.
 
     The first `n_exact`, and only they, are sure and measured.
-    Pruning spares no tile that the first needs, but may spare those of the others.
+    Pruning is for m = 1.
     """
     batch, rounding, n_tiles = scratch.batch, centers.rounding, len(centers.tiles)
     visits_all = n_probes == n_tiles and not prunes

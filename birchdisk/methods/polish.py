@@ -268,9 +268,8 @@ class _Polisher:
             noise[drawn > _SCANT_ROWS] = 0  # or spares would fall back toward the centers they left
         kept = np.empty(len(clusters))
         for run, start, shift, shift_sq in self._shifts():
-            kept[run] = (1 - noise[run] / np.maximum(shift_sq, noise[run] + 1e-300)) * (
-                drawn[run] > 0
-            )
+            explained = noise[run] / np.maximum(shift_sq, noise[run] + 1e-300)
+            kept[run] = np.where(drawn[run] > 0, 1 - explained, 0)
             shift *= kept[run, None]
             np.add(start, shift, out=clusters.mean[run])
         spread = kept * clusters.radius**2 + (1 - kept) * self._start_radius[starts] ** 2

@@ -24,8 +24,9 @@ _MOST_ROUNDS = 16  # of choosing a cell; real centers take about ten
 _PIECE_VALUES = 2**18  # of the centers that are copied at a time
 _KNOT_RADII = 2  # of a cell. Real rows lie 1 to 2.5 of them from their nearest pivot.
 _SLACK = 1e-5  # of each term of a gap, for the kernel's rounding in float32
-_LEAST_CELLS, _CELLS_COST = 32, 32  # the latter in exact searches for each center
-_GAPS_COST = 2  # likewise
+_LEAST_CELLS = 32
+# Cells are made for this many rows a center, and their gaps once this many have been searched.
+_CELLS_COST, _GAPS_COST = 32, 2
 # The gaps take the room that the integers save beside float32, which limits the centers.
 _MOST_CENTERS_PER_FEATURE = 96
 # Pruning pays if it leaves less than this share of the cells. If not, it rests for some calls.
@@ -66,7 +67,7 @@ class CellIndex(QuantizedIndex):
         return found, distances_sq[:, 0]
 
     def _search(self, rows: Rows, m: int, n_exact: int, threads: ThreadPool) -> tuple[Ids, Floats]:
-        if self.n_probes < len(self.centers.tiles) or n_exact > 1:
+        if self.n_probes < len(self.centers.tiles) or m > 1:
             return self._visit(rows, m, n_exact, threads, self.n_probes)[:2]
         self._n_unpruned -= len(rows)
         self._n_resting -= 1
@@ -74,7 +75,7 @@ class CellIndex(QuantizedIndex):
             return self._visit(rows, m, n_exact, threads)[:2]
         if not len(self.centers.pivots.gaps):
             self._measure_gaps(threads)
-        found, distances_sq, visited = self._visit(rows, m, n_exact, threads, 1, prunes=True)
+        found, distances_sq, visited = self._visit(rows, 1, 1, threads, prunes=True)
         self._n_resting = _RESTING_CALLS if visited > _MOST_VISITED else 0
         return found, distances_sq
 

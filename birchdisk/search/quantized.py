@@ -11,7 +11,7 @@ from birchdisk.search.index import Index, Nearest, as_table
 from birchdisk.system.threads import ONE_THREAD, ThreadPool
 
 # Below these numbers of features, centers and values, quantizing costs more than it saves.
-LEAST_ROUNDED_FEATURES, _LEAST_CENTERS, _LEAST_CELLS = 64, 64, 2**15
+LEAST_ROUNDED_FEATURES, _LEAST_CENTERS, _LEAST_VALUES = 64, 64, 2**15
 _LEAST_RANKED = 512  # centers, from which it lists the nearest few more quickly at any width
 _ROWS_PER_TILE, _MOST_BATCH_VALUES = 16, 2**17  # of the rows that share each read of a tile
 # A thread holds a bound for each center and each of those rows, and a few lists of centers.
@@ -29,7 +29,7 @@ def quantizable_to(centers: Floats, top: int = 1) -> int | None:
     is_wide = (
         k >= _LEAST_CENTERS
         and n_features >= LEAST_ROUNDED_FEATURES
-        and centers.size >= _LEAST_CELLS
+        and centers.size >= _LEAST_VALUES
     )
     if not (is_wide or (top > 2 and k >= _LEAST_RANKED)):
         return None
@@ -100,14 +100,15 @@ class QuantizedIndex(Index):
         m, n_exact, n_visits = min(m, k), min(n_exact, k), []
         found, distances_sq = np.empty((len(rows), m), np.int32), np.empty((len(rows), m))
         n_probes = min(max(n_probes, m // lanes + 1 + (m > 1)), n_tiles)
-        n_usual = max(n_probes, n_tiles // 8 * prunes)  # a guess, which costs only time
+        if prunes:  # a guess, by which the scratch and the pieces are sized
+            n_probes = n_tiles // 8 + 1
 
         def rank(piece: slice) -> None:
-            scratch = self._scratch(piece.stop - piece.start, m, n_usual, prunes)
+            scratch = self._scratch(piece.stop - piece.start, m, n_probes, prunes)
             given = n_exact, n_probes, prunes, scratch, found[piece], distances_sq[piece]
             n_visits.append(kernels.quantized.rank(self.centers, rows[piece], *given))
 
-        threads.for_slices(rank, len(rows), (n_usual * lanes + 128) * (n_features + 4 * m) // 4)
+        threads.for_slices(rank, len(rows), (n_probes * lanes + 128) * (n_features + 4 * m) // 4)
         return found, distances_sq, sum(n_visits) / max(len(rows) * n_tiles, 1)
 
     def _tiles(self, points: Floats, order: Ids) -> Singles:
@@ -125,7 +126,7 @@ class QuantizedIndex(Index):
         n_rows = min(n_rows, _ROWS_PER_TILE * n_tiles // n_probes, most_rows)
         n_rows += -n_rows % (group := kernels.quantized.GROUP)
         rounded, step = np.zeros((n_rows, n_lines), np.float32), n_probes | 1
-        n_visits = n_rows * step + (n_spare := group * n_tiles * prunes)
+        n_visits = n_rows * step + (n_spare := group * n_tiles if prunes else 0)
 
         def batch(n_rows: int, step: int, n_spare: int, n_least: int) -> "kernels.quantized.Batch":
             bounds = aligned_zeros((n_rows * step + n_spare, lanes))

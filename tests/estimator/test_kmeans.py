@@ -1,5 +1,7 @@
 import inspect
 import pickle
+import tracemalloc
+from contextlib import suppress
 
 import numpy as np
 import pytest
@@ -10,9 +12,10 @@ from sklearn.metrics import adjusted_rand_score
 from sklearn.utils.estimator_checks import check_estimator
 
 from birchdisk import KMeans, MiniBatchKMeans
+from birchdisk.errors import BudgetError
 from tests.support.tables import blobs
 
-WITH_A_TREE = "100MiB"  # too little for the other way
+WITH_A_TREE = "60MiB"  # too little for the other way
 
 
 @pytest.mark.filterwarnings("ignore")
@@ -140,12 +143,33 @@ def test_a_converged_start_keeps_its_rows_and_gets_no_worse(memory):
     assert (again.labels_ == start.labels_).mean() > 0.95 and again.inertia_ <= start.inertia_
 
 
-def test_a_sample_of_the_rows_misses_no_rare_far_group():
-    rows = np.random.default_rng(0).normal(size=(30_000, 3))
-    rows[[7, 20_000, 29_999]] += 1e3 * np.eye(3)
-    assert np.sort(np.bincount(KMeans(5).fit(rows).labels_))[:3].tolist() == [1, 1, 1]
+@pytest.mark.parametrize("seed", range(8))
+def test_a_sample_of_the_rows_misses_no_rare_far_group_at_any_scale(seed):
+    random = np.random.default_rng(seed)
+    sizes = [8000, 8000, *random.integers(1, 5, size=4)]
+    means = random.normal(size=(6, 3)) * 10 ** random.uniform(3, 9, size=(6, 1))
+    truth = np.repeat(np.arange(6), sizes)
+    truth = random.permutation(truth) if seed % 2 else truth
+    rows, weights = random.normal(means[truth]), random.lognormal(size=len(truth))
+    weights[truth.argmin()] = 1e8 if seed % 4 < 2 else 1
+    assert adjusted_rand_score(truth, KMeans(6).fit_predict(rows, sample_weight=weights)) == 1
+
+
+def test_a_fit_of_few_wide_rows_stays_within_its_memory_or_refuses():
+    rows = np.random.default_rng(0).normal(size=(48, 2**15))
+    tracemalloc.start()
+    with suppress(BudgetError):
+        KMeans(40, memory="80MiB").fit(rows)
+    peak_bytes = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak_bytes < 80 * 2**20
 
 
 def test_a_starting_center_that_draws_no_row_moves_to_the_costliest():
     model = KMeans(3, init=[[0.0], [1e6], [10]]).fit([[0.0], [1], [10], [11], [30]])
     assert model.cluster_centers_.ravel().tolist() == [0.5, 30, 10.5]
+    rows = blobs(2000, 4, 5)[0]
+    assert KMeans(100, init=np.zeros((100, 4)), compute_labels=False).fit(rows).n_iter_ < 60
+    with pytest.warns(ConvergenceWarning):
+        model = KMeans(3, init=[[5.0], [10], [0]]).fit([[0.0], [0], [10]])
+    assert model.labels_.tolist() == [2, 2, 1]

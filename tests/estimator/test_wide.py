@@ -25,7 +25,7 @@ def test_kmeans_keeps_its_meaning_on_more_columns_than_could_be_made_dense():
     far = np.r_[ours.cluster_centers_[:2], np.full((1, 100_000), 9)]
     assert len(set(birchdisk.KMeans(3, init=far).fit(rows).labels_)) == 3
     rows.data[7] = np.nan
-    with pytest.raises(ValueError, match="NaN"):
+    with pytest.raises(ValueError, match="contains NaN"):
         birchdisk.KMeans(3).fit(rows)
 
 

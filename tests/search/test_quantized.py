@@ -11,10 +11,10 @@ from birchdisk.system.threads import ONE_THREAD, ThreadPool
 from tests.support.reference import pair_distances_sq
 
 
-def pruned(centers, itemsize, rows, m):
+def pruned(centers, itemsize, rows):
     index = CellIndex(centers, itemsize, ONE_THREAD)
     index._measure_gaps(ONE_THREAD)
-    return index._visit(rows, m, 1, ONE_THREAD, 1, prunes=True)
+    return index._visit(rows, 1, 1, ONE_THREAD, prunes=True)
 
 
 @settings(max_examples=150)
@@ -54,10 +54,7 @@ def test_labels_and_rankings_are_those_of_float64_brute_force(
     top = index.top(rows, m)
     np.testing.assert_allclose(gaps[np.arange(len(rows)), top[:, 0]], least[:, 0], rtol=1e-13)
     assert np.diff(np.sort(top)).all()
-    np.testing.assert_allclose(pruned(centers, itemsize, rows, 1)[1], least[:, :1], rtol=1e-13)
-    top = pruned(centers, itemsize, rows, m)[0]
-    np.testing.assert_allclose(gaps[np.arange(len(rows)), top[:, 0]], least[:, 0], rtol=1e-13)
-    assert np.diff(np.sort(top)).all()
+    np.testing.assert_allclose(pruned(centers, itemsize, rows)[1], least[:, :1], rtol=1e-13)
 
 
 @pytest.mark.parametrize("itemsize", [1, 2])
@@ -67,13 +64,14 @@ def test_pruning_changes_no_label_and_spares_most_cells_of_separate_groups(items
     centers = 8 * random.normal(size=(30, 70)).repeat(23, axis=0) + random.normal(size=(690, 70))
     centers[1::50] = centers[::50]  # ties go to the first
     rows = centers[random.integers(690, size=1001)] + noise * random.normal(size=(1001, 70))
-    found, _, visited = pruned(centers, itemsize, rows, 1)
+    found, _, visited = pruned(centers, itemsize, rows)
     assert (found[:, 0] == pair_distances_sq(rows, centers).argmin(axis=1)).all()
     assert visited < 0.3 or noise > 3
     with ThreadPool(3) as threads:
         index = CellIndex(centers, itemsize, threads)
         for _ in range(3):  # before it prunes, while it does, and once it has given up
             assert (index.nearest(rows, threads)[0] == found[:, 0]).all()
+    assert (index._n_resting > 0) == (noise == 30)
 
 
 @pytest.mark.parametrize("itemsize", [1, 2])
