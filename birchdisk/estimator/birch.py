@@ -325,11 +325,15 @@ class Birch(Shell):
         problem = Problem(self._summary, self._preparation, sample)
         if self._has_method and (earlier := self._model):
             start = earlier.clusters.centers if earlier.clusters.is_round else None
-            grows = bool(new) and self.n_clusters == "auto" and start is None
-            problem = problem._replace(update=Update(earlier, new, 1.0, grows, grows))
             if task.settings.clustering.method == OPEN_METHOD:
                 given = {**task.settings.given, "method": earlier.settings["method"]}
                 task = replace(task, settings=Settings(given))
+            is_as_before = task.settings.clustering.method == earlier.settings["method"]
+            # Round clusters are found anew from their `start`. Others grow, if their method stays.
+            grows = bool(new) and self.n_clusters == "auto" and start is None and is_as_before
+            fade = 1.0 if is_as_before else None
+            update = Update(earlier, new, fade, keeps_clusters=grows, may_add=grows)
+            problem = problem._replace(update=update)
         if start is not None:
             problem = problem._replace(start=start.astype(np.float64))
         model = global_step(task, runtime, problem)

@@ -36,7 +36,7 @@ from birchdisk.text import MIB
 _MOST_SEARCHED_PASSES, _EFFORT_PER_CLUSTER = 8, 3e6
 # A tree and its polishing take tens of milliseconds however few the rows are. So up to this many
 # multiplications in a pass, the search takes a sample of the rows, and passes over all follow.
-_LEAST_TREE_WORK, _MOST_SAMPLED_ROWS, _MOST_SAMPLED_VALUES = 2**25, 8192, 2**22
+_LEAST_TREE_WORK, _MOST_SAMPLED_ROWS, _MOST_SAMPLED_VALUES = 2**27, 8192, 2**22
 _SAMPLED_PER_CLUSTER, _LEAST_SAMPLED_VALUES = 128, 2**15
 # What a fit without a tree holds: copies of the sample and of the centers, and bytes for each row.
 _SAMPLE_COPIES, _CENTER_COPIES, _ROW_BYTES, _FIXED_BYTES = 4, 10, 80, 64 * MIB

@@ -246,3 +246,15 @@ def test_only_the_estimator_needs_scikit_learn():
     done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
     assert done.stdout == "imported\n"
     assert "'sklearn' extra" in done.stderr.splitlines()[-1]
+
+
+@pytest.mark.parametrize(
+    ("first", "then"), [("density", "mixture"), ("density", "graph"), ("graph", "density")]
+)
+def test_partial_fit_takes_up_a_new_method(first, then):
+    rows, truth = blobs(400, 3, 3)
+    model = Birch(n_clusters="auto", method=first).fit(rows).set_params(method=then)
+    fresh = Birch(n_clusters="auto", method=then).fit(rows)
+    for _ in range(2):
+        assert type(model.partial_fit(rows)._clusters) is type(fresh._clusters)
+    assert adjusted_rand_score(truth, model.labels_) > 0.9

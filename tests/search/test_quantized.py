@@ -58,20 +58,22 @@ def test_labels_and_rankings_are_those_of_float64_brute_force(
 
 
 @pytest.mark.parametrize("itemsize", [1, 2])
-@pytest.mark.parametrize("noise", [0, 1, 3, 30])
-def test_pruning_changes_no_label_and_spares_most_cells_of_separate_groups(itemsize, noise):
+@pytest.mark.parametrize(("spread", "noise"), [(8, 0), (8, 3), (8, 30), (0, 1)])
+def test_pruning_changes_no_label_and_spares_most_cells_of_separate_groups(itemsize, spread, noise):
     random = np.random.default_rng(0)
-    centers = 8 * random.normal(size=(30, 70)).repeat(23, axis=0) + random.normal(size=(690, 70))
+    centers = spread * random.normal(size=(30, 70)).repeat(23, axis=0) + random.normal(
+        size=(690, 70)
+    )
     centers[1::50] = centers[::50]  # ties go to the first
     rows = centers[random.integers(690, size=1001)] + noise * random.normal(size=(1001, 70))
     found, _, visited = pruned(centers, itemsize, rows)
     assert (found[:, 0] == pair_distances_sq(rows, centers).argmin(axis=1)).all()
-    assert visited < 0.3 or noise > 3
+    assert visited < 0.3 or noise > spread
     with ThreadPool(3) as threads:
         index = CellIndex(centers, itemsize, threads)
         for _ in range(3):  # before it prunes, while it does, and once it has given up
             assert (index.nearest(rows, threads)[0] == found[:, 0]).all()
-    assert (index._n_resting > 0) == (noise == 30)
+    assert (index._n_resting > 0) == (spread == 0)
 
 
 @pytest.mark.parametrize("itemsize", [1, 2])
