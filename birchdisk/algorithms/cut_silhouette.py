@@ -94,7 +94,7 @@ class CutSilhouette:
 
     def _mean_and_chance(self, labels: Ids) -> tuple[float, float]:
         silhouettes, weights = self._graph.silhouettes(labels)
-        if not weights.any():
+        if len(weights) < 2:
             return 0.0, 0.0
         # A few parts have few cuts, so their silhouette varies much. The usual number steadies it.
         chance = (self._by_chance(len(weights)) + self._chance) / 2

@@ -7,7 +7,6 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from birchdisk import kernels
-from birchdisk.algorithms.choose_k import k_grid, refined_peak
 from birchdisk.algorithms.kmeans import KMeans
 from birchdisk.data.arrays import Floats, Ids, Indices
 from birchdisk.data.cf_table import CFTable
@@ -23,7 +22,6 @@ _KMEANS_EFFORT = 1e9
 _SURPLUS, _FEWEST_MERGED = 3, 48
 _STEPS_PER_MERGE, _N_NEIGHBORS = 2, 12
 _LANES = 4  # of sums, a fixed number so that the threads change no bit
-_PATIENCE, _MOST_SEARCHED = 3, 64  # the search for k ends after so many that are no better
 
 
 class Points(NamedTuple):
@@ -76,24 +74,17 @@ class EM:
         Many small groups cannot each pay for a covariance, and no k short of theirs gains. So any
         `groups` that were found otherwise also compete, with one covariance for all (mclust's EEE).
         """
-        fits: dict[int, Gaussians] = {}
-        scores: dict[int, float] = {}
-
-        def score(k: int) -> float:
-            if k not in fits:
-                fits[k], likelihood, entropy, _ = self.best(k, seed, n_starts=2)
-                scores[k] = likelihood - entropy - self._penalty(fits[k].sums.size)
-            return scores[k]
-
-        grid = k_grid(1, _MOST_SEARCHED)
-        for at in range(len(grid)):
-            if at - grid.index(best := max(grid[: at + 1], key=score)) >= _PATIENCE:
-                break
-        if groups is not None:
-            start = self.of_labels(groups)
-            if (own := self._shared_score(start)) > scores[best]:
-                return self.converge(start).gaussians, scores | {len(start.sums): own}
-        return fits[refined_peak(grid, best, score)], scores
+        tried = list(self.descent(self.pieces(2, seed), is_quick=False))
+        scores = {len(one.sums): icl for icl, one in tried}
+        # Take the fewest within a standard error. A normal log density has the variance d / 2.
+        least = max(scores.values()) - math.sqrt(len(self._frame.floors) / 2 / self._n_rows)
+        icl, best = [one for one in tried if one[0] >= least][-1]
+        if (
+            groups is not None
+            and (own := self._shared_score(start := self.of_labels(groups))) > icl
+        ):
+            best, scores[len(start.sums)] = start, own
+        return self.converge(best).gaussians, scores
 
     def _shared_score(self, groups: Gaussians) -> float:
         """The integrated completed likelihood of these groups, if they share their covariance."""
@@ -104,21 +95,28 @@ class EM:
             (d + 1) * (len(shares) + d / 2)
         )
 
-    def _penalty(self, n_parameters: float) -> float:
-        """Schwarz's, for an average row. Uneven weights count by Kish's effective size."""
+    @property
+    def _n_rows(self) -> float:
+        """Uneven weights count by Kish's effective size."""
         weights = self._points.weights
-        n_rows = min(weights.sum(), weights.sum() ** 2 / (weights @ weights))
-        return float((n_parameters - 1) * math.log(max(n_rows, 2)) / 2 / n_rows)
+        return float(min(weights.sum(), weights.sum() ** 2 / (weights @ weights)))
 
-    def descent(self, labels: Ids) -> Iterator[tuple[float, Gaussians]]:
-        """Rough mixtures of ever fewer components, from these groups on, each with its ICL."""
+    def _penalty(self, n_parameters: float) -> float:
+        """Schwarz's, for an average row."""
+        return (n_parameters - 1) * math.log(max(self._n_rows, 2)) / 2 / self._n_rows
+
+    def descent(self, labels: Ids, is_quick: bool = True) -> Iterator[tuple[float, Gaussians]]:
+        """Rough mixtures of ever fewer components, from these groups on, each with its ICL.
+
+        A quick one leaves out some numbers, and ends at two.
+        """
         gaussians = self.of_labels(labels)
         while True:
             gaussians, likelihood, entropy, _ = self.converge(gaussians, _STEPS_PER_MERGE)
             yield likelihood - entropy - self._penalty(gaussians.sums.size), gaussians
-            if (k := len(gaussians.sums)) <= 2:
+            if (k := len(gaussians.sums)) <= (2 if is_quick else 1):
                 return
-            gaussians = self._merged(gaussians, k // 2)
+            gaussians = self._merged(gaussians, k // 2 if is_quick else k - 1)
 
     def of_labels(self, labels: Ids) -> Gaussians:
         sums = np.zeros((labels.max() + 1, len(self._unit_variance_terms)))

@@ -227,7 +227,7 @@ def closing_summary(report: Report, output: str) -> str:
         + "".join(
             f", {label} {report['quality'][name]:.3g}"
             for name, label in (
-                ("simplified_silhouette", "silhouette"),
+                ("simplified_silhouette", "simplified silhouette"),
                 ("davies_bouldin", "Davies-Bouldin"),
                 ("log_likelihood", "mean log-likelihood"),
             )

@@ -16,7 +16,7 @@ _WORD = re.compile(r"\d+|[A-Z]?[a-z]+|[A-Z]+(?![a-z])|[^\W\d_]+|[%$€£°]")
 _CODE_HINT = re.compile(
     r"(?!.* (of|per) )((.* )?(id|key|code|zip|zipcode|postcode|sku)|.*[^s] (no|nr|number))( \d+)?"
 )
-_DATE_HINT = re.compile(r"(.* )?(at|ts|time|timestamp|date|datetime|epoch)( [mun]?s)?")
+_DATE_HINT = re.compile(r"(.* )?(time|(at|ts|timestamp|date|datetime|epoch)( [mun]?s)?)")
 _ANSWER_HINT = re.compile(r"(.* )?(label|target|class|truth|cluster)|y")
 
 # A short run of distinct numbers may be ages or years, unless it counts from 0 or 1.
@@ -98,7 +98,7 @@ def _is_unique_by_design(distinct: Floats, n_rows: int) -> bool:
 
 
 def _are_calendar_dates(values: Floats) -> bool:
-    """Whether they are such as 20260131. Of amounts that large, one in 27 would pass."""
+    """Whether the values are dates written as YYYYMMDD. One in 27 other such numbers would pass."""
     if len(values) < FEWEST_ROWS or (in_range := abs(values - 2e7) <= 101e4).mean() < _LEAST_SHARE:
         return False
     month, day = values[in_range] // 100 % 100, values[in_range] % 100

@@ -41,7 +41,7 @@ class Auto(Method):
     @property
     def _graph(self) -> Graph:
         graph = Graph(self.options, self.width)
-        return graph if self._is_thorough else replace(graph, least_entries=_NARROW_ENTRIES)
+        return graph if self._is_thorough else replace(graph, usual_entries=_NARROW_ENTRIES)
 
     def needs(self, n_rows: int, n_to_summarize: int) -> Needs:
         return (self._graph if self._is_thorough else self._kmeans).needs(n_rows, n_to_summarize)
@@ -87,15 +87,16 @@ class Auto(Method):
         counted = self._kmeans.count(features.in_rows(), threads)
         finish = partial(replace(self._kmeans, counted=counted).fit, problem, threads)
         criterion, proposals = counted.criterion, {"kmeans": Proposal(counted.choice, finish)}
-        if self.width > 1:  # along a line, every shape is an interval
+        # Along a line, every shape is an interval. A score of 1 is for a few repeated rows.
+        tries_others = self.width > 1 and counted.choice.score < 1 and counted.choice.k > 1
+        if tries_others:
             proposals["graph"] = self._graph.propose(linked, criterion, problem)
+            starts = [c for c, _ in proposals.values() if c.structure and c.k <= _MOST_COMPONENTS]
+            if start := max(starts, key=lambda one: one.score, default=None):
+                proposals["mixture"] = self._mixture.propose(start, criterion, problem, threads)
         real = {name: one.choice for name, one in proposals.items() if one.choice.structure}
-        if starts := [one for one in real.values() if one.k <= _MOST_COMPONENTS]:
-            start = max(starts, key=lambda one: one.score)
-            proposals["mixture"] = self._mixture.propose(start, criterion, problem, threads)
-            real["mixture"] = proposals["mixture"].choice
         best = self._best({name: one.labels for name, one in real.items()}, criterion, problem)
-        if not real and 1 < self.width < WIDE_FEATURES and counted.choice.k > 1:
+        if tries_others and not real and self.width < WIDE_FEATURES:
             thin = self._mixture.propose_thin(criterion.dequantized, problem, threads)
             if thin.choice.structure:
                 best, proposals["mixture"] = "mixture", thin
@@ -105,7 +106,7 @@ class Auto(Method):
         return found._replace(method=best, k_choice={**(found.k_choice or {}), "methods": tried})
 
     def _best(self, labels: dict[str, Ids], criterion: CutSilhouette, problem: Problem) -> str:
-        """The expected method, unless another scores clearly more. k-means labels most quickly."""
+        """Prefer the matched method, and then the usual one, unless another scores clearly more."""
         distinct: dict[float, str] = {}
         for name, one in labels.items():  # of those that found the same clusters, the first
             distinct.setdefault(round(criterion.score(one), 9), name)

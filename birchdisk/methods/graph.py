@@ -30,7 +30,7 @@ from birchdisk.methods.method import (
     Proposal,
     Update,
 )
-from birchdisk.methods.round import NO_STRUCTURE, shortfall, without_far_groups
+from birchdisk.methods.round import shortfall, without_far_groups
 from birchdisk.model.clusters import Clusters, EntryGraph, GraphClusters, Prototypes
 from birchdisk.model.scoring import clustered_features
 from birchdisk.scratch.sample_file import Sample
@@ -44,6 +44,10 @@ _ROWS_PER_ENTRY = 16  # in the sample. On images and texts, 40 gain nothing.
 _MOST_CLUSTERS = 1000  # under -k auto
 # For each entry: its sampled rows' neighbors while they are sorted, or the copies of its links.
 _LINKING_BYTES = max(24 * _ROWS_PER_ENTRY * N_NEIGHBORS, 400 * MOST_LINKS) + 8 * 3 * N_AXES
+_NO_COMMUNITIES = (
+    "The graph shows no clear cluster structure, so the clusters only divide the data up. Try "
+    "--method auto, or give the -k that suits your purpose."
+)
 
 
 class Linked(NamedTuple):
@@ -58,11 +62,11 @@ class Linked(NamedTuple):
 
 @dataclass(frozen=True)
 class Graph(Method):
-    least_entries: int | None = None  # in place of the usual number
+    usual_entries: int | None = None  # in place of the default
 
     @property
     def _n_entries(self) -> int:
-        return max(self.least_entries or _USUAL_ENTRIES, _ENTRIES_PER_CLUSTER * self.given_k)
+        return max(self.usual_entries or _USUAL_ENTRIES, _ENTRIES_PER_CLUSTER * self.given_k)
 
     def _kmeans(self, n_entries: int) -> KMeansMethod:
         return KMeansMethod(replace(self.options, n_clusters=n_entries, effort="fast"), self.width)
@@ -94,7 +98,7 @@ class Graph(Method):
             return finish()
         cut = _exactly(linked, readable_k(criterion.features), criterion)
         clusters = _ordered(linked, cut, problem)
-        return Clustering(clusters, [NO_STRUCTURE], choice.facts(len(clusters)))
+        return Clustering(clusters, [_NO_COMMUNITIES], choice.facts(len(clusters)))
 
     def criterion(self, linked: Linked, threads: ThreadPool) -> CutSilhouette:
         rest = without_far_groups(linked.entries.in_rows(), self.options, threads).rest

@@ -113,15 +113,14 @@ class Mixture(Method):
             tried.append((criterion.score(labels), labels, one))
         curve = [{"k": len(one.sums), "score": score} for score, _, one in tried]
         score, labels, rough = max(tried, key=lambda found: found[0])
-        choice = Choice(len(rough.sums), score, True, labels, curve)
+        choice = Choice(len(rough.sums), score, criterion.beats_chance(labels), labels, curve)
         return Proposal(choice, partial(self._finished, rough, choice, problem, threads))
 
     @one_blas_thread()
     def propose_thin(self, features: CFTable, problem: Problem, threads: ThreadPool) -> Proposal:
         """Look for long, thin groups side by side, which Euclidean distances do not show.
 
-        The mixture with the best ICL is judged by the Mahalanobis distance, on other features
-        than it was fitted to.
+        The mixture with the best ICL is judged by the Mahalanobis distance, on held-out entries.
         """
         step, seed = max(-(-len(features) // _PROPOSING_POINTS), 2), self.options.seed
         em = self._rough_em(features, step, problem, threads)
@@ -130,9 +129,10 @@ class Mixture(Method):
         whitening = np.linalg.inv(np.linalg.cholesky(rough.mean_covariance())).T
         whitened = CFTable.of(rough.coordinates(others.table) @ whitening, others.weight)
         criterion, labels = CutSilhouette(whitened, seed, threads), _labels(rough, others, threads)
-        k, score = len(np.unique(labels)), criterion.score(labels)
-        structure = k > 1 and criterion.beats_chance(labels)
-        choice = Choice(k, score, structure, labels, [{"k": k, "score": score}])
+        k, score = len(rough.sums), criterion.score(labels)
+        choice = Choice(
+            k, score, criterion.beats_chance(labels), labels, [{"k": k, "score": score}]
+        )
         return Proposal(choice, partial(self._finished, rough, choice, problem, threads))
 
     def _rough_em(self, features: CFTable, step: int, problem: Problem, threads: ThreadPool) -> EM:

@@ -9,9 +9,8 @@ from birchdisk.system.blas import one_blas_thread
 from birchdisk.system.threads import ONE_THREAD, ThreadPool
 
 N_NEIGHBORS = 15
-_FEWEST_VOTERS = (
-    4  # a smaller group would lose every vote, so it keeps the rows that are nearest it
-)
+# A smaller group would lose every vote, so it keeps the rows that are nearest it.
+_FEWEST_VOTERS = 4
 _PIECE_VALUES, _MOST_PIECE_ROWS = 2**17, 1024  # pieces are fixed, so that threads change no bit
 
 

@@ -99,6 +99,8 @@ def test_a_sentinel_is_a_missing_cell_for_every_command(tmp_path, share):
         np.testing.assert_allclose(sorted(ages["mean"]), [20, 35, 50], atol=0.2)
         assert ages["missing"] @ ages["rows"] == pytest.approx(share * len(frame), abs=3)
     assert "999 in age, -9999 in income" in birchdisk.inspect(out)
+    notes = birchdisk.cluster(frame, k=3).report["notes"]
+    assert any("12% of 'age' is 999" in note for note in notes) == (share > 0.1)
     assert "sentinels" not in birchdisk.cluster(frame, k=3, missing="skip").report["preparation"]
 
 

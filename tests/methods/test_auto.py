@@ -44,6 +44,13 @@ def test_match_and_recluster_give_back_a_close_choice(seed):
         assert again.n_clusters == first.n_clusters
 
 
+@pytest.mark.parametrize(("n_points", "width"), [(4, 2), (4, 500), (12, 5), (30, 10)])
+def test_a_few_repeated_rows_are_a_cluster_each(n_points, width):
+    random = np.random.default_rng(n_points)
+    truth = random.integers(n_points, size=600)
+    assert outcome(random.normal(size=(n_points, width))[truth], truth) == ("kmeans", 1)
+
+
 def test_a_given_k_is_met_though_a_mixture_of_fewer_would_score_more():
     rows = np.random.default_rng(0).normal(size=(9, 3))
     result = birchdisk.cluster(rows, k=2, method="auto")

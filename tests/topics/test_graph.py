@@ -109,6 +109,8 @@ def test_a_row_gets_the_nearest_point_of_the_group_with_most_weight(seed):
     winners = (weights @ np.eye(4)[groups]).argmax(axis=1)
     voters = Neighbors(points, Projection(np.zeros(3), np.eye(3)), 40)
     found = voters.voted(rows, groups, ONE_THREAD)
+    unprojected = Neighbors(points, Projection(np.zeros(3), np.empty((3, 0))), 40)
+    assert np.array_equal(unprojected.voted(rows, groups, ONE_THREAD), squares.argmin(axis=1))
     alone = np.r_[4, groups[1:]]
     assert voters.voted(points[:1], alone, ONE_THREAD) == 0
     assert np.array_equal(found, np.where(groups == winners[:, None], squares, 99).argmin(axis=1))

@@ -114,7 +114,7 @@ def choose(parts: Sequence[Part], selection: Selection, memory_bytes: int) -> Ch
         names = [
             n
             for n in names
-            if not is_identifier(table.columns[n]) or n in included or sample.is_no_identifier(n)
+            if not is_identifier(table.columns[n]) or n in included or sample.overrules_name(n)
         ]
         others = {n: roles[n] for n in names if roles.get(n) in _NO_FEATURES and n not in included}
         if len(others) < len(names):  # if there is nothing else, they are what the user means

@@ -31,6 +31,7 @@ from birchdisk.text import MIB, name_list
 _MOST_ROWS, _MOST_RUNS = 2**14, 16
 # Of more columns than this, such as counts of genes, it reads those at each end and some between.
 _MOST_COLUMNS, _END_COLUMNS = 256, 32
+_NOTABLE_SHARE = 0.1  # of a column. So common a sentinel may be a true value, such as a price.
 _READING_BYTES = 32 * MIB  # columns that take more are read a few at a time
 
 
@@ -72,10 +73,10 @@ class TableSample:
             # If every column rises evenly, none is a row counter: they are the features.
             self.roles = dict.fromkeys(names, QUANTITY)
 
-    def is_no_identifier(self, name: str) -> bool:
-        """Whether a column's values overrule its name: `index` may be a refractive one."""
+    def overrules_name(self, name: str) -> bool:
+        """Whether a column named as an identifier holds a flag or measurements, as `index` may."""
         cells = self._cells.get(name, np.empty(0))
-        has_fractions = (abs(np.modf(cells)[0]) > 0).any()
+        has_fractions = 2 * (abs(np.modf(cells)[0]) > 0).sum() > np.isfinite(cells).sum()
         return len(cells) >= FEWEST_ROWS and bool(has_fractions or self.roles[name] == FLAG)
 
     def survey(self, features: Sequence[str]) -> Survey:
@@ -95,25 +96,36 @@ class TableSample:
         return Survey(
             self.roles,
             shares_unit,
-            tuple(_notes({n: one for n, one in cells.items() if self.roles[n] != DATE})),
+            tuple(_notes(cells, self.roles, sentinels_of)),
             () if shares_unit else skewed,
             sentinels_of,
             bool(sentinels_of) or not all(np.isfinite(one).all() for one in cells.values()),
         )
 
 
-def _notes(cells: Mapping[str, Floats]) -> Iterator[str]:
+def _notes(
+    cells: Mapping[str, Floats], roles: Mapping[str, str], marks: Mapping[str, tuple[float, float]]
+) -> Iterator[str]:
     doubts = {
         "looks like a known answer": [n for n, one in cells.items() if may_be_the_answer(n, one)],
         "is missing in most rows": [n for n, one in cells.items() if np.isnan(one).mean() > 0.5],
-        "could be a time since 1970": [n for n, one in cells.items() if may_be_timestamps(one)],
+        "could be a time since 1970": [
+            n for n, one in cells.items() if roles[n] != DATE and may_be_timestamps(one)
+        ],
     }
     for doubt, names in doubts.items():
         if names:
             which = "The feature" if len(names) == 1 else "Each of"
             yield (
-                f"{which} {name_list(list(map(repr, names)))} {doubt}. To only compare it with the "
-                "clusters, name it in --exclude and in --describe."
+                f"{which} {name_list(list(map(repr, names)))} {doubt}. To only compare such a "
+                "column with the clusters, name it in --exclude and in --describe."
+            )
+    for name, ends in marks.items():
+        if (share := np.isin(cells[name], ends).mean()) > _NOTABLE_SHARE:
+            values = " or ".join(f"{end:.10g}" for end in ends if not np.isnan(end))
+            yield (
+                f"{share:.0%} of {name!r} is {values}, which by default stands for a missing cell. "
+                "--missing skip takes it as a number."
             )
 
 
