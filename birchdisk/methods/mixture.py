@@ -12,7 +12,7 @@ from birchdisk.algorithms.cut_silhouette import CutSilhouette
 from birchdisk.algorithms.em import EM, Points
 from birchdisk.algorithms.far_groups import RARE_SHARE, Trim
 from birchdisk.algorithms.kmeans import KMeans, pooled, pooled_all
-from birchdisk.algorithms.new_groups import summed
+from birchdisk.algorithms.new_groups import FEW_ROWS, summed
 from birchdisk.algorithms.outliers import systematic_sample
 from birchdisk.data.arrays import Floats, Ids
 from birchdisk.data.cf_table import CFTable, largest_first
@@ -25,6 +25,7 @@ from birchdisk.methods.kmeans import KMeansMethod
 from birchdisk.methods.method import Clustering, Footprint, Method, Needs, Problem, Proposal, Update
 from birchdisk.methods.round import Search, shortfall
 from birchdisk.model.clusters import Clusters, MixtureClusters
+from birchdisk.model.outlier_rule import normal_reach
 from birchdisk.scratch.sample_file import Sample
 from birchdisk.search import two_nearest
 from birchdisk.search.likeliest import likeliest, runs, terms_of
@@ -68,8 +69,9 @@ class Mixture(Method):
 
     @one_blas_thread()
     def fit(self, problem: Problem, threads: ThreadPool) -> Clustering:
-        rows, seed = self._rows(problem, threads), self.options.seed
-        centers = self._round_groups(problem, threads)
+        round_groups = self._round_groups(self.given_k, problem, threads)
+        rows, seed = self._rows(problem, round_groups, threads), self.options.seed
+        centers = round_groups.mean
         k, is_flat = self.given_k or len(centers), problem.preparation.space.is_flat
         frame, points = _frame(rows.entries, rows, k, is_flat, seed, threads)
         em = EM(frame, few := _thinned(points, max(_SEARCHED_ROWS, _SEARCHED_EACH * k)), threads)
@@ -90,14 +92,11 @@ class Mixture(Method):
             notes.append(_ONE_COMPONENT)
         return Clustering(clusters, notes, k_choice)
 
-    def _round_groups(self, problem: Problem, threads: ThreadPool) -> Floats:
-        """The centers that k-means finds when k is open, if they are more than chance."""
-        if not self.given_k:
-            kmeans = KMeansMethod(self.options, self.width)
-            solved = kmeans.solve(problem.summary, threads, Search(None, 0))
-            if solved.k_choice and solved.k_choice["structure"]:
-                return solved.clusters.mean
-        return np.empty((0, self.width))
+    def _round_groups(self, k: int, problem: Problem, threads: ThreadPool) -> CFTable:
+        """k-means' clusters. With a k of 0 it counts them, and gives none if they are chance."""
+        kmeans = KMeansMethod(replace(self.options, n_clusters=k or "auto"), self.width)
+        clusters, _, _, k_choice, _ = kmeans.solve(problem.summary, threads, Search(None, 0))
+        return clusters[:0] if k_choice and not k_choice["structure"] else clusters
 
     @one_blas_thread()
     def propose(
@@ -145,15 +144,16 @@ class Mixture(Method):
     def _finished(
         self, rough: Gaussians, choice: Choice, problem: Problem, threads: ThreadPool
     ) -> Clustering:
-        rows = self._rows(problem, threads)
+        rows = self._rows(problem, self._round_groups(choice.k, problem, threads), threads)
         em = EM(rough, _thinned(_points(rows, rough), self._n_sampled), threads)
         clusters = _ordered(em.converge(rough, _POLISHING_STEPS).gaussians, rows, problem, threads)
         return Clustering(clusters, k_choice=choice.facts(len(clusters)))
 
-    def _rows(self, problem: Problem, threads: ThreadPool) -> "_Rows":
+    def _rows(self, problem: Problem, groups: CFTable, threads: ThreadPool) -> "_Rows":
         # A sample of the new rows cannot stand for the earlier ones.
         sample = None if problem.earlier else problem.sample
-        return _Rows(problem, problem.summary, sample, self.options.outliers == "exclude", threads)
+        spared = groups[groups.weight >= FEW_ROWS] if self.options.outliers == "exclude" else None
+        return _Rows(problem, problem.summary, sample, spared, threads)
 
     @one_blas_thread()
     def update(self, problem: Problem, update: Update, threads: ThreadPool) -> Clustering | None:
@@ -163,12 +163,12 @@ class Mixture(Method):
         """
         earlier = update.model.clusters
         assert isinstance(earlier, MixtureClusters)
-        rows, fade = _Rows(problem, problem.summary, None, False, threads), 0.0
+        rows, fade = _Rows(problem, problem.summary, None, None, threads), 0.0
         start = self._with_new_groups(earlier.gaussians, problem, update, threads)
         n_added, unit = len(start.sums) - len(earlier), _unit(problem.summary)
         # Otherwise only the summary knows the rows that are left, or those of a new group.
         if problem.new and update.fade and not n_added:
-            rows, fade = _Rows(problem, problem.new, problem.sample, False, threads), update.fade
+            rows, fade = _Rows(problem, problem.new, problem.sample, None, threads), update.fade
         rows.covering = start
         if not len((points := _points(rows, start)).weights) and not fade:
             return None
@@ -206,20 +206,32 @@ class _Rows:
         problem: Problem,
         summary: Summary,
         sample: Sample | None,
-        trims: bool,
+        spared: CFTable | None,
         threads: ThreadPool,
     ) -> None:
-        """With `trims`, rows that score far above the rest are left out."""
+        """Rows that score far above the rest are left out, but for those of the `spared` groups.
+
+        With None, all rows stay.
+        """
         self._summary, self._sample, self._threads = summary, sample, threads
         self.covering: Gaussians | None = None  # if set, rows that fit none of them are left out
         self._unit, whole = _unit(problem.summary), problem.summary.features.in_rows()
-        self._trim = Trim.of(whole, 1 - RARE_SHARE, threads) if trims else None
+        self._trim = None if spared is None else Trim.of(whole, 1 - RARE_SHARE, threads)
+        self._spared = spared
         self.entries = self._usual(whole)
 
     def _usual(self, features: CFTable) -> CFTable:
         if self.covering:
             return features[~_fit_none(self.covering, self.covering.coordinates(features.table))]
-        return features[~self._trim.drops(features, self._threads)] if self._trim else features
+        if not self._trim:
+            return features
+        drops = self._trim.drops(features, self._threads)
+        if (groups := self._spared) and drops.any():
+            own, _, distances_sq = two_nearest(groups.mean, features.table[drops])
+            drops[drops] = (
+                distances_sq > (normal_reach(groups.n_features) * groups.radius[own]) ** 2
+            )
+        return features[~drops]
 
     def __iter__(self) -> Iterator[CFTable]:
         if sample := self._sample:

@@ -98,6 +98,13 @@ def test_hundreds_of_small_groups_are_counted(width):
     assert same_partition(result.labels["cluster"].to_numpy(), truth)
 
 
+@pytest.mark.parametrize("k", ["auto", 2])
+def test_a_small_far_group_is_not_trimmed_away(k):
+    truth = np.arange(1050) >= 1000
+    rows = np.random.default_rng(0).normal(size=(1050, 2)) + 20 * truth[:, None]
+    assert same_partition(fitted(rows, k=k).labels["cluster"].to_numpy(), truth)
+
+
 def test_recluster_finds_them_in_a_summary():
     rows, truth = tilted(6000)
     first = birchdisk.cluster(rows, k=5, scale="none")
