@@ -110,7 +110,8 @@ class MergedSchema:
             if column.kind not in (*SCALARS, VECTOR):
                 raise InputError(
                     f"Column {name!r} of {path} is not numeric ({column.kind}). Rewrite it as "
-                    "numbers, or as lists in Parquet, or leave it out with --exclude or --columns."
+                    "numbers, or as lists in Parquet"
+                    + ("." if model_features else ", or leave it out with --exclude or --columns.")
                 )
         shapes = {(c.kind == VECTOR, c.width): p for p, c in versions.items() if c.width}
         if not shapes:
