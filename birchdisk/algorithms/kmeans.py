@@ -19,10 +19,10 @@ _ROUNDING_SQ = 1e-28
 _SHRINK_ON_FAILURE = 0.7
 _LEAST_TRIAL_STEPS = 6
 _PYTHON_COST, _MOVE_COST = 10**7, 60  # in multiplications: of a step; of trying a move, by axis
-# A new center starts at most this far from its cluster's, in standard deviations of one axis. In
-# many dimensions, one that started on a feature would be farther from all the others, and get none.
-# The greedy draws are of far features, which a center should still reach in few dimensions.
-_REACH, _GREEDY_REACH = 1, 4
+# In many dimensions, a new center on a usual feature would be farther from all the others than
+# their own center is, and get none. So it starts only about this many standard deviations of one
+# axis toward it. A feature beyond so many radii of its cluster does get a center on itself.
+_REACH, _USUAL_RADII = 2, 2
 _SWEEP_GAIN = 3e-4  # of the scatter. Below it, a step gains more than another sweep.
 
 
@@ -178,9 +178,10 @@ class KMeans:
         keys = cost * draws if greedy else cost / draws
         least = np.partition(keys, at := -min(n_extra, len(keys)))[at]
         chosen = np.flatnonzero((keys >= least) & (cost > 0))[:n_extra]
-        added = self.features.mean[chosen]
-        if (reach := (_GREEDY_REACH if greedy else _REACH) / math.sqrt(clusters.n_features)) < 1:
-            added += (1 - reach) * (clusters.mean[labels[chosen]] - added)
+        added, parents = self.features.mean[chosen], clusters[labels[chosen]]
+        is_usual = cost[chosen] <= self._weight[chosen] * (_USUAL_RADII * parents.radius) ** 2
+        pull = max(1 - _REACH / math.sqrt(clusters.n_features), 0)
+        added[is_usual] += pull * (parents.mean - added)[is_usual]
         return np.concatenate([clusters.mean, added])
 
     def _drop_centers(self, solution: Solution, n_surplus: int) -> Floats:

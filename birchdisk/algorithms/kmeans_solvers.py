@@ -14,7 +14,8 @@ from birchdisk.system.threads import ThreadPool
 MOST_MERGED = 16
 # In steps of k-means: one trial of the local search, and enough trials to gain on Ward's centers.
 _TRIAL_STEPS, _STEPS_TO_BEAT_WARD = 12, 50
-_PATIENCE = 10  # failed trials in a row. Thrice as many gain 0.05% on the public sets.
+# The search ends after k / 2 failed trials in a row, but within these limits.
+_PATIENCE = 12, 30
 # Among very wide features, one is about as far from any other as twice its own cluster's spread. A
 # center that starts on it then keeps only it, and a step costs so much that the search gets a few.
 # So the search runs along their principal axes, which hold the centers (Drineas et al., 2004).
@@ -65,7 +66,8 @@ def _solve_directly(
         first = kmeans.converge(merged.mean, min(1 + int(n_steps / _TRIAL_STEPS), 5))
         if not (searches := n_steps >= _STEPS_TO_BEAT_WARD):
             return kmeans.resized(first, k).clusters
-    return kmeans.search(kmeans.resized(first, k), effort * searches, _PATIENCE).clusters
+    patience = min(max(k // 2, _PATIENCE[0]), _PATIENCE[1])
+    return kmeans.search(kmeans.resized(first, k), effort * searches, patience).clusters
 
 
 def clusters_of(features: CFTable, labels: Ids) -> CFTable:
