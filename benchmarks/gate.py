@@ -23,6 +23,8 @@ FAULTS = {
     "pounds": lambda one, other: (2.2 * one, other),
     "constant": lambda one, other: (0 * one, other),
     "swapped": lambda one, other: (other, one),
+    "sentinel": lambda one, other: (np.where(np.arange(len(one)) % 10, one, -999), other),
+    "shuffled": lambda one, other: (np.roll(one, 1), other),
 }
 NIGHTS_OF_A_MODEL = 25
 MIX_CONCENTRATION = 10  # so a segment's share of 25% varies from about 7% to 50%

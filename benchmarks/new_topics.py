@@ -28,7 +28,7 @@ def days_of(topics: np.ndarray, new_share: float, random: np.random.Generator) -
     return np.where((starts[topics] == 0) & (random.random(len(topics)) < 0.5), 0, days)
 
 
-def week(path: Path, method: str, new_share: float, seed: int, folder: Path) -> dict[str, object]:
+def week(path: Path, method: str, new_share: float, seed: int, folder: Path) -> dict[str, float]:
     table = pq.read_table(path, columns=["embedding", "truth"])
     table = table.filter(table["truth"].to_numpy().astype(str) != "oos")  # which is no topic
     topics = np.unique(table["truth"].to_numpy(), return_inverse=True)[1]
@@ -58,7 +58,8 @@ def week(path: Path, method: str, new_share: float, seed: int, folder: Path) -> 
             n_moved += 1
             n_own += np.bincount(topics[after == commonest]).argmax() == topic
     return {
-        "clusters": (first.n_clusters, last.n_clusters),
+        "first clusters": first.n_clusters,
+        "last clusters": last.n_clusters,
         "first day's rows that keep their id": round(float((before == after)[days == 0].mean()), 3),
         "new topics": len(new_topics),
         "with new ids": n_moved,
@@ -73,12 +74,16 @@ def main() -> None:
     parser.add_argument("tables", nargs="+", type=Path, help="Parquet files")
     parser.add_argument("--method", default="kmeans", help="kmeans gets the first day's true k")
     parser.add_argument("--new-share", type=float, default=0.2, help="of the topics")
-    parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--seeds", nargs="+", type=int, default=[0])
     given = parser.parse_args()
     for path in given.tables:
-        with tempfile.TemporaryDirectory() as folder:
-            found = week(path, given.method, given.new_share, given.seed, Path(folder))
-        print(path.stem, found, flush=True)
+        weeks = []
+        for seed in given.seeds:
+            with tempfile.TemporaryDirectory() as folder:
+                weeks.append(week(path, given.method, given.new_share, seed, Path(folder)))
+            print(path.stem, seed, weeks[-1], flush=True)
+        means = {name: np.mean([one[name] for one in weeks]).round(3).item() for name in weeks[0]}
+        print(path.stem, "mean", means, flush=True)
 
 
 if __name__ == "__main__":

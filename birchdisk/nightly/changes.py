@@ -1,4 +1,4 @@
-"""What has happened to the rows since the last update: the laws of docs/nightly.md."""
+"""What has happened to the rows since the last update, as docs/nightly.md describes it."""
 
 from collections.abc import Container, Iterable, Iterator, Sequence
 from dataclasses import replace

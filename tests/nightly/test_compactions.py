@@ -1,4 +1,4 @@
-"""Rows that return in new files have moved, and count once (law 3)."""
+"""Rows that return in new files have moved, and count once."""
 
 import shutil
 from pathlib import Path

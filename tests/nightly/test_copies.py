@@ -1,4 +1,4 @@
-"""A file that only repeats rows of its own folder counts once (law 3)."""
+"""A file that only repeats rows of its own folder counts once."""
 
 import shutil
 from pathlib import Path

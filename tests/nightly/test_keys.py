@@ -1,4 +1,4 @@
-"""A row is known by its --key, whatever becomes of its values or of the key's type (law 3)."""
+"""A row is known by its --key, whatever becomes of its values or of the key's type."""
 
 import shutil
 from pathlib import Path

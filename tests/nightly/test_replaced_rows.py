@@ -1,4 +1,4 @@
-"""When the rows of a file that has gone are replaced, and what --deleted changes (law 4)."""
+"""When the rows of a file that has gone are replaced, and what --deleted changes."""
 
 import shutil
 from pathlib import Path

@@ -1,4 +1,4 @@
-"""The rows of other files that have gone stay, though new ones resemble them (law 4)."""
+"""The rows of other files that have gone stay, though new ones resemble them."""
 
 import shutil
 from pathlib import Path
