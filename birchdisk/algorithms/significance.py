@@ -2,7 +2,7 @@
 
 import math
 
-# Chance gives that once in 100,000, which allows for the many files and places tried each night.
+# Chance gives that once in 100,000, which allows for the many files and places tried in an update.
 LEAST_SURPRISE = 11.5
 
 

@@ -7,6 +7,7 @@ import numpy as np
 
 from birchdisk import kernels
 from birchdisk.collectors.collector import Batch, Collector, ScanContext
+from birchdisk.collectors.row_sample import stratified
 from birchdisk.data.arrays import Flags, Floats, Rows
 from birchdisk.data.filling import donors_from
 from birchdisk.data.gross_errors import gross_errors
@@ -134,12 +135,8 @@ class MeasureCollector(Collector[Measures]):
     """It takes the rows as they were read, since it is to find out how to prepare them."""
 
     def __init__(self, preparation: Preparation, n_rows: int) -> None:
-        self._preparation = preparation
-        # One row from each of many equal runs, so that no layout or partition changes the sample.
-        n_sampled = min(block_rows(len(preparation.features)), n_rows)
-        edges = np.arange(n_sampled + 1) * n_rows // n_sampled
-        self._positions = np.random.default_rng(0).integers(edges[:-1], edges[1:])
-        self._n_rows = n_rows
+        self._preparation, self._n_rows = preparation, n_rows
+        self._positions = stratified([n_rows], block_rows(len(preparation.features)))[1]
 
     def start(self, context: ScanContext) -> None:
         width = len(self._preparation.features)

@@ -5,26 +5,31 @@ from collections.abc import Sequence
 import numpy as np
 
 from birchdisk.collectors.collector import Batch, Collector, ScanContext
-from birchdisk.data.arrays import Floats, Rows
+from birchdisk.data.arrays import Floats, Indices, Rows
 from birchdisk.data.row_sample import RowSample
 from birchdisk.scratch.checkpoints import Facts, SavedArrays, Snapshot
 
 Piece = tuple[Rows, Floats]  # rows as read, and their weights
 
 
-class RowSampleCollector(Collector[list[Piece]]):
-    """Draws `n_each` rows from each span of rows, or all of a shorter one.
+def stratified(spans: Sequence[int], n_each: int) -> tuple[Indices, Indices]:
+    """Cut each span into equal runs, and return their edges and the position of one row of each.
 
-    It takes one from each of as many equal runs, so that only the rows' numbers decide which.
+    Only the rows' numbers decide which, so no layout or partition changes a sample.
     """
+    starts, cuts = np.cumsum([0, *spans]), [np.zeros(1, np.int64)]
+    for start, n_rows in zip(starts, spans, strict=False):
+        n_runs = min(n_each, n_rows)
+        cuts.append(start + np.arange(1, n_runs + 1) * n_rows // max(n_runs, 1))
+    edges = np.concatenate(cuts)
+    return edges, np.random.default_rng(0).integers(edges[:-1], edges[1:])
+
+
+class RowSampleCollector(Collector[list[Piece]]):
+    """Draws `n_each` rows from each span of rows, or all of a shorter one."""
 
     def __init__(self, spans: Sequence[int], n_each: int) -> None:
-        starts, edges = np.cumsum([0, *spans]), [np.zeros(1, np.int64)]
-        for start, n_rows in zip(starts, spans, strict=False):
-            n_runs = min(n_each, n_rows)
-            edges.append(start + np.arange(1, n_runs + 1) * n_rows // max(n_runs, 1))
-        self._edges = np.concatenate(edges)
-        self._positions = np.random.default_rng(0).integers(self._edges[:-1], self._edges[1:])
+        self._edges, self._positions = stratified(spans, n_each)
 
     def start(self, context: ScanContext) -> None:
         self._pieces: list[Piece] = []

@@ -76,7 +76,7 @@ def _update(request: Request, input_model: Model, workspace: Workspace, held: se
         return result
     if plan.earlier.folder != workspace.location:
         refuse_to_lose_labels(plan.earlier, request, workspace)
-    # A retry in place must not replace the night's labels with none.
+    # An update with no new rows must keep the labels that OUT holds.
     if not plan.changes_model and plan.earlier.folder == workspace.location:
         return request.result(_left_in_place(request, plan, workspace), reused=True)
     with start(plan.job, workspace, request.progress, keeps_ledger=True) as runtime:
@@ -156,9 +156,9 @@ def _left_in_place(request: Request, plan: UpdatePlan, workspace: Workspace) -> 
     for note in plan.notes:
         request.progress.say(note)
     model = _with_ledger(earlier.model, plan)
-    has_learned = (list(model.seen), model.settings) != (earlier.seen, earlier.model.settings)
+    record_changed = (list(model.seen), model.settings) != (earlier.seen, earlier.model.settings)
     lacks_labels = earlier.labels.parts and not earlier.is_nightly
-    if not (workspace.overwrite and (plan.changes_labels or has_learned or lacks_labels)):
+    if not (workspace.overwrite and (plan.changes_labels or record_changed or lacks_labels)):
         return report
     held, ledger = workspace.held_files(), None
     if plan.changes_labels:

@@ -12,9 +12,8 @@ from birchdisk.model.stable_ids import in_space_of
 from birchdisk.search import index_for
 from birchdisk.system.threads import ThreadPool
 
-_LEAST_TOGETHER = (
-    0.75  # of a prototype's weight, that one cluster must get to be named by its words
-)
+# The share of a prototype's weight that one cluster must get, to be named by its words.
+_LEAST_TOGETHER = 0.75
 
 
 def cluster_keywords(model: Model) -> list[list[str]]:

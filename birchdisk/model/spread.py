@@ -1,4 +1,4 @@
-"""A cluster's true spread, from which its limit for flagging outliers comes."""
+"""Correcting a cluster's radius for trimmed tails and repeated rows."""
 
 import numpy as np
 

@@ -26,7 +26,7 @@ _RUN_ROWS = 100  # the sampled rows that earlier files need, to show that a new 
 _MOST_ITEMS = 32  # of long vectors, that are ranked
 
 
-class Judged(NamedTuple):
+class LabeledSample(NamedTuple):
     """Those rows of a sample that count, as the model sees them."""
 
     points: Rows  # in the prepared space
@@ -41,11 +41,11 @@ class Judged(NamedTuple):
         """Kish's effective number."""
         return float(self.counts.sum() ** 2 / (self.counts**2).sum())
 
-    def where(self, chosen: Flags) -> "Judged":
+    def where(self, chosen: Flags) -> "LabeledSample":
         arrays: tuple[np.ndarray, ...] = self
-        return Judged(*(array[chosen] for array in arrays))
+        return LabeledSample(*(array[chosen] for array in arrays))
 
-    def by_weight(self) -> "Judged":
+    def by_weight(self) -> "LabeledSample":
         weights = self.values[:, WEIGHT]
         return self._replace(counts=self.counts * (weights / weights.max(initial=0)))
 
@@ -71,7 +71,7 @@ class Comparison:
         self.columns = [at for span in self._spans.values() for at in range(span.start, span.stop)]
         self.items = np.setdiff1d(np.arange(len(model.features)), self.columns)
 
-    def judged(self, sample: RowSample) -> Judged:
+    def judged(self, sample: RowSample) -> LabeledSample:
         preparation = self._model.preparation
         sample, block = sample.prepared(preparation)
         labels = self._labeler.assign(block.rows)
@@ -80,24 +80,26 @@ class Comparison:
         is_outlier |= labels.distance_sq > self._reaches[labels.prototype] ** 2
         cells = sample.rows if preparation.space.keeps_magnitudes else block.rows
         values = np.column_stack([cells, sample.weights, scores])
-        return Judged(block.rows, values, labels.position, is_outlier, sample.counts, sample.files)
+        return LabeledSample(
+            block.rows, values, labels.position, is_outlier, sample.counts, sample.files
+        )
 
-    def outliers(self, rows: Judged) -> tuple[Flags, float]:
+    def outliers(self, rows: LabeledSample) -> tuple[Flags, float]:
         """Which rows are outliers in no emerging group, and their share.
 
         Those that lie on a density's earlier noise do not count either way.
         """
-        news, groups = rows.is_outlier.copy(), self._model.emerging
+        unexplained, groups = rows.is_outlier.copy(), self._model.emerging
         known: Rows = groups.mean if groups else np.empty((0, 0))
         if leaves_noise := self._model.clusters.leaves_noise:
             known = self.usual.points[self.usual.is_outlier]
-        if news.any() and len(known):
-            gaps_sq = two_nearest(known.astype(np.float64), rows.points[news]).distance_sq
-            news[news] = gaps_sq > np.median(self._reaches) ** 2
-        counted = rows.counts[news | ~(rows.is_outlier & leaves_noise)]
-        return news, float(rows.counts[news].sum() / (counted.sum() or 1))
+        if unexplained.any() and len(known):
+            gaps_sq = two_nearest(known.astype(np.float64), rows.points[unexplained]).distance_sq
+            unexplained[unexplained] = gaps_sq > np.median(self._reaches) ** 2
+        counted = rows.counts[unexplained | ~(rows.is_outlier & leaves_noise)]
+        return unexplained, float(rows.counts[unexplained].sum() / (counted.sum() or 1))
 
-    def axes(self, rows: Judged) -> tuple[list[int], list[int]]:
+    def axes(self, rows: LabeledSample) -> tuple[list[int], list[int]]:
         """The columns to rank, and those items of long vectors that seem to have changed most."""
         is_weighted = any((one.values[:, WEIGHT] != 1).any() for one in (rows, self.usual))
         columns = [*self.columns, WEIGHT] if is_weighted else self.columns
@@ -107,7 +109,7 @@ class Comparison:
         changes = np.abs(_shares_above(cuts, self._centered(rows)) - usual_shares).sum(axis=0)
         return columns, self.items[np.argsort(-changes, kind="stable")[:_MOST_ITEMS]].tolist()
 
-    def unrelated(self, rows: Judged) -> list[int]:
+    def unrelated(self, rows: LabeledSample) -> list[int]:
         """The features that no longer go with the others as they did."""
         return [axis for axis, one in self._dependences.items() if one.is_broken(rows.points)]
 
@@ -122,7 +124,7 @@ class Comparison:
             for axis in range(span.start, span.stop)
         }
 
-    def suspects(self, rows: Judged, least_gap: float) -> list[int]:
+    def suspects(self, rows: LabeledSample, least_gap: float) -> list[int]:
         """The features in which these rows differ most from the model's, the worst first.
 
         One wrong feature can send rows to a far cluster, from which the sound ones differ too. So
@@ -142,7 +144,7 @@ class Comparison:
         found = found or [axis for axis in columns if self._is_beyond(rows, axis)]
         return sorted(found, key=lambda axis: -gaps[axis].least)
 
-    def _is_beyond(self, rows: Judged, axis: int) -> bool:
+    def _is_beyond(self, rows: LabeledSample, axis: int) -> bool:
         new, known = (one.column(axis, False).values for one in (rows, self.usual))
         is_within = (new >= known.min(initial=np.inf)) & (new <= known.max(initial=-np.inf))
         return bool(len(new) and len(known)) and not is_within.any()
@@ -156,7 +158,7 @@ class Comparison:
             cuts.append(mean + np.outer([-0.67, 0, 0.67], deviation))
         return cuts, _shares_above(cuts, both)
 
-    def _centered(self, rows: Judged) -> tuple[Rows, Rows]:
+    def _centered(self, rows: LabeledSample) -> tuple[Rows, Rows]:
         """The items as they are, and less those of their clusters' centers."""
         centers = self._model.preparation.to_input_units(
             self._model.clusters.centers[rows.clusters]
@@ -169,7 +171,7 @@ class Comparison:
 class Reference:
     """The model's real rows, against which a column of new ones is ranked."""
 
-    def __init__(self, usual: Judged, is_updated: bool) -> None:
+    def __init__(self, usual: LabeledSample, is_updated: bool) -> None:
         self._usual, self._is_real = usual, usual.files != MADE_UP
         files, lengths = np.unique(usual.files[usual.files >= 0], return_counts=True)
         self._recent = files[-N_RECENT_FILES:].tolist()
@@ -182,14 +184,16 @@ class Reference:
         self._last = self._runs[:1] if is_updated else []
         self._variations = defaultdict[bool, dict[int, float]](dict)
 
-    def gap(self, rows: Judged, axis: int) -> Gap:
+    def gap(self, rows: LabeledSample, axis: int) -> Gap:
         return self._gap(_ranked(rows, axis, by_cluster := _varies(rows, axis)), axis, by_cluster)
 
-    def is_off(self, rows: Judged, axis: int, limit: float, namesakes: list[list[int]]) -> bool:
+    def is_off(
+        self, rows: LabeledSample, axis: int, limit: float, related: list[list[int]]
+    ) -> bool:
         """Whether the gap is wider than `limit`, beyond what the model's own files show.
 
         The rows may also be like two runs of those, as on a weekend; like the last that an update
-        took in; or like some of their `namesakes`, such as the files of the same country.
+        took in; or like some `related` files, such as those of the same country.
         """
         new = _ranked(rows, axis, by_cluster := _varies(rows, axis))
         found = self._gap(new, axis, by_cluster).least
@@ -201,7 +205,7 @@ class Reference:
             found = self._gap(new, axis, by_cluster, files)
             return max(found.share, found.noise / 2) <= limit
 
-        excuses = namesakes + self._last
+        excuses = related + self._last
         return not any(map(is_like, excuses)) and len([*islice(filter(is_like, self._runs), 2)]) < 2
 
     def share_of(self, value: float, axis: int) -> float:
@@ -231,14 +235,16 @@ def with_gaps(sample: RowSample, model: Model) -> RowSample:
     return replace(sample, rows=model.preparation.without_sentinels(sample.rows))
 
 
-def _varies(rows: Judged, axis: int) -> bool:
+def _varies(rows: LabeledSample, axis: int) -> bool:
     """Whether a column has several values. Rows with only one all go to the clusters that have
     it, so they are ranked among all the rows."""
     values = rows.column(axis, False).values
     return bool((values != values[:1]).any())
 
 
-def _ranked(rows: Judged, axis: int, by_cluster: bool, chosen: Flags | bool = True) -> Column:
+def _ranked(
+    rows: LabeledSample, axis: int, by_cluster: bool, chosen: Flags | bool = True
+) -> Column:
     """Outliers have their own test, so only the score's ranks take them in."""
     return rows.column(axis, by_cluster, chosen if axis == SCORE else chosen & ~rows.is_outlier)
 

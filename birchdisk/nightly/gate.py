@@ -15,7 +15,14 @@ from birchdisk.data.row_sample import MADE_UP, RowSample, sample_size
 from birchdisk.errors import DriftError
 from birchdisk.model.model import Model
 from birchdisk.nightly.changes import Replaced
-from birchdisk.nightly.comparison import SCORE, WEIGHT, Comparison, Judged, Reference, with_gaps
+from birchdisk.nightly.comparison import (
+    SCORE,
+    WEIGHT,
+    Comparison,
+    LabeledSample,
+    Reference,
+    with_gaps,
+)
 from birchdisk.system.threads import ThreadPool
 from birchdisk.text import name_list, numeral
 
@@ -62,11 +69,11 @@ class Gate:
         is_updated = any(file.arrival[0] for file in model.seen)
         self._by_rows = Reference(usual, is_updated)
         self._by_weight = Reference(usual.by_weight(), is_updated)
-        self._namesakes = defaultdict[str, list[int]](list)  # by each name in their paths
+        self._files_by_name = defaultdict[str, list[int]](list)  # by each name in their paths
         sampled = set(np.unique(usual.files).tolist())
         for file in (file for file in model.seen if file.number in sampled):
             for name in PurePath(file.path).parts:
-                self._namesakes[name].append(file.number)
+                self._files_by_name[name].append(file.number)
         self._partitions, self._paths = dict[int, str](), dict[int, str]()
         self._found, self._small = list[Misfit](), list[RowSample]()
 
@@ -96,13 +103,13 @@ class Gate:
             self._pools_pass(sample, self._comparison.judged(sample), *_lengths(sample))
 
     def _pools_pass(
-        self, sample: RowSample, rows: Judged, files: Indices, lengths: Indices
+        self, sample: RowSample, rows: LabeledSample, files: Indices, lengths: Indices
     ) -> bool:
         """Small files are pooled apart from the larger ones, which would hide them."""
         pools = {len(pool): pool for most in (*_POOLS, np.inf) for pool in [files[lengths <= most]]}
         return all(self._passes(sample, rows, pool) for pool in pools.values() if len(pool) > 1)
 
-    def _passes(self, sample: RowSample, rows: Judged, files: Indices) -> bool:
+    def _passes(self, sample: RowSample, rows: LabeledSample, files: Indices) -> bool:
         """Judge these files as one, and note those that do not fit."""
         causes, features = self._judge(sample, rows, files)
         if not causes:
@@ -122,7 +129,7 @@ class Gate:
             self._found.append(Misfit(partition, paths, n_rows, causes, list(features)))
         return False
 
-    def _judge(self, sample: RowSample, rows: Judged, files: Indices) -> Faults:
+    def _judge(self, sample: RowSample, rows: LabeledSample, files: Indices) -> Faults:
         """The lines that say what is wrong with these files, and the features to blame."""
         sample, rows = sample[np.isin(sample.files, files)], rows.where(np.isin(rows.files, files))
         replacements = {self._replaced.get(number) for number in files.tolist()}
@@ -140,7 +147,7 @@ class Gate:
             details[_MOST_FEATURES:] = [f"and {len(details) - _MOST_FEATURES:,} more features"]
         return causes + details, features
 
-    def _missing_cells(self, sample: RowSample, rows: Judged, limit: float) -> Faults:
+    def _missing_cells(self, sample: RowSample, rows: LabeledSample, limit: float) -> Faults:
         skipped, missing, causes = self._skipped(sample, rows), _missing(sample), []
         is_missing = [
             _exceeds(share, usual, limit, len(sample))
@@ -155,19 +162,21 @@ class Gate:
         }
 
     def _faults(
-        self, rows: Judged, reference: Reference, limit: float, replaced: Replaced | None
+        self, rows: LabeledSample, reference: Reference, limit: float, replaced: Replaced | None
     ) -> Faults:
-        comparison, (news, share) = self._comparison, self._comparison.outliers(rows)
+        comparison, (unexplained, share) = self._comparison, self._comparison.outliers(rows)
         if sentinels := self._sentinels(rows, reference, limit * _SENTINEL_PART):
             return ["many rows share a value that may stand for a missing one"], sentinels
         everyone = rows._replace(is_outlier=np.zeros_like(rows.is_outlier))
         unrelated = {
             self._names[axis]: "no longer goes with the other columns"
             for axis in comparison.unrelated(rows)
-            if any(reference.is_off(everyone, at, 0, self._kin(rows)) for at in (axis, SCORE))
+            if any(
+                reference.is_off(everyone, at, 0, self._related_files(rows)) for at in (axis, SCORE)
+            )
         }
         if _exceeds(share, self._usually_outliers, limit, rows.n_rows):
-            cause, rows = f"{_percent(share)} are outliers", rows.where(news)
+            cause, rows = f"{_percent(share)} are outliers", rows.where(unexplained)
         elif axes := self._axes_off(rows, reference, limit, replaced):
             names = [self._names[axis] for axis in axes if axis != SCORE]
             unlike = "the rows differ from those of their clusters in "
@@ -178,7 +187,7 @@ class Gate:
         ranges = {self._names[at]: _ranges(rows, comparison.usual, at) for at in suspects}
         return [cause, *self._lengths_off(rows)], ranges or unrelated
 
-    def _lengths_off(self, rows: Judged) -> list[str]:
+    def _lengths_off(self, rows: LabeledSample) -> list[str]:
         """A line on the length of long vectors, if it is wholly unlike the model's."""
         both = (one.values[:, self._comparison.items] for one in (rows, self._comparison.usual))
         new, old = (np.median(np.linalg.norm(np.nan_to_num(one), axis=1)) for one in both)
@@ -186,7 +195,7 @@ class Gate:
             return []
         return [f"the vectors' length is about {new:.3g}, where the model has {old:.3g}"]
 
-    def _sentinels(self, rows: Judged, reference: Reference, limit: float) -> dict[str, str]:
+    def _sentinels(self, rows: LabeledSample, reference: Reference, limit: float) -> dict[str, str]:
         """The columns in which an isolated value has gained more than `limit` of the rows."""
         usual, found = self._comparison.usual, {}
         real = (usual.files != MADE_UP) & ~usual.is_outlier
@@ -204,7 +213,7 @@ class Gate:
         return found
 
     def _axes_off(
-        self, rows: Judged, reference: Reference, limit: float, replaced: Replaced | None
+        self, rows: LabeledSample, reference: Reference, limit: float, replaced: Replaced | None
     ) -> list[int]:
         usual, (columns, items) = self._comparison.usual, self._comparison.axes(rows)
         # Half, since about half of a broken column's values still fall among the usual ones.
@@ -215,16 +224,20 @@ class Gate:
         if replaced and replaced.added < 1:
             before, kept = usual.where(np.isin(usual.files, replaced.files)), 1 - replaced.added
             limits = {at: own + kept * reference.gap(before, at).most for at, own in limits.items()}
-        kin = self._kin(rows)
-        return [axis for axis, own in limits.items() if reference.is_off(rows, axis, own, kin)]
+        related = self._related_files(rows)
+        return [axis for axis, own in limits.items() if reference.is_off(rows, axis, own, related)]
 
-    def _kin(self, rows: Judged) -> list[list[int]]:
+    def _related_files(self, rows: LabeledSample) -> list[list[int]]:
         """For each name in the paths of all these rows, the earlier files that have it too."""
         names = (set(PurePath(self._paths[one]).parts) for one in np.unique(rows.files).tolist())
-        return [self._namesakes[one] for one in set.intersection(*names) if one in self._namesakes]
+        return [
+            self._files_by_name[one]
+            for one in set.intersection(*names)
+            if one in self._files_by_name
+        ]
 
     @staticmethod
-    def _skipped(sample: RowSample, rows: Judged) -> float:
+    def _skipped(sample: RowSample, rows: LabeledSample) -> float:
         """The share that has no label. Rows of weight 0 have one, but do not count."""
         total = sample.counts[sample.weights != 0].sum()
         return 1 - rows.counts.sum() / total if total else 0.0
@@ -282,7 +295,7 @@ def _missing(sample: RowSample) -> Floats:
     return np.einsum("i,ij->j", sample.counts, is_missing) / (sample.counts.sum() or 1)
 
 
-def _ranges(rows: Judged, usual: Judged, axis: int) -> str:
+def _ranges(rows: LabeledSample, usual: LabeledSample, axis: int) -> str:
     """Where most of a feature's values lie, and where the model's do."""
     columns = (one.column(axis, by_cluster=False).values for one in (rows, usual))
     ends = np.array([np.quantile(values, (0.05, 0.95)) for values in columns])

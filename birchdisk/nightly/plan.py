@@ -39,7 +39,7 @@ class UpdatePlan:
     thinned: dict[int, RowMask]  # as in `Changes`
     replaced: dict[int, Replaced]  # likewise
     fade: float  # what is left of the old weight
-    entries_apart: int | None  # the most in a partition's own summary
+    partition_entries: int | None  # the most in a partition's own summary
     changes_model: bool
     changes_labels: bool
     n_scans: int  # that planning took
@@ -126,10 +126,10 @@ def plan_update(
         with suppress(NoRowsError):  # any file gives the columns of the empty labels
             if examples := [file for file in files[-1:] if file.n_bytes]:
                 source = open_files(examples).without_rows()
-    entries_apart = _entries_apart(model, settings)
+    partition_entries = _partition_entries(model, settings)
 
     def job_for(source: TableSource, n_readings: int) -> Job:
-        work = _workload(model, source, settings, n_readings, entries_apart, remote)
+        work = _workload(model, source, settings, n_readings, partition_entries, remote)
         return plan_job("update", settings, source, work, model, id_reference=model)
 
     def relabeling(numbers: Collection[int]) -> Job | None:
@@ -141,7 +141,7 @@ def plan_update(
     job = replace(job, changes=repr((schedule.readings, changes.removed, sorted(relabeled))))
     return UpdatePlan(
         job, earlier, schedule, new, relabeled, changes.thinned, changes.replaced, changes.fade,
-        entries_apart, changes_model, changes_labels, int(identities.has_scanned), notes,
+        partition_entries, changes_model, changes_labels, int(identities.has_scanned), notes,
         relabeling,
     )  # fmt: skip
 
@@ -151,7 +151,7 @@ def _workload(
     source: TableSource,
     settings: Settings,
     n_readings: int,
-    entries_apart: int | None,
+    partition_entries: int | None,
     remote: bool,
 ) -> Workload:
     n_entries = sum(one.n_entries for one in (model.summary, *model.partial_summaries.values()))
@@ -164,12 +164,12 @@ def _workload(
     n_held = n_readings + min(len(model.stored_summaries), settings.clustering.window)
     n_held_entries = 0
     if settings.clustering.window:
-        n_held_entries = min(n_held * (entries_apart or largest), work.n_to_summarize)
+        n_held_entries = min(n_held * (partition_entries or largest), work.n_to_summarize)
     work.process_bytes += (2 * n_held_entries + 4 * largest) * 8 * (model.preparation.width + 2)
     return work
 
 
-def _entries_apart(model: Model, settings: Settings) -> int | None:
+def _partition_entries(model: Model, settings: Settings) -> int | None:
     """None where condensing a summary would break the user's limit on a cluster's width."""
     if limit_of(settings):
         return None

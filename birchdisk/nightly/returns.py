@@ -114,7 +114,7 @@ class _Search:
         for old in gone:
             back = returns[old.number]
             is_open = not (back.is_whole or back.is_rewrite or self.identities.has_key(old))
-            if is_open and (self._is_exposed(old) or not back.is_comparable):
+            if is_open and (self._may_be_corrected(old) or not back.is_comparable):
                 olds += [old] if self.identities.are_stored(old, hashed) else []
         found = {old.number: returns[old.number]._replace(is_unrelated=True) for old in olds}
         for old, (overlap, others) in self._join(olds, self.new, hashed, self.staying).items():
@@ -147,7 +147,9 @@ class _Search:
             is_settled = (
                 back.is_back or back.doubt or old.table or old.number in self.found.lookalikes
             )
-            return not is_settled and self._is_exposed(old) and not self.identities.has_key(old)
+            return (
+                not is_settled and self._may_be_corrected(old) and not self.identities.has_key(old)
+            )
 
         found = {old.number: returns[old.number] for old in gone}
         for (own, has_just_gone), members in grouped(
@@ -178,7 +180,7 @@ class _Search:
                 return {old.number: Return(numbers_of(files), is_whole=True) for old in olds}
         return {}
 
-    def _is_exposed(self, old: SeenFile) -> bool:
+    def _may_be_corrected(self, old: SeenFile) -> bool:
         """Numbers of rows or customers recur in any flat folder, long after a file has expired."""
         is_name_back = any(file.path == old.path for file in self.new)
         return old.number in self.found.vanished or is_name_back or bool(old.partition and self.new)
@@ -189,7 +191,7 @@ class _Search:
         olds = [old for old in olds if self.identities.are_stored(old, hashed)]
         staying = [file for file in self.staying if self.identities.are_stored(file, hashed)]
         holders, found = self._sole_holders(olds, staying, may_stay, hashed), {}
-        has_bystander = bool(numbers_of(staying) - numbers_of(holders))
+        has_unrelated_file = bool(numbers_of(staying) - numbers_of(holders))
         for old, (overlap, others) in self._join(olds, holders, hashed).items():
             if overlap.has_repeats or not overlap.has_single_match:
                 continue
@@ -202,7 +204,7 @@ class _Search:
             if hashed[0] != NO_FEATURES:
                 doubt = f"{overlap.n_shared:,} of its {old.n_rows:,} rows are in {path}"
                 back = back._replace(files=files, holders=holders, hashed=hashed, doubt=doubt)
-            elif is_covered and (old.partition or has_bystander or is_merged):
+            elif is_covered and (old.partition or has_unrelated_file or is_merged):
                 doubt = f"its identifiers recur with other values in {path}"
                 back = back._replace(files=files, doubt=doubt)
             found[old.number] = back
@@ -228,7 +230,7 @@ class _Search:
         return [file for file in holders if file.number not in common]
 
     def _has_null_keys(self, old: SeenFile) -> bool:
-        # Of other files, each night would read every expired key.
+        # Of other files, each update would read every expired key.
         return old.number in self.found.vanished and self.identities.has_null_keys(old)
 
     def _stored_values(self, old: SeenFile) -> Hashed:

@@ -14,7 +14,7 @@ from birchdisk.nightly.order import newest
 from birchdisk.nightly.recognition import grouped
 
 
-class Reading(NamedTuple):
+class PartitionScan(NamedTuple):
     """Files that are summarized together."""
 
     name: str  # of their partition
@@ -27,7 +27,7 @@ class Reading(NamedTuple):
 @dataclass(frozen=True)
 class Schedule:
     seen: list[SeenFile]  # as the updated model will list them
-    readings: list[Reading]
+    readings: list[PartitionScan]
     kept: set[str]  # the partial summaries that stay
     subtracted: dict[str, list[SeenFile]]  # the files whose rows leave some of those
     merges_anew: bool
@@ -77,13 +77,13 @@ def make_schedule(
     kept = holders.keys() - again - damaged
     unread += [file for name in holders.keys() - kept for file in holders[name]]
 
-    readings: list[Reading] = []
+    readings: list[PartitionScan] = []
     in_order = sorted(unread, key=lambda file: file.number)
     for (_, is_new, fade), members in grouped(
         in_order, lambda file: (file.unit, file.number in new, file.fade)
     ).items():
         name, paths = f"#{update}.{len(readings)}", tuple(file.path for file in members)
-        readings.append(Reading(members[0].partition or paths[0], paths, is_new, name, fade))
+        readings.append(PartitionScan(members[0].partition or paths[0], paths, is_new, name, fade))
         files |= {file.number: file._replace(state="counted", held_in=name) for file in members}
     subtracted = {name: losses[name] for name in kept if losses.get(name)}
     return Schedule(list(files.values()), readings, kept, subtracted, merges_anew, lost)

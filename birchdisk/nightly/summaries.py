@@ -127,8 +127,8 @@ class Summaries:
                     yield summary if only_new else summary.faded(reading.fade)
 
         for reading, summary in zip(schedule.readings, read(), strict=True):
-            is_small = summary.n_entries <= (self._plan.entries_apart or summary.n_entries)
-            small = summary if is_small else merge([summary], self._plan.entries_apart)
+            is_small = summary.n_entries <= (self._plan.partition_entries or summary.n_entries)
+            small = summary if is_small else merge([summary], self._plan.partition_entries)
             self._keep(reading.held_in, small)
         # Partial summaries are coarser, so the whole is made from them only if rows have left it.
         earlier = self._earlier()
@@ -158,8 +158,8 @@ class Summaries:
             model = replace(self._model, preparation=preparation)
             gate = Gate(model, max_drift, plan.replaced, runtime.threads)
         # A tree costs most while it fills, so many partitions share one tree's worth of entries.
-        capacity = plan.entries_apart and max(
-            plan.entries_apart, plan.job.plan.shape.capacity // max(len(readings), 1)
+        capacity = plan.partition_entries and max(
+            plan.partition_entries, plan.job.plan.shape.capacity // max(len(readings), 1)
         )
         sampler = sampler_for(plan.job, preparation) if self._model.clusters.polished else None
         found = _Partitions(staying_sample(self._model, plan.schedule, plan.fade))
