@@ -35,12 +35,13 @@ def shop(random: np.random.Generator) -> tuple[Draw, int]:
     centers, shares = random.uniform(2, 12, (k, width)), random.dirichlet(np.full(k, 4))
     units, is_skewed = 10 ** random.uniform(0, 2, width), random.random(width) < 0.3
     is_whole = random.random(width) < 0.3
+    is_zero = random.random((k, width)) < 0.05  # as the price is for free users
 
     def draw(n_rows: int) -> np.ndarray:
         segments = random.choice(k, n_rows, p=random.dirichlet(MIX_CONCENTRATION * shares))
         rows = centers[segments] + random.normal(size=(n_rows, width))
         rows = np.where(is_skewed, np.exp(rows / 3), rows)
-        return np.where(is_whole, rows.round(), rows * units)
+        return np.where(is_whole, rows.round(), rows * units) * ~is_zero[segments]
 
     return draw, int(k)
 

@@ -11,11 +11,11 @@ from birchdisk.data.quantiles import quantile
 _ISOLATED_STEPS = 10  # a new code, price or date lies a few steps from the known ones
 _LEAST_EXPLAINED = 0.1  # of the variance within cells; a column with less hardly depends on them
 _DEVIATIONS = 6  # by which the expected variance between cells must exceed that of chance
-_NEAR = 1 / 3  # of the way from a fault's means to the known ones
+_NEAR = 1 / 3  # new means match a fault within this share of its distance from the known means
 
 
 def isolated_atoms(new: Column, known: Column) -> Floats:
-    """The repeated new values that lie beyond all other known ones, and far from any other value.
+    """The repeated new values that lie beyond all the known ones, and far from any other value.
 
     A sentinel, such as -999, is such an atom. A true group has values next to its commonest, unless
     the column's known values are far apart too.
@@ -27,7 +27,7 @@ def isolated_atoms(new: Column, known: Column) -> Floats:
     step = quantile(_spacings(levels)[places], known.counts, 0.5)
     both = np.union1d(values, levels)
     is_isolated = _spacings(both)[both.searchsorted(values)] > _ISOLATED_STEPS * step
-    is_outside = (values <= levels[0]) | (values >= levels[-1])
+    is_outside = (values < levels[0]) | (values > levels[-1])
     return values[(lengths > 1) & is_isolated & is_outside]
 
 
@@ -46,7 +46,7 @@ class _CellMeans(NamedTuple):
 class Dependence:
     """How one feature goes with the others: its mean rank in each of a few cells of those.
 
-    This is Kruskal and Wallis's analysis of variance. A shuffle makes the means equal and another
+    Those are the means of Kruskal and Wallis's statistic. A shuffle makes them equal and another
     sign reverses them, while another mix of segments, or a new one, leaves most of the pattern.
     """
 
@@ -71,8 +71,8 @@ class Dependence:
             _LEAST_EXPLAINED * known.within, _DEVIATIONS * noise * (2 * n_free) ** 0.5
         ):
             return False
-        if new.within + shares @ found**2 < known.within + between / 2:  # as in a single segment
-            return False
+        if new.within + shares @ found**2 < known.within + between / 2:
+            return False  # the rows of one segment have equal means too, but vary less
         return any(
             shares @ (found - factor * usual) ** 2 - n_free * noise
             < (_NEAR * (1 - factor)) ** 2 * between

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from birchdisk.algorithms.kmeans import KMeans, distances_sq, pooled
+from birchdisk.algorithms.kmeans import KMeans, distances_sq, pooled, pooled_all
 from birchdisk.algorithms.significance import LEAST_SURPRISE, surprise
 from birchdisk.data.arrays import Flags, Floats, Ids, Indices
 from birchdisk.data.cf_table import CFTable
@@ -21,7 +21,7 @@ FEW_ROWS = 10  # fewer say little of where the next ones will fall
 _USUAL_SEEDS, _MOST_SEEDS = 32, 256
 _N_STEPS = 4  # before each test
 _LEAST_GROWTH = 2  # a group's share of its cluster's new rows, over that of the earlier ones
-_SOME_SURPRISE = 4.6  # which chance gives once in 100
+_SOME_SURPRISE = 4.6  # a p-value of 0.01
 _CLOSE_QUANTILE, _MOST_PROBED = 0.1, 256  # of the gaps between clusters, and of their radii
 
 
@@ -119,6 +119,10 @@ class GroupFinder:
         is_new = (_LEAST_GROWTH * found <= expected) | (found < sizes - fresh)
         # A cluster that has shifted by up to three deviations is still itself.
         is_new &= (sizes > 1) & (gaps_sq > (self._reach - 1) ** 2 * radii_sq)
+        # Rows that are scattered around all the clusters, such as random vectors, are no group.
+        everything = pooled_all(self._known)
+        to_middle = np.linalg.norm(groups.whole.mean - everything.mean, axis=1)
+        is_new &= groups.whole.radius <= np.maximum(everything.radius, to_middle)
         is_likely = is_new & (found <= sizes)
         is_sure = is_likely & (sizes >= FEW_ROWS)
         # With few earlier rows the test has no power, so a group beyond reach need only be likely.

@@ -81,9 +81,10 @@ def _global_step(task: Task, runtime: Runtime, summarized: Summarized) -> tuple[
     else:
         model = replace(model, next_id=model.n_clusters)
         model = model if _n_refinements(task) else _with_final_ids(task, runtime, model)
-    model = _with_levels_and_terms(task, runtime, model, earlier, is_update=bool(earlier and rows))
+    is_update = bool(problem.update and problem.update.reports_drift)
+    model = _with_levels_and_terms(task, runtime, model, earlier, is_update)
     facts = facts.plus(shortfall_notes(model, task.settings.clustering))
-    if not (problem.update and earlier and rows):  # only the command has a sample of them
+    if not (problem.update and earlier and is_update):
         return model, facts
     new, fade, unit, threads = problem.new, problem.update.fade, summary.row_weight, runtime.threads
     groups = found.waiting or emerging_groups(new, model.clusters, earlier, fade, unit, threads)

@@ -149,7 +149,8 @@ def _with_earlier_ones(
     features = summary.features
     sizes = within_earlier(CFTable.of(features.mean, features.weight))[1]
     # Noise gives any cluster some rows, so one that is no longer dense needs half of its own.
-    least = np.maximum(update.sizes, summary.row_weight) / 2
+    # Under --decay 1 it has none left, and the new rows must be half as many.
+    least = np.maximum(before.sizes if update.fade == 0 else update.sizes, summary.row_weight) / 2
     # More rows may show a gap within an earlier cluster. Its pieces keep its id.
     own_ids = found.ids.copy()
     for at in np.flatnonzero(~np.isin(own_ids, before.ids) & (len(before) > 1)):

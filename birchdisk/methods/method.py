@@ -61,11 +61,12 @@ class Update(NamedTuple):
     fade: float | None = 1.0
     keeps_clusters: bool = False  # whether the model's clusters should stay, under their ids
     may_add: bool = False  # whether new clusters may join them
+    reports_drift: bool = False  # whether to record emerging groups, and to keep levels and terms
 
     @property
     def sizes(self) -> Floats:
-        """The earlier clusters' weights after decay, or before it if that tells nothing."""
-        return self.model.sizes * (self.fade or 1)
+        """The earlier clusters' weights after decay. Rows that have left are not subtracted."""
+        return self.model.sizes * (1 if self.fade is None else self.fade)
 
 
 class Problem(NamedTuple):

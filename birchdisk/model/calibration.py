@@ -21,7 +21,7 @@ from birchdisk.system.threads import ThreadPool
 
 _SURELY_USUAL, _SURELY_REACHED = 0.95, 0.75  # the shares of the rows at which the searches start
 _FLAGGED_SHARE = 0.006  # of clean rows; the error of a sample leaves that under 1%
-_TIGHT = 4  # rows beyond a gap are a cluster if so many times nearer to it than to any tenth
+_TIGHT = 4  # a far row is in a true cluster if its score is this many times its distance
 _MOST_COLUMNS = 64  # more features are taken for a vector, whose items share a unit
 _LEAST_UNIT = 1e-14  # a column that varies less is constant, but for rounding
 
@@ -117,7 +117,7 @@ def _conformal_limit(scores: Floats, counts: Floats) -> float:
 
 class _Edges(NamedTuple):
     distances: Floats  # of each row from its cluster's center, in the units of the score
-    scores: Floats  # at the edge of that cluster: its center's, and over three deviations more
+    scores: Floats  # that center's score plus about three of the cluster's deviations
 
 
 def _edges(

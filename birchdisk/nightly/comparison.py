@@ -1,7 +1,7 @@
 """How a sample of new rows differs from the one that a model keeps."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import cached_property
 from itertools import combinations, islice
@@ -10,6 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from birchdisk.algorithms.broken_columns import Dependence
+from birchdisk.algorithms.new_groups import FEW_ROWS
 from birchdisk.algorithms.ranks import Column, Gap, gap
 from birchdisk.data.arrays import Flags, Floats, Ids, Indices, Rows
 from birchdisk.data.profiles import profiled_features
@@ -49,8 +50,8 @@ class LabeledSample(NamedTuple):
         weights = self.values[:, WEIGHT]
         return self._replace(counts=self.counts * (weights / weights.max(initial=0)))
 
-    def share_of(self, value: float, axis: int) -> float:
-        return float(self.counts @ (self.values[:, axis] == value) / (self.counts.sum() or 1))
+    def share(self, chosen: Flags) -> float:
+        return float(self.counts @ chosen / (self.counts.sum() or 1))
 
     def column(self, axis: int, by_cluster: bool, chosen: Flags | bool = True) -> Column:
         values = self.values[:, axis].astype(np.float64)
@@ -89,15 +90,15 @@ class Comparison:
 
         Those that lie on a density's earlier noise do not count either way.
         """
-        unexplained, groups = rows.is_outlier.copy(), self._model.emerging
-        known: Rows = groups.mean if groups else np.empty((0, 0))
+        is_new, groups = rows.is_outlier.copy(), self._model.emerging
+        known: Rows = groups.mean[groups.weight >= FEW_ROWS] if groups else np.empty((0, 0))
         if leaves_noise := self._model.clusters.leaves_noise:
             known = self.usual.points[self.usual.is_outlier]
-        if unexplained.any() and len(known):
-            gaps_sq = two_nearest(known.astype(np.float64), rows.points[unexplained]).distance_sq
-            unexplained[unexplained] = gaps_sq > np.median(self._reaches) ** 2
-        counted = rows.counts[unexplained | ~(rows.is_outlier & leaves_noise)]
-        return unexplained, float(rows.counts[unexplained].sum() / (counted.sum() or 1))
+        if is_new.any() and len(known):
+            gaps_sq = two_nearest(known.astype(np.float64), rows.points[is_new]).distance_sq
+            is_new[is_new] = gaps_sq > np.median(self._reaches) ** 2
+        counted = rows.counts[is_new | ~(rows.is_outlier & leaves_noise)]
+        return is_new, float(rows.counts[is_new].sum() / (counted.sum() or 1))
 
     def axes(self, rows: LabeledSample) -> tuple[list[int], list[int]]:
         """The columns to rank, and those items of long vectors that seem to have changed most."""
@@ -141,13 +142,19 @@ class Comparison:
         bar = max(max((one.least for one in gaps.values()), default=0) / 2, least_gap)
         found = [axis for axis in gaps if gaps[axis].least > bar]
         # A few rows are too few for ranks, but may all lie beyond a column's values.
-        found = found or [axis for axis in columns if self._is_beyond(rows, axis)]
+        found = found or [axis for axis in columns if self._share_beyond(rows, axis) == 1]
         return sorted(found, key=lambda axis: -gaps[axis].least)
 
-    def _is_beyond(self, rows: LabeledSample, axis: int) -> bool:
+    def is_new_group(self, rows: LabeledSample) -> bool:
+        """Whether most of these rows lie beyond the model's in a column in which they vary."""
+        varying = (axis for axis in self.columns if _varies(rows, axis))
+        return any(self._share_beyond(rows, axis) > 0.5 for axis in varying)
+
+    def _share_beyond(self, rows: LabeledSample, axis: int) -> float:
         new, known = (one.column(axis, False).values for one in (rows, self.usual))
-        is_within = (new >= known.min(initial=np.inf)) & (new <= known.max(initial=-np.inf))
-        return bool(len(new) and len(known)) and not is_within.any()
+        if not (len(new) and len(known)):
+            return 0.0
+        return float(np.mean((new < known.min()) | (new > known.max())))
 
     @cached_property
     def _usual_cuts(self) -> tuple[list[Floats], Floats]:
@@ -208,11 +215,11 @@ class Reference:
         excuses = related + self._last
         return not any(map(is_like, excuses)) and len([*islice(filter(is_like, self._runs), 2)]) < 2
 
-    def share_of(self, value: float, axis: int) -> float:
-        """The share of rows with this value: in all, or in the last that an update took in."""
+    def share(self, choose: Callable[[LabeledSample], Flags]) -> float:
+        """The share of the chosen rows: in all, or in the last that an update took in if more."""
         usual = self._usual
         parts = [usual, *(usual.where(np.isin(usual.files, run)) for run in self._last)]
-        return max(part.share_of(value, axis) for part in parts)
+        return max(part.share(choose(part)) for part in parts)
 
     def _gap(self, new: Column, axis: int, by_cluster: bool, files: Sequence[int] = ()) -> Gap:
         chosen = np.isin(self._usual.files, files) if files else self._is_real

@@ -51,13 +51,16 @@ def find_fates(
         back, remedies = doubts[old], "--deleted drop if its rows go"
         if not _may_hide_return(back):
             remedies = f"--deleted keep if the rest of such a file stays, or {remedies}"
-        key = (
-            "If the earlier labels have kept columns that identify a row, name them with --key. Or"
-        )
+        advice = f"Give {remedies}."
+        if not back.has_keys_alone:
+            advice = (
+                "If the earlier labels have kept columns that identify a row, name them with "
+                f"--key. Or give {remedies}."
+            )
         raise InputError(
             f"It cannot be told whether the rows of {name_list([f.path for f in doubts], 3)} have "
             f"expired or were replaced: {old.path if len(doubts) > 1 else 'the file'} has gone, "
-            f"and {back.doubt}. {'Give' if back.has_keys_alone else f'{key} give'} {remedies}."
+            f"and {back.doubt}. {advice}"
         )
     return fates
 

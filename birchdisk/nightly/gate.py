@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from functools import reduce
+from functools import partial, reduce
 from pathlib import PurePath
 from typing import NamedTuple
 
@@ -27,7 +27,8 @@ from birchdisk.system.threads import ThreadPool
 from birchdisk.text import name_list, numeral
 
 _LEAST_RATE = 0.02  # of rows that are off; those that a model was fitted to understate it
-_SENTINEL_PART = 1 / 25  # of --max-drift: so few rows could already get a cluster of their own
+# A sentinel's limit is this part of --max-drift, since 2% of the rows can earn a new id.
+_SENTINEL_PART, _MOST_SENTINELS = 1 / 25, 2
 # Files with up to so many sampled rows are judged together too, the smallest first.
 _POOLS = (4, 16, 64, 255)
 _MOST_FEATURES, _MOST_MISFITS = 5, 10  # in a message
@@ -61,7 +62,6 @@ class Gate:
         self._names = (*model.features, "the weight", "the score")
         self._comparison = comparison = Comparison(model, threads)
         sample, usual = comparison.sample, comparison.usual
-        self._usually_outliers = _share(usual.counts, usual.is_outlier)
         self._usually_skipped = max(model.skip_rate, self._skipped(sample, usual))
         # Made-up rows have no missing cells, and so cannot tell how many are usual.
         real = sample[sample.files != MADE_UP]
@@ -167,18 +167,20 @@ class Gate:
         comparison, (unexplained, share) = self._comparison, self._comparison.outliers(rows)
         if sentinels := self._sentinels(rows, reference, limit * _SENTINEL_PART):
             return ["many rows share a value that may stand for a missing one"], sentinels
-        everyone = rows._replace(is_outlier=np.zeros_like(rows.is_outlier))
+        with_outliers = rows._replace(is_outlier=np.zeros_like(rows.is_outlier))
         unrelated = {
             self._names[axis]: "no longer goes with the other columns"
             for axis in comparison.unrelated(rows)
             if any(
-                reference.is_off(everyone, at, 0, self._related_files(rows)) for at in (axis, SCORE)
+                reference.is_off(with_outliers, at, 0, self._related_files(rows))
+                for at in (axis, SCORE)
             )
         }
-        if _exceeds(share, self._usually_outliers, limit, rows.n_rows):
+        if _exceeds(share, reference.share(lambda usual: usual.is_outlier), limit, rows.n_rows):
             cause, rows = f"{_percent(share)} are outliers", rows.where(unexplained)
         elif axes := self._axes_off(rows, reference, limit, replaced):
             names = [self._names[axis] for axis in axes if axis != SCORE]
+            unrelated = {name: unrelated[name] for name in names if name in unrelated} or unrelated
             unlike = "the rows differ from those of their clusters in "
             cause = unlike + name_list(names, _MOST_FEATURES) if names else _FOREIGN
         else:
@@ -201,14 +203,19 @@ class Gate:
         real = (usual.files != MADE_UP) & ~usual.is_outlier
         for axis in self._comparison.columns:
             known = usual.column(axis, False, real)
-            for value in isolated_atoms(rows.column(axis, False), known).tolist():
-                share, before = rows.share_of(value, axis), reference.share_of(value, axis)
-                unseen = 1 / len(known.values)  # what a sample of that size may lack
-                if share < 1 and _exceeds(share, before + unseen, limit, rows.n_rows, 0):
+            atoms = isolated_atoms(rows.column(axis, False), known).tolist()
+            # More of them are a discrete column in another unit.
+            for value in atoms if len(atoms) <= _MOST_SENTINELS else []:
+                has_it = partial(_have_value, axis, value)
+                # The model's sample may lack a value that one row in so many has.
+                before = reference.share(has_it) + 1 / len(known.values)
+                share, members = rows.share(has_it(rows)), rows.where(has_it(rows))
+                is_common = share < 1 and _exceeds(share, before, limit, rows.n_rows, 0)
+                if is_common and not self._comparison.is_new_group(members):
                     low, high = np.quantile(known.values, (0.05, 0.95)).tolist()
-                    span = _span(low, high, np.inf)
                     found[self._names[axis]] = (
-                        f"is {value:g} in {_percent(share)} of the rows, where the model has {span}"
+                        f"is {value:g} in {_percent(share)} of the rows, "
+                        f"where the model mostly has {_span(low, high, np.inf)}"
                     )
         return found
 
@@ -280,13 +287,13 @@ def _exceeds(
     return is_large and surprise(share * n_rows, n_rows, chance) >= LEAST_SURPRISE
 
 
+def _have_value(axis: int, value: float, rows: LabeledSample) -> Flags:
+    return rows.values[:, axis] == value
+
+
 def _lengths(sample: RowSample) -> tuple[Indices, Indices]:
     """The files, and the number of sampled rows of each."""
     return np.unique(sample.files, return_counts=True)
-
-
-def _share(counts: Floats, chosen: Flags) -> float:
-    return float(counts[chosen].sum() / (counts.sum() or 1))
 
 
 def _missing(sample: RowSample) -> Floats:

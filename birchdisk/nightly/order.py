@@ -51,8 +51,8 @@ def newest(files: Iterable[SeenFile], n: int) -> set[str]:
         names = name_list(sorted(first[unit].partition or first[unit].path for unit in disputed), 4)
         raise InputError(
             f"--window needs the order of the partitions, and the names {names} can be read in "
-            "more than one order. Rename them with the year first, as in 2026-12-31, which changes "
-            "no label, or give --window 0."
+            "more than one order. Rename them to start with a full date, as in 2026-12-31, which "
+            "changes no label, or give --window 0."
         )
     return windows[0]
 
@@ -85,14 +85,14 @@ def _possible_orders(files: Sequence[SeenFile]) -> list[Times]:
     counts = next((own for own in columns if len(set(own)) > 1), (0,))
     updates = [(file.arrival[0], own) for file, own in zip(files, numbers, strict=True)]
     if max(counts) in _LAST_NUMBERS and min(counts) <= 1:
-        # That would be at a later update, or where the counter has a gap.
+        # The counter may have started over, in a later update or at a gap in its values.
         return [numbers, *(_by_arrival(files) if len(set(counts)) < max(counts) else [updates])]
     numbered = sorted(zip((update for update, own in updates if own), counts, strict=False))
     return [numbers, updates] if _starts_over([count for _, count in numbered]) else [numbers]
 
 
 def _starts_over(counts: Sequence[int]) -> bool:
-    """Whether a count is below all before it, and nearer to 0 than to their last (RFC 1982)."""
+    """Whether a count is below all before it, and nearer to 0 than to the highest of them."""
     ends = zip(counts[1:], accumulate(counts, min), accumulate(counts, max), strict=False)
     return any(count < min(low, high / 2) for count, low, high in ends if high >= _LAST_NUMBERS[0])
 

@@ -102,6 +102,13 @@ def plan_update(
     relabeled = frozenset(
         file.path for file in seen if changes_labels and (file.is_stale or not file.has_row_hashes)
     )
+    if late := [
+        file.path for file in schedule.seen if file.path in new and file.state == "expired"
+    ]:
+        notes.append(
+            f"By their names, {name_list(late, 3)} are older than the --window, so their rows "
+            "get labels but are not in the model."
+        )
     if held:
         notes.append(f"The gate held back {name_list(sorted(held), 3)}.")
     if schedule.lost:

@@ -98,7 +98,7 @@ class Summaries:
         fade = self._plan.fade if is_as_before and not schedule.merges_anew else None
         may_add, k = self._plan.may_add, job.settings.clustering.n_clusters
         keeps_clusters = is_as_before and (may_add or k == model.n_clusters)
-        update = Update(model, new, fade, keeps_clusters, may_add)
+        update = Update(model, new, fade, keeps_clusters, may_add, reports_drift=True)
         notes = self._notes + threshold_notes(summary, job.settings)
         return Summarized(
             Problem(summary, preparation, read.sample, start, update=update),

@@ -75,13 +75,18 @@ def test_under_one_percent_of_clean_rows_are_flagged(random, shape, width):
     assert flags(getattr(random, shape)(size=(6000, width)), k=6).mean() < 0.01
 
 
-@pytest.mark.parametrize("n_rows", [1000, 6000])
 @pytest.mark.parametrize(
-    ("shape", "parameters", "k"),
-    [("lognormal", (0, 2.5), 20), ("pareto", (1.2,), 20), ("standard_t", (2,), 8)],
+    ("shape", "parameters", "size", "k"),
+    [
+        ("lognormal", (0, 1.5), (6000, 1), 20),
+        ("lognormal", (0, 2.5), (6000, 1), 3),
+        ("lognormal", (0, 2.5), (6000, 2), 20),
+        ("pareto", (1.2,), (1000, 2), 20),
+        ("standard_t", (2,), (6000, 2), 8),
+    ],
 )
-def test_a_tail_too_thin_for_centers_is_not_flagged_whole(random, shape, parameters, k, n_rows):
-    rows = getattr(random, shape)(*parameters, size=(n_rows, 2))
+def test_a_tail_too_thin_for_centers_is_not_flagged_whole(random, shape, parameters, size, k):
+    rows = getattr(random, shape)(*parameters, size=size)
     assert flags(rows, k=k, scale="none", effort="fast").mean() < 0.007
 
 

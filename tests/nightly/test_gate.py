@@ -125,6 +125,21 @@ def test_a_new_sentinel_is_held_and_a_group_around_that_value_is_not(model, valu
     assert blamed(model, rows) == ["x1"]
 
 
+def test_a_known_spike_may_grow_and_a_new_group_may_have_one_price():
+    def rows(seed, n_free):
+        return np.c_[shop(1000, seed), (np.arange(1000) >= n_free) * (50 + shop(1000, 9)[:, 2])]
+
+    model, product = birchdisk.cluster(rows(0, 300), k=8).model, rows(1, 300)
+    product[-100:, 0], product[-100:, 3] = product[-100:, 0] + 200, 400
+    assert blamed(model, rows(1, 400)) is blamed(model, product) is None
+
+
+def test_usual_values_in_a_new_combination_blame_both_columns():
+    noise = np.random.default_rng(0).normal(size=(1200, 2))
+    model = birchdisk.cluster(noise + np.tile([[0, 0], [100, 100]], (600, 1)), k=2).model
+    assert blamed(model, noise + np.tile([[0, 100], [100, 0]], (600, 1))) == ["x0", "x1"]
+
+
 def test_a_new_code_next_to_the_known_ones_is_no_sentinel():
     def with_plans(seed, *plans):
         return np.c_[shop(1000, seed), np.random.default_rng(seed).choice(plans, 1000)]

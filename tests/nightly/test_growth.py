@@ -60,6 +60,15 @@ def test_new_topics_get_ids_of_their_own_and_take_no_old_rows(options):
     assert grown.sizes.sum() == pytest.approx(5400, rel=0.02)
 
 
+def test_random_vectors_are_no_new_topic():
+    topics = np.random.default_rng(99).normal(size=(8, 64)) + 1
+    model = first(around(topics, 800, 0, 0.7), k=8, metric="cosine", method="kmeans")
+    day(1, around(topics, 400, 1, 0.7), around(np.zeros((1, 64)), 200, 2))
+    result = update()
+    assert result.model.ids.tolist() == model.ids.tolist()
+    assert result.labels["outlier"].to_numpy()[400:].mean() > 0.9
+
+
 def test_an_explicit_k_fixes_the_number_and_the_group_moves_no_center():
     model = first(around(CORNERS[:4], 800, 0), k=4)
     day(1, around(CORNERS, 1000, 1))

@@ -26,7 +26,7 @@ def test_a_window_is_inherited_reads_no_old_file_and_can_widen():
     assert update(window=2).model.summary.n_rows == 60
     shutil.rmtree("in/day=9")
     hive(10, 1)
-    update()
+    assert "day=1/a.parquet are older than the --window" in " ".join(update().report["notes"])
     assert weight() == 60 and labeled() == ids(1, 8, 9, 10)
     update(window=0)
     assert weight() == 120 and labeled() == ids(1, 8, 9, 10)
