@@ -10,7 +10,6 @@ from typing import NamedTuple
 import numpy as np
 
 from birchdisk.algorithms.broken_columns import Dependence
-from birchdisk.algorithms.new_groups import FEW_ROWS
 from birchdisk.algorithms.ranks import Column, Gap, gap
 from birchdisk.data.arrays import Flags, Floats, Ids, Indices, Rows
 from birchdisk.data.profiles import profiled_features
@@ -86,19 +85,14 @@ class Comparison:
         )
 
     def outliers(self, rows: LabeledSample) -> tuple[Flags, float]:
-        """Which rows are outliers in no emerging group, and their share.
-
-        Those that lie on a density's earlier noise do not count either way.
-        """
-        is_new, groups = rows.is_outlier.copy(), self._model.emerging
-        known: Rows = groups.mean[groups.weight >= FEW_ROWS] if groups else np.empty((0, 0))
-        if leaves_noise := self._model.clusters.leaves_noise:
-            known = self.usual.points[self.usual.is_outlier]
-        if is_new.any() and len(known):
-            gaps_sq = two_nearest(known.astype(np.float64), rows.points[is_new]).distance_sq
-            is_new[is_new] = gaps_sq > np.median(self._reaches) ** 2
-        counted = rows.counts[is_new | ~(rows.is_outlier & leaves_noise)]
-        return is_new, float(rows.counts[is_new].sum() / (counted.sum() or 1))
+        """Which rows are outliers, and their share. A density's earlier noise does not count."""
+        is_new, counts = rows.is_outlier.copy(), rows.counts
+        if self._model.clusters.leaves_noise:
+            if is_new.any() and len(noise := self.usual.points[self.usual.is_outlier]):
+                gaps_sq = two_nearest(noise.astype(np.float64), rows.points[is_new]).distance_sq
+                is_new[is_new] = gaps_sq > np.median(self._reaches) ** 2
+            counts = counts[is_new | ~rows.is_outlier]
+        return is_new, float(rows.counts[is_new].sum() / (counts.sum() or 1))
 
     def axes(self, rows: LabeledSample) -> tuple[list[int], list[int]]:
         """The columns to rank, and those items of long vectors that seem to have changed most."""
@@ -215,10 +209,10 @@ class Reference:
         excuses = related + self._last
         return not any(map(is_like, excuses)) and len([*islice(filter(is_like, self._runs), 2)]) < 2
 
-    def share(self, choose: Callable[[LabeledSample], Flags]) -> float:
-        """The share of the chosen rows: in all, or in the last that an update took in if more."""
+    def share(self, choose: Callable[[LabeledSample], Flags], related: list[list[int]]) -> float:
+        """The largest share of the chosen rows: in all, the last update's, or `related` files."""
         usual = self._usual
-        parts = [usual, *(usual.where(np.isin(usual.files, run)) for run in self._last)]
+        parts = [usual, *(usual.where(np.isin(usual.files, one)) for one in self._last + related)]
         return max(part.share(choose(part)) for part in parts)
 
     def _gap(self, new: Column, axis: int, by_cluster: bool, files: Sequence[int] = ()) -> Gap:

@@ -176,7 +176,8 @@ class Gate:
                 for at in (axis, SCORE)
             )
         }
-        if _exceeds(share, reference.share(lambda usual: usual.is_outlier), limit, rows.n_rows):
+        usual_share = reference.share(lambda usual: usual.is_outlier, self._related_files(rows))
+        if _exceeds(share, usual_share, limit, rows.n_rows):
             cause, rows = f"{_percent(share)} are outliers", rows.where(unexplained)
         elif axes := self._axes_off(rows, reference, limit, replaced):
             names = [self._names[axis] for axis in axes if axis != SCORE]
@@ -208,7 +209,7 @@ class Gate:
             for value in atoms if len(atoms) <= _MOST_SENTINELS else []:
                 has_it = partial(_have_value, axis, value)
                 # The model's sample may lack a value that one row in so many has.
-                before = reference.share(has_it) + 1 / len(known.values)
+                before = reference.share(has_it, self._related_files(rows)) + 1 / len(known.values)
                 share, members = rows.share(has_it(rows)), rows.where(has_it(rows))
                 is_common = share < 1 and _exceeds(share, before, limit, rows.n_rows, 0)
                 if is_common and not self._comparison.is_new_group(members):

@@ -272,6 +272,19 @@ def test_a_few_sentinels_excuse_no_more_and_an_accepted_share_is_not_held_again(
     night(3, 105)
 
 
+def test_an_emerging_group_excuses_no_more_outliers_than_earlier_files_had(nightly):
+    def night(day, share, **options):
+        rows = shop(1000, day)
+        rows[: round(1000 * share), 0] += 500
+        return nightly[1](day, rows, k=4, **options)
+
+    assert night(1, 0.2).report["drift"]["emerging"]
+    with pytest.raises(DriftError, match="100% are outliers"):
+        night(2, 1)
+    night(2, 1, max_drift=1)
+    night(3, 1)
+
+
 def test_accepted_rows_widen_no_limit_though_they_outnumber_the_sound_ones(nightly):
     first, night = nightly
     for day in (1, 2, 3):

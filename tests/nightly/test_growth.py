@@ -88,7 +88,7 @@ def test_an_explicit_k_keeps_the_clusters_of_any_shape(method):
     kept = update(k=4).model
     assert kept.predict(CORNERS[:4]).tolist() == model.predict(CORNERS[:4]).tolist()
     np.testing.assert_allclose(kept.centers, model.centers, atol=0.5)
-    day(2, around(np.full((1, 4), -60), 200, 2))
+    day(2, around(CORNERS[:4], 400, 2), around(np.full((1, 4), -60), 200, 2))
     assert update().model.predict(np.full((1, 4), -60.0)).tolist() == [4]
 
 
