@@ -10,11 +10,11 @@ def test_the_tutorial_prints_what_it_shows_and_names_the_segments(command, tmp_p
     monkeypatch.chdir(tmp_path)
     shutil.copytree(ROOT / "data_samples", "data_samples")
     page = (ROOT / "docs/tutorial.md").read_text()
-    steps = re.findall(r"^\$ birchdisk (.*)\n((?:[^$`].*\n)*)", page, re.MULTILINE)
-    assert len(steps) == 4
-    for arguments, shown in steps:
-        done = command(*shlex.split(arguments))
-        assert set(shown.splitlines()) <= set(done.stdout.splitlines())
+    steps = re.findall(r"```sh\n(.*?)```\n\n```text\n(.*?)```", page, re.DOTALL)
+    assert len(steps) == 3
+    for commands, shown in steps:
+        printed = "".join(command(*shlex.split(line)[1:]).stdout for line in commands.splitlines())
+        assert set(shown.splitlines()) <= set(printed.splitlines())
     assert "species = Gentoo" in Path("out/penguins/report.html").read_text()
 
     (script,) = re.findall(r"```python\n(.*?)```", page, re.DOTALL)
