@@ -93,7 +93,8 @@ class ClusteringOptions:
     )
     method: str = _option(
         one_of(*METHODS),
-        "density finds any shape; graph finds topics (default: auto; kmeans if -k is a number)",
+        "density finds any shape, graph topics, and mixture long or tilted groups "
+        "(default: auto; kmeans if -k is a number)",
         derive=method_of,
         commands=(*_CLUSTERING, "sample"),
     )

@@ -16,7 +16,7 @@ class _ClusterUpdateReclusterSample(TypedDict, total=False):
     n_clusters: int | Literal['auto', 'leaves'] | None
     'number of clusters (default: auto)'
     method: Literal['kmeans', 'ward', 'average', 'density', 'graph', 'mixture', 'auto'] | None
-    'density finds any shape; graph finds topics (default: auto; kmeans if `k` is a number)'
+    'density finds any shape, graph topics, and mixture long or tilted groups (default: auto; kmeans if `k` is a number)'
     levels: int | str | Iterable[int] | None
     'numbers of coarser clusters, each level nested in the next'
     effort: Literal['fast', 'best'] | None
