@@ -18,9 +18,7 @@ SECONDS = RANDOM.integers(1_600_000_000, 1_700_000_000, N)
         (RANDOM.permutation(N), "unique key"),
         (RANDOM.choice(4 * N, N, replace=False), "unique key"),
         (RANDOM.integers(-(2**63), 2**63 - 1, N), "unique key"),
-        (SECONDS, "date"),
-        (np.where(SMALL < 5, 0, SECONDS * 10**9), "date"),
-        (np.where(SMALL < 30, np.nan, SECONDS), "date"),
+        (SECONDS, "quantity"),  # as likely an amount, unless its name says otherwise
         (20260100 + SMALL % 28 + 1, "date"),
         (SMALL > 40, "flag"),
         (SMALL % 2 * 1.0, "flag"),
@@ -37,6 +35,14 @@ def test_values_tell_the_role(write_parquet, open_source, values, role):
     assert (source.roles | source.left_out)["x1"] == role
     assert ("x1" in source.features) == (role in ("flag", "constant", "quantity"))
     assert open_source(path, columns=("x0", "x1")).features == ("x0", "x1")
+
+
+@pytest.mark.parametrize(
+    "values",
+    [SECONDS, np.where(SMALL < 5, 0, SECONDS * 10**9), np.where(SMALL < 30, np.nan, SECONDS)],
+)
+def test_times_since_1970_are_dates_under_a_times_name(write_parquet, open_source, values):
+    assert open_source(write_parquet("a", {"x0": REALS, "ts": values})).left_out == {"ts": "date"}
 
 
 def test_a_name_is_a_last_hint_for_whole_numbers(write_parquet, open_source):
