@@ -12,7 +12,7 @@ from sklearn.preprocessing import normalize
 
 from benchmarks.support.measuring import ROOT
 from birchdisk.commands.generate import synthetic
-from birchdisk.write.samples import write_sample
+from birchdisk.write.generated import write_sample
 
 GRID_ROWS, GRID_NOISE_ROWS = 100_000, 3_000
 GRID_NOISE_BOX = (np.full(2, -60.0), np.full(2, 100.0))

@@ -4,7 +4,7 @@ import numpy as np
 
 from birchdisk.data.arrays import Floats
 from birchdisk.data.cf_table import CFTable
-from birchdisk.data.preparation import Preparation
+from birchdisk.data.prepare.preparation import Preparation
 
 # Up to this many heavy features are real dense spots. More mean that the rows come in repeats.
 _FEW_HEAVY = 16

@@ -7,9 +7,9 @@ from dataclasses import dataclass, field, is_dataclass
 from pathlib import Path
 from typing import Any, Generic, NamedTuple, TypeVar
 
-from birchdisk.data.labels import Labels
-from birchdisk.data.preparation import Prepared
+from birchdisk.data.prepare.preparation import Prepared
 from birchdisk.data.source import Block
+from birchdisk.model.labels import Labels
 from birchdisk.scratch.checkpoints import Facts, SavedArrays, Snapshot
 from birchdisk.system.threads import ThreadPool
 

@@ -9,8 +9,8 @@ import numpy as np
 from birchdisk import kernels
 from birchdisk.data.arrays import Floats, Ids, Indices
 from birchdisk.data.cf_table import SCATTER, WEIGHT
-from birchdisk.data.preparation import Prepared
-from birchdisk.data.tally import Tally
+from birchdisk.data.prepare.preparation import Prepared
+from birchdisk.model.tally import Tally
 from birchdisk.search import two_nearest
 from birchdisk.system.threads import ThreadPool
 from birchdisk.text import MIB

@@ -8,11 +8,11 @@ from typing import Any, NamedTuple
 
 from birchdisk.collectors.collector import Batch, Collector, ScanContext
 from birchdisk.data.arrays import Indices
-from birchdisk.data.labels import label_columns
 from birchdisk.filesystem import locations, objects
 from birchdisk.scratch.checkpoints import Facts, SavedArrays, Snapshot
 from birchdisk.system.threads import BackgroundWriter
 from birchdisk.write.kept_cache import KeptCache
+from birchdisk.write.labels.columns import label_columns
 from birchdisk.write.labels.row_hashes import ROW_HASH, hash_features
 from birchdisk.write.labels.writer import Draft, Hashing, LabelWriter, Layout
 

@@ -9,12 +9,12 @@ from birchdisk import kernels
 from birchdisk.collectors.collector import Batch, Collector, ScanContext
 from birchdisk.collectors.row_sample import stratified
 from birchdisk.data.arrays import Flags, Floats, Rows
-from birchdisk.data.filling import donors_from
-from birchdisk.data.gross_errors import gross_errors
 from birchdisk.data.moments import Moments
-from birchdisk.data.preparation import FILLING_RULES, Preparation
+from birchdisk.data.prepare.filling import donors_from
+from birchdisk.data.prepare.gross_errors import gross_errors
+from birchdisk.data.prepare.preparation import FILLING_RULES, Preparation
+from birchdisk.data.prepare.steps import Logarithm, Standardization, Step, joined_rows, log_unit
 from birchdisk.data.source import block_rows
-from birchdisk.data.steps import Logarithm, Standardization, Step, joined_rows, log_unit
 from birchdisk.errors import InputError
 from birchdisk.scratch.checkpoints import Facts, SavedArrays, Snapshot
 

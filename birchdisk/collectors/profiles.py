@@ -12,7 +12,9 @@ from birchdisk.collectors.collector import ArrayCollector, Batch, ScanContext
 from birchdisk.data.arrays import Flags, Floats, Ids, Indices, Rows
 from birchdisk.data.cf_table import WEIGHT
 from birchdisk.data.cluster_sample import ClusterSample, sample_bytes, sample_size
-from birchdisk.data.preparation import FILLING_RULES, Preparation
+from birchdisk.data.prepare.preparation import FILLING_RULES, Preparation
+from birchdisk.data.prepare.roles import DATE
+from birchdisk.data.prepare.space import Space
 from birchdisk.data.profiles import (
     QUANTILES,
     ColumnProfile,
@@ -20,11 +22,9 @@ from birchdisk.data.profiles import (
     profiled_features,
     values_of,
 )
-from birchdisk.data.roles import DATE
 from birchdisk.data.source import block_rows
-from birchdisk.data.space import Space
-from birchdisk.data.tally import Tally
 from birchdisk.model.model import Model
+from birchdisk.model.tally import Tally
 from birchdisk.options.settings import Settings
 from birchdisk.read import TableSource
 from birchdisk.write.kept_cache import MOST_HELD_BYTES

@@ -10,7 +10,7 @@ import numpy as np
 
 from birchdisk.collectors.collector import Batch, Collector, ScanContext
 from birchdisk.data.arrays import Indices, Rows
-from birchdisk.data.preparation import Preparation, Prepared
+from birchdisk.data.prepare.preparation import Preparation, Prepared
 from birchdisk.data.source import Source
 from birchdisk.filesystem import locations, objects
 from birchdisk.scratch.checkpoints import Facts, SavedArrays, Snapshot

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from birchdisk.collectors.collector import Batch, Collector, Result, ScanContext
-from birchdisk.data.preparation import Preparation
+from birchdisk.data.prepare.preparation import Preparation
 from birchdisk.data.source import Block
 from birchdisk.scratch.checkpoints import Facts, SavedArrays, Snapshot
 

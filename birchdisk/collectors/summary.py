@@ -3,7 +3,7 @@
 from birchdisk.algorithms.summarizer import Summarizer
 from birchdisk.algorithms.tree_shape import TreeShape
 from birchdisk.collectors.collector import Batch, Collector, ScanContext
-from birchdisk.data.preparation import SkippedRows
+from birchdisk.data.prepare.preparation import SkippedRows
 from birchdisk.data.summary import Summary
 from birchdisk.options.settings import Settings
 from birchdisk.scratch.checkpoints import Facts, SavedArrays, Snapshot

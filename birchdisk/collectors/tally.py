@@ -7,10 +7,10 @@ import numpy as np
 from birchdisk import kernels
 from birchdisk.collectors.collector import ArrayCollector, Batch, ScanContext
 from birchdisk.collectors.file_tallies import FileTallies
-from birchdisk.data.tally import Tally
 from birchdisk.model.labeler import Labeler
 from birchdisk.model.model import Model
 from birchdisk.model.outlier_rule import OutlierRule
+from birchdisk.model.tally import Tally
 from birchdisk.scratch.checkpoints import Facts, SavedArrays, Snapshot
 
 

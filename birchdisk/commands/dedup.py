@@ -24,6 +24,7 @@ from birchdisk.engine.runtime import start
 from birchdisk.engine.scaling import unmeasured
 from birchdisk.engine.summarize import measured_preparation
 from birchdisk.errors import InputError
+from birchdisk.filesystem.result_files import DUPLICATES
 from birchdisk.options.keywords import DedupKeywords
 from birchdisk.options.settings import Settings
 from birchdisk.options.signature import shows_options
@@ -33,7 +34,6 @@ from birchdisk.read.part import VECTOR
 from birchdisk.scratch.matches_file import MatchesFile
 from birchdisk.text import name_list
 from birchdisk.write.curated import curating_bytes, write_duplicates
-from birchdisk.write.names import DUPLICATES
 
 
 @shows_options

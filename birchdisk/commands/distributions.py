@@ -5,8 +5,8 @@ from typing import NamedTuple
 import numpy as np
 
 from birchdisk.data.arrays import Indices
-from birchdisk.data.categories import OTHER
-from birchdisk.data.globe import middle_longitude, nearest_turn
+from birchdisk.data.prepare.categories import OTHER
+from birchdisk.data.prepare.globe import middle_longitude, nearest_turn
 from birchdisk.data.profiles import ColumnProfile, Profiles
 from birchdisk.text import date_text, numeral
 

@@ -25,6 +25,7 @@ from birchdisk.engine.opening import opening_bytes
 from birchdisk.engine.scaling import unmeasured
 from birchdisk.errors import InputError
 from birchdisk.filesystem import locations
+from birchdisk.filesystem.result_files import CLUSTERS, PROFILES, read_report
 from birchdisk.model.model import load
 from birchdisk.options.config import read_config
 from birchdisk.options.declaration import CURATING
@@ -36,7 +37,6 @@ from birchdisk.read import column_types, describe, find_files
 from birchdisk.text import format_size, one_line, printable, table_lines
 from birchdisk.write.clusters_file import read_clusters
 from birchdisk.write.model_file import is_model
-from birchdisk.write.names import CLUSTERS, PROFILES, read_report
 from birchdisk.write.profiles_file import read_profiles
 
 _MOST_LINES, _MOST_FEATURES = 100, 10

@@ -7,9 +7,17 @@ from typing import TYPE_CHECKING
 
 from birchdisk.data.report import Report
 from birchdisk.errors import InputError
+from birchdisk.filesystem.result_files import (
+    CLUSTERS,
+    DUPLICATES,
+    EXAMPLES,
+    LABELS,
+    PROFILES,
+    ROWS,
+    SAMPLE,
+)
 from birchdisk.model.model import Model, load
 from birchdisk.read.part import INDEX
-from birchdisk.write.names import CLUSTERS, DUPLICATES, EXAMPLES, LABELS, PROFILES, ROWS, SAMPLE
 from birchdisk.write.tables import read_table
 
 if TYPE_CHECKING:

@@ -4,10 +4,10 @@ from birchdisk.commands.request import Location
 from birchdisk.commands.result import Result
 from birchdisk.errors import InputError
 from birchdisk.filesystem import locations
+from birchdisk.filesystem.result_files import ROLLED_BACK
 from birchdisk.options.kinds import location
 from birchdisk.text import name_list
 from birchdisk.write import history
-from birchdisk.write.names import ROLLED_BACK
 from birchdisk.write.workspace import Workspace
 
 

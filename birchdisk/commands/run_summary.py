@@ -6,9 +6,9 @@ from collections.abc import Mapping
 from typing import Any
 
 from birchdisk.data.csv_format import CsvFacts
-from birchdisk.data.globe import KM_PER_DEGREE
+from birchdisk.data.prepare.globe import KM_PER_DEGREE
+from birchdisk.data.prepare.roles import CATEGORY, CONSTANT, DATE, QUANTITY
 from birchdisk.data.report import ModelFacts, PreparationFacts, Report, Segment, Trait
-from birchdisk.data.roles import CATEGORY, CONSTANT, DATE, QUANTITY
 from birchdisk.options.declaration import OPTIONS
 from birchdisk.options.methods import finds_round_clusters, method_of, methods_with
 from birchdisk.text import (

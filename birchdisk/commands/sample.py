@@ -22,7 +22,7 @@ from birchdisk.curation.equal_parts import (
 )
 from birchdisk.curation.publishing import Curated, copied_source, file_names, publish, scratch
 from birchdisk.data.curation_facts import SampleFacts
-from birchdisk.data.preparation import Preparation
+from birchdisk.data.prepare.preparation import Preparation
 from birchdisk.engine.fit import fit
 from birchdisk.engine.job import Job, plan_job
 from birchdisk.engine.opening import open_source
@@ -31,12 +31,12 @@ from birchdisk.engine.runtime import Runtime, start
 from birchdisk.engine.scaling import with_settled_scale
 from birchdisk.engine.summarize import measured_preparation, summarize_input
 from birchdisk.errors import InputError
+from birchdisk.filesystem.result_files import SAMPLE
 from birchdisk.options.keywords import SampleKeywords
 from birchdisk.options.settings import Settings
 from birchdisk.options.signature import shows_options
 from birchdisk.read import TableSource
 from birchdisk.write.curated import among, curating_bytes, write_sample
-from birchdisk.write.names import SAMPLE
 
 # One row from each k-means cluster covers best. With fewer rows in a cluster, greedy picks cover as
 # well, in a fraction of the time. The centers must also fit a small budget.

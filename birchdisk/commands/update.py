@@ -18,6 +18,15 @@ from birchdisk.engine.run_facts import RunFacts
 from birchdisk.engine.runtime import Runtime, start
 from birchdisk.errors import InputError, NoRowsError
 from birchdisk.filesystem import locations
+from birchdisk.filesystem.result_files import (
+    ALL_LABELS,
+    FOLDERS,
+    MODEL,
+    REPORT,
+    summaries_part,
+    with_folders,
+    write_report,
+)
 from birchdisk.model.model import Model
 from birchdisk.nightly.gate import Misfit, MisfitError, held_back
 from birchdisk.nightly.plan import UpdatePlan, plan_update
@@ -30,15 +39,6 @@ from birchdisk.read import FoundFile
 from birchdisk.read.delta.table import names_below
 from birchdisk.write.history import Ledger, after_update
 from birchdisk.write.labels.writer import Hashing
-from birchdisk.write.names import (
-    ALL_LABELS,
-    FOLDERS,
-    MODEL,
-    REPORT,
-    summaries_part,
-    with_folders,
-    write_report,
-)
 from birchdisk.write.workspace import Workspace
 
 

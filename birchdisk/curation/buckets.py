@@ -15,7 +15,7 @@ from birchdisk.curation.matching import NO_MATCH, Queries, Radius
 from birchdisk.data.arrays import Floats, Rows
 from birchdisk.data.cf_table import CFTable
 from birchdisk.data.numbered_rows import Buckets, NumberedRows
-from birchdisk.data.space import Space
+from birchdisk.data.prepare.space import Space
 from birchdisk.search import index_for
 from birchdisk.search.index import Index
 from birchdisk.system.threads import ThreadPool

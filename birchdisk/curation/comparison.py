@@ -18,7 +18,7 @@ from birchdisk.curation.matching import NO_MATCH, InvertedLists, Queries, Radius
 from birchdisk.curation.search_collector import SearchCollector
 from birchdisk.data.arrays import Floats, Indices
 from birchdisk.data.numbered_rows import Buckets, NumberedRows
-from birchdisk.data.preparation import Preparation
+from birchdisk.data.prepare.preparation import Preparation
 from birchdisk.engine.job import Job
 from birchdisk.engine.runtime import Runtime
 from birchdisk.engine.scanner import Scanner

@@ -25,8 +25,8 @@ from birchdisk.curation.facility_location import MOST_GROUP_ROWS, Bucket, Picks
 from birchdisk.curation.matching import Queries, Radius
 from birchdisk.data.arrays import Floats
 from birchdisk.data.numbered_rows import Buckets, NumberedRows
-from birchdisk.data.preparation import Preparation
-from birchdisk.data.space import Space
+from birchdisk.data.prepare.preparation import Preparation
+from birchdisk.data.prepare.space import Space
 from birchdisk.engine.job import Job
 from birchdisk.engine.runtime import Runtime
 from birchdisk.scratch.bucket_files import BucketFiles, record_bytes

@@ -12,7 +12,7 @@ from birchdisk.collectors.sample import SampleCollector, Sampler
 from birchdisk.collectors.scan import Scan
 from birchdisk.data.arrays import Indices, Rows
 from birchdisk.data.numbered_rows import NumberedRows
-from birchdisk.data.preparation import Preparation, Prepared
+from birchdisk.data.prepare.preparation import Preparation, Prepared
 from birchdisk.data.source import Source
 from birchdisk.engine.job import Job
 from birchdisk.engine.runtime import Runtime

@@ -10,7 +10,7 @@ from birchdisk.curation.comparison import Search
 from birchdisk.curation.duplicates import Duplicates
 from birchdisk.data.arrays import Floats, Indices
 from birchdisk.data.curation_facts import DedupFacts, Pair, ShownRow, Threshold
-from birchdisk.data.space import Space
+from birchdisk.data.prepare.space import Space
 from birchdisk.options.declaration import CurationOptions
 from birchdisk.read import TableSource
 from birchdisk.read.columns.kept import as_texts

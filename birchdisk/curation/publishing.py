@@ -6,17 +6,17 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from birchdisk.data.arrays import Flags
-from birchdisk.data.preparation import Preparation
+from birchdisk.data.prepare.preparation import Preparation
 from birchdisk.data.report import Report
 from birchdisk.engine.job import Job
 from birchdisk.engine.results import how_it_ran
 from birchdisk.engine.runtime import Runtime
 from birchdisk.errors import InputError
+from birchdisk.filesystem.result_files import REPORT, ROWS, write_report
 from birchdisk.read import TableSource
 from birchdisk.scratch.scratch_folder import scratch_folder
 from birchdisk.text import MIB, format_size
 from birchdisk.write.curated import write_rows
-from birchdisk.write.names import REPORT, ROWS, write_report
 from birchdisk.write.workspace import Workspace
 
 _NOTABLE_BYTES = 64 * MIB  # of scratch space, from which a run says so as it starts

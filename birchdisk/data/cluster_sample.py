@@ -11,7 +11,7 @@ from typing import Self
 import numpy as np
 
 from birchdisk.data.arrays import Floats, Indices
-from birchdisk.data.globe import nearest_turn
+from birchdisk.data.prepare.globe import nearest_turn
 
 _USUAL_ROWS = 2**15  # of all clusters together. Each replacement in the sample costs time.
 _MOST_CELLS = 2**19  # which take 4 MiB

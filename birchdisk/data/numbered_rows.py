@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from birchdisk.data.arrays import Flags, Indices, Rows
-from birchdisk.data.preparation import Prepared
+from birchdisk.data.prepare.preparation import Prepared
 
 Buckets = NDArray[np.int16]  # for each row its nearest buckets, in order
 

@@ -10,9 +10,9 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from birchdisk.data.arrays import Floats, Indices
-from birchdisk.data.categories import OTHER, Categories, category_features
-from birchdisk.data.globe import nearest_turn
-from birchdisk.data.preparation import Preparation
+from birchdisk.data.prepare.categories import OTHER, Categories, category_features
+from birchdisk.data.prepare.globe import nearest_turn
+from birchdisk.data.prepare.preparation import Preparation
 from birchdisk.data.report import Segment, Trait
 
 _PLACE_KEYS = ("latitude", "longitude", "radius")

@@ -6,7 +6,7 @@ from typing import Self
 import numpy as np
 
 from birchdisk.data.arrays import Flags, Floats, Indices, Rows
-from birchdisk.data.preparation import Preparation, Prepared
+from birchdisk.data.prepare.preparation import Preparation, Prepared
 from birchdisk.data.source import Block, block_rows
 
 _MOST_ROWS = 8192  # which place the 99th percentile to about a tenth of a percent

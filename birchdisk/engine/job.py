@@ -10,7 +10,6 @@ from pathlib import Path
 from birchdisk import __version__
 from birchdisk.collectors.profiles import ProfileCost
 from birchdisk.data.arrays import Floats
-from birchdisk.data.labels import optional_columns
 from birchdisk.data.source import Source
 from birchdisk.engine.plan import Plan, Workload, make_plan, top_of
 from birchdisk.errors import InputError
@@ -27,6 +26,7 @@ from birchdisk.read import (
 from birchdisk.search import MOST_KD_FEATURES
 from birchdisk.search.inverted import pays_to_approximate
 from birchdisk.text import name_list
+from birchdisk.write.labels.columns import optional_columns
 from birchdisk.write.labels.row_hashes import hashed_columns
 from birchdisk.write.labels.writer import writer_bytes
 

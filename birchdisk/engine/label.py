@@ -14,21 +14,21 @@ from birchdisk.collectors.text_sample import TextSample
 from birchdisk.data.arrays import Floats
 from birchdisk.data.cluster_sample import ClusterSample
 from birchdisk.data.examples import Examples
-from birchdisk.data.labels import LabelColumn, optional_columns
-from birchdisk.data.tally import Tally
 from birchdisk.engine.job import Job, hashed_by
 from birchdisk.engine.plan import labeled_rows
 from birchdisk.engine.run_facts import RunFacts
 from birchdisk.engine.runtime import Runtime
 from birchdisk.engine.texts import text_sampler
+from birchdisk.filesystem.result_files import LABELS
 from birchdisk.model.calibration import rule_of
 from birchdisk.model.model import Model
 from birchdisk.model.outlier_rule import OutlierRule
 from birchdisk.model.scoring import estimated_tally
+from birchdisk.model.tally import Tally
 from birchdisk.read.table_source import InputFile
 from birchdisk.write.kept_cache import KeptCache
+from birchdisk.write.labels.columns import LabelColumn, optional_columns
 from birchdisk.write.labels.writer import Draft, Hashing, Layout
-from birchdisk.write.names import LABELS
 
 
 class Labeling(NamedTuple):

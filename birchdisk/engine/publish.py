@@ -21,15 +21,7 @@ from birchdisk.engine.run_facts import RunFacts
 from birchdisk.engine.runtime import Runtime
 from birchdisk.engine.texts import with_texts
 from birchdisk.filesystem.locations import crc32_of
-from birchdisk.model.feature_statistics import correlations, feature_spreads, separating_column
-from birchdisk.model.keywords import keyword_columns
-from birchdisk.model.model import Model
-from birchdisk.model.scoring import score
-from birchdisk.write.clusters_file import write_clusters
-from birchdisk.write.examples_file import write_examples
-from birchdisk.write.history import Ledger, after_update
-from birchdisk.write.kept_cache import KeptCache
-from birchdisk.write.names import (
+from birchdisk.filesystem.result_files import (
     CLUSTERS,
     EXAMPLES,
     LABELS,
@@ -39,6 +31,14 @@ from birchdisk.write.names import (
     with_folders,
     write_report,
 )
+from birchdisk.model.feature_statistics import correlations, feature_spreads, separating_column
+from birchdisk.model.keywords import keyword_columns
+from birchdisk.model.model import Model
+from birchdisk.model.scoring import score
+from birchdisk.write.clusters_file import write_clusters
+from birchdisk.write.examples_file import write_examples
+from birchdisk.write.history import Ledger, after_update
+from birchdisk.write.kept_cache import KeptCache
 from birchdisk.write.profiles_file import write_profiles
 from birchdisk.write.workspace import Workspace
 

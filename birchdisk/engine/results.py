@@ -13,11 +13,11 @@ from birchdisk.data.cf_table import SCATTER, WEIGHT
 from birchdisk.data.examples import Example
 from birchdisk.data.paging import pieces
 from birchdisk.data.report import ModelFacts, Report, RunReport, Segment
-from birchdisk.data.tally import Tally
 from birchdisk.engine.job import Job, used_method
 from birchdisk.engine.label import Labeled
 from birchdisk.engine.run_facts import RunFacts
 from birchdisk.engine.runtime import Runtime
+from birchdisk.filesystem.result_files import REPORT
 from birchdisk.kernels.cache import numba_version
 from birchdisk.model.drift import drift
 from birchdisk.model.keywords import cluster_keywords, lacks_terms
@@ -25,9 +25,9 @@ from birchdisk.model.model import Model
 from birchdisk.model.outlier_rule import OutlierRule
 from birchdisk.model.reasons import reasons
 from birchdisk.model.scoring import Scores
+from birchdisk.model.tally import Tally
 from birchdisk.options.settings import Settings
 from birchdisk.text import MIB
-from birchdisk.write.names import REPORT
 
 _LIBRARIES = ("numpy", "pyarrow", "h5py")  # whose versions are reported, if the run used them
 _MOST_OUTLIER_CELLS = 4096  # of one row, in the report

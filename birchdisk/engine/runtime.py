@@ -11,11 +11,19 @@ from birchdisk.collectors.scan import Results, Scan
 from birchdisk.engine.job import Job, Task, slow_labeling_notice
 from birchdisk.engine.scanner import Scanner
 from birchdisk.errors import InputError, require
+from birchdisk.filesystem.result_files import (
+    CLUSTERS,
+    EXAMPLES,
+    FOLDERS,
+    LABELS,
+    MODEL,
+    PROFILES,
+    REPORT,
+)
 from birchdisk.read.finding.folders import real_path
 from birchdisk.scratch.checkpoints import Checkpoints
 from birchdisk.system.progress import Progress
 from birchdisk.system.threads import ThreadPool
-from birchdisk.write.names import CLUSTERS, EXAMPLES, FOLDERS, LABELS, MODEL, PROFILES, REPORT
 from birchdisk.write.workspace import Workspace
 
 if TYPE_CHECKING:

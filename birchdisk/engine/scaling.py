@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from birchdisk.data.arrays import Flags
-from birchdisk.data.preparation import FILLING_RULES, Preparation
+from birchdisk.data.prepare.preparation import FILLING_RULES, Preparation
 from birchdisk.errors import InputError, suggestion
 from birchdisk.model.model import Model
 from birchdisk.options.settings import Settings

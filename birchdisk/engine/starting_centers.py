@@ -5,16 +5,16 @@ from pathlib import Path
 import numpy as np
 
 from birchdisk.data.arrays import Floats
-from birchdisk.data.preparation import LARGEST_VALUE
+from birchdisk.data.prepare.preparation import LARGEST_VALUE
+from birchdisk.data.prepare.space import Space
 from birchdisk.data.source import ReadingPlan, block_rows
-from birchdisk.data.space import Space
 from birchdisk.engine.opening import opening_bytes
 from birchdisk.errors import BudgetError, InputError
+from birchdisk.filesystem.result_files import CLUSTERS, read_report
 from birchdisk.options.settings import Settings
 from birchdisk.read import Selection, TableSource, find_files, open_files
 from birchdisk.text import name_list
 from birchdisk.write.model_file import is_model
-from birchdisk.write.names import CLUSTERS, read_report
 
 
 def open_centers(

@@ -16,7 +16,7 @@ from birchdisk.collectors.sample import SampleCollector, Sampler
 from birchdisk.collectors.scan import Scan
 from birchdisk.collectors.summary import SummaryCollector
 from birchdisk.data.components import Components
-from birchdisk.data.preparation import Preparation, SkippedRows
+from birchdisk.data.prepare.preparation import Preparation, SkippedRows
 from birchdisk.data.row_sample import RowSample, sample_size
 from birchdisk.data.summary import Summary
 from birchdisk.engine.job import Job, Task

@@ -18,7 +18,7 @@ from birchdisk.collectors.summary import SummaryCollector
 from birchdisk.data.arrays import Floats
 from birchdisk.data.cf_table import CFTable
 from birchdisk.data.components import Components
-from birchdisk.data.preparation import Preparation
+from birchdisk.data.prepare.preparation import Preparation
 from birchdisk.data.summary import Summary
 from birchdisk.engine.job import Task, used_method
 from birchdisk.engine.plan import Workload

@@ -16,7 +16,7 @@ from birchdisk.algorithms.kmeans import pass_cost
 from birchdisk.algorithms.kmeans_solvers import MOST_MERGED, solve_kmeans
 from birchdisk.data.arrays import Floats
 from birchdisk.data.cf_table import CFTable, largest_first
-from birchdisk.data.preparation import Preparation
+from birchdisk.data.prepare.preparation import Preparation
 from birchdisk.engine.plan import Workload
 from birchdisk.engine.summarize import sampler_for, scan_summary, summary_collector
 from birchdisk.errors import InputError

@@ -22,7 +22,7 @@ from sklearn.utils.validation import validate_data
 
 from birchdisk import kernels
 from birchdisk.data.components import Components
-from birchdisk.data.preparation import Preparation
+from birchdisk.data.prepare.preparation import Preparation
 from birchdisk.data.source import Source
 from birchdisk.engine.fit import fit
 from birchdisk.engine.job import Task

@@ -10,7 +10,7 @@ from scipy import sparse
 from sklearn.utils import assert_all_finite, check_array
 
 from birchdisk.data.arrays import Floats, Indices
-from birchdisk.data.preparation import LARGEST_VALUE, LARGEST_WEIGHT
+from birchdisk.data.prepare.preparation import LARGEST_VALUE, LARGEST_WEIGHT
 from birchdisk.data.source import Block, ReadingPlan, Source, block_rows
 from birchdisk.errors import InputError
 from birchdisk.estimator.wide import is_wide_and_sparse

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from birchdisk.data.preparation import LARGEST_VALUE
+from birchdisk.data.prepare.preparation import LARGEST_VALUE
 from birchdisk.data.source import Copied
 from birchdisk.kernels.constants import SQUARE_SIDE
 from birchdisk.kernels.jit import COMPILING, kernel

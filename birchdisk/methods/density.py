@@ -13,9 +13,9 @@ from birchdisk.algorithms.kmeans import pooled
 from birchdisk.algorithms.reachability import Neighborhoods, neighborhoods, spanning_tree
 from birchdisk.data.arrays import Flags, Floats, Ids
 from birchdisk.data.cf_table import CFTable, largest_first
-from birchdisk.data.preparation import Preparation
+from birchdisk.data.prepare.preparation import Preparation
+from birchdisk.data.prepare.space import Space
 from birchdisk.data.quantiles import quantiles_by_label
-from birchdisk.data.space import Space
 from birchdisk.data.summary import Summary
 from birchdisk.methods.method import (
     WIDE_FEATURES,

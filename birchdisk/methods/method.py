@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from birchdisk.algorithms.choose_k import Choice
 from birchdisk.algorithms.new_groups import Groups
 from birchdisk.data.arrays import Floats
-from birchdisk.data.preparation import Preparation
+from birchdisk.data.prepare.preparation import Preparation
 from birchdisk.data.summary import Summary
 from birchdisk.model.clusters import Clusters
 from birchdisk.model.model import Model

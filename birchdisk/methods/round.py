@@ -19,7 +19,7 @@ from birchdisk.algorithms.kmeans_solvers import clusters_of
 from birchdisk.algorithms.new_groups import FEW_ROWS
 from birchdisk.data.arrays import Floats
 from birchdisk.data.cf_table import CFTable, largest_first
-from birchdisk.data.space import Space
+from birchdisk.data.prepare.space import Space
 from birchdisk.data.summary import Summary
 from birchdisk.methods.effort import EFFORTS
 from birchdisk.methods.growth import grown, within_diameter

@@ -9,12 +9,12 @@ from birchdisk.algorithms.neighborhoods import Neighborhoods
 from birchdisk.algorithms.outliers import systematic_sample
 from birchdisk.data.arrays import Flags, Floats, Rows
 from birchdisk.data.cf_table import CFTable
-from birchdisk.data.gross_errors import gross_errors
-from birchdisk.data.labels import Labels
-from birchdisk.data.preparation import Prepared
+from birchdisk.data.prepare.gross_errors import gross_errors
+from birchdisk.data.prepare.preparation import Prepared
 from birchdisk.data.quantiles import quantile, quantiles_by_label
 from birchdisk.data.row_sample import MADE_UP, RowSample, sample_size
 from birchdisk.model.clusters import Clusters
+from birchdisk.model.labels import Labels
 from birchdisk.model.model import Model
 from birchdisk.model.outlier_rule import OutlierRule, normal_reach, spreads
 from birchdisk.system.threads import ThreadPool

@@ -8,15 +8,16 @@ import numpy as np
 from birchdisk.data.arrays import Flags, Floats, Ids, Indices, Rows
 from birchdisk.data.cf_table import CFTable
 from birchdisk.data.gaussians import Gaussians
-from birchdisk.data.labels import Labels, parent_names
 from birchdisk.data.links import Links
+from birchdisk.data.prepare.space import Space
 from birchdisk.data.projection import Projection
-from birchdisk.data.space import Space
 from birchdisk.model.labeler import Labeler, MixtureLabeler, VotingLabeler
+from birchdisk.model.labels import Labels
 from birchdisk.search import index_for
 from birchdisk.search.grouped import GroupIndex
 from birchdisk.search.neighbors import Neighbors
 from birchdisk.system.threads import ThreadPool
+from birchdisk.write.labels.columns import parent_names
 
 
 class Prototypes(NamedTuple):

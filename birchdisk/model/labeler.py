@@ -9,9 +9,9 @@ import numpy as np
 from birchdisk import kernels
 from birchdisk.data.arrays import Floats, Ids, Rows
 from birchdisk.data.gaussians import Gaussians
-from birchdisk.data.labels import Labels
-from birchdisk.data.preparation import Preparation, Prepared
+from birchdisk.data.prepare.preparation import Preparation, Prepared
 from birchdisk.data.source import Block, block_rows
+from birchdisk.model.labels import Labels
 from birchdisk.search.direct import MOST_DIRECT_ROWS
 from birchdisk.search.index import Index
 from birchdisk.search.likeliest import likeliest

@@ -16,17 +16,17 @@ from birchdisk.data.arrays import Floats, Ids
 from birchdisk.data.cf_table import CFTable
 from birchdisk.data.components import Components
 from birchdisk.data.paging import mapping_of, pieces
-from birchdisk.data.preparation import Preparation
+from birchdisk.data.prepare.preparation import Preparation
 from birchdisk.data.row_sample import RowSample
 from birchdisk.data.source import Block, ReadingPlan, block_rows
 from birchdisk.data.summary import History, Summary
-from birchdisk.data.tally import Tally
 from birchdisk.data.term_counts import TermCounts
 from birchdisk.model.clusters import Clusters
 from birchdisk.model.labeler import label_blocks
 from birchdisk.model.outlier_rule import OutlierRule
 from birchdisk.model.seen import SeenFile
 from birchdisk.model.stored_format import VERSION, migrated
+from birchdisk.model.tally import Tally
 from birchdisk.options.kinds import location
 from birchdisk.options.settings import parse_options
 from birchdisk.read import feature_blocks, wide_rows

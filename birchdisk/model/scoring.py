@@ -7,10 +7,10 @@ from birchdisk.algorithms.kmeans import pooled
 from birchdisk.data.cf_table import CFTable
 from birchdisk.data.paging import pieces
 from birchdisk.data.summary import Summary
-from birchdisk.data.tally import Tally
 from birchdisk.model.clusters import MixtureClusters
 from birchdisk.model.coverage import covered
 from birchdisk.model.model import Model
+from birchdisk.model.tally import Tally
 from birchdisk.options.declaration import ClusteringOptions
 from birchdisk.search import two_nearest
 from birchdisk.search.likeliest import likeliest

@@ -10,8 +10,8 @@ from typing import Any
 
 import numpy as np
 
-from birchdisk.data.space import Sphere
-from birchdisk.data.steps import Standardization
+from birchdisk.data.prepare.space import Sphere
+from birchdisk.data.prepare.steps import Standardization
 from birchdisk.filesystem import locations
 from birchdisk.model.seen import partition_name
 from birchdisk.options.methods import method_of

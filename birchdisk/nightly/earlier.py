@@ -8,16 +8,7 @@ from birchdisk.data.report import Report
 from birchdisk.data.summary import Summary
 from birchdisk.errors import InputError
 from birchdisk.filesystem import locations
-from birchdisk.model.model import Model, load
-from birchdisk.model.seen import BASE, SeenFile
-from birchdisk.nightly.labels import EarlierLabels
-from birchdisk.nightly.successors import successors_of
-from birchdisk.read.arrow import utf8
-from birchdisk.text import MIB, name_list
-from birchdisk.write import history
-from birchdisk.write.labels import dataset
-from birchdisk.write.labels.dataset import LabelFiles
-from birchdisk.write.names import (
+from birchdisk.filesystem.result_files import (
     ALL_LABELS,
     DATASET_PART,
     LABELS,
@@ -28,6 +19,15 @@ from birchdisk.write.names import (
     is_users_own,
     numbered_files,
 )
+from birchdisk.model.model import Model, load
+from birchdisk.model.seen import BASE, SeenFile
+from birchdisk.nightly.labels import EarlierLabels
+from birchdisk.nightly.successors import successors_of
+from birchdisk.read.arrow import utf8
+from birchdisk.text import MIB, name_list
+from birchdisk.write import history
+from birchdisk.write.labels import dataset
+from birchdisk.write.labels.dataset import LabelFiles
 from birchdisk.write.summaries_file import read_summary
 
 # Damage need not change a file's time, so updates check the parts in turn, about this much each.

@@ -19,8 +19,8 @@ from birchdisk.nightly.labels import EarlierLabels
 from birchdisk.nightly.overlap import Read, Runs, sharing
 from birchdisk.options.settings import Settings
 from birchdisk.read import FoundFile, TableSource, find_files
-from birchdisk.scratch.hash_file import HashFile, column_bytes
 from birchdisk.scratch.hash_join import RowMask, unmatched_rows
+from birchdisk.write.labels.hash_file import HashFile, column_bytes
 from birchdisk.write.labels.row_hashes import Checksums, Range, hashed_columns
 
 # What is hashed, as in `SeenFile.hashed`. It starts with NO_FEATURES if only columns are.

@@ -13,6 +13,7 @@ from birchdisk.engine.run_facts import RunFacts
 from birchdisk.engine.runtime import Runtime
 from birchdisk.errors import InputError
 from birchdisk.filesystem import locations
+from birchdisk.filesystem.result_files import dataset_part, summaries_part
 from birchdisk.model.model import Model
 from birchdisk.model.seen import SeenFile
 from birchdisk.nightly.earlier import EarlierResult
@@ -24,7 +25,6 @@ from birchdisk.write.labels import dataset
 from birchdisk.write.labels.dataset import LabelFiles
 from birchdisk.write.labels.row_hashes import Checksums
 from birchdisk.write.labels.writer import Hashing
-from birchdisk.write.names import dataset_part, summaries_part
 from birchdisk.write.workspace import Workspace
 
 

@@ -13,7 +13,7 @@ from birchdisk.algorithms.condense import condensed
 from birchdisk.algorithms.kmeans import pooled_all
 from birchdisk.algorithms.subtraction import subtracted
 from birchdisk.data.cf_table import CFTable
-from birchdisk.data.preparation import Preparation, SkippedRows
+from birchdisk.data.prepare.preparation import Preparation, SkippedRows
 from birchdisk.data.row_sample import RowSample
 from birchdisk.data.summary import History, Summary
 from birchdisk.engine.run_facts import RunFacts

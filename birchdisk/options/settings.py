@@ -5,8 +5,8 @@ from dataclasses import fields
 from typing import Any, TypeVar
 
 from birchdisk.data.csv_format import CsvOptions
-from birchdisk.data.preparation import SPACES
-from birchdisk.data.space import Space
+from birchdisk.data.prepare.preparation import SPACES
+from birchdisk.data.prepare.space import Space
 from birchdisk.errors import InputError, suggestion
 from birchdisk.options.declaration import (
     CURATING,

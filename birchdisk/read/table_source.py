@@ -11,9 +11,9 @@ import numpy as np
 import pyarrow as pa
 
 from birchdisk.data.arrays import Floats, Indices, Rows
-from birchdisk.data.categories import category_features
 from birchdisk.data.components import Components
-from birchdisk.data.roles import CATEGORY, DATE, FLAG
+from birchdisk.data.prepare.categories import category_features
+from birchdisk.data.prepare.roles import CATEGORY, DATE, FLAG
 from birchdisk.data.source import Block, ReadingPlan
 from birchdisk.read import arrow
 from birchdisk.read.blocks.assembly import assemble

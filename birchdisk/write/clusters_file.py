@@ -5,8 +5,8 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 
+from birchdisk.filesystem.result_files import CLUSTERS
 from birchdisk.read import arrow
-from birchdisk.write.names import CLUSTERS
 from birchdisk.write.tables import read_table, write_table
 
 

@@ -7,8 +7,7 @@ from typing import NamedTuple
 from birchdisk.data.report import Report, Undo
 from birchdisk.errors import InputError
 from birchdisk.filesystem import locations
-from birchdisk.write.labels.dataset import is_intact
-from birchdisk.write.names import (
+from birchdisk.filesystem.result_files import (
     ALL_LABELS,
     HISTORY,
     HISTORY_FILE,
@@ -16,6 +15,7 @@ from birchdisk.write.names import (
     dataset_part,
     parse_report,
 )
+from birchdisk.write.labels.dataset import is_intact
 
 KEPT_UPDATES = 7
 

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from birchdisk.errors import InputError
 from birchdisk.filesystem.durable import sync
-from birchdisk.write.names import PENDING, REPORT
+from birchdisk.filesystem.result_files import PENDING, REPORT
 from birchdisk.write.publisher import Journal, Publisher, State, files_below
 
 

@@ -11,7 +11,7 @@ from birchdisk.data.paging import pieces
 from birchdisk.errors import InputError
 from birchdisk.filesystem import locations
 from birchdisk.filesystem.quiet_file import QuietFile
-from birchdisk.write.names import JOURNAL, MODEL
+from birchdisk.filesystem.result_files import JOURNAL, MODEL
 
 FORMAT = b"birchdisk-model"
 

@@ -5,10 +5,10 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 
-from birchdisk.data.categories import OTHER
+from birchdisk.data.prepare.categories import OTHER
 from birchdisk.data.profiles import QUANTILES, ColumnProfile, Profiles
+from birchdisk.filesystem.result_files import PROFILES
 from birchdisk.read import arrow
-from birchdisk.write.names import PROFILES
 from birchdisk.write.tables import read_table, write_table
 
 _FIGURES = ("mean", "median", "missing", "p05", "p25", "p75", "p95")

@@ -19,7 +19,7 @@ from typing import NamedTuple
 from birchdisk.errors import BirchdiskError, InputError
 from birchdisk.filesystem import locations
 from birchdisk.filesystem.durable import link_or_copy
-from birchdisk.write.names import (
+from birchdisk.filesystem.result_files import (
     ALL_LABELS,
     JOURNAL,
     MODEL,

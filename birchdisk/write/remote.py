@@ -11,7 +11,7 @@ from pathlib import Path, PurePosixPath
 
 from birchdisk.errors import InputError
 from birchdisk.filesystem import locations, objects
-from birchdisk.write.names import PENDING
+from birchdisk.filesystem.result_files import PENDING
 from birchdisk.write.publisher import Journal, Publisher, files_below
 
 

@@ -10,8 +10,8 @@ import pyarrow.parquet as pq
 
 from birchdisk.data.report import Report
 from birchdisk.filesystem import locations
+from birchdisk.filesystem.result_files import LABELS
 from birchdisk.read import arrow
-from birchdisk.write.names import LABELS
 
 
 def write_table(

@@ -11,12 +11,12 @@ from birchdisk.data.report import Report
 from birchdisk.errors import BirchdiskError, InputError
 from birchdisk.filesystem import locations
 from birchdisk.filesystem.durable import sync
-from birchdisk.scratch.work_folder import WorkFolder
+from birchdisk.filesystem.result_files import LABELS, ROLLED_BACK, read_report
 from birchdisk.system.threads import BackgroundWriter
 from birchdisk.write.local import LocalPublisher
-from birchdisk.write.names import LABELS, ROLLED_BACK, read_report
 from birchdisk.write.publisher import Publisher, State
 from birchdisk.write.remote import RemotePublisher
+from birchdisk.write.work_folder import WorkFolder
 
 # These say that the disk is in trouble, and not that the user chose a wrong place.
 _DISK_FAULTS = (errno.ENOSPC, errno.EDQUOT, errno.EIO)

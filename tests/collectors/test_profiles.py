@@ -11,10 +11,10 @@ from birchdisk import InputError
 from birchdisk.collectors.collector import Batch, ScanContext
 from birchdisk.collectors.profiles import ProfileCollector
 from birchdisk.data.cf_table import CFTable
-from birchdisk.data.labels import Labels
-from birchdisk.data.preparation import Preparation
+from birchdisk.data.prepare.preparation import Preparation
 from birchdisk.data.source import Block
 from birchdisk.model.clusters import Clusters
+from birchdisk.model.labels import Labels
 from birchdisk.read import TableSource
 from birchdisk.system.threads import ThreadPool
 from birchdisk.write.profiles_file import read_profiles

@@ -11,7 +11,7 @@ from birchdisk.algorithms.summarizer import Summarizer
 from birchdisk.algorithms.tree_shape import TreeShape
 from birchdisk.collectors.collector import ScanContext
 from birchdisk.collectors.summary import SummaryCollector
-from birchdisk.data.preparation import SkippedRows
+from birchdisk.data.prepare.preparation import SkippedRows
 from birchdisk.options.settings import Settings, parse_options
 from birchdisk.system.threads import ThreadPool
 from tests.support import reference

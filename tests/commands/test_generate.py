@@ -9,7 +9,7 @@ import pytest
 from birchdisk.commands.generate import KINDS, generate, synthetic
 from birchdisk.errors import BirchdiskError, InputError
 from birchdisk.read.hdf5.candidates import find_candidates
-from birchdisk.write.samples import write_sample
+from birchdisk.write.generated import write_sample
 
 
 @pytest.fixture(autouse=True)

@@ -13,10 +13,10 @@ import birchdisk
 from birchdisk import InputError
 from birchdisk.commands.report import charts, document
 from birchdisk.commands.report.findings import Findings
-from birchdisk.commands.report.projection import plane_of
+from birchdisk.commands.report.map_layout import plane_of
+from birchdisk.filesystem.result_files import read_report
 from birchdisk.text import count, numeral
 from birchdisk.write.labels.reader import kept_values
-from birchdisk.write.names import read_report
 from tests.support.browser import chromium
 from tests.support.tables import blobs, write
 

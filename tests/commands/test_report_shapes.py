@@ -8,8 +8,8 @@ import birchdisk
 from birchdisk.commands.report import charts
 from birchdisk.commands.report.findings import Findings
 from birchdisk.commands.report.icicles import icicles
-from birchdisk.commands.report.projection import plane_of
-from birchdisk.write.names import read_report
+from birchdisk.commands.report.map_layout import plane_of
+from birchdisk.filesystem.result_files import read_report
 from tests.commands.test_report import page_of
 from tests.support.shapes import rings
 

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from birchdisk.data.gross_errors import gross_errors, sentinels
+from birchdisk.data.prepare.gross_errors import gross_errors, sentinels
 
 N = 20_000
 RANDOM = np.random.default_rng(0)

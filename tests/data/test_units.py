@@ -3,7 +3,7 @@ import pytest
 from sklearn.datasets import load_diabetes, load_digits
 from sklearn.decomposition import PCA
 
-from birchdisk.data.units import share_a_unit
+from birchdisk.data.prepare.units import share_a_unit
 
 RANDOM = np.random.default_rng(0)
 NOISE, SHARES = RANDOM.normal(size=(2000, 8)), RANDOM.uniform(size=(2000, 5))

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 import birchdisk
 from birchdisk import InputError
-from birchdisk.data.filling import fill_gaps
+from birchdisk.data.prepare.filling import fill_gaps
 from tests.support.tables import blobs, labels, same_partition
 
 

@@ -8,8 +8,8 @@ from hypothesis import strategies as st
 
 import birchdisk
 from birchdisk.commands.report.findings import Findings
-from birchdisk.commands.report.projection import plane_of
-from birchdisk.data.coordinates import coordinate_axes
+from birchdisk.commands.report.map_layout import plane_of
+from birchdisk.data.prepare.coordinates import coordinate_axes
 from birchdisk.errors import DriftError, InputError
 from tests.support.tables import same_partition
 

@@ -10,8 +10,8 @@ import birchdisk
 from birchdisk.collectors.sample import Sampler
 from birchdisk.collectors.summary import SummaryCollector
 from birchdisk.data.cf_table import CFTable
-from birchdisk.data.preparation import Preparation
-from birchdisk.data.space import unit_rows
+from birchdisk.data.prepare.preparation import Preparation
+from birchdisk.data.prepare.space import unit_rows
 from birchdisk.methods import polish
 from birchdisk.methods.effort import EFFORTS
 from birchdisk.model.clusters import Clusters

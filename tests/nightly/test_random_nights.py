@@ -23,7 +23,7 @@ from hypothesis.stateful import (
 )
 
 import birchdisk
-from birchdisk.write.names import JOURNAL, ROLLED_BACK
+from birchdisk.filesystem.result_files import JOURNAL, ROLLED_BACK
 from birchdisk.write.workspace import Workspace
 from tests.support import nights, publishing
 from tests.support.tables import write

@@ -18,7 +18,7 @@ MEASURE = """
 import json, re, sys
 from pathlib import Path
 import numpy as np
-from birchdisk.data.labels import label_columns
+from birchdisk.write.labels.columns import label_columns
 from birchdisk.read import Selection, find_files, open_files
 from birchdisk.write.labels.writer import LabelWriter, Layout, writer_bytes
 

@@ -9,11 +9,11 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from birchdisk.data.labels import COLUMNS
 from birchdisk.data.source import ReadingPlan
 from birchdisk.read.finding.discovery import find_files
 from birchdisk.read.parquet.kept_rows import kept_sizes
 from birchdisk.text import MIB
+from birchdisk.write.labels.columns import COLUMNS
 from birchdisk.write.labels.reader import class_counts, kept_values
 from birchdisk.write.labels.writer import LabelWriter, Layout, writer_bytes
 

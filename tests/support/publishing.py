@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from birchdisk.filesystem import locations, objects
-from birchdisk.write.names import part_paths
+from birchdisk.filesystem.result_files import part_paths
 from birchdisk.write.publisher import State
 from birchdisk.write.workspace import Workspace
 

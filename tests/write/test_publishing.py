@@ -16,8 +16,8 @@ import pytest
 
 import birchdisk
 from birchdisk import BirchdiskError, InputError
+from birchdisk.filesystem.result_files import JOURNAL, PENDING
 from birchdisk.read import find_files
-from birchdisk.write.names import JOURNAL, PENDING
 from birchdisk.write.workspace import Workspace
 from tests.commands.test_report import words_of
 from tests.support.publishing import RESULT, check_every_step, files_of, inject, refuse, stage

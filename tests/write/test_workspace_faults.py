@@ -7,8 +7,8 @@ from pathlib import Path
 import pytest
 
 from birchdisk.errors import InputError
-from birchdisk.scratch.work_folder import WorkFolder
 from birchdisk.write.local import LocalPublisher
+from birchdisk.write.work_folder import WorkFolder
 from birchdisk.write.workspace import Workspace
 
 

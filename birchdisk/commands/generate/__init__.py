@@ -7,7 +7,7 @@ from birchdisk.commands.generate import synthetic
 from birchdisk.errors import InputError, suggestion
 from birchdisk.options.kinds import number, whole_number
 from birchdisk.options.settings import parse_value
-from birchdisk.write.samples import write_sample
+from birchdisk.write.generated import write_sample
 
 KINDS = ("ds1", "ds2", "ds3", "blobs")
 

@@ -12,8 +12,15 @@ from birchdisk.data.report import Report
 from birchdisk.errors import InputError, require
 from birchdisk.filesystem import locations
 from birchdisk.filesystem.durable import replacing
+from birchdisk.filesystem.result_files import (
+    JOURNAL,
+    PAGE,
+    REPORT,
+    SAMPLE,
+    has_our_page,
+    read_report,
+)
 from birchdisk.options.kinds import location
-from birchdisk.write.names import JOURNAL, PAGE, REPORT, SAMPLE, has_our_page, read_report
 from birchdisk.write.workspace import Workspace
 
 

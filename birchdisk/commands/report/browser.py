@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from birchdisk.commands.report.findings import Findings
-from birchdisk.commands.report.projection import Plane
+from birchdisk.commands.report.map_layout import Plane
 from birchdisk.data.arrays import Floats
 
 _MOST_DOTS = 30_000

@@ -18,14 +18,14 @@ from birchdisk.commands.report import charts
 from birchdisk.commands.report.browser import browser_data
 from birchdisk.commands.report.findings import MOST_LISTED, Findings
 from birchdisk.commands.report.icicles import icicles
+from birchdisk.commands.report.map_layout import plane_of
 from birchdisk.commands.report.profiles import MOST_COLUMNS, ProfileTables
-from birchdisk.commands.report.projection import plane_of
 from birchdisk.commands.run_summary import csv_phrases, method_text
 from birchdisk.data.report import Report
 from birchdisk.filesystem import locations
+from birchdisk.filesystem.result_files import PAGE_MARK
 from birchdisk.options.declaration import flag
 from birchdisk.text import count, format_size, name_list, numeral
-from birchdisk.write.names import PAGE_MARK
 
 _NO_METADATA = dict.fromkeys(("Creator", "Date", "Format", "Type"))
 _MOST_LETTERS = 400

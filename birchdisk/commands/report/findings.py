@@ -12,15 +12,15 @@ import numpy as np
 from birchdisk.data.arrays import Floats, Ids
 from birchdisk.data.cf_table import CFTable
 from birchdisk.data.examples import MOST_CLUSTERS_WITH_EXAMPLES
-from birchdisk.data.preparation import Preparation
+from birchdisk.data.prepare.preparation import Preparation
 from birchdisk.data.profiles import ColumnProfile, Profiles, profiled_features
 from birchdisk.data.report import Report
 from birchdisk.errors import InputError
+from birchdisk.filesystem.result_files import CLUSTERS, EXAMPLES, FOLDERS, LABELS, PROFILES
 from birchdisk.model.model import load
 from birchdisk.read.columns.kept import output_names
 from birchdisk.search import two_nearest
 from birchdisk.write.labels.reader import kept_values
-from birchdisk.write.names import CLUSTERS, EXAMPLES, FOLDERS, LABELS, PROFILES
 from birchdisk.write.profiles_file import read_profiles
 from birchdisk.write.tables import read_table
 

@@ -8,8 +8,8 @@ import numpy as np
 from birchdisk.commands.report.findings import MOST_LISTED, Findings, mean_of
 from birchdisk.commands.run_summary import no_trait_text, place_texts, trait_texts
 from birchdisk.data.arrays import Floats
-from birchdisk.data.categories import category_features
-from birchdisk.data.globe import KM_PER_DEGREE
+from birchdisk.data.prepare.categories import category_features
+from birchdisk.data.prepare.globe import KM_PER_DEGREE
 from birchdisk.data.profiles import Places, values_of
 from birchdisk.data.report import Reason
 from birchdisk.model.feature_statistics import correlations, feature_spreads, separating_column

@@ -14,13 +14,13 @@ from birchdisk.commands.cluster import cluster, plan_cluster
 from birchdisk.commands.sweep.rand_index import adjusted_rand_index
 from birchdisk.engine.plan import LEAST_BYTES
 from birchdisk.errors import BirchdiskError, BudgetError, InputError
+from birchdisk.filesystem.result_files import LABELS
 from birchdisk.options.settings import Settings, parse_options
 from birchdisk.read import FoundFile
 from birchdisk.system.children import call_in_child
 from birchdisk.system.progress import Progress
 from birchdisk.text import MIB
 from birchdisk.write.labels.reader import class_counts
-from birchdisk.write.names import LABELS
 
 DONE, TOO_SMALL, FAILED = "ok", "too small", "failed"
 Outcome = dict[str, Any]

@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from birchdisk.data.categories import OTHER, Categories
+from birchdisk.data.prepare.categories import OTHER, Categories
 from birchdisk.errors import InputError, OpeningBudgetError
 from birchdisk.read import arrow
 from birchdisk.read.columns import kept

@@ -6,11 +6,11 @@ from typing import NamedTuple
 
 import pyarrow as pa
 
-from birchdisk.data.categories import Categories
-from birchdisk.data.coordinates import default_coordinates
 from birchdisk.data.csv_format import CsvOptions
+from birchdisk.data.prepare.categories import Categories
+from birchdisk.data.prepare.coordinates import default_coordinates
+from birchdisk.data.prepare.roles import CATEGORY, COUNTER, DATE, IDENTIFIERS, KEY
 from birchdisk.data.profiles import profiled_features
-from birchdisk.data.roles import CATEGORY, COUNTER, DATE, IDENTIFIERS, KEY
 from birchdisk.errors import InputError
 from birchdisk.read.columns.categories import common_values
 from birchdisk.read.columns.dates import has_date_type, holds_dates, refuse_unread_dates

@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 
 from birchdisk.data.arrays import Floats
-from birchdisk.data.roles import DATE
+from birchdisk.data.prepare.roles import DATE
 from birchdisk.errors import InputError
 from birchdisk.read import arrow
 from birchdisk.read.arrow.datatypes import plain_type

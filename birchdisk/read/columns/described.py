@@ -2,8 +2,8 @@
 
 from typing import NamedTuple
 
-from birchdisk.data.categories import Categories
-from birchdisk.data.roles import DATE
+from birchdisk.data.prepare.categories import Categories
+from birchdisk.data.prepare.roles import DATE
 from birchdisk.read.columns import categories, kept
 from birchdisk.read.part import Column, Part
 

@@ -7,10 +7,10 @@ from typing import NamedTuple
 import numpy as np
 
 from birchdisk.data.arrays import Flags, Floats, Indices
-from birchdisk.data.coordinates import coordinate_pairs
-from birchdisk.data.gross_errors import gross_errors, sentinels
-from birchdisk.data.preparation import LARGEST_VALUE
-from birchdisk.data.roles import (
+from birchdisk.data.prepare.coordinates import coordinate_pairs
+from birchdisk.data.prepare.gross_errors import gross_errors, sentinels
+from birchdisk.data.prepare.preparation import LARGEST_VALUE
+from birchdisk.data.prepare.roles import (
     COUNTER,
     DATE,
     FEWEST_ROWS,
@@ -20,8 +20,8 @@ from birchdisk.data.roles import (
     may_be_timestamps,
     role_of,
 )
+from birchdisk.data.prepare.units import is_very_skewed, share_a_unit
 from birchdisk.data.source import block_rows
-from birchdisk.data.units import is_very_skewed, share_a_unit
 from birchdisk.read.blocks.staging import plan_part
 from birchdisk.read.columns.merged_schema import SCALARS
 from birchdisk.read.part import ColumnSpan, Part, side_by_side

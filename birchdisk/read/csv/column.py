@@ -8,7 +8,7 @@ from enum import IntEnum
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from birchdisk.data.roles import is_named_like_a_code
+from birchdisk.data.prepare.roles import is_named_like_a_code
 from birchdisk.errors import InputError
 from birchdisk.read.columns.choice import Selection
 from birchdisk.read.columns.default_features import is_identifier

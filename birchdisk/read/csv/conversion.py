@@ -12,8 +12,8 @@ from pathlib import Path
 
 import pyarrow as pa
 
-from birchdisk.data.coordinates import coordinate_pairs
 from birchdisk.data.csv_format import QUOTES, CsvFacts
+from birchdisk.data.prepare.coordinates import coordinate_pairs
 from birchdisk.errors import ConversionBudgetError, InputError
 from birchdisk.filesystem import locations
 from birchdisk.read import arrow

@@ -13,6 +13,7 @@ from urllib.parse import unquote
 from birchdisk.errors import InputError, NoRowsError
 from birchdisk.filesystem import locations
 from birchdisk.filesystem.locations import Entry
+from birchdisk.filesystem.result_files import ROWS
 from birchdisk.read.delta.deletion_vectors import DeletionVector
 from birchdisk.read.delta.files import DeltaFiles
 from birchdisk.read.delta.table import DeltaTable, Partition
@@ -21,7 +22,6 @@ from birchdisk.read.finding.earlier_results import RESULT_NAMES, result_names
 from birchdisk.read.finding.folders import Folders, parent_of, real_path
 from birchdisk.read.finding.saved_datasets import side_files
 from birchdisk.read.finding.table_formats import table_above, table_at
-from birchdisk.write.names import ROWS
 
 _WILDCARD = re.compile(r"[*?\[]")
 _HIDDEN = (".", "_")

@@ -4,7 +4,7 @@ import json
 from collections.abc import Mapping
 
 from birchdisk.filesystem.locations import Entry, join, read_bytes
-from birchdisk.write.names import (
+from birchdisk.filesystem.result_files import (
     CURATED_FILES,
     JOURNAL_NAME,
     MODEL,

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from birchdisk.data.categories import Categories
+from birchdisk.data.prepare.categories import Categories
 from birchdisk.data.source import Block, ReadingPlan
 from birchdisk.errors import InputError
 from birchdisk.read.columns.choice import Selection, choose

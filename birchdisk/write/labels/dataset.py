@@ -13,13 +13,13 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from birchdisk.data.arrays import Ids
-from birchdisk.data.labels import label_columns
 from birchdisk.errors import InputError
 from birchdisk.filesystem import locations
 from birchdisk.read import arrow
 from birchdisk.read.columns.kept import cast, output_names
 from birchdisk.scratch.hash_join import RowMask
 from birchdisk.text import KIB, MIB
+from birchdisk.write.labels.columns import label_columns
 from birchdisk.write.labels.row_hashes import ROW_HASH
 
 _ORIGIN = [pa.field("file", pa.string(), False), pa.field("row", pa.int64(), False)]

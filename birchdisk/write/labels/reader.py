@@ -10,10 +10,10 @@ from pathlib import Path
 import numpy as np
 
 from birchdisk.errors import InputError
+from birchdisk.filesystem.result_files import LABELS
 from birchdisk.read import FoundFile, arrow
 from birchdisk.read.columns.kept import as_texts, read_around
 from birchdisk.read.parquet import ParquetPart
-from birchdisk.write.names import LABELS
 
 _MOST_PAIRS = 2_000_000
 _LONGEST_SHOWN = 1000  # characters of a kept value

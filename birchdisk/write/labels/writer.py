@@ -11,7 +11,6 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from numpy.typing import NDArray
 
-from birchdisk.data.labels import LabelColumn, label_columns
 from birchdisk.data.source import block_rows
 from birchdisk.errors import BirchdiskError
 from birchdisk.filesystem.locations import crc32_of
@@ -19,6 +18,7 @@ from birchdisk.read import TableSource, arrow
 from birchdisk.read.columns.kept import output_names
 from birchdisk.text import MIB
 from birchdisk.write.kept_cache import KeptCache
+from birchdisk.write.labels.columns import LabelColumn, label_columns
 from birchdisk.write.labels.parquet import ParquetSink, buffer_bytes
 from birchdisk.write.labels.row_hashes import (
     ROW_HASH,

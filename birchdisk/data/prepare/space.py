@@ -12,7 +12,7 @@ import numpy as np
 
 from birchdisk.data.arrays import Floats, Rows, Singles
 from birchdisk.data.cf_table import CFTable
-from birchdisk.data.steps import Step
+from birchdisk.data.prepare.steps import Step
 
 
 @dataclass(frozen=True)

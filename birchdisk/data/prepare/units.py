@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from birchdisk.data.arrays import Floats
-from birchdisk.data.steps import log_unit
+from birchdisk.data.prepare.steps import log_unit
 
 _ALIKE = 3  # deviations within this ratio
 _CLUMP_GAP, _CLUMP_SPACINGS = 0.01, 10  # a share of the range, and a number of mean spacings

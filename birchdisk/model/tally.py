@@ -7,7 +7,7 @@ import numpy as np
 
 from birchdisk.data.arrays import Floats, Indices
 from birchdisk.data.cf_table import SCATTER, WEIGHT, CFTable
-from birchdisk.data.preparation import Preparation, SkippedRows
+from birchdisk.data.prepare.preparation import Preparation, SkippedRows
 
 if TYPE_CHECKING:
     from birchdisk.model.clusters import Clusters

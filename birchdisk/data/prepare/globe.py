@@ -12,8 +12,8 @@ import numpy as np
 
 from birchdisk.data.arrays import Floats, Indices, Rows, Singles
 from birchdisk.data.cf_table import CFTable
-from birchdisk.data.coordinates import coordinate_axes
-from birchdisk.data.space import Space
+from birchdisk.data.prepare.coordinates import coordinate_axes
+from birchdisk.data.prepare.space import Space
 from birchdisk.errors import InputError
 
 EARTH_RADIUS = 6371.0088  # the mean radius, in km

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Sequence
 
-from birchdisk.data.roles import words_of
+from birchdisk.data.prepare.roles import words_of
 from birchdisk.errors import InputError
 from birchdisk.text import name_list
 

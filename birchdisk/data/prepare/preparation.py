@@ -8,13 +8,13 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from birchdisk.data.arrays import Flags, Floats, Indices, Rows
-from birchdisk.data.categories import Categories, category_features
-from birchdisk.data.filling import fill_gaps
-from birchdisk.data.globe import Globe
+from birchdisk.data.prepare.categories import Categories, category_features
+from birchdisk.data.prepare.filling import fill_gaps
+from birchdisk.data.prepare.globe import Globe
+from birchdisk.data.prepare.space import Space, Sphere
+from birchdisk.data.prepare.steps import Logarithm, Standardization, Step
 from birchdisk.data.report import PreparationFacts
 from birchdisk.data.source import Block
-from birchdisk.data.space import Space, Sphere
-from birchdisk.data.steps import Logarithm, Standardization, Step
 from birchdisk.errors import InputError
 from birchdisk.text import name_list
 

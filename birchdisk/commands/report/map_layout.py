@@ -9,7 +9,7 @@ from birchdisk.commands import drawing
 from birchdisk.commands.report.findings import Findings, mean_of
 from birchdisk.commands.report.layout import as_circles, principal_directions, tsne
 from birchdisk.data.arrays import Floats, Ids, Indices
-from birchdisk.data.globe import KM_PER_DEGREE, Globe, middle_longitude, nearest_turn
+from birchdisk.data.prepare.globe import KM_PER_DEGREE, Globe, middle_longitude, nearest_turn
 
 _TRUE_LATITUDES = -80, 80  # nearer a pole, a map that is true to scale would be too narrow to read
 _TAIL = 0.01  # of the rows, on each side, that may be left out of view

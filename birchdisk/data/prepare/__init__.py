@@ -1,0 +1,1 @@
+"""From the input's columns to the space that is clustered: roles, gaps, scales and metrics."""
