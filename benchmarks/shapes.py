@@ -54,7 +54,7 @@ WIDENED = {
     "blobs, noise 2": partial(shapes.with_noise, shapes.blobs, 2),
 }
 FEW_ROWS = 3000
-MOST_ROWS_BY_MATRIX = 7000  # HDBSCAN on a matrix of all distances is the same, and quicker
+MAX_ROWS_BY_MATRIX = 7000  # HDBSCAN on a matrix of all distances is the same, and quicker
 
 
 def read_set(path: Path) -> Labeled:
@@ -75,7 +75,7 @@ def density(rows: np.ndarray, **options: Any) -> np.ndarray:
 
 
 def hdbscan(rows: np.ndarray) -> np.ndarray:
-    search = "brute" if len(rows) <= MOST_ROWS_BY_MATRIX else "auto"
+    search = "brute" if len(rows) <= MAX_ROWS_BY_MATRIX else "auto"
     model = HDBSCAN(max(len(rows) // 100, 15), min_samples=15, algorithm=search, copy=True)
     return without_noise(rows, model.fit_predict(rows))
 

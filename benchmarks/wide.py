@@ -23,7 +23,7 @@ from benchmarks.support.tables import mebibytes, print_table
 
 K, FEW_ROWS = 20, 500
 READING = "reading"
-MOST_FOR_PEERS = {"AgglomerativeClustering": 20_000, "HDBSCAN": 20_000, "GaussianMixture": 20_000}
+MAX_FOR_PEERS = {"AgglomerativeClustering": 20_000, "HDBSCAN": 20_000, "GaussianMixture": 20_000}
 # The arguments, with IN and MODEL for the paths, and the peer.
 COMMANDS = {
     "cluster": ("cluster IN", READING),
@@ -93,7 +93,7 @@ def line(path: Path, name: str, seconds: float, peer: str, theirs: float) -> lis
 def command_lines(path: Path, folder: Path) -> Iterator[list[object]]:
     places, peers = earlier_results(path, folder), dict[str, float]()
     for name, (arguments, peer) in COMMANDS.items():
-        peer = READING if count_rows(path) > MOST_FOR_PEERS.get(peer, np.inf) else peer
+        peer = READING if count_rows(path) > MAX_FOR_PEERS.get(peer, np.inf) else peer
         if peer not in peers:
             call = f"from benchmarks.wide import run_peer; run_peer({peer!r}, {str(path)!r})"
             peers[peer] = measure([sys.executable, "-c", call]).seconds

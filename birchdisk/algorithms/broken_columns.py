@@ -9,7 +9,7 @@ from birchdisk.data.arrays import Floats, Rows
 from birchdisk.data.quantiles import quantile
 
 _ISOLATED_STEPS = 10  # a new code, price or date lies a few steps from the known ones
-_LEAST_EXPLAINED = 0.1  # of the variance within cells; a column with less hardly depends on them
+_MIN_EXPLAINED = 0.1  # of the variance within cells; a column with less hardly depends on them
 _DEVIATIONS = 6  # by which the expected variance between cells must exceed that of chance
 _NEAR = 1 / 3  # new means match a fault within this share of its distance from the known means
 
@@ -67,9 +67,7 @@ class Dependence:
         shares, noise = n_rows / n_rows.sum(), new.within / n_rows.sum()
         found, usual = (one.means - shares @ one.means for one in (new, known))
         between = shares @ (usual**2 - known.within / np.maximum(known.n_rows, 1))
-        if between <= max(
-            _LEAST_EXPLAINED * known.within, _DEVIATIONS * noise * (2 * n_free) ** 0.5
-        ):
+        if between <= max(_MIN_EXPLAINED * known.within, _DEVIATIONS * noise * (2 * n_free) ** 0.5):
             return False
         if new.within + shares @ found**2 < known.within + between / 2:
             return False  # the rows of one segment have equal means too, but vary less

@@ -15,14 +15,14 @@ from birchdisk.data.arrays import Ids
 from birchdisk.data.cf_table import CFTable
 from birchdisk.system.threads import ONE_THREAD, ThreadPool
 
-MOST_AUTO_CLUSTERS = 600
+MAX_AUTO_CLUSTERS = 600
 _GRID_RATIO = 1.4  # from one k of the first, coarse search to the next
 _N_JUMPS = 3  # in Ward's costs, which that search tries too
-_MOST_AGGLOMERATED = 1200  # more points are first merged among neighbors, which is quicker
+_MAX_AGGLOMERATED = 1200  # more points are first merged among neighbors, which is quicker
 _KMEANS_STEPS, _KMEANS_TOLERANCE = 5, 2e-3
 _FEATURES_PER_CLUSTER = 4  # with fewer, clusters would score well by chance
 _READABLE_K = 8  # of segments, for data without clusters
-_MOST_REPEATED = 32  # up to so many distinct rows that all repeat are a cluster each
+_MAX_REPEATED = 32  # up to so many distinct rows that all repeat are a cluster each
 
 
 class Choice(NamedTuple):
@@ -45,7 +45,7 @@ def choose_k(criterion: CutSilhouette, threads: ThreadPool) -> Choice:
     features, points = criterion.features, criterion.points
     if (most := most_clusters(features)) == 1:
         return Choice(1, 0.0, False, np.zeros(len(features), np.int32))
-    merged = merge_cheapest(points, _MOST_AGGLOMERATED, 1, threads)[0]
+    merged = merge_cheapest(points, _MAX_AGGLOMERATED, 1, threads)[0]
     dendrogram = Dendrogram(merged)
     curve: dict[int, dict[str, float]] = {}
     labels: dict[int, Ids] = {}
@@ -93,12 +93,12 @@ def most_clusters(features: CFTable) -> int:
     if _are_few_repeated_rows(features):
         return len(features)
     few = min(len(features) - 1, max(len(features) // _FEATURES_PER_CLUSTER, 3))
-    return max(min(few, MOST_AUTO_CLUSTERS), 1)
+    return max(min(few, MAX_AUTO_CLUSTERS), 1)
 
 
 def _are_few_repeated_rows(features: CFTable) -> bool:
     """Whether each distinct row is a cluster. Many that fill a grid, as ratings do, are not."""
-    if features.scatter.any() or features.weight.min() <= 1 or len(features) > _MOST_REPEATED:
+    if features.scatter.any() or features.weight.min() <= 1 or len(features) > _MAX_REPEATED:
         return False
     grid_size = math.prod(len(np.unique(column)) for column in features.mean.T)
     return len(features) <= _READABLE_K or 2 * len(features) < grid_size

@@ -10,7 +10,7 @@ import numpy as np
 
 from birchdisk import kernels
 from birchdisk.data.arrays import Flags, Floats, Ids, Indices, Rows, Singles
-from birchdisk.data.components import MOST_COLUMNS, Components, Recipe, packed_names
+from birchdisk.data.components import MAX_COLUMNS, Components, Recipe, packed_names
 from birchdisk.data.projection import SPARE_AXES, principal_axes
 from birchdisk.data.sparse_rows import PIECE_CELLS, SparseRows
 from birchdisk.errors import InputError
@@ -29,7 +29,7 @@ class Projected(NamedTuple):
 
 
 def learning_bytes(recipe: Recipe) -> int:
-    basis_cells = min(recipe.width, MOST_COLUMNS) * (recipe.n_components + SPARE_AXES)
+    basis_cells = min(recipe.width, MAX_COLUMNS) * (recipe.n_components + SPARE_AXES)
     return 8 * _BASIS_COPIES * basis_cells + 48 * recipe.width
 
 
@@ -149,7 +149,7 @@ def _varying_columns(
             "Rescale them, or use --project none."
         )
     used = np.flatnonzero(n_stored)
-    used = np.sort(used[np.argsort(-deviations[used], kind="stable")[:MOST_COLUMNS]])
+    used = np.sort(used[np.argsort(-deviations[used], kind="stable")[:MAX_COLUMNS]])
     is_scaled = recipe.standardizes & (deviations[used] > 1e-12 * np.abs(origin[used]))
     return used.astype(np.int32), origin[used], np.where(is_scaled, deviations[used], 1)
 

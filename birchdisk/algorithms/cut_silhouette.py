@@ -23,10 +23,10 @@ from birchdisk.system.blas import one_blas_thread
 from birchdisk.system.threads import ThreadPool
 
 N_AXES = 96  # wider points are taken along so many principal axes
-_MOST_POINTS = 4096
-_MOST_DEQUANTIZED = 63  # features; among more, neighbors differ by more than one column's step
+_MAX_POINTS = 4096
+_MAX_DEQUANTIZED = 63  # features; among more, neighbors differ by more than one column's step
 # A point's links fade with their rank, until half the points of its cluster, within these bounds.
-_LEAST_RANK, _MOST_RANK = 16, 40
+_MIN_RANK, _MAX_RANK = 16, 40
 # They also fade with their length, or a small cluster would be linked across any gap. Their squared
 # reach is so many times the variance within its halves, or the points' usual squared spacing.
 _REACH_VARIANCES, _REACH_SPACINGS = 8, 4
@@ -47,10 +47,10 @@ class CutSilhouette:
 
     @one_blas_thread()
     def __init__(self, features: CFTable, seed: int, threads: ThreadPool) -> None:
-        self.features = condensed(features, _MOST_POINTS)
+        self.features = condensed(features, _MAX_POINTS)
         self._seed, self._threads = seed, threads
         own = self.dequantized = self.features
-        if own.n_features <= _MOST_DEQUANTIZED:
+        if own.n_features <= _MAX_DEQUANTIZED:
             self.dequantized = CFTable.of(dequantized(own.mean, seed), own.weight, own.scatter)
         self._graph = _NeighborGraph(self.dequantized, seed, threads)
         self._reference = self._graph.uniform_reference(seed, threads)
@@ -123,7 +123,7 @@ class _NeighborGraph:
         random = np.random.default_rng(seed)
         self._heights = [self._random_heights(random) for _ in range(_N_HALVINGS)]
 
-        n_ranks = min(_MOST_RANK + 1, len(features))  # the first is the point itself
+        n_ranks = min(_MAX_RANK + 1, len(features))  # the first is the point itself
         index = index_for(self.points.mean, top=n_ranks)
         ranked, ranked_sq = index.ranked(self.points.table, n_ranks, threads)
         self._neighbors = ranked[:, 1:].copy()
@@ -178,7 +178,7 @@ class _NeighborGraph:
         scatters, sizes = (one.reshape(-1, 2).sum(axis=1) for one in (parts.scatter, parts.weight))
         variances = scatters / np.maximum(sizes - _FITTED_ROWS / self._n_rows, sizes / 4)
         reaches_sq = np.maximum(_REACH_VARIANCES * variances, _REACH_SPACINGS * self._spacing_sq)
-        fading = np.clip(counts // 2, _LEAST_RANK, _MOST_RANK).astype(np.float64), reaches_sq
+        fading = np.clip(counts // 2, _MIN_RANK, _MAX_RANK).astype(np.float64), reaches_sq
         cuts = np.empty((2, len(labels)))
         kernels.graph.cut_shares(self._neighbors, self._lengths_sq, halves, *fading, cuts)
         return halves, cuts

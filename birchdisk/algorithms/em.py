@@ -16,7 +16,7 @@ from birchdisk.search.likeliest import runs, terms_of
 from birchdisk.system.threads import ThreadPool
 
 _TOLERANCE = 5e-5  # of the log-likelihood of an average row, for each coordinate
-_SHORT_STEPS, _MOST_STEPS = 15, 100
+_SHORT_STEPS, _MAX_STEPS = 15, 100
 _KMEANS_EFFORT = 1e9
 # A start that is merged down to k has this many times as many, and enough to follow thin groups.
 _SURPLUS, _FEWEST_MERGED = 3, 48
@@ -50,7 +50,7 @@ class EM:
         self._unit_variance_terms = lifted[np.triu_indices(len(lifted))]
 
     def converge(
-        self, start: Gaussians, steps: int = _MOST_STEPS, earlier: Floats | None = None
+        self, start: Gaussians, steps: int = _MAX_STEPS, earlier: Floats | None = None
     ) -> Fit:
         """Alternate the two steps. `earlier` has the sums of the components' other rows."""
         fit = Fit(start, -math.inf, 0, np.arange(len(start.sums)))

@@ -24,11 +24,11 @@ RARE_SHARE, _RARE_PART = 0.05, 0.25
 _SURELY_NEAR = 0.8  # the share of the weight from which the search for a gap starts
 _FENCE = Fence(tail=0.02, n_decades=1)
 _FAR_LIMITS = 1.5  # times the score at which the usual ones end; nearer rows could take no center
-_MOST_GROUPS = 256  # the lighter far entries are one more, which gets no cluster
+_MAX_GROUPS = 256  # the lighter far entries are one more, which gets no cluster
 # Two clusters with a lower `separation` are parts of one group.
-_LEAST_SEPARATION = 1.6
+_MIN_SEPARATION = 1.6
 # Far groups get at most this share of the clusters, unless the others are well separated.
-_MOST_SPARED = 0.25
+_MAX_SPARED = 0.25
 # A sentinel is this many times the range of a column's other values away from them, and its
 # copies differ by rounding alone.
 _SENTINEL_RANGES, _ROUNDING = 5, 1e-9
@@ -68,7 +68,7 @@ def set_aside_far_groups(features: CFTable, k: int, threads: ThreadPool) -> Divi
     labels = _grouped(far, gaps_sq / 4)  # a group reaches half of the way to the usual rows
     shares = np.bincount(labels, counts[is_far]) / counts.sum()
     is_rare = shares < min(RARE_SHARE, _RARE_PART / k)
-    groups = pooled(far, labels, len(shares))[np.flatnonzero(is_rare[:_MOST_GROUPS])]
+    groups = pooled(far, labels, len(shares))[np.flatnonzero(is_rare[:_MAX_GROUPS])]
     is_far[is_far] = is_rare[labels]
     return Division(features[~is_far], groups[largest_first(groups)], features[is_far])
 
@@ -110,9 +110,9 @@ def _without_excess(weights: Floats, k: int) -> Floats:
 
 def _grouped(far: CFTable, reaches_sq: Floats) -> Ids:
     """Leader clustering: the heaviest entry left takes those within its reach."""
-    labels = np.full(len(far), _MOST_GROUPS, np.int32)
-    for group in range(_MOST_GROUPS):
-        if not len(left := np.flatnonzero(labels == _MOST_GROUPS)):
+    labels = np.full(len(far), _MAX_GROUPS, np.int32)
+    for group in range(_MAX_GROUPS):
+        if not len(left := np.flatnonzero(labels == _MAX_GROUPS)):
             break
         leader = left[far.weight[left].argmax()]
         gaps_sq = distances_sq(far[left], np.full(len(left), leader, np.int32), far)
@@ -131,7 +131,7 @@ def make_room(division: Division, clusters: CFTable, k: int, threads: ThreadPool
     for gain, merged in zip(gains[k - len(clusters) :], merges, strict=False):
         if merged.scatter.sum() - clusters.scatter.sum() > gain:
             break
-        clusters, is_few = merged, k - len(merged) <= max(_MOST_SPARED * k, 2)
+        clusters, is_few = merged, k - len(merged) <= max(_MAX_SPARED * k, 2)
         if is_few or silhouette(rest, merged.mean, threads) > STRONG_SILHOUETTE:
             best = merged
     return best
@@ -161,7 +161,7 @@ def _merges_without_gaps(
             key = int(sizes[one] * sizes[other]), float(costs[one])
             if key[0] and one != other and key not in separate:
                 pair = features[labels == one], features[labels == other]
-                if separation(*pair) < _LEAST_SEPARATION:
+                if separation(*pair) < _MIN_SEPARATION:
                     break
                 separate.add(key)
         else:

@@ -6,7 +6,7 @@ import numpy as np
 
 from birchdisk.data.arrays import Floats
 
-_MOST_GROWTH = 1e30  # so that no power of it overflows
+_MAX_GROWTH = 1e30  # so that no power of it overflows
 
 
 class Fence(NamedTuple):
@@ -32,7 +32,7 @@ class Fence(NamedTuple):
             low = low or float(values[values > 0].min(initial=high))
             # Hill's estimate of its slope errs by one part in the root of the tail's length.
             power = self.n_decades * (1 + 1 / max(self.tail * n_usual, 0.5) ** 0.5)
-            growth = min(high / low, _MOST_GROWTH) ** power if 0 < low < high else 1
+            growth = min(high / low, _MAX_GROWTH) ** power if 0 < low < high else 1
             limit = max(high * growth, self.least)
             n_within = int(np.searchsorted(values, limit, "right"))
         return limit

@@ -12,8 +12,8 @@ _FEW_HEAVY = 16
 # takes only some values, fewer will do.
 _MANY_VALUES, _SOME_VALUES = 12, 5
 # A discrete column's value is that of so many features, and of one in so many.
-_LEAST_REPEATS, _LEVEL_SHARES = 4, 500
-_LEAST_DIP = 0.1  # of the features of the commonest value on each side
+_MIN_REPEATS, _LEVEL_SHARES = 4, 500
+_MIN_DIP = 0.1  # of the features of the commonest value on each side
 
 
 def observation_weight(features: CFTable, design_effect: float) -> float:
@@ -78,10 +78,10 @@ def dequantized(means: Floats, seed: int) -> Floats:
         span = np.ptp(column) or 1
         rounded = ((column - column.min()) / span).round(9)  # a mean of equal values may stray
         levels, places, counts = np.unique(rounded, return_inverse=True, return_counts=True)
-        is_level = counts >= max(_LEAST_REPEATS, len(column) / _LEVEL_SHARES)
+        is_level = counts >= max(_MIN_REPEATS, len(column) / _LEVEL_SHARES)
         # Entries that mix two values give rare ones between them.
         sides = np.maximum.accumulate(counts), np.maximum.accumulate(counts[::-1])[::-1]
-        is_level &= counts >= _LEAST_DIP * np.minimum(*sides)
+        is_level &= counts >= _MIN_DIP * np.minimum(*sides)
         if is_level.sum() < 2 or 2 * counts[is_level].sum() < len(column):
             continue
         steps = np.diff(levels[is_level]) * span

@@ -17,7 +17,7 @@ from birchdisk.system.threads import ThreadPool
 _ROUNDING_SQ = 1e-28
 # After a trial that fails, the local search moves this share as many centers.
 _SHRINK_ON_FAILURE = 0.7
-_LEAST_TRIAL_STEPS = 6
+_MIN_TRIAL_STEPS = 6
 _PYTHON_COST, _MOVE_COST = 10**7, 60  # in multiplications: of a step; of trying a move, by axis
 # In many dimensions, a new center on a usual feature would be farther from all the others than
 # their own center is, and get none. So it starts only about this many standard deviations of one
@@ -136,7 +136,7 @@ class KMeans:
         The search ends when `effort` is spent, or after `patience` failures in a row.
         """
         k = len(solution.clusters)
-        limit = self.spent + effort - _LEAST_TRIAL_STEPS * self._step_cost(k)
+        limit = self.spent + effort - _MIN_TRIAL_STEPS * self._step_cost(k)
         best = self.converge(solution.clusters.mean, 5, error=solution.error)
         n_moved, failures, greedy = k / 4 + 2, 0, False
         while self.spent < limit and failures < patience and k > 1 and best.error > 0:

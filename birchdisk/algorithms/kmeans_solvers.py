@@ -11,7 +11,7 @@ from birchdisk.system.blas import one_blas_thread
 from birchdisk.system.threads import ThreadPool
 
 # With up to so many features for each cluster, Ward's method gives better centers than k-means++.
-MOST_MERGED = 16
+MAX_MERGED = 16
 # In steps of k-means: one trial of the local search, and enough trials to gain on Ward's centers.
 _TRIAL_STEPS, _STEPS_TO_BEAT_WARD = 12, 50
 # The search ends after k / 2 failed trials in a row, but within these limits.
@@ -59,7 +59,7 @@ def _solve_directly(
     n_steps = effort / (len(features) * k * features.n_features)
     if start is not None:
         first, searches = kmeans.converge(start), True
-    elif len(features) > MOST_MERGED * k:
+    elif len(features) > MAX_MERGED * k:
         first, searches = kmeans.single(), n_steps >= _TRIAL_STEPS
     else:
         merged = merge_cheapest(features, k, 1, threads)[0]

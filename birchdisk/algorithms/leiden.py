@@ -6,7 +6,7 @@ import numpy as np
 
 from birchdisk import kernels
 from birchdisk.data.arrays import Floats, Ids, Rows, Singles
-from birchdisk.data.links import MOST_LINKS, Links
+from birchdisk.data.links import MAX_LINKS, Links
 from birchdisk.system.threads import ONE_THREAD, ThreadPool
 
 if TYPE_CHECKING:
@@ -34,7 +34,7 @@ def _summed(
     owners: Ids, factors: Floats, ends: Ids, strengths: Rows, n_entries: int, threads: ThreadPool
 ) -> Links:
     """Each line of `ends` and `strengths` counts for each of its owners, by that one's factor."""
-    links = Links(np.zeros((n_entries, MOST_LINKS), np.int32), np.zeros((n_entries, MOST_LINKS)))
+    links = Links(np.zeros((n_entries, MAX_LINKS), np.int32), np.zeros((n_entries, MAX_LINKS)))
     lines = _members(owners.ravel(), n_entries), factors, ends, strengths
 
     def add_up(run: slice) -> None:

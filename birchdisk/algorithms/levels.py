@@ -9,13 +9,13 @@ from birchdisk.data.arrays import Ids
 from birchdisk.data.cf_table import CFTable, largest_first
 from birchdisk.system.threads import ThreadPool
 
-_MOST_CHILDREN = 10  # of an average parent, beyond which `even_counts` adds a third level
+_MAX_CHILDREN = 10  # of an average parent, beyond which `even_counts` adds a third level
 _EFFORT = 2e9  # multiplications for each level's local search
 
 
 def even_counts(k: int) -> list[int]:
     """The sizes of up to three levels above k clusters, each smaller by the same factor."""
-    n_levels = 2 if k <= _MOST_CHILDREN**3 else 3
+    n_levels = 2 if k <= _MAX_CHILDREN**3 else 3
     counts = {round(k ** (level / (n_levels + 1))) for level in range(1, n_levels + 1)}
     return sorted(counts - {0, 1, k}, reverse=True)
 

@@ -23,7 +23,7 @@ from birchdisk.system.threads import ONE_THREAD, ThreadPool
 _SHARE = 0.1
 # On tables with known anomalies, twice as many of either gain under 0.005 in ROC AUC.
 _N_NEIGHBORHOODS, _N_STEPS = 16, 3
-_MOST_DRAWN = 1024  # entries
+_MAX_DRAWN = 1024  # entries
 _SCALED_EXTENT = 2.0**20  # which leaves float32 room for the squares of far rows and of near ones
 
 
@@ -37,7 +37,7 @@ class Neighborhoods:
     @classmethod
     def of(cls, entries: CFTable, units: Floats | None = None) -> Self:
         """Move them to where they give the least mean square score. `entries` are in `units`."""
-        n_drawn = min(_MOST_DRAWN, block_rows(entries.n_features))
+        n_drawn = min(_MAX_DRAWN, block_rows(entries.n_features))
         drawn = entries[systematic_sample(entries.weight, n_drawn)]
         page_out(entries.table)
         drawn.scatter[:] /= drawn.weight

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from birchdisk.algorithms.kmeans import KMeans, distances_sq, pooled, pooled_all
-from birchdisk.algorithms.significance import LEAST_SURPRISE, surprise
+from birchdisk.algorithms.significance import MIN_SURPRISE, surprise
 from birchdisk.data.arrays import Flags, Floats, Ids, Indices
 from birchdisk.data.cf_table import CFTable
 from birchdisk.data.quantiles import quantile, quantiles_by_label
@@ -18,11 +18,11 @@ from birchdisk.search import two_nearest
 from birchdisk.system.threads import ThreadPool
 
 FEW_ROWS = 10  # fewer say little of where the next ones will fall
-_USUAL_SEEDS, _MOST_SEEDS = 32, 256
+_USUAL_SEEDS, _MAX_SEEDS = 32, 256
 _N_STEPS = 4  # before each test
-_LEAST_GROWTH = 2  # a group's share of its cluster's new rows, over that of the earlier ones
+_MIN_GROWTH = 2  # a group's share of its cluster's new rows, over that of the earlier ones
 _SOME_SURPRISE = 4.6  # a p-value of 0.01
-_CLOSE_QUANTILE, _MOST_PROBED = 0.1, 256  # of the gaps between clusters, and of their radii
+_CLOSE_QUANTILE, _MAX_PROBED = 0.1, 256  # of the gaps between clusters, and of their radii
 
 
 class Earlier(NamedTuple):
@@ -66,7 +66,7 @@ class GroupFinder:
         self._least_radius = max(least_radius, float(np.median(known.radius)))
         self._tight_radius = float(np.quantile(known.radius, _CLOSE_QUANTILE))
         clusters = clusters or known
-        probed = clusters[np.arange(0, len(clusters), len(clusters) // _MOST_PROBED + 1)]
+        probed = clusters[np.arange(0, len(clusters), len(clusters) // _MAX_PROBED + 1)]
         second = two_nearest(clusters.mean, probed.table, threads).second
         close_sq = np.quantile(distances_sq(probed, second, clusters), _CLOSE_QUANTILE)
         self._close_sq = close_sq / 2 if len(clusters) > 1 else np.inf
@@ -116,7 +116,7 @@ class GroupFinder:
         found = np.maximum(self._earlier_rows(earlier, groups.whole) - (sizes - fresh), 0)
         hosts, _, gaps_sq = two_nearest(self._known.mean, groups.whole.table)
         radii_sq = self._known.radius[hosts] ** 2
-        is_new = (_LEAST_GROWTH * found <= expected) | (found < sizes - fresh)
+        is_new = (_MIN_GROWTH * found <= expected) | (found < sizes - fresh)
         # A cluster that has shifted by up to three deviations is still itself.
         is_new &= (sizes > 1) & (gaps_sq > (self._reach - 1) ** 2 * radii_sq)
         # Rows that are scattered around all the clusters, such as random vectors, are no group.
@@ -136,14 +136,14 @@ class GroupFinder:
             return surprise(sizes[at], sizes[at] + share * found[at], chance)
 
         for at in np.flatnonzero(is_likely & (fresh > 0)).tolist():
-            is_sure[at] &= is_apart[at] or surprise_of(at, 1) >= LEAST_SURPRISE
+            is_sure[at] &= is_apart[at] or surprise_of(at, 1) >= MIN_SURPRISE
             # Within a cluster, entries may hide it, so the sample must lack it too.
             share = len(earlier.sample) / n_earlier if gaps_sq[at] < radii_sq[at] else 1
             is_likely[at] = surprise_of(at, min(share, 1)) >= _SOME_SURPRISE
         is_sure &= is_likely
         is_likely &= is_sure | (fresh > 0)
         kept = np.flatnonzero(is_new)
-        kept = kept[np.argsort(-sizes[kept], kind="stable")[:_MOST_SEEDS]]
+        kept = kept[np.argsort(-sizes[kept], kind="stable")[:_MAX_SEEDS]]
         return kept, groups._replace(is_sure=is_sure, is_likely=is_likely)
 
     def with_rows_among(self, earlier: Earlier, groups: CFTable) -> CFTable:
@@ -154,7 +154,7 @@ class GroupFinder:
         return reweighted(groups, weights)[weights > 0]
 
     def _seeds(self, far: CFTable) -> CFTable:
-        n_wanted = min(max(len(self._known), _USUAL_SEEDS), _MOST_SEEDS)
+        n_wanted = min(max(len(self._known), _USUAL_SEEDS), _MAX_SEEDS)
         n_seeds = min(n_wanted, int(2 * far.weight.sum() / FEW_ROWS))
         if not n_seeds:
             return far[:0]

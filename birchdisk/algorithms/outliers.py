@@ -18,24 +18,24 @@ from birchdisk.system.threads import ONE_THREAD, ThreadPool
 _TYPICAL_QUANTILE = 0.8
 # The quantile is estimated from a sample, each member of which costs a scan of the table. The
 # final `flag_outliers` takes a larger sample, as far as this many multiplications allow.
-_SAMPLES, _MOST_SAMPLES, _SAMPLING_EFFORT = 50, 400, 3 * 10**7
+_SAMPLES, _MAX_SAMPLES, _SAMPLING_EFFORT = 50, 400, 3 * 10**7
 # An outlier's surroundings are this many times less dense than is typical. In many dimensions a
 # clean cluster varies as much, so the radius must also be this many times the typical one.
-_DENSITY_RATIO, _LEAST_RADIUS_RATIO = 36, 4
+_DENSITY_RATIO, _MIN_RADIUS_RATIO = 36, 4
 # One heavy row says nothing about density, so with uneven weights a neighborhood holds several.
 _HEAVY_ROWS = 4
-_LEAST_NEIGHBORHOOD_ROWS = 3  # in a small input a feature is one row, which has no radius
+_MIN_NEIGHBORHOOD_ROWS = 3  # in a small input a feature is one row, which has no radius
 # A feature's region reaches twice as far as the ball that holds this share of the weight. Uniform
 # noise of up to a seventh of the rows then always has the clusters in its region.
 _REGION_SHARE, _REGION_RADII = 0.02, 2
 _REGION_PROBES = 400  # times the sparse share of the weight; each costs a scan of the table
 # Sparse features are no outliers if they form a separate cluster of at least this many rows.
-_LEAST_CLUSTER_ROWS = 12
+_MIN_CLUSTER_ROWS = 12
 _CLUSTER_SEARCH_EFFORT = 2 * 10**9  # in multiplications
 _TRIALS_AT_ONCE = 64  # on threads, before any can spare the others
 # Neighbors are sought only so many places either way, in the leaves' order. A rebuild looks at
 # fewer wide features, since an entry that it spills in error comes back at the end.
-_WINDOW, _LEAST_WINDOW, _WINDOW_VALUES = 2048, 128, 2**15
+_WINDOW, _MIN_WINDOW, _WINDOW_VALUES = 2048, 128, 2**15
 
 
 def flag_sparse(
@@ -49,7 +49,7 @@ def flag_sparse(
     held = max(weight.sum() / len(order), _HEAVY_ROWS * (design_effect - 1))
     if design_effect > 1 and held > (1 - _TYPICAL_QUANTILE) * weight.sum():
         return np.zeros(len(features), np.bool_)
-    window = min(max(_WINDOW_VALUES // features.n_features, _LEAST_WINDOW), _WINDOW)
+    window = min(max(_WINDOW_VALUES // features.n_features, _MIN_WINDOW), _WINDOW)
     return _flag_thinner(features, order, held, weight, threads, window=window)
 
 
@@ -60,19 +60,19 @@ def flag_outliers(
     weight, total = features.weight, features.weight.sum()
     row = total / max(n_rows, 1)
     held = max(
-        total / len(features), _HEAVY_ROWS * (design_effect - 1), _LEAST_NEIGHBORHOOD_ROWS * row
+        total / len(features), _HEAVY_ROWS * (design_effect - 1), _MIN_NEIGHBORHOOD_ROWS * row
     )
     # A row that repeats many times, such as all zeros, says nothing of how far apart the rest lie.
     varied = weight * ((weight < held) | (features.scatter > 0))
     if held > (1 - _TYPICAL_QUANTILE) * total or not varied.any():
         return np.zeros(len(features), np.bool_)
-    n_samples = min(max(_SAMPLING_EFFORT // features.table.size, _SAMPLES), _MOST_SAMPLES)
+    n_samples = min(max(_SAMPLING_EFFORT // features.table.size, _SAMPLES), _MAX_SAMPLES)
     order = np.arange(len(features), dtype=np.int32)
     outlying = _flag_thinner(features, order, held, varied, threads, n_samples)
     if outlying.any():
-        _clear_wide_groups(features, outlying, held, _LEAST_CLUSTER_ROWS * row)
+        _clear_wide_groups(features, outlying, held, _MIN_CLUSTER_ROWS * row)
     if outlying.any():
-        _clear_small_clusters(features, outlying, _LEAST_CLUSTER_ROWS * row, threads)
+        _clear_small_clusters(features, outlying, _MIN_CLUSTER_ROWS * row, threads)
     return outlying
 
 
@@ -103,7 +103,7 @@ def _flag_thinner(
         kernels.density.flag_sparse(table, order, run.start, run.stop, *given)
 
     threads.for_slices(measure, n_samples, _scan_work(features))
-    ratio_sq = max(_DENSITY_RATIO ** (2 / features.n_features), _LEAST_RADIUS_RATIO**2)
+    ratio_sq = max(_DENSITY_RATIO ** (2 / features.n_features), _MIN_RADIUS_RATIO**2)
     limit_sq = np.sort(radii_sq)[int(_TYPICAL_QUANTILE * n_samples)] * ratio_sq
     if limit_sq > 0:
         threads.for_slices(flag, len(order), window * (features.n_features + 16))

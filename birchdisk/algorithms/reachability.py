@@ -16,7 +16,7 @@ from birchdisk.system.threads import ThreadPool
 
 _N_NEIGHBORS = 24  # searched; the radius of a heavier neighborhood is extrapolated from them
 _PIECE = 2048  # features whose neighbors are held at once
-_LEAST_CORE = 1e-3  # of a typical core distance, so that a repeated row is not infinitely dense
+_MIN_CORE = 1e-3  # of a typical core distance, so that a repeated row is not infinitely dense
 
 
 class Neighborhoods(NamedTuple):
@@ -49,7 +49,7 @@ def neighborhoods(features: CFTable, weight: float, threads: ThreadPool) -> Neig
         spacings[run] = np.sqrt(distances_sq[:, min(n - 1, 1)])
     # Nothing is known of the density within a feature, so no core is less than its width.
     cores = np.maximum(cores, 2 * extents)
-    least = _LEAST_CORE * np.median(sampled[:, -1])
+    least = _MIN_CORE * np.median(sampled[:, -1])
     return Neighborhoods(np.maximum(cores, least), spacings, dimension)
 
 

@@ -13,12 +13,12 @@ from birchdisk.system.threads import ThreadPool
 STRONG_SILHOUETTE = 0.7  # above it, the clusters are well separated
 # Both indexes take quadratic time, so with many clusters they are means over a sample.
 _SILHOUETTE_EFFORT, _DAVIES_BOULDIN_EFFORT = 4e9, 6e7  # in multiplications
-_LEAST_SAMPLED_ENTRIES, _LEAST_COMPARED, _MOST_COMPARED = 1000, 50, 1000
+_MIN_SAMPLED_ENTRIES, _MIN_COMPARED, _MAX_COMPARED = 1000, 50, 1000
 
 
 def silhouette_step(n_entries: int, k: int, n_features: int) -> int:
     """The stride at which to sample the entries, so that the silhouette stays quick."""
-    return int(n_entries / max(_SILHOUETTE_EFFORT / (k * n_features), _LEAST_SAMPLED_ENTRIES)) + 1
+    return int(n_entries / max(_SILHOUETTE_EFFORT / (k * n_features), _MIN_SAMPLED_ENTRIES)) + 1
 
 
 def silhouette(features: CFTable, centers: Floats, threads: ThreadPool) -> float:
@@ -57,9 +57,7 @@ def calinski_harabasz(clusters: CFTable, n_rows: int) -> float | None:
 def davies_bouldin(clusters: CFTable) -> float:
     """The Davies-Bouldin index, with root mean square radii. Lower is better."""
     k, radius, filled = len(clusters), clusters.radius, np.flatnonzero(clusters.weight)
-    n_compared = np.clip(
-        _DAVIES_BOULDIN_EFFORT / clusters.table.size, _LEAST_COMPARED, _MOST_COMPARED
-    )
+    n_compared = np.clip(_DAVIES_BOULDIN_EFFORT / clusters.table.size, _MIN_COMPARED, _MAX_COMPARED)
     worst = []
     for cluster in filled[:: int((len(filled) - 1) / n_compared) + 1]:
         distance = np.sqrt(distances_sq(clusters, np.full(k, cluster, np.int32), clusters))

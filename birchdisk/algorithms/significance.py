@@ -3,7 +3,7 @@
 import math
 
 # Chance gives that once in 100,000, which allows for the many files and places tried in an update.
-LEAST_SURPRISE = 11.5
+MIN_SURPRISE = 11.5
 
 
 def surprise(n_hits: float, n_trials: float, chance: float) -> float:

@@ -24,10 +24,10 @@ from birchdisk.scratch.checkpoints import Facts, SavedArrays, Snapshot
 from birchdisk.scratch.spill import PIECE_BYTES, SpillFile
 from birchdisk.system.threads import ThreadPool
 
-_MOST_TRACE_STEPS = 2000
+_MAX_TRACE_STEPS = 2000
 # A tree has filled quickly if more than one row in 8 started an entry. Steady data does that a few
 # times at the start, or in a burst of noise. After 24 times, the data's range must be growing.
-_QUICK_ROWS_PER_ENTRY, _MOST_QUICK_FILLS = 8, 24
+_QUICK_ROWS_PER_ENTRY, _MAX_QUICK_FILLS = 8, 24
 
 
 class Summarizer:
@@ -199,7 +199,7 @@ class Summarizer:
 
     def _make_room(self) -> None:
         self._n_quick_fills += (quickly := self._filled_quickly())
-        if self._n_quick_fills > _MOST_QUICK_FILLS:
+        if self._n_quick_fills > _MAX_QUICK_FILLS:
             # The data keeps outgrowing the tree, so its newest rows only seem sparse: spill none.
             self._rebuild(range_is_growing=quickly)
             return
@@ -258,7 +258,7 @@ class Summarizer:
 
     def _record(self, n_before: int | None = None) -> None:
         trace = self.history.trace
-        if len(trace) == _MOST_TRACE_STEPS:
+        if len(trace) == _MAX_TRACE_STEPS:
             del trace[1::2]
         trace.append(
             {

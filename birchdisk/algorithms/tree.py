@@ -20,11 +20,11 @@ UNWEIGHTED = np.empty(0)
 # Merging two heavy entries costs far more than absorbing a row. If the threshold rose to that
 # cost, no row would start an entry again. So a rebuild raises the squared threshold only to this
 # many times the entries' mean squared radius, or by this factor if that is more.
-_MOST_SQUARED_RADII, _LEAST_GROWTH = 12, 1.1
+_MAX_SQUARED_RADII, _MIN_GROWTH = 12, 1.1
 _GROWTH_WITH_RANGE = 16.0  # of the squared threshold, when the data's range keeps growing
 _UNLIMITED = 2**62
 # Rows that descend together: enough to meet in the nodes, and few enough for the processor's cache.
-_MOST_DESCENDING, _DESCENDING_CELLS = 2048, 2**17
+_MAX_DESCENDING, _DESCENDING_CELLS = 2048, 2**17
 # Shares of its entries that a rebuild aims to keep, keeps at least, and keeps if it must repeat.
 _KEPT, KEPT_AT_LEAST, _KEPT_ON_RETRY = 0.7, 0.55, 0.9
 # Under a limit, a tree grows if merges leave more than the first share of its entries. Once it
@@ -161,7 +161,7 @@ class CFTree:
         return n_rows, CFTable(self._unabsorbed[:n_unabsorbed])
 
     def _descent(self) -> "kernels.route.Descent":
-        n = min(_MOST_DESCENDING, _DESCENDING_CELLS // self.shape.n_features + 1)
+        n = min(_MAX_DESCENDING, _DESCENDING_CELLS // self.shape.n_features + 1)
         points = np.empty((n, self.shape.n_features), np.float32)
         heads = np.full(len(self.nodes.n_children), -1, np.int32)
         return kernels.route.Descent(points, heads, np.empty(n, np.int32), np.empty(n, np.int32))
@@ -198,7 +198,7 @@ class CFTree:
         elif self.criterion == "variance":
             weight = self.pool.weight
             spread = self.pool.scatter[weight > 0].sum() / weight.sum()
-            enough_sq = max(_MOST_SQUARED_RADII * spread, _LEAST_GROWTH * previous_sq)
+            enough_sq = max(_MAX_SQUARED_RADII * spread, _MIN_GROWTH * previous_sq)
             self._state["threshold_sq"] = min(self.threshold_sq, enough_sq)
 
     def _grow(self, is_full: bool) -> None:

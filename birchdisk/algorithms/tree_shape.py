@@ -8,7 +8,7 @@ from typing import NamedTuple, Self
 from birchdisk.data.source import block_rows
 from birchdisk.kernels.constants import KEY_LANES
 
-LEAST_ENTRIES = 16
+MIN_ENTRIES = 16
 # A rebuild's partners, costs and sort orders, with NumPy's temporaries.
 _REBUILD_BYTES_PER_ENTRY = 36
 # Nodes are about 60% full.

@@ -17,18 +17,18 @@ from birchdisk.system.threads import ThreadPool
 
 # Ward's method costs each feature about 3 distances to every other in its cell. So a cell has
 # about this many values in all, within bounds on its number of features.
-_CELL_VALUES, _LEAST_CELL, _MOST_CELL = 2**16, 128, 2048
-_MOST_PIVOTS, _SAMPLE_PER_PIVOT, _PIVOT_STEPS = 256, 16, 6
+_CELL_VALUES, _MIN_CELL, _MAX_CELL = 2**16, 128, 2048
+_MAX_PIVOTS, _SAMPLE_PER_PIVOT, _PIVOT_STEPS = 256, 16, 6
 # A cell's border may cut through a natural cluster. So the merges are made in rounds, each with
 # new cells, and a round leaves this share of them to the later ones.
 _SHARES_LEFT = (1 / 3, 1 / 12, 0)
 _PIECE_VALUES = 2**19  # of the features that are copied at a time
-_MOST_FLAT_EFFORT = 1e10  # k * k * features
+_MAX_FLAT_EFFORT = 1e10  # k * k * features
 
 
 def needs_two_levels(k: int, n_features: int) -> bool:
     """Whether a few steps of k-means over the tree's entries would take over a few seconds."""
-    return k * k * (n_features + 8) > _MOST_FLAT_EFFORT
+    return k * k * (n_features + 8) > _MAX_FLAT_EFFORT
 
 
 def cluster_in_cells(
@@ -85,11 +85,11 @@ def _cells(
     clusters: _Clusters, ids: Indices, random: np.random.Generator, threads: ThreadPool
 ) -> Iterator[Indices]:
     """Divide `ids` by k-means over a sample, and again wherever a cell is too large."""
-    size = int(np.clip(_CELL_VALUES // clusters.n_features, _LEAST_CELL, _MOST_CELL))
+    size = int(np.clip(_CELL_VALUES // clusters.n_features, _MIN_CELL, _MAX_CELL))
     if len(ids) <= 2 * size:
         yield ids
         return
-    n_pivots = min(len(ids) // size, _MOST_PIVOTS)
+    n_pivots = min(len(ids) // size, _MAX_PIVOTS)
     sample = clusters.take(np.sort(random.choice(ids, _SAMPLE_PER_PIVOT * n_pivots, replace=False)))
     sample.weight[:] = 1  # cells should be even in members, not in rows
     seeds = sample.mean[::_SAMPLE_PER_PIVOT]

@@ -8,7 +8,7 @@ from birchdisk.data.examples import N_FARTHEST, Examples
 from birchdisk.model.clusters import Clusters
 from birchdisk.write.kept_cache import KeptCache
 
-_MOST_CACHED_CLUSTERS = 1000  # the examples of more would not fit the cache
+_MAX_CACHED_CLUSTERS = 1000  # the examples of more would not fit the cache
 
 
 class ExampleCollector(ArrayCollector[tuple[Examples, KeptCache]]):
@@ -17,7 +17,7 @@ class ExampleCollector(ArrayCollector[tuple[Examples, KeptCache]]):
     def __init__(self, clusters: Clusters, n_features: int, has_kept: bool) -> None:
         self._k, self._n_features = len(clusters), n_features
         self._typical = None if clusters.is_round else clusters.prototypes.typical
-        self._caches, self.cache = has_kept and self._k <= _MOST_CACHED_CLUSTERS, KeptCache()
+        self._caches, self.cache = has_kept and self._k <= _MAX_CACHED_CLUSTERS, KeptCache()
 
     def start(self, context: ScanContext) -> None:
         self.totals = Examples.none(self._k, self._n_features), self.cache

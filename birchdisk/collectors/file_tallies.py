@@ -16,16 +16,16 @@ from birchdisk.system.threads import ThreadPool
 from birchdisk.text import MIB
 
 # For all the files: what their cells share, and the most for even one cell each.
-_USUAL_BYTES, _MOST_BYTES = 2 * MIB, 16 * MIB
-_MOST_CELLS = 128
+_USUAL_BYTES, _MAX_BYTES = 2 * MIB, 16 * MIB
+_MAX_CELLS = 128
 
 
 def _n_cells(n_files: int, width: int) -> int:
     """0 for a lone file, whose summary is its own, and for more files than there is room for."""
     cell_bytes = n_files * 2 * 8 * (width + 2)
-    if n_files < 2 or cell_bytes > _MOST_BYTES:
+    if n_files < 2 or cell_bytes > _MAX_BYTES:
         return 0
-    return min(max(_USUAL_BYTES // cell_bytes, 1), _MOST_CELLS)
+    return min(max(_USUAL_BYTES // cell_bytes, 1), _MAX_CELLS)
 
 
 def tallies_bytes(n_files: int, width: int) -> int:

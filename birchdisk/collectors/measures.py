@@ -21,7 +21,7 @@ from birchdisk.scratch.checkpoints import Facts, SavedArrays, Snapshot
 _FEWEST_VARIED = 10  # sampled cells away from the median, for part of a column to tell its scale
 _PIECE_CELLS = 2**17  # of rows with weights or gaps, whose moments take several copies
 _KEPT_BITS = 30  # of a scale. The rest depend on the order in which partitions were added up.
-_LEAST_DEVIATION = 1e-40  # of a column's largest magnitude, so that squared distances stay finite
+_MIN_DEVIATION = 1e-40  # of a column's largest magnitude, so that squared distances stay finite
 # A longer input of single precision stays so, which makes the later scans faster.
 _LONG_INPUT_ROWS, _LARGEST_SINGLE = 2**20, 1e30
 
@@ -88,7 +88,7 @@ class Measures:
             # Three standard errors of a skewed sample's deviation.
             if n_varied < _FEWEST_VARIED or of_all[1] <= deviation * (1 + 6 / math.sqrt(n_varied)):
                 return of_all
-        return mean, max(deviation, _LEAST_DEVIATION * of_all[1])
+        return mean, max(deviation, _MIN_DEVIATION * of_all[1])
 
 
 def with_donors(preparation: Preparation, sample: Rows) -> Preparation:

@@ -27,7 +27,7 @@ from birchdisk.model.model import Model
 from birchdisk.model.tally import Tally
 from birchdisk.options.settings import Settings
 from birchdisk.read import TableSource
-from birchdisk.write.kept_cache import MOST_HELD_BYTES
+from birchdisk.write.kept_cache import MAX_HELD_BYTES
 
 _PIECE_CELLS = 2**17  # of the centers, turned into the input's units at a time
 # Unscaled rows are labeled so fast that a full sample, offered every row, would add 7% to a run.
@@ -214,7 +214,7 @@ class ProfileCost:
         n_sampled = len(features) - len(source.categories) + len(described.numbers)
         rows = min(block_rows(len(source.features)), source.n_rows)
         block_bytes = 16 * rows * (len(described.order) + 2 * bool(described.texts))
-        block_bytes += MOST_HELD_BYTES * bool(source.kept)
+        block_bytes += MAX_HELD_BYTES * bool(source.kept)
         return cls(source.n_rows, n_sampled, 8 * n_cells, source.described_bytes() + block_bytes)
 
     def n_bytes(self, k: int, copies: int) -> int:

@@ -10,8 +10,8 @@ from birchdisk.data.prepare.globe import middle_longitude, nearest_turn
 from birchdisk.data.profiles import ColumnProfile, Profiles
 from birchdisk.text import date_text, numeral
 
-MOST_CLUSTERS, _MOST_COLUMNS = 12, 24
-_MOST_VALUES = 8  # of a category; the rest join OTHER
+MAX_CLUSTERS, _MAX_COLUMNS = 12, 24
+_MAX_VALUES = 8  # of a category; the rest join OTHER
 _AXIS_SHARE = 0.02  # a smaller cluster may lie off the axis, or it could flatten all the others
 
 
@@ -43,13 +43,13 @@ class Panel(NamedTuple):
 
 def panels(profiles: Profiles) -> list[Panel]:
     """Lay out a panel for each of the columns that differ most between clusters, in order."""
-    listed = profiles.order[:MOST_CLUSTERS]
+    listed = profiles.order[:MAX_CLUSTERS]
     listed = listed[profiles.sizes[listed] > 0]
     columns = (profiles.columns[at] for at in profiles.ranked(profiles.scores(listed, {}), listed))
     drawn = [column for column in columns if column.values or column.quantiles is not None]
     return [
         (_category_panel if column.values else _number_panel)(column, profiles, listed)
-        for column in drawn[: _MOST_COLUMNS if len(listed) else 0]
+        for column in drawn[: _MAX_COLUMNS if len(listed) else 0]
     ]
 
 
@@ -85,7 +85,7 @@ def _number_panel(column: ColumnProfile, profiles: Profiles, listed: Indices) ->
 def _category_panel(column: ColumnProfile, profiles: Profiles, listed: Indices) -> Panel:
     shares = np.nan_to_num(column.means[listed])
     # By the sum of shares, not of rows, so that what marks a small cluster is shown too.
-    common = np.argsort(-shares[:, :-1].sum(axis=0), kind="stable")[:_MOST_VALUES]
+    common = np.argsort(-shares[:, :-1].sum(axis=0), kind="stable")[:_MAX_VALUES]
     rest = np.delete(shares, common, axis=1).sum(axis=1)
     values, shares = [column.values[at] for at in common], shares[:, common]
     if rest.any():

@@ -39,7 +39,7 @@ from birchdisk.write.clusters_file import read_clusters
 from birchdisk.write.model_file import is_model
 from birchdisk.write.profiles_file import read_profiles
 
-_MOST_LINES, _MOST_FEATURES = 100, 10
+_MAX_LINES, _MAX_FEATURES = 100, 10
 _PLOT_WIDTH = 40
 
 
@@ -130,7 +130,7 @@ def _model_lines(target: str) -> list[str]:
             drawn = panels(read_profiles(target).with_longitude(model.preparation.longitude))
         clusters = read_clusters(target)
         sizes, radii, centers = clusters["size"], clusters["radius"], clusters["center"]
-    shown = model.features[:_MOST_FEATURES]
+    shown = model.features[:_MAX_FEATURES]
     rows = [
         [
             str(cluster),
@@ -187,7 +187,7 @@ def _box_plot(places: list[float]) -> str:
 
 
 def _table(header: list[str], rows: Sequence[Sequence[str]], align: Any = str.rjust) -> list[str]:
-    lines = table_lines([header, *rows[:_MOST_LINES]], align)
-    if len(rows) > _MOST_LINES:
-        lines.append(f"  and {len(rows) - _MOST_LINES:,} more")
+    lines = table_lines([header, *rows[:_MAX_LINES]], align)
+    if len(rows) > _MAX_LINES:
+        lines.append(f"  and {len(rows) - _MAX_LINES:,} more")
     return lines

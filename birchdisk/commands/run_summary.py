@@ -22,9 +22,9 @@ from birchdisk.text import (
     table_lines,
 )
 
-_MOST_LINES = 3  # under one label
+_MAX_LINES = 3  # under one label
 _LINE_WIDTH = 100
-_MOST_UNREAD = 20
+_MAX_UNREAD = 20
 _VECTOR_FEATURES = 64  # from so many on, a single one tells a reader nothing
 _SHOWN_KEYWORDS, _NAMING_KEYWORDS = 6, 3
 _ITEM = re.compile(r".*\[\d+\]")
@@ -35,7 +35,7 @@ def labeled_lines(lines: dict[str, Any]) -> list[str]:
     return [f"  {label:<10}{text}" for label, text in lines.items() if text]
 
 
-def first_lines(lines: list[str], most: int = _MOST_LINES) -> str:
+def first_lines(lines: list[str], most: int = _MAX_LINES) -> str:
     """The text under one label: these lines, or the first few and the number of the others."""
     if len(lines) > most:
         lines = [*lines[:most], f"and {len(lines) - most:,} more in report.json"]
@@ -44,7 +44,7 @@ def first_lines(lines: list[str], most: int = _MOST_LINES) -> str:
 
 def unread_lines(unread: Mapping[str, str]) -> dict[str, str]:
     lines = [one_line(f"{path} ({why})") for path, why in unread.items()]
-    return {"not read": first_lines(lines, _MOST_UNREAD)}
+    return {"not read": first_lines(lines, _MAX_UNREAD)}
 
 
 def choice_lines(features: list[str], left_out: dict[str, str], kept: list[str]) -> dict[str, str]:
@@ -298,7 +298,7 @@ def _drift_lines(drift: dict[str, Any], n_features: int) -> dict[str, str]:
     shifts = [
         f"{named(shift['cluster'])}: {shift['feature']} from "
         + " to ".join(numeral(shift[end], 10 * abs(shift["change"])) for end in ("before", "after"))
-        for shift in drift["shifts"][:_MOST_LINES]
+        for shift in drift["shifts"][:_MAX_LINES]
     ]
     return {
         "drift": f"{len(drift['clusters']):,} clusters kept their ids, {counted('appeared')}, "

@@ -40,8 +40,8 @@ from birchdisk.write.curated import among, curating_bytes, write_sample
 
 # One row from each k-means cluster covers best. With fewer rows in a cluster, greedy picks cover as
 # well, in a fraction of the time. The centers must also fit a small budget.
-_LEAST_ROWS_EACH, _FEW_CLUSTERS, _MOST_CENTER_VALUES = 64, 1024, 2**21
-_MOST_BALANCED = 2048  # clusters, by default
+_MIN_ROWS_EACH, _FEW_CLUSTERS, _MAX_CENTER_VALUES = 64, 1024, 2**21
+_MAX_BALANCED = 2048  # clusters, by default
 _DASK_COPIES = 3  # of the candidates, while those of several partitions are merged
 
 
@@ -127,8 +127,8 @@ def _count(n: float, n_rows: int) -> int:
 
 
 def _most_clustered(source: TableSource) -> int:
-    affordable = _MOST_CENTER_VALUES // max(len(source.features), 256)
-    return max(min(source.n_rows // _LEAST_ROWS_EACH, affordable), _FEW_CLUSTERS)
+    affordable = _MAX_CENTER_VALUES // max(len(source.features), 256)
+    return max(min(source.n_rows // _MIN_ROWS_EACH, affordable), _FEW_CLUSTERS)
 
 
 def _planned(
@@ -145,7 +145,7 @@ def _planned(
         if settings.curation.strategy == "diverse":
             settings = Settings({**settings.given, "n_clusters": n, "outliers": "off"})
         elif not _has_own_clusters(settings):
-            k = min(2 * math.isqrt(source.n_rows), _MOST_BALANCED, source.n_rows // 2 + 1)
+            k = min(2 * math.isqrt(source.n_rows), _MAX_BALANCED, source.n_rows // 2 + 1)
             settings = Settings({"effort": "fast", **settings.given, "n_clusters": k})
     work.writer_bytes = curating_bytes(*filter(None, [copied]), source)
     return plan_job("sample", settings, source, work), coverage

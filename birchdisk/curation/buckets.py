@@ -20,18 +20,18 @@ from birchdisk.search import index_for
 from birchdisk.search.index import Index
 from birchdisk.system.threads import ThreadPool
 
-MOST_HOMES = 2
-MOST_BUCKETS, MOST_CENTER_VALUES = 2**15 - 1, 2**23
+MAX_HOMES = 2
+MAX_BUCKETS, MAX_CENTER_VALUES = 2**15 - 1, 2**23
 TRAINING_ROWS = 32  # for each bucket. More, or more steps, hardly lower the visits needed.
 _LLOYD_STEPS = 2
 WANTED_RECALL = 0.99
 # The misses among the pairs must be this far below what that recall would give: 93% confidence.
-_DEVIATIONS, _LEAST_PAIRS = 1.5, 400
+_DEVIATIONS, _MIN_PAIRS = 1.5, 400
 # A row's first match may itself be dropped, and its kept one lie farther. This halves the misses.
 _MARGIN = 1.4
-MOST_STAND_INS = 2048
+MAX_STAND_INS = 2048
 _DRAWING_STEPS = 3  # since each return to a curved space changes the distance a little
-_MOST_RANKED = 2**18  # buckets of all the rows in a piece
+_MAX_RANKED = 2**18  # buckets of all the rows in a piece
 
 
 @dataclass
@@ -51,12 +51,12 @@ class Router:
 
     @property
     def n_homes(self) -> int:
-        return min(MOST_HOMES, self.n_visits)
+        return min(MAX_HOMES, self.n_visits)
 
     def nearest(self, rows: Rows, m: int, threads: ThreadPool) -> Buckets:
-        buckets, step = np.zeros((len(rows), m), np.int16), _MOST_RANKED // m
+        buckets, step = np.zeros((len(rows), m), np.int16), _MAX_RANKED // m
         for start in range(0, len(rows) if self.n_buckets > 1 else 0, step):
-            self._index = self._index or index_for(self.centers, top=2 * MOST_HOMES)
+            self._index = self._index or index_for(self.centers, top=2 * MAX_HOMES)
             buckets[start : start + step] = self._index.top(rows[start : start + step], m, threads)
         return buckets
 
@@ -107,10 +107,10 @@ def calibrated(
     rows, partners = pairs
     are_matches = _lengths_sq(partners - rows) <= radius.squared
     margin = 1.0
-    if are_matches.sum() >= _LEAST_PAIRS:
+    if are_matches.sum() >= _MIN_PAIRS:
         rows, partners, margin = rows[are_matches], partners[are_matches], _MARGIN
     else:  # the others stand in for matches, drawn in to the radius, where one is hardest to find
-        some = slice(None, None, len(rows) // (MOST_STAND_INS + 1) + 1)
+        some = slice(None, None, len(rows) // (MAX_STAND_INS + 1) + 1)
         rows, partners, are_matches = (
             rows[some].astype(np.float64),
             partners[some],
@@ -120,10 +120,10 @@ def calibrated(
             shares = np.sqrt(radius.squared / np.maximum(_lengths_sq(partners - rows), 1e-300))
             shares[are_matches] = 1
             partners = _on_surface(rows + (partners - rows) * shares[:, None], space)
-    router, expected = Router(centers, MOST_HOMES), (1 - WANTED_RECALL) * len(rows)
-    homes = router.nearest(partners, min(MOST_HOMES, len(centers)), threads)
+    router, expected = Router(centers, MAX_HOMES), (1 - WANTED_RECALL) * len(rows)
+    homes = router.nearest(partners, min(MAX_HOMES, len(centers)), threads)
     # With more visits than this, comparing all pairs costs little more.
-    while len(rows) and 2 * MOST_HOMES * router.n_visits <= len(centers):
+    while len(rows) and 2 * MAX_HOMES * router.n_visits <= len(centers):
         visited = router.nearest(rows, router.n_visits, threads)
         missed = ~(visited[:, :, None] == homes[:, None]).any(axis=(1, 2))
         if missed.sum() <= max(expected - _DEVIATIONS * expected**0.5, 0):

@@ -12,7 +12,7 @@ import numpy as np
 
 from birchdisk.collectors.collector import Batch
 from birchdisk.collectors.scan import Scan
-from birchdisk.curation.buckets import MOST_HOMES, Router
+from birchdisk.curation.buckets import MAX_HOMES, Router
 from birchdisk.curation.dedup_plan import DedupPlan
 from birchdisk.curation.matching import NO_MATCH, InvertedLists, Queries, Radius
 from birchdisk.curation.search_collector import SearchCollector
@@ -29,7 +29,7 @@ from birchdisk.system.threads import read_ahead
 
 _STAGE = "compare"
 # Among rows that may be copies, a search ends after so many matches. Each counts in both homes.
-ENOUGH_MATCHES = 16 * MOST_HOMES
+ENOUGH_MATCHES = 16 * MAX_HOMES
 _DASK_COPIES = 4  # of the rows that are sent to the workers, while they are pickled and received
 
 

@@ -14,14 +14,14 @@ from typing import NamedTuple
 import numpy as np
 
 from birchdisk.curation.buckets import (
-    MOST_BUCKETS,
-    MOST_CENTER_VALUES,
+    MAX_BUCKETS,
+    MAX_CENTER_VALUES,
     TRAINING_ROWS,
     trained_centers,
 )
 from birchdisk.curation.drawing import draw, numbered, piece_rows
 from birchdisk.curation.equal_parts import ROW_BYTES, Chosen
-from birchdisk.curation.facility_location import MOST_GROUP_ROWS, Bucket, Picks
+from birchdisk.curation.facility_location import MAX_GROUP_ROWS, Bucket, Picks
 from birchdisk.curation.matching import Queries, Radius
 from birchdisk.data.arrays import Floats
 from birchdisk.data.numbered_rows import Buckets, NumberedRows
@@ -37,7 +37,7 @@ from birchdisk.system.blas import one_blas_thread
 from birchdisk.system.threads import ThreadPool
 
 _POOL_FACTOR = 256  # rows that are looked at for each that is chosen
-_BUCKET_ROWS, _LEAST_PICKS_EACH = 512, 4
+_BUCKET_ROWS, _MIN_PICKS_EACH = 512, 4
 _RECALL = 0.9  # of a row's nearest bucket. One that is almost as near covers it as well.
 _STAGE = "choose"
 
@@ -53,8 +53,8 @@ class CoveragePlan(NamedTuple):
 
     @property
     def n_buckets(self) -> int:
-        most = min(MOST_BUCKETS, MOST_CENTER_VALUES // self.kind.n_features)
-        return max(min(self.n_pooled // _BUCKET_ROWS, self.n // _LEAST_PICKS_EACH, most), 1)
+        most = min(MAX_BUCKETS, MAX_CENTER_VALUES // self.kind.n_features)
+        return max(min(self.n_pooled // _BUCKET_ROWS, self.n // _MIN_PICKS_EACH, most), 1)
 
     @property
     def piece_rows(self) -> int:
@@ -62,7 +62,7 @@ class CoveragePlan(NamedTuple):
 
     @property
     def thread_bytes(self) -> int:
-        n_rows = min(MOST_GROUP_ROWS, self.piece_rows)
+        n_rows = min(MAX_GROUP_ROWS, self.piece_rows)
         return n_rows * (4 * n_rows + 4 * record_bytes(self.kind))
 
     @property

@@ -6,29 +6,29 @@ from dataclasses import dataclass
 from functools import partial
 
 from birchdisk.curation.buckets import (
-    MOST_BUCKETS,
-    MOST_CENTER_VALUES,
-    MOST_HOMES,
-    MOST_STAND_INS,
+    MAX_BUCKETS,
+    MAX_CENTER_VALUES,
+    MAX_HOMES,
+    MAX_STAND_INS,
     TRAINING_ROWS,
     Router,
 )
 from birchdisk.curation.drawing import piece_rows
-from birchdisk.curation.matching import MOST_VISITS
+from birchdisk.curation.matching import MAX_VISITS
 from birchdisk.data.source import block_rows
 from birchdisk.scratch.bucket_files import record_bytes
 from birchdisk.scratch.matches_file import MATCH
 from birchdisk.scratch.sample_file import RecordType
 
 # So many rows measure a recall of 0.995 to about 0.003. A longer run repays a surer calibration.
-_LEAST_AUDITED, _AUDITED_PER_BUCKET = 2048, 3
-_MOST_AUDITED_VALUES = 2**23
+_MIN_AUDITED, _AUDITED_PER_BUCKET = 2048, 3
+_MAX_AUDITED_VALUES = 2**23
 _BUCKETS_PER_ROOT = 1.5  # then finding a row's buckets costs about as much as searching them
 # All pairs are compared if one side has no more rows than this, or in so many multiplications.
-_FEW_ROWS, _FEW_PRODUCTS = 2 * _LEAST_AUDITED, 2**36
+_FEW_ROWS, _FEW_PRODUCTS = 2 * _MIN_AUDITED, 2**36
 _ROWS_PER_LIST = 8  # of a piece of a reference, or most lanes of its tiles would be empty
 _VISIT_BYTES, _SEARCHED_VISIT_BYTES = 20, 64  # held for a whole run of queries; and for a piece
-_MOST_RUN_VISITS = 2**30  # so that their places, and those of the lanes, fit an int32
+_MAX_RUN_VISITS = 2**30  # so that their places, and those of the lanes, fit an int32
 _STATE_BYTES = 96  # of a query: its number, what it has found, and their copies
 
 
@@ -46,8 +46,8 @@ class DedupPlan:
 
     @property
     def n_audited(self) -> int:
-        wanted = max(_LEAST_AUDITED, _AUDITED_PER_BUCKET * self.n_buckets)
-        return min(wanted, _MOST_AUDITED_VALUES // self.kind.n_features, self.n_rows)
+        wanted = max(_MIN_AUDITED, _AUDITED_PER_BUCKET * self.n_buckets)
+        return min(wanted, _MAX_AUDITED_VALUES // self.kind.n_features, self.n_rows)
 
     @property
     def n_buckets(self) -> int:
@@ -55,8 +55,8 @@ class DedupPlan:
         n_fewer = min(self.n_rows, n_other)
         if n_fewer <= _FEW_ROWS or self.n_rows * n_other * (width + 32) <= _FEW_PRODUCTS:
             return 1
-        most = self.piece_rows // _ROWS_PER_LIST if self.n_reference else MOST_BUCKETS
-        return min(int(_BUCKETS_PER_ROOT * math.sqrt(n_fewer)), MOST_CENTER_VALUES // width, most)
+        most = self.piece_rows // _ROWS_PER_LIST if self.n_reference else MAX_BUCKETS
+        return min(int(_BUCKETS_PER_ROOT * math.sqrt(n_fewer)), MAX_CENTER_VALUES // width, most)
 
     @property
     def n_drawn(self) -> int:
@@ -69,11 +69,11 @@ class DedupPlan:
         width = self.kind.n_features
         rounded_bytes = 2 * width + width // 16 + 24  # at most
         pairs = 3 * self.n_audited * record_bytes(self.kind)
-        pairs += 4 * min(self.n_audited, MOST_STAND_INS) * 8 * width
+        pairs += 4 * min(self.n_audited, MAX_STAND_INS) * 8 * width
         training = max(3 * self.n_buckets * 8 * width, pairs) if self.n_buckets > 1 else 0
         n_rows = min(block_rows(width), self.n_rows)
         return max(
-            self._run_bytes(n_rows, 2 * MOST_HOMES, rounded_bytes),
+            self._run_bytes(n_rows, 2 * MAX_HOMES, rounded_bytes),
             self._held_bytes(rounded_bytes) + training,
         )
 
@@ -82,8 +82,7 @@ class DedupPlan:
         needs = partial(self._run_bytes, n_visits=router.n_visits, rounded_bytes=rounded_bytes)
         sizes = range(
             1,
-            min(self.n_rows, _MOST_RUN_VISITS // router.n_visits)
-            + block_rows(self.kind.n_features),
+            min(self.n_rows, _MAX_RUN_VISITS // router.n_visits) + block_rows(self.kind.n_features),
         )
         return max(bisect_right(sizes, spare_bytes + self.least_bytes, key=needs), 1)
 
@@ -91,11 +90,11 @@ class DedupPlan:
         """The centers, the audited rows, and the results of some visits."""
         centers = self.n_buckets * (8 * self.kind.n_features + rounded_bytes)
         audit = 2 * self.n_audited * (record_bytes(self.kind) + rounded_bytes)
-        return centers + audit + MOST_VISITS * _SEARCHED_VISIT_BYTES
+        return centers + audit + MAX_VISITS * _SEARCHED_VISIT_BYTES
 
     def _run_bytes(self, n_rows: int, n_visits: int, rounded_bytes: int) -> int:
         """A run is searched for in pieces of other rows, and then in lists of its own."""
-        row_bytes, listed_bytes = record_bytes(self.kind), MOST_HOMES * (rounded_bytes + 28)
+        row_bytes, listed_bytes = record_bytes(self.kind), MAX_HOMES * (rounded_bytes + 28)
         # The blocks of a reference are held until they have been joined.
         piece = self.piece_rows * (row_bytes * (2 if self.n_reference else 1) + listed_bytes)
         own_lists = 0 if self.n_reference else n_rows * listed_bytes
@@ -111,5 +110,5 @@ class DedupPlan:
     @property
     def scratch_bytes(self) -> int:
         """The most that goes to the disk, which is if no row is a duplicate."""
-        n_stored = 0 if self.n_reference else MOST_HOMES * self.n_rows
+        n_stored = 0 if self.n_reference else MAX_HOMES * self.n_rows
         return (n_stored + self.n_drawn) * record_bytes(self.kind) + self.n_rows * MATCH.itemsize

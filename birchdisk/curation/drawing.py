@@ -19,7 +19,7 @@ from birchdisk.engine.runtime import Runtime
 from birchdisk.options.settings import Settings
 from birchdisk.scratch.sample_file import RecordType, Sample
 
-_PIECE_VALUES, _MOST_PIECE_ROWS = 2**22, 2**16
+_PIECE_VALUES, _MAX_PIECE_ROWS = 2**22, 2**16
 
 
 def record_type(settings: Settings, n_features: int, *sources: Source) -> RecordType:
@@ -33,7 +33,7 @@ def record_type(settings: Settings, n_features: int, *sources: Source) -> Record
 
 def piece_rows(width: int) -> int:
     """Rows that are read from the buckets, or gathered from a scan, to be compared at once."""
-    return min(_PIECE_VALUES // width, _MOST_PIECE_ROWS)
+    return min(_PIECE_VALUES // width, _MAX_PIECE_ROWS)
 
 
 class _NumberingSampler(Sampler):

@@ -15,7 +15,7 @@ from birchdisk.scratch.checkpoints import Facts, SavedArrays, Snapshot
 
 ROW_BYTES = 64  # for each row of the sample, while the candidates are sorted
 _OVERLAP = 0.5  # the squared distance between centers, over the mean squared radius
-_LEAST_WAITING = 2**16  # new candidates, before all are sorted again
+_MIN_WAITING = 2**16  # new candidates, before all are sorted again
 
 
 class Chosen(NamedTuple):
@@ -118,7 +118,7 @@ class EqualPartsCollector(Collector[Candidates]):
         self._held.append((result.keys, result.rows))
         self._sizes[: len(result.sizes)] += result.sizes
         self._n_waiting += len(result.keys)
-        if self._n_waiting > max(self._n // 4, _LEAST_WAITING):
+        if self._n_waiting > max(self._n // 4, _MIN_WAITING):
             self.result()
 
     def result(self) -> Candidates:

@@ -8,7 +8,7 @@ import numpy as np
 from birchdisk import kernels
 from birchdisk.data.arrays import Floats, Ids, Indices, Rows
 
-MOST_GROUP_ROWS = 1536  # whose distances from each other are held at once
+MAX_GROUP_ROWS = 1536  # whose distances from each other are held at once
 _TRIED_ROWS = 64  # among which two far ones are sought
 
 
@@ -50,7 +50,7 @@ class Bucket:
 
 def _groups(rows: Rows, members: Indices) -> Iterator[Indices]:
     """Halve many rows, across the line between two far ones, until the parts are small."""
-    if len(members) <= MOST_GROUP_ROWS:
+    if len(members) <= MAX_GROUP_ROWS:
         yield members
         return
     tried = rows[members[:: len(members) // _TRIED_ROWS]].astype(np.float64)

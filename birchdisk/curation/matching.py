@@ -14,7 +14,7 @@ from birchdisk.system.threads import ThreadPool
 
 NO_MATCH = np.iinfo(np.int64).max
 ALL_MATCHES = np.iinfo(np.int32).max
-MOST_VISITS = 2**17  # whose results are held at a time
+MAX_VISITS = 2**17  # whose results are held at a time
 _ROUNDING_WORK = 60  # for each value, in the multiplications that a thread pool counts
 
 
@@ -118,9 +118,9 @@ class Queries:
         sizes, least = lists.ends - lists.starts, lists.numbers.min(initial=NO_MATCH)
         # All these visits start alike, so that how they are cut into pieces changes nothing.
         n_wanted = self.found.n_wanted[queries]
-        for start in range(0, len(queries), MOST_VISITS):
+        for start in range(0, len(queries), MAX_VISITS):
             own, visited, asked = (
-                one[start : start + MOST_VISITS] for one in (queries, buckets, n_wanted)
+                one[start : start + MAX_VISITS] for one in (queries, buckets, n_wanted)
             )
             if (useful := (sizes[visited] > 0) & (asked > 0) & (self._before[own] > least)).any():
                 visited = visited[useful]

@@ -14,22 +14,22 @@ from birchdisk.data.arrays import Floats, Indices
 from birchdisk.data.prepare.globe import nearest_turn
 
 _USUAL_ROWS = 2**15  # of all clusters together. Each replacement in the sample costs time.
-_MOST_CELLS = 2**19  # which take 4 MiB
-_USEFUL_SIZE, _LEAST_SIZE = 64, 8  # of one cluster's sample
+_MAX_CELLS = 2**19  # which take 4 MiB
+_USEFUL_SIZE, _MIN_SIZE = 64, 8  # of one cluster's sample
 _BOOKKEEPING_CELLS = 4  # for each row: its key, slot and weight, and a mark when it is replaced
 
 
 def sample_size(k: int, n_columns: int, n_rows: int, is_small: bool) -> int:
     """The slots for each cluster, or 0 if too few would fit. One only sets the threshold."""
     usual_rows = _USUAL_ROWS // 4 if is_small else _USUAL_ROWS
-    size = min(max(usual_rows // k, _USEFUL_SIZE), _MOST_CELLS // (k * _row_cells(n_columns)))
-    return min(size, n_rows + 1) if n_columns and n_rows and size >= _LEAST_SIZE else 0
+    size = min(max(usual_rows // k, _USEFUL_SIZE), _MAX_CELLS // (k * _row_cells(n_columns)))
+    return min(size, n_rows + 1) if n_columns and n_rows and size >= _MIN_SIZE else 0
 
 
 def sample_bytes(most_k: int, n_columns: int, n_rows: int) -> int:
     """The most that a sample takes, for any k up to `most_k`."""
     n_slots = min(max(_USUAL_ROWS, most_k * _USEFUL_SIZE), most_k * (n_rows + 1))
-    return 8 * min(n_slots * _row_cells(n_columns), _MOST_CELLS) * bool(n_columns)
+    return 8 * min(n_slots * _row_cells(n_columns), _MAX_CELLS) * bool(n_columns)
 
 
 def _row_cells(n_columns: int) -> int:

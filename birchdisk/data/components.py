@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from birchdisk.data.arrays import Flags, Floats, Ids, Singles
 
-MOST_COLUMNS = 2**15  # that get a part in the axes: those that vary most
+MAX_COLUMNS = 2**15  # that get a part in the axes: those that vary most
 _PREFIX = "input_"  # of the arrays in model.h5
 
 
@@ -36,7 +36,7 @@ class Recipe(NamedTuple):
     @property
     def n_bytes(self) -> int:
         """What its components hold, besides the columns' names."""
-        return 12 * self.width + min(self.width, MOST_COLUMNS) * (8 * self.n_components + 20)
+        return 12 * self.width + min(self.width, MAX_COLUMNS) * (8 * self.n_components + 20)
 
 
 @dataclass(frozen=True)

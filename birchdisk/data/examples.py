@@ -10,8 +10,8 @@ import numpy as np
 from birchdisk.data.arrays import Floats, Indices, Rows
 
 N_CLOSEST, N_FARTHEST = 3, 20
-MOST_CLUSTERS_WITH_EXAMPLES = 10_000  # in the report, where each takes kilobytes of memory
-_MOST_CELLS = 50_000  # of the closest rows. Beyond that, only their numbers are recorded.
+MAX_CLUSTERS_WITH_EXAMPLES = 10_000  # in the report, where each takes kilobytes of memory
+_MAX_CELLS = 50_000  # of the closest rows. Beyond that, only their numbers are recorded.
 
 
 class Example(NamedTuple):
@@ -40,7 +40,7 @@ class Examples:
 
     @classmethod
     def none(cls, k: int, n_features: int) -> Self:
-        n_cells = n_features if k * N_CLOSEST * n_features <= _MOST_CELLS else 0
+        n_cells = n_features if k * N_CLOSEST * n_features <= _MAX_CELLS else 0
         return cls(
             np.full((k, N_CLOSEST + 1), np.inf),
             np.full((k, N_CLOSEST), -1),
@@ -82,7 +82,7 @@ class Examples:
 
     def listed(self, sizes: Floats, lengths: Callable[[Floats], Floats]) -> Iterator[Example]:
         """The typical rows of the largest clusters, the closest first; then the outliers."""
-        largest = np.sort(np.argsort(-sizes, kind="stable")[:MOST_CLUSTERS_WITH_EXAMPLES])
+        largest = np.sort(np.argsort(-sizes, kind="stable")[:MAX_CLUSTERS_WITH_EXAMPLES])
         places = np.lexsort((self.closest_rows[largest], self.closest_sq[largest, :-1]))
         centers, places = largest.repeat(N_CLOSEST), places.ravel()
         is_filled = self.closest_rows[centers, places] >= 0

@@ -18,12 +18,12 @@ from birchdisk.data.report import Segment, Trait
 _PLACE_KEYS = ("latitude", "longitude", "radius")
 QUANTILES = {"p05": 0.05, "p25": 0.25, "median": 0.5, "p75": 0.75, "p95": 0.95}
 _NORMAL_WIDTH = 3.29  # deviations from p05 to p95
-_MOST_NUMBERED = 64  # more features under one name are a vector, whose items mean little alone
-_MOST_TRAITS = 4
+_MAX_NUMBERED = 64  # more features under one name are a vector, whose items mean little alone
+_MAX_TRAITS = 4
 _DISCOUNT = 0.25  # mild: with 0.5, faint traits displace a telling one, such as distance after fare
-_LEAST_SCORE = 0.2  # in deviations; a smaller gap sets nothing apart
-_LEAST_SEPARATING_SCORE = 0.05  # below this, the two means would print alike
-_LEAST_SHARE = 0.2  # of a cluster's rows, for a category's value to describe it
+_MIN_SCORE = 0.2  # in deviations; a smaller gap sets nothing apart
+_MIN_SEPARATING_SCORE = 0.05  # below this, the two means would print alike
+_MIN_SHARE = 0.2  # of a cluster's rows, for a category's value to describe it
 
 
 def profiled_features(features: Sequence[str], categories: Categories) -> dict[str, slice]:
@@ -37,7 +37,7 @@ def profiled_features(features: Sequence[str], categories: Categories) -> dict[s
     stems = {name: re.sub(r"\d+", "", name) for name in places}
     counts = Counter(stems.values())
     for name, at in places.items():
-        if counts[stems[name]] <= _MOST_NUMBERED:
+        if counts[stems[name]] <= _MAX_NUMBERED:
             columns[name] = slice(at, at + 1)
     return dict(sorted(columns.items(), key=lambda column: column[1].start))
 
@@ -153,7 +153,7 @@ class Profiles:
             if places and self.columns[at].name in places.columns:
                 continue
             if (column := self.columns[at]).values:  # name what its rows are, not what they are not
-                scores = np.where(column.means[listed] >= _LEAST_SHARE, np.maximum(scores, 0), 0)
+                scores = np.where(column.means[listed] >= _MIN_SHARE, np.maximum(scores, 0), 0)
                 scores[:, -1] = 0
             choices[:, at], strengths[:, at] = scores.argmax(axis=1), np.abs(scores).max(axis=1)
         deviations, total = self.deviations(spreads), self.sizes.sum()
@@ -164,8 +164,8 @@ class Profiles:
             chosen = strongest(strength, correlations)
             if names and (name := separating(int(self.ids[cluster]))) in names:
                 at = names.index(name)
-                if at not in chosen and strength[at] > _LEAST_SEPARATING_SCORE:
-                    chosen[_MOST_TRAITS - 1 :] = [at]
+                if at not in chosen and strength[at] > _MIN_SEPARATING_SCORE:
+                    chosen[_MAX_TRAITS - 1 :] = [at]
             return chosen
 
         def trait(cluster: int, at: int, choice: int) -> Trait:
@@ -213,7 +213,7 @@ class Profiles:
 
 
 def strongest(
-    strengths: Floats, correlations: Floats | None = None, least: float = _LEAST_SCORE
+    strengths: Floats, correlations: Floats | None = None, least: float = _MIN_SCORE
 ) -> list[int]:
     """Choose the few columns worth naming, leaving out any that is weak beside the first.
 
@@ -222,7 +222,7 @@ def strongest(
     """
     merits = np.where(strengths > max(least, strengths.max(initial=0) / 4), strengths, 0)
     novelty, chosen = np.ones(len(merits)), list[int]()
-    while len(chosen) < _MOST_TRAITS and merits.any():
+    while len(chosen) < _MAX_TRAITS and merits.any():
         chosen.append(at := int((merits * novelty).argmax()))
         merits[at] = 0
         if correlations is not None:

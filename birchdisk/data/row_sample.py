@@ -9,13 +9,13 @@ from birchdisk.data.arrays import Flags, Floats, Indices, Rows
 from birchdisk.data.prepare.preparation import Preparation, Prepared
 from birchdisk.data.source import Block, block_rows
 
-_MOST_ROWS = 8192  # which place the 99th percentile to about a tenth of a percent
+_MAX_ROWS = 8192  # which place the 99th percentile to about a tenth of a percent
 # In place of a file's number: a row of a Python object, and one that was made up from a summary.
 NO_FILE, MADE_UP = -1, -2
 
 
 def sample_size(n_features: int) -> int:
-    return min(_MOST_ROWS, block_rows(n_features))
+    return min(_MAX_ROWS, block_rows(n_features))
 
 
 @dataclass(frozen=True)

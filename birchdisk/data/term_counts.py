@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from birchdisk.data.arrays import Floats, Ids, Singles
 
-_MOST_COUNTS = 2**19  # 6 MiB of a model
+_MAX_COUNTS = 2**19  # 6 MiB of a model
 
 
 @dataclass(frozen=True)
@@ -34,10 +34,10 @@ class TermCounts:
         keys, places = np.unique(groups.astype(np.int64) * len(names) + terms, return_inverse=True)
         (groups, terms), counts = np.divmod(keys, max(len(names), 1)), np.bincount(places, counts)
         kept = np.flatnonzero(counts)
-        if len(kept) > _MOST_COUNTS:
+        if len(kept) > _MAX_COUNTS:
             shares = counts[kept] / sizes[groups[kept]]
             totals = np.bincount(terms, counts)[terms[kept]]
-            kept = np.sort(kept[np.lexsort((-totals, -shares))[:_MOST_COUNTS]])
+            kept = np.sort(kept[np.lexsort((-totals, -shares))[:_MAX_COUNTS]])
         used, terms = np.unique(terms[kept], return_inverse=True)
         vocabulary = "\n".join(names[term] for term in used.tolist()).encode()
         return cls(

@@ -16,14 +16,14 @@ from birchdisk.errors import InputError
 from birchdisk.filesystem.locations import is_url
 from birchdisk.model.model import Model
 from birchdisk.model.seen import SeenFile, digest_of
-from birchdisk.options.kinds import MOST_LEVELS
+from birchdisk.options.kinds import MAX_LEVELS
 from birchdisk.options.methods import OPEN_METHOD
 from birchdisk.options.settings import Settings
 from birchdisk.read import (
     FoundFile,
     TableSource,
 )
-from birchdisk.search import MOST_KD_FEATURES
+from birchdisk.search import MAX_KD_FEATURES
 from birchdisk.search.inverted import pays_to_approximate
 from birchdisk.text import name_list
 from birchdisk.write.labels.columns import optional_columns
@@ -159,7 +159,7 @@ def plan_job(
 def _labeling_bytes(source: TableSource, settings: Settings, work: Workload) -> int:
     if not (source.n_rows and settings.clustering.refine):
         return 0
-    n_levels = MOST_LEVELS * bool(settings.clustering.levels)
+    n_levels = MAX_LEVELS * bool(settings.clustering.levels)
     optional = optional_columns(has_probabilities=True, n_levels=n_levels)  # at most
     return writer_bytes(source, settings.run.labels_format, top_of(settings, work), optional)
 
@@ -170,7 +170,7 @@ def slow_labeling_notice(job: Job) -> str | None:
     k = job.plan.shape.capacity if job.plan.needs.labels_by_entries else options.n_clusters
     if job.input_model and job.only_labels:
         k = len(job.input_model.clusters.prototypes.points)
-    if options.approximate or not isinstance(k, int) or n_features <= MOST_KD_FEATURES:
+    if options.approximate or not isinstance(k, int) or n_features <= MAX_KD_FEATURES:
         return None
     minutes = options.refine * job.source.n_rows * k * (n_features + 8) / PRODUCTS_PER_MINUTE
     if minutes < 2 or not job.plan.needs.can_approximate or not pays_to_approximate(k, n_features):

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
-from birchdisk.engine.plan import LEAST_BYTES, too_small
+from birchdisk.engine.plan import MIN_BYTES, too_small
 from birchdisk.errors import ConversionBudgetError, InputError, OpeningBudgetError
 from birchdisk.model.model import Model, load
 from birchdisk.options.settings import Settings
@@ -30,14 +30,14 @@ def load_within_budget(model: str | Model, settings: Settings) -> Model:
         return model
     n_bytes = find_model(model).n_bytes
     if WAITING_BYTES + n_bytes > settings.run.memory:
-        raise too_small(settings, LEAST_BYTES + 12 * n_bytes, "this model")
+        raise too_small(settings, MIN_BYTES + 12 * n_bytes, "this model")
     return load(model)
 
 
 def opening_bytes(settings: Settings) -> int:
     """The memory for finding and opening the input, before there is a plan."""
     # Below the least budget, the plan's message is the more useful one.
-    return max(settings.run.memory, LEAST_BYTES) - WAITING_BYTES
+    return max(settings.run.memory, MIN_BYTES) - WAITING_BYTES
 
 
 @contextmanager
@@ -127,5 +127,5 @@ def open_selected(
         needed = WAITING_BYTES + error.needed_bytes
         raise too_small(settings, needed, error.task) from None
     except OpeningBudgetError as error:
-        needed = LEAST_BYTES + _UNPLANNED_BYTES + error.needed_bytes
+        needed = MIN_BYTES + _UNPLANNED_BYTES + error.needed_bytes
         raise too_small(settings, needed, error.task, error.advice) from None

@@ -4,33 +4,33 @@ import math
 from bisect import bisect_right
 from dataclasses import dataclass, field, replace
 
-from birchdisk.algorithms.tree_shape import LEAST_ENTRIES, Limit, TreeShape, max_unabsorbed
+from birchdisk.algorithms.tree_shape import MIN_ENTRIES, Limit, TreeShape, max_unabsorbed
 from birchdisk.collectors.labels import WRITE_BEHIND_BLOCKS
 from birchdisk.collectors.profiles import ProfileCost
-from birchdisk.data.examples import MOST_CLUSTERS_WITH_EXAMPLES
+from birchdisk.data.examples import MAX_CLUSTERS_WITH_EXAMPLES
 from birchdisk.data.row_sample import sample_size
 from birchdisk.data.source import ReadingPlan, Source, block_rows
 from birchdisk.errors import BudgetError, InputError
 from birchdisk.methods import method_for
 from birchdisk.methods.method import Footprint, Needs, prototype_bytes
-from birchdisk.options.declaration import MOST_SLOTS, TreeOptions
+from birchdisk.options.declaration import MAX_SLOTS, TreeOptions
 from birchdisk.options.settings import Settings
 from birchdisk.search.flat import RANKING_BYTES
 from birchdisk.search.quantized import scratch_bytes
 from birchdisk.system.memory import COMPILER_BYTES, WAITING_BYTES
 from birchdisk.text import KIB, MIB, format_size
 
-MOST_FEATURES = 65_536
+MAX_FEATURES = 65_536
 # Measured; see docs/memory.md. They are constants so that a plan, and so a result, repeats.
 PROCESS_BYTES = 165 * MIB  # Python, the libraries and the loaded kernels
-LEAST_BYTES = WAITING_BYTES + COMPILER_BYTES
+MIN_BYTES = WAITING_BYTES + COMPILER_BYTES
 DASK_BYTES = 45 * MIB  # what a worker or a client holds when idle
 OBJECT_STORAGE_BYTES = 40 * MIB  # its client, and the part of an upload that is under way
 MERGE_FAN_IN = 4  # totals that one Dask task merges
-MOST_READ_AHEAD = 3  # blocks
+MAX_READ_AHEAD = 3  # blocks
 _SURE_THREADS = 2  # that every plan has room for
 _LISTED_BYTES = 56  # of each of a row's nearest clusters, from ranking to encoding
-_MOST_LISTED = 2**18  # in one block
+_MAX_LISTED = 2**18  # in one block
 _GROWTH_MARGIN = 1.25  # over the entries that a scan cut short suggests
 
 
@@ -88,7 +88,7 @@ def top_of(settings: Settings, work: Workload) -> int:
 
 def labeled_rows(width: int, top: int) -> int:
     """Rows in a block of the last scan. Long lists of nearest clusters call for fewer."""
-    return min(block_rows(width), _MOST_LISTED // max(top, 1))
+    return min(block_rows(width), _MAX_LISTED // max(top, 1))
 
 
 def too_small(settings: Settings, needed_bytes: int, task: str, advice: str = "") -> BudgetError:
@@ -111,13 +111,13 @@ def outgrown(plan: Plan, settings: Settings, n_entries: int, growth: float) -> B
 
 def make_plan(source: Source, work: Workload, settings: Settings) -> Plan:
     """The largest useful tree that fits, or BudgetError with the budget that would do."""
-    if (width := settings.space.width(len(source.features))) > MOST_FEATURES:
+    if (width := settings.space.width(len(source.features))) > MAX_FEATURES:
         raise InputError(
-            f"There are {width:,} features, and the limit is {MOST_FEATURES:,}. "
+            f"There are {width:,} features, and the limit is {MAX_FEATURES:,}. "
             "Cluster them with --project auto, choose some with --columns, or transpose the "
             "matrix if its rows are the features."
         )
-    budget, rows, most_read_ahead = settings.run.memory, block_rows(width), MOST_READ_AHEAD
+    budget, rows, most_read_ahead = settings.run.memory, block_rows(width), MAX_READ_AHEAD
     if not work.process_bytes:  # such a budget may be only a few blocks, and the tree comes first
         rows, most_read_ahead = min(rows, source.n_rows or 1), 1
     held_bytes, working_bytes = _block_bytes(rows, width, source.itemsize, settings)
@@ -131,7 +131,7 @@ def make_plan(source: Source, work: Workload, settings: Settings) -> Plan:
         "writer": max(work.writer_bytes, work.text_bytes),
     } | ({"object_storage": OBJECT_STORAGE_BYTES} if work.remote else {})
     # The first run needs room for a compiler, before it holds any of the rest.
-    least_bytes = LEAST_BYTES + work.model_bytes if work.process_bytes else 0
+    least_bytes = MIN_BYTES + work.model_bytes if work.process_bytes else 0
     least_bytes = max(least_bytes, fixed["process"] + work.preparing_bytes)
     least_bytes += OBJECT_STORAGE_BYTES * work.remote
     least_bytes += DASK_BYTES * (settings.run.scheduler is not None)
@@ -218,12 +218,12 @@ def _with_room_to_grow(plan: Plan, work: Workload, settings: Settings) -> Plan:
 def _shapes(n_features: int, work: Workload, settings: Settings) -> list[TreeShape]:
     """The trees that would do, from the best to the least."""
     k = settings.clustering.n_clusters if isinstance(settings.clustering.n_clusters, int) else 0
-    shape = TreeShape(n_features, LEAST_ENTRIES, *_node_sizes(n_features, settings.tree))
+    shape = TreeShape(n_features, MIN_ENTRIES, *_node_sizes(n_features, settings.tree))
     if not work.n_to_summarize:
-        return [replace(shape, capacity=work.n_to_cluster or LEAST_ENTRIES)]
+        return [replace(shape, capacity=work.n_to_cluster or MIN_ENTRIES)]
     # Twice the rows, so that nodes do not run out either. A rebuild keeps over half the entries.
-    ample = max(2 * work.n_to_summarize, LEAST_ENTRIES)
-    least = min(max(2 * k, LEAST_ENTRIES), ample)
+    ample = max(2 * work.n_to_summarize, MIN_ENTRIES)
+    least = min(max(2 * k, MIN_ENTRIES), ample)
     if (tree_bytes := settings.tree.tree_memory) is not None:
         if (capacity := shape.within(tree_bytes).capacity) < least:
             needed = math.ceil(replace(shape, capacity=least).peak_bytes / KIB)
@@ -253,7 +253,7 @@ def _node_sizes(n_features: int, options: TreeOptions) -> tuple[int, int]:
             f"{n_features:,} features. Give at least {2 * (entry_bytes + 4)}."
         )
     branching_factor, leaf_size = page_bytes // (entry_bytes + 4), page_bytes // entry_bytes
-    return min(branching_factor, MOST_SLOTS), min(leaf_size, MOST_SLOTS)
+    return min(branching_factor, MAX_SLOTS), min(leaf_size, MAX_SLOTS)
 
 
 def _block_bytes(rows: int, width: int, itemsize: int, settings: Settings) -> tuple[int, int]:
@@ -301,7 +301,7 @@ def _summary_bytes(
     capacity, k = shape.capacity, _most_centers(work, settings, shape)
     centers, entries = k * shape.feature_bytes, capacity * shape.feature_bytes
     # A cluster also has its examples: in arrays, and as Python objects in the report.
-    examples = k * 256 + min(k, MOST_CLUSTERS_WITH_EXAMPLES) * 2 * KIB
+    examples = k * 256 + min(k, MAX_CLUSTERS_WITH_EXAMPLES) * 2 * KIB
     groups = min(capacity, block_rows(shape.n_features)) * (shape.feature_bytes + 12)
     scanning = shape.peak_bytes + groups if work.n_to_summarize else 0
     # Labeling holds the centers, a float32 copy, and two tables of sums. Then the copy and the

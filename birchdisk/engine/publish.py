@@ -42,7 +42,7 @@ from birchdisk.write.kept_cache import KeptCache
 from birchdisk.write.profiles_file import write_profiles
 from birchdisk.write.workspace import Workspace
 
-_MOST_SEGMENTS = 10  # in the report, and so in the closing summary
+_MAX_SEGMENTS = 10  # in the report, and so in the closing summary
 
 
 def publish(
@@ -116,6 +116,6 @@ def _write_explanation(
     names = [column.name for column in profiles.columns]
     separating = partial(separating_column, model)
     segments = profiles.segments(
-        _MOST_SEGMENTS, spreads, correlations(model, names), separating, places
+        _MAX_SEGMENTS, spreads, correlations(model, names), separating, places
     )
     return segments, reported_examples(model, labeled.rule, examples)

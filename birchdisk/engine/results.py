@@ -30,7 +30,7 @@ from birchdisk.options.settings import Settings
 from birchdisk.text import MIB
 
 _LIBRARIES = ("numpy", "pyarrow", "h5py")  # whose versions are reported, if the run used them
-_MOST_OUTLIER_CELLS = 4096  # of one row, in the report
+_MAX_OUTLIER_CELLS = 4096  # of one row, in the report
 _NOTABLE_LOSS = 0.05  # skipping more of the rows than this can change the segments
 Explained = tuple[list[Segment], dict[str, list[dict[str, Any]]]]  # as in the report
 
@@ -231,7 +231,7 @@ def reported_examples(
 ) -> dict[str, list[dict[str, Any]]]:
     listed: dict[str, list[dict[str, Any]]] = {"closest": [], "farthest": []}
     for example in examples:
-        cells = example.cells[:_MOST_OUTLIER_CELLS] if example.is_outlier else example.cells
+        cells = example.cells[:_MAX_OUTLIER_CELLS] if example.is_outlier else example.cells
         entry = {
             "cluster": int(model.ids[example.center]),
             "row": example.row,

@@ -9,7 +9,7 @@ from birchdisk.data.prepare.preparation import FILLING_RULES, Preparation
 from birchdisk.errors import InputError, suggestion
 from birchdisk.model.model import Model
 from birchdisk.options.settings import Settings
-from birchdisk.projection.recipe import MOST_DENSE
+from birchdisk.projection.recipe import MAX_DENSE
 from birchdisk.read import TableSource
 
 
@@ -27,7 +27,7 @@ def with_settled_scale(settings: Settings, source: TableSource, match: Model | N
         standardize, skewed = False, []
     elif match:  # ids can only be kept for clusters of the same kind
         standardize, skewed = match.preparation.is_standardized, match.preparation.logged_columns
-    elif source.n_features > MOST_DENSE:  # terms or genes: the rare ones would drown the rest
+    elif source.n_features > MAX_DENSE:  # terms or genes: the rare ones would drown the rest
         standardize, skewed = False, []
     else:
         standardize = logged.any() != logged.all() or not source.survey.shares_unit

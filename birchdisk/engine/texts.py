@@ -15,11 +15,11 @@ from birchdisk.text import shortened
 
 _SHOWN_CHARACTERS = 300  # of an example
 # Twice an average text is counted, within these numbers of words.
-_FEWEST_WORDS, _MOST_WORDS = 16, 128
+_FEWEST_WORDS, _MAX_WORDS = 16, 128
 _WORDS_PER_CLUSTER, _USUAL_WORDS, _AMPLE_WORDS = 2400, 2**19, 2**21  # that a sample has room for
 _FEWEST_SAMPLED_WORDS = 2**16  # fit in what the blocks of a scan leave free
 _WORD_BYTES = 300  # while they are counted, if all are distinct
-_MOST_TEXTS = 512  # of one prototype
+_MAX_TEXTS = 512  # of one prototype
 
 
 def text_sampler(job: Job, model: Model) -> TextSampleCollector | None:
@@ -34,12 +34,12 @@ def text_sampler(job: Job, model: Model) -> TextSampleCollector | None:
         job
     )
     n_prototypes = len(model.clusters.prototypes.points)
-    return TextSampleCollector(n_prototypes, int(np.clip(n_texts // n_prototypes, 1, _MOST_TEXTS)))
+    return TextSampleCollector(n_prototypes, int(np.clip(n_texts // n_prototypes, 1, _MAX_TEXTS)))
 
 
 def _words_of_each(job: Job) -> int:
     assert job.source.text
-    return int(np.clip(2 * job.source.text.n_words, _FEWEST_WORDS, _MOST_WORDS))
+    return int(np.clip(2 * job.source.text.n_words, _FEWEST_WORDS, _MAX_WORDS))
 
 
 def with_texts(

@@ -26,7 +26,7 @@ from birchdisk.engine.runtime import Runtime
 from birchdisk.engine.summarize import merged, sampler_for, scan_summary
 from birchdisk.errors import InputError
 from birchdisk.estimator.compatible import (
-    MOST_FOR_WARD,
+    MAX_FOR_WARD,
     SCIKIT_LEARN_SLOTS,
     FixedThresholdCollector,
     ward,
@@ -38,7 +38,7 @@ from birchdisk.methods.method import Problem, Update
 from birchdisk.model.clusters import Clusters
 from birchdisk.model.model import Model
 from birchdisk.model.stable_ids import closest_numbering
-from birchdisk.options.declaration import MOST_SLOTS
+from birchdisk.options.declaration import MAX_SLOTS
 from birchdisk.options.methods import METHODS, OPEN_METHOD
 from birchdisk.options.settings import Settings, parse_options
 from birchdisk.read import TableSource
@@ -219,7 +219,7 @@ class Birch(Shell):
         if self.method and not isinstance(self.n_clusters, Integral | str):
             raise InputError("With a method, give n_clusters a number or 'auto'.")
         slots = self.branching_factor or (SCIKIT_LEARN_SLOTS if self.threshold else None)
-        slots = slots and min(slots, MOST_SLOTS)
+        slots = slots and min(slots, MAX_SLOTS)
         options = {
             "n_clusters": self.n_clusters if isinstance(self.n_clusters, Integral | str) else 1,
             "method": self.method,
@@ -287,7 +287,7 @@ class Birch(Shell):
         """Group the subclusters, number the clusters, and make the model that labels rows."""
         k, subclusters = self.n_clusters, self._subclusters
         finds_k = isinstance(k, Integral) and k <= len(subclusters)
-        by_ward = finds_k and self.threshold and len(subclusters) <= MOST_FOR_WARD
+        by_ward = finds_k and self.threshold and len(subclusters) <= MAX_FOR_WARD
         earlier = self._centers if keeps_ids and self._has_stable_ids else None
         self._has_stable_ids = finds_k and not self._has_method
         if self._has_method or (finds_k and not by_ward):

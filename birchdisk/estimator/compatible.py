@@ -14,7 +14,7 @@ from birchdisk.data.summary import Summary
 
 SCIKIT_LEARN_SLOTS = 50  # its default branching factor
 # Ward's method takes quadratic time. At this size scikit-learn's also takes 8 GiB.
-MOST_FOR_WARD = 32_768
+MAX_FOR_WARD = 32_768
 # These go in one by one, as in scikit-learn, so that small data gives its very subclusters.
 _TEXTBOOK_ROWS = 4096
 

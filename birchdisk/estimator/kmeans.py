@@ -13,7 +13,7 @@ from sklearn.utils._param_validation import StrOptions
 from sklearn.utils.validation import check_is_fitted
 
 from birchdisk.algorithms.kmeans import pass_cost
-from birchdisk.algorithms.kmeans_solvers import MOST_MERGED, solve_kmeans
+from birchdisk.algorithms.kmeans_solvers import MAX_MERGED, solve_kmeans
 from birchdisk.data.arrays import Floats
 from birchdisk.data.cf_table import CFTable, largest_first
 from birchdisk.data.prepare.preparation import Preparation
@@ -32,15 +32,15 @@ from birchdisk.system.threads import ThreadPool
 from birchdisk.text import MIB
 
 # An estimator is called in loops, so its search spends only about what scikit-learn's fit does:
-# min(k / 2, _MOST_SEARCHED_PASSES) passes over the rows, plus k * _EFFORT_PER_CLUSTER.
-_MOST_SEARCHED_PASSES, _EFFORT_PER_CLUSTER = 8, 3e6
+# min(k / 2, _MAX_SEARCHED_PASSES) passes over the rows, plus k * _EFFORT_PER_CLUSTER.
+_MAX_SEARCHED_PASSES, _EFFORT_PER_CLUSTER = 8, 3e6
 # A tree and its polishing take tens of milliseconds however few the rows are. So up to this many
 # multiplications in a pass, the search takes a sample of the rows, and passes over all follow.
-_LEAST_TREE_WORK, _MOST_SAMPLED_ROWS, _MOST_SAMPLED_VALUES = 2**27, 8192, 2**22
-_SAMPLED_PER_CLUSTER, _LEAST_SAMPLED_VALUES = 128, 2**15
+_MIN_TREE_WORK, _MAX_SAMPLED_ROWS, _MAX_SAMPLED_VALUES = 2**27, 8192, 2**22
+_SAMPLED_PER_CLUSTER, _MIN_SAMPLED_VALUES = 128, 2**15
 # What a fit without a tree holds: copies of the sample and of the centers, and bytes for each row.
 _SAMPLE_COPIES, _CENTER_COPIES, _ROW_BYTES, _FIXED_BYTES = 4, 10, 80, 64 * MIB
-_MOST_PASSES, _LEAST_GAIN = 12, 5e-4  # after the search; the gain is a share of the SSE
+_MAX_PASSES, _MIN_GAIN = 12, 5e-4  # after the search; the gain is a share of the SSE
 _CONVERGED = 100, 1e-5  # likewise, for a start that comes from elsewhere
 # On a sparse matrix: the fewest and the most components, and the searches that their cost warrants.
 _SPARSE_AXES, _SPARSE_SEARCHES = (16, 256), 4
@@ -187,7 +187,7 @@ reassignment_ratio
         return len(self.cluster_centers_)
 
     def _n_sampled(self, source: ValidatedRows) -> int:
-        least = _LEAST_SAMPLED_VALUES // (len(source.features) + 10)
+        least = _MIN_SAMPLED_VALUES // (len(source.features) + 10)
         wanted = max(_SAMPLED_PER_CLUSTER * int(self.n_clusters), least)
         return source.n_rows if 2 * source.n_rows <= 3 * wanted else wanted
 
@@ -198,8 +198,8 @@ reassignment_ratio
         n_bytes = 8 * width * n_copied + _ROW_BYTES * source.n_rows + _FIXED_BYTES
         given = {} if self.memory is None else parse_options({"memory": self.memory})
         return (
-            n_sampled > min(_MOST_SAMPLED_ROWS, _MOST_SAMPLED_VALUES // width)
-            or (work > _LEAST_TREE_WORK and source.n_rows > _MOST_SAMPLED_ROWS)
+            n_sampled > min(_MAX_SAMPLED_ROWS, _MAX_SAMPLED_VALUES // width)
+            or (work > _MIN_TREE_WORK and source.n_rows > _MAX_SAMPLED_ROWS)
             or n_bytes > given.get("memory", default_budget_bytes())
         )
 
@@ -220,14 +220,14 @@ reassignment_ratio
             rows = passes.distinct_rows(source)
         else:
             rows = passes.coreset(source, k, n_sampled, seed, threads)
-        start = passes.seeded(rows, k, seed)[0] if len(rows) > MOST_MERGED * k else None
+        start = passes.seeded(rows, k, seed)[0] if len(rows) > MAX_MERGED * k else None
         found = solve_kmeans(rows, k, seed, threads, start, self._search_effort(source.n_rows))
         found = found[largest_first(found)]
         if is_whole:
             found.reweight(rows.row_weight)
             return found
         start = found.mean[np.arange(k) % len(found)]
-        return passes.converged(source, start, min(k, _MOST_PASSES), _LEAST_GAIN, threads)
+        return passes.converged(source, start, min(k, _MAX_PASSES), _MIN_GAIN, threads)
 
     def _sparse_start(self, source: ValidatedRows) -> Floats:
         """Search along the principal components."""
@@ -244,7 +244,7 @@ reassignment_ratio
     def _search_effort(self, n_rows: int) -> float:
         k = int(self.n_clusters)
         one_pass = pass_cost(n_rows, k, self.n_features_in_)
-        effort = min(k / 2, _MOST_SEARCHED_PASSES) * one_pass + k * _EFFORT_PER_CLUSTER
+        effort = min(k / 2, _MAX_SEARCHED_PASSES) * one_pass + k * _EFFORT_PER_CLUSTER
         effort = min(effort, EFFORTS[self.effort].search)
         return effort if self.n_init == "auto" else effort * int(self.n_init)
 

@@ -20,8 +20,8 @@ from birchdisk.write.labels.row_hashes import hash_features
 _LIGHTEST = 1e-150  # of the heaviest row. The product of two lighter weights could underflow.
 _TINY = np.finfo(float).tiny
 # Each rough sample finds the far rows of one more scale. The last sample has 8 times its rows.
-_MOST_SAMPLES, _ROUGHNESS = 12, 8
-_MOST_SURPRISE = 2  # the error of all the rows, over what a sample foretold
+_MAX_SAMPLES, _ROUGHNESS = 12, 8
+_MAX_SURPRISE = 2  # the error of all the rows, over what a sample foretold
 _N_DRAWS = 4
 _NO_LABELS = np.empty(0, np.int32)
 
@@ -45,7 +45,7 @@ def coreset(source: ValidatedRows, k: int, n_drawn: int, seed: int, threads: Thr
     random, weights = np.random.default_rng(seed), _weights(source)
     weights /= weights.max()
     centers, foretold = source.read(slice(1)).astype(np.float64), 0.0
-    for n_left in reversed(range(_MOST_SAMPLES)):
+    for n_left in reversed(range(_MAX_SAMPLES)):
         runs = (run[2:] for run in _labeled(source, centers, threads))
         labels, costs = map(np.concatenate, zip(*runs, strict=True))
         costs *= weights
@@ -53,7 +53,7 @@ def coreset(source: ValidatedRows, k: int, n_drawn: int, seed: int, threads: Thr
         sizes = np.bincount(labels, weights)
         chances = weights / np.maximum(sizes * np.count_nonzero(sizes), _TINY).take(labels)
         chances += costs / ((error := costs.sum()) or 1)
-        is_last = error <= _MOST_SURPRISE * foretold or not n_left
+        is_last = error <= _MAX_SURPRISE * foretold or not n_left
         n, running = n_drawn if is_last else n_drawn // _ROUGHNESS, chances.cumsum()
         draws = (np.arange(n) + random.random(n)) * (spacing := running[-1] / n)
         drawn, counts = np.unique(running[:-1].searchsorted(draws), return_counts=True)

@@ -18,7 +18,7 @@ from birchdisk.options.settings import Settings, parse_options
 from birchdisk.projection.recipe import projected
 from birchdisk.projection.source import ProjectedSource
 from birchdisk.read import PythonObject, Selection, open_object
-from birchdisk.read.sparse.part import MOST_NARROW
+from birchdisk.read.sparse.part import MAX_NARROW
 from birchdisk.system.progress import Progress
 from birchdisk.system.threads import ONE_THREAD
 
@@ -26,7 +26,7 @@ _SCORED_CELLS = 2**20  # rows times centers, at a time
 
 
 def is_wide_and_sparse(X: Any) -> bool:
-    return sparse.issparse(X) and X.ndim == 2 and X.shape[1] > MOST_NARROW
+    return sparse.issparse(X) and X.ndim == 2 and X.shape[1] > MAX_NARROW
 
 
 def _as_matrix(X: Any) -> Any:

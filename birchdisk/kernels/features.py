@@ -16,7 +16,7 @@ MEASURES = {
     "diameter": D3,
     "radius": RADIUS,
 }
-_LEAST_SHARED_FEATURES = 3  # from which `dissimilarities` gains by taking four at a time
+_MIN_SHARED_FEATURES = 3  # from which `dissimilarities` gains by taking four at a time
 
 
 @inlined
@@ -75,7 +75,7 @@ def dissimilarity(measure: int, a: Floats, b: Floats) -> float:
 def dissimilarities(measure: int, table: Table, ids: Ids, feature: Floats, values: Floats) -> None:
     """Fill `values` with the dissimilarity of each of `table[ids]` to a feature."""
     n_features, last = len(feature) - 2, len(ids) - 1
-    if measure == D1 or n_features < _LEAST_SHARED_FEATURES:
+    if measure == D1 or n_features < _MIN_SHARED_FEATURES:
         for at in range(len(ids)):
             values[at] = dissimilarity(measure, table[np.uint32(ids[at])], feature)
         return

@@ -28,7 +28,7 @@ from birchdisk.kernels.types import (
 # A cluster merges once in a round, but one that is so many times heavier than its partners hardly
 # moves. It takes them all, or a star of n light ones would need n rounds.
 _HUB_WEIGHTS = 32
-_MOST_SWEEPS = 6
+_MAX_SWEEPS = 6
 
 
 @kernel
@@ -140,7 +140,7 @@ def transfer(
     `changed` starts as zeros, and gets the time of each cluster's last change.
     """
     n_tried = 0
-    for sweep in range(_MOST_SWEEPS):
+    for sweep in range(_MAX_SWEEPS):
         gained = 0.0
         for i in range(len(table)):
             own, other, now = np.uint32(labels[i]), np.uint32(second[i]), sweep * len(table) + i

@@ -24,7 +24,7 @@ _GOLDEN = np.uint64(0x9E3779B97F4A7C15)
 _FIRST_FACTOR, _SECOND_FACTOR = np.uint64(0xFF51AFD7ED558CCD), np.uint64(0xC4CEB9FE1A85EC53)
 _SHIFT = np.uint64(33)
 _NAN_BITS = np.uint64(0x7FF8000000000000)
-_MOST_DIGITS = 19  # of an int64
+_MAX_DIGITS = 19  # of an int64
 _NO_TIME = -(2**63)
 
 
@@ -146,7 +146,7 @@ def texts_as_words(content: ReadBytes, offsets: ReadIndices, words: Indices) -> 
     for i in range(len(words)):
         start, stop = offsets[i], offsets[i + 1]
         at = start + (stop - start > 1 and content[start] == ord("-"))
-        is_integer = 0 < stop - at <= _MOST_DIGITS
+        is_integer = 0 < stop - at <= _MAX_DIGITS
         is_integer = is_integer and (content[at] != ord("0") or stop - start == 1)
         number, digit_at = np.int64(0), at
         while is_integer and digit_at < stop:

@@ -38,13 +38,13 @@ if COMPILING:
         zeros,
     )
     from birchdisk.kernels.squares import transpose_scaled_square
-    from birchdisk.kernels.tags import MOST_TAGS, TAGS, greater, lesser, split_tags, with_tags
+    from birchdisk.kernels.tags import MAX_TAGS, TAGS, greater, lesser, split_tags, with_tags
 
 # A panel of rows against a tile of centers takes eight vector registers.
 PANEL = 32 if instruction_set() == "x86-64-v4" else 16
 TILE = 4
 _EPSILON = 2.0**-24  # float32's unit roundoff
-_MOST_NORM = 1e37  # of a scaled row. Beyond it, the winner's score could overflow on its way.
+_MAX_NORM = 1e37  # of a scaled row. Beyond it, the winner's score could overflow on its way.
 _BEST, _SECOND, _DOUBT, N_RESULTS = range(4)
 
 
@@ -111,14 +111,14 @@ def score_tile(tile: SingleTable, panel: SingleTable, start: Any) -> Any:
 @inlined
 def _rank_tagged(two: Any, score: Any, place: int) -> Any:
     """Do `_rank` in half the time, by carrying each score's place in its low bits (see `tags`)."""
-    score = with_tags(score, splat(score, TAGS[np.uint64(place)]), MOST_TAGS)
+    score = with_tags(score, splat(score, TAGS[np.uint64(place)]), MAX_TAGS)
     return lesser(two[0], score), lesser(two[1], greater(two[0], score))
 
 
 @inlined
 def _two_least(tiles: Tiles, panel: SingleTable, norm: Any) -> Any:
     """Each lane's two least squared distances, and the centers that have them."""
-    none, n_tagged = splat(norm, np.inf), MOST_TAGS // TILE
+    none, n_tagged = splat(norm, np.inf), MAX_TAGS // TILE
     top = (none, none, zeros(PANEL), zeros(PANEL))
     for first in range(0, len(tiles), n_tagged):
         two = (none, none)
@@ -127,7 +127,7 @@ def _two_least(tiles: Tiles, panel: SingleTable, norm: Any) -> Any:
             two = _rank_tagged(_rank_tagged(two, s0, index * TILE), s1, index * TILE + 1)
             two = _rank_tagged(_rank_tagged(two, s2, index * TILE + 2), s3, index * TILE + 3)
         for tagged in two:
-            score, place = split_tags(tagged, MOST_TAGS)
+            score, place = split_tags(tagged, MAX_TAGS)
             top = _rank(top, score, add(place, splat(place, first * TILE)))
     return top
 
@@ -146,14 +146,14 @@ def _score_panel(tiles: Tiles, panel: SingleTable) -> bool:
     # A score is off by at most (d + 4) eps (|x| + |c|)^2, besides an error in |x|^2 that all share.
     # Any center that could win has |c| <= |x| + r, with r the distance to the winner; the errors
     # of two such scores add up to at most (d + 4) eps (12 |x|^2 + 6 r^2). The factors are rounded
-    # up, since `best` stands in for r^2, and its tag has taken up to 2 MOST_TAGS eps of it.
+    # up, since `best` stands in for r^2, and its tag has taken up to 2 MAX_TAGS eps of it.
     # Scores below 0 rank wrongly, but they lie within this bound of each other.
     tolerance = (n_features + 4) * _EPSILON
-    of_norm, of_best = 14 * tolerance, 7 * tolerance + 3 * MOST_TAGS * _EPSILON
+    of_norm, of_best = 14 * tolerance, 7 * tolerance + 3 * MAX_TAGS * _EPSILON
     bound = multiply_add(splat(norm, of_best), best, splat(norm, 1e-35))
     bound = multiply_add(splat(norm, of_norm), norm, bound)
     doubt = where_less(bound, subtract(second, best), zeros(PANEL), splat(norm, 1))  # 1 for a NaN
-    doubt = where_less(norm, splat(norm, _MOST_NORM), doubt, splat(norm, 1))
+    doubt = where_less(norm, splat(norm, _MAX_NORM), doubt, splat(norm, 1))
     store(panel, (n_features + _BEST) * PANEL, best_at)
     store(panel, (n_features + _SECOND) * PANEL, second_at)
     store(panel, (n_features + _DOUBT) * PANEL, doubt)

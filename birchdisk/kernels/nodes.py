@@ -13,7 +13,7 @@ from birchdisk.kernels.jit import inlined, subroutine
 from birchdisk.kernels.types import Array, Flags, Floats, Ids, IdTable, Table
 
 # Each side of a split gets this share, or in many dimensions one side would get a single entry.
-LEAST_SHARE = 0.3
+MIN_SHARE = 0.3
 NO_PARENT = -1
 
 STATE = np.dtype(
@@ -110,7 +110,7 @@ def _assign_sides(features: Table, ids: Ids, side: Floats, measure: int, limit: 
         to_second = dissimilarity(measure, features[ids[i]], features[ids[second]])
         side[i] = -np.inf if i == first else np.inf if i == second else to_first - to_second
         n_second += side[i] > 0
-    least = max(int(LEAST_SHARE * n), n - limit)
+    least = max(int(MIN_SHARE * n), n - limit)
     while min(n_second, n - n_second) < least:
         to_second_side = n_second < least
         mover = -1

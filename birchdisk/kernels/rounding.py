@@ -24,7 +24,7 @@ CHUNK_WORDS = 2**20 if HAS_VNNI else 32
 LARGEST_BYTE, LONGEST_CHUNK = (127, math.inf) if HAS_VNNI else (90, 175.0)
 LARGEST_SHORT, LONGEST = 32_000, 40_000  # so that the product of two vectors fits an int32
 # Float32 holds the squares of the scaled lengths between these two.
-_LEAST_LENGTH, _MOST_LENGTH = 1e-15, 1e18
+_MIN_LENGTH, _MAX_LENGTH = 1e-15, 1e18
 
 UNIT, LENGTH, ERROR, LENGTH_SQ, N_FACTS = range(5)
 
@@ -69,11 +69,11 @@ def round_point(point: Row, rounding: Rounding, offsets: Singles, bias: int, int
             chunk_sq += chunk[axis] * chunk[axis]
             largest_bits = max(largest_bits, np.int32(bits[axis] & np.int32(2**31 - 1)))
         length_sq, longest_sq = length_sq + chunk_sq, max(longest_sq, chunk_sq)
-    if not length_sq < _MOST_LENGTH**2:  # then no center is ruled out
+    if not length_sq < _MAX_LENGTH**2:  # then no center is ruled out
         facts[UNIT], facts[LENGTH], facts[ERROR], facts[LENGTH_SQ] = 0, 0, 0, -np.inf
         return
     length, slack = math.sqrt(length_sq), float32_slack(len(offsets))
-    largest = max(float(np.int32(largest_bits).view(np.float32)), _LEAST_LENGTH)
+    largest = max(float(np.int32(largest_bits).view(np.float32)), _MIN_LENGTH)
     if rounding.has_bytes:
         unit = max(largest / LARGEST_BYTE, math.sqrt(longest_sq) / LONGEST_CHUNK)
         error_sq = _round_into(into.view(np.uint8), offsets, unit, bias)
@@ -81,5 +81,5 @@ def round_point(point: Row, rounding: Rounding, offsets: Singles, bias: int, int
         unit = max(largest / LARGEST_SHORT, length / LONGEST)
         error_sq = _round_into(into.view(np.int16), offsets, unit, np.int64(0))
     facts[UNIT], facts[LENGTH_SQ] = unit, length_sq * (1 - 2 * slack)
-    facts[LENGTH] = length * (1 + slack) + _LEAST_LENGTH
-    facts[ERROR] = math.sqrt(error_sq) * (1 + slack) + slack * length + _LEAST_LENGTH
+    facts[LENGTH] = length * (1 + slack) + _MIN_LENGTH
+    facts[ERROR] = math.sqrt(error_sq) * (1 + slack) + slack * length + _MIN_LENGTH

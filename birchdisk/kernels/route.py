@@ -21,7 +21,7 @@ if COMPILING:
 _REGISTER_LANES = 16 if instruction_set() == "x86-64-v4" else 8
 _TWO_REGISTERS = 2 * _REGISTER_LANES
 _FAN_OUT_BITS = 4  # a level has about 16 times the nodes of the one above
-_LEAST_POINTS_PER_NODE = 3  # `_step_down_by_node` takes four at a time, and would mostly idle
+_MIN_POINTS_PER_NODE = 3  # `_step_down_by_node` takes four at a time, and would mostly idle
 # Scaled coordinates stay below this, so that sums of their squares are finite in float32.
 _FARTHEST = 1e16
 _Slots = Annotated[np.ndarray, Array("float32", 4)]
@@ -275,7 +275,7 @@ def _descend(tree: Nodes, slots: _Slots, descent: Descent, ids: Ids) -> None:
             _step_down_narrow(tree, slots, points, ids, np.int64(2), zeros(LANES))
         elif points.shape[1] == 3:
             _step_down_narrow(tree, slots, points, ids, np.int64(3), zeros(LANES))
-        elif len(points) >= _LEAST_POINTS_PER_NODE * n_nodes:
+        elif len(points) >= _MIN_POINTS_PER_NODE * n_nodes:
             _step_down_by_node(tree, slots, descent, ids, level)
         else:
             _step_down(tree, slots, points, ids)

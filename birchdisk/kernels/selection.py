@@ -16,7 +16,7 @@ if COMPILING:
     from birchdisk.kernels.lanes import least_lane, load, minimum, splat, zeros
 
 NO_LIMIT = 3e38  # above every value, but for those that fill up a run
-_LEAST_SKIPPING = 1024  # values, among which it pays to pass over four vectors at a time
+_MIN_SKIPPING = 1024  # values, among which it pays to pass over four vectors at a time
 
 
 @inlined
@@ -64,7 +64,7 @@ def _bits_within(lanes: Any, limits: Any) -> int:
 def list_within(values: Singles, limit: float, places: Ids) -> int:
     """List the places of the values up to `limit`. Returns how many; `places` needs one more."""
     limits, n_listed = splat(zeros(LANES), limit), 0
-    last_skipped = len(values) - 4 * LANES if len(values) >= _LEAST_SKIPPING else -1
+    last_skipped = len(values) - 4 * LANES if len(values) >= _MIN_SKIPPING else -1
     for group in range(0, len(values), 4 * LANES):
         if group <= last_skipped:
             a = minimum(load(limits, values, group), load(limits, values, group + LANES))

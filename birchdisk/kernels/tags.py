@@ -14,8 +14,8 @@ from numba.extending import intrinsic
 
 from birchdisk.kernels.lanes import bits_of, broadcast, shuffled
 
-MOST_TAGS = 128  # 7 bits, which leaves a distance 16 bits of its mantissa
-TAGS = np.arange(MOST_TAGS, dtype=np.int32).view(np.float32)
+MAX_TAGS = 128  # 7 bits, which leaves a distance 16 bits of its mantissa
+TAGS = np.arange(MAX_TAGS, dtype=np.int32).view(np.float32)
 _I32, _I64 = ir.IntType(32), ir.IntType(64)
 
 

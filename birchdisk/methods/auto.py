@@ -20,7 +20,7 @@ from birchdisk.methods.mixture import Mixture
 from birchdisk.model.scoring import clustered_features
 from birchdisk.system.threads import ThreadPool
 
-_MOST_COMPONENTS = 64  # a mixture of more would take longer than the other two together
+_MAX_COMPONENTS = 64  # a mixture of more would take longer than the other two together
 _NARROW_ENTRIES = 1024  # of the graph. On tables, four times as many gain under 0.01 in AMI.
 
 
@@ -48,7 +48,7 @@ class Auto(Method):
 
     def peak_bytes(self, held: Footprint) -> int:
         largest = replace(
-            self.options, n_clusters=min(self.given_k or _MOST_COMPONENTS, _MOST_COMPONENTS)
+            self.options, n_clusters=min(self.given_k or _MAX_COMPONENTS, _MAX_COMPONENTS)
         )
         methods = self._kmeans, Mixture(largest, self.width), self._graph
         return max(method.peak_bytes(held) for method in methods)
@@ -60,7 +60,7 @@ class Auto(Method):
 
     def _with_given_k(self, problem: Problem, threads: ThreadPool) -> Clustering:
         found = {"kmeans": self._kmeans.fit(problem, threads)}
-        if self.given_k <= _MOST_COMPONENTS:
+        if self.given_k <= _MAX_COMPONENTS:
             found["mixture"] = self._mixture.fit(problem, threads)
         linked = self._graph.linked(problem, threads)
         criterion = self._graph.criterion(linked, threads)
@@ -91,7 +91,7 @@ class Auto(Method):
         tries_others = self.width > 1 and counted.choice.score < 1 and counted.choice.k > 1
         if tries_others:
             proposals["graph"] = self._graph.propose(linked, criterion, problem)
-            starts = [c for c, _ in proposals.values() if c.structure and c.k <= _MOST_COMPONENTS]
+            starts = [c for c, _ in proposals.values() if c.structure and c.k <= _MAX_COMPONENTS]
             if start := max(starts, key=lambda one: one.score, default=None):
                 proposals["mixture"] = self._mixture.propose(start, criterion, problem, threads)
         real = {name: one.choice for name, one in proposals.items() if one.choice.structure}

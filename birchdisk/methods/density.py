@@ -39,7 +39,7 @@ _SURE_NEIGHBORHOODS = 4  # a cluster of fewer may be only an uneven cut of the e
 _FEWEST_ENTRIES = 1024  # fewer are repeated rows, which a wide neighborhood would only blur
 # The logarithm of such a density varies by chance with the rows that it is measured over, and by
 # this variance with where entries happen to meet. A cluster must stand out by so many deviations.
-_ENTRY_VARIANCE, _LEAST_DEVIATIONS = 0.045, 0.9
+_ENTRY_VARIANCE, _MIN_DEVIATIONS = 0.045, 0.9
 # Rows along a curve need more contrast, since one sparse spot splits them.
 _CURVE_EXPONENT = 1.4
 # A cluster's fringe is left out from this many times its usual level, a quantile of its rows'.
@@ -49,10 +49,10 @@ _GRID_SHARE = 0.1  # of the least size; a lighter value of a feature could not p
 
 _SPANNING_EFFORT = 4e10  # in multiplications; about five seconds
 _USUAL_ENTRIES, _ENTRIES_OF_SMALLEST = 16_384, 8
-_MOST_OUTLIERS = 4096  # which are mostly noise, and need no fine drawing
+_MAX_OUTLIERS = 4096  # which are mostly noise, and need no fine drawing
 # Each entry slows both scans, so a long file gets half of them. Beyond these features, labeling
 # compares each row with every entry, so there a shorter file gets a quarter.
-_LONG_ROWS, _MOST_QUICK_FEATURES, _LONG_WIDE_ROWS = 2**23, 5, 2**18
+_LONG_ROWS, _MAX_QUICK_FEATURES, _LONG_WIDE_ROWS = 2**23, 5, 2**18
 
 
 class Density(Method):
@@ -84,7 +84,7 @@ def _cluster(
     summary: Summary, preparation: Preparation, options: ClusteringOptions, threads: ThreadPool
 ) -> Clustering:
     entries = condensed(summary.entries.in_rows(), _most_entries(preparation.width))
-    features = entries.joined(condensed(summary.outliers.in_rows(), _MOST_OUTLIERS))
+    features = entries.joined(condensed(summary.outliers.in_rows(), _MAX_OUTLIERS))
     n_rows = float(features.weight.sum())
     least_size = _least_rows(options, n_rows)
     unit = observation_weight(features, summary.design_effect)
@@ -190,7 +190,7 @@ def _least_rows(options: ClusteringOptions, n_rows: float) -> float:
 def _wanted_entries(options: ClusteringOptions, n_rows: int, width: int) -> int:
     """The tree that draws shapes finely, and gives the smallest cluster several entries."""
     usual = _USUAL_ENTRIES // 2 if n_rows > _LONG_ROWS else _USUAL_ENTRIES
-    if width > _MOST_QUICK_FEATURES and n_rows > _LONG_WIDE_ROWS:
+    if width > _MAX_QUICK_FEATURES and n_rows > _LONG_WIDE_ROWS:
         usual = _USUAL_ENTRIES // 4
     usual = min(usual, _most_entries(width) // 2)
     resolving = math.ceil(_ENTRIES_OF_SMALLEST * n_rows / _least_rows(options, n_rows))
@@ -205,7 +205,7 @@ def _least_contrast(n_rows: float, dimension: float) -> float:
     """By how much the logarithm of a cluster's level must be below that of its surroundings."""
     deviation = math.sqrt(1 / n_rows + _ENTRY_VARIANCE)
     deviation *= max(2 / dimension, 1) ** _CURVE_EXPONENT
-    return _LEAST_DEVIATIONS * deviation / dimension
+    return _MIN_DEVIATIONS * deviation / dimension
 
 
 def _clusters(

@@ -16,7 +16,7 @@ from birchdisk.algorithms.kmeans import pooled
 from birchdisk.algorithms.leiden import joined_links, links_of_rows
 from birchdisk.data.arrays import Floats, Rows
 from birchdisk.data.cf_table import CFTable, largest_first
-from birchdisk.data.links import MOST_LINKS, Links
+from birchdisk.data.links import MAX_LINKS, Links
 from birchdisk.data.projection import Projection
 from birchdisk.data.summary import Summary
 from birchdisk.methods.graph_update import EarlierGraph, grown, with_earlier_entries
@@ -41,9 +41,9 @@ from birchdisk.system.threads import ThreadPool
 
 _USUAL_ENTRIES, _ENTRIES_PER_CLUSTER = 4096, 8
 _ROWS_PER_ENTRY = 16  # in the sample. On images and texts, 40 gain nothing.
-_MOST_CLUSTERS = 1000  # under -k auto
+_MAX_CLUSTERS = 1000  # under -k auto
 # For each entry: its sampled rows' neighbors while they are sorted, or the copies of its links.
-_LINKING_BYTES = max(24 * _ROWS_PER_ENTRY * N_NEIGHBORS, 400 * MOST_LINKS) + 8 * 3 * N_AXES
+_LINKING_BYTES = max(24 * _ROWS_PER_ENTRY * N_NEIGHBORS, 400 * MAX_LINKS) + 8 * 3 * N_AXES
 _NO_COMMUNITIES = (
     "The graph shows no clear cluster structure, so the clusters only divide the data up. Try "
     "--method auto, or give the -k that suits your purpose."
@@ -73,7 +73,7 @@ class Graph(Method):
 
     def needs(self, n_rows: int, n_to_summarize: int) -> Needs:
         n, least = self._n_entries, 2 * self.given_k
-        return Needs(2 * n, least, _MOST_CLUSTERS, _ROWS_PER_ENTRY * n, True, can_approximate=False)
+        return Needs(2 * n, least, _MAX_CLUSTERS, _ROWS_PER_ENTRY * n, True, can_approximate=False)
 
     def peak_bytes(self, held: Footprint) -> int:
         n = min(self._n_entries, held.n_entries)

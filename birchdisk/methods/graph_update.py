@@ -23,7 +23,7 @@ from birchdisk.search import index_for
 from birchdisk.search.neighbors import Neighbors
 from birchdisk.system.threads import ThreadPool
 
-_MOST_UNSETTLED = 2 / 3  # of the earlier rows; beyond that, they come to count as settled
+_MAX_UNSETTLED = 2 / 3  # of the earlier rows; beyond that, they come to count as settled
 _SPREADING_STEPS = 2
 
 
@@ -74,7 +74,7 @@ def with_earlier_entries(
     voted[successors[order]] = owners[order]
     carried = np.bincount(successors, old.weight, len(now)).astype(np.float64)
     unsettled = carried - np.bincount(successors, clusters.graph.first_sizes * factors, len(now))
-    unsettled *= min(_MOST_UNSETTLED * carried.sum() / max(unsettled.sum(), 1e-300), 1)
+    unsettled *= min(_MAX_UNSETTLED * carried.sum() / max(unsettled.sum(), 1e-300), 1)
     return entries, EarlierGraph(
         summary, update, threads, float(clusters.graph.resolution[0]), clusters.links,
         successors, factors, voted, carried, carried - unsettled,

@@ -26,7 +26,7 @@ from birchdisk.search import index_for, two_nearest
 from birchdisk.system.threads import ThreadPool
 
 _SMALL_QUANTILE, _SMALL_PART = 0.25, 0.5  # a small cluster has half the rows of the lower quartile
-_LEAST_UPDATE = 0.1  # the share of the model's rows that an update is taken to bring at least
+_MIN_UPDATE = 0.1  # the share of the model's rows that an update is taken to bring at least
 _SHED_FROM = 0.9  # of the largest squared distance, in each step of narrowing a cluster
 _FADED_ROWS = 0.5  # a cluster that --decay leaves with less has none
 
@@ -192,5 +192,5 @@ def are_large(
     """Which groups are as large as a small cluster: in all, or among the new rows."""
     small = small_size(sizes)
     share = update.new.weight / summary.weight if update.new else 0
-    is_large = (groups >= small) | (drawn >= small * max(share, _LEAST_UPDATE))
+    is_large = (groups >= small) | (drawn >= small * max(share, _MIN_UPDATE))
     return is_large & (groups > 0) & update.may_add

@@ -39,16 +39,16 @@ from birchdisk.search import index_for
 from birchdisk.system.threads import ThreadPool
 
 # On more features than this, the local search would spend its effort in a few steps.
-_MOST_SEARCHED = 8192
+_MAX_SEARCHED = 8192
 # Below this share of a cluster's squared error within its entries, polishing gains little: 0.7 to
 # 1.6% on 3 and 5 principal components of real vectors, against up to 5% on all of them.
-_LEAST_SHARE_WITHIN = 1 / 3
+_MIN_SHARE_WITHIN = 1 / 3
 # Of the search's effort, on wide rows. After polishing, the rest would gain under 0.1%.
 _SEARCH_BEFORE_POLISH = 1 / 4
 _USUAL_AUTO_K = 16
 _AMPLE_ENTRIES_PER_CLUSTER = 12  # more gain nothing once the centers are polished
 _AMPLE_WIDTH = 256  # an effort's least sample has at most as many values as with rows this wide
-_MOST_SAMPLED_VALUES, _LEAST_SAMPLED_PER_CLUSTER = 2**30, 32  # 4 GiB, unless that is too few rows
+_MAX_SAMPLED_VALUES, _MIN_SAMPLED_PER_CLUSTER = 2**30, 32  # 4 GiB, unless that is too few rows
 _POLISH_LOST = (
     "The model's centers were polished on its rows, and these come from its summary alone. "
     "birchdisk cluster on the input may give an SSE a few percent lower."
@@ -67,7 +67,7 @@ class KMeansMethod(RoundMethod):
         asked = self.options.n_clusters
         k = asked if isinstance(asked, int) else _USUAL_AUTO_K
         # Zador's law: the squared error of n centers in d dimensions falls as n^(-2/d).
-        return asked != "leaves" and (k / n_entries) ** (2 / self.width) >= _LEAST_SHARE_WITHIN
+        return asked != "leaves" and (k / n_entries) ** (2 / self.width) >= _MIN_SHARE_WITHIN
 
     def needs(self, n_rows: int, n_to_summarize: int) -> Needs:
         needs, asked = super().needs(n_rows, n_to_summarize), self.options.n_clusters
@@ -82,12 +82,12 @@ class KMeansMethod(RoundMethod):
         coarse = max(effort.tree_values // self.width, ample, per_cluster * k)
         least_rows = effort.least_rows * min(_AMPLE_WIDTH / self.width, 1)
         n_sampled = max(effort.rows_per_cluster * k, least_rows)
-        n_sampled = min(n_sampled, _MOST_SAMPLED_VALUES / self.width)
+        n_sampled = min(n_sampled, _MAX_SAMPLED_VALUES / self.width)
         # Choosing k takes a fine tree, since the data may have hundreds of clusters.
         n_entries = min(needs.useful_entries, coarse) if k else needs.useful_entries
         return needs._replace(
             useful_entries=n_entries,
-            sampled_rows=max(int(n_sampled), _LEAST_SAMPLED_PER_CLUSTER * k),
+            sampled_rows=max(int(n_sampled), _MIN_SAMPLED_PER_CLUSTER * k),
         )
 
     def peak_bytes(self, held: Footprint) -> int:
@@ -145,7 +145,7 @@ class KMeansMethod(RoundMethod):
         return Solved(clusters, CFTable.none(self.width), notes)
 
     def k_clusters(self, features: CFTable, k: int, threads: ThreadPool, search: Search) -> CFTable:
-        fewer, seed = condensed(features, max(_MOST_SEARCHED, 8 * k)), self.options.seed
+        fewer, seed = condensed(features, max(_MAX_SEARCHED, 8 * k)), self.options.seed
         clusters = solve_kmeans(fewer, k, seed, threads, *search)
         if fewer is features:
             return clusters

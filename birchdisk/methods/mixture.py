@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from birchdisk.algorithms.choose_k import MOST_AUTO_CLUSTERS, Choice
+from birchdisk.algorithms.choose_k import MAX_AUTO_CLUSTERS, Choice
 from birchdisk.algorithms.cut_silhouette import CutSilhouette
 from birchdisk.algorithms.em import EM, Points
 from birchdisk.algorithms.far_groups import RARE_SHARE, Trim
@@ -37,14 +37,14 @@ _ONE_COMPONENT = (
     "The data shows no clear cluster structure: one Gaussian fits it best. To divide it up, give "
     "the -k that suits your purpose."
 )
-_MOST_AXES = 40  # wider rows are taken along so many principal axes
+_MAX_AXES = 40  # wider rows are taken along so many principal axes
 _ENTRIES, _SEARCHED_ROWS, _SEARCHED_EACH = 4096, 8192, 50
 _SAMPLED_ROWS, _SAMPLED_EACH = 2**15, 400
 _N_STARTS, _POLISHING_STEPS = 6, 10
 _STARTS_EFFORT = 3e8  # multiplications for one step of every start. There are at least two.
 _PROPOSING_POINTS = 1024
 _FLOOR_SHARE, _N_CELLS = 0.001, 32  # each covariance gains this share of that within so many cells
-_MOST_LEVELS = 64  # a feature with more distinct values is not taken for a rounded one
+_MAX_LEVELS = 64  # a feature with more distinct values is not taken for a rounded one
 _NOVEL_DEVIATIONS = 2.5  # added to the root of the mean squared Mahalanobis distance
 
 
@@ -56,14 +56,14 @@ class Mixture(Method):
     def needs(self, n_rows: int, n_to_summarize: int) -> Needs:
         useful = max(_ENTRIES, 4 * self.given_k)
         return Needs(
-            useful, 2 * self.given_k, MOST_AUTO_CLUSTERS, self._n_sampled, can_approximate=False
+            useful, 2 * self.given_k, MAX_AUTO_CLUSTERS, self._n_sampled, can_approximate=False
         )
 
     def peak_bytes(self, held: Footprint) -> int:
-        d = min(self.width, _MOST_AXES) + 1
+        d = min(self.width, _MAX_AXES) + 1
         # The sample's coordinates while they are joined, and a dozen matrices for each component.
         own = 2 * 8 * (d + 1) * self._n_sampled + 12 * 8 * d * d * (
-            self.given_k or MOST_AUTO_CLUSTERS
+            self.given_k or MAX_AUTO_CLUSTERS
         )
         return super().peak_bytes(held) + own + 2 * held.entries
 
@@ -279,7 +279,7 @@ def _frame(
     entries: CFTable, rows: Iterable[CFTable], k: int, is_flat: bool, seed: int, threads: ThreadPool
 ) -> tuple[Gaussians, Points]:
     """Coordinates with a mean variance of 1, their floors, and the rows in them."""
-    origin, axes = Projection.principal(entries.mean, entries.weight, _MOST_AXES, seed)
+    origin, axes = Projection.principal(entries.mean, entries.weight, _MAX_AXES, seed)
     axes = axes if axes.size else np.eye(len(origin))
     axes /= float(pooled_all(entries).radius[0] / len(origin) ** 0.5) or 1
     none = np.zeros((axes.shape[1],) * 2)
@@ -309,7 +309,7 @@ def _rounding(points: Points) -> Floats:
     on one of its values."""
     found = np.zeros(points.coordinates.shape[1])
     for axis, values in enumerate(points.coordinates.T):
-        if 1 < len(levels := np.unique(values)) <= min(_MOST_LEVELS, len(values) / 2):
+        if 1 < len(levels := np.unique(values)) <= min(_MAX_LEVELS, len(values) / 2):
             found[axis] = np.diff(levels).min() ** 2 / 12
     return found
 

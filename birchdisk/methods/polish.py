@@ -39,7 +39,7 @@ from birchdisk.system.threads import ThreadPool, read_ahead
 # next round's rows, as long as that is enough for a mean and the saving is worth it. Each
 # further round must save more, since `is_worth_it` judges less well on a smaller part.
 _GROWTH, _ROWS_FOR_A_MEAN, _CHEAP_ROUND = 4, 12, 5e8  # the last in multiplications
-_LEAST_EXPECTED_ROWS = 12  # a cluster that should draw so many draws none once in e^12 times
+_MIN_EXPECTED_ROWS = 12  # a cluster that should draw so many draws none once in e^12 times
 # The early rounds have this many spare centers for each one. A spare starts this part of the way
 # from a center to one of its rows. Nearer the row, it would often keep only that row.
 _SPARE_SHARE, _SPARE_START = 0.5, 0.2
@@ -49,16 +49,16 @@ _EXCESS = 0.2
 _SCANT_ROWS = 2  # with this few sampled rows, the tree's center is the better estimate
 # Even clusters make a better index: a penalty in the sweeps and a bias in the merges add 0.01 to
 # 0.04 to its recall, and 0.1 to 0.3% to the SSE. They would add up to 5% unless clusters overlap.
-_SIZE_PENALTY, _MOST_SIZE_BIAS = 0.05, 2.0
+_SIZE_PENALTY, _MAX_SIZE_BIAS = 0.05, 2.0
 # Sizes are evened only if this share of the clusters overlap. Among real vectors 79 to 100% do, and
 # among separate ones 10 to 25%. A mere majority would even out wide blobs, for 0.4% more SSE.
-_LEAST_OVERLAPPING, _MOST_TRIED = 0.75, 1024
-_LEAST_GAIN = 2e-3  # as a share of the SSE
+_MIN_OVERLAPPING, _MAX_TRIED = 0.75, 1024
+_MIN_GAIN = 2e-3  # as a share of the SSE
 # Of the rows, in the first sweep. Embeddings move 7 to 30%, and well separated clusters 2%.
-_LEAST_MOVED = 0.04
+_MIN_MOVED = 0.04
 # Weight that the sample misses can add its share to the SSE, and polishing gains about this much.
-_MOST_WEIGHT_ERROR = 0.02
-_MOST_OUTLIER_CELLS = 2**20
+_MAX_WEIGHT_ERROR = 0.02
+_MAX_OUTLIER_CELLS = 2**20
 
 
 def polish(
@@ -107,7 +107,7 @@ def polish(
                 polisher.sweep(part, candidates, slacks, _SIZE_PENALTY * evens_sizes)
             polisher.shrink(part.share)
             if number == len(steps) - 2 and has_spares:
-                polisher.merge_spares(_MOST_SIZE_BIAS if evens_sizes else 1)
+                polisher.merge_spares(_MAX_SIZE_BIAS if evens_sizes else 1)
             elif step > 1 and earlier is None and two_levels:
                 polisher.relocate(options.seed)
     clusters = polisher.clusters
@@ -128,11 +128,11 @@ class _Spacing(NamedTuple):
 
 
 def _spacing(clusters: Clusters, threads: ThreadPool) -> _Spacing:
-    tried = slice(None, None, -(-len(clusters) // _MOST_TRIED))
+    tried = slice(None, None, -(-len(clusters) // _MAX_TRIED))
     two_sq = index_for(clusters.centers).ranked(clusters.centers[tried].copy(), 2, threads)[1]
     reach_sq = clusters.radii[tried] ** 2 - two_sq[:, -1]
     shares = clusters.sizes[tried] / clusters.sizes.sum()
-    return _Spacing(bool(np.mean(reach_sq > 0) >= _LEAST_OVERLAPPING), bool(shares @ reach_sq > 0))
+    return _Spacing(bool(np.mean(reach_sq > 0) >= _MIN_OVERLAPPING), bool(shares @ reach_sq > 0))
 
 
 def _stands_for_input(
@@ -140,7 +140,7 @@ def _stands_for_input(
 ) -> bool:
     """Whether the sample has its share of the weight. If not, a few heavy rows decide the means."""
     expected = summary.weight - (0 if earlier is None else earlier.weight.sum())
-    tolerance = max(_MOST_WEIGHT_ERROR, 4 / math.sqrt(sample.n_rows + 1))  # 4 standard errors
+    tolerance = max(_MAX_WEIGHT_ERROR, 4 / math.sqrt(sample.n_rows + 1))  # 4 standard errors
     return bool(abs(weight / sample.share - expected) <= tolerance * expected)
 
 
@@ -192,7 +192,7 @@ class _Polisher:
         outliers = summary.outliers.joined(far_groups)
         self._excludes = options.outliers == "exclude" and len(outliers) > 0
         # A plan for two levels has no room for a copy of many outliers, so distance alone decides.
-        fits = outliers.table.size <= _MOST_OUTLIER_CELLS
+        fits = outliers.table.size <= _MAX_OUTLIER_CELLS
         self._outliers = index_for(outliers.mean) if self._excludes and fits else None
 
     def assign(self, sample: Sample, file: BinaryIO) -> float:
@@ -232,7 +232,7 @@ class _Polisher:
         It is also worth it if a center draws no row, though the tree gave it many.
         """
         is_empty = self.clusters.weight <= 1 - part.share
-        if (part.share * self._start_weight[is_empty] >= _LEAST_EXPECTED_ROWS).any():
+        if (part.share * self._start_weight[is_empty] >= _MIN_EXPECTED_ROWS).any():
             return True
         weight, share, error = self.clusters.weight, part.share, self.clusters.scatter.sum()
         noise = weight @ self._variances()
@@ -241,9 +241,9 @@ class _Polisher:
         final_noise = noise * share / whole.share * (1 - whole.share)
         # Further steps gain about as much again as the first, and `shrink` keeps a part of that.
         gain = 2 * max(float(bias), 0)
-        if gain**2 > (gain + final_noise) * _LEAST_GAIN * error:
+        if gain**2 > (gain + final_noise) * _MIN_GAIN * error:
             return True
-        return self.sweep(part, file, [0.0]) >= _LEAST_MOVED * part.n_rows
+        return self.sweep(part, file, [0.0]) >= _MIN_MOVED * part.n_rows
 
     def sweep(
         self, sample: Sample, file: BinaryIO, slacks: Sequence[float], size_penalty: float = 0.0

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from birchdisk.algorithms.choose_k import MOST_AUTO_CLUSTERS, Choice, choose_k
+from birchdisk.algorithms.choose_k import MAX_AUTO_CLUSTERS, Choice, choose_k
 from birchdisk.algorithms.cut_silhouette import CutSilhouette
 from birchdisk.algorithms.far_groups import (
     Division,
@@ -38,7 +38,7 @@ from birchdisk.search import two_nearest
 from birchdisk.system.threads import ThreadPool
 
 # With more clusters than this, there is room for every far group.
-_MOST_CONTESTED_CLUSTERS = 600
+_MAX_CONTESTED_CLUSTERS = 600
 _USUAL_K = 5  # beside which a far group is rare, until k is chosen
 _NOTABLE_SHARE = 0.005  # of the rows, from which far groups and one plain cloud are a structure
 _APART = 0.7  # the mean silhouette of clusters that are counted together with far groups
@@ -98,7 +98,7 @@ class RoundMethod(Method):
         # Half the entries cost about 0.1% in SSE, and save a quarter of a long first scan.
         is_long = n_to_summarize * self.width > 2**26
         useful = max(2048 if k and is_long else 4096, min(12 * k, 16384), 4 * k)
-        return Needs(useful, 2 * k, MOST_AUTO_CLUSTERS)
+        return Needs(useful, 2 * k, MAX_AUTO_CLUSTERS)
 
     def fit(self, problem: Problem, threads: ThreadPool) -> Clustering:
         solved = self.solve(problem.summary, threads, self._search(problem))
@@ -140,7 +140,7 @@ class RoundMethod(Method):
         self, features: CFTable, k: int, threads: ThreadPool, search: Search
     ) -> tuple[CFTable, CFTable]:
         """k clusters, and the rare far groups for which the rest could spare none."""
-        if self.options.outliers != "exclude" or k > _MOST_CONTESTED_CLUSTERS:
+        if self.options.outliers != "exclude" or k > _MAX_CONTESTED_CLUSTERS:
             return self.k_clusters(features, k, threads, search), features[:0]
         rest, groups, _ = division = set_aside_far_groups(features, k, threads)
         clusters = self.k_clusters(rest, k, threads, search)
@@ -174,7 +174,7 @@ class RoundMethod(Method):
         rest, groups, criterion, choice = counted
         k, start = choice.k, clusters_of(criterion.features, choice.labels).mean
         clusters = self.k_clusters(rest, k, threads, search._replace(start=start))
-        n_kept = min(int((groups.weight >= FEW_ROWS).sum()), k, MOST_AUTO_CLUSTERS - k)
+        n_kept = min(int((groups.weight >= FEW_ROWS).sum()), k, MAX_AUTO_CLUSTERS - k)
         clusters = clusters.joined(groups[:n_kept])
         notes = [] if choice.structure else [NO_STRUCTURE]
         return Solved(clusters, groups[n_kept:], notes, choice.facts(len(clusters)))

@@ -22,8 +22,8 @@ from birchdisk.system.threads import ThreadPool
 _SURELY_USUAL, _SURELY_REACHED = 0.95, 0.75  # the shares of the rows at which the searches start
 _FLAGGED_SHARE = 0.006  # of clean rows; the error of a sample leaves that under 1%
 _TIGHT = 4  # a far row is in a true cluster if its score is this many times its distance
-_MOST_COLUMNS = 64  # more features are taken for a vector, whose items share a unit
-_LEAST_UNIT = 1e-14  # a column that varies less is constant, but for rounding
+_MAX_COLUMNS = 64  # more features are taken for a vector, whose items share a unit
+_MIN_UNIT = 1e-14  # a column that varies less is constant, but for rounding
 
 
 def new_rule(
@@ -137,14 +137,14 @@ def _neighborhoods(model: Model, sample: Prepared, counts: Floats) -> Neighborho
     the sample takes its place.
     """
     preparation = model.preparation
-    is_table = preparation.space.is_flat and preparation.width <= _MOST_COLUMNS
+    is_table = preparation.space.is_flat and preparation.width <= _MAX_COLUMNS
     if not is_table or preparation.is_standardized or preparation.categories:
         return Neighborhoods.of(model.summary.entries)
     columns = sample.rows.T.astype(np.float64, order="C")
     deviations = np.array([values[~gross_errors(values)].std() for values in columns])
     # As parts of the largest, so that a score is a length like any other.
     units = deviations / (deviations.max() or 1)
-    units[units < _LEAST_UNIT] = 1
+    units[units < _MIN_UNIT] = 1
     return Neighborhoods.of(CFTable.of(sample.rows / units, counts * sample.weights), units)
 
 

@@ -18,7 +18,7 @@ from birchdisk.model.stable_ids import in_space_of
 from birchdisk.search import two_nearest
 from birchdisk.system.threads import ThreadPool
 
-_MOST_SHIFTS, _MOST_GROUPS = 5, 20
+_MAX_SHIFTS, _MAX_GROUPS = 5, 20
 
 
 def drift(model: Model, earlier: Model) -> dict[str, Any]:
@@ -90,7 +90,7 @@ def new_rows_drift(
     """What `new`, the entries of an update's rows, tell. `model` has its final ids."""
     clusters, unit, k = model.clusters, model.summary.row_weight, model.n_clusters
     shown = groups.new[groups.is_sure & (groups.new.weight > 0)]
-    shown = shown[np.argsort(-shown.weight, kind="stable")[:_MOST_GROUPS]]
+    shown = shown[np.argsort(-shown.weight, kind="stable")[:_MAX_GROUPS]]
     nearest = two_nearest(clusters.prototypes.points, shown.table).best
     emerging = [
         {
@@ -123,7 +123,7 @@ def _shifts(model: Model, earlier: Model, means: Floats, n_rows: Floats) -> list
     moves /= np.maximum(model.radii[new], spreads(model.clusters).min())[:, None]
     ranks = moves - 2 / np.sqrt(n_rows[new] * moves.shape[1])[:, None]
     ranks[moves < 1e-9] = -np.inf
-    largest = np.argsort(-ranks, axis=None, kind="stable")[:_MOST_SHIFTS]
+    largest = np.argsort(-ranks, axis=None, kind="stable")[:_MAX_SHIFTS]
     return [
         {"cluster": int(model.ids[new[row]])} | _change(model, before[row], after[row], axis)
         for row, axis in zip(*np.unravel_index(largest, ranks.shape), strict=True)
@@ -133,7 +133,7 @@ def _shifts(model: Model, earlier: Model, means: Floats, n_rows: Floats) -> list
 
 def _changes(model: Model, before: Floats, after: Floats) -> list[dict[str, Any]]:
     moves = np.abs(model.preparation.space.offsets(after, before))
-    largest = np.argsort(-moves, kind="stable")[:_MOST_SHIFTS]
+    largest = np.argsort(-moves, kind="stable")[:_MAX_SHIFTS]
     return [_change(model, before, after, at) for at in largest if 4 * moves[at] >= moves.max()]
 
 

@@ -7,11 +7,11 @@ import numpy as np
 from birchdisk.data.arrays import Floats
 from birchdisk.model.model import Model
 
-_MOST_CELLS = 2**16  # of the entries that are looked at
+_MAX_CELLS = 2**16  # of the entries that are looked at
 # More features than this are taken for one vector, such as pixels, in which a feature that hardly
 # varies would otherwise stand out most.
-_MOST_NAMED = 40
-_MOST_CORRELATED = 256  # columns
+_MAX_NAMED = 40
+_MAX_CORRELATED = 256  # columns
 
 
 def feature_spreads(model: Model) -> dict[str, float]:
@@ -20,7 +20,7 @@ def feature_spreads(model: Model) -> dict[str, float]:
         return {}
     mean, offsets = _weighted_offsets(model)
     variances = (offsets**2).sum(axis=0)
-    if len(variances) > _MOST_NAMED:
+    if len(variances) > _MAX_NAMED:
         variances = np.maximum(variances, variances.mean())
     deviations = np.sqrt(variances) * model.preparation.without_unit_length().unit_sizes(mean)
     return dict(zip(model.features, deviations.tolist(), strict=True))
@@ -39,7 +39,7 @@ def separating_column(model: Model, cluster_id: int) -> str | None:
 
 def correlations(model: Model, columns: Sequence[str]) -> Floats | None:
     """Between each pair of `columns`; 0 for one that is not a numeric feature."""
-    if model.preparation.space.takes_coordinates or not 0 < len(columns) <= _MOST_CORRELATED:
+    if model.preparation.space.takes_coordinates or not 0 < len(columns) <= _MAX_CORRELATED:
         return None
     offsets, axes = _weighted_offsets(model)[1], {n: at for at, n in enumerate(model.features)}
     own = offsets[:, [axes.get(name, 0) for name in columns]] * [name in axes for name in columns]
@@ -51,7 +51,7 @@ def correlations(model: Model, columns: Sequence[str]) -> Floats | None:
 def _weighted_offsets(model: Model) -> tuple[Floats, Floats]:
     """The entries' mean, and their offsets from it, whose squares sum to the variance."""
     entries = model.summary.entries
-    step = max(entries.table.size // _MOST_CELLS, 1)
+    step = max(entries.table.size // _MAX_CELLS, 1)
     means, weights = entries.mean[::step], entries.weight[::step]
     shares = weights / (weights.sum() or 1)
     mean = np.einsum("i,ij->j", shares, means)

@@ -13,7 +13,7 @@ from birchdisk.search import index_for
 from birchdisk.system.threads import ThreadPool
 
 # The share of a prototype's weight that one cluster must get, to be named by its words.
-_LEAST_TOGETHER = 0.75
+_MIN_TOGETHER = 0.75
 
 
 def cluster_keywords(model: Model) -> list[list[str]]:
@@ -73,7 +73,7 @@ def with_earlier_terms(model: Model, earlier: Model, is_update: bool, threads: T
         origins = index_for(points).nearest(now.points, threads)[0]
         is_together = now.owners == now.owners[successors[origins]]
         together = np.bincount(origins, now.sizes * is_together, len(points))
-        is_kept = together >= _LEAST_TOGETHER * np.bincount(origins, now.sizes, len(points))
+        is_kept = together >= _MIN_TOGETHER * np.bincount(origins, now.sizes, len(points))
     terms = earlier.terms.regrouped(np.where(is_kept, successors, -1), len(now.points))
     return replace(model, terms=terms)
 

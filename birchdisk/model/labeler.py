@@ -12,7 +12,7 @@ from birchdisk.data.gaussians import Gaussians
 from birchdisk.data.prepare.preparation import Preparation, Prepared
 from birchdisk.data.source import Block, block_rows
 from birchdisk.model.labels import Labels
-from birchdisk.search.direct import MOST_DIRECT_ROWS
+from birchdisk.search.direct import MAX_DIRECT_ROWS
 from birchdisk.search.index import Index
 from birchdisk.search.likeliest import likeliest
 from birchdisk.search.neighbors import Neighbors
@@ -23,7 +23,7 @@ if TYPE_CHECKING:
     from birchdisk.model.clusters import Clusters
 
 # Of approximate labels. 2,000 measure their accuracy to 0.3%; the share costs a few percent.
-_LEAST_AUDITED, _LEAST_AUDITED_SHARE = 2000, 1 / 256
+_MIN_AUDITED, _MIN_AUDITED_SHARE = 2000, 1 / 256
 
 
 class Labeler:
@@ -33,7 +33,7 @@ class Labeler:
         self, clusters: "Clusters", index: Index, n_rows: int, threads: ThreadPool, top: int
     ) -> None:
         self._clusters, self.index, self._threads, self._top = clusters, index, threads, top
-        self._audited_share = max(_LEAST_AUDITED / max(n_rows, 1), _LEAST_AUDITED_SHARE)
+        self._audited_share = max(_MIN_AUDITED / max(n_rows, 1), _MIN_AUDITED_SHARE)
 
     def assign(self, rows: Rows, first_row: int = 0) -> Labels:
         index, threads = self.index, self._threads
@@ -105,7 +105,7 @@ def label_blocks(
             yield preparation.apply(block, position), position
             position += len(block.rows)
 
-    with ThreadPool(usable_cores() if n_rows > MOST_DIRECT_ROWS else 1) as threads:
+    with ThreadPool(usable_cores() if n_rows > MAX_DIRECT_ROWS else 1) as threads:
         labeler = clusters.labeler(n_rows, threads, top)
         # A stream, which may reuse its buffer, counts as one block, and so is never read ahead.
         is_long = threads.n_threads > 1 and n_rows > 2 * block_rows(len(preparation.features))

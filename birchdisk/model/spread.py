@@ -12,7 +12,7 @@ from birchdisk.system.threads import ThreadPool
 _REWEIGHTING_STEPS = 3  # each lets a cluster's radius grow by the tail that the last took in
 # A feature is one repeated row if its radius is below this part of its cluster's.
 _REPEAT_RADIUS = 0.25
-_LEAST_SHARE = 0.01  # of all the weight; a lighter repeat is not looked for
+_MIN_SHARE = 0.01  # of all the weight; a lighter repeat is not looked for
 _STRAY_SHARE = 0.001  # of its cluster; fewer rows beside a repeat are only strays
 
 
@@ -33,7 +33,7 @@ def with_tails(clusters: CFTable, outliers: CFTable, threads: ThreadPool) -> CFT
 def radii_without_repeats(clusters: CFTable, features: CFTable) -> Floats:
     """The radii. A cluster that is mostly one row, such as all zeros, has that of its others."""
     radii = clusters.radius
-    heavy = features[features.weight > _LEAST_SHARE * features.weight.sum()].in_rows()
+    heavy = features[features.weight > _MIN_SHARE * features.weight.sum()].in_rows()
     if len(heavy):
         own = two_nearest(clusters.mean, heavy.table).best
         # The tree may hold one row in several entries.

@@ -23,7 +23,7 @@ from birchdisk.system.threads import ThreadPool
 
 WEIGHT, SCORE = -2, -1  # their places among a row's values
 _RUN_ROWS = 100  # the sampled rows that earlier files need, to show that a new one is like them
-_MOST_ITEMS = 32  # of long vectors, that are ranked
+_MAX_ITEMS = 32  # of long vectors, that are ranked
 
 
 class LabeledSample(NamedTuple):
@@ -102,7 +102,7 @@ class Comparison:
             return columns, []
         cuts, usual_shares = self._usual_cuts
         changes = np.abs(_shares_above(cuts, self._centered(rows)) - usual_shares).sum(axis=0)
-        return columns, self.items[np.argsort(-changes, kind="stable")[:_MOST_ITEMS]].tolist()
+        return columns, self.items[np.argsort(-changes, kind="stable")[:_MAX_ITEMS]].tolist()
 
     def unrelated(self, rows: LabeledSample) -> list[int]:
         """The features that no longer go with the others as they did."""

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from birchdisk.algorithms.broken_columns import isolated_atoms
-from birchdisk.algorithms.significance import LEAST_SURPRISE, surprise
+from birchdisk.algorithms.significance import MIN_SURPRISE, surprise
 from birchdisk.data.arrays import Flags, Floats, Indices
 from birchdisk.data.row_sample import MADE_UP, RowSample, sample_size
 from birchdisk.errors import DriftError
@@ -26,12 +26,12 @@ from birchdisk.nightly.comparison import (
 from birchdisk.system.threads import ThreadPool
 from birchdisk.text import name_list, numeral
 
-_LEAST_RATE = 0.02  # of rows that are off; those that a model was fitted to understate it
+_MIN_RATE = 0.02  # of rows that are off; those that a model was fitted to understate it
 # A sentinel's limit is this part of --max-drift, since 2% of the rows can earn a new id.
-_SENTINEL_PART, _MOST_SENTINELS = 1 / 25, 2
+_SENTINEL_PART, _MAX_SENTINELS = 1 / 25, 2
 # Files with up to so many sampled rows are judged together too, the smallest first.
 _POOLS = (4, 16, 64, 255)
-_MOST_FEATURES, _MOST_MISFITS = 5, 10  # in a message
+_MAX_FEATURES, _MAX_MISFITS = 5, 10  # in a message
 _FOREIGN = (
     "the rows' scores are unlike the model's: they may be of a new kind, or if they are "
     "embeddings, damaged or from another model"
@@ -143,8 +143,8 @@ class Gate:
                 causes, features = self._faults(rows.by_weight(), self._by_weight, limit, replaced)
                 causes = [f"by weight, {cause}" for cause in causes]
         details = [f"{name} {what}" for name, what in features.items()]
-        if len(details) > _MOST_FEATURES:
-            details[_MOST_FEATURES:] = [f"and {len(details) - _MOST_FEATURES:,} more features"]
+        if len(details) > _MAX_FEATURES:
+            details[_MAX_FEATURES:] = [f"and {len(details) - _MAX_FEATURES:,} more features"]
         return causes + details, features
 
     def _missing_cells(self, sample: RowSample, rows: LabeledSample, limit: float) -> Faults:
@@ -183,7 +183,7 @@ class Gate:
             names = [self._names[axis] for axis in axes if axis != SCORE]
             unrelated = {name: unrelated[name] for name in names if name in unrelated} or unrelated
             unlike = "the rows differ from those of their clusters in "
-            cause = unlike + name_list(names, _MOST_FEATURES) if names else _FOREIGN
+            cause = unlike + name_list(names, _MAX_FEATURES) if names else _FOREIGN
         else:
             return [_SHUFFLED] if unrelated else [], unrelated
         suspects = comparison.suspects(rows, limit / 2 if unrelated else 0)
@@ -206,7 +206,7 @@ class Gate:
             known = usual.column(axis, False, real)
             atoms = isolated_atoms(rows.column(axis, False), known).tolist()
             # More of them are a discrete column in another unit.
-            for value in atoms if len(atoms) <= _MOST_SENTINELS else []:
+            for value in atoms if len(atoms) <= _MAX_SENTINELS else []:
                 has_it = partial(_have_value, axis, value)
                 # The model's sample may lack a value that one row in so many has.
                 before = reference.share(has_it, self._related_files(rows)) + 1 / len(known.values)
@@ -262,10 +262,10 @@ def held_back(misfits: Sequence[Misfit], max_drift: float, took_others: bool = F
     """The error that names the files that do not fit."""
     outcome = "took in only the others" if took_others else "changed nothing"
     lines = [f"Some new files do not fit the model, so update {outcome}."]
-    for misfit in misfits[:_MOST_MISFITS]:
+    for misfit in misfits[:_MAX_MISFITS]:
         lines.append(f"  {name_list(misfit.paths, 3)} ({misfit.n_rows:,} rows)")
         lines += [f"    {cause}" for cause in misfit.causes]
-    if rest := [path for misfit in misfits[_MOST_MISFITS:] for path in misfit.paths]:
+    if rest := [path for misfit in misfits[_MAX_MISFITS:] for path in misfit.paths]:
         lines.append(f"  and also {name_list(rest)}")
     lines.append("Correct them, or take them out of the input, and run update again.")
     if not took_others:
@@ -280,12 +280,12 @@ def held_back(misfits: Sequence[Misfit], max_drift: float, took_others: bool = F
 
 
 def _exceeds(
-    share: float, usual: float, limit: float, n_rows: float, least_rate: float = _LEAST_RATE
+    share: float, usual: float, limit: float, n_rows: float, least_rate: float = _MIN_RATE
 ) -> bool:
     """Whether more than `limit` of the rows that are usually sound are off, and not by chance."""
     chance = max(usual, min(least_rate, limit))
     is_large = share - usual > limit * (1 - usual)
-    return is_large and surprise(share * n_rows, n_rows, chance) >= LEAST_SURPRISE
+    return is_large and surprise(share * n_rows, n_rows, chance) >= MIN_SURPRISE
 
 
 def _have_value(axis: int, value: float, rows: LabeledSample) -> Flags:

@@ -28,7 +28,7 @@ _TIME_WORD = re.compile("(year|quarter|month|week|date|day|time|stamp|hour|minut
 _WORDS = re.compile("[A-Z]?[a-z]+|[A-Z]+(?![a-z])")
 _WITHIN_A_YEAR = "|".join(_TIME_KEYS[1:4])
 # Names with more numbers than a timestamp and a part number are random, as UUIDs are.
-_MOST_NUMBERS = 8
+_MAX_NUMBERS = 8
 # The last month, hour, day of a month, week and day of a year.
 _LAST_NUMBERS = (12, 23, 28, 29, 30, 31, 52, 53, 365, 366)
 Times = list[Any]  # something to sort by, for each partition
@@ -113,7 +113,7 @@ def _with_year_first(numbers: Times, at: int) -> list[Times]:
 def _are_numbered(names: Sequence[str]) -> bool:
     """Whether names differ only in a few numbers, which do not start over."""
     patterns = {_DIGITS.sub("#", name) for name in names}
-    are_alike = len(patterns) == 1 and patterns.pop().count("#") <= _MOST_NUMBERS
+    are_alike = len(patterns) == 1 and patterns.pop().count("#") <= _MAX_NUMBERS
     return are_alike and len(set(names)) == len(names)
 
 

@@ -16,7 +16,7 @@ from birchdisk.data.arrays import Flags, Indices
 from birchdisk.scratch.hash_join import count_hashes
 from birchdisk.write.labels.row_hashes import SKETCH_HASHES
 
-_MOST_FILTER_WORDS = 2**20  # 8 MiB
+_MAX_FILTER_WORDS = 2**20  # 8 MiB
 Runs = Iterator[tuple[int, Indices]]
 Read = Callable[[Sequence[int]], Runs]
 
@@ -37,7 +37,7 @@ class Overlap:
 class _BloomFilter:
     def __init__(self, n_rows: int) -> None:
         n_words = 1 << (n_rows // 2).bit_length()  # which passes at most 1 in 2,000 other rows
-        self._bitmap = np.zeros(min(n_words, _MOST_FILTER_WORDS), np.int64)
+        self._bitmap = np.zeros(min(n_words, _MAX_FILTER_WORDS), np.int64)
 
     def add(self, hashes: Indices) -> None:
         kernels.ledger.set_bits(hashes, self._bitmap)
@@ -154,7 +154,7 @@ def _repeating_earlier(
     files: Sequence[int], suspects: set[int], read: Read, folder: Path
 ) -> set[int]:
     ranks, found = {file: rank for rank, file in enumerate(files)}, set(suspects)
-    bloom = _BloomFilter(4 * _MOST_FILTER_WORDS)
+    bloom = _BloomFilter(4 * _MAX_FILTER_WORDS)
     for _, hashes in read(sorted(suspects)):
         bloom.add(hashes)
     runs = ((ranks[file], bloom.passed(hashes)) for file, hashes in read(sorted(files)))

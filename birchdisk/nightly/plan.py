@@ -25,8 +25,8 @@ from birchdisk.text import MIB, name_list
 
 # A partition's own summary has at least these entries, and as many for each cluster. The
 # summaries of a short window share a usual tree's worth.
-_LEAST_ENTRIES, _ENTRIES_PER_CLUSTER, _USUAL_ENTRIES = 256, 8, 4096
-_MOST_SUMMARY_BYTES = 16 * MIB  # unless that leaves under two entries for each cluster
+_MIN_ENTRIES, _ENTRIES_PER_CLUSTER, _USUAL_ENTRIES = 256, 8, 4096
+_MAX_SUMMARY_BYTES = 16 * MIB  # unless that leaves under two entries for each cluster
 
 
 @dataclass(frozen=True)
@@ -186,5 +186,5 @@ def _partition_entries(model: Model, settings: Settings) -> int | None:
         return needs.useful_entries // 2
     asked, window = settings.clustering.n_clusters, settings.clustering.window
     k = asked if isinstance(asked, int) else model.n_clusters
-    for_clusters = max(min(_ENTRIES_PER_CLUSTER * k, _MOST_SUMMARY_BYTES // (8 * width)), 2 * k)
-    return max(_LEAST_ENTRIES, for_clusters, _USUAL_ENTRIES // window if window else 0)
+    for_clusters = max(min(_ENTRIES_PER_CLUSTER * k, _MAX_SUMMARY_BYTES // (8 * width)), 2 * k)
+    return max(_MIN_ENTRIES, for_clusters, _USUAL_ENTRIES // window if window else 0)

@@ -13,13 +13,13 @@ from birchdisk.nightly.schedule import Schedule
 
 # The newest files keep this share of the sample each, to show how much files vary.
 N_RECENT_FILES, _RECENT_SHARE = 16, 1 / 64
-_AMPLE_ROWS, _MOST_CELLS = 256, 2**20  # of each of many files, and of all those together
+_AMPLE_ROWS, _MAX_CELLS = 256, 2**20  # of each of many files, and of all those together
 
 
 def file_sampler(file_rows: Sequence[int], n_features: int) -> RowSampleCollector:
     """Draws as many rows from each file, so that each can be judged alone."""
     n_files = max(sum(map(bool, file_rows)), 1)
-    ample = min(_AMPLE_ROWS, _MOST_CELLS // (n_files * n_features))
+    ample = min(_AMPLE_ROWS, _MAX_CELLS // (n_files * n_features))
     return RowSampleCollector(file_rows, max(sample_size(n_features) // n_files, ample, 1))
 
 

@@ -37,7 +37,7 @@ from birchdisk.scratch.sample_file import Sample
 from birchdisk.text import name_list
 from birchdisk.write.summaries_file import StoredSummary, append_summary, read_summary
 
-_MOST_SUBTRACTED = 512  # features; each costs a pass over a summary
+_MAX_SUBTRACTED = 512  # features; each costs a pass over a summary
 # Options whose change calls for clustering anew.
 _GLOBAL_STEP = ("method", "outliers", "max_diameter", "min_cluster_size")
 
@@ -228,7 +228,7 @@ class Summaries:
                 features = self._estimated_features(file, table)
                 estimated.append(file.path)
             features.reweight(file.fade)
-            removed = condensed(removed.joined(features), _MOST_SUBTRACTED)
+            removed = condensed(removed.joined(features), _MAX_SUBTRACTED)
         if estimated:
             self._notes.append(
                 f"The earlier rows of {name_list(estimated, 3)} have no summary of their own, so "

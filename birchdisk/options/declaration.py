@@ -30,7 +30,7 @@ from birchdisk.options.kinds import (
 from birchdisk.options.methods import METHODS, method_of
 from birchdisk.system.container import default_budget_bytes, usable_cores
 
-MOST_SLOTS = 1024
+MAX_SLOTS = 1024
 MODEL_COMMANDS, CURATING = ("cluster", "predict", "update", "recluster"), ("dedup", "sample")
 COMMANDS = (*MODEL_COMMANDS, *CURATING)  # those that take options and write an OUT
 _FITTING, _SCANNING = ("cluster", "update"), ("cluster", "predict", "update")
@@ -341,10 +341,10 @@ class TreeOptions:
         derive=_default_distance,
     )
     branching_factor: int = _option(
-        whole_number(2, MOST_SLOTS, "B"), "children of a node (default: 32)", derive=lambda _: 32
+        whole_number(2, MAX_SLOTS, "B"), "children of a node (default: 32)", derive=lambda _: 32
     )
     leaf_size: int = _option(
-        whole_number(2, MOST_SLOTS, "L"), "entries of a leaf (default: 32)", derive=lambda _: 32
+        whole_number(2, MAX_SLOTS, "L"), "entries of a leaf (default: 32)", derive=lambda _: 32
     )
     page_size: int | None = _option(
         SIZE, "bytes of a node; sets B and L", replaces=("branching_factor", "leaf_size")

@@ -10,8 +10,8 @@ from typing import Any, NamedTuple
 from birchdisk.errors import InputError
 from birchdisk.text import format_size, parse_size
 
-MOST_CLUSTERS, MOST_LEVELS = 1_000_000, 8
-_MOST_COMPONENTS = 1024
+MAX_CLUSTERS, MAX_LEVELS = 1_000_000, 8
+_MAX_COMPONENTS = 1024
 
 
 class Kind(NamedTuple):
@@ -85,7 +85,7 @@ def _cluster_count(value: Any) -> int | str:
     if (word := str(value).strip().lower()) in ("auto", "leaves"):
         return word
     try:
-        return whole_number(1, MOST_CLUSTERS).parse(value)
+        return whole_number(1, MAX_CLUSTERS).parse(value)
     except InputError as error:
         raise InputError(f"{error}, or auto, or leaves") from None
 
@@ -94,7 +94,7 @@ def _component_count(value: Any) -> int | str:
     if (word := str(value).strip().lower()) in ("auto", "none"):
         return word
     try:
-        return whole_number(1, _MOST_COMPONENTS).parse(value)
+        return whole_number(1, _MAX_COMPONENTS).parse(value)
     except InputError as error:
         raise InputError(f"{error}, or auto, or none") from None
 
@@ -104,10 +104,10 @@ def _levels(value: Any) -> tuple[int, ...] | str:
     if [word.lower() for word in words] in (["auto"], ["none"], []):
         return "auto" if words and words[0].lower() == "auto" else ()
     with suppress(InputError):
-        counts = tuple(map(whole_number(1, MOST_CLUSTERS).parse, words))
-        if len(counts) <= MOST_LEVELS and all(map(int.__gt__, counts, counts[1:])):
+        counts = tuple(map(whole_number(1, MAX_CLUSTERS).parse, words))
+        if len(counts) <= MAX_LEVELS and all(map(int.__gt__, counts, counts[1:])):
             return counts
-    raise InputError(f"give up to {MOST_LEVELS} falling numbers, such as 50,8, or auto, or none")
+    raise InputError(f"give up to {MAX_LEVELS} falling numbers, such as 50,8, or auto, or none")
 
 
 def _rows_or_share(value: Any) -> float:

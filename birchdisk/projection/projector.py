@@ -13,7 +13,7 @@ import numpy as np
 
 from birchdisk import kernels
 from birchdisk.algorithms.components import are_usable, cleaned, learn, project
-from birchdisk.data.components import MOST_COLUMNS, Components, Recipe
+from birchdisk.data.components import MAX_COLUMNS, Components, Recipe
 from birchdisk.data.sparse_rows import SparseRows
 from birchdisk.read.part import Part
 from birchdisk.read.sparse.wide_rows import WideRows
@@ -77,7 +77,7 @@ class Projector:
             return None
         remedy = "If they are a new topic, birchdisk cluster --match learns its columns."
         if self.learns:
-            remedy = f"They use at most {MOST_COLUMNS:,}, and only those that a sample has."
+            remedy = f"They use at most {MAX_COLUMNS:,}, and only those that a sample has."
         return (
             f"{n_unknown / n_cells:.0%} of the cells that are not zero lie in columns that the "
             f"components do not use, and so were ignored. {remedy}"

@@ -2,17 +2,17 @@
 
 from pathlib import Path
 
-from birchdisk.data.components import MOST_COLUMNS, Recipe
+from birchdisk.data.components import MAX_COLUMNS, Recipe
 from birchdisk.errors import InputError
 from birchdisk.model.model import Model
 from birchdisk.options.settings import Settings
 from birchdisk.projection.projector import Projector
 from birchdisk.projection.source import ProjectedSource
 from birchdisk.read import TableSource
-from birchdisk.read.sparse.part import MOST_NARROW
+from birchdisk.read.sparse.part import MAX_NARROW
 from birchdisk.read.sparse.wide_rows import WideRows
 
-MOST_DENSE = 4096  # columns that are clustered as they are: the widest usual embedding
+MAX_DENSE = 4096  # columns that are clustered as they are: the widest usual embedding
 _COMPONENTS, _GENE_COMPONENTS = 100, 50  # what scikit-learn advises for text, and scanpy's default
 
 
@@ -34,12 +34,12 @@ def _recipe(rows: WideRows, settings: Settings, match: Model | None) -> Recipe |
     asked, counts = options.project, options.counts
     if match:
         return _recipe_of(match, settings)
-    is_wide = width > MOST_DENSE or (width > MOST_NARROW and bool(counts or rows.is_matrix))
+    is_wide = width > MAX_DENSE or (width > MAX_NARROW and bool(counts or rows.is_matrix))
     obstacle = _needing_columns(source, settings)
     if asked == "auto":
         # Lengths and centers are given in the input's units, and gaps would cost whole rows.
         in_units = settings.gives_a_length or settings.clustering.init or source.survey.has_gaps
-        projects = is_wide and (counts or width > MOST_COLUMNS or not (obstacle or in_units))
+        projects = is_wide and (counts or width > MAX_COLUMNS or not (obstacle or in_units))
         asked = (_GENE_COMPONENTS if counts == "lognorm" else _COMPONENTS) if projects else "none"
     if asked == "none" and not counts:
         return None

@@ -38,7 +38,7 @@ from birchdisk.read.part import (
 from birchdisk.system.progress import Progress
 from birchdisk.system.threads import ThreadPool
 
-_MOST_NOTES = 5
+_MAX_NOTES = 5
 _ReadPart = Callable[[Part, int, int], Iterator[Piece]]
 
 
@@ -150,8 +150,8 @@ class TableSource:
     def notes(self) -> list[str]:
         """What the summary must say of how the files were read."""
         notes = [note for part in self._parts for note in part.notes(self._split_spans(part)[0])]
-        if len(notes) > _MOST_NOTES:
-            notes[_MOST_NOTES:] = [f"The same goes for {len(notes) - _MOST_NOTES:,} more files."]
+        if len(notes) > _MAX_NOTES:
+            notes[_MAX_NOTES:] = [f"The same goes for {len(notes) - _MAX_NOTES:,} more files."]
         return [*notes, *self.survey.notes]
 
     @property

@@ -11,7 +11,7 @@ from birchdisk.data.arrays import Flags, Indices, Rows
 from birchdisk.data.numbered_rows import Buckets, NumberedRows
 from birchdisk.scratch.sample_file import RecordType, SampleWriter
 
-_MOST_FILES = 128  # all are open at once
+_MAX_FILES = 128  # all are open at once
 _TAIL_BYTES = 16  # after a record's row: its number and its bucket
 
 
@@ -31,7 +31,7 @@ class BucketFiles:
         piece_rows: int,
         resources: ExitStack,
     ) -> None:
-        n_files = min(2 * n_records // piece_rows + 1, n_buckets, _MOST_FILES)
+        n_files = min(2 * n_records // piece_rows + 1, n_buckets, _MAX_FILES)
         self.edges = np.arange(n_files + 1) * n_buckets // n_files  # each file's first bucket
         self._type, self._piece_rows = record_type, piece_rows
         self._paths = [folder / f"buckets-{at}" for at in range(n_files)]

@@ -17,7 +17,7 @@ Facts = dict[str, Any]
 Snapshot = tuple[Facts, dict[str, Iterable[np.ndarray]]]  # each array comes in pieces
 SavedArrays = Mapping[str, Iterator[np.ndarray]]
 
-_LEAST_SECONDS, _MOST_SECONDS = 1.0, 600.0
+_MIN_SECONDS, _MAX_SECONDS = 1.0, 600.0
 _FIRST_SECONDS = 5.0  # a run that is cut short sooner loses next to nothing
 _SHARE_AT_RISK = 0.05  # of the run so far; each checkpoint of the labels ends a row group
 _SECONDS_PER_SECOND_SPENT = 40  # so checkpoints take about 2.5% of a run
@@ -66,8 +66,8 @@ class Checkpoints:
         self._deferred = {}
         spent = time.monotonic() - started
         self.n_saved, self.seconds = self.n_saved + 1, self.seconds + spent
-        by_age = min((started - self._began) * _SHARE_AT_RISK, _MOST_SECONDS)
-        by_cost = max(_LEAST_SECONDS, by_age, _SECONDS_PER_SECOND_SPENT * spent)
+        by_age = min((started - self._began) * _SHARE_AT_RISK, _MAX_SECONDS)
+        by_cost = max(_MIN_SECONDS, by_age, _SECONDS_PER_SECOND_SPENT * spent)
         pause = by_cost if self._fixed_seconds is None else self._fixed_seconds
         self._due_at = time.monotonic() + pause
 

@@ -11,7 +11,7 @@ import pyarrow as pa
 from birchdisk.data.arrays import Flags, Indices
 from birchdisk.scratch.spill import SpillFile
 
-MOST_HELD_RECORDS = 2**17  # which take about 16 MiB while they are sorted and judged
+MAX_HELD_RECORDS = 2**17  # which take about 16 MiB while they are sorted and judged
 _BUCKET_BITS = 5
 RowMask: TypeAlias = pa.BooleanArray  # a bit for each row
 
@@ -77,9 +77,9 @@ def _buckets(records: Iterator[Indices], folder: Path | None, shift: int) -> Ite
     for table in records:
         held.append(table)
         # Once every bit has been used, the hashes are equal, and leave one record for each file.
-        if (n_held := n_held + len(table)) > MOST_HELD_RECORDS and shift >= 64:
+        if (n_held := n_held + len(table)) > MAX_HELD_RECORDS and shift >= 64:
             held, n_held = [_merged(held)], 0
-        elif n_held > MOST_HELD_RECORDS:
+        elif n_held > MAX_HELD_RECORDS:
             break
     else:
         if any(map(len, held)):
@@ -90,7 +90,7 @@ def _buckets(records: Iterator[Indices], folder: Path | None, shift: int) -> Ite
             files.enter_context(closing(SpillFile(folder, 3))) for _ in range(2**_BUCKET_BITS)
         ]
         for table in records:  # which may be tiny, and each distribution writes to every spill
-            if n_held > MOST_HELD_RECORDS:
+            if n_held > MAX_HELD_RECORDS:
                 _distribute(np.concatenate(held), spills, shift)
                 held, n_held = [], 0
             held.append(table)

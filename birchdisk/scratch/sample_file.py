@@ -12,7 +12,7 @@ from birchdisk.data.source import block_rows
 from birchdisk.filesystem import locations
 
 _WEIGHT_BYTES = 8
-_MOST_BLOCK_ROWS = 2**14  # since a narrow row's candidates take more than the row
+_MAX_BLOCK_ROWS = 2**14  # since a narrow row's candidates take more than the row
 _CHECKED_BYTES = 2**20  # at a time
 
 
@@ -96,7 +96,7 @@ class Sample(NamedTuple):
 
     def blocks(self) -> Iterator[Rows]:
         """Blocks of records, whose sizes do not depend on where the files end."""
-        n_rows = min(block_rows(self.record_type.n_features), _MOST_BLOCK_ROWS)
+        n_rows = min(block_rows(self.record_type.n_features), _MAX_BLOCK_ROWS)
         block, n_filled = self.record_type.empty(n_rows), 0
         for location in self.files:
             with locations.open_binary(location) as file:

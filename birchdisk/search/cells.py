@@ -20,17 +20,17 @@ from birchdisk.search.quantized import QuantizedIndex
 from birchdisk.system.threads import ThreadPool
 
 _POWER_STEPS = 3
-_MOST_ROUNDS = 16  # of choosing a cell; real centers take about ten
+_MAX_ROUNDS = 16  # of choosing a cell; real centers take about ten
 _PIECE_VALUES = 2**18  # of the centers that are copied at a time
 _KNOT_RADII = 2  # of a cell. Real rows lie 1 to 2.5 of them from their nearest pivot.
 _SLACK = 1e-5  # of each term of a gap, for the kernel's rounding in float32
-_LEAST_CELLS = 32
+_MIN_CELLS = 32
 # Cells are made for this many rows a center, and their gaps once this many have been searched.
 _CELLS_COST, _GAPS_COST = 32, 2
 # The gaps take the room that the integers save beside float32, which limits the centers.
-_MOST_CENTERS_PER_FEATURE = 96
+_MAX_CENTERS_PER_FEATURE = 96
 # Pruning pays if it leaves less than this share of the cells. If not, it rests for some calls.
-_MOST_VISITED, _RESTING_CALLS = 0.5, 31
+_MAX_VISITED, _RESTING_CALLS = 0.5, 31
 
 
 class Cells(NamedTuple):
@@ -40,8 +40,8 @@ class Cells(NamedTuple):
 
 def pays_to_prune(k: int, n_features: int, itemsize: int, n_queries: float = np.inf) -> bool:
     """Whether it is worth finding out how many cells can be ruled out."""
-    most = _MOST_CENTERS_PER_FEATURE * n_features // itemsize
-    return _LEAST_CELLS * kernels.quantized.LANES <= k <= min(most, n_queries / _CELLS_COST)
+    most = _MAX_CENTERS_PER_FEATURE * n_features // itemsize
+    return _MIN_CELLS * kernels.quantized.LANES <= k <= min(most, n_queries / _CELLS_COST)
 
 
 class CellIndex(QuantizedIndex):
@@ -76,7 +76,7 @@ class CellIndex(QuantizedIndex):
         if not len(self.centers.pivots.gaps):
             self._measure_gaps(threads)
         found, distances_sq, visited = self._visit(rows, 1, 1, threads, prunes=True)
-        self._n_resting = _RESTING_CALLS if visited > _MOST_VISITED else 0
+        self._n_resting = _RESTING_CALLS if visited > _MAX_VISITED else 0
         return found, distances_sq
 
     def _measure_gaps(self, threads: ThreadPool) -> None:
@@ -131,7 +131,7 @@ def regrouped(
     """
     room = np.bincount(np.arange(len(centers)) // size)
     homes, waiting = np.empty(len(centers), np.int64), np.arange(len(centers))
-    for _ in range(_MOST_ROUNDS):
+    for _ in range(_MAX_ROUNDS):
         if not len(free := np.flatnonzero(room)):
             break
         index = QuantizedIndex(cells.pivots[free], itemsize)

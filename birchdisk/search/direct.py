@@ -6,7 +6,7 @@ from birchdisk.data.arrays import Floats, Ids, Rows
 from birchdisk.search.index import Index, as_table, measured
 from birchdisk.system.threads import ThreadPool
 
-MOST_DIRECT_ROWS = 8
+MAX_DIRECT_ROWS = 8
 
 
 class DirectIndex(Index):

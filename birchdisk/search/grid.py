@@ -12,9 +12,9 @@ from birchdisk.search.flat import FlatIndex
 from birchdisk.system.threads import ThreadPool
 
 _SIDE = 512  # squares; the table then fits in the processor's second cache
-LEAST_GRID_ROWS = 4 * _SIDE**2  # to repay the search for the corners
+MIN_GRID_ROWS = 4 * _SIDE**2  # to repay the search for the corners
 _STRAYS, _MARGIN = 0.02, 0.2  # the share of the centers that a side may leave out, and its padding
-_LEAST_SQUARE = 1e-7  # of its coordinates, whose rounding must not move a row to another square
+_MIN_SQUARE = 1e-7  # of its coordinates, whose rounding must not move a row to another square
 
 
 class GridIndex(FlatIndex):
@@ -23,7 +23,7 @@ class GridIndex(FlatIndex):
         n_strays = int(_STRAYS * len(centers))
         low, high = np.sort(centers, axis=0)[[n_strays, -1 - n_strays]]
         low, high = low - _MARGIN * (high - low), high + _MARGIN * (high - low)
-        step = np.maximum((high - low) / _SIDE, _LEAST_SQUARE * (abs(low) + abs(high)) + 1e-150)
+        step = np.maximum((high - low) / _SIDE, _MIN_SQUARE * (abs(low) + abs(high)) + 1e-150)
         lines = low + step * np.arange(_SIDE + 1)[:, None]
         corners = np.empty((_SIDE + 1, _SIDE + 1), np.int16)
         for xs in np.array_split(np.arange(_SIDE + 1), 8):

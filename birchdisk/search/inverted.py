@@ -25,8 +25,8 @@ USUAL_EXCESS = 0.1
 # Among separate groups a miss is too rare for the trials to see, but leaves its row far from the
 # center found. Rows beyond this many times the median squared distance are searched again, exactly;
 # of them, only the farthest, up to this share of all.
-_FAR_MEDIANS, _MOST_SEARCHED_AGAIN = 4, 1 / 32
-_LEAST_PROBES, _PROBES_GROWTH = 4, 1.2
+_FAR_MEDIANS, _MAX_SEARCHED_AGAIN = 4, 1 / 32
+_MIN_PROBES, _PROBES_GROWTH = 4, 1.2
 _CELLS_PER_ROOT, _KMEANS_STEPS = 3, 5
 
 
@@ -50,7 +50,7 @@ class InvertedIndex(Index):
             CellIndex(centers, itemsize, threads) if itemsize else _FlatCells(centers, threads)
         )
         n_cells = self._index.n_probes
-        self._recall, self._excess, self._choices = recall, excess, [_LEAST_PROBES]
+        self._recall, self._excess, self._choices = recall, excess, [_MIN_PROBES]
         while 2 * self._choices[-1] <= n_cells:
             self._choices.append(math.ceil(self._choices[-1] * _PROBES_GROWTH))
         self._choices[-1] = n_cells  # more than half would save nothing
@@ -111,7 +111,7 @@ def _far_rows(distances_sq: Floats) -> Indices:
     median_sq = np.partition(distances_sq, middle := len(distances_sq) // 2)[middle]
     far = np.flatnonzero(distances_sq > _FAR_MEDIANS * median_sq)
     farthest_first = np.argsort(-distances_sq[far], kind="stable")
-    return far[farthest_first[: math.ceil(_MOST_SEARCHED_AGAIN * len(distances_sq))]]
+    return far[farthest_first[: math.ceil(_MAX_SEARCHED_AGAIN * len(distances_sq))]]
 
 
 class _FlatCells(FlatIndex):

@@ -11,7 +11,7 @@ from birchdisk.system.threads import ONE_THREAD, ThreadPool
 N_NEIGHBORS = 15
 # A smaller group would lose every vote, so it keeps the rows that are nearest it.
 _FEWEST_VOTERS = 4
-_PIECE_VALUES, _MOST_PIECE_ROWS = 2**17, 1024  # pieces are fixed, so that threads change no bit
+_PIECE_VALUES, _MAX_PIECE_ROWS = 2**17, 1024  # pieces are fixed, so that threads change no bit
 
 
 class Neighbors:
@@ -23,7 +23,7 @@ class Neighbors:
         self._index = index_for(projection.apply(points), n_rows, top=self.n_each + 1)
         # Along few axes, a vote gains under 0.01 of AMI on average, and takes ten times as long.
         self._nearest = None if projection.axes.size else index_for(points, n_rows)
-        self._step = max(min(_PIECE_VALUES // points.shape[1], _MOST_PIECE_ROWS), 16)
+        self._step = max(min(_PIECE_VALUES // points.shape[1], _MAX_PIECE_ROWS), 16)
 
     @one_blas_thread()
     def of(self, rows: Rows, threads: ThreadPool) -> tuple[Ids, Singles]:

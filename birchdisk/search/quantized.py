@@ -11,13 +11,13 @@ from birchdisk.search.index import Index, Nearest, as_table
 from birchdisk.system.threads import ONE_THREAD, ThreadPool
 
 # Below these numbers of features, centers and values, quantizing costs more than it saves.
-LEAST_ROUNDED_FEATURES, _LEAST_CENTERS, _LEAST_VALUES = 64, 64, 2**15
-_LEAST_RANKED = 512  # centers, from which it lists the nearest few more quickly at any width
-_ROWS_PER_TILE, _MOST_BATCH_VALUES = 16, 2**17  # of the rows that share each read of a tile
+MIN_ROUNDED_FEATURES, _MIN_CENTERS, _MIN_VALUES = 64, 64, 2**15
+_MIN_RANKED = 512  # centers, from which it lists the nearest few more quickly at any width
+_ROWS_PER_TILE, _MAX_BATCH_VALUES = 16, 2**17  # of the rows that share each read of a tile
 # A thread holds a bound for each center and each of those rows, and a few lists of centers.
-_MOST_CENTERS, _CENTER_BYTES = 2**16, 6 * _ROWS_PER_TILE + 8
+_MAX_CENTERS, _CENTER_BYTES = 2**16, 6 * _ROWS_PER_TILE + 8
 # A center that rounding cannot rule out costs as much as about 30 that it can.
-_MOST_CLOSE_PAIRS, _N_TRIED = 0.02, 32
+_MAX_CLOSE_PAIRS, _N_TRIED = 0.02, 32
 
 
 def quantizable_to(centers: Floats, top: int = 1) -> int | None:
@@ -27,13 +27,11 @@ def quantizable_to(centers: Floats, top: int = 1) -> int | None:
     """
     k, n_features = centers.shape
     is_wide = (
-        k >= _LEAST_CENTERS
-        and n_features >= LEAST_ROUNDED_FEATURES
-        and centers.size >= _LEAST_VALUES
+        k >= _MIN_CENTERS and n_features >= MIN_ROUNDED_FEATURES and centers.size >= _MIN_VALUES
     )
-    if not (is_wide or (top > 2 and k >= _LEAST_RANKED)):
+    if not (is_wide or (top > 2 and k >= _MIN_RANKED)):
         return None
-    if k > _MOST_CENTERS or instruction_set() not in ("x86-64-v3", "x86-64-v4"):
+    if k > _MAX_CENTERS or instruction_set() not in ("x86-64-v3", "x86-64-v4"):
         return None
     tried = np.ascontiguousarray(centers[np.linspace(0, k - 1, _N_TRIED).astype(int)], np.float64)
     origin, scale = origin_and_scale(tried)
@@ -46,7 +44,7 @@ def quantizable_to(centers: Floats, top: int = 1) -> int | None:
     for itemsize, units in ((1, byte_units), (2, lengths / rounding.LONGEST)):
         # Twice the kernel's allowance for rounding errors, which are uniform within a unit.
         error_bound = 8 * lengths * units * (n_features / 12) ** 0.5
-        if np.count_nonzero(gaps_sq <= error_bound) - _N_TRIED <= _MOST_CLOSE_PAIRS * _N_TRIED**2:
+        if np.count_nonzero(gaps_sq <= error_bound) - _N_TRIED <= _MAX_CLOSE_PAIRS * _N_TRIED**2:
             return itemsize if is_wide else 2
     return None
 
@@ -54,9 +52,9 @@ def quantizable_to(centers: Floats, top: int = 1) -> int | None:
 def scratch_bytes(k: int, n_features: int) -> int:
     """The most that each thread holds for this index, on any processor."""
     return (
-        min(k, _MOST_CENTERS)
+        min(k, _MAX_CENTERS)
         * _CENTER_BYTES
-        * (n_features >= LEAST_ROUNDED_FEATURES or k >= _LEAST_RANKED)
+        * (n_features >= MIN_ROUNDED_FEATURES or k >= _MIN_RANKED)
     )
 
 
@@ -84,7 +82,7 @@ class QuantizedIndex(Index):
 
     def _n_sure(self, m: int) -> int:
         """Narrow rows round too coarsely to tell near centers apart, and are cheap to measure."""
-        return m if len(self._rounding.origin) < LEAST_ROUNDED_FEATURES else 1
+        return m if len(self._rounding.origin) < MIN_ROUNDED_FEATURES else 1
 
     def _visit(
         self,
@@ -92,7 +90,7 @@ class QuantizedIndex(Index):
         m: int,
         n_exact: int,
         threads: ThreadPool,
-        n_probes: int = _MOST_CENTERS,
+        n_probes: int = _MAX_CENTERS,
         prunes: bool = False,
     ) -> tuple[Ids, Floats, float]:
         """Run `kernels.quantized.rank`. Also returns the share of the tiles that a row visited."""
@@ -122,7 +120,7 @@ class QuantizedIndex(Index):
         self, n_rows: int, m: int, n_probes: int, prunes: bool
     ) -> "kernels.quantized.Scratch":
         (n_tiles, n_lines, lanes), n_features = self.centers.tiles.shape, len(self._rounding.origin)
-        most_rows = max(_MOST_BATCH_VALUES // n_features, _ROWS_PER_TILE)
+        most_rows = max(_MAX_BATCH_VALUES // n_features, _ROWS_PER_TILE)
         n_rows = min(n_rows, _ROWS_PER_TILE * n_tiles // n_probes, most_rows)
         n_rows += -n_rows % (group := kernels.quantized.GROUP)
         rounded, step = np.zeros((n_rows, n_lines), np.float32), n_probes | 1

@@ -16,7 +16,7 @@ COMPILER_BYTES = 175 * MIB  # a child that compiles one module of kernels
 _STATUS = Path("/proc/self/status")
 _LARGE_LIBRARIES = {"llvmlite": "binding/lib*.so*", "pyarrow": "lib*.so*"}
 # A touch of a file cached in small pages maps 64 KiB. One of a freshly written file maps 2 MiB.
-_N_TOUCHES, _MOST_BYTES_PER_TOUCH = 4, 128 * KIB
+_N_TOUCHES, _MAX_BYTES_PER_TOUCH = 4, 128 * KIB
 
 
 def _status_bytes(field: bytes) -> int | None:
@@ -80,4 +80,4 @@ def _maps_in_large_pieces(library: Path) -> bool:
         before = resident_bytes()
         for touch in range(_N_TOUCHES):
             pages[len(pages) * (2 * touch + 1) // (2 * _N_TOUCHES)]
-        return resident_bytes() - before > _N_TOUCHES * _MOST_BYTES_PER_TOUCH
+        return resident_bytes() - before > _N_TOUCHES * _MAX_BYTES_PER_TOUCH

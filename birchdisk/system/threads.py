@@ -11,13 +11,13 @@ Item = TypeVar("Item")
 Found = TypeVar("Found")
 
 # Handing a piece to another thread costs about as much as this many multiplications.
-_LEAST_WORK = 4_000_000
-_MOST_WORK = 1000 * _LEAST_WORK  # so that a piece ends soon after Ctrl-C
-_LEAST_PIECES_EACH, _MOST_PIECES_EACH = 2, 4  # for a thread, if the work allows
+_MIN_WORK = 4_000_000
+_MAX_WORK = 1000 * _MIN_WORK  # so that a piece ends soon after Ctrl-C
+_MIN_PIECES_EACH, _MAX_PIECES_EACH = 2, 4  # for a thread, if the work allows
 _ALIGNMENT = 32  # of pieces: the most rows that a kernel takes at once
 # A reader that waits for its storage for more of the time than this would leave a core idle.
 # On a cached file, waits for the GIL and for a core come to less.
-_MOST_WAITING = 1 / 3
+_MAX_WAITING = 1 / 3
 
 
 class ThreadPool:
@@ -39,7 +39,7 @@ class ThreadPool:
 
     def for_slices(self, task: Callable[[slice], None], n_items: int, work_per_item: int) -> None:
         """Call `task` on pieces that cover the items. No result may depend on the pieces."""
-        if 0 < n_items * work_per_item <= _LEAST_WORK and not self.reader:
+        if 0 < n_items * work_per_item <= _MIN_WORK and not self.reader:
             task(slice(0, n_items))
         else:
             self.for_each(task, self._slices(n_items, work_per_item))
@@ -82,8 +82,8 @@ class ThreadPool:
     def _slices(self, n_items: int, work_per_item: int) -> list[slice]:
         """Cut a loop into pieces that shrink, so that threads end together (guided scheduling)."""
         n_threads = self.n_threads
-        least = max(n_items // (_MOST_PIECES_EACH * n_threads), _LEAST_WORK // work_per_item)
-        even, most = n_items // (_LEAST_PIECES_EACH * n_threads), _MOST_WORK // work_per_item
+        least = max(n_items // (_MAX_PIECES_EACH * n_threads), _MIN_WORK // work_per_item)
+        even, most = n_items // (_MIN_PIECES_EACH * n_threads), _MAX_WORK // work_per_item
         slices, start = [], 0
         while start < n_items:
             size = min(max(min((n_items - start) // (2 * n_threads - 1), even), least), most)
@@ -106,7 +106,7 @@ class Reader(Generic[Item]):
 
     @property
     def can_help(self) -> bool:
-        return self._waiting_seconds <= _MOST_WAITING * (time.perf_counter() - self._started)
+        return self._waiting_seconds <= _MAX_WAITING * (time.perf_counter() - self._started)
 
     def request(self) -> None:
         while len(self.coming) < self._depth:

@@ -16,7 +16,7 @@ from birchdisk.write.labels.parquet import OWN_ROW_BYTES, ParquetSink
 from birchdisk.write.labels.writer import Batcher, Layout, writer_bytes
 
 _COMPUTE_BYTES = 14 * MIB  # Arrow's kernels, which filter and take
-_LEAST_LOOKUP_BYTES = 8 * MIB
+_MIN_LOOKUP_BYTES = 8 * MIB
 _LOOKED_UP_COPIES, _MATCH_BYTES = 4, 128  # of a match's kept values; and its other arrays
 _PIECE_ROWS = 2**16
 
@@ -27,7 +27,7 @@ Matches = Callable[[int, int], tuple[Indices, Mapping[str, Floats | None]]]
 def curating_bytes(*sources: TableSource) -> int:
     """The least memory for writing the kept columns of any of these, and looking up the last's."""
     writing_bytes = max(writer_bytes(source, "parquet") for source in sources)
-    lookup_bytes = _LEAST_LOOKUP_BYTES + sources[-1].kept_cost().resident_bytes
+    lookup_bytes = _MIN_LOOKUP_BYTES + sources[-1].kept_cost().resident_bytes
     return writing_bytes + _COMPUTE_BYTES + lookup_bytes
 
 
@@ -39,7 +39,7 @@ def write_duplicates(
     fields += [pa.field(name, pa.float64()) for name in matches(0, 0)[1]]
     fields += [pa.field(f"match_{one.name}", one.type) for one in matched.kept_fields()]
     row_bytes = _LOOKED_UP_COPIES * matched.kept_cost().row_bytes + _MATCH_BYTES
-    step = (_LEAST_LOOKUP_BYTES + spare_bytes // 2) // row_bytes + 1
+    step = (_MIN_LOOKUP_BYTES + spare_bytes // 2) // row_bytes + 1
 
     def results() -> Iterator[list[pa.Array]]:
         # The matches lie anywhere, so their kept columns are read once for each long run of rows.

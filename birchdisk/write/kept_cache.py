@@ -10,7 +10,7 @@ from birchdisk.data.arrays import Indices
 from birchdisk.read import TableSource
 from birchdisk.text import KIB, MIB
 
-MOST_HELD_BYTES = 2 * MIB
+MAX_HELD_BYTES = 2 * MIB
 _ARRAY_BYTES = KIB // 2  # what an array of one value takes besides
 
 
@@ -29,10 +29,10 @@ class KeptCache:
     def offer(self, first_row: int, arrays: Sequence[pa.Array]) -> None:
         wanted = self.wanted
         rows = wanted[slice(*np.searchsorted(wanted, [first_row, first_row + len(arrays[0])]))]
-        if len(rows) and self._n_bytes > MOST_HELD_BYTES // 2:
+        if len(rows) and self._n_bytes > MAX_HELD_BYTES // 2:
             self._keep_only(wanted)
         for row in rows.tolist():
-            if self._n_bytes < MOST_HELD_BYTES:
+            if self._n_bytes < MAX_HELD_BYTES:
                 self._hold(row, [pa.concat_arrays([a.slice(row - first_row, 1)]) for a in arrays])
 
     def absorb(self, other: Self, wanted: Indices) -> None:
@@ -46,7 +46,7 @@ class KeptCache:
         return (self._held.get(row) or next(read) for row in rows)
 
     def _hold(self, row: int, arrays: list[pa.Array]) -> None:
-        if self._n_bytes + (n_bytes := held_bytes(arrays)) <= MOST_HELD_BYTES:
+        if self._n_bytes + (n_bytes := held_bytes(arrays)) <= MAX_HELD_BYTES:
             self._held[row] = arrays
             self._n_bytes += n_bytes
 

@@ -34,7 +34,7 @@ def test_equal_features_still_divide_into_cells():
 def test_a_paged_summary_changes_no_result(tmp_path, monkeypatch, metric):
     rows = np.random.default_rng(0).standard_t(2, size=(3000, 8))
     options = {"n_clusters": 50, "metric": metric, "checkpoint_seconds": 0, "progress": False}
-    monkeypatch.setattr(two_level, "_MOST_FLAT_EFFORT", 0)
+    monkeypatch.setattr(two_level, "_MAX_FLAT_EFFORT", 0)
     held = birchdisk.cluster(rows, tmp_path / "held", **options)
     monkeypatch.setattr(paging, "PAGED_FROM_BYTES", 1)
     paged = birchdisk.cluster(rows, tmp_path / "paged", **options)

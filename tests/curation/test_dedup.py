@@ -162,7 +162,7 @@ def test_many_matches_end_a_search_early_and_always_at_the_same_one(buckets, mon
     expected = matches_of(birchdisk.dedup(rows, against=reference))
     assert (expected % 90 == np.arange(len(rows)) % 90).all() and expected.max() < 8192
     in_runs_of(monkeypatch, 3000)
-    monkeypatch.setattr(matching, "MOST_VISITS", 1000)
+    monkeypatch.setattr(matching, "MAX_VISITS", 1000)
     assert (
         matches_of(birchdisk.dedup(rows, against=reference, checkpoint_seconds=0)) == expected
     ).all()

@@ -73,7 +73,7 @@ def test_the_few_usable_rows_among_very_many_are_found(way):
 
 
 def test_a_common_topic_does_not_drown_the_rare_ones(way, monkeypatch):
-    monkeypatch.setattr(facility_location, "MOST_GROUP_ROWS", 400)
+    monkeypatch.setattr(facility_location, "MAX_GROUP_ROWS", 400)
     rows, truth = topics(8000)
     rows[2000:], truth[2000:] = near(np.tile(rows[truth == 0][0], (6000, 1)), 0.1), 0
     counts = np.bincount(truth[rows_of(birchdisk.sample(rows, n=200, **way))], minlength=20)
@@ -111,7 +111,7 @@ def test_dropping_candidates_early_and_resuming_change_no_row(way, monkeypatch, 
     options = way | {"n": 100, "checkpoint_seconds": 0, "resume": True, "effort": "fast"}
     monkeypatch.setattr(coverage, "piece_rows", lambda _: 2000)
     expected = birchdisk.sample(path, threads=1, **options)
-    monkeypatch.setattr(equal_parts, "_LEAST_WAITING", 0)
+    monkeypatch.setattr(equal_parts, "_MIN_WAITING", 0)
     pick = coverage._Picking._pick
 
     def pick_until_interrupted(self, *rest):

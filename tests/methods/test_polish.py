@@ -35,7 +35,7 @@ def fit(tmp_path, monkeypatch):
         np.save(tmp_path / "rows.npy", rows)
         with monkeypatch.context() as patch:
             if not polished:
-                patch.setattr("birchdisk.methods.kmeans._LEAST_SHARE_WITHIN", 2)
+                patch.setattr("birchdisk.methods.kmeans._MIN_SHARE_WITHIN", 2)
             birchdisk.cluster(tmp_path / "rows.npy", tmp_path / "out", **SMALL_TREE | options)
         return birchdisk.load(tmp_path / "out"), labels(tmp_path / "out")
 
@@ -103,7 +103,7 @@ def test_a_center_that_draws_no_row_is_put_to_use(fit, monkeypatch):
 
     monkeypatch.setattr("birchdisk.methods.kmeans.polish", with_a_lost_center)
     monkeypatch.setattr(polish, "_CHEAP_ROUND", 1e6)
-    monkeypatch.setattr(polish, "_LEAST_MOVED", 1)  # as if no row would move
+    monkeypatch.setattr(polish, "_MIN_MOVED", 1)  # as if no row would move
     assert np.bincount(fit(blobs(6000, 48, K - 1)[0])[1], minlength=K).min() > 0
 
 

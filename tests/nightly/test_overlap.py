@@ -32,7 +32,7 @@ def reader(files):
 def test_a_join_in_memory_or_on_disk_agrees_with_counting(old, new, most_held):
     files, sides = old + new, (range(len(old)), range(len(old), len(old) + len(new)))
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(hash_join, "MOST_HELD_RECORDS", most_held)
+        patch.setattr(hash_join, "MAX_HELD_RECORDS", most_held)
         patch.setattr(hash_join, "_BUCKET_BITS", 2)
         shared = sharing(sides[1], 1, reader(files), None)
         found = overlaps(len(old), sides[1], reader(files), None)

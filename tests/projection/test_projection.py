@@ -84,7 +84,7 @@ def test_the_form_of_the_rows_changes_no_label(topics, tmp_path):
 
 def test_a_sample_and_the_columns_that_vary_most_are_enough(monkeypatch):
     monkeypatch.setattr(projector, "_SAMPLED_CELLS", 1000)
-    monkeypatch.setattr(components, "MOST_COLUMNS", 30)
+    monkeypatch.setattr(components, "MAX_COLUMNS", 30)
     order = np.argsort(TRUTH)
     result = birchdisk.cluster(COUNTS[order], k=3, project=50)
     assert result.model.components.columns.tolist() == list(range(30))

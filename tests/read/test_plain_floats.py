@@ -43,7 +43,7 @@ def test_vectors_are_the_same_in_any_layout(tmp_path, open_source, layout, null,
 
 @pytest.fixture
 def short_pages_suit(monkeypatch):
-    monkeypatch.setattr(plain_floats, "_LEAST_PAGE_ROWS", 10)
+    monkeypatch.setattr(plain_floats, "_MIN_PAGE_ROWS", 10)
 
 
 def table_of(rows, wide_from=99, nullable=True):

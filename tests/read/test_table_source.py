@@ -58,7 +58,7 @@ def test_every_format_gives_the_same_exact_blocks_across_files(
 def test_staged_reading_gives_the_same_rows_and_leaves_no_file(
     tmp_path, write_as, open_source, monkeypatch, form
 ):
-    monkeypatch.setattr(staging, "_LEAST_STAGED_BYTES", 1)
+    monkeypatch.setattr(staging, "_MIN_STAGED_BYTES", 1)
     rows = np.random.default_rng(1).integers(0, 2**20, (200_000, 12)).astype("f8")
     order = [3, 4, 5, 11, 0, 1, 2, 6, 8, 9, 10]
     path = write_as(form, rows, group_rows=150_000)

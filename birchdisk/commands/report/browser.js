@@ -2,7 +2,7 @@
 // The data's strings only ever become text nodes, never markup.
 
 const PAGE_LENGTH = 100; // nodes that a list shows at a time
-const MOST_OPENED = 5; // a tree with no more roots starts with them open
+const MAX_OPENED = 5; // a tree with no more roots starts with them open
 const byId = (id) => document.getElementById(id);
 const data = JSON.parse(byId("data").textContent);
 const count = (size) => size.toLocaleString("en", { maximumFractionDigits: size < 100 ? 2 : 0 });
@@ -225,7 +225,7 @@ function search(query) {
   );
   byId("tree").scrollTop = 0;
   const items = byId("tree").querySelectorAll("li");
-  if (items.length <= MOST_OPENED) for (const item of items) item.showChildren?.(true);
+  if (items.length <= MAX_OPENED) for (const item of items) item.showChildren?.(true);
   select(null);
 }
 

@@ -8,9 +8,9 @@ from birchdisk.commands.report.findings import Findings
 from birchdisk.commands.report.map_layout import Plane
 from birchdisk.data.arrays import Floats
 
-_MOST_DOTS = 30_000
-_MOST_RELATED = 5
-_MOST_LETTERS = 120  # of the kept values that stand in for a row's text
+_MAX_DOTS = 30_000
+_MAX_RELATED = 5
+_MAX_LETTERS = 120  # of the kept values that stand in for a row's text
 
 
 def browser_data(
@@ -27,7 +27,7 @@ def browser_data(
     examples: dict[int, list[str]] = {}
     for row in findings.closest if findings.has_vectors else ():  # a table has a section of them
         kept = ", ".join(f"{name}: {value}" for name, value in row["kept"].items())
-        text = row["text"] or kept[:_MOST_LETTERS] or f"row {row['row']}"
+        text = row["text"] or kept[:_MAX_LETTERS] or f"row {row['row']}"
         examples.setdefault(row["cluster"], []).append(text)
     traits = {one["cluster"]: _phrases(one) for one in profiled}
     places = zip(shown.tolist(), on_map(plane.centers), on_map(plane.radii, 0), strict=True)
@@ -39,14 +39,14 @@ def browser_data(
             "traits": traits.get(ids[at], []),
             "examples": list(dict.fromkeys(examples.get(ids[at], []))),
             "parents": [int(level[at]) for level in findings.parents],
-            "related": plane.neighbors[rank, :_MOST_RELATED].tolist(),
+            "related": plane.neighbors[rank, :_MAX_RELATED].tolist(),
             "color": plane.colors[rank],
             "place": center + radii,
         }
         for rank, (at, center, radii) in enumerate(places)
     ]
     ranks = np.argsort(findings.order)[plane.owners]
-    dots = np.flatnonzero(ranks < len(shown))[:: len(ranks) // _MOST_DOTS + 1]
+    dots = np.flatnonzero(ranks < len(shown))[:: len(ranks) // _MAX_DOTS + 1]
     areas = np.clip(plane.weights[dots] / (plane.weights.sum() / (len(ranks) or 1) or 1), 0.3, 6)
     return {
         "noun": findings.noun,
@@ -57,7 +57,7 @@ def browser_data(
         "dots": list(
             zip(on_map(plane.entries[dots]), ranks[dots].tolist(), areas.round(1), strict=True)
         ),
-        "outliers": on_map(plane.outliers[:: len(plane.outliers) // _MOST_DOTS + 1]),
+        "outliers": on_map(plane.outliers[:: len(plane.outliers) // _MAX_DOTS + 1]),
         "axes": list(zip(plane.titles, origin.tolist(), span.tolist(), strict=False)),
         "aspect": plane.aspect,
         "widthKm": span[0] / plane.stretch[0] if findings.model.preparation.globe else None,

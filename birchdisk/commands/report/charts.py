@@ -12,8 +12,8 @@ from birchdisk.commands.report.profiles import ProfileTables
 from birchdisk.data.report import Report
 from birchdisk.text import MIB, count
 
-_MOST_BARS, _MOST_STEPS = 30, 2000
-_MOST_STRIPES, _MOST_TICKS = 30, 40
+_MAX_BARS, _MAX_STEPS = 30, 2000
+_MAX_STRIPES, _MAX_TICKS = 30, 40
 _LINE = drawing.color(0)
 
 
@@ -21,18 +21,18 @@ def sizes(findings: Findings, color_of: dict[int, str]) -> Figure:
     heights, ids = findings.sizes[findings.order], findings.model.ids[findings.order]
     figure = Figure((10, 2.6))
     axes = figure.subplots()
-    if len(ids) <= _MOST_BARS:
+    if len(ids) <= _MAX_BARS:
         bars = axes.bar([f"#{i}" for i in ids], heights, 0.7, color=[color_of[i] for i in ids])
         axes.bar_label(bars, [count(size, len(ids) > 12) for size in heights], fontsize=8)
         axes.set(xlabel="cluster", xlim=(-0.7, max(len(ids), 6) - 0.3), ymargin=0.12)
         axes.xaxis.grid(False)
     else:
-        ranks = np.unique(np.linspace(0, len(ids), _MOST_STEPS).astype(int))
+        ranks = np.unique(np.linspace(0, len(ids), _MAX_STEPS).astype(int))
         axes.stairs(heights[ranks[:-1]], ranks, fill=True, color=_LINE)
         axes.set(xlabel="clusters, from the largest to the smallest", xlim=(0, len(ids)))
         drawing.plain_numbers(axes.xaxis)
     axes.set_ylabel("rows")
-    if len(ids) > _MOST_BARS and heights[0] > 50 * np.median(heights) > 0:
+    if len(ids) > _MAX_BARS and heights[0] > 50 * np.median(heights) > 0:
         axes.set(yscale="log", ylabel="rows (log scale)")
         axes.yaxis.set(major_formatter=EngFormatter(sep=""), minor_formatter=NullFormatter())
     else:
@@ -41,15 +41,15 @@ def sizes(findings: Findings, color_of: dict[int, str]) -> Figure:
 
 
 def every_feature(findings: Findings, profiles: ProfileTables) -> Figure:
-    names, ids = profiles.names, findings.model.ids[profiles.listed[:_MOST_STRIPES]]
-    scores = profiles.scores[:_MOST_STRIPES]
+    names, ids = profiles.names, findings.model.ids[profiles.listed[:_MAX_STRIPES]]
+    scores = profiles.scores[:_MAX_STRIPES]
     figure = Figure((10, np.clip(1.6 + 0.2 * len(ids), 2.6, 6)))
     axes = figure.subplots()
     limit = np.quantile(np.abs(scores), 0.995) or 1
     image = axes.imshow(scores, "RdBu_r", aspect="auto", vmin=-limit, vmax=limit)
     image.set_interpolation("nearest")
     figure.colorbar(image, label="deviations from the mean", pad=0.01, extend="both")
-    across = range(0, len(names), (len(names) - 1) // _MOST_TICKS + 1)
+    across = range(0, len(names), (len(names) - 1) // _MAX_TICKS + 1)
     titles = [drawing.label(names[axis], 18) for axis in across]
     axes.set_xticks(across, titles, rotation=45, ha="right", rotation_mode="anchor", fontsize=8)
     axes.set_yticks(range(len(ids)), [f"#{cluster}" for cluster in ids], fontsize=8)
@@ -140,7 +140,7 @@ def drift(changes: list[dict[str, Any]], color_of: dict[int, str]) -> Figure:
     axes = figure.subplots()
     across, up = np.transpose([(change["size_change"], change["shift"]) for change in changes])
     colors = [color_of.get(change["cluster"], drawing.FAINT) for change in changes]
-    axes.scatter(across, up, 28, colors, lw=0, rasterized=len(up) > _MOST_STEPS)
+    axes.scatter(across, up, 28, colors, lw=0, rasterized=len(up) > _MAX_STEPS)
     for change in changes[:8]:
         spot = (change["size_change"], change["shift"])
         axes.annotate(f"#{change['cluster']}", spot, (5, 2), textcoords="offset points", size=8)

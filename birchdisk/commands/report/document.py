@@ -16,10 +16,10 @@ from matplotlib.figure import Figure
 from birchdisk.commands import curation_summary, distributions, drawing
 from birchdisk.commands.report import charts
 from birchdisk.commands.report.browser import browser_data
-from birchdisk.commands.report.findings import MOST_LISTED, Findings
+from birchdisk.commands.report.findings import MAX_LISTED, Findings
 from birchdisk.commands.report.icicles import icicles
 from birchdisk.commands.report.map_layout import plane_of
-from birchdisk.commands.report.profiles import MOST_COLUMNS, ProfileTables
+from birchdisk.commands.report.profiles import MAX_COLUMNS, ProfileTables
 from birchdisk.commands.run_summary import csv_phrases, method_text
 from birchdisk.data.report import Report
 from birchdisk.filesystem import locations
@@ -28,7 +28,7 @@ from birchdisk.options.declaration import flag
 from birchdisk.text import count, format_size, name_list, numeral
 
 _NO_METADATA = dict.fromkeys(("Creator", "Date", "Format", "Type"))
-_MOST_LETTERS = 400
+_MAX_LETTERS = 400
 _SCRIPTS = ("map.js", "browser.js")
 
 
@@ -42,7 +42,7 @@ def render(findings: Findings) -> str:
     # The drift has the keywords of the clusters that vanished.
     keywords_of = {int(key): words for key, words in drift.get("keywords", {}).items()}
     keywords_of |= zip(ids, findings.keywords[0], strict=True)
-    is_wide = len(profiles.names) > MOST_COLUMNS
+    is_wide = len(profiles.names) > MAX_COLUMNS
     with drawing.style():
         figures = {
             "hierarchy": hierarchy and icicles(findings, hierarchy, color_of),
@@ -55,7 +55,7 @@ def render(findings: Findings) -> str:
         }
         pictures = {name: figure and _svg(figure) for name, figure in figures.items()}
     clusters = profiles.clusters() if profiles.names else []
-    listed = set(findings.model.ids[findings.order[:MOST_LISTED]].tolist())
+    listed = set(findings.model.ids[findings.order[:MAX_LISTED]].tolist())
     closest = [row for row in findings.closest if row["cluster"] in listed]
     script = "".join(resources.files(__package__).joinpath(n).read_text("utf-8") for n in _SCRIPTS)
     page = _template("template.html").render(
@@ -74,11 +74,11 @@ def render(findings: Findings) -> str:
         csv=csv_phrases(report.get("csv", [])),
         profiles=profiles,
         clusters=clusters,
-        n_cards=distributions.MOST_CLUSTERS,
+        n_cards=distributions.MAX_CLUSTERS,
         panels=distributions.panels(findings.profiles),
         closest=profiles.examples(closest),
         farthest=profiles.examples(findings.farthest),
-        changes=changes[:MOST_LISTED],
+        changes=changes[:MAX_LISTED],
         inputs=[locations.name_of(file["path"]) for file in report["inputs"]],
     )
     return page.lstrip()
@@ -136,4 +136,4 @@ def _share(fraction: float) -> str:
 
 def _text(value: Any) -> str:
     """Something from the data, with its control characters made visible."""
-    return drawing.label(str(value), _MOST_LETTERS)
+    return drawing.label(str(value), _MAX_LETTERS)

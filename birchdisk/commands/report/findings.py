@@ -11,7 +11,7 @@ import numpy as np
 
 from birchdisk.data.arrays import Floats, Ids
 from birchdisk.data.cf_table import CFTable
-from birchdisk.data.examples import MOST_CLUSTERS_WITH_EXAMPLES
+from birchdisk.data.examples import MAX_CLUSTERS_WITH_EXAMPLES
 from birchdisk.data.prepare.preparation import Preparation
 from birchdisk.data.profiles import ColumnProfile, Profiles, profiled_features
 from birchdisk.data.report import Report
@@ -24,8 +24,8 @@ from birchdisk.write.labels.reader import kept_values
 from birchdisk.write.profiles_file import read_profiles
 from birchdisk.write.tables import read_table
 
-MOST_LISTED = 1000  # clusters, in a table
-_MOST_LETTERS = 600  # of a text, which is whole if its column is kept
+MAX_LISTED = 1000  # clusters, in a table
+_MAX_LETTERS = 600  # of a text, which is whole if its column is kept
 
 
 class Dots(NamedTuple):
@@ -67,7 +67,7 @@ class Findings:
             self.sizes = self.model.sizes
             self.radii = self.model.preparation.space.lengths(self.model.radii)
         self.order = np.argsort(-self.sizes, kind="stable")  # positions, the largest cluster first
-        self.shown = self.order[:MOST_CLUSTERS_WITH_EXAMPLES]  # on the map
+        self.shown = self.order[:MAX_CLUSTERS_WITH_EXAMPLES]  # on the map
         written = [out / name for name in LABELS.values() if name in report["files"]]
         self.has_labels = bool(written)
         # Labels are large, so people delete them. The page then goes without the kept columns.
@@ -157,7 +157,7 @@ def _example_texts(out: Path, column: str | None) -> dict[tuple[int, float], lis
     (name,) = output_names([column], names[: names.index("row") + 1])  # the file's own come first
     if name in names:  # a later run's input may lack the text
         for row in table.select(["cluster", "distance", name]).to_pylist():
-            texts[row["cluster"], row["distance"]].append(str(row[name] or "")[:_MOST_LETTERS])
+            texts[row["cluster"], row["distance"]].append(str(row[name] or "")[:_MAX_LETTERS])
     return texts
 
 

@@ -15,7 +15,7 @@ _SAMPLE, _EXACT_STEPS = 512, 40
 _BLOCK_CELLS = 2**16  # of a table of pairs, to stay in the processor's cache
 _COVERED = 0.25  # the share of the map that circles take
 _SPACING_STEPS, _SPACING_ROUNDS = 180, 6  # each round looks again for the circles that may touch
-_MOST_TOUCHING = 16
+_MAX_TOUCHING = 16
 
 
 def nearest_others(points: Floats, most: int) -> tuple[Indices, Floats]:
@@ -99,7 +99,7 @@ def as_circles(places: Floats, sizes: Floats) -> tuple[Floats, Floats]:
     # The noise parts places that coincide. Circles grow slowly, or they would jump past each other.
     centers = np.random.default_rng(0).normal(places, radii[:, None] / 1000) @ [1, 1j]
     for growths in np.linspace(0, 1.4, _SPACING_STEPS).clip(0, 1.08).reshape(_SPACING_ROUNDS, -1):
-        near = nearest_others(_as_pairs(centers), _MOST_TOUCHING)[0]
+        near = nearest_others(_as_pairs(centers), _MAX_TOUCHING)[0]
         for growth in growths:
             gaps = centers[:, None] - centers[near]
             overlaps = np.maximum(growth * (radii[:, None] + radii[near]) - np.abs(gaps), 0)

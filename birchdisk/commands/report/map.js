@@ -8,8 +8,8 @@ const INK = "#1f2933",
   GRID = "#e9edf1",
   PAPER = "#fbfcfd";
 const AREA_PER_LABEL = 5000; // square pixels
-const LEAST_SIDE = 50; // pixels; a hidden frame has none
-const MOST_ZOOM = 1e5;
+const MIN_SIDE = 50; // pixels; a hidden frame has none
+const MAX_ZOOM = 1e5;
 
 const clamp = (value, low, high) => Math.min(Math.max(value, low), high);
 
@@ -142,7 +142,7 @@ class ClusterMap {
   /** The view after zooming, with the place under the pointer staying where it is. */
   zoomed(factor, pointer) {
     const { x, y, zoom: before } = this.view,
-      zoom = clamp(before * factor, this.data.axes.length ? 1 / MOST_ZOOM : 1, MOST_ZOOM);
+      zoom = clamp(before * factor, this.data.axes.length ? 1 / MAX_ZOOM : 1, MAX_ZOOM);
     const [cx, cy] = this.onScreen([x, y]),
       [sx, sy] = this.scale,
       part = 1 - before / zoom;
@@ -160,7 +160,7 @@ class ClusterMap {
       ((right - left) * sx) / this.width,
       ((top - bottom) * sy) / this.height,
     );
-    const zoom = filled ? clamp((node.level ? 0.85 : 0.09) / filled, 1, MOST_ZOOM) : this.view.zoom;
+    const zoom = filled ? clamp((node.level ? 0.85 : 0.09) / filled, 1, MAX_ZOOM) : this.view.zoom;
     const isInside = zoom === 1 && Math.min(left, bottom) >= 0 && Math.max(right, top) <= 1;
     this.flyTo(
       isInside ? { x: 0.5, y: 0.5, zoom } : { x: (left + right) / 2, y: (bottom + top) / 2, zoom },
@@ -203,8 +203,8 @@ class ClusterMap {
       clientWidth * devicePixelRatio,
       clientHeight * devicePixelRatio,
     ];
-    this.width = Math.max(clientWidth - margin.left, LEAST_SIDE);
-    this.height = Math.max(clientHeight - margin.bottom, LEAST_SIDE);
+    this.width = Math.max(clientWidth - margin.left, MIN_SIDE);
+    this.height = Math.max(clientHeight - margin.bottom, MIN_SIDE);
     this.scale = this.scales();
     canvas.style.touchAction = this.view.zoom > 1 ? "none" : "";
     pen.scale(devicePixelRatio, devicePixelRatio);

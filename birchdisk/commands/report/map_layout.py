@@ -13,7 +13,7 @@ from birchdisk.data.prepare.globe import KM_PER_DEGREE, Globe, middle_longitude,
 
 _TRUE_LATITUDES = -80, 80  # nearer a pole, a map that is true to scale would be too narrow to read
 _TAIL = 0.01  # of the rows, on each side, that may be left out of view
-_MOST_ELONGATION = 12  # beyond which the axes get scales of their own
+_MAX_ELONGATION = 12  # beyond which the axes get scales of their own
 
 
 @dataclass(frozen=True)
@@ -63,7 +63,7 @@ def plane_of(findings: Findings) -> Plane:
     spans = np.where(spans > 0, spans, (spans / flat.stretch).max() * flat.stretch / 4)
     spans = np.where(spans > 1e-12 * np.abs(ends[:, 0]), spans, np.abs(ends[:, 0]) / 10 + 1)
     width, height = spans / flat.stretch
-    has_one_scale = not is_line and 1 / _MOST_ELONGATION < height / width < _MOST_ELONGATION
+    has_one_scale = not is_line and 1 / _MAX_ELONGATION < height / width < _MAX_ELONGATION
     return Plane(
         **vars(replace(flat, centers=flat.centers[shown], radii=flat.radii[shown])),
         view=ends.mean(axis=1)[:, None] + np.outer(spans, (-0.54, 0.54)),

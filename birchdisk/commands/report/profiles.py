@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from birchdisk.commands.report.findings import MOST_LISTED, Findings, mean_of
+from birchdisk.commands.report.findings import MAX_LISTED, Findings, mean_of
 from birchdisk.commands.run_summary import no_trait_text, place_texts, trait_texts
 from birchdisk.data.arrays import Floats
 from birchdisk.data.prepare.categories import category_features
@@ -15,7 +15,7 @@ from birchdisk.data.report import Reason
 from birchdisk.model.feature_statistics import correlations, feature_spreads, separating_column
 from birchdisk.text import date_text, numeral
 
-MOST_COLUMNS = 10
+MAX_COLUMNS = 10
 _FULL_COLOR = 2.5  # in deviations
 _DOMINANT_SHARE = 0.9
 
@@ -40,10 +40,10 @@ class ProfileTables:
         are_comparable = model.preparation.space.keeps_magnitudes or not findings.stored_profiles
         self._spreads = feature_spreads(model) if are_comparable else {}
         self._deviations = profiles.deviations(self._spreads)
-        self.listed = profiles.order[:MOST_LISTED]
+        self.listed = profiles.order[:MAX_LISTED]
         self._scores = profiles.scores(self.listed, self._spreads)
-        self._shown = profiles.ranked(self._scores, self.listed)[:MOST_COLUMNS]
-        if len(profiles.columns) <= MOST_COLUMNS:
+        self._shown = profiles.ranked(self._scores, self.listed)[:MAX_COLUMNS]
+        if len(profiles.columns) <= MAX_COLUMNS:
             self._shown.sort()
         self._axes = {name: axis for axis, name in enumerate(model.features)}
         features = self._axes.keys() | model.preparation.categories.keys()
@@ -79,7 +79,7 @@ class ProfileTables:
         related = correlations(findings.model, self.names)
         places = Places.of(findings.model.preparation, findings.centers, findings.radii)
         separating = partial(separating_column, findings.model)
-        segments = profiles.segments(MOST_LISTED, self._spreads, related, separating, places)
+        segments = profiles.segments(MAX_LISTED, self._spreads, related, separating, places)
         typical_radius = float(np.median(findings.radii))
         return [
             {

@@ -19,7 +19,7 @@ _PANELS = {
     "seconds_total": "Seconds for the whole run",
     "rebuilds": "Rebuilds of the tree",
 }
-_MOST_TICKS = 9
+_MAX_TICKS = 9
 
 
 def draw(path: Path, budget_name: str, all_series: Sequence[Series]) -> None:
@@ -69,7 +69,7 @@ def _panel(axes: Axes, name: str, all_series: Sequence[Series]) -> None:
     axes.set_title(_PANELS[name])
     axes.set_xscale("log")
     axes.set_xlim(max(budgets[0], 1) / 1.25, max(budgets[-1], 1) * 1.25)
-    ticks = [budget for budget in budgets[:: (len(budgets) - 1) // _MOST_TICKS + 1] if budget]
+    ticks = [budget for budget in budgets[:: (len(budgets) - 1) // _MAX_TICKS + 1] if budget]
     axes.set_xticks(ticks, map(format_size, ticks), rotation=30, ha="right", rotation_mode="anchor")
     axes.xaxis.set_minor_locator(NullLocator())
     axes.yaxis.set_major_locator(MaxNLocator(6, steps=[1, 2, 5, 10], integer=name == "rebuilds"))

@@ -12,7 +12,7 @@ from birchdisk.options.kinds import NAMES
 from birchdisk.options.settings import overlay, parse_options
 
 BUDGETS = ("tree_memory", "memory")
-_MOST_RUNS = 10_000
+_MAX_RUNS = 10_000
 
 
 @dataclass(frozen=True)
@@ -43,8 +43,8 @@ def grid_of(given: Mapping[str, Any], configured: Mapping[str, Any] | None = Non
             "sweep needs budgets to try. Give --tree-memory or --memory a list, "
             "such as --tree-memory 32KiB,128KiB,512KiB."
         )
-    if (n_runs := math.prod(map(len, values.values()))) > _MOST_RUNS:
-        raise InputError(f"That is {n_runs:,} runs, and the limit is {_MOST_RUNS:,}. Cross fewer.")
+    if (n_runs := math.prod(map(len, values.values()))) > _MAX_RUNS:
+        raise InputError(f"That is {n_runs:,} runs, and the limit is {_MAX_RUNS:,}. Cross fewer.")
     if any(values.get("threshold", ())) and values.get("scale", ["auto"]) == ["auto"]:
         values["scale"] = ["none"]  # for --threshold 0 too, or the runs could not be compared
     return Grid(values)

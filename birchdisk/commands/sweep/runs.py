@@ -12,7 +12,7 @@ from typing import Any
 from birchdisk import __version__
 from birchdisk.commands.cluster import cluster, plan_cluster
 from birchdisk.commands.sweep.rand_index import adjusted_rand_index
-from birchdisk.engine.plan import LEAST_BYTES
+from birchdisk.engine.plan import MIN_BYTES
 from birchdisk.errors import BirchdiskError, BudgetError, InputError
 from birchdisk.filesystem.result_files import LABELS
 from birchdisk.options.settings import Settings, parse_options
@@ -62,7 +62,7 @@ def least_memory(run: Run, files: Sequence[FoundFile], folder: Path) -> int:
         return planned(options, run.truth, files, folder).fingerprint == run.fingerprint
 
     most = math.ceil(Settings(parse_options(run.options)).run.memory / MIB)
-    if suffices(least := min(LEAST_BYTES // MIB, most)):  # as is usual, so try it first
+    if suffices(least := min(MIN_BYTES // MIB, most)):  # as is usual, so try it first
         return least * MIB
     return bisect_left(range(most), True, least, key=suffices) * MIB
 

@@ -7,7 +7,7 @@ import numpy as np
 from birchdisk.data.arrays import Flags, Floats
 
 # More far cells than this share are a group of the data. A short column may still have two.
-_MOST_SHARE, _FEW_CELLS, _MOST_SHARE_OF_FEW = 0.02, 2, 0.1
+_MAX_SHARE, _FEW_CELLS, _MAX_SHARE_OF_FEW = 0.02, 2, 0.1
 # The tail of a skewed column is gradual: a cell is seldom this many times as far out as the next.
 _GAP_RATIO = 5
 # A normal column has no cell beyond 5 times its 99th percentile, and an exponential hardly any.
@@ -55,7 +55,7 @@ def gross_errors(values: Floats) -> Flags:
     """
     n = len(values)
     offsets = np.abs(values - np.sort(values)[(n - 1) // 2])  # quicker than NumPy's median
-    most = max(_MOST_SHARE * n, min(_FEW_CELLS, _MOST_SHARE_OF_FEW * n))
+    most = max(_MAX_SHARE * n, min(_FEW_CELLS, _MAX_SHARE_OF_FEW * n))
     ranked = np.sort(offsets[offsets > 0])
     if not len(ranked):
         return offsets > 0

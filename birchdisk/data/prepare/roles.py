@@ -24,7 +24,7 @@ FEWEST_ROWS, _FEWEST_FROM_ANY_START = 10, 200
 _FEWEST_EXPECTED_TIES = 10  # for their absence to be no accident: its chance is e to the -10
 _LARGEST_EXACT = 2**53  # a larger whole number is a hash or the like, and no measurement
 _EPOCH_SECONDS = (9.4e8, 2.3e9)  # the years 2000 to 2042
-_LEAST_SHARE = 0.9  # of the values that must be times; the rest may stand for "never"
+_MIN_SHARE = 0.9  # of the values that must be times; the rest may stand for "never"
 
 
 def words_of(name: str) -> list[str]:
@@ -78,7 +78,7 @@ def may_be_timestamps(values: Floats) -> bool:
     """Whether they could count seconds, or ms, µs or ns, since 1970. So could any amount."""
     first, last = _EPOCH_SECONDS
     forms = ((first * unit < values) & (values < last * unit) for unit in (1, 1e3, 1e6, 1e9))
-    return any(form.mean() >= _LEAST_SHARE for form in forms)
+    return any(form.mean() >= _MIN_SHARE for form in forms)
 
 
 def _hints(hint: re.Pattern[str], name: str) -> bool:
@@ -99,7 +99,7 @@ def _is_unique_by_design(distinct: Floats, n_rows: int) -> bool:
 
 def _are_calendar_dates(values: Floats) -> bool:
     """Whether the values are dates written as YYYYMMDD. One in 27 other such numbers would pass."""
-    if len(values) < FEWEST_ROWS or (in_range := abs(values - 2e7) <= 101e4).mean() < _LEAST_SHARE:
+    if len(values) < FEWEST_ROWS or (in_range := abs(values - 2e7) <= 101e4).mean() < _MIN_SHARE:
         return False
     month, day = values[in_range] // 100 % 100, values[in_range] % 100
     return bool(np.isin(month, range(1, 13)).all() and np.isin(day, range(1, 32)).all())

@@ -14,8 +14,8 @@ from birchdisk.data.arrays import Flags, Floats, Rows
 
 _LARGEST_EXPONENT = 700  # e to a larger power would overflow
 # The logarithm is nearly linear below this quantile of a column's magnitudes, whatever its unit.
-_LOG_UNIT_QUANTILE, _LEAST_LOG_UNIT = 0.01, 1e-100
-_MOST_JOINED_ROWS = 512  # NumPy copies a line of under 8,192 cells to a buffer
+_LOG_UNIT_QUANTILE, _MIN_LOG_UNIT = 0.01, 1e-100
+_MAX_JOINED_ROWS = 512  # NumPy copies a line of under 8,192 cells to a buffer
 _JOINED_BELOW_FEATURES = 64
 _CACHED_CELLS = 2**16  # worked on at a time, so that they stay in the processor's cache
 
@@ -106,11 +106,11 @@ def log_unit(values: Floats) -> float:
     magnitudes = np.abs(values[np.isfinite(values) & (values != 0)])
     if not len(magnitudes):
         return 1.0
-    return max(float(np.quantile(magnitudes, _LOG_UNIT_QUANTILE, method="lower")), _LEAST_LOG_UNIT)
+    return max(float(np.quantile(magnitudes, _LOG_UNIT_QUANTILE, method="lower")), _MIN_LOG_UNIT)
 
 
 def joined_rows(rows: Rows) -> tuple[Rows, int]:
     """The cells with several rows to a line, and how many. A loop over a short line is slow."""
     n_rows, width = rows.shape
-    n_joined = math.gcd(n_rows, _MOST_JOINED_ROWS) if width < _JOINED_BELOW_FEATURES else 1
+    n_joined = math.gcd(n_rows, _MAX_JOINED_ROWS) if width < _JOINED_BELOW_FEATURES else 1
     return rows.reshape(n_rows // n_joined, n_joined * width), n_joined

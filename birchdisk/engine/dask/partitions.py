@@ -9,22 +9,22 @@ from birchdisk.engine.plan import MERGE_FAN_IN
 
 Item = TypeVar("Item")
 
-_LEAST_CELLS, _MOST_CELLS = 2**20, 2**28
+_MIN_CELLS, _MAX_CELLS = 2**20, 2**28
 # A range within a row group decodes all that comes before it, so more would gain nothing.
-_MOST_RANGES_IN_A_STRIPE = 8
+_MAX_RANGES_IN_A_STRIPE = 8
 
 
 def default_rows(n_rows: int, n_features: int) -> int:
     """Each partition costs a tree, so their number grows only as the input's square root."""
-    cells = min(math.isqrt(n_rows * n_features * _LEAST_CELLS), _MOST_CELLS)
-    return max(cells, _LEAST_CELLS) // n_features
+    cells = min(math.isqrt(n_rows * n_features * _MIN_CELLS), _MAX_CELLS)
+    return max(cells, _MIN_CELLS) // n_features
 
 
 def partition(n_rows: int, boundaries: Sequence[int], rows_each: int) -> list[range]:
     """Runs of about `rows_each` rows, which start at `boundaries` where those are near enough."""
     edges = [0]
     for start, stop in pairwise([*boundaries, n_rows]):
-        n_ranges = min(max((stop - start) // rows_each, 1), _MOST_RANGES_IN_A_STRIPE)
+        n_ranges = min(max((stop - start) // rows_each, 1), _MAX_RANGES_IN_A_STRIPE)
         ends = [start + (stop - start) * i // n_ranges for i in range(n_ranges + 1)]
         for first, last in pairwise(ends):
             # Cut before this range if the partition is then nearer its size than after it.

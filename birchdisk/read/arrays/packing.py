@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-_MOST_TICKS = 9e18  # a little less than int64 holds
+_MAX_TICKS = 9e18  # a little less than int64 holds
 
 
 class TimeScale(NamedTuple):
@@ -18,7 +18,7 @@ class TimeScale(NamedTuple):
     def ticks(self, values: NDArray[Any]) -> tuple[NDArray[np.int64], NDArray[np.bool_]]:
         """The times, and which of them exist: NaN and NumPy's NaT do not."""
         elapsed = values * np.float64(self.step)
-        exists = (np.abs(elapsed) < _MOST_TICKS) & (np.abs(elapsed + self.epoch) < _MOST_TICKS)
+        exists = (np.abs(elapsed) < _MAX_TICKS) & (np.abs(elapsed + self.epoch) < _MAX_TICKS)
         if values.dtype.kind == "f":
             return np.where(exists, elapsed, 0).round().astype(np.int64) + self.epoch, exists
         return values.astype(np.int64) * self.step + self.epoch, exists

@@ -34,7 +34,7 @@ from birchdisk.text import KIB, MIB
 
 Fetch = Callable[[StoredArray, slice, slice], NDArray[Any]]  # these rows and columns, as 2-D
 
-_MOST_CHUNKS = 256  # in one read: HDF5 spends kilobytes on each
+_MAX_CHUNKS = 256  # in one read: HDF5 spends kilobytes on each
 _BAND_BYTES = MIB  # narrow chunks are read side by side up to this size
 _SMALLEST_READ_BYTES = 8 * KIB  # of a column that is stored by itself
 _STRIPE_BYTES = 16 * MIB
@@ -78,7 +78,7 @@ class _Band:
         in_stripes = array.whole_chunks and not array.dtype.hasobject
         self.stripe_rows = array.chunk_rows if in_stripes else 1
         chunks_across = -(-width // array.chunk_columns) + 1
-        self.most_rows = array.chunk_rows * max(1, _MOST_CHUNKS // chunks_across)
+        self.most_rows = array.chunk_rows * max(1, _MAX_CHUNKS // chunks_across)
         self._held: NDArray[Any] = np.empty((0, 0))
 
     def take(self, fetch: Fetch, start: int, stop: int, limit: int) -> NDArray[Any]:
@@ -300,7 +300,7 @@ def _continues(run: _Run, after: _Run) -> bool:
 
 def _band_columns(array: StoredArray) -> int:
     chunk_bytes = array.chunk_rows * array.chunk_columns * array.dtype.itemsize
-    return array.chunk_columns * min(max(1, _BAND_BYTES // chunk_bytes), _MOST_CHUNKS)
+    return array.chunk_columns * min(max(1, _BAND_BYTES // chunk_bytes), _MAX_CHUNKS)
 
 
 def _decoded_row_bytes(band: _Band) -> int:

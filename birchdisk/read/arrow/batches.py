@@ -7,7 +7,7 @@ from contextlib import closing
 import pyarrow as pa
 
 from birchdisk.read.arrow.datatypes import LISTS, has_floats
-from birchdisk.read.arrow.part import MOST_KEPT_ROWS, ArrowPart, with_first_width
+from birchdisk.read.arrow.part import MAX_KEPT_ROWS, ArrowPart, with_first_width
 from birchdisk.read.arrow.sizes import cut_to_size
 from birchdisk.read.arrow.to_numpy import storage, to_plain
 from birchdisk.read.part import PIECE_BYTES, VECTOR, Column, ColumnSpan, Piece, decoding
@@ -35,7 +35,7 @@ class BatchPart(ArrowPart):
                 if n_rows:
                     yield from (batch.slice(at, n_rows) for at in range(0, len(batch), n_rows))
                 else:
-                    yield from cut_to_size(batch, PIECE_BYTES, MOST_KEPT_ROWS)
+                    yield from cut_to_size(batch, PIECE_BYTES, MAX_KEPT_ROWS)
 
     def _require_room_for(self, name: str) -> None:
         """Raise BudgetError if reading the column takes more memory than there is."""

@@ -25,8 +25,8 @@ from birchdisk.read.part import (
 
 PARTITIONS_KEY = b"birchdisk.partitions"  # in a schema's metadata: a JSON list of columns
 FEWEST_ROWS = 2048  # of scalars in a piece: each column of a piece costs a few microseconds
-MOST_KEPT_ROWS = 16384  # in a piece of kept columns
-_MOST_LISTS = 16384  # in a piece: each has offsets and a length besides its values
+MAX_KEPT_ROWS = 16384  # in a piece of kept columns
+_MAX_LISTS = 16384  # in a piece: each has offsets and a length besides its values
 _FEWEST_TENSOR_COLUMNS = 8  # with fewer columns, copying each into the block is quickest
 
 
@@ -91,7 +91,7 @@ class ArrowPart(Part):
         itemsizes = {column.name: column.itemsize for column in self.columns}
         n_rows = max(1, PIECE_BYTES // sum(span.width * itemsizes[span.name] for span in spans))
         are_scalars = all(span.width == 1 for span in spans)
-        return max(n_rows, FEWEST_ROWS) if are_scalars else min(n_rows, _MOST_LISTS)
+        return max(n_rows, FEWEST_ROWS) if are_scalars else min(n_rows, _MAX_LISTS)
 
     def _as_numbers(
         self, spans: Sequence[ColumnSpan], batches: Iterable[pa.RecordBatch]

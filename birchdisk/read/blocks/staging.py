@@ -18,7 +18,7 @@ from birchdisk.read.part import ColumnSpan, Part, Piece, PlacedValues, ReadCost,
 from birchdisk.text import MIB
 
 _TRANSFER_BYTES = 2 * MIB
-_LEAST_STAGED_BYTES = 64 * MIB  # smaller row groups are staged together
+_MIN_STAGED_BYTES = 64 * MIB  # smaller row groups are staged together
 _STAGING_BYTES = 4 * _TRANSFER_BYTES
 _STAGED_UNITS_BYTES = 32 * MIB  # more columns at a time than this are no faster
 
@@ -57,7 +57,7 @@ def read_staged(
     row_bytes = dtype.itemsize * sum(span.width for group in groups for span in group)
     edges = [start]
     for edge in part.boundaries():
-        if edge < stop and (edge - edges[-1]) * row_bytes >= _LEAST_STAGED_BYTES:
+        if edge < stop and (edge - edges[-1]) * row_bytes >= _MIN_STAGED_BYTES:
             edges.append(edge)
     packed = [side_by_side(group) for group in groups]
     widths = [sum(span.width for span in group) for group in groups]

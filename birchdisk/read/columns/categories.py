@@ -15,8 +15,8 @@ from birchdisk.read.columns import kept
 from birchdisk.read.part import Column, Part, Piece, PlacedValues
 from birchdisk.text import MIB
 
-MOST_VALUES = 32  # with a feature of their own
-_LEAST_SHARE = 0.002  # of the rows. A rarer value would only widen every row.
+MAX_VALUES = 32  # with a feature of their own
+_MIN_SHARE = 0.002  # of the rows. A rarer value would only widen every row.
 _LONGEST_VALUE = 200  # bytes. Anything longer is prose, and counts as rare.
 # Runs spread over the input see every common value of a sorted column, at a bounded cost.
 _N_RUNS, _RUN_ROWS = 512, 64
@@ -51,9 +51,9 @@ def sampled_texts(
 def common_values(parts: Sequence[Part], column: Column, memory_bytes: int) -> tuple[str, ...]:
     """The values that get a feature, in order."""
     counts = sampled_texts(parts, column, memory_bytes)
-    least = max(_LEAST_SHARE * counts.total(), 2)
+    least = max(_MIN_SHARE * counts.total(), 2)
     common = [value for value, n in counts.items() if n >= least and value != OTHER]
-    common = sorted(common, key=lambda value: (-counts[value], value))[:MOST_VALUES]
+    common = sorted(common, key=lambda value: (-counts[value], value))[:MAX_VALUES]
     n_decimals = sum(n for value, n in counts.items() if _DECIMAL.fullmatch(value))
     is_mostly_rare = 2 * sum(counts[value] for value in common) < counts.total()
     if is_mostly_rare and n_decimals >= _DECIMAL_SHARE * counts.total():

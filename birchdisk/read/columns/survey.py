@@ -28,9 +28,9 @@ from birchdisk.read.part import ColumnSpan, Part, side_by_side
 from birchdisk.system.memory import COMPILER_BYTES
 from birchdisk.text import MIB, name_list
 
-_MOST_ROWS, _MOST_RUNS = 2**14, 16
+_MAX_ROWS, _MAX_RUNS = 2**14, 16
 # Of more columns than this, such as counts of genes, it reads those at each end and some between.
-_MOST_COLUMNS, _END_COLUMNS = 256, 32
+_MAX_COLUMNS, _END_COLUMNS = 256, 32
 _NOTABLE_SHARE = 0.1  # of a column. So common a sentinel may be a true value, such as a price.
 _READING_BYTES = 32 * MIB  # columns that take more are read a few at a time
 
@@ -50,12 +50,12 @@ class TableSample:
     """Runs of rows, spread over the input by their numbers alone, whatever the files' layout."""
 
     def __init__(self, parts: Sequence[Part], names: Sequence[str], memory_bytes: int) -> None:
-        if len(names) > _MOST_COLUMNS:
+        if len(names) > _MAX_COLUMNS:
             between = names[_END_COLUMNS:-_END_COLUMNS]
-            step = len(between) // (_MOST_COLUMNS - 2 * _END_COLUMNS) + 1
+            step = len(between) // (_MAX_COLUMNS - 2 * _END_COLUMNS) + 1
             names = [*names[:_END_COLUMNS], *between[::step], *names[-_END_COLUMNS:]]
         starts = list(accumulate((part.n_rows for part in parts), initial=0))
-        rows = _sampled_rows(starts[-1], min(_MOST_ROWS, block_rows(len(names) or 1)))
+        rows = _sampled_rows(starts[-1], min(_MAX_ROWS, block_rows(len(names) or 1)))
         self._cells = {name: np.full(len(rows), np.nan) for name in names}
         edges = np.searchsorted(rows, starts)
         for part, start, first, last in zip(parts, starts, edges, edges[1:], strict=False):
@@ -133,8 +133,8 @@ def _sampled_rows(n_rows: int, most: int) -> Indices:
     """Runs start a power of two apart, as row groups often do, so that little else is decoded."""
     if n_rows <= most:
         return np.arange(n_rows)
-    starts = np.arange(0, n_rows, 1 << ((n_rows - 1) // _MOST_RUNS).bit_length())
-    rows = (starts[:, None] + np.arange(most // _MOST_RUNS)).ravel()
+    starts = np.arange(0, n_rows, 1 << ((n_rows - 1) // _MAX_RUNS).bit_length())
+    rows = (starts[:, None] + np.arange(most // _MAX_RUNS)).ravel()
     return rows[rows < n_rows]
 
 

@@ -12,10 +12,10 @@ from birchdisk.errors import InputError, OpeningBudgetError
 from birchdisk.read.columns import kept
 from birchdisk.read.part import ALL_NULL, TEXT, Column, Part
 
-_MOST_BYTES = 2048  # that are read of each text
-_PROBED_TEXTS, _MOST_PROBED_ROWS = 256, 2**14
-_LEAST_WORDS = 3  # in an average text; names, labels and addresses of pages have fewer
-_MOST_DEFAULT_SHARE = 0.25  # of the memory, for reading a column that nobody asked for
+_MAX_BYTES = 2048  # that are read of each text
+_PROBED_TEXTS, _MAX_PROBED_ROWS = 256, 2**14
+_MIN_WORDS = 3  # in an average text; names, labels and addresses of pages have fewer
+_MAX_DEFAULT_SHARE = 0.25  # of the memory, for reading a column that nobody asked for
 
 
 class TextColumn(NamedTuple):
@@ -36,7 +36,7 @@ class TextColumn(NamedTuple):
             for place in places.tolist():
                 text = piece[place]
                 text = text.value if isinstance(text, pa.DictionaryScalar) else text
-                content = memoryview(text.as_buffer() or b"")[:_MOST_BYTES]
+                content = memoryview(text.as_buffer() or b"")[:_MAX_BYTES]
                 yield str(content, "utf-8", "ignore")
 
 
@@ -59,9 +59,9 @@ def default_text(
         _probed(parts, column.name)
         for column in columns
         if column.kind == TEXT
-        and _reading_bytes(parts, column) <= _MOST_DEFAULT_SHARE * memory_bytes
+        and _reading_bytes(parts, column) <= _MAX_DEFAULT_SHARE * memory_bytes
     )
-    sentences = (text for text in probed if text.n_words >= _LEAST_WORDS)
+    sentences = (text for text in probed if text.n_words >= _MIN_WORDS)
     return max(sentences, key=lambda text: text.n_varying, default=None)
 
 
@@ -76,9 +76,9 @@ def _reading_bytes(parts: Sequence[Part], column: Column) -> int:
 def _probed(parts: Sequence[Part], name: str) -> TextColumn:
     def first_texts() -> Iterator[str]:
         for part in parts:
-            yield from TextColumn(name).at(part, np.arange(min(part.n_rows, _MOST_PROBED_ROWS)))
+            yield from TextColumn(name).at(part, np.arange(min(part.n_rows, _MAX_PROBED_ROWS)))
 
-    filled = filter(None, islice(first_texts(), _MOST_PROBED_ROWS))
+    filled = filter(None, islice(first_texts(), _MAX_PROBED_ROWS))
     if not (texts := [text.split() for text in islice(filled, _PROBED_TEXTS)]):
         return TextColumn(name)
     words = list(map(set, texts))

@@ -19,7 +19,7 @@ _EXCEL_HINT = re.compile(rb'"?sep=([ -~\t])"?[,;\t]*[\r\n]')
 _COMMENT = re.compile(rb"\s*$|#[#\s]|" + _EXCEL_HINT.pattern)
 _JSON_OR_XML = re.compile(rb'\s*(\{\s*"|\[\s*[\[{"\d-]|<[?!]|<\w[^,;\t\n]*>\s*<)')
 _HEAD_ROWS, _HEAD_CELLS = 64, 20_000
-_MOST_COLUMNS = 2**17  # twice the most features; finding a dialect holds all the cells of a line
+_MAX_COLUMNS = 2**17  # twice the most features; finding a dialect holds all the cells of a line
 
 
 class Dialect(NamedTuple):
@@ -64,8 +64,8 @@ def find_dialect(text: Text, declared: CsvOptions, quote: str) -> Dialect:
     lines = text.lines.splitlines(keepends=True)
     if _JSON_OR_XML.match(text.lines) and not declared.delimiter:
         raise InputError(f"{text.path} is JSON or XML, not CSV. Convert it, or give --delimiter.")
-    if lines and max(map(lines[0].count, b",;\t|")) > _MOST_COLUMNS:
-        raise text.error(text.line, f"has over {_MOST_COLUMNS:,} cells. Transpose the table")
+    if lines and max(map(lines[0].count, b",;\t|")) > _MAX_COLUMNS:
+        raise text.error(text.line, f"has over {_MAX_COLUMNS:,} cells. Transpose the table")
     n_comments = len(list(takewhile(_COMMENT.match, lines))) if declared.skip_rows is None else 0
     hint = _EXCEL_HINT.match(text.lines)
     given = hint[1].decode() if hint and not declared.delimiter else declared.delimiter

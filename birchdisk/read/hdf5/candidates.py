@@ -22,8 +22,8 @@ from birchdisk.read.hdf5.tables import (
 )
 from birchdisk.read.part import BOOLEAN, NUMBER, VECTOR, Candidate
 
-_MOST_IN_MESSAGE = 20
-_MOST_SURVEYED = 100  # a file can hold millions; the search ends here if there is no default
+_MAX_IN_MESSAGE = 20
+_MAX_SURVEYED = 100  # a file can hold millions; the search ends here if there is no default
 _RAGGED_LENGTH = 16  # taken for a list of unknown length, to weigh it against a table
 _WIDE_MATRIX = 16  # columns: such an array is features, not labels
 _UNKNOWN_SIZE = 2**62  # more than any table has
@@ -53,7 +53,7 @@ class Survey(NamedTuple):
     def listed(self) -> tuple[Candidate, ...]:
         if self.complete:
             return tuple(self.candidates)
-        return (*self.candidates[: _MOST_SURVEYED - 1], Candidate("and more", (), "", ""))
+        return (*self.candidates[: _MAX_SURVEYED - 1], Candidate("and more", (), "", ""))
 
 
 def choose_table(
@@ -118,9 +118,9 @@ def _stacking_advice(path: str, shape: Sequence[int]) -> str:
 def _listing(candidates: list[Candidate]) -> str:
     listed = [
         f"{c.path}, which {c.problem}" if c.problem else f"{c.path} {c.shape}"
-        for c in candidates[:_MOST_IN_MESSAGE]
+        for c in candidates[:_MAX_IN_MESSAGE]
     ]
-    if len(candidates) > _MOST_IN_MESSAGE:
+    if len(candidates) > _MAX_IN_MESSAGE:
         listed.append("and more, which `birchdisk inspect` lists")
     return f"It holds: {'; '.join(listed) or 'nothing'}."
 
@@ -137,9 +137,9 @@ def _survey(root: h5py.File) -> Survey:
     candidates: list[Candidate] = []
     n_usable = n_unusable_arrays = 0
     for candidate in find_candidates(root):
-        if len(candidates) >= _MOST_SURVEYED and n_usable > 1:
+        if len(candidates) >= _MAX_SURVEYED and n_usable > 1:
             break
-        if n_unusable_arrays >= _MOST_SURVEYED:  # such as an image for each item
+        if n_unusable_arrays >= _MAX_SURVEYED:  # such as an image for each item
             return Survey(candidates, False, _largest_unusable(candidates))
         candidates.append(candidate)
         n_usable += not candidate.problem

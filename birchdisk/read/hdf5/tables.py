@@ -25,7 +25,7 @@ from birchdisk.read.hdf5.sparse import SparseLayout, sparse_layout
 from birchdisk.read.part import INDEX, NUMBER, Column
 
 _MATLAB_NUMBERS = ("double", "single", "logical", "int", "uint")
-_MOST_SUBGROUPS = 256  # a group with more is a collection of them, and no table
+_MAX_SUBGROUPS = 256  # a group with more is a collection of them, and no table
 _SAMPLED_MEMBERS = 32
 _FEWEST_ITEMS = 8
 _MANY = 16  # members, or values in each; with fewer, a shape alone says little
@@ -115,7 +115,7 @@ def _group_of_columns(group: h5py.Group, path: str) -> Layout:
     columns, bounds, n_subgroups = [], set(), 0
     for name, item in members(group):
         n_subgroups += isinstance(item, h5py.Group)
-        if n_subgroups > _MOST_SUBGROUPS:
+        if n_subgroups > _MAX_SUBGROUPS:
             raise UnusableError("is a group of groups, not of columns")
         if not isinstance(item, h5py.Dataset) or not item.shape:
             continue

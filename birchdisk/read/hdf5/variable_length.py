@@ -22,7 +22,7 @@ from birchdisk.read.hdf5.storage import virtual_sources
 from birchdisk.text import MIB
 
 _READ_BYTES = MIB
-_MOST_HELD_CHUNKS = 256
+_MAX_HELD_CHUNKS = 256
 
 
 def measure_text(dataset: h5py.Dataset, n_rows: int) -> TextSizes:
@@ -127,7 +127,7 @@ def _decoded_chunks(dataset: h5py.Dataset, row_bytes: int) -> Iterator[NDArray[n
                     raise
                 held.append(bytes(math.prod(dataset.chunks) * row_bytes))  # it was never written
             n_held, n_beyond = len(held) * chunk_rows, start + chunk_rows - n_rows
-            if n_held >= step or len(held) >= _MOST_HELD_CHUNKS or n_beyond >= 0:
+            if n_held >= step or len(held) >= _MAX_HELD_CHUNKS or n_beyond >= 0:
                 rows = np.frombuffer(b"".join(held), np.uint8).reshape(n_held, -1)
                 rows, held = rows[: n_held - max(n_beyond, 0)], []
                 yield from np.split(rows, range(step, len(rows), step))

@@ -26,7 +26,7 @@ from birchdisk.read.ipc.messages import (
 
 _LIST_OFFSETS = {pa.ListType: "i4", pa.MapType: "i4", pa.LargeListType: "i8"}
 _LIST_VIEW_OFFSETS = {pa.ListViewType: "i4", pa.LargeListViewType: "i8"}
-_MOST_INLINE_BYTES = 12  # a longer text lies outside its view
+_MAX_INLINE_BYTES = 12  # a longer text lies outside its view
 
 
 class _StoredArray(NamedTuple):
@@ -226,7 +226,7 @@ class SliceReader:
         """A view is a text's length, its first bytes, and the buffer and offset where it lies."""
         views = self._numbers(buffers[0], "i4", 4 * start, 4 * stop).reshape(-1, 4)
         views = views * _flags(validity, stop - start)[:, None]
-        is_outside = views[:, 0] > _MOST_INLINE_BYTES
+        is_outside = views[:, 0] > _MAX_INLINE_BYTES
         lengths, _, numbers, offsets = views[is_outside].T.astype(np.int64)
         starts, stops = np.array([(b.start, b.stop) for b in buffers])[numbers + 1].T
         if ((offsets < 0) | (starts + offsets + lengths > stops)).any():

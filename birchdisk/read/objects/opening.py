@@ -20,7 +20,7 @@ from birchdisk.read.objects.conversion import batches_of, is_flat
 from birchdisk.read.objects.held import ObjectName, held_part, is_instance
 from birchdisk.read.objects.spool import spool
 from birchdisk.read.part import INDEX, Column, Part
-from birchdisk.read.sparse.part import MATRIX, MOST_NARROW
+from birchdisk.read.sparse.part import MATRIX, MAX_NARROW
 from birchdisk.read.sparse.wide_rows import WideRows
 from birchdisk.read.table_source import InputFile, TableSource
 from birchdisk.text import GIB
@@ -93,7 +93,7 @@ def _sparse_part(
     )
     named = {*selection.exclude, *selection.describe, *(selection.keep or ()), selection.weight}
     names_some = named - {MATRIX, None}
-    if data.shape[1] <= MOST_NARROW or not takes_all or names_some or selection.model_features:
+    if data.shape[1] <= MAX_NARROW or not takes_all or names_some or selection.model_features:
         return None
     from birchdisk.read.sparse.scipy_matrix import HeldMatrix, NpzPart
 

@@ -22,7 +22,7 @@ from birchdisk.text import MIB
 Batch: TypeAlias = NDArray[Any] | pa.RecordBatch
 
 BATCH_BYTES = 4 * MIB
-_MOST_ROWS = 2**17  # in a batch; as Python objects, rows take many times their size in Arrow
+_MAX_ROWS = 2**17  # in a batch; as Python objects, rows take many times their size in Arrow
 _VALUE_BYTES = 8  # of a number, or of the offset of a text or a list
 _FLAT_TYPES = {bool, int, float, str, bytes, type(None)}
 _FIXED_SIZE = (numbers.Number, np.bool_, datetime.date, datetime.timedelta, type(None))
@@ -31,7 +31,7 @@ _FIXED_SIZE = (numbers.Number, np.bool_, datetime.date, datetime.timedelta, type
 def small_batches(batch: pa.RecordBatch) -> Iterator[pa.RecordBatch]:
     fields = [field.with_type(plain_type(field.type)) for field in batch.schema]
     plain = pa.schema(fields, batch.schema.metadata)
-    for piece in cut_to_size(batch, BATCH_BYTES, _MOST_ROWS):
+    for piece in cut_to_size(batch, BATCH_BYTES, _MAX_ROWS):
         yield (
             piece
             if plain == batch.schema
@@ -54,7 +54,7 @@ def batch_slices(columns: Sequence[Any], n_rows: int) -> Iterator[slice]:
     def size_of(rows: slice) -> int:
         return row_bytes * (rows.stop - rows.start) + sum(_measured(v[rows]) for v in uneven)
 
-    most_rows = min(BATCH_BYTES // max(row_bytes, 1) or 1, _MOST_ROWS)
+    most_rows = min(BATCH_BYTES // max(row_bytes, 1) or 1, _MAX_ROWS)
     return slices_within(BATCH_BYTES, size_of, n_rows, most_rows)
 
 

@@ -23,7 +23,7 @@ from birchdisk.text import MIB
 _SMALL_DECODER_BYTES = 4 * MIB  # not worth reading page headers for a closer bound
 _REMOTE_FACTOR = 8  # times that behind a URL, where each header costs a request
 # A row group is read in pieces of one length if no rows are more than this many times its average.
-_MOST_SKEW = 2
+_MAX_SKEW = 2
 _HASH_ENTRY_BYTES = 16
 _DICTIONARY_COPIES = 4  # of a categorical's values: a hash table that doubles, and two pieces
 
@@ -64,7 +64,7 @@ def measure_kept(
     piece_rows = {
         position: max(int(PIECE_BYTES / peaks[position]), 1)
         for position, group in groups.items()
-        if 0 < peaks[position] <= _MOST_SKEW * totals[position] / group.num_rows
+        if 0 < peaks[position] <= _MAX_SKEW * totals[position] / group.num_rows
         and work_bytes <= memory_bytes
     }
     row_bytes = math.ceil(totals.sum() / max(parquet.metadata.num_rows, 1))

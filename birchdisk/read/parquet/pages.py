@@ -11,7 +11,7 @@ from birchdisk.text import KIB, MIB
 
 # A header is short unless its statistics hold long values. Arrow reads none above 16 MiB.
 _HEADER_BYTES = (256, 16 * KIB, MIB, 16 * MIB)
-_MOST_RECENT = 3  # headers: of a full page, of a last one, and one to spare
+_MAX_RECENT = 3  # headers: of a full page, of a last one, and one to spare
 _DATA_PAGE, _DICTIONARY_PAGE, _DATA_PAGE_V2 = 0, 2, 3
 _CODEC_BYTES = {"ZSTD": 160 * KIB, "GZIP": 48 * KIB}  # the context that each column keeps
 _COLUMN_BYTES = 24 * KIB  # a decoder with no page
@@ -55,7 +55,7 @@ def read_pages(
                 break
         else:
             header = _read_header(file, at, data)
-            recent[:] = header, *recent[: _MOST_RECENT - 1]
+            recent[:] = header, *recent[: _MAX_RECENT - 1]
         if page := header.page:
             n_left -= 0 if page.is_dictionary else page.n_values
             yield Page(at + header.length, *page[1:])

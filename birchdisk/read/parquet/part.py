@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from birchdisk.errors import OpeningBudgetError
 from birchdisk.filesystem import locations
 from birchdisk.read.arrow.datatypes import has_decimals, has_floats, leaf_types
-from birchdisk.read.arrow.part import FEWEST_ROWS, MOST_KEPT_ROWS, ArrowPart
+from birchdisk.read.arrow.part import FEWEST_ROWS, MAX_KEPT_ROWS, ArrowPart
 from birchdisk.read.arrow.schemas import shared
 from birchdisk.read.finding.discovery import FoundFile
 from birchdisk.read.parquet import footer, int96
@@ -306,10 +306,10 @@ class ParquetPart(ArrowPart):
 
             def lengths_in(group: int) -> Iterator[int]:
                 if length := self._piece_rows.get(tuple(names), {}).get(group):
-                    return repeat(min(length, MOST_KEPT_ROWS))
+                    return repeat(min(length, MAX_KEPT_ROWS))
                 n_rows = self._first_rows[group + 1] - self._first_rows[group]
                 sizes = kept_sizes(self.file, parquet, names, group)
-                return piece_lengths(sizes, n_rows, PIECE_BYTES, MOST_KEPT_ROWS)
+                return piece_lengths(sizes, n_rows, PIECE_BYTES, MAX_KEPT_ROWS)
 
             for batch in self._batches(parquet, names, start, stop, lengths_in):
                 yield batch.columns

@@ -25,10 +25,10 @@ from birchdisk.text import MIB
 _FLOATS = pa.float32(), pa.float64()
 _DTYPES: dict[str, np.dtype] = {"FLOAT": np.dtype("<f4"), "DOUBLE": np.dtype("<f8")}
 _CODECS = ("UNCOMPRESSED", "SNAPPY", "ZSTD")
-_MOST_PAGE_BYTES = 4 * MIB  # so that two extra pages fit in what is planned for Arrow's decoder
-_LEAST_PAGE_ROWS = 12_000  # of a column of single floats. Arrow takes less time over each page.
+_MAX_PAGE_BYTES = 4 * MIB  # so that two extra pages fit in what is planned for Arrow's decoder
+_MIN_PAGE_ROWS = 12_000  # of a column of single floats. Arrow takes less time over each page.
 # Two pages of each column are held, where the plan counts one as stored and one decompressed.
-_LEAST_STORED_SHARE = 0.8
+_MIN_STORED_SHARE = 0.8
 
 
 class PlainChunk:
@@ -149,7 +149,7 @@ class PlainColumns:
 
     def is_promising(self, n_rows: int, was_finished: bool) -> bool:
         """Columns gain too little to make up for the tries that fail."""
-        return was_finished and n_rows - self.first_row >= _LEAST_PAGE_ROWS
+        return was_finished and n_rows - self.first_row >= _MIN_PAGE_ROWS
 
 
 def plain_form(
@@ -157,7 +157,7 @@ def plain_form(
 ) -> type[PlainVectors | PlainColumns] | None:
     """What can read columns of these types, in row groups of up to `group_rows`."""
     if len(set(kinds)) == 1 and kinds[0] in _FLOATS:
-        return PlainColumns if group_rows >= _LEAST_PAGE_ROWS else None
+        return PlainColumns if group_rows >= _MIN_PAGE_ROWS else None
     is_vector = len(kinds) == 1 and pa.types.is_fixed_size_list(kinds[0])
     return PlainVectors if is_vector and kinds[0].value_type in _FLOATS else None
 
@@ -171,7 +171,7 @@ def _first_plain_run(
         if page.offset + page.stored_bytes > end:  # a damaged header has led into the next column
             return
         if page.encoding == encodings.PLAIN:
-            if page.has_checksum or max(page.n_bytes, page.stored_bytes) > _MOST_PAGE_BYTES:
+            if page.has_checksum or max(page.n_bytes, page.stored_bytes) > _MAX_PAGE_BYTES:
                 return
             has_begun = True
             yield at, page
@@ -183,5 +183,5 @@ def _first_plain_run(
 def _are_worth_it(pages: Sequence[Page], is_last: bool) -> bool:
     """A chunk's last page may be short, and Arrow would have to decode all before it."""
     stored_bytes = sum(page.stored_bytes for page in pages)
-    is_dense = stored_bytes >= _LEAST_STORED_SHARE * sum(page.n_bytes for page in pages)
-    return is_dense and (is_last or pages[0].n_values >= _LEAST_PAGE_ROWS)
+    is_dense = stored_bytes >= _MIN_STORED_SHARE * sum(page.n_bytes for page in pages)
+    return is_dense and (is_last or pages[0].n_values >= _MIN_PAGE_ROWS)

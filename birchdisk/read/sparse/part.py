@@ -35,8 +35,8 @@ ARRAYS = {  # by SciPy's names for the layouts, and for their arrays
     "csc": ("data", "indices", "indptr"),
     "coo": ("data", "row", "col"),
 }
-MOST_NARROW = 256  # columns of a sparse matrix that is better made dense than projected
-_MOST_COLUMNS = 2**31 - 1
+MAX_NARROW = 256  # columns of a sparse matrix that is better made dense than projected
+_MAX_COLUMNS = 2**31 - 1
 
 
 class Matrix(NamedTuple):
@@ -52,7 +52,7 @@ class Matrix(NamedTuple):
         values, *indices = (arrays[name] for name in ARRAYS[layout])
         if values.dtype.kind not in "biuf":
             raise UnusableError(f"is a sparse matrix of {values.dtype}, and not of real numbers")
-        if len(shape) != 2 or min(shape) < 0 or shape[1] > _MOST_COLUMNS:
+        if len(shape) != 2 or min(shape) < 0 or shape[1] > _MAX_COLUMNS:
             raise UnusableError(f"is a sparse array of the shape {tuple(map(int, shape))}")
         n_rows, width = map(int, shape)
         last = {"csr": (n_rows + 1,), "csc": (width + 1,), "coo": values.shape}[layout]

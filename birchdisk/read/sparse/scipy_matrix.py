@@ -19,7 +19,7 @@ from birchdisk.read.sparse.part import ARRAYS, Matrix, SparsePart
 from birchdisk.read.sparse.sorting import Fetch
 from birchdisk.text import MIB
 
-_MOST_FACT_BYTES = 64  # of the members that hold the layout's name and the shape
+_MAX_FACT_BYTES = 64  # of the members that hold the layout's name and the shape
 
 
 class HeldMatrix(SparsePart):
@@ -53,7 +53,7 @@ class _Member:
 
     def fact(self) -> list[Any]:
         size = int(np.prod(self.shape))
-        return self.read(0, size).tolist() if size * self.dtype.itemsize <= _MOST_FACT_BYTES else []
+        return self.read(0, size).tolist() if size * self.dtype.itemsize <= _MAX_FACT_BYTES else []
 
 
 class NpzPart(SparsePart):

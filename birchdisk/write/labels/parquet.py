@@ -18,7 +18,7 @@ from birchdisk.text import KIB, MIB
 OWN_ROW_BYTES = 33  # file, row, cluster, distance, outlier, score and row_hash
 _SMALLEST_GROUP_BYTES = 4 * MIB
 _GROUP_COPIES = 3  # buffered, encoded, and freed but not yet reused
-_MOST_SEGMENTS = 64  # each ends a row group; a run of hours has more, but then has many anyway
+_MAX_SEGMENTS = 64  # each ends a row group; a run of hours has more, but then has many anyway
 _ARRAY_BYTES = KIB  # what an array costs besides its values
 _FOOTER_BYTES = 2 * KIB  # held until the end, for each column of each row group
 
@@ -34,7 +34,7 @@ def buffer_bytes(schema: pa.Schema, n_rows: int, kept_row_bytes: int) -> int:
     """Resident bytes for a row group and for the footer."""
     total_bytes = n_rows * (OWN_ROW_BYTES + kept_row_bytes)
     group_bytes = _group_bytes(len(schema), n_rows)
-    footer_bytes = (total_bytes // group_bytes + _MOST_SEGMENTS) * len(schema) * _FOOTER_BYTES
+    footer_bytes = (total_bytes // group_bytes + _MAX_SEGMENTS) * len(schema) * _FOOTER_BYTES
     return _GROUP_COPIES * min(group_bytes, total_bytes) + footer_bytes
 
 

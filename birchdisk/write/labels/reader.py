@@ -15,7 +15,7 @@ from birchdisk.read import FoundFile, arrow
 from birchdisk.read.columns.kept import as_texts, read_around
 from birchdisk.read.parquet import ParquetPart
 
-_MOST_PAIRS = 2_000_000
+_MAX_PAIRS = 2_000_000
 _LONGEST_SHOWN = 1000  # characters of a kept value
 _LONGEST_CLASS = 64  # a longer name is counted under its digest
 
@@ -55,9 +55,9 @@ def class_counts(path: Path) -> Counter[tuple[object, int]]:
             name = names[pair // n_slots]
             if name == name:  # NaN is not
                 counts[name, pair % n_slots] += size
-        if len(counts) > _MOST_PAIRS:
+        if len(counts) > _MAX_PAIRS:
             raise InputError(
-                f"The --truth column makes over {_MOST_PAIRS:,} different pairs with the clusters. "
+                f"The --truth column makes over {_MAX_PAIRS:,} different pairs with the clusters. "
                 "Name a column of classes, not of identifiers or measurements."
             )
     return counts
