@@ -21,14 +21,15 @@ def isolated_atoms(new: Column, known: Column) -> Floats:
     the column's known values are far apart too.
     """
     values, lengths = np.unique(new.values, return_counts=True)
-    levels, places = np.unique(known.values, return_inverse=True)
-    if len(levels) < 2:
+    low, high = known.values.min(initial=np.inf), known.values.max(initial=-np.inf)
+    is_candidate = (lengths > 1) & ((values < low) | (values > high))
+    if low >= high or not is_candidate.any():
         return values[:0]
+    levels, places = np.unique(known.values, return_inverse=True)
     step = quantile(_spacings(levels)[places], known.counts, 0.5)
     both = np.union1d(values, levels)
     is_isolated = _spacings(both)[both.searchsorted(values)] > _ISOLATED_STEPS * step
-    is_outside = (values < levels[0]) | (values > levels[-1])
-    return values[(lengths > 1) & is_isolated & is_outside]
+    return values[is_candidate & is_isolated]
 
 
 def _spacings(levels: Floats) -> Floats:

@@ -15,6 +15,16 @@ class Column(NamedTuple):
     clusters: Ids
     counts: Floats  # how many rows each stands for
 
+    @property
+    def keys(self) -> np.ndarray:
+        """Complex numbers, which sort by their real part first: by cluster, and then by value."""
+        return self.clusters + 1j * self.values
+
+    def sorted(self) -> "Column":
+        """Order it by its keys. That is quick if it is in order already."""
+        order = np.argsort(self.keys, kind="stable")
+        return Column(self.values[order], self.clusters[order], self.counts[order])
+
 
 class Gap(NamedTuple):
     """The share of rows that would have to move for two samples to agree."""
@@ -43,11 +53,9 @@ def gap(new: Column, reference: Column) -> Gap:
     k = 1 + max(new.clusters.max(), reference.clusters.max())
     totals, squares = (np.bincount(reference.clusters, reference.counts**p, k) for p in (1, 2))
     one_row = np.divide(squares, totals, out=np.ones(k), where=totals > 0)[new.clusters]
-    # Complex numbers sort by their real part first.
-    keys, new_keys = (one.clusters + 1j * one.values for one in (reference, new))
-    order = np.argsort(keys)
-    running = np.r_[0, np.cumsum(reference.counts[order])]
-    below, up_to = (running[keys[order].searchsorted(new_keys, side)] for side in ("left", "right"))
+    reference = reference.sorted()
+    keys, running = reference.keys, np.r_[0, np.cumsum(reference.counts)]
+    below, up_to = (running[keys.searchsorted(new.keys, side)] for side in ("left", "right"))
     among_ties = np.random.default_rng(0).random(len(below)) * (up_to - below + one_row)
     before = (np.cumsum(totals) - totals)[new.clusters]
     ranks = (below - before + among_ties) / (totals[new.clusters] + one_row)

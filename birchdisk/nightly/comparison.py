@@ -184,6 +184,7 @@ class Reference:
             n_rows += length
         self._last = self._runs[:1] if is_updated else []
         self._variations = defaultdict[bool, dict[int, float]](dict)
+        self._sorted: dict[tuple[int, bool], Column] = {}  # each file is ranked against the same
 
     def gap(self, rows: LabeledSample, axis: int) -> Gap:
         return self._gap(_ranked(rows, axis, by_cluster := _varies(rows, axis)), axis, by_cluster)
@@ -211,13 +212,17 @@ class Reference:
 
     def share(self, choose: Callable[[LabeledSample], Flags], related: list[list[int]]) -> float:
         """The largest share of the chosen rows: in all, the last update's, or `related` files."""
-        usual = self._usual
-        parts = [usual, *(usual.where(np.isin(usual.files, one)) for one in self._last + related)]
-        return max(part.share(choose(part)) for part in parts)
+        usual, chosen = self._usual, choose(self._usual)
+        parts = (usual.counts * np.isin(usual.files, one) for one in self._last + related)
+        return max(float(one @ chosen / (one.sum() or 1)) for one in (usual.counts, *parts))
 
     def _gap(self, new: Column, axis: int, by_cluster: bool, files: Sequence[int] = ()) -> Gap:
-        chosen = np.isin(self._usual.files, files) if files else self._is_real
-        return gap(new, _ranked(self._usual, axis, by_cluster, chosen))
+        usual = self._usual
+        if files:
+            return gap(new, _ranked(usual, axis, by_cluster, np.isin(usual.files, files)))
+        if (key := (axis, by_cluster)) not in self._sorted:
+            self._sorted[key] = _ranked(usual, axis, by_cluster, self._is_real).sorted()
+        return gap(new, self._sorted[key])
 
     def _variation(self, axis: int, by_cluster: bool) -> float:
         """The lower quartile of the gaps between the newest files (Rousseeuw and Croux's Qn)."""

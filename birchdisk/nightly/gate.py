@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from functools import partial, reduce
 from pathlib import PurePath
 from typing import NamedTuple
@@ -31,6 +32,7 @@ _MIN_RATE = 0.02  # of rows that are off; those that a model was fitted to under
 _SENTINEL_PART, _MAX_SENTINELS = 1 / 25, 2
 # Files with up to so many sampled rows are judged together too, the smallest first.
 _POOLS = (4, 16, 64, 255)
+_MAX_JUDGED = 2048  # rows of a file. Chance then moves its ranks by a fifth of the usual limit.
 _MAX_FEATURES, _MAX_MISFITS = 5, 10  # in a message
 _FOREIGN = (
     "the rows' scores are unlike the model's: they may be of a new kind, or if they are "
@@ -81,7 +83,7 @@ class Gate:
         """Judge each file of a partition, and then those that pass together."""
         self._partitions |= dict.fromkeys(paths, partition)
         self._paths |= paths
-        sample = with_gaps(sample, self._model)
+        sample = with_gaps(_thinned(sample), self._model)
         rows, (files, lengths) = self._comparison.judged(sample), _lengths(sample)
         passed = np.array([self._passes(sample, rows, files[[at]]) for at in range(len(files))])
         if self._pools_pass(sample, rows, files[passed], lengths[passed]):
@@ -295,6 +297,15 @@ def _have_value(axis: int, value: float, rows: LabeledSample) -> Flags:
 def _lengths(sample: RowSample) -> tuple[Indices, Indices]:
     """The files, and the number of sampled rows of each."""
     return np.unique(sample.files, return_counts=True)
+
+
+def _thinned(sample: RowSample) -> RowSample:
+    """Keep about as many rows of each file as it takes to judge it, drawn at random."""
+    _, places, lengths = np.unique(sample.files, return_inverse=True, return_counts=True)
+    chances = np.minimum(_MAX_JUDGED / lengths[places], 1)
+    is_kept = np.random.default_rng(0).random(len(sample)) < chances
+    counts = sample.counts * (lengths / np.bincount(places, is_kept))[places]
+    return replace(sample, counts=counts)[is_kept]
 
 
 def _missing(sample: RowSample) -> Floats:
