@@ -21,13 +21,13 @@ from birchdisk.system.memory import resident_bytes
 
 # Slowest first, so that two children finish together.
 MODULES = (
+    "quantized",
     "route",
     "kd_tree",
     "insert",
     "nearest",
     "hartigan",
     "absorb",
-    "quantized",
     "matching",
     "kmeans",
     "rebuild",

@@ -2,15 +2,18 @@
 
 import ctypes
 import functools
+import gc
 import importlib
 import pickle
 from typing import Any
 
 import numba
 from llvmlite import binding as llvm
+from numba.core import event
 
 from birchdisk.kernels import jit, types
 from birchdisk.kernels.entry_point import entry_point
+from birchdisk.system.memory import release_compiler_pages
 
 njit = functools.partial(
     numba.njit,
@@ -22,16 +25,29 @@ njit = functools.partial(
 )
 
 
-def compile_module(module: str) -> bytes:
-    """An object file for each version of each of the module's kernels, as the cache holds them."""
+class _Collecting(event.Listener):
+    """Frees what compiling a function has left behind, which would otherwise add to the peak."""
+
+    def on_start(self, _: event.Event) -> None:
+        pass
+
+    def on_end(self, _: event.Event) -> None:
+        gc.collect()
+        release_compiler_pages()
+
+
+def compile_module(module: str, share: int, n_shares: int) -> bytes:
+    """An object file for each version of this share of the kernels, as the cache holds them."""
     jit.COMPILING = True
     members = vars(importlib.import_module(f"{__package__}.{module}")).values()
-    objects = {
-        kernel.symbol(which): _object_code(kernel, which)
-        for kernel in members
-        if isinstance(kernel, jit.Kernel)
-        for which in range(len(kernel.precisions))
-    }
+    kernels = [one for one in members if isinstance(one, jit.Kernel)]
+    versions = [(kernel, which) for kernel in kernels for which in range(len(kernel.precisions))]
+    gc.freeze()  # so that collecting skips the libraries
+    with event.install_listener("numba:compile", _Collecting()):
+        objects = {
+            kernel.symbol(which): _object_code(kernel, which)
+            for kernel, which in versions[share::n_shares]
+        }
     return pickle.dumps({"numba": numba.__version__, "objects": objects})
 
 

@@ -285,7 +285,8 @@ def rank(
     last_start = len(scratch.links) - GROUP * (n_tiles if prunes else n_probes)
     first = n_visits = 0
     while first < len(rows):
-        taken, n_rows = rows[first : first + len(batch.rounded)], 0
+        # With a literal 0, Numba would compile `_plan_visits` twice.
+        taken, n_rows = rows[first : first + len(batch.rounded)], int(np.int64(0))
         while n_rows < len(taken) and scratch.starts[n_rows] <= last_start:
             for at in range(n_rows, min(n_rows + GROUP, len(taken))):
                 round_row(taken[at], rounding, scratch.offsets, batch.rounded[at])

@@ -81,3 +81,21 @@ def _maps_in_large_pieces(library: Path) -> bool:
         for touch in range(_N_TOUCHES):
             pages[len(pages) * (2 * touch + 1) // (2 * _N_TOUCHES)]
         return resident_bytes() - before > _N_TOUCHES * _MAX_BYTES_PER_TOUCH
+
+
+def release_compiler_pages() -> None:
+    """Give back freed memory, and unmap the libraries' code, which returns from the file cache.
+
+    Code is never written to, so nothing is lost. It acts only on Linux.
+    """
+    import ctypes
+
+    with suppress(OSError, AttributeError):
+        library = ctypes.CDLL(None)
+        for line in Path("/proc/self/maps").read_bytes().splitlines():
+            span, rights, *_, name = line.split()
+            if rights == b"r-xp" and b".so" in name:
+                start, end = (int(address, 16) for address in span.split(b"-"))
+                extent = ctypes.c_void_p(start), ctypes.c_size_t(end - start)
+                library.madvise(*extent, mmap.MADV_DONTNEED)
+        library.malloc_trim(0)

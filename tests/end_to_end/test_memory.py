@@ -136,8 +136,8 @@ def test_curating_holds_the_least_budget_too(tmp_path, words):
 def test_a_first_run_compiles_within_the_least_budget(command, tmp_path, monkeypatch):
     arguments = ["cluster", write(tmp_path / "in", rows(1000, 2)), "-o", tmp_path / "out", "-k5"]
     mebibytes = least_budget(arguments)
-    # `route` takes the most memory to compile, and a second module shows that they take turns.
-    missing = shutil.ignore_patterns("route.bin", "moments.bin")
+    # `quantized` takes the most memory to compile; a second module shows that they take turns.
+    missing = shutil.ignore_patterns("quantized.bin", "moments.bin")
     shutil.copytree(cache.folder(), tmp_path / "birchdisk" / cache.fingerprint(), ignore=missing)
     monkeypatch.setenv("NUMBA_CACHE_DIR", str(tmp_path))
     peak, log = measured_peak([*arguments, f"--memory={mebibytes}MiB"])
