@@ -16,7 +16,6 @@ from birchdisk.commands.report.findings import Findings
 from birchdisk.commands.report.map_layout import plane_of
 from birchdisk.filesystem.result_files import read_report
 from birchdisk.text import count, numeral
-from birchdisk.write.labels.reader import kept_values
 from tests.support.browser import chromium
 from tests.support.tables import blobs, write
 
@@ -222,31 +221,22 @@ def test_extreme_shapes_give_a_page_of_modest_size(tmp_path, monkeypatch, shape,
     assert (out / "report.html").stat().st_size < 3 * 2**20
 
 
-def test_kept_values_are_found_across_parts_and_row_groups(tmp_path):
-    table = pa.table({"name": [f"row {i}" for i in range(100)], "cluster": [0] * 100})
-    for part, (start, n_rows) in enumerate([(0, 45), (45, 0), (45, 55)]):
+@pytest.mark.parametrize("as_stream", [False, True])
+def test_equal_rows_of_several_files_each_show_their_own_kept_values(tmp_path, as_stream):
+    names = [f"row {row}" for row in range(100)]
+    table = pa.table({"x": [0.0, 9.0] * 50, "name": names})
+    for part, (start, n_rows) in enumerate([(0, 3), (3, 0), (3, 97)]):
         pq.write_table(table.slice(start, n_rows), tmp_path / f"part-{part}.parquet", 10)
-    rows = [99, 0, 44, 45, 70]
-    assert kept_values(tmp_path, rows) == {row: {"name": f"row {row}"} for row in rows}
-
-
-def test_kept_times_and_nulls_read_the_same_from_hdf5_labels(tmp_path):
-    columns = {
-        "x": [1.0, 2.0],
-        "a/b": pa.array([86_400_000, None], pa.timestamp("ms", "UTC")),
-        "day": pa.array([None, 2], pa.date32()),
-    }
-    out = clustered(tmp_path, columns, k=1, keep=["a/b", "day"], labels_format="hdf5")
-    assert kept_values(out / "labels.h5", [0, 1]) == {
-        0: {"a/b": "1970-01-02T00:00:00.000", "day": ""},
-        1: {"a/b": "", "day": "1970-01-03"},
-    }
+    inputs = iter(table.to_batches(3)) if as_stream else sorted(tmp_path.iterdir())
+    result = birchdisk.cluster(inputs, tmp_path / "out", k=2, keep=["name"])
+    closest = Findings(tmp_path / "out", result.report).closest
+    assert {row["row"]: row["kept"]["name"] for row in closest} == dict(enumerate(names[:6]))
 
 
 def test_our_page_is_replaced_and_goes_with_its_result_but_another_is_left(hostile, tmp_path):
     out = shutil.copytree(hostile, tmp_path / "out")
-    (out / "labels.parquet").unlink()
-    assert MARKUP not in words_of(out).text("closest")
+    (out / "labels.parquet").unlink()  # labels are large, so people delete them
+    assert MARKUP in words_of(out).text("closest")
     birchdisk.recluster(hostile, out, k=2, overwrite=True)
     assert not (out / "report.html").exists()
     (out / "report.html").write_text("mine")
@@ -256,7 +246,7 @@ def test_our_page_is_replaced_and_goes_with_its_result_but_another_is_left(hosti
 
 
 @pytest.mark.parametrize(
-    "name", ["report.json", "model.h5", "clusters.parquet", "profiles.parquet", "labels.parquet"]
+    "name", ["report.json", "model.h5", "clusters.parquet", "profiles.parquet", "examples.parquet"]
 )
 def test_a_damaged_file_is_named(hostile, tmp_path, name):
     out = shutil.copytree(hostile, tmp_path / "out")

@@ -14,8 +14,9 @@ from birchdisk.read.finding.discovery import find_files
 from birchdisk.read.parquet.kept_rows import kept_sizes
 from birchdisk.text import MIB
 from birchdisk.write.labels.columns import COLUMNS
-from birchdisk.write.labels.reader import class_counts, kept_values
+from birchdisk.write.labels.reader import class_counts
 from birchdisk.write.labels.writer import LabelWriter, Layout, writer_bytes
+from birchdisk.write.tables import read_table
 
 LONG = "m" * 30_000
 TEXTS = [
@@ -120,16 +121,12 @@ def write_labels(path, source, labels_format):
 FORMATS = [("parquet", "labels.parquet"), ("hdf5", "labels.h5")]
 
 
-@pytest.mark.parametrize(("labels_format", "name"), FORMATS)
-def test_long_texts_are_read_back_short(write_parquet, open_source, labels_format, name):
+def test_long_classes_are_counted_under_short_keys(write_parquet, open_source):
     path = write_parquet("a", {"x": np.zeros(len(TEXTS)), "t": TEXTS})
-    labels = write_labels(path.with_name(name), open_source(path, keep=("t",)), labels_format)
-    values = kept_values(labels, [1, 2298, 2998])
-    assert [row["t"] for row in values.values()] == ["ac", "m" * 1000 + "…", "accc"]
-    if labels_format == "parquet":
-        counts = class_counts(labels)
-        assert sorted(counts.values()) == sorted(map(TEXTS.count, set(TEXTS) - {None}))
-        assert max(len(key) for key, _ in counts) <= 64
+    source = open_source(path, keep=("t",))
+    counts = class_counts(write_labels(path.with_name("labels.parquet"), source, "parquet"))
+    assert sorted(counts.values()) == sorted(map(TEXTS.count, set(TEXTS) - {None}))
+    assert max(len(key) for key, _ in counts) <= 64
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="other systems refuse such names")
@@ -139,5 +136,5 @@ def test_a_path_need_not_be_utf8(tmp_path, write_parquet, open_source, labels_fo
     folder = (tmp_path / "plain").rename(tmp_path / os.fsdecode(b"caf\xe9"))
     source = open_source(folder / "a")
     assert next(source.blocks(ReadingPlan(2))).rows.tolist() == [[1], [2]]
-    labels = write_labels(folder / name, source, labels_format)
-    assert kept_values(labels, [1])[1] == {"id": "b", "file": rf"{tmp_path}/caf\xe9/a", "row": "1"}
+    write_labels(folder / name, source, labels_format)
+    assert read_table(str(folder), name)["file"].to_pylist() == [rf"{tmp_path}/caf\xe9/a"] * 2

@@ -1,9 +1,9 @@
 """What OUT holds, gathered for the page."""
 
-from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cached_property
+from itertools import accumulate
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -18,14 +18,15 @@ from birchdisk.data.report import Report
 from birchdisk.errors import InputError
 from birchdisk.filesystem.result_files import CLUSTERS, EXAMPLES, FOLDERS, LABELS, PROFILES
 from birchdisk.model.model import load
-from birchdisk.read.columns.kept import output_names
+from birchdisk.read.arrow import from_texts
+from birchdisk.read.columns.kept import as_texts, output_names
 from birchdisk.search import two_nearest
-from birchdisk.write.labels.reader import kept_values
+from birchdisk.text import shortened
 from birchdisk.write.profiles_file import read_profiles
 from birchdisk.write.tables import read_table
 
 MAX_LISTED = 1000  # clusters, in a table
-_MAX_LETTERS = 600  # of a text, which is whole if its column is kept
+_MAX_LETTERS = 600  # shown of a text or a kept value
 
 
 class Dots(NamedTuple):
@@ -68,10 +69,8 @@ class Findings:
             self.radii = self.model.preparation.space.lengths(self.model.radii)
         self.order = np.argsort(-self.sizes, kind="stable")  # positions, the largest cluster first
         self.shown = self.order[:MAX_CLUSTERS_WITH_EXAMPLES]  # on the map
-        written = [out / name for name in LABELS.values() if name in report["files"]]
-        self.has_labels = bool(written)
-        # Labels are large, so people delete them. The page then goes without the kept columns.
-        self.closest, self.farthest = self._examples(out, next(filter(Path.exists, written), None))
+        self.has_labels = any(name in report["files"] for name in LABELS.values())
+        self.closest, self.farthest = self._examples(out)
 
         # Directions are drawn at length 1, since a row's own length cannot be brought back.
         drawn = self.model.preparation.without_unit_length()
@@ -112,26 +111,14 @@ class Findings:
         ids, sizes = self.model.ids.astype(int), stored.sizes if stored else self.sizes
         return Profiles(ids, sizes, columns).with_longitude(self.model.preparation.longitude)
 
-    def _examples(self, out: Path, labels: Path | None) -> Iterator[list[dict[str, Any]]]:
+    def _examples(self, out: Path) -> Iterator[list[dict[str, Any]]]:
         """The typical rows of the shown clusters, then the outliers, with `text` and `kept`."""
         rank = {cluster: at for at, cluster in enumerate(self.model.ids[self.shown].tolist())}
-        examples, text_column = self.report["examples"], self.report["text"]
+        examples, stored = self.report["examples"], _stored_examples(out, self.report)
         closest = [row for row in examples["closest"] if row["cluster"] in rank]
         closest.sort(key=lambda row: rank[row["cluster"]])
-        numbers = [row["row"] for row in (*closest, *examples["farthest"])]
-        kept = kept_values(labels, numbers) if labels else {}
-        for number, values in kept.items():
-            kept[number] = {name: v for name, v in values.items() if name != text_column}
-        texts = _example_texts(out, text_column)
         for rows in (closest, examples["farthest"]):
-            yield [
-                row
-                | {
-                    "kept": kept.get(row["row"], {}),
-                    "text": (texts[row["cluster"], row["distance"]] or [""]).pop(0),
-                }
-                for row in rows
-            ]
+            yield [row | stored.get(row["row"], {"kept": {}, "text": ""}) for row in rows]
 
 
 def _coordinates(preparation: Preparation) -> set[str]:
@@ -146,19 +133,34 @@ def _coordinates(preparation: Preparation) -> set[str]:
     }
 
 
-def _example_texts(out: Path, column: str | None) -> dict[tuple[int, float], list[str]]:
-    """The texts of the example rows, by their cluster and distance, as report.json has those."""
-    texts: dict[tuple[int, float], list[str]] = defaultdict(list)
-    if not (column and (out / EXAMPLES).exists()):
-        return texts
+def _stored_examples(out: Path, report: Report) -> dict[int, dict[str, Any]]:
+    """The kept values and the text of each row of examples.parquet, by its number in the input."""
+    if not (out / EXAMPLES).exists():
+        return {}
     with _naming_damage(out / EXAMPLES):
         table = read_table(str(out), EXAMPLES)
-    names = table.column_names
-    (name,) = output_names([column], names[: names.index("row") + 1])  # the file's own come first
-    if name in names:  # a later run's input may lack the text
-        for row in table.select(["cluster", "distance", name]).to_pylist():
-            texts[row["cluster"], row["distance"]].append(str(row[name] or "")[:_MAX_LETTERS])
-    return texts
+    # After the file's own columns come the kept ones, the features and the text.
+    own = table.column_names[: table.column_names.index("row") + 1]
+    names = list(dict.fromkeys([*report["kept"], *filter(None, [report["text"]])]))
+    stored, files = dict(zip(names, output_names(names, own), strict=True)), report["inputs"]
+    shown = [stored[name] for name in names if name != report["text"]]
+    if len(files) > 1 or report["command"] == "update":  # a row's number alone would not find it
+        shown += ["file", "row"]
+
+    def cells(name: str | None) -> list[str]:
+        if name not in table.column_names:  # a later run's input may lack the text
+            return [""] * len(table)
+        return [shortened(text, _MAX_LETTERS) for text in as_texts(table[name].combine_chunks())]
+
+    kept, texts = {name: cells(name) for name in shown}, cells(stored.get(report["text"] or ""))
+    paths = from_texts([file["path"] for file in files]).to_pylist()  # as the table spells them
+    starts = accumulate((file["n_rows"] for file in files), initial=0)
+    start_of = dict(zip(paths, starts, strict=False))
+    origins = zip(table["file"].to_pylist(), table["row"].to_pylist(), strict=True)
+    return {
+        start_of[path] + row: {"kept": {name: kept[name][at] for name in kept}, "text": texts[at]}
+        for at, (path, row) in enumerate(origins)
+    }
 
 
 def mean_of(entries: CFTable) -> Floats:
