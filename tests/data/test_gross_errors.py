@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from birchdisk.data.prepare.gross_errors import gross_errors, sentinels
+from birchdisk.data.prepare.gross_errors import gross_errors
 
 N = 20_000
 RANDOM = np.random.default_rng(0)
@@ -26,26 +26,6 @@ def test_sentinels_and_only_they_are_gross_errors(name, sentinel):
     values = COLUMNS[name].copy()
     values[::1000] = sentinel
     assert (gross_errors(values) == (values == sentinel)).all()
-
-
-@pytest.mark.parametrize("name", [name for name in COLUMNS if name != "constant"])
-@pytest.mark.parametrize("sentinel", [-9999, np.float32(-9999.9), 9_999_999, -32768, 9.96921e36])
-def test_a_usual_value_far_from_the_rest_is_a_sentinel(name, sentinel):
-    values = COLUMNS[name].copy()
-    assert np.isnan(sentinels(values)).all()
-    values[::10] = sentinel
-    assert [end for end in sentinels(values) if not np.isnan(end)] == [sentinel]
-
-
-@pytest.mark.parametrize("values", [[5, 499, 999, 999], [0, 0, 0, 99, 99], [1, 2, 3, 5000, 5000]])
-def test_a_price_a_switch_and_a_far_group_are_no_sentinels(values):
-    assert np.isnan(sentinels(np.array(values, float))).all()
-
-
-@pytest.mark.parametrize(("least", "is_sentinel"), [(18, True), (0, False), (-5, False)])
-def test_minus_one_is_a_sentinel_unless_it_may_be_the_next_step(least, is_sentinel):
-    values = np.r_[np.repeat(range(least, 90), 30), -1.0, -1.0]
-    assert (sentinels(values)[0] == -1) == is_sentinel
 
 
 @pytest.mark.parametrize("sigma", [1, 2, 3])

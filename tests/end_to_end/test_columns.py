@@ -99,9 +99,13 @@ def test_a_sentinel_is_a_missing_cell_for_every_command(tmp_path, share):
         np.testing.assert_allclose(sorted(ages["mean"]), [20, 35, 50], atol=0.2)
         assert ages["missing"] @ ages["rows"] == pytest.approx(share * len(frame), abs=3)
     assert "999 in age, -9999 in income" in birchdisk.inspect(out)
-    notes = birchdisk.cluster(frame, k=3).report["notes"]
-    assert any("12% of 'age' is 999" in note for note in notes) == (share > 0.1)
     assert "sentinels" not in birchdisk.cluster(frame, k=3, missing="skip").report["preparation"]
+
+
+def test_a_true_price_of_999_is_a_segment():
+    frame, truth = people()
+    result = birchdisk.cluster(frame[["visits"]].assign(price=np.array([19, 49, 999])[truth]))
+    assert same_partition(found(result), truth) and profile(result, "price")["mean"].max() == 999
 
 
 def test_a_night_with_a_known_sentinel_in_every_row_is_held_back(tmp_path):

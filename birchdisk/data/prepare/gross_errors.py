@@ -1,6 +1,4 @@
-"""Finding the cells that are no measurements: sentinels for "unknown", and gross errors."""
-
-import re
+"""Finding gross errors: the few cells that lie far beyond all others."""
 
 import numpy as np
 
@@ -12,40 +10,6 @@ _MAX_SHARE, _FEW_CELLS, _MAX_SHARE_OF_FEW = 0.02, 2, 0.1
 _GAP_RATIO = 5
 # A normal column has no cell beyond 5 times its 99th percentile, and an exponential hardly any.
 _TAIL_QUANTILE, _TAIL_RATIO = 0.99, 5
-# -1, nines, the limits of 16 and 32 bits, and the huge fill values of floats.
-_SENTINEL = re.compile(
-    r"-[19]|-?(99+(\.9+)?|3276[78]|65535|214748364[78]|4294967295|.*e\+(?!1)\d+)"
-)
-_SENTINEL_GAP = 3  # times the range of the other cells
-
-
-def sentinels(values: Floats) -> tuple[float, float]:
-    """The least and the largest value if they stand for "unknown", or else NaN.
-
-    A sentinel is a usual one, such as 999, that repeats, and that no measurement comes near.
-    """
-    distinct, counts = np.unique(values, return_counts=True)
-    low, high = (
-        2 <= int(counts[at]) <= len(values) / 2 and _is_usual_sentinel(distinct[at])
-        for at in (0, -1)
-    )
-    rest = distinct[low : len(distinct) - high]
-    if len(rest) < 2:
-        return np.nan, np.nan
-    reach = _SENTINEL_GAP * (rest[-1] - rest[0])
-    # Next to 0, -1 may well be a true value.
-    is_lone_negative = distinct[0] < 0 <= rest[0] and rest[0] - distinct[0] > 1
-    return (
-        float(distinct[0])
-        if low and (is_lone_negative or rest[0] - distinct[0] > reach)
-        else np.nan,
-        float(distinct[-1]) if high and distinct[-1] - rest[-1] > reach else np.nan,
-    )
-
-
-def _is_usual_sentinel(value: float) -> bool:
-    digits = 7 if value % 1 else 10  # single precision has no more of -999.9
-    return _SENTINEL.fullmatch(f"{value:.{digits}g}") is not None
 
 
 def gross_errors(values: Floats) -> Flags:

@@ -8,7 +8,7 @@ import numpy as np
 
 from birchdisk.data.arrays import Flags, Floats, Indices
 from birchdisk.data.prepare.coordinates import coordinate_pairs
-from birchdisk.data.prepare.gross_errors import gross_errors, sentinels
+from birchdisk.data.prepare.gross_errors import gross_errors
 from birchdisk.data.prepare.preparation import LARGEST_VALUE
 from birchdisk.data.prepare.roles import (
     COUNTER,
@@ -20,6 +20,7 @@ from birchdisk.data.prepare.roles import (
     may_be_timestamps,
     role_of,
 )
+from birchdisk.data.prepare.sentinels import sentinels
 from birchdisk.data.prepare.units import is_very_skewed, share_a_unit
 from birchdisk.data.source import block_rows
 from birchdisk.read.blocks.staging import plan_part
@@ -31,7 +32,6 @@ from birchdisk.text import MIB, name_list
 _MAX_ROWS, _MAX_RUNS = 2**14, 16
 # Of more columns than this, such as counts of genes, it reads those at each end and some between.
 _MAX_COLUMNS, _END_COLUMNS = 256, 32
-_NOTABLE_SHARE = 0.1  # of a column. So common a sentinel may be a true value, such as a price.
 _READING_BYTES = 32 * MIB  # columns that take more are read a few at a time
 
 
@@ -42,7 +42,7 @@ class Survey(NamedTuple):
     shares_unit: bool = False
     notes: tuple[str, ...] = ()  # on features that the user may want to leave out
     skewed: tuple[str, ...] = ()  # those to take on a logarithmic scale
-    sentinels: Mapping[str, tuple[float, float]] = {}  # the low and the high one, or NaN
+    sentinels: Mapping[str, Sequence[float]] = {}  # the low and the high one, or NaN
     has_gaps: bool = False
 
 
@@ -83,10 +83,11 @@ class TableSample:
         """What it shows of these columns together."""
         cells = {name: self._cells[name] for name in features if name in self._cells}
         clean, sentinels_of = {}, {}
-        for name, one in cells.items():
-            if len(values := one[np.abs(one) <= LARGEST_VALUE]):
-                if not np.isnan(ends := sentinels(values)).all():
-                    sentinels_of[name], values = ends, values[~np.isin(values, ends)]
+        table = np.array([*cells.values()], ndmin=2).T
+        for (name, one), ends in zip(cells.items(), sentinels(table).tolist(), strict=False):
+            if not np.isnan(ends).all():
+                sentinels_of[name] = ends
+            if len(values := one[(np.abs(one) <= LARGEST_VALUE) & ~np.isin(one, ends)]):
                 clean[name] = values[~gross_errors(values)]
         are_degrees = 2 * len(coordinate_pairs(features)) == len(features)  # as their names declare
         skewed = tuple(name for name in clean if not are_degrees and is_very_skewed(clean[name]))
@@ -96,16 +97,14 @@ class TableSample:
         return Survey(
             self.roles,
             shares_unit,
-            tuple(_notes(cells, self.roles, sentinels_of)),
+            tuple(_notes(cells, self.roles)),
             () if shares_unit else skewed,
             sentinels_of,
             bool(sentinels_of) or not all(np.isfinite(one).all() for one in cells.values()),
         )
 
 
-def _notes(
-    cells: Mapping[str, Floats], roles: Mapping[str, str], marks: Mapping[str, tuple[float, float]]
-) -> Iterator[str]:
+def _notes(cells: Mapping[str, Floats], roles: Mapping[str, str]) -> Iterator[str]:
     doubts = {
         "looks like a known answer": [n for n, one in cells.items() if may_be_the_answer(n, one)],
         "is missing in most rows": [n for n, one in cells.items() if np.isnan(one).mean() > 0.5],
@@ -119,13 +118,6 @@ def _notes(
             yield (
                 f"{which} {name_list(list(map(repr, names)))} {doubt}. To only compare such a "
                 "column with the clusters, name it in --exclude and in --describe."
-            )
-    for name, ends in marks.items():
-        if (share := np.isin(cells[name], ends).mean()) > _NOTABLE_SHARE:
-            values = " or ".join(f"{end:.10g}" for end in ends if not np.isnan(end))
-            yield (
-                f"{share:.0%} of {name!r} is {values}, which by default stands for a missing cell. "
-                "--missing skip takes it as a number."
             )
 
 

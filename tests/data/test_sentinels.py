@@ -1,0 +1,54 @@
+import numpy as np
+import pytest
+
+from birchdisk.data.prepare.sentinels import sentinels
+
+N = 3000
+RANDOM = np.random.default_rng(0)
+SEGMENT, NOISE = RANDOM.integers(3, size=N), RANDOM.normal(size=(N, 3))
+OTHERS = np.c_[NOISE, NOISE[:, 0] + 10 * SEGMENT, SEGMENT == 0, np.ones(N)]
+SCALES = {
+    "ages": RANDOM.integers(18, 90, N),
+    "flag": RANDOM.random(N) < 0.3,
+    "mostly zeros": RANDOM.exponential(3, N) * (RANDOM.random(N) < 0.03),
+    "ratings": RANDOM.integers(1, 6, N),
+}
+
+
+def found(column, value, where, others=OTHERS, **options):
+    ends = sentinels(np.c_[np.where(where, value, column), others], **options)
+    return ends[~np.isnan(ends)].tolist()
+
+
+@pytest.mark.parametrize("name", SCALES)
+@pytest.mark.parametrize("value", [999, -9999, np.float32(-9999.9), 9_999_999, -32768, 9.96921e36])
+def test_a_mark_far_from_a_scale_in_usual_rows_is_a_sentinel(name, value):
+    for n_rows in (2, 10, 300, 1400):
+        assert found(SCALES[name], value, np.arange(N) < n_rows) == [value]
+    assert found(SCALES[name], value, (SEGMENT == 1) & (np.arange(N) % 4 == 0))
+    assert not found(SCALES[name], value, np.arange(N) < 1)
+
+
+@pytest.mark.parametrize("price", [99, 999, 9999, 99.99])
+def test_a_price_among_few_or_in_rows_that_differ_is_a_number(price):
+    amounts, by_chance = RANDOM.uniform(5, 20, N), np.arange(N) % 10 == 0
+    assert not found(RANDOM.choice([5, 9, 19], N), price, by_chance)
+    assert not found(amounts, price, SEGMENT == 1)
+    assert not found(amounts, price, by_chance, NOISE + 2 * np.outer(by_chance, [0, 1, 0]))
+    assert found(amounts, -999, SEGMENT == 1) == [-999]
+
+
+def test_sentinels_in_the_same_rows_do_not_excuse_each_other():
+    where = np.arange(N) < 300
+    assert found(SCALES["ages"], 999, where, np.where(where, 99, SCALES["ratings"])) == [999, 99]
+
+
+def test_other_digits_count_only_for_a_caller_that_asks():
+    where = np.arange(N) < 300
+    assert not found(SCALES["ages"], 500, where)
+    assert found(SCALES["ages"], 500, where, any_digits=True) == [500]
+
+
+@pytest.mark.parametrize(("least", "is_sentinel"), [(18, True), (0, False), (-5, False)])
+def test_minus_one_is_a_sentinel_unless_it_may_be_the_next_step(least, is_sentinel):
+    assert bool(found(RANDOM.integers(least, 90, N), -1, np.arange(N) < 2)) == is_sentinel
