@@ -6,7 +6,8 @@ Run it after changing an option: python .ci/write_keywords.py
 from collections.abc import Iterable
 from pathlib import Path
 
-from birchdisk.options.declaration import COMMANDS, OPTIONS
+from birchdisk.options.commands import COMMANDS
+from birchdisk.options.declaration import OPTIONS
 from birchdisk.options.signature import KEYWORDS, keyword_help
 
 PATH = Path(__file__).parents[1] / "birchdisk" / "options" / "keywords.py"

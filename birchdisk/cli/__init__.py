@@ -12,7 +12,7 @@ import birchdisk
 from birchdisk.cli.arguments import parse_arguments
 from birchdisk.cli.signals import Signals
 from birchdisk.errors import BirchdiskError
-from birchdisk.options.declaration import COMMANDS, CURATING
+from birchdisk.options.commands import COMMANDS, CURATING
 from birchdisk.system.streams import (
     lossy_stderr,
     print_message,

@@ -5,24 +5,10 @@ from typing import Any, NoReturn
 
 from birchdisk import __version__
 from birchdisk.errors import InputError, suggestion
-from birchdisk.options.declaration import COMMANDS, CURATING, OPTIONS, flag
+from birchdisk.options.commands import ALL_COMMANDS
+from birchdisk.options.declaration import OPTIONS, flag
 from birchdisk.options.kinds import INPUTS, NAMES, SWITCH
 from birchdisk.system.streams import print_output
-
-_ABOUT = {
-    "cluster": "cluster files of any size, and label every row",
-    "predict": "label new rows with a saved model",
-    "update": "bring a model up to date with a folder, and label the new rows",
-    "rollback": "undo the last update of OUT: its model, report and labels",
-    "recluster": "another k or method from the saved summary, with no scan",
-    "dedup": "mark the rows that nearly repeat an earlier row, or a row of a reference",
-    "sample": "choose rows that cover the input, or equally many from each cluster",
-    "inspect": "what an input, a model or an OUT holds, and what a run would do",
-    "report": "write OUT/report.html, a page that shows a result",
-    "sweep": "cluster once for each memory budget, and find the smallest that is enough",
-    "generate": "write test data of any size",
-    "compile": "compile the kernels now, as when building a container image",
-}
 
 
 class _Parser(argparse.ArgumentParser):
@@ -40,7 +26,7 @@ def parse_arguments(arguments: list[str]) -> tuple[str, dict[str, Any]]:
     subparsers = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
     commands = {
         name: subparsers.add_parser(name, help=about, description=about, allow_abbrev=False)
-        for name, about in _ABOUT.items()
+        for name, (about, *_) in ALL_COMMANDS.items()
     }
     for name in commands.keys() & arguments:  # declaring them all would slow every start
         _add_arguments(commands[name], name)
@@ -62,10 +48,10 @@ def parse_arguments(arguments: list[str]) -> tuple[str, dict[str, Any]]:
 
 def _add_arguments(command: argparse.ArgumentParser, name: str) -> None:
     add = command.add_argument
-    if name in COMMANDS:
-        if name not in ("cluster", *CURATING):
+    if needs := ALL_COMMANDS[name].needs:
+        if "model" in needs:
             add("model", nargs="?", metavar="MODEL", help="a model.h5, or the OUT that holds it")
-        if name != "recluster":
+        if "inputs" in needs:
             _add_inputs(command)
         add("-o", "--output", metavar="OUT", help="folder for the results")
         _add_options(command, name)

@@ -1,6 +1,6 @@
 """`birchdisk cluster`: the main job."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -16,20 +16,23 @@ from birchdisk.data.arrays import Floats
 from birchdisk.data.row_sample import NO_FILE
 from birchdisk.engine.fit import fit
 from birchdisk.engine.job import Job, plan_job
-from birchdisk.engine.label import label
+from birchdisk.engine.label import Labeled, label
 from birchdisk.engine.opening import load_within_budget, open_source
 from birchdisk.engine.plan import Workload, limit_of
 from birchdisk.engine.publish import publish
 from birchdisk.engine.record import with_record
-from birchdisk.engine.runtime import start
+from birchdisk.engine.run_facts import RunFacts
+from birchdisk.engine.runtime import Runtime
 from birchdisk.engine.scaling import with_settled_scale
 from birchdisk.engine.starting_centers import open_centers, read_centers, with_their_number
 from birchdisk.engine.summarize import summarize_input
 from birchdisk.errors import BudgetError, InputError
 from birchdisk.filesystem.locations import is_url, locate
 from birchdisk.model.model import Model
+from birchdisk.model.seen import SeenFile
+from birchdisk.nightly.earlier import EarlierResult
 from birchdisk.nightly.labels import EarlierLabels
-from birchdisk.nightly.refit import for_refit, with_copies
+from birchdisk.nightly.refit import Inventory, for_refit, with_copies
 from birchdisk.nightly.staging import for_dataset, stage_ledger, with_labels
 from birchdisk.options.keywords import ClusterKeywords
 from birchdisk.options.settings import Settings, parse_options
@@ -49,72 +52,85 @@ def cluster(
     **options: Unpack[ClusterKeywords],
 ) -> Result:
     """Cluster the rows of `inputs`, and label them."""
-    request = Request("cluster", inputs=inputs, output=output, **options)
-    with request.workspace() as workspace:
-        found, folder = request.files_or_object(), request.spool_folder(workspace)
-        settings, files = request.settings, [] if isinstance(found, PythonObject) else found
-        if earlier := result_to_refit(request, workspace):
+    with Request("cluster", inputs=inputs, output=output, **options).locked() as request:
+        found, folder, settings = request.files_or_object, request.spool_folder, request.settings
+        if earlier := result_to_refit(request):
             declared = {name: earlier.model.settings.get(name) for name in ("key", "deleted")}
             settings = Settings({**parse_options(declared), **settings.given})
         held_bytes, say = earlier.model.n_bytes if earlier else 0, request.progress.say
         job = plan_cluster(found, settings, folder, request.is_remote, say, held_bytes)
-        if result := request.finished_result(job, workspace):
+        if result := request.finished_result(job):
             return result
-        hashing = _hashing(request, job, is_refit=bool(earlier))
-        inventory = None
         if earlier:
-            inventory = for_refit(job, files, earlier, folder)
-        elif not settings.clustering.refine or settings.run.labels_format != "parquet":
-            inventory = with_copies(job, job.seen, EarlierLabels(), folder)
-        while True:
-            own = inventory.applied_to(job) if inventory else job
-            with start(own, workspace, request.progress, keeps_ledger=bool(earlier)) as runtime:
-                model, facts = fit(own, runtime, partial(summarize_input, own, runtime))
-                model = with_record(model, own, inventory.seen if inventory else own.seen)
-                labeled = label(
-                    own,
-                    runtime,
-                    model,
-                    workspace.staging,
-                    facts,
-                    hashing,
-                    name_files=bool(earlier),
-                    tallies_files=True,
-                )
-                model = _with_files(model, own, labeled.file_features)
-                model = model.with_outlier_rate(labeled.tally)
-                labelings = [labeled.labeling] if labeled.labeling else []
-                if earlier:
-                    labelings, facts = for_dataset(
-                        own, runtime, workspace, model, labelings, (), facts
-                    )
-                model, part = with_labels(model, labelings, earlier.next_number if earlier else 0)
-                # Copied files are rare. Finding them from the labels' hashes saves a scan, and if
-                # there are any, the run starts over without them.
-                if not inventory:
-                    inventory = with_copies(job, model.seen, EarlierLabels({0: part}), folder)
-                    if inventory.applied_to(job) is not job:
-                        workspace.start_over()
-                        continue
-                facts, ledger = facts.plus(inventory.notes), None
-                if earlier:
-                    if window := earlier.model.settings.get("window"):
-                        facts = facts.plus([_WINDOW_ENDED.format(window)])
-                    successors = earlier.successors(model, job.id_reference)
-                    model, ledger = stage_ledger(
-                        workspace.staging, model, earlier, successors, part, inventory.thinned
-                    )
-                return request.result(
-                    publish(own, runtime, workspace, model, labeled, facts, ledger)
-                )
+            return _refit(request, job, earlier)
+        if settings.clustering.refine and settings.run.labels_format == "parquet":
+            return _first_fit(request, job, None)
+        return _first_fit(request, job, with_copies(job, job.seen, EarlierLabels(), folder))
 
 
-def _hashing(request: Request, job: Job, is_refit: bool) -> Hashing:
-    """Store row hashes, except for a first run on one file, whose labels they would double."""
+def _first_fit(request: Request, job: Job, inventory: Inventory | None) -> Result:
+    """Without an `inventory`, copied files are found from the labels' hashes, which saves a scan.
+
+    They are rare. If there are any, the run starts over without them.
+    """
+    own, workspace = inventory.applied_to(job) if inventory else job, request.workspace
+    with request.start(own) as runtime:
+        seen, hashing = inventory.seen if inventory else own.seen, _first_hashing(request, job)
+        model, labeled, facts = _fit_and_label(own, runtime, workspace.staging, seen, hashing)
+        model, part = with_labels(model, [labeled.labeling] if labeled.labeling else [], 0)
+        labels, folder = EarlierLabels({0: part}), request.spool_folder
+        found = inventory or with_copies(job, model.seen, labels, folder)
+        if inventory or found.applied_to(job) is job:
+            facts = facts.plus(found.notes)
+            return request.result(publish(own, runtime, workspace, model, labeled, facts))
+    workspace.start_over()
+    return _first_fit(request, job, found)
+
+
+def _refit(request: Request, job: Job, earlier: EarlierResult) -> Result:
+    """Fit from scratch, and keep the labels and the history that OUT holds."""
+    inventory = for_refit(job, request.files_or_object, earlier, request.spool_folder)
+    own, workspace = inventory.applied_to(job), request.workspace
+    with request.start(own, keeps_ledger=True) as runtime:
+        model, labeled, facts = _fit_and_label(
+            own, runtime, workspace.staging, inventory.seen, Hashing.STORED, name_files=True
+        )
+        labelings = [labeled.labeling] if labeled.labeling else []
+        labelings, facts = for_dataset(own, runtime, workspace, model, labelings, (), facts)
+        model, part = with_labels(model, labelings, earlier.next_number)
+        facts = facts.plus(inventory.notes)
+        if window := earlier.model.settings.get("window"):
+            facts = facts.plus([_WINDOW_ENDED.format(window)])
+        successors = earlier.successors(model, job.id_reference)
+        model, ledger = stage_ledger(
+            workspace.staging, model, earlier, successors, part, inventory.thinned
+        )
+        return request.result(publish(own, runtime, workspace, model, labeled, facts, ledger))
+
+
+def _fit_and_label(
+    job: Job,
+    runtime: Runtime,
+    folder: Path,
+    seen: Sequence[SeenFile],
+    hashing: Hashing,
+    name_files: bool = False,
+) -> tuple[Model, Labeled, RunFacts]:
+    model, facts = fit(job, runtime, partial(summarize_input, job, runtime))
+    model = with_record(model, job, seen)
+    labeled = label(
+        job, runtime, model, folder, facts, hashing, name_files=name_files, tallies_files=True
+    )
+    model = _with_files(model, job, labeled.file_features)
+    return model.with_outlier_rate(labeled.tally), labeled, facts
+
+
+def _first_hashing(request: Request, job: Job) -> Hashing:
+    """Store row hashes, except for a run on one file, whose labels they would double."""
     if job.source.is_object:
         return Hashing.NONE
     is_lone = [file.path for file in job.source.files] == [locate(request.inputs[0])]
-    return Hashing.SUMMED if is_lone and not is_refit else Hashing.STORED
+    return Hashing.SUMMED if is_lone else Hashing.STORED
 
 
 def _with_files(model: Model, job: Job, features: Floats | None) -> Model:

@@ -1,7 +1,8 @@
 """The summary that `dedup` and `sample` print when they end."""
 
-from birchdisk.commands.run_summary import (
+from birchdisk.commands.phrases import (
     choice_lines,
+    cost_lines,
     csv_phrases,
     first_lines,
     labeled_lines,
@@ -21,7 +22,7 @@ _SHOWN_CHARACTERS, _N_GROUPS = 64, 5
 
 
 def curation_summary(report: CurationReport, output: str) -> str:
-    rows, memory = report["rows"], report["memory"]
+    rows = report["rows"]
     if "dedup" in report:
         heading, table, lines = _dedup_parts(report["dedup"], rows["total"])
     else:
@@ -32,17 +33,14 @@ def curation_summary(report: CurationReport, output: str) -> str:
         and f"{rows['skipped']:,} with missing values or a zero vector; such rows {fate}",
         **choice_lines(report["features"], report["left_out"], report["kept"]),
         **preparation_lines(report["preparation"]),
-        "CSV": first_lines(csv_phrases(report["csv"])),
+        "csv": first_lines(csv_phrases(report["csv"])),
         **unread_lines(report["unread"]),
-        "memory": f"peak {format_size(memory['peak_bytes'])} "
-        f"of {format_size(memory['budget_bytes'])}",
         "scratch": report["scratch_bytes"] and f"up to {format_size(report['scratch_bytes'])}",
         "resumed": ", ".join(
             f"{stage} at row {row:,}" if row else stage
             for stage, row in report["checkpoints"]["resumed"].items()
         ),
-        "time": f"{report['seconds']['total']:.1f} s; scans: {report['scans']}",
-        "wrote": f"{output}: {', '.join(report['files'])}",
+        **cost_lines(report, output),
     }
     notes = [f"Note: {note}" for note in report["notes"]]
     return printable("\n".join([heading, *table, *labeled_lines(lines), *notes]))

@@ -3,7 +3,6 @@
 from contextlib import ExitStack
 from dataclasses import replace
 from functools import partial
-from pathlib import Path
 from typing import Unpack
 
 from birchdisk.commands.earlier_result import refuse_nightly_result
@@ -18,9 +17,8 @@ from birchdisk.curation.publishing import Curated, copied_source, file_names, pu
 from birchdisk.data.arrays import Floats, Indices
 from birchdisk.data.source import block_rows
 from birchdisk.engine.job import plan_job
-from birchdisk.engine.opening import open_selected, open_source, selection_for
+from birchdisk.engine.opening import open_selected, selection_for
 from birchdisk.engine.plan import Workload
-from birchdisk.engine.runtime import start
 from birchdisk.engine.scaling import unmeasured
 from birchdisk.engine.summarize import measured_preparation
 from birchdisk.errors import InputError
@@ -46,20 +44,19 @@ def dedup(
     request = Request("dedup", inputs=inputs, output=output, **options)
     settings = _with_dedup_defaults(request.settings)
     own = settings.curation
-    with request.workspace() as workspace:
-        refuse_nightly_result(workspace)
-        folder, say = request.spool_folder(workspace), request.progress.say
-        source = open_source(request.files_or_object(), settings, folder, say=say)
+    with request.locked():
+        refuse_nightly_result(workspace := request.workspace)
+        source = request.open_source(settings)
         _check_features(source, settings)
-        reference = _open_reference(request, settings, source, folder / "against")
+        reference = _open_reference(request, settings, source)
         copied = copied_source(source, own.copy_rows)
         measure = Measure.of(own, settings.space.of(source.features))
         search = _planned(request, settings, measure, source, reference, copied)
         job, n_bytes = search.job, search.plan.scratch_bytes
-        if result := request.finished_result(job, workspace):
+        if result := request.finished_result(job):
             return result
         with (
-            start(job, workspace, request.progress, file_names(DUPLICATES, copied)) as runtime,
+            request.start(job, file_names(DUPLICATES, copied)) as runtime,
             scratch(job, runtime, workspace, n_bytes) as scratch_folder,
             ExitStack() as files,
         ):
@@ -113,11 +110,12 @@ def _check_features(source: TableSource, settings: Settings) -> None:
 
 
 def _open_reference(
-    request: Request, settings: Settings, source: TableSource, folder: Path
+    request: Request, settings: Settings, source: TableSource
 ) -> TableSource | None:
     """The reference, with the input's features: by name, unless either has a vector or a matrix."""
     if (found := request.reference()) is None:
         return None
+    folder = request.spool_folder / "against"
     folder.mkdir(exist_ok=True)
     has_keep, has_columns = "keep" in settings.given, "columns" in settings.given
     # It need not have the columns that options name for the input.

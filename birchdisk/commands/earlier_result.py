@@ -16,18 +16,18 @@ from birchdisk.write.model_file import find_model
 from birchdisk.write.workspace import Workspace
 
 
-def result_of(model: Model, request: Request, workspace: Workspace) -> EarlierResult:
+def result_of(model: Model, request: Request) -> EarlierResult:
     """The result that the model belongs to. It has no folder if the model lies alone."""
-    folder, report = _folder_of(model, request, workspace)
+    folder, report = _folder_of(model, request)
     return EarlierResult(model, folder if report else "", report)
 
 
-def result_in_place(model: Model, request: Request, workspace: Workspace) -> EarlierResult | None:
+def result_in_place(model: Model, request: Request) -> EarlierResult | None:
     """OUT's result, if it is the model's own and has labels that must stay."""
-    is_nightly = _holds_labels(workspace)
+    is_nightly = _holds_labels(workspace := request.workspace)
     if not (is_nightly or (workspace.overwrite and _has_lost_files(model))):
         return None
-    folder, report = _folder_of(model, request, workspace)
+    folder, report = _folder_of(model, request)
     if folder == workspace.location and report:
         earlier = EarlierResult(model, folder, report)
         return earlier if is_nightly or _has_only_labels(earlier) else None
@@ -36,9 +36,9 @@ def result_in_place(model: Model, request: Request, workspace: Workspace) -> Ear
     return None
 
 
-def nightly_result(request: Request, workspace: Workspace) -> EarlierResult | None:
+def nightly_result(request: Request) -> EarlierResult | None:
     """OUT's result, if it is a nightly one that this run may replace."""
-    if not _holds_labels(workspace):
+    if not _holds_labels(workspace := request.workspace):
         return None
     try:
         model = load_within_budget(workspace.location, request.settings)
@@ -52,9 +52,10 @@ def nightly_result(request: Request, workspace: Workspace) -> EarlierResult | No
     return EarlierResult(model, workspace.location, workspace.finished())
 
 
-def result_to_refit(request: Request, workspace: Workspace) -> EarlierResult | None:
+def result_to_refit(request: Request) -> EarlierResult | None:
     """Return OUT's result if `cluster` must keep its labels: it is nightly, or --match names it."""
-    earlier, match = nightly_result(request, workspace), request.settings.clustering.match
+    earlier, match = nightly_result(request), request.settings.clustering.match
+    workspace = request.workspace
     if earlier or not (match and workspace.overwrite and workspace.finished()):
         return earlier
     model = load_within_budget(match, request.settings)
@@ -63,9 +64,9 @@ def result_to_refit(request: Request, workspace: Workspace) -> EarlierResult | N
     return earlier if earlier and _has_only_labels(earlier) else None
 
 
-def refuse_to_lose_labels(earlier: EarlierResult, request: Request, workspace: Workspace) -> None:
+def refuse_to_lose_labels(earlier: EarlierResult, request: Request) -> None:
     """For an update of a model from elsewhere, whose labels would replace all of OUT's."""
-    if not (held := nightly_result(request, workspace)):
+    if not (held := nightly_result(request)):
         return
     # Updates may alternate between two OUT folders.
     if earlier.report and earlier.report.get("earlier_model") == held.model.fingerprint:
@@ -73,7 +74,7 @@ def refuse_to_lose_labels(earlier: EarlierResult, request: Request, workspace: W
     brought = {(f.path, f.stamp) for f in earlier.seen if f.labeled_in is not None}
     others = (f for f in held.seen if (f.path, f.stamp) not in brought)
     if any(file.labeled_in is not None and not is_unchanged(file) for file in others):
-        raise _other_labels(workspace)
+        raise _other_labels(request.workspace)
 
 
 def refuse_nightly_result(workspace: Workspace) -> None:
@@ -113,7 +114,8 @@ def _other_labels(workspace: Workspace) -> InputError:
     )
 
 
-def _folder_of(model: Model, request: Request, workspace: Workspace) -> tuple[str, Report | None]:
+def _folder_of(model: Model, request: Request) -> tuple[str, Report | None]:
+    workspace = request.workspace
     if isinstance(request.model, str):
         place = find_model(request.model).location
         folder = parent_of(place)

@@ -9,10 +9,8 @@ from typing import Any, Unpack, cast
 from birchdisk.commands.cluster import plan_cluster
 from birchdisk.commands.curation_summary import curation_summary
 from birchdisk.commands.distributions import Panel, panels
-from birchdisk.commands.request import Inputs, Location, as_list
-from birchdisk.commands.run_summary import (
+from birchdisk.commands.phrases import (
     choice_lines,
-    closing_summary,
     csv_phrases,
     first_lines,
     labeled_lines,
@@ -20,6 +18,8 @@ from birchdisk.commands.run_summary import (
     preparation_lines,
     unread_lines,
 )
+from birchdisk.commands.request import Inputs, Location, as_list
+from birchdisk.commands.run_summary import closing_summary
 from birchdisk.data.report import CurationReport
 from birchdisk.engine.opening import opening_bytes
 from birchdisk.engine.scaling import unmeasured
@@ -27,8 +27,8 @@ from birchdisk.errors import InputError
 from birchdisk.filesystem import locations
 from birchdisk.filesystem.result_files import CLUSTERS, PROFILES, read_report
 from birchdisk.model.model import load
+from birchdisk.options.commands import CURATING
 from birchdisk.options.config import read_config
-from birchdisk.options.declaration import CURATING
 from birchdisk.options.keywords import InspectKeywords
 from birchdisk.options.kinds import location
 from birchdisk.options.settings import Settings, canonical_options, overlay, parse_options

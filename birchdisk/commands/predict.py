@@ -9,11 +9,9 @@ from birchdisk.commands.request import Inputs, Location, Request
 from birchdisk.commands.result import Result
 from birchdisk.engine.job import plan_job
 from birchdisk.engine.label import label
-from birchdisk.engine.opening import open_source
 from birchdisk.engine.plan import Workload
 from birchdisk.engine.publish import publish
 from birchdisk.engine.run_facts import RunFacts
-from birchdisk.engine.runtime import start
 from birchdisk.model.model import Model
 from birchdisk.nightly.staging import stage_ledger
 from birchdisk.options.keywords import PredictKeywords
@@ -30,23 +28,23 @@ def predict(
     **options: Unpack[PredictKeywords],
 ) -> Result:
     """Label the rows of `inputs` with a model, in one scan."""
-    request = Request("predict", model=model, inputs=inputs, output=output, **options)
-    with request.workspace() as workspace:
-        found, input_model = request.files_or_object(), request.input_model()
-        earlier = result_in_place(input_model, request, workspace)
+    with Request(
+        "predict", model=model, inputs=inputs, output=output, **options
+    ).locked() as request:
+        found, input_model = request.files_or_object, request.input_model()
+        workspace = request.workspace
+        earlier = result_in_place(input_model, request)
         settings = inherit_settings(input_model, request.options, found, but=_NOT_INHERITED)
-        folder = request.spool_folder(workspace)
-        source = open_source(found, settings, folder, input_model, say=request.progress.say)
-        input_model = input_model.paged(folder)
+        source = request.open_source(settings, input_model)
+        input_model = input_model.paged(request.spool_folder)
         work = Workload(n_centers=input_model.n_clusters, remote=request.is_remote)
-        work.n_prototypes = (
-            0 if input_model.clusters.is_round else len(input_model.clusters.prototypes.points)
-        )
+        if not input_model.clusters.is_round:
+            work.n_prototypes = len(input_model.clusters.prototypes.points)
         job = plan_job("predict", settings, source, work, input_model)
-        if result := request.finished_result(job, workspace):
+        if result := request.finished_result(job):
             return result
         facts = RunFacts(earlier.name_losses(earlier.without_input()) if earlier else [])
-        with start(job, workspace, request.progress) as runtime:
+        with request.start(job) as runtime:
             as_asked = input_model.with_missing_rule(settings.input.missing)
             labeled = label(job, runtime, as_asked, workspace.staging, facts)
             skipped = labeled.tally.skipped

@@ -13,7 +13,6 @@ from birchdisk.engine.opening import load_within_budget
 from birchdisk.engine.plan import Workload
 from birchdisk.engine.publish import publish
 from birchdisk.engine.record import with_record
-from birchdisk.engine.runtime import start
 from birchdisk.engine.summarize import Summarized
 from birchdisk.errors import InputError
 from birchdisk.methods.method import Problem, Update
@@ -41,16 +40,16 @@ def recluster(
     **options: Unpack[ReclusterKeywords],
 ) -> Result:
     """Cluster a model's summary again, with another k or method. Reads no input."""
-    request = Request("recluster", model=model, output=output, **options)
-    with request.workspace() as workspace:
-        earlier = result_in_place(input_model := request.input_model(), request, workspace)
+    with Request("recluster", model=model, output=output, **options).locked() as request:
+        input_model, workspace = request.input_model(), request.workspace
+        earlier = result_in_place(input_model, request)
         job = _plan(request, input_model, has_labels=bool(earlier))
-        if result := request.finished_result(job, workspace):
+        if result := request.finished_result(job):
             return result
         notes = earlier.name_losses(earlier.without_input()) if earlier else []
         update = Update(input_model, keeps_clusters=_keeps_clusters(job.settings, request))
         problem = Problem(input_model.summary, input_model.preparation, update=update)
-        with start(job, workspace, request.progress) as runtime:
+        with request.start(job) as runtime:
             new, facts = fit(job, runtime, lambda: Summarized(problem, base=input_model))
             seen = earlier.seen if earlier else input_model.seen
             new = with_record(

@@ -5,23 +5,26 @@ import shutil
 import tempfile
 import weakref
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
+from functools import cached_property
 from numbers import Real
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 from birchdisk.commands.result import Result
 from birchdisk.data.report import Report
 from birchdisk.engine.job import Job
-from birchdisk.engine.opening import load_within_budget, opening_bytes, writing_in
+from birchdisk.engine.opening import load_within_budget, open_source, opening_bytes, writing_in
+from birchdisk.engine.runtime import Runtime, start
 from birchdisk.errors import BirchdiskError, InputError, suggestion
 from birchdisk.filesystem.locations import is_url
 from birchdisk.model.model import Model
+from birchdisk.options.commands import ALL_COMMANDS, ARGUMENTS
 from birchdisk.options.config import for_command, read_config
-from birchdisk.options.declaration import CURATING, OPTIONS
+from birchdisk.options.declaration import OPTIONS
 from birchdisk.options.kinds import location
 from birchdisk.options.settings import Settings, canonical_options, overlay, parse_options
-from birchdisk.read import FoundFile, PythonObject, find_files, paths_or_object
+from birchdisk.read import FoundFile, PythonObject, TableSource, find_files, paths_or_object
 from birchdisk.system.memory import resident_bytes
 from birchdisk.system.progress import Progress
 from birchdisk.write.publisher import State
@@ -33,7 +36,9 @@ Inputs = Location | Sequence[Location]
 
 
 class Request:
-    """A call's arguments, laid over its config file."""
+    """A call's arguments, laid over its config file. Its methods are for use under `locked`."""
+
+    workspace: Workspace
 
     def __init__(
         self,
@@ -44,39 +49,27 @@ class Request:
     ) -> None:
         self.progress = progress if isinstance(progress, Progress) else Progress(shown=progress)
         given, configured = canonical_options(keywords), read_config(config)
-        inputs, model, output = (
-            given.pop(name, configured.pop(name, None)) for name in ("inputs", "model", "output")
-        )
-        # Only a caller in Python can use a result that is kept nowhere.
-        if output is None and self.progress.whole_process:
-            raise InputError(f"{command} needs -o OUT. See birchdisk {command} --help.")
-        for name in (given := parse_options(given)):
-            if command not in OPTIONS[name].commands:
-                own = [other for other, option in OPTIONS.items() if command in option.commands]
-                hint = suggestion(name, own) or f" See birchdisk {command} --help."
-                raise InputError(f"{command} does not take the option {name}.{hint}")
-        self.options = overlay(for_command(parse_options(configured), command), given)
+        arguments = {name: given.pop(name, configured.pop(name, None)) for name in ARGUMENTS}
+        self.options = _options_of(command, given, configured)
         self.settings = Settings(self.options)  # before any model's are inherited
         if self.settings.clustering.top and not self.settings.clustering.refine:
             raise InputError("--top adds to the labels, and --refine 0 writes none. Give only one.")
-        has_model = command not in ("cluster", *CURATING)
-        for name, is_absent in (
-            ("INPUT", inputs is None and command != "recluster"),
-            ("MODEL", model is None and has_model),
-            ("-o OUT", output is None and command == "update"),
-        ):
-            if is_absent:
-                raise InputError(f"{command} needs {name}. See birchdisk {command} --help.")
+        _, needs, size_keyword = ALL_COMMANDS[command]
+        # Only a caller in Python can use a result that is kept nowhere.
+        for name in ("output", *needs) if self.progress.whole_process else needs:
+            if arguments[name] is None:
+                needed = ARGUMENTS[name]
+                raise InputError(f"{command} needs {needed}. See birchdisk {command} --help.")
+        inputs, model, output = arguments.values()
         if isinstance(output, Real):
-            keyword = {"dedup": "similarity", "sample": "n"}.get(command, "k")
             raise InputError(
-                f"The output is a folder, not {output}. Did you mean {keyword}={output}?"
+                f"The output is a folder, not {output}. Did you mean {size_keyword}={output}?"
             )
-        found = [] if command == "recluster" else paths_or_object(inputs)
+        found = paths_or_object(inputs) if "inputs" in needs else []
         self._object = found if isinstance(found, PythonObject) else None
         self.inputs = [] if isinstance(found, PythonObject) else found
-        self.model = model if has_model else ""
-        self.model = self.model if isinstance(self.model, Model) else location(self.model)
+        model = model if "model" in needs else ""
+        self.model = model if isinstance(model, Model) else location(model)
         self._output = None if output is None else location(output)
         self._temporary: str | None = None
         self._cleanup = ExitStack()
@@ -101,6 +94,7 @@ class Request:
             self.progress.count_memory(resident_bytes() + table.log_peak_bytes)
         return files
 
+    @cached_property
     def files_or_object(self) -> list[FoundFile] | PythonObject:
         return self._object or self.files()
 
@@ -108,33 +102,37 @@ class Request:
         """What `--against` names."""
         return self._found(self._against) if isinstance(self._against, list) else self._against
 
-    def spool_folder(self, workspace: Workspace) -> Path:
+    @cached_property
+    def spool_folder(self) -> Path:
         """Where an object's rows go until the run ends. Dask's workers see only the work folder."""
         options = self.settings.run
         if self._object and options.spill_dir and options.scheduler is None:
             with writing_in(options.spill_dir):
                 folder = tempfile.TemporaryDirectory(prefix="birchdisk-", dir=options.spill_dir)
                 return Path(self._cleanup.enter_context(folder))
-        return workspace.folder
+        return self.workspace.folder
+
+    def open_source(self, settings: Settings, model: Model | None = None) -> TableSource:
+        found, folder = self.files_or_object, self.spool_folder
+        return open_source(found, settings, folder, model, say=self.progress.say)
 
     def input_model(self) -> Model:
-        """Load MODEL. Call it in `workspace`, which first completes an interrupted publish."""
         return load_within_budget(self.model, self.settings)
 
     @contextmanager
-    def workspace(self) -> Iterator[Workspace]:
-        """Holds OUT's lock, and says in any failure what OUT now holds."""
+    def locked(self) -> Iterator[Self]:
+        """Hold OUT's lock, finish any interrupted publish, and say in a failure what OUT holds."""
         options = self.settings.run
         if self._output is None:
             with writing_in(options.spill_dir or tempfile.gettempdir()):
                 self._temporary = tempfile.mkdtemp(prefix="birchdisk-", dir=options.spill_dir)
             self._output = os.path.join(self._temporary, "out")  # noqa: PTH118
-        workspace = Workspace(self._output, options.spill_dir, options.overwrite)
+        self.workspace = workspace = Workspace(self._output, options.spill_dir, options.overwrite)
         try:
             with workspace, self._cleanup:
                 if workspace.is_rolled_back:
                     workspace.end_rollback()
-                yield workspace
+                yield self
         except BirchdiskError:
             raise
         except OSError as error:
@@ -153,8 +151,9 @@ class Request:
             if self._temporary and workspace.state is not State.PUBLISHED:
                 shutil.rmtree(self._temporary, ignore_errors=True)
 
-    def finished_result(self, job: Job, workspace: Workspace) -> Result | None:
+    def finished_result(self, job: Job) -> Result | None:
         """On a retry, the result that OUT holds already, if it is this job's and is whole."""
+        workspace = self.workspace
         is_retry = job.settings.run.resume or workspace.state is State.RECOVERED
         report = workspace.finished() if is_retry else None
         if not report or report["fingerprint"] != job.fingerprint:
@@ -165,12 +164,26 @@ class Request:
         workspace.discard_checkpoints()
         return self.result(report, reused=True)
 
+    def start(
+        self, job: Job, names: Sequence[str] = (), keeps_ledger: bool = False
+    ) -> AbstractContextManager[Runtime]:
+        return start(job, self.workspace, self.progress, names, keeps_ledger)
+
     def result(self, report: Report, reused: bool = False) -> Result:
         assert self._output is not None
         result = Result(self._output, report, reused)
         if self._temporary:
             weakref.finalize(result, shutil.rmtree, self._temporary, ignore_errors=True)
         return result
+
+
+def _options_of(command: str, given: dict[str, Any], configured: dict[str, Any]) -> dict[str, Any]:
+    for name in (given := parse_options(given)):
+        if command not in OPTIONS[name].commands:
+            own = [other for other, option in OPTIONS.items() if command in option.commands]
+            hint = suggestion(name, own) or f" See birchdisk {command} --help."
+            raise InputError(f"{command} does not take the option {name}.{hint}")
+    return overlay(for_command(parse_options(configured), command), given)
 
 
 def as_list(inputs: Inputs) -> list[Location]:

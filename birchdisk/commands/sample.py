@@ -25,9 +25,8 @@ from birchdisk.data.curation_facts import SampleFacts
 from birchdisk.data.prepare.preparation import Preparation
 from birchdisk.engine.fit import fit
 from birchdisk.engine.job import Job, plan_job
-from birchdisk.engine.opening import open_source
 from birchdisk.engine.plan import Workload
-from birchdisk.engine.runtime import Runtime, start
+from birchdisk.engine.runtime import Runtime
 from birchdisk.engine.scaling import with_settled_scale
 from birchdisk.engine.summarize import measured_preparation, summarize_input
 from birchdisk.errors import InputError
@@ -63,17 +62,16 @@ def sample(
     request = Request("sample", inputs=inputs, output=output, **options)
     settings, own = request.settings, request.settings.curation
     asked = _checked_size(settings)
-    with request.workspace() as workspace:
-        refuse_nightly_result(workspace)
-        folder, say = request.spool_folder(workspace), request.progress.say
-        source = open_source(request.files_or_object(), settings, folder, say=say)
+    with request.locked():
+        refuse_nightly_result(workspace := request.workspace)
+        source = request.open_source(settings)
         n, copied = _count(asked, source.n_rows), copied_source(source, own.copy_rows)
         settings = with_settled_scale(settings, source, None)
         job, coverage = _planned(settings, source, copied, n, request.is_remote)
-        if result := request.finished_result(job, workspace):
+        if result := request.finished_result(job):
             return result
         n_bytes = coverage.scratch_bytes if coverage else 0
-        with start(job, workspace, request.progress, file_names(SAMPLE, copied)) as runtime:
+        with request.start(job, file_names(SAMPLE, copied)) as runtime:
             if coverage:
                 with scratch(job, runtime, workspace, n_bytes) as scratch_folder:
                     sampled = _by_coverage(job, runtime, coverage, scratch_folder)
@@ -159,11 +157,8 @@ def _by_coverage(job: Job, runtime: Runtime, plan: CoveragePlan, folder: Path) -
 
 def _by_clusters(job: Job, runtime: Runtime, n: int, has_own_clusters: bool) -> _Sampled:
     model, facts = fit(job, runtime, partial(summarize_input, job, runtime))
-    ids, parents, is_balanced = (
-        model.ids,
-        model.parents,
-        job.settings.curation.strategy == "balanced",
-    )
+    ids, parents = model.ids, model.parents
+    is_balanced = job.settings.curation.strategy == "balanced"
     if is_balanced and not has_own_clusters:
         parents = (ids := overlapping_joined(model.clusters.as_features()))[:, None]
     choosing = EqualPartsCollector(model.clusters, parents, n, is_balanced, job.settings.clustering)

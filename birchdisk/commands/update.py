@@ -15,7 +15,7 @@ from birchdisk.engine.label import Labeling, label, label_aside
 from birchdisk.engine.publish import publish
 from birchdisk.engine.record import with_record
 from birchdisk.engine.run_facts import RunFacts
-from birchdisk.engine.runtime import Runtime, start
+from birchdisk.engine.runtime import Runtime
 from birchdisk.errors import InputError, NoRowsError
 from birchdisk.filesystem import locations
 from birchdisk.filesystem.result_files import (
@@ -52,12 +52,12 @@ def update(
     """Bring the model up to date with the files of `inputs`, and label the new rows."""
     request = Request("update", model=model, inputs=inputs, output=output, **options)
     misfits, gate = list[Misfit](), request.settings.clustering
-    with request.workspace() as workspace:
+    with request.locked():
         input_model = request.input_model()
         while True:
             held = {path for misfit in misfits for path in misfit.paths}
             try:
-                result = _update(request, input_model, workspace, held)
+                result = _update(request, input_model, held)
                 break
             except MisfitError as error:
                 misfits += error.misfits
@@ -70,16 +70,16 @@ def update(
     return result
 
 
-def _update(request: Request, input_model: Model, workspace: Workspace, held: set[str]) -> Result:
-    plan = _plan(request, input_model, workspace, held)
-    if result := request.finished_result(plan.job, workspace):
+def _update(request: Request, input_model: Model, held: set[str]) -> Result:
+    plan, workspace = _plan(request, input_model, held), request.workspace
+    if result := request.finished_result(plan.job):
         return result
     if plan.earlier.folder != workspace.location:
-        refuse_to_lose_labels(plan.earlier, request, workspace)
+        refuse_to_lose_labels(plan.earlier, request)
     # An update with no new rows must keep the labels that OUT holds.
     if not plan.changes_model and plan.earlier.folder == workspace.location:
-        return request.result(_left_in_place(request, plan, workspace), reused=True)
-    with start(plan.job, workspace, request.progress, keeps_ledger=True) as runtime:
+        return request.result(_left_in_place(request, plan), reused=True)
+    with request.start(plan.job, keeps_ledger=True) as runtime:
         summaries = Summaries(input_model, plan, runtime)
         if plan.changes_model:
             updated, facts = fit(plan.job, runtime, summaries.update, summaries.are_saved)
@@ -100,13 +100,13 @@ def _update(request: Request, input_model: Model, workspace: Workspace, held: se
         return request.result(publish(new, runtime, workspace, updated, labeled, facts, ledger))
 
 
-def _plan(request: Request, model: Model, workspace: Workspace, held: set[str]) -> UpdatePlan:
+def _plan(request: Request, model: Model, held: set[str]) -> UpdatePlan:
     if request.settings.clustering.refine > 1:
         raise InputError("Refining would fit the new rows alone. Give update --refine 0 or 1.")
     files = _files(request, model)
     settings = inherit_settings(model, request.options, [file for file in files if file.n_bytes])
-    earlier = result_of(model, request, workspace)
-    plan = plan_update(earlier, files, settings, workspace.folder, request.is_remote, held)
+    earlier = result_of(model, request)
+    plan = plan_update(earlier, files, settings, request.workspace.folder, request.is_remote, held)
     return replace(plan, may_add=request.options.get("n_clusters", "auto") == "auto")
 
 
@@ -149,9 +149,9 @@ def _keep_labels(
     return *stage_ledger(staging, model, earlier, successors, part, plan.thinned), facts
 
 
-def _left_in_place(request: Request, plan: UpdatePlan, workspace: Workspace) -> Report:
+def _left_in_place(request: Request, plan: UpdatePlan) -> Report:
     """With no row changed, OUT's result stays, and only its ledger and labels/ may change."""
-    earlier, staging, report = plan.earlier, workspace.staging, plan.earlier.report
+    earlier, report, workspace = plan.earlier, plan.earlier.report, request.workspace
     assert report
     for note in plan.notes:
         request.progress.say(note)
@@ -162,11 +162,12 @@ def _left_in_place(request: Request, plan: UpdatePlan, workspace: Workspace) -> 
         return report
     held, ledger = workspace.held_files(), None
     if plan.changes_labels:
-        with start(plan.job, workspace, request.progress, keeps_ledger=True) as runtime:
+        with request.start(plan.job, keeps_ledger=True) as runtime:
             model, ledger, _ = _keep_labels(plan, runtime, workspace, model, [], RunFacts())
     elif lacks_labels:
         workspace.check_publishable([ALL_LABELS])
-        model, ledger = stage_ledger(staging, model, earlier, {})
+        model, ledger = stage_ledger(workspace.staging, model, earlier, {})
+    staging = workspace.staging
     model.save(staging / MODEL)
     files = {path: at for path, at in held.items() if path not in (MODEL, REPORT)}
     checksums = report.get("crc32", {}) | {MODEL: locations.crc32_of(str(staging / MODEL))}

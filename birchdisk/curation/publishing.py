@@ -10,6 +10,7 @@ from birchdisk.data.prepare.preparation import Preparation
 from birchdisk.data.report import Report
 from birchdisk.engine.job import Job
 from birchdisk.engine.results import how_it_ran
+from birchdisk.engine.run_facts import RunFacts
 from birchdisk.engine.runtime import Runtime
 from birchdisk.errors import InputError
 from birchdisk.filesystem.result_files import REPORT, ROWS, write_report
@@ -77,17 +78,13 @@ def publish(
     source.check_unchanged()
     counts = {"total": source.n_rows, "skipped": curated.n_skipped}
     settings = job.settings.recorded(lambda option: job.command in option.commands)
+    facts = RunFacts(curated.notes, curated.n_scans + bool(copied))
     report: Any = {
-        "command": job.command,
         job.command: curated.facts,
         "rows": counts | {"surviving": curated.n_surviving},
-        "features": list(source.features),
-        "preparation": curated.preparation.described(),
         "text": source.text.name if source.text else None,
-        "scans": curated.n_scans + bool(copied),
         "scratch_bytes": scratch_bytes,
-        "notes": [*source.notes(), *curated.notes],
-        **how_it_ran(job, runtime, settings, checksums),
+        **how_it_ran(job, runtime, curated.preparation, facts, settings, checksums),
     }
     report = write_report(workspace.staging, report)
     workspace.publish()

@@ -84,10 +84,15 @@ class ModelFacts(TypedDict):
 class RunReport(TypedDict):
     """What every command reports."""
 
+    command: str
+    features: list[str]
+    preparation: NotRequired[PreparationFacts]  # not in the reports of version 0.1
+    scans: int
+    notes: list[str]
     left_out: dict[str, str]
     kept: list[str]
-    unread: NotRequired[dict[str, str]]  # paths and reasons; not in older reports
-    csv: NotRequired[list[CsvFacts]]
+    unread: dict[str, str]  # paths and reasons
+    csv: list[CsvFacts]
     memory: MemoryFacts
     workers: int
     dask: DaskFacts | None
@@ -104,32 +109,22 @@ class RunReport(TypedDict):
 class CurationReport(RunReport):
     """Of `dedup` or `sample`."""
 
-    command: str
     dedup: NotRequired[DedupFacts]
     sample: NotRequired[SampleFacts]
     rows: dict[Literal["total", "skipped", "surviving"], int]
-    features: list[str]
-    preparation: PreparationFacts
     text: str | None
-    scans: int
     scratch_bytes: int
-    notes: list[str]
 
 
 class Report(RunReport):
-    command: str
     n_clusters: int
     levels: list[int]  # the number of parents at each
-    features: list[str]
-    preparation: NotRequired[PreparationFacts]  # not in the reports of version 0.1
     roles: dict[str, str]  # of the features' columns
     text: str | None  # the column that names the clusters
-    scans: int
     sse: float
     quality: dict[str, float | None]
     rows: RowCounts
     approximate: dict[Literal["accuracy", "rows_checked"], float] | None
-    notes: list[str]
     tree: TreeFacts
     spill: SpillCounts
     trace: list[dict[str, Any]]

@@ -12,6 +12,7 @@ from birchdisk import __version__
 from birchdisk.data.cf_table import SCATTER, WEIGHT
 from birchdisk.data.examples import Example
 from birchdisk.data.paging import pieces
+from birchdisk.data.prepare.preparation import Preparation
 from birchdisk.data.report import ModelFacts, Report, RunReport, Segment
 from birchdisk.engine.job import Job, used_method
 from birchdisk.engine.label import Labeled
@@ -75,15 +76,14 @@ def build_report(
     history, counted_text = summary.history, model.settings.get("text") if model.terms else None
     (sse, quality), shape = scored, job.plan.shape.fully_grown
     n_total, (n_checked, n_right) = source.n_rows or tally.n_clustered, tally.audited.tolist()
+    has_scanned = bool(labeled.labeling and source.n_rows)
+    facts = facts.plus(list(_remarks(job, model, tally, sse, facts)), scans=has_scanned)
+    recorded = settings.recorded() | {"method": used_method(model, job)}
     return {
-        "command": job.command,
         "n_clusters": model.n_clusters,
         "levels": [len(np.unique(level)) for level in model.parents.T],
-        "features": list(model.features),
-        "preparation": model.preparation.described(),
         "roles": source.roles,
         "text": source.text.name if source.text else counted_text,
-        "scans": facts.scans + bool(labeled.labeling and source.n_rows),
         "sse": sse,
         "quality": quality,
         "rows": {
@@ -98,7 +98,6 @@ def build_report(
         }
         if settings.clustering.approximate
         else None,
-        "notes": [*source.notes(), *facts.notes, *_remarks(job, model, tally, sse, facts)],
         "tree": {
             "entries": len(summary.entries),
             "height": history.height,
@@ -122,24 +121,28 @@ def build_report(
         "segments": explained[0],
         "examples": explained[1],
         "label_parts": [],
-        **how_it_ran(
-            job, runtime, settings.recorded() | {"method": used_method(model, job)}, checksums
-        ),
+        **how_it_ran(job, runtime, model.preparation, facts, recorded, checksums),
     }
 
 
 def how_it_ran(
-    job: Job, runtime: Runtime, recorded: dict[str, Any], checksums: dict[str, int]
+    job: Job,
+    runtime: Runtime,
+    preparation: Preparation,
+    facts: RunFacts,
+    recorded: dict[str, Any],
+    checksums: dict[str, int],
 ) -> RunReport:
     """The part of the report that every command has, with its `recorded` settings."""
-    source, settings, progress, saved = (
-        job.source,
-        job.settings,
-        runtime.progress,
-        runtime.checkpoints,
-    )
+    source, settings = job.source, job.settings
+    progress, saved = runtime.progress, runtime.checkpoints
     dask = runtime.dask.facts if runtime.dask else None
     return {
+        "command": job.command,
+        "features": list(preparation.features),
+        "preparation": preparation.described(),
+        "scans": facts.scans,
+        "notes": [*source.notes(), *facts.notes],
         "left_out": source.left_out,
         "kept": list(source.kept),
         "unread": dict(source.unread),
@@ -175,7 +178,7 @@ def add_keywords(
     if (n_bare := keywords.count([])) and model.n_clusters > 1 and model.terms:
         cause = "No word near the start of their texts sets them apart. Try another --text."
         if lacks_terms(model).any():
-            cause = "birchdisk predict on rows with their text finds them."
+            cause = "Labeling rows that have their text finds them."
         report["notes"].append(f"There are no keywords for {n_bare:,} of the clusters. {cause}")
     if not (drift := report["drift"]):
         return
@@ -195,7 +198,7 @@ def _remarks(job: Job, model: Model, tally: Tally, sse: float, facts: RunFacts) 
     if keeps_out and 2 * tally.sums[1::2, SCATTER].sum() > sse > 0:
         yield (
             "Outliers make up most of the SSE. They are kept out of the centers; "
-            "--outliers include gives them clusters, as k-means would."
+            "--outliers include gives them clusters."
         )
     if facts.built_tree and (full_bytes := job.plan.full_bytes):
         yield (

@@ -13,9 +13,7 @@ class RunFacts:
     n_skipped: int = 0  # of the rows that were summarized
     k_choice: dict[str, Any] | None = None
     refinements: int = 0
-    drift: dict[str, Any] = field(
-        default_factory=dict
-    )  # what the new rows tell of an earlier model
+    drift: dict[str, Any] = field(default_factory=dict)  # of the new rows, from an earlier model
 
     def plus(self, notes: Sequence[str] = (), scans: int = 0) -> Self:
         return replace(self, notes=[*self.notes, *notes], scans=self.scans + scans)

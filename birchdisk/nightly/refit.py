@@ -16,7 +16,7 @@ from birchdisk.nightly.earlier import EarlierResult
 from birchdisk.nightly.identities import Identities
 from birchdisk.nightly.labels import EarlierLabels
 from birchdisk.options.settings import Settings
-from birchdisk.read import FoundFile, TableSource
+from birchdisk.read import FoundFile, PythonObject, TableSource
 from birchdisk.scratch.hash_join import RowMask
 
 
@@ -48,10 +48,10 @@ def with_copies(
 
 
 def for_refit(
-    job: Job, files: Sequence[FoundFile], earlier: EarlierResult, work_folder: Path
+    job: Job, files: Sequence[FoundFile] | PythonObject, earlier: EarlierResult, work_folder: Path
 ) -> Inventory:
     """The input's files, and the earlier ones whose labels stay though the refit lacks the rows."""
-    if job.source.is_object:
+    if isinstance(files, PythonObject):
         raise InputError(
             f"{earlier.folder} holds a nightly job's labels, and the next update could not tell "
             "which of its files a Python object stands for. Pass the files, or use another output."

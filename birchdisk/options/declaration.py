@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, fields
 from typing import Any
 
 from birchdisk.data.csv_format import QUOTES
+from birchdisk.options.commands import COMMANDS, CURATING
 from birchdisk.options.kinds import (
     CLUSTER_COUNT,
     COMPONENT_COUNT,
@@ -31,8 +32,6 @@ from birchdisk.options.methods import METHODS, method_of
 from birchdisk.system.container import default_budget_bytes, usable_cores
 
 MAX_SLOTS = 1024
-MODEL_COMMANDS, CURATING = ("cluster", "predict", "update", "recluster"), ("dedup", "sample")
-COMMANDS = (*MODEL_COMMANDS, *CURATING)  # those that take options and write an OUT
 _FITTING, _SCANNING = ("cluster", "update"), ("cluster", "predict", "update")
 _CLUSTERING = ("cluster", "update", "recluster")
 _READING, _CHOOSING_FEATURES = (*_SCANNING, *CURATING), ("cluster", *CURATING)
@@ -123,7 +122,7 @@ class ClusteringOptions:
     outlier_share: float | None = _option(
         or_auto(number("S", 1)),
         "flag this share of the rows, by their score (default: auto, a calibrated limit)",
-        commands=MODEL_COMMANDS,
+        commands=("cluster", "predict", "update", "recluster"),
     )
     refine: int = _option(
         whole_number(0), "scans after the first; the last writes the labels", 1, inherited=False

@@ -8,8 +8,8 @@ from birchdisk.data.csv_format import CsvOptions
 from birchdisk.data.prepare.preparation import SPACES
 from birchdisk.data.prepare.space import Space
 from birchdisk.errors import InputError, suggestion
+from birchdisk.options.commands import CURATING
 from birchdisk.options.declaration import (
-    CURATING,
     OPTIONS,
     ClusteringOptions,
     CurationOptions,

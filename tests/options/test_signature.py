@@ -7,7 +7,8 @@ from pathlib import Path
 import pytest
 
 import birchdisk
-from birchdisk.options.declaration import COMMANDS, OPTIONS
+from birchdisk.options.commands import COMMANDS
+from birchdisk.options.declaration import OPTIONS
 
 ROOT = Path(__file__).parents[2]
 

@@ -140,7 +140,7 @@ def test_a_divided_cluster_has_no_keywords_until_predict_counts_them():
     table, truth = corpus(600)
     finer = birchdisk.recluster(birchdisk.cluster(table, k=2), k=6)
     assert all(len(words) <= 1 for words in finer.clusters["keywords"].to_pylist())
-    assert any("birchdisk predict on rows" in note for note in finer.report["notes"])
+    assert any("Labeling rows that have their text" in note for note in finer.report["notes"])
     assert_named(birchdisk.predict(finer, table), truth)
     assert_named(birchdisk.predict(birchdisk.cluster(table, k=6, refine=0), table), truth)
 

@@ -16,7 +16,7 @@ _MAX_LETTERS = 120  # of the kept values that stand in for a row's text
 def browser_data(
     findings: Findings, plane: Plane, profiled: list[dict[str, Any]]
 ) -> dict[str, Any]:
-    """Gather it as plain values. A cluster is referred to by its place in the list, by size."""
+    """Return the data for the page's scripts. They know a cluster by its rank in size."""
     shown, ids = findings.shown, findings.model.ids.tolist()
     origin, span = plane.view[:, 0], np.ptp(plane.view, axis=1)
 

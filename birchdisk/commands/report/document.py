@@ -14,13 +14,13 @@ from markupsafe import Markup
 from matplotlib.figure import Figure
 
 from birchdisk.commands import curation_summary, distributions, drawing
+from birchdisk.commands.phrases import csv_phrases, method_text
 from birchdisk.commands.report import charts
 from birchdisk.commands.report.browser import browser_data
 from birchdisk.commands.report.findings import MAX_LISTED, Findings
 from birchdisk.commands.report.icicles import icicles
 from birchdisk.commands.report.map_layout import plane_of
 from birchdisk.commands.report.profiles import MAX_COLUMNS, ProfileTables
-from birchdisk.commands.run_summary import csv_phrases, method_text
 from birchdisk.data.report import Report
 from birchdisk.filesystem import locations
 from birchdisk.filesystem.result_files import PAGE_MARK
@@ -71,7 +71,7 @@ def render(findings: Findings) -> str:
         keywords_of=keywords_of,
         features=_feature_names(findings),
         method=method_text(report["settings"]),
-        csv=csv_phrases(report.get("csv", [])),
+        csv=csv_phrases(report["csv"]),
         profiles=profiles,
         clusters=clusters,
         n_cards=distributions.MAX_CLUSTERS,

@@ -5,8 +5,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from birchdisk.commands.phrases import no_trait_text, place_texts, trait_texts
 from birchdisk.commands.report.findings import MAX_LISTED, Findings, mean_of
-from birchdisk.commands.run_summary import no_trait_text, place_texts, trait_texts
 from birchdisk.data.arrays import Floats
 from birchdisk.data.prepare.categories import category_features
 from birchdisk.data.prepare.globe import KM_PER_DEGREE
