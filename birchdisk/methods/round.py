@@ -12,7 +12,6 @@ from birchdisk.algorithms.far_groups import (
     Division,
     make_room,
     set_aside_far_groups,
-    set_aside_sentinels,
     whole_groups,
 )
 from birchdisk.algorithms.kmeans_solvers import clusters_of
@@ -186,9 +185,8 @@ def without_far_groups(
     """The features to judge clusters by, and the far groups that would take the first cut."""
     if options.outliers != "exclude":
         return Division(features, features[:0], features[:0])
-    features, groups = set_aside_sentinels(features)
     division = set_aside_far_groups(features, _USUAL_K, threads)
-    return division._replace(far_groups=groups.joined(whole_groups(division, threads)))
+    return division._replace(far_groups=whole_groups(division, threads))
 
 
 def shortfall(clusters: CFTable, k: int, rows_merged: bool) -> list[str]:
