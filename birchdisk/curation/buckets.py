@@ -111,11 +111,8 @@ def calibrated(
         rows, partners, margin = rows[are_matches], partners[are_matches], _MARGIN
     else:  # the others stand in for matches, drawn in to the radius, where one is hardest to find
         some = slice(None, None, len(rows) // (MAX_STAND_INS + 1) + 1)
-        rows, partners, are_matches = (
-            rows[some].astype(np.float64),
-            partners[some],
-            are_matches[some],
-        )
+        rows, partners = rows[some].astype(np.float64), partners[some]
+        are_matches = are_matches[some]
         for _ in range(_DRAWING_STEPS):
             shares = np.sqrt(radius.squared / np.maximum(_lengths_sq(partners - rows), 1e-300))
             shares[are_matches] = 1

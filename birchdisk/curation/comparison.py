@@ -7,6 +7,7 @@ from contextlib import AbstractContextManager, ExitStack, closing, nullcontext
 from dataclasses import dataclass, replace
 from itertools import islice
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
@@ -42,19 +43,20 @@ class Search:
     spare_bytes: int  # of the budget, beyond the plan's least
 
 
+class Setup(NamedTuple):
+    """What a comparison goes by, once the sample has settled it."""
+
+    search: Search
+    runtime: Runtime
+    router: Router
+    radius: Radius
+
+
 class Comparison(ABC):
     """Reads the input a run of rows at a time, and writes down each row's match."""
 
-    def __init__(
-        self,
-        search: Search,
-        runtime: Runtime,
-        router: Router,
-        radius: Radius,
-        folder: Path,
-        resources: ExitStack,
-    ) -> None:
-        self._search, self._runtime, self._router, self._radius = search, runtime, router, radius
+    def __init__(self, setup: Setup, folder: Path, resources: ExitStack) -> None:
+        self._search, self._runtime, self._router, self._radius = setup
         self.matches, self.n_scans = MatchesFile(folder, resources), 3
         self._writers = [self.matches.writer]
         self._saved_arrays: dict[str, np.ndarray] = {}
@@ -158,17 +160,11 @@ class AmongKept(Comparison):
     """Compares each run with the rows kept so far, which wait in buckets on disk."""
 
     def __init__(
-        self,
-        search: Search,
-        runtime: Runtime,
-        router: Router,
-        radius: Radius,
-        folder: Path,
-        resources: ExitStack,
-        suspects: NumberedRows,
+        self, setup: Setup, folder: Path, resources: ExitStack, suspects: NumberedRows
     ) -> None:
         """`suspects` are audited rows that match some earlier row. Each meets every kept row."""
-        super().__init__(search, runtime, router, radius, folder, resources)
+        super().__init__(setup, folder, resources)
+        search, runtime, router, radius = setup
         plan, n_records = search.plan, router.n_homes * search.plan.n_rows
         self._kept = BucketFiles(
             folder, plan.kind, router.n_buckets, n_records, plan.piece_rows, resources

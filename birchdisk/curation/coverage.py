@@ -7,7 +7,6 @@ nearest pick. The sample is the picks with the largest gains, from whichever buc
 import math
 from contextlib import ExitStack
 from functools import partial
-from itertools import pairwise
 from pathlib import Path
 from typing import NamedTuple
 
@@ -23,7 +22,7 @@ from birchdisk.curation.drawing import draw, numbered, piece_rows
 from birchdisk.curation.equal_parts import ROW_BYTES, Chosen
 from birchdisk.curation.facility_location import MAX_GROUP_ROWS, Bucket, Picks
 from birchdisk.curation.matching import Queries, Radius
-from birchdisk.data.arrays import Floats
+from birchdisk.data.arrays import Floats, Indices
 from birchdisk.data.numbered_rows import Buckets, NumberedRows
 from birchdisk.data.prepare.preparation import Preparation
 from birchdisk.data.prepare.space import Space
@@ -145,19 +144,15 @@ class _Picking:
         return self._best()
 
     def _pick(self, piece: NumberedRows, homes: Buckets) -> None:
-        rows, order = (
-            piece.rows[:, : self._plan.kind.n_features],
-            np.argsort(homes[:, 0], kind="stable"),
-        )
-        edges = np.flatnonzero(np.diff(homes[order, 0], prepend=-1, append=-1))
-        found: dict[int, Picks] = {}
+        rows = piece.rows[:, : self._plan.kind.n_features]
+        order = np.argsort(homes[:, 0], kind="stable")
 
-        def pick_bucket(run: slice) -> None:
-            bucket = self._buckets[homes[order[run.start], 0]]
-            found[run.start] = bucket.pick(rows, piece.numbers, order[run], self._least_gain)
+        def pick_bucket(members: Indices) -> Picks:
+            bucket = self._buckets[homes[members[0], 0]]
+            return bucket.pick(rows, piece.numbers, members, self._least_gain)
 
-        self._runtime.threads.for_each(pick_bucket, [slice(*run) for run in pairwise(edges)])
-        self._held.append(Picks.joined([found[start] for start in edges[:-1]]))
+        by_bucket = np.split(order, np.flatnonzero(np.diff(homes[order, 0])) + 1)
+        self._held.append(Picks.joined(self._runtime.threads.map(pick_bucket, by_bucket)))
         if sum(len(picks.rows) for picks in self._held) > math.ceil(1.25 * self._plan.n):
             self._best()
 

@@ -19,9 +19,11 @@ from birchdisk.curation.comparison import (
     AmongKept,
     Comparison,
     Search,
+    Setup,
 )
 from birchdisk.curation.drawing import draw, numbered
 from birchdisk.curation.matching import NO_MATCH, Radius
+from birchdisk.curation.partial_distances import quickest_width
 from birchdisk.curation.search_collector import SearchCollector, Searched
 from birchdisk.data.arrays import Flags, Floats, Indices, Rows
 from birchdisk.data.numbered_rows import NumberedRows
@@ -74,19 +76,21 @@ def find_duplicates(
             has_partner = (exact.matches != NO_MATCH) & (exact.partners != audited.rows).any(axis=1)
             pairs = audited.rows[has_partner], exact.partners[has_partner]
             router = calibrated(centers, pairs, radius, space, threads)
+            radius = radius.on_leading(quickest_width(audited.rows, router, radius, threads))
     if (minutes := plan.n_products(router) / PRODUCTS_PER_MINUTE) > _NOTABLE_MINUTES:
         runtime.progress.say(
             f"each row visits {router.n_visits:,} of {router.n_buckets:,} buckets, which takes up "
             f"to {minutes:,.0f} minutes of processor time; a stricter threshold needs fewer"
         )
     should_go = exact.distances_sq <= radius.squared
+    setup = Setup(search, runtime, router, radius)
     comparison: Comparison
     if search.job.reference:
-        comparison = AgainstReference(search, runtime, router, radius, folder, resources)
+        comparison = AgainstReference(setup, folder, resources)
         comparison.run()
     else:  # a match counts only if it is kept, which the comparison has yet to show
         suspects = audited[should_go]
-        comparison = AmongKept(search, runtime, router, radius, folder, resources, suspects)
+        comparison = AmongKept(setup, folder, resources, suspects)
         comparison.run()
         should_go = np.isin(audited.numbers, comparison.confirmed_suspects())
     audit = Audit(audited.numbers, exact.matches, exact.distances_sq, should_go)

@@ -40,10 +40,8 @@ class Bucket:
         for group in _groups(rows, members):
             picks, gains = _greedy(rows[group], self._first, least_gain)
             if self._first is None:
-                self._first, gains[0] = (
-                    rows[group[picks[0]]].copy(),
-                    self._first_gain * len(members),
-                )
+                self._first = rows[group[picks[0]]].copy()
+                gains[0] = self._first_gain * len(members)
             found.append(Picks(gains, numbers[group[picks]], np.full_like(picks, self._number)))
         return Picks.joined(found)
 

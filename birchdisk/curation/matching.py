@@ -33,6 +33,13 @@ class Radius(NamedTuple):
         n_words = -(-points.shape[1] * itemsize // 4)
         return cls(float(squared), Rounding(*origin_and_scale(points), n_words, itemsize == 1))
 
+    def on_leading(self, n_features: int) -> Self:
+        """Rule pairs out by fewer features, which give a lower bound, and so the same matches."""
+        origin, _, _, has_bytes = self.rounding
+        n_words = -(-n_features // (4 if has_bytes else 2))
+        rounding = self.rounding._replace(origin=origin[:n_features], n_words=n_words)
+        return self._replace(rounding=rounding)
+
     @property
     def rounded_bytes(self) -> int:
         return 4 * kernels.tiles.n_lines(self.rounding)

@@ -1,6 +1,7 @@
 """Finding the rows within a radius of others, among those that share a bucket.
 
-Tiles of rounded rows rule out nearly all pairs, and the rest are measured in float64.
+Tiles of the rows' leading features, rounded, rule out nearly all pairs. The rest are measured in
+float64.
 """
 
 from typing import Any, NamedTuple
@@ -72,9 +73,9 @@ def fill_lanes(rows: Rows, lists: Lists, lanes: Indices, offsets: Singles, one: 
 
 
 @inlined
-def _distance_sq(a: Row, b: Row, n_features: int, limit: float) -> float:
+def _distance_sq(a: Row, b: Row, limit: float) -> float:
     """The squared distance, or some part of it that is already above `limit`."""
-    total = 0.0
+    total, n_features = 0.0, len(a)
     for first in range(0, n_features, _AXES_PER_CHECK):
         end, part = min(first + _AXES_PER_CHECK, n_features), 0.0
         own, other = a[first:end], b[first:end]
@@ -99,7 +100,7 @@ def _measure(
     rows: Rows, lists: Lists, query: Row, visits: Visits, found: Found, at: int, bits: Any
 ) -> None:
     """Measure from one visit's query to the lanes that are marked in `bits`, a lane and a mask."""
-    (first_lane, mask), n_features = bits, len(lists.rounding.origin)
+    first_lane, mask = bits
     bucket, before = visits.buckets[at], visits.before[visits.queries[at]]
     while mask and found.n_wanted[at] > 0:
         lane = first_lane + lowest_bit(mask)
@@ -108,7 +109,7 @@ def _measure(
             member = lists.members[lane]
             if lists.numbers[member] < before:
                 limit = max(found.distances_sq[at], visits.radius_sq)
-                distance_sq = _distance_sq(query, rows[member], n_features, limit)
+                distance_sq = _distance_sq(query, rows[member], limit)
                 _offer(found, at, lists.numbers[member], distance_sq)
                 found.n_wanted[at] -= distance_sq <= visits.radius_sq
 
@@ -180,12 +181,12 @@ def admit(
     A row without a match becomes a member of its first `n_homes` buckets. Returns how many lanes
     that has taken, and lists them in `lanes`. Their tiles are still to be filled.
     """
-    n_features, n_lanes = len(lists.rounding.origin), 0
+    n_lanes = 0
     for at in run:
         for bucket in buckets[at]:
             for member in lists.members[firsts[bucket] : lists.ends[bucket]]:
                 limit = found.distances_sq[at]
-                distance_sq = _distance_sq(rows[at], rows[member], n_features, limit)
+                distance_sq = _distance_sq(rows[at], rows[member], limit)
                 _offer(found, at, lists.numbers[member], distance_sq)
         if found.matches[at] == NO_MATCH:
             for bucket in buckets[at, :n_homes]:

@@ -113,6 +113,18 @@ def test_neither_the_threads_nor_the_memory_change_the_result(buckets, monkeypat
     assert result.report["dedup"] == expected.report["dedup"]
 
 
+def test_ruling_pairs_out_by_leading_features_changes_no_match(buckets, monkeypatch):
+    rows = with_copies(6000, width=128)
+    rows[1::50, :96] = rows[::50, :96]  # alike where they are compared first, and no match
+    widths, choose = [], duplicates.quickest_width
+    monkeypatch.setattr(
+        duplicates, "quickest_width", lambda *given: widths.append(choose(*given)) or widths[0]
+    )
+    result = birchdisk.dedup(rows)
+    monkeypatch.setattr(duplicates, "quickest_width", lambda *_: 128)
+    assert widths[0] <= 96 and birchdisk.dedup(rows).duplicates == result.duplicates
+
+
 def test_rows_that_drift_are_not_dropped_through_a_chain(buckets):
     angles = np.arange(6000) * 0.001
     rows = np.c_[np.cos(angles), np.sin(angles)]
