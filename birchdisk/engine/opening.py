@@ -77,6 +77,7 @@ def selection_for(
         keep=options.keep,
         key=options.key,
         dataset=options.dataset,
+        fill_value=options.fill_value,
         weight=options.weight,
         describe=options.describe,
         text=options.text,

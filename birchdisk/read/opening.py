@@ -5,12 +5,10 @@ from pathlib import Path
 from typing import NamedTuple
 
 from birchdisk.errors import InputError, NoRowsError, OpeningBudgetError
-from birchdisk.filesystem import locations
 from birchdisk.read.columns.choice import Selection, choose
 from birchdisk.read.columns.merged_schema import partition_columns
 from birchdisk.read.csv.launch import open_csv_files
 from birchdisk.read.finding.discovery import FoundFile
-from birchdisk.read.finding.folders import parent_of
 from birchdisk.read.formats import format_of
 from birchdisk.read.part import Candidate, Column, Part
 from birchdisk.read.sparse.part import MATRIX, SparsePart
@@ -48,6 +46,8 @@ def open_files(
         n_schemas = len(schemas)
         part.columns = schemas.setdefault(part.columns, part.columns)  # one copy for all parts
         part.use_folder(work_folder)
+        if selection.fill_value:
+            part.take_fills_as(selection.fill_value)
         parts.append(part)
         held_bytes += part.held_bytes()
         if 0 < n_schemas < len(schemas):  # its schema is new, and not the first
@@ -86,7 +86,6 @@ def _open_parts(
     """The part of each file, and the peak bytes of converting those that are CSV."""
     openers = [(file, format_of(file).open) for file in files]
     csv_files = [file for file, opener in openers if not opener]
-    _refuse_exports(csv_files, [file for file, opener in openers if opener])
     if say and (n_bytes := sum(file.n_bytes for file in csv_files)) > _QUICK_CSV_BYTES:
         say(f"converting {format_size(n_bytes)} of CSV")
     csv_parts, peak_bytes = open_csv_files(csv_files, selection, folder, memory_bytes)
@@ -96,23 +95,6 @@ def _open_parts(
         for file, opener in openers
     )
     return parts, peak_bytes
-
-
-def _refuse_exports(csv_files: Sequence[FoundFile], others: Sequence[FoundFile]) -> None:
-    """Stop at sales.csv beside sales.parquet, which would count each row twice."""
-
-    def stem(file: FoundFile) -> tuple[str, str]:
-        name = locations.name_of(file.path)
-        is_packed = name.endswith((".gz", ".zst", ".bz2", ".xz"))
-        return parent_of(file.path), name.rsplit(".", 2 if is_packed else 1)[0]
-
-    originals = {stem(file): file for file in others} if csv_files else {}
-    for file in csv_files:
-        if original := originals.get(stem(file)):
-            raise InputError(
-                f"{file.path} looks like a copy of {original.path}, and both are inputs. Name "
-                "only one of them, or rename one if their rows differ."
-            )
 
 
 def describe(files: Sequence[FoundFile], dataset: str | None) -> Description:

@@ -102,7 +102,7 @@ class Candidate(NamedTuple):
     shape: tuple[int, ...]
     type: str
     problem: str  # why it cannot be clustered; empty if it can
-    n_numbers: int = 0  # about how many it holds
+    may_be_data: bool = True  # false for text, single values and the labels of an axis
 
 
 class Part(ABC):
@@ -157,13 +157,12 @@ class Part(ABC):
     def read_kept(self, names: Sequence[str], start: int, stop: int) -> Iterator[list[pa.Array]]:
         """Rows `start` to `stop` of the named stored columns, in small pieces."""
 
-    def count_floats(self, name: str, memory_bytes: int) -> float:
-        """The floats in an average row of a nested column, or 0 if that takes too much memory."""
-        return 0
-
     def notes(self, spans: Sequence[ColumnSpan]) -> list[str]:
-        """What the summary must say of how these columns were read. It may read a few rows."""
+        """What the summary must say of how these columns were read."""
         return []
+
+    def take_fills_as(self, meaning: str) -> None:  # noqa: B027
+        """Read cells that equal an HDF5 fill value as "missing" or as "data", and not stop."""
 
     def use_folder(self, folder: Path) -> None:  # noqa: B027
         """Note where `prepare` may write."""

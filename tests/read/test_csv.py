@@ -223,7 +223,10 @@ class TestReading:
             ("a,b\n1,2\n3,4\n5,6,7\n8,9,1\n", "line 4 .*count of 3"),
             ("a,b\n" + "1,2\n" * N_EARLY + "3\n", "line 3,002 "),
             ('a,b\n1,2\n3,"4\n5,6\n', "'\"4' in row 2 |line 3 "),
-            ("n,a\nx,1\ny,2\nTotal,3\n", "row 3, starts with 'Total'"),
+            ("n,a\nx,1\ny,2\nTotal,3\n", "row 3, starts with 'Total'.*--skip-footer"),
+            ("n,a\n Москва,1\n Казань,2\n".encode("cp1251"), "line 2 .*'Москва' in windows-1251"),
+            ("n,a\nŁódź,1\nBiałystok,2\n".encode("cp1250"), "line 2 .*--encoding"),
+            ("n,a\n東京,1\n大阪,2\n".encode("cp932"), "line 2 .*--encoding"),
             ("é,b\n".encode() + b"1,x\n" * N_EARLY + b"1,caf\xe9\n", "line 3,002 .*--encoding"),
             ('{"v": [1, 2, 3]}\n{"v": [4, 5, 6]}\n', "JSON"),
             ("a,b\n", "no rows"),
@@ -279,6 +282,8 @@ class TestReading:
                 [[2], [3]],
             ),
             ("a,b\n1,2\n".encode("utf-16-le"), {"encoding": "utf-16-le"}, [[1, 2]]),
+            ("n,a\nx,1\nTotal,3\n", {"skip_footer": 0}, [[1], [3]]),
+            ("a\n" + "1\n" * N_EARLY + "Total\r\nEnd\n\n", {"skip_footer": 2}, [[1]] * N_EARLY),
         ],
         ids=lambda value: str(value)[-24:],
     )
@@ -330,6 +335,7 @@ class TestReading:
         pq.write_table(pa.table({"a": [1]}), folder / "data.parquet")
         with pytest.raises(InputError, match=r"data\.csv.*data\.parquet"):
             read_rows(folder)
+        assert len(read_rows(folder / "*.csv", folder / "*.parquet")) == 2
 
 
 def test_a_conversion_that_cannot_fit_is_refused(csv_in_process, write, open_source):

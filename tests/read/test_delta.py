@@ -363,3 +363,12 @@ def test_update_takes_appended_rows_and_rewritten_ones_once(table, tmp_path):
     assert rows_after_update(moved) == 70
     DeltaTable(moved).delete("day = 1")
     assert rows_after_update(moved) == 10 == len(pq.read_table(out / "labels"))
+
+
+def test_a_data_file_named_alone_is_read_as_the_log_has_it(tmp_path, open_source):
+    append(tmp_path / "t", rows(0, 10, day=1), partition_by=["day"])
+    (old,) = tmp_path.glob("t/day=1/*.parquet")
+    assert find_files([old])[0].table
+    DeltaTable(tmp_path / "t").delete("id < 9")
+    with pytest.raises(InputError, match=r"no current rows .* copy it out of the table"):
+        open_source(old)

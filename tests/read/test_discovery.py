@@ -91,8 +91,8 @@ def test_markers_notes_and_outputs_are_not_input(tmp_path, pattern):
 
 
 def test_a_table_of_licenses_is_no_note(tmp_path):
-    touch(tmp_path, "LICENSE", "license.csv.gz", "license.npz", "readme.adoc")
-    assert found_names(tmp_path, tmp_path) == ["license.csv.gz", "license.npz"]
+    touch(tmp_path, "LICENSE", "licence.csv.gz", "license.npz", "readme.adoc")
+    assert found_names(tmp_path, tmp_path) == ["licence.csv.gz", "license.npz"]
 
 
 def test_the_parent_of_a_link_is_the_one_that_the_system_means(tmp_path):
@@ -140,11 +140,11 @@ def test_a_table_that_keeps_deleted_rows_is_refused_by_name(tmp_path, markers, n
     (tmp_path / "links").mkdir()
     for file in deep.iterdir():
         (tmp_path / "links" / file.name).symlink_to(file)
-    for given in ("lake", "lake/t", "lake/t/data/ab", "lake/t/**/*.parquet", "link", "links"):
+    one_file = max(deep.iterdir()).relative_to(tmp_path)
+    for given in ("lake", "lake/t/data/ab", "lake/t/**/*.parquet", "link", "links", one_file):
         for root in (tmp_path, f"file://{tmp_path}"):
             with pytest.raises(InputError, match=f"{name} table, whose files also .* Arrow stream"):
                 find_files([f"{root}/{given}"])
-    assert len(find_files([deep / "a.parquet"])) == 1
 
 
 def test_ducklake_is_known_by_its_default_folder_too(tmp_path):

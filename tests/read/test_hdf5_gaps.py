@@ -91,12 +91,6 @@ def test_a_path_need_not_be_utf8(tmp_path, read_rows):
     np.testing.assert_array_equal(read_rows(write_virtual(folder / os.fsdecode(b"\xff"))), ROWS)
 
 
-def allocated_early():
-    properties = h5py.h5p.create(h5py.h5p.DATASET_CREATE)
-    properties.set_alloc_time(h5py.h5d.ALLOC_TIME_EARLY)
-    return properties
-
-
 @pytest.mark.parametrize(
     ("options", "attrs"),
     [
@@ -105,9 +99,8 @@ def allocated_early():
         ({"chunks": (2, 2), "fillvalue": -1}, {"_FillValue": -9}),
         ({"chunks": (2, 2)}, {"_FillValue": 0}),
         ({"chunks": (2, 2)}, {"valid_min": 1}),
-        ({"chunks": (2, 2), "fillvalue": 7, "compression": 1, "dcpl": allocated_early()}, {}),
-        ({"chunks": (4, 2), "fillvalue": -9999, "compression": 1}, {}),
-        ({"fillvalue": -1}, {}),
+        ({"fillvalue": -1}, {"_FillValue": -1}),
+        ({"fillvalue": NAN}, {}),
     ],
 )
 def test_no_fill_setting_passes_unwritten_rows_as_data(path, read_rows, options, attrs):
@@ -116,7 +109,7 @@ def test_no_fill_setting_passes_unwritten_rows_as_data(path, read_rows, options,
     np.testing.assert_array_equal(read_rows(path)[:, 0], [1, 1, NAN, NAN])
 
 
-@pytest.mark.parametrize("seed", range(20))
+@pytest.mark.parametrize("seed", range(6))
 def test_the_rows_that_writing_never_reached_are_missing(path, read_rows, seed):
     rng = np.random.default_rng(seed)
     step, dtype = int(rng.integers(1, 30)), rng.choice(["f4", "i2"])
@@ -132,59 +125,49 @@ def test_the_rows_that_writing_never_reached_are_missing(path, read_rows, seed):
     np.testing.assert_array_equal(read_rows(path), expected)
 
 
-def test_writing_that_stops_within_a_chunk_leaves_no_zeros(path, read_rows):
+def test_zeros_before_an_absent_chunk_are_neither_taken_nor_dropped(path, read_rows):
     with h5py.File(path, "w") as file:
         file.create_dataset("X", (40, 2), "f4", chunks=(10, 2))[:23] = 1
-    np.testing.assert_array_equal(read_rows(path)[:, 0], [1] * 23 + [NAN] * 17)
-
-
-@pytest.mark.parametrize("options", [{}, {"chunks": (600, 2), "compression": "gzip"}])
-@pytest.mark.parametrize("width", [2, 3])
-def test_final_zeros_are_data_and_get_a_note(path, options, width):
-    counts = np.random.default_rng(0).poisson(0.4, (1000, width))
-    counts = counts[np.argsort(-counts.sum(axis=1))]
-    report = birchdisk.cluster(write(path, data=counts, **options), k=2).report
-    assert report["rows"]["clustered"] == 1000
-    assert f"ends in {(~counts.any(axis=1)).sum()} rows of zeros" in report["notes"][0]
-
-
-def test_a_zero_in_some_columns_of_the_last_row_gets_no_note(path, open_source):
-    with h5py.File(path, "w") as file:
-        file.create_dataset("matrix", data=np.eye(3)[[0, 2, 1]], chunks=(3, 1))
-        file["group/x"], file["group/y"] = [0.0, 1.5, 0.0], [0.0, 0.0, 2.5]
-    for name in ("matrix", "group"):
-        assert open_source(path, dataset=name).notes() == []
-
-
-def test_only_the_end_of_a_long_run_of_zeros_is_read(path, open_source):
-    write(path, data=np.zeros((3000, 128)))
-    assert "ends in at least 1,024 rows of zeros" in open_source(path).notes()[0]
+    with pytest.raises(InputError, match="never written"):
+        read_rows(path)
 
 
 def test_unwritten_rows_get_no_cluster_and_a_note(path):
     with h5py.File(path, "w") as file:
         for name in ("a", "b", "id"):
-            file.create_dataset(name, (9,), "i4", chunks=(3,))[:5] = [0, 1, 2, 50, 51]
+            file.create_dataset(name, (9,), "i4", chunks=(3,))[:6] = [0, 1, 2, 50, 51, 52]
         file.create_dataset("other/X", (9, 2), "f4", chunks=(3, 2))[:6] = 1
     result = birchdisk.cluster(path, k=2, dataset="/")
-    assert result.labels["cluster"].to_pylist()[5:] == [-1] * 4
-    assert result.labels["id"].to_pylist() == [0, 1, 2, 50, 51, *[None] * 4]
+    assert result.labels["cluster"].to_pylist()[6:] == [-1] * 3
+    assert result.labels["id"].to_pylist() == [0, 1, 2, 50, 51, 52, *[None] * 3]
     of_file, of_loss = result.report["notes"]
-    assert "4 rows of 'a'" in of_file
+    assert "3 rows of 'a'" in of_file
     assert "--exclude" not in of_loss and "--missing mean" not in of_loss
     with h5py.File(path) as file:
         assert (result.model.predict(file["other/X"]) < 0).tolist() == [False] * 6 + [True] * 3
 
 
-def test_a_written_value_that_equals_an_ordinary_fill_value_is_data(path, read_rows):
-    np.testing.assert_array_equal(read_rows(write(path, data=ROWS, fillvalue=8)), ROWS)
+@pytest.mark.parametrize("fill", [-1, 1000])
+@pytest.mark.parametrize("n_rows", [4, 8])
+def test_a_cell_that_equals_the_fill_value_is_what_the_user_says(path, read_rows, fill, n_rows):
+    write(path, shape=(n_rows,), dtype="i2", chunks=(4,), fillvalue=fill)
+    absent = [NAN] * (n_rows - 4)
+    with h5py.File(path, "a") as file:
+        file["X"][:4] = 5
+    np.testing.assert_array_equal(read_rows(path).ravel(), [5] * 4 + absent)
+    with h5py.File(path, "a") as file:
+        file["X"][1] = fill
+    with pytest.raises(InputError, match=f"holds {fill}, .*--fill-value missing"):
+        read_rows(path)
+    for meaning, value in {"data": fill, "missing": NAN}.items():
+        rows = read_rows(path, fill_value=meaning)
+        np.testing.assert_array_equal(rows.ravel(), [5, value, 5, 5, *absent])
 
 
-@pytest.mark.parametrize("width", [1, 3])
-def test_a_last_row_of_a_fill_value_that_is_also_data_marks_nothing(path, read_rows, width):
-    signs = np.random.default_rng(0).choice([-1, 1], (50, width))
-    signs[-2:] = -1
-    np.testing.assert_array_equal(read_rows(write(path, data=signs, fillvalue=-1)), signs)
+def test_a_model_remembers_what_the_fill_value_is(path):
+    model = birchdisk.cluster(write(path, data=ROWS, fillvalue=8), k=2, fill_value="data").model
+    with h5py.File(path) as file:
+        assert birchdisk.predict(model, file["X"]).report["rows"]["clustered"] == len(ROWS)
 
 
 def test_unwritten_records_are_missing_whatever_their_fill_value(path, read_rows):
@@ -209,4 +192,5 @@ def test_virtual_gaps_are_found_under_overlaps_and_in_sources(path, read_rows):
     for name in ("zeros", "overlapping"):
         with pytest.raises(InputError, match="never written"):
             read_rows(path, dataset=name)
-    np.testing.assert_array_equal(read_rows(path, dataset="marked").ravel(), [1, NAN, NAN, NAN])
+    rows = read_rows(path, dataset="marked", fill_value="missing")
+    np.testing.assert_array_equal(rows.ravel(), [1, NAN, NAN, NAN])

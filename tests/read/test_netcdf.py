@@ -108,7 +108,7 @@ def test_a_time_axis_is_kept_and_its_bounds_are_no_vector(write, open_source, ke
     assert str(kept_table(path)["row"][1]).startswith("2000-01-02 00:00")
 
 
-@pytest.mark.parametrize("fill", [None, -9, False])
+@pytest.mark.parametrize("fill", [None, -9])
 def test_rows_that_netcdf_never_wrote_are_missing(tmp_path, read_rows, fill):
     with netCDF4.Dataset(tmp_path / "a.nc", "w") as file:
         file.createDimension("row", 4)

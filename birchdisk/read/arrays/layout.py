@@ -49,9 +49,8 @@ class StoredArray(NamedTuple):
     cached: bool = False  # in HDF5's own chunk cache
     open_bytes: int = 0  # held while it is open
     packing: Packing = Packing()
-    field_packings: Mapping[str, Packing] | None = None  # of a record, in place of `packing`
+    field_packings: Mapping[str, Packing] = {}  # of a record, in place of `packing`
     files: tuple[str, ...] = ()  # others that hold its values
-    starts_as_zeros: bool = False  # so an unwritten value looks like a written zero
     unwritten: tuple[range, ...] = ()  # ascending runs of rows, which are missing
 
     def is_written(self, start: int, stop: int) -> NDArray[np.bool_] | None:
@@ -66,7 +65,11 @@ class StoredArray(NamedTuple):
         return flags
 
     def packing_of(self, field: str | None) -> Packing:
-        return (self.field_packings or {}).get(field or "", self.packing)
+        return self.field_packings.get(field or "", self.packing)
+
+    def with_fills_as(self, meaning: str) -> "StoredArray":
+        fields = {name: one.with_fills_as(meaning) for name, one in self.field_packings.items()}
+        return self._replace(packing=self.packing.with_fills_as(meaning), field_packings=fields)
 
     @property
     def chunk_bytes(self) -> int:

@@ -5,6 +5,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from birchdisk.errors import InputError
+
 _MAX_TICKS = 9e18  # a little less than int64 holds
 
 
@@ -31,16 +33,22 @@ class Packing(NamedTuple):
     offset: float = 0.0
     unsigned: bool = False
     missing: tuple[Any, ...] = ()  # stored values that mean no value
+    undeclared_fills: tuple[Any, ...] = ()  # stored values that may never have been written
     valid: tuple[Any, Any] | None = None  # the least and greatest value, before it is scaled
     time: TimeScale | None = None
 
     @property
     def has_effect(self) -> bool:
-        return self != Packing()
+        return self._replace(undeclared_fills=()) != Packing()
 
     @property
     def rescales(self) -> bool:
         return (self.scale, self.offset) != (1, 0)
+
+    def with_fills_as(self, meaning: str) -> "Packing":
+        """Settle the undeclared fill values, as "missing" or as "data"."""
+        fills = self.undeclared_fills if meaning == "missing" else ()
+        return self._replace(missing=(*self.missing, *fills), undeclared_fills=())
 
     def kept_dtype(self, stored: np.dtype[Any]) -> np.dtype[Any]:
         if self.rescales:
@@ -60,6 +68,13 @@ class Packing(NamedTuple):
         if self.valid:
             inside = (values >= self.valid[0]) & (values <= self.valid[1])
             present = inside if present is None else present & inside
+        for fill in self.undeclared_fills:
+            if (stored == fill).any(where=True if present is None else present):
+                raise InputError(
+                    f"The HDF5 input holds {fill}, which is also its dataset's fill value, so "
+                    "those cells may never have been written. Give --fill-value missing or "
+                    "--fill-value data, or name the value in the dataset's attribute _FillValue."
+                )
         if self.rescales:
             values = values * np.float64(self.scale)
             values += self.offset

@@ -133,50 +133,17 @@ class ArrayPart(Part):
         addresses = dict(zip((c.name for c in self.columns), self._addresses, strict=True))
         return lambda p: addresses[p.name]._replace(offset=addresses[p.name].offset + p.first)
 
+    def take_fills_as(self, meaning: str) -> None:
+        self._arrays = tuple(array.with_fills_as(meaning) for array in self._arrays)
+
     def notes(self, spans: Sequence[ColumnSpan]) -> list[str]:
-        bands = self._bands(self.read_units(spans))
-        sentences = []
-        if array := next((band.array for band in bands if band.array.unwritten), None):
-            sentences.append(
-                f"{sum(map(len, array.unwritten)):,} rows of {array.path!r} in {self.file.path}, "
-                f"from row {array.unwritten[0].start:,} on, were never written, and are missing."
-            )
-        if doubt := self._doubtful_zeros([band for band in bands if band.array.starts_as_zeros]):
-            sentences.append(
-                f"{doubt} All stored zeros are taken as data. If some were never written, resize "
-                "the dataset, or create it with a fill value such as NaN."
-            )
-        return [" ".join(sentences)] if sentences else []
-
-    def _doubtful_zeros(self, bands: Sequence[_Band]) -> str | None:
-        """A sentence on any rows of zeros at the end, which may never have been written."""
-        tables: dict[str, list[_Band]] = {}
-        for band in bands:  # a zero in one column of many is ordinary, so those go together
-            tables.setdefault(band.array.path if band.array.width > 1 else "", []).append(band)
-        for table in tables.values():
-            array = table[0].array
-            subject = f"{array.path!r} in {self.file.path}"
-            end = next(
-                (r.start for r in array.unwritten[-1:] if r.stop == self.n_rows), self.n_rows
-            )
-            most_rows = min(end, max(1, PIECE_BYTES // max(band.row_bytes for band in table)))
-            if self._count_final_zeros(table, end - 1, end):
-                n_rows = self._count_final_zeros(table, end - most_rows, end)
-                count = f"at least {n_rows:,}" if n_rows == most_rows < end else f"{n_rows:,}"
-                return f"{subject} ends in {count} {'row' if n_rows == 1 else 'rows'} of zeros."
-        return None
-
-    def _count_final_zeros(self, bands: Sequence[_Band], start: int, stop: int) -> int:
-        """How many of the last of these rows are zero in all the bands."""
-        with self._open() as fetch:
-            for band in bands:
-                if start == stop:
-                    break
-                rows = band.take(fetch, start, stop, stop)
-                stored = (band.values_of(rows, start, run).stored for run in band.runs)
-                is_filled = np.logical_or.reduce([values.any(axis=1) for values in stored])
-                start += len(np.trim_zeros(is_filled, "b"))
-        return stop - start
+        arrays = (band.array for band in self._bands(self.read_units(spans)))
+        return [
+            f"{sum(map(len, array.unwritten)):,} rows of {array.path!r} in {self.file.path}, "
+            f"from row {array.unwritten[0].start:,} on, were never written, and are missing."
+            for array in arrays
+            if array.unwritten
+        ][:1]
 
     def held_bytes(self) -> int:
         layout_bytes = _ARRAY_BYTES * len(self._arrays) + _ADDRESS_BYTES * len(self._addresses)

@@ -6,10 +6,9 @@ from contextlib import closing
 
 import pyarrow as pa
 
-from birchdisk.read.arrow.datatypes import LISTS, has_floats
 from birchdisk.read.arrow.part import MAX_KEPT_ROWS, ArrowPart, with_first_width
 from birchdisk.read.arrow.sizes import cut_to_size
-from birchdisk.read.arrow.to_numpy import storage, to_plain
+from birchdisk.read.arrow.to_numpy import to_plain
 from birchdisk.read.part import PIECE_BYTES, VECTOR, Column, ColumnSpan, Piece, decoding
 from birchdisk.text import KIB, MIB
 
@@ -59,20 +58,3 @@ class BatchPart(ArrowPart):
     def _detached(self, array: pa.Array) -> pa.Array:
         """A copy, since a slice would keep its whole batch in memory."""
         return pa.concat_arrays([to_plain(array)])
-
-    def count_floats(self, name: str, memory_bytes: int) -> float:
-        if self.kept_cost([name]).resident_bytes <= memory_bytes:
-            for (values,) in self.read_kept([name], 0, self.n_rows):
-                if n_floats := _count_floats(values):  # the first piece that has any will do
-                    return n_floats / (len(values) - values.null_count or 1)
-        return 0
-
-
-def _count_floats(array: pa.Array) -> int:
-    """The floats at any depth in an array that is no slice of a longer one."""
-    array = storage(array)
-    if isinstance(array, pa.StructArray):
-        return sum(map(_count_floats, map(array.field, range(array.type.num_fields))))
-    if isinstance(array.type, (*LISTS, pa.MapType)):
-        return _count_floats(array.values)
-    return len(array) - array.null_count if has_floats(array.type) else 0

@@ -1,13 +1,12 @@
 """The columns of all files as one table, and whether the files agree on them."""
 
-import math
 import re
 from collections.abc import Sequence
 
 import pyarrow as pa
 
 from birchdisk.errors import InputError, suggestion
-from birchdisk.read.arrow.datatypes import column_of, has_floats
+from birchdisk.read.arrow.datatypes import column_of
 from birchdisk.read.finding.discovery import DECIMAL
 from birchdisk.read.part import (
     ALL_NULL,
@@ -15,7 +14,6 @@ from birchdisk.read.part import (
     ENCRYPTED_NUMBERS,
     NUMBER,
     PARTITION,
-    RAGGED,
     TEXT,
     VECTOR,
     Column,
@@ -50,7 +48,6 @@ class MergedSchema:
     def __init__(self, parts: Sequence[Part]) -> None:
         partitions = partition_columns(parts)
         shapes = {(id(p.columns), p.file.table, *dict(p.file.partition)): p for p in parts}
-        self._parts = parts
         self.schemas: dict[str, dict[str, Column]] = {}  # by the path of a part that has it
         self.columns: dict[str, Column] = {}
         for part in shapes.values():  # one for each schema
@@ -65,17 +62,6 @@ class MergedSchema:
                 is_unknown = known.kind == ALL_NULL or not known.width
                 if is_unknown or (column.kind in (NUMBER, VECTOR) and column.width):
                     self.columns[name] = column._replace(role=known.role or column.role)
-
-    def count_floats(self, name: str, memory_bytes: int) -> float:
-        """The floats in an average row of a column that is no feature, by its largest file."""
-        column = self.columns[name]
-        if column.type is None:  # HDF5 or NumPy, where nothing tells the length of a ragged list
-            return math.inf if column.kind == RAGGED else column.width
-        if not has_floats(column.type):
-            return 0
-        having = (part for part in self._parts if column in part.columns)
-        largest = max(having, key=lambda part: part.file.n_bytes, default=None)
-        return largest.count_floats(name, memory_bytes) if largest else 0
 
     def require_known(self, name: str, is_model_feature: bool = False) -> None:
         if name not in self.columns:

@@ -95,8 +95,7 @@ class _Conversion:
         """Returns the readings of the first batch. The copy is whole only if they still hold."""
         with decoding(file), locations.open_binary(file.path) as stream, ExitStack() as stack:
             declared, dialect = self._selection.csv, self._earlier
-            text = Text(file.path, stream, declared.encoding)
-            text.skip(declared.skip_rows or 0)
+            text = Text(file.path, stream, declared)
             if not (dialect and dialect.has_header and text.lines.startswith(dialect.top)):
                 dialect = find_dialect(text, declared, self._quote)
             text.advance(len(dialect.top))
@@ -116,11 +115,11 @@ class _Conversion:
                     if written == self._readings(names):
                         writer.write_batch(batch)
         file.check_unchanged()
-        last = str(labels[-1].as_py()) if n_rows > 1 else ""
+        last = str(labels[-1].as_py()) if n_rows > 1 and declared.skip_footer is None else ""
         if _TOTAL.fullmatch(last) and labels.to_pylist().count(last) == 1:  # a category would recur
             raise InputError(
-                f"The last row of {file.path}, row {n_rows:,}, starts with {last!r}, so it sums "
-                "up the others. Remove it."
+                f"The last row of {file.path}, row {n_rows:,}, starts with {last!r}, so it may sum "
+                "up the others. Give --skip-footer 1 to leave it out, or --skip-footer 0."
             )
         return dialect.facts(self._mark(dialect.delimiter[0]) or ".", text.encoding), written
 

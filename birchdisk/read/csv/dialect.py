@@ -36,7 +36,7 @@ class Dialect(NamedTuple):
         delimiter, encoding = self.delimiter.replace(_ONE_COLUMN, ""), encoding or "ascii"
         found = CsvOptions(delimiter, mark, n_above, encoding, self.quote, self.has_header)
         title = self.top.splitlines()[0].decode()[:60] if self.n_title_lines else ""
-        return found._asdict() | {"title": title}
+        return found._asdict() | {"skip_footer": self.declared.skip_footer or 0, "title": title}
 
 
 def split(lines: Iterable[bytes], delimiter: str, quote: str, is_strict: bool = False) -> Any:

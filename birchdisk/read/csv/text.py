@@ -3,6 +3,7 @@
 import codecs
 import io
 import lzma
+import re
 from collections.abc import Iterator
 from itertools import chain
 from typing import Any
@@ -10,23 +11,27 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from birchdisk.data.csv_format import CsvOptions
 from birchdisk.errors import InputError
 from birchdisk.text import MIB
 
 CHUNK_BYTES, LONGEST_ROW_BYTES = MIB, 2 * MIB
 _CODECS = {b"\x1f\x8b": "gzip", b"\x28\xb5\x2f\xfd": "zstd", b"BZh": "bz2", b"\xfd7zXZ": "xz"}
-# A table has too few words to tell one code page from another, so the others must be declared.
-_ENCODINGS = ("utf-8", "utf-8-sig", "utf-16", "cp1252")
+_ENCODINGS = ("utf-8", "utf-8-sig", "utf-16", *(f"cp{number}" for number in range(1250, 1258)))
+_CELL_BEYOND_ASCII = re.compile(rb"[A-Za-z]*[\x80-\xff][^\r\n\t,;|]{0,30}")
 
 
 class Text:
     """A window of whole `lines` that moves through a file. The first has the number `line`."""
 
-    def __init__(self, path: str, stream: Any, encoding: str | None) -> None:
-        self.path, self.encoding, self._chunks = path, encoding, self._decode(stream)
+    def __init__(self, path: str, stream: Any, declared: CsvOptions) -> None:
+        self.path, self.encoding, self._chunks = path, declared.encoding, self._decode(stream)
+        if declared.skip_footer:
+            self._chunks = _without_footer(self._chunks, declared.skip_footer)
         self.lines, self.line, self.has_more, self._rest = b"", 1, True, b""
         self.advance(0)
         self.lines = self.lines.removeprefix(codecs.BOM_UTF8)
+        self._skip(declared.skip_rows or 0)
 
     def advance(self, n_bytes: int) -> None:
         """Move past these bytes. If that is none, or leaves few, take in more lines."""
@@ -44,7 +49,7 @@ class Text:
                 self._rest = b""
             self._rest += chunk[end:]
 
-    def skip(self, n_lines: int) -> None:
+    def _skip(self, n_lines: int) -> None:
         while n_lines and (lines := self.lines.splitlines(keepends=True)[:n_lines]):
             self.advance(sum(map(len, lines)))
             n_lines -= len(lines)
@@ -63,15 +68,41 @@ class Text:
                 yield raw
                 continue
             if not self.encoding:
-                import chardet  # it takes 0.1 s
-
-                found = chardet.detect(raw, max_bytes=len(raw), include_encodings=_ENCODINGS)
-                self.encoding = str(found["encoding"] or "utf-8").lower()
+                self.encoding = self._encoding_of(raw)
             try:
                 yield from map(str.encode, codecs.iterdecode(chain([raw], chunks), self.encoding))
             except UnicodeDecodeError as error:
                 line = self.line + _count_lines(self.lines + error.object[: error.start])
                 raise self.error(line, f"is not {self.encoding} text. Give --encoding") from None
+
+    def _encoding_of(self, raw: bytes) -> str:
+        """Unicode or Windows-1252. A table has too few words to trust a guess of another."""
+        import chardet  # it takes 0.1 s
+
+        found = chardet.detect(raw, max_bytes=len(raw), include_encodings=_ENCODINGS)
+        if (encoding := str(found["encoding"]).lower()).startswith("utf"):
+            return encoding
+        for cell in _CELL_BEYOND_ASCII.finditer(raw):
+            likely, western = (cell[0].decode(one, "replace") for one in (encoding, "cp1252"))
+            if likely != western:
+                raise self.error(
+                    self.line + _count_lines(self.lines + raw[: cell.start()]),
+                    f"is not UTF-8, and reads {likely!r} in {encoding} but {western!r} in "
+                    "windows-1252. Give --encoding with the one that it was saved in, which may "
+                    "also be another, such as shift_jis or gbk",
+                )
+        return "windows-1252"
+
+
+def _without_footer(chunks: Iterator[bytes], n_lines: int) -> Iterator[bytes]:
+    """Hold back the last lines. Blank ones at the very end do not count."""
+    held = b""
+    for chunk in chunks:
+        text = held + chunk
+        end = sum(map(len, text.rstrip().splitlines(keepends=True)[:-n_lines]))
+        if end := max(end, len(text) - LONGEST_ROW_BYTES):  # which `advance` then refuses
+            yield text[:end]
+        held = text[end:]
 
 
 def _count_lines(content: bytes) -> int:

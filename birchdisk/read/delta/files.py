@@ -51,7 +51,8 @@ class DeltaFiles:
             if not found_any:
                 raise InputError(
                     f"The input holds no current rows of the Delta table {table.root}, at version "
-                    f"{table.version}. Name a table, or a partition of one, that has rows."
+                    f"{table.version}. Name a table, or a partition of one, that has rows. To read "
+                    "a file that the log does not list, copy it out of the table."
                 )
 
     def _above(self, file: str) -> DeltaTable | None:

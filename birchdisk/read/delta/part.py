@@ -62,9 +62,6 @@ class DeltaPart(Part):
     def held_bytes(self) -> int:
         return self._stored.held_bytes() + _LOGGED_FILE_BYTES
 
-    def count_floats(self, name: str, memory_bytes: int) -> float:
-        return self._stored.count_floats(self._sources[name].name, memory_bytes)
-
 
 @lru_cache(SHARED_SCHEMAS)
 def _table_columns(

@@ -34,6 +34,7 @@ _NOTES = re.compile(
     r"(README|LICEN[CS]E)(\.(rst|adoc|org|html|pdf))?|.*\.(md|txt|json|ya?ml|toml|log)",
     re.IGNORECASE,
 )
+_CSV_NAME = re.compile(r"(.*)\.[ct]sv(\.(gz|zst|bz2|xz))?", re.IGNORECASE)
 HIVE_NULL = "__HIVE_DEFAULT_PARTITION__"
 # DuckDB up to 1.4 wrote this for a null. To other writers it is text, so it is null only among
 # numbers.
@@ -80,18 +81,15 @@ def find_files(
     try:
         named = list(map(locations.locate, inputs))
         for location in _without_side_files(named) if len(named) > 1 else named:
-            entries = _files_at(location, folders)
-            if entries[0].is_folder or named != [entries[0].location]:
-                entries = list(delta.current(entries))
+            entries = list(delta.current(_files_at(location, folders)))
+            _refuse_exports(entries)
             entries.sort(key=lambda entry: _natural_order(entry, delta.written_ms(entry.location)))
             for entry in entries:
                 found.setdefault(real_path(entry.location), entry)
         delta.check_complete(bool(found))
         if not found:
             raise InputError("There is no input. Name a data file, or a folder of them.")
-        files = list(found.values())
-        if named != [files[0].location]:  # one file, named alone, is read wherever it lies
-            files = _valid_files(found, named, folders, delta.table_of)
+        files = _valid_files(found, named, folders, delta.table_of)
     except PermissionError as error:
         raise InputError(f"{error.filename} may not be read. Check its permissions.") from error
     read = {file.location for file in files}  # one input can name what another passes over
@@ -101,6 +99,18 @@ def find_files(
         _found_file(file, partition, delta.table_of.get(file.location))._replace(unread=unread)
         for file, partition in zip(files, _partitions(files), strict=True)
     ]
+
+
+def _refuse_exports(entries: Sequence[Entry]) -> None:
+    """Stop if one folder or glob gives sales.csv and sales.parquet, whose rows may be the same."""
+    paths = [entry.location for entry in entries]
+    texts = {match[1]: path for path in paths if (match := _CSV_NAME.fullmatch(path))}
+    for path in paths if texts else ():
+        if (text := texts.get(path.rpartition(".")[0])) and not _CSV_NAME.fullmatch(path):
+            raise InputError(
+                f"{text} looks like a copy of {path}. Name only one of them; or if their rows "
+                "differ, name each by itself, or by a glob for its extension."
+            )
 
 
 def _found_file(file: Entry, in_path: Partition, table: DeltaTable | None) -> FoundFile:

@@ -8,11 +8,9 @@ from birchdisk.read.arrays.layout import (
     UnusableError,
     table_shape,
 )
-from birchdisk.read.arrays.packing import Packing
-from birchdisk.read.hdf5.fill_values import starts_as_zeros
+from birchdisk.read.hdf5.fill_values import absent_rows, has_zeros_before
 from birchdisk.read.hdf5.netcdf import packing_of
 from birchdisk.read.hdf5.storage import inspect_storage
-from birchdisk.read.hdf5.unwritten import absent_rows
 from birchdisk.text import KIB, MIB
 
 _CACHE_BYTES = MIB  # for small plain chunks, which HDF5 would otherwise read a row at a time
@@ -41,10 +39,12 @@ def stored_array(dataset: h5py.Dataset, path: str, transposed: bool = False) -> 
     open_bytes = _DATASET_BYTES + 2 * chunk_bytes * cached
     if dataset.is_virtual:
         open_bytes = (open_bytes + _SOURCE_FILE_BYTES) * len(storage.files)
-    unwritten = () if storage.gaps_are_marked else absent_rows(dataset, axis=int(transposed))
-    if unwritten is None:
+    axis = int(transposed)
+    unwritten = (absent_rows(dataset, axis) or ()) if storage.lacks_chunks else ()
+    if not storage.gaps_are_marked and (
+        not unwritten or has_zeros_before(dataset, axis, unwritten)
+    ):
         raise UnusableError("has parts that were never written, and no fill value to mark them")
-    hides_gaps = starts_as_zeros(dataset) and not (storage.files or storage.fills)
     return StoredArray(
         path,
         dtype.base,
@@ -57,9 +57,8 @@ def stored_array(dataset: h5py.Dataset, path: str, transposed: bool = False) -> 
         cached,
         open_bytes,
         packing_of(dataset, storage.fills.get("", ())),
-        {name: Packing(missing=fills) for name, fills in storage.fills.items() if name},
+        {name: packing_of(dataset, fills) for name, fills in storage.fills.items() if name},
         tuple(storage.files),
-        hides_gaps,
         unwritten,
     )
 

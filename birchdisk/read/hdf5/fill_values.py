@@ -1,5 +1,10 @@
-"""The values that stand for the parts of an HDF5 dataset that were never written."""
+"""The parts of an HDF5 dataset that were never written, which read as its fill value.
 
+Only an absent chunk proves it. The first write to a chunk, or to a contiguous dataset, allocates
+all of it, and an unwritten cell then has the same bytes as one in which that value was written.
+"""
+
+from array import array as compact_list
 from typing import Any
 
 import h5py
@@ -9,49 +14,49 @@ from h5py import h5d
 from birchdisk.read.hdf5.netcdf import is_netcdf, packing_of
 
 Fills = dict[str, tuple[Any, ...]]  # for each field of a record; "" for a plain array
-_SMALLEST_SENTINEL = 999  # a fill value such as -999 or 1e20 was chosen to be no real value
-_TAIL_ROWS, _TAIL_VALUES = 256, 2**16  # the most that are read to find an unwritten end
 
 
 def find_fills(dataset: h5py.Dataset, complete: bool) -> tuple[Fills, bool]:
-    """Find the fill values to read as missing, and whether every known gap reads as one.
+    """Find the fill values that may mark gaps, and whether every known gap reads as one.
 
-    `complete` says that all storage is allocated. Values can be unwritten even so: HDF5 allocates
-    a whole chunk, or a whole contiguous dataset, at the first write to it, or early if asked.
+    `complete` says that all storage is allocated. Zero is every dataset's default, so it marks
+    nothing unless the attributes say that it is missing.
     """
     dtype = dataset.dtype.base
     types = {name: dtype[name].base for name in dtype.names} if dtype.names else {"": dtype}
     numeric = [name for name, field_type in types.items() if field_type.kind in "biuf"]
     fill = _fill_value(dataset) if numeric else None
-    if fill is None:
+    is_netcdf_byte = dtype.itemsize == 1 and is_netcdf(dataset)  # whose default fill is a value
+    if fill is None or (complete and is_netcdf_byte):
         return {}, complete or not numeric
-    may_have_gaps = not complete or _hides_gaps(dataset, fill)
     fills: Fills = {}
     for name in numeric:
         values = np.unique(fill[name] if name else fill)
         if len(values) != 1 or values.dtype.kind == "b":
             continue
-        if values[0] == 0:  # only the attributes can say that zero is no value
-            means_missing = (
-                not complete and not name and np.isnan(packing_of(dataset).decode(values)[0])
-            )
-        else:
-            is_sentinel = abs(float(values[0])) >= _SMALLEST_SENTINEL
-            means_missing = may_have_gaps or is_sentinel
-        if means_missing:
+        if values[0] or (not complete and np.isnan(packing_of(dataset).decode(values)[0])):
             fills[name] = (values[0],)
     return fills, complete or len(fills) == len(numeric)
 
 
-def starts_as_zeros(dataset: h5py.Dataset) -> bool:
-    """Whether a number that is allocated but not written reads as zero, and there may be any."""
-    dtype = dataset.dtype.base
-    is_written_whole = "MATLAB_class" in dataset.attrs
-    is_written_whole |= bool(dataset.name) and "pandas_type" in dataset.parent.attrs
-    if is_written_whole or dtype.hasobject or not (dtype.names or dtype.kind in "biuf"):
-        return False
-    fill = _fill_value(dataset)
-    return fill is None or not any(fill.tobytes())
+def absent_rows(dataset: h5py.Dataset, axis: int) -> tuple[range, ...] | None:
+    """The runs of rows whose chunks are all absent. None if a row lacks only some, or all do."""
+    if not dataset.chunks:
+        return None
+    n_rows, step, starts = dataset.shape[axis], dataset.chunks[axis], compact_list("q")
+    dataset.id.chunk_iter(lambda chunk: starts.append(chunk.chunk_offset[axis]))
+    present, counts = np.unique(starts, return_counts=True)
+    across = [-(-n // size) for n, size in zip(dataset.shape, dataset.chunks, strict=True)]
+    if not len(present) or (counts < np.prod(across) // across[axis]).any():
+        return None
+    firsts, ends = np.append(0, present + step), np.append(present, n_rows)
+    return tuple(map(range, firsts[firsts < ends].tolist(), ends[firsts < ends].tolist()))
+
+
+def has_zeros_before(dataset: h5py.Dataset, axis: int, gaps: tuple[range, ...]) -> bool:
+    """Whether a gap follows a row of zeros, as it does if writing stopped within a chunk."""
+    rows = (gap.start - 1 for gap in gaps if gap.start)
+    return not all(any((dataset[:, at] if axis else dataset[at]).tobytes()) for at in rows)
 
 
 def _fill_value(dataset: h5py.Dataset) -> Any:
@@ -66,33 +71,3 @@ def _fill_value(dataset: h5py.Dataset) -> Any:
     if dataset.dtype.hasobject or dataset.dtype.shape or is_bit_field:  # h5py cannot convert these
         return None
     return np.asarray(dataset.fillvalue)
-
-
-def _hides_gaps(dataset: h5py.Dataset, fill: Any) -> bool:
-    """Whether there is a sign that allocated storage still holds the fill value."""
-    properties = dataset.id.get_create_plist()
-    if properties.fill_value_defined() != h5d.FILL_VALUE_USER_DEFINED or not dataset.size:
-        return False
-    if is_netcdf(dataset):  # its default fill value means missing, except for bytes
-        return dataset.dtype.itemsize > 1
-    if properties.get_layout() not in (h5d.CHUNKED, h5d.CONTIGUOUS):
-        return False
-    if properties.get_alloc_time() == h5d.ALLOC_TIME_EARLY:
-        return True
-    # A compressed chunk might not fit in memory.
-    if (
-        properties.get_nfilters()
-        or dataset.ndim > 2
-        or dataset.size == 1
-        or not any(fill.tobytes())
-    ):
-        return False
-    # A writer that stopped short leaves whole rows at the end as they were. If the value also
-    # occurs among the written ones, it is data.
-    width = dataset.size // len(dataset)
-    n_rows = max(2, min(_TAIL_ROWS, _TAIL_VALUES // width))
-    is_fill = (dataset[-n_rows:] == fill).reshape(-1, width)
-    is_unwritten = is_fill.all(axis=1)
-    if width == 1:  # one such value could be chance
-        is_unwritten = np.logical_and.accumulate(is_unwritten[::-1])[::-1] & is_unwritten[-2]
-    return bool(is_unwritten[-1] and not is_fill[~is_unwritten].any())

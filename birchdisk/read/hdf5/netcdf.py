@@ -54,10 +54,10 @@ def is_axis(dataset: h5py.Dataset) -> bool:
 
 
 def packing_of(dataset: h5py.Dataset, fills: tuple[Any, ...] = ()) -> Packing:
-    """The packing that the attributes declare, with `fills` as further missing values."""
-    dtype = dataset.dtype.base
+    """The packing that the attributes declare, for a dataset with these fill values."""
+    dtype, fills = dataset.dtype.base, tuple(fill for fill in fills if not np.isnan(fill))
     if dtype.kind not in "iuf":
-        return Packing()
+        return Packing(undeclared_fills=fills)
     scale = float((number_attribute(dataset, "scale_factor") or [1])[0])
     offset = float((number_attribute(dataset, "add_offset") or [0])[0])
     limits = _declared_limits(dataset)
@@ -65,11 +65,13 @@ def packing_of(dataset: h5py.Dataset, fills: tuple[Any, ...] = ()) -> Packing:
     if dtype == np.int8 and all(isinstance(limit, np.integer) for limit in limits):
         unsigned |= limits[0] >= 0 and 127 < limits[1] < 256  # the older way to say so
     declared = number_attribute(dataset, "_FillValue") + number_attribute(dataset, "missing_value")
-    missing = [value for value in (*declared, *fills) if value == value]
+    if is_netcdf(dataset):  # which defines a default for `_FillValue`
+        declared, fills = [*declared, *fills], ()
+    missing = [value for value in declared if value == value]
     if unsigned or dtype.kind == "f":  # the attribute's type can differ from the dataset's
         with np.errstate(over="ignore"):
             missing = [np.asarray(value).astype(dtype)[()] for value in missing]
-    packing = Packing(scale, offset, unsigned, tuple(dict.fromkeys(missing)))
+    packing = Packing(scale, offset, unsigned, tuple(dict.fromkeys(missing)), fills)
     return packing._replace(valid=_valid_range(dataset, limits, packing), time=_time_scale(dataset))
 
 

@@ -25,7 +25,7 @@ from birchdisk.read.arrays.layout import (
 from birchdisk.read.arrays.part import ArrayPart, Fetch
 from birchdisk.read.columns.choice import Selection
 from birchdisk.read.finding.discovery import FoundFile
-from birchdisk.read.hdf5.candidates import Survey, choose_table, survey
+from birchdisk.read.hdf5.candidates import Contents, choose_table, survey
 from birchdisk.read.hdf5.datasets import chunk_cache_bytes
 from birchdisk.read.hdf5.files import open_hdf5
 from birchdisk.read.hdf5.sparse import (
@@ -124,6 +124,10 @@ class Hdf5SparsePart(SparsePart):
                 inspect_storage(array)  # in a new process, this is what loads the filters
             yield lambda name, start, stop: arrays[name][start:stop]
 
+    def take_fills_as(self, meaning: str) -> None:
+        if self._stored:
+            self._stored.take_fills_as(meaning)
+
     def column_names(self) -> list[str]:
         return self._texts(self._names) if self._names else []
 
@@ -171,6 +175,10 @@ class DenseAnnData(Hdf5SparsePart):
         self._spans = [ColumnSpan(MATRIX, 0, array.width, 0)]
         self.companions = self._array.companions
 
+    def take_fills_as(self, meaning: str) -> None:
+        super().take_fills_as(meaning)
+        self._array.take_fills_as(meaning)
+
     def rows_bytes(self) -> int:
         return self._array.cost(self._array.read_units(self._spans)).total_bytes() + 2 * PIECE_BYTES
 
@@ -213,7 +221,7 @@ def _read(dataset: h5py.Dataset, spans: tuple[slice, ...]) -> NDArray[Any]:
     return values
 
 
-def survey_file(file: FoundFile) -> Survey:
+def survey_file(file: FoundFile) -> Contents:
     with _open_file(file) as root:
         return survey(root)
 

@@ -66,6 +66,8 @@ def open_object(
         raise InputError(f"dataset names an object in an HDF5 file, not in {name}. Leave it out.")
     held = _sparse_part(given, selection, spool_dir, always_spool)
     held = held or (None if always_spool else held_part(data, name))
+    if held and selection.fill_value:
+        held.take_fills_as(selection.fill_value)
     parts = [held] if held else spool(batches_of(data, name), name, spool_dir, memory_bytes)
     if not (filled := [part for part in parts if part.n_rows and part.columns]):
         is_one_pass = isinstance(data, Iterator | pa.RecordBatchReader)

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import partial
-from itertools import accumulate, compress, repeat
+from itertools import accumulate, repeat
 from pathlib import Path
 
 import numpy as np
@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from birchdisk.errors import OpeningBudgetError
 from birchdisk.filesystem import locations
-from birchdisk.read.arrow.datatypes import has_decimals, has_floats, leaf_types
+from birchdisk.read.arrow.datatypes import has_decimals
 from birchdisk.read.arrow.part import FEWEST_ROWS, MAX_KEPT_ROWS, ArrowPart
 from birchdisk.read.arrow.schemas import shared
 from birchdisk.read.finding.discovery import FoundFile
@@ -271,14 +271,6 @@ class ParquetPart(ArrowPart):
         names, lengths = [span.name for span in spans], repeat(self._rows_per_piece(spans))
         batches = self._batches(parquet, names, start, stop, lambda _: lengths)
         return self._as_numbers(spans, batches)
-
-    def count_floats(self, name: str, memory_bytes: int) -> float:
-        kinds = leaf_types(self.fields.schema.field(name).type)
-        with self._open() as parquet:
-            groups = footer.filled_groups(parquet).values()
-            leaves = compress(footer.leaves_of(parquet)[name], map(has_floats, kinds))
-            n_values = sum(group.column(leaf).num_values for leaf in leaves for group in groups)
-        return n_values / self._first_rows[-1]
 
     def kept_cost(self, names: Sequence[str]) -> KeptCost:
         if (key := tuple(names)) not in self._kept_costs:
