@@ -15,3 +15,4 @@ class CsvOptions(NamedTuple):
     encoding: str | None = None
     quote: str | None = None
     header: bool | None = None
+    skip_footer: int | None = None

@@ -269,6 +269,11 @@ class InputOptions:
     dataset: str | None = _option(
         any_text("PATH"), "which object of an HDF5 file", commands=_READING
     )
+    fill_value: str | None = _option(
+        one_of("missing", "data"),
+        "HDF5: what a cell is that equals its dataset's fill value (default: stop at one)",
+        commands=_READING,
+    )
     weight: str | None = _option(any_text("COLUMN"), "row weights", commands=_SCANNING)
     scale: str = _fixed_option(
         one_of("auto", "none", "standard"),
@@ -315,6 +320,9 @@ class DialectOptions:
     delimiter: str | None = _csv_option(DELIMITER, "the character between cells, tab or space")
     decimal: str | None = _csv_option(DECIMAL_MARK, "the decimal mark")
     skip_rows: int | None = _csv_option(whole_number(0), "lines above the table")
+    skip_footer: int | None = _option(
+        whole_number(0), "CSV: lines below the table", commands=_READING, inherited=False
+    )
     encoding: str | None = _csv_option(ENCODING, "such as cp1251 or shift_jis")
     quote: str | None = _csv_option(one_of(*QUOTES), 'a quote in a cell is "", \\" or plain text')
     header: bool | None = _option(

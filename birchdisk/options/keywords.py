@@ -145,12 +145,16 @@ class _ClusterPredictUpdateDedupSample(TypedDict, total=False):
     'columns copied into the result (default: identifiers)'
     dataset: str | None
     'which object of an HDF5 file'
+    fill_value: Literal['missing', 'data'] | None
+    "HDF5: what a cell is that equals its dataset's fill value (default: stop at one)"
     delimiter: str | None
     'CSV: the character between cells, tab or space (default: auto)'
     decimal: Literal['.', ','] | None
     'CSV: the decimal mark (default: auto)'
     skip_rows: int | None
     'CSV: lines above the table (default: auto)'
+    skip_footer: int | None
+    'CSV: lines below the table'
     encoding: str | None
     'CSV: such as cp1251 or shift_jis (default: auto)'
     quote: Literal['double', 'backslash', 'none'] | None
@@ -216,6 +220,7 @@ class SweepKeywords(TypedDict, total=False):
     describe: str | Iterable[str] | Sequence[str | Iterable[str]] | None
     text: str | Sequence[str] | None
     dataset: str | Sequence[str] | None
+    fill_value: Literal['missing', 'data'] | Sequence[Literal['missing', 'data']] | None
     weight: str | Sequence[str] | None
     scale: Literal['auto', 'none', 'standard'] | Sequence[Literal['auto', 'none', 'standard']] | None
     log: str | Iterable[str] | Sequence[str | Iterable[str]] | None
@@ -226,6 +231,7 @@ class SweepKeywords(TypedDict, total=False):
     delimiter: str | Sequence[str] | None
     decimal: Literal['.', ','] | Sequence[Literal['.', ',']] | None
     skip_rows: int | Sequence[int] | None
+    skip_footer: int | Sequence[int] | None
     encoding: str | Sequence[str] | None
     quote: Literal['double', 'backslash', 'none'] | Sequence[Literal['double', 'backslash', 'none']] | None
     header: bool | Sequence[bool] | None

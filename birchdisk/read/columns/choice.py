@@ -19,6 +19,7 @@ from birchdisk.read.columns.described import DescribedColumns
 from birchdisk.read.columns.merged_schema import SCALARS, MergedSchema
 from birchdisk.read.columns.survey import Survey, TableSample
 from birchdisk.read.columns.text import TextColumn, default_text, named_text
+from birchdisk.read.columns.unread_numbers import count_unread
 from birchdisk.read.part import (
     ALL_NULL,
     NUMBER,
@@ -39,6 +40,7 @@ class Selection(NamedTuple):
     exclude: tuple[str, ...] = ()
     keep: tuple[str, ...] | None = None  # None: identifier columns and a pandas index
     dataset: str | None = None
+    fill_value: str | None = None  # "missing" or "data". None: stop at a cell that equals it
     weight: str | None = None
     categories: Categories | None = None  # a model's. None: any text named in `columns` is one
     dates: tuple[str, ...] | None = None  # a model's. None: those whose type or text shows it
@@ -101,7 +103,7 @@ def choose(parts: Sequence[Part], selection: Selection, memory_bytes: int) -> Ch
     elif named is None:
         left_out |= dict.fromkeys(weight_name, "weight")
         offered = [c for c in table.columns.values() if c.name not in left_out]
-        names = default_features(offered, partial(table.count_floats, memory_bytes=memory_bytes))
+        names = default_features(offered, partial(count_unread, parts, memory_bytes=memory_bytes))
     else:
         names = [name for name in dict.fromkeys(named) if name not in left_out]
     included = [name for name in selection.include if name not in selection.exclude]
