@@ -20,9 +20,7 @@ _MIN_WAITING = 2**16  # new candidates, before all are sorted again
 
 class Chosen(NamedTuple):
     rows: Indices  # ascending
-    columns: dict[
-        str, Ids
-    ]  # its cluster, and any parents; -1 for a row that has no place in the space
+    columns: dict[str, Ids]  # its cluster, and any parents; -1 for a skipped row
     n_skipped: int  # such rows in the whole input
 
 
@@ -85,11 +83,8 @@ class EqualPartsCollector(Collector[Candidates]):
         self, clusters: Clusters, parents: Ids, n: int, is_random: bool, options: ClusteringOptions
     ) -> None:
         self._clusters, self._parents, self._n = clusters, parents, n
-        self._is_random, self._seed, self._approximate = (
-            is_random,
-            options.seed,
-            options.approximate,
-        )
+        self._is_random, self._seed = is_random, options.seed
+        self._approximate = options.approximate
 
     def start(self, context: ScanContext) -> None:
         none, n_places = np.empty(0, np.int64), len(self._clusters) + 1

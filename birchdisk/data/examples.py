@@ -26,7 +26,7 @@ class Example(NamedTuple):
 
 @dataclass
 class Examples:
-    """Those of consecutive runs of rows add up."""
+    """The example rows found so far. Those of consecutive runs of rows add up."""
 
     closest_sq: Floats  # (k, N_CLOSEST + 1), the last column being the largest
     closest_rows: Indices  # (k, N_CLOSEST), or -1

@@ -15,9 +15,9 @@ from birchdisk.text import shortened
 
 _SHOWN_CHARACTERS = 300  # of an example
 # Twice an average text is counted, within these numbers of words.
-_FEWEST_WORDS, _MAX_WORDS = 16, 128
+_MIN_WORDS, _MAX_WORDS = 16, 128
 _WORDS_PER_CLUSTER, _USUAL_WORDS, _AMPLE_WORDS = 2400, 2**19, 2**21  # that a sample has room for
-_FEWEST_SAMPLED_WORDS = 2**16  # fit in what the blocks of a scan leave free
+_MIN_SAMPLED_WORDS = 2**16  # fit in what the blocks of a scan leave free
 _WORD_BYTES = 300  # while they are counted, if all are distinct
 _MAX_TEXTS = 512  # of one prototype
 
@@ -30,16 +30,15 @@ def text_sampler(job: Job, model: Model) -> TextSampleCollector | None:
         return None
     spare_bytes = job.settings.run.memory - sum(job.plan.parts.values())
     n_words = int(np.clip(_WORDS_PER_CLUSTER * model.n_clusters, _USUAL_WORDS, _AMPLE_WORDS))
-    n_texts = min(n_words, _FEWEST_SAMPLED_WORDS + spare_bytes // _WORD_BYTES) // _words_of_each(
-        job
-    )
+    n_words = min(n_words, _MIN_SAMPLED_WORDS + spare_bytes // _WORD_BYTES)
+    n_texts = n_words // _words_of_each(job)
     n_prototypes = len(model.clusters.prototypes.points)
     return TextSampleCollector(n_prototypes, int(np.clip(n_texts // n_prototypes, 1, _MAX_TEXTS)))
 
 
 def _words_of_each(job: Job) -> int:
     assert job.source.text
-    return int(np.clip(2 * job.source.text.n_words, _FEWEST_WORDS, _MAX_WORDS))
+    return int(np.clip(2 * job.source.text.n_words, _MIN_WORDS, _MAX_WORDS))
 
 
 def with_texts(
