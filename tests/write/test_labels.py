@@ -4,12 +4,16 @@ from decimal import Decimal
 import duckdb
 import h5py
 import numpy as np
+import polars
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 from birchdisk.errors import BirchdiskError
 from birchdisk.write.labels import parquet as labels_parquet
+from birchdisk.write.labels.pages import FILE_TYPE
 from birchdisk.write.labels.writer import LabelWriter, Layout
 
 FORMATS = ["parquet", "hdf5"]
@@ -184,3 +188,28 @@ def test_a_write_that_fails_is_an_os_error_and_leaves_no_file(
         finally:
             resource.setrlimit(resource.RLIMIT_FSIZE, limits)
     assert not (tmp_path / "out").exists()
+
+
+@settings(max_examples=25)
+@given(
+    st.lists(st.integers(0, 700), min_size=1, max_size=20), st.sampled_from([1, 256, 257, 10**6])
+)
+def test_pages_read_back_the_same_in_three_readers(tmp_path_factory, lengths, n_clusters):
+    random, path = np.random.default_rng(0), tmp_path_factory.mktemp("pages") / "out"
+    kinds = {"file": FILE_TYPE, "row": pa.int64(), "cluster": pa.int32(), "hash": pa.int64()}
+    kinds |= {"distance": pa.float32(), "outlier": pa.bool_()}
+    schema = pa.schema(pa.field(name, kind, False) for name, kind in kinds.items())
+    sink, batches = labels_parquet.ParquetSink(path, schema, 0, sum(lengths), (), 0), []
+    for at, n in enumerate(lengths):
+        columns = [pa.array([f"é{at // 2}"] * (n + 3), pa.string()).dictionary_encode()]
+        columns += [np.arange(n + 3) + 2**at, random.integers(-1, n_clusters - 1, n + 3, np.int32)]
+        columns += [random.integers(-(2**63), 2**63, n + 3), random.random(n + 3, np.float32)]
+        batches.append(pa.record_batch([*columns, random.random(n + 3) < 0.5], schema=schema)[3:])
+        sink.write(batches[-1])
+        if n % 5 == 0:
+            sink.save()
+    assert sink.finish() == zlib.crc32(path.read_bytes())
+    assert pq.read_metadata(path).created_by == "birchdisk"
+    expected = pa.Table.from_batches(batches).to_pylist()
+    assert pq.read_table(path).to_pylist() == polars.read_parquet(path).to_dicts() == expected
+    assert duckdb.read_parquet(str(path)).fetchall() == [tuple(row.values()) for row in expected]

@@ -14,6 +14,7 @@ import pyarrow.parquet as pq
 from birchdisk.filesystem.durable import sync, write_behind
 from birchdisk.filesystem.locations import crc32_of
 from birchdisk.text import KIB, MIB
+from birchdisk.write.labels.pages import PageWriter
 
 OWN_ROW_BYTES = 33  # file, row, cluster, distance, outlier, score and row_hash
 _SMALLEST_GROUP_BYTES = 4 * MIB
@@ -74,9 +75,13 @@ class ParquetSink:
         # and from then on gives the true offsets.
         self._descriptor = os.open(self._path, os.O_WRONLY | os.O_APPEND)
         self._file = pa.OSFile(self._descriptor, "wb")
+        is_plain = not self._n_kept and PageWriter.can_write(self._schema)
+        self._writer = PageWriter(self._file, self._schema) if is_plain else self._arrow_writer()
+
+    def _arrow_writer(self) -> Any:
         own = self._schema.names[self._n_kept :]
         # Distances do not compress, and no reader can skip a row group by its statistics.
-        self._writer = pq.ParquetWriter(
+        writer = pq.ParquetWriter(
             self._file,
             self._schema,
             use_dictionary=["file"] if "file" in own else False,
@@ -93,7 +98,8 @@ class ParquetSink:
             for field in self._schema
         ]
         stored = base64.b64encode(pa.schema(fields).serialize())
-        self._writer.add_key_value_metadata({"ARROW:schema": stored})
+        writer.add_key_value_metadata({"ARROW:schema": stored})
+        return writer
 
     def write(self, batch: pa.RecordBatch) -> None:
         self._batches += [batch] if len(batch) else []
@@ -144,4 +150,5 @@ class ParquetSink:
     def abandon(self) -> None:
         with suppress(OSError, ValueError, pa.ArrowException), self._file:
             self._writer.close()
-        self._writer.is_open = False  # or it tries again when it is collected
+        if not isinstance(self._writer, PageWriter):
+            self._writer.is_open = False  # or it tries again when it is collected
