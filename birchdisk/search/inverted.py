@@ -79,14 +79,17 @@ class InvertedIndex(Index):
 
     def audit(self, rows: Rows, threads: ThreadPool) -> Floats:
         least_sq, missed = self._exact().nearest(rows, threads)[1], np.arange(len(rows))
+        found_sq = least_sq.copy()
         for choice, n_probes in enumerate(self._choices[:-1], 1):
             if not len(missed):
                 break
             self._index.n_probes = n_probes
-            excess = self._index.nearest(rows[missed], threads)[1] - least_sq[missed]
-            missed, usual = missed[excess > 0], self._excess * least_sq.mean()
+            found_sq[missed] = self._index.nearest(rows[missed], threads)[1]
+            missed = np.flatnonzero(excess := found_sq - least_sq)
+            excess[_far_rows(found_sq)] = 0  # a search would put these right
+            usual = self._excess * least_sq.mean()
             excess = np.clip(excess[excess > 0], usual, len(rows) * usual)
-            self.calibration[choice] += excess.sum() / usual if usual else len(missed)
+            self.calibration[choice] += excess.sum() / usual if usual else len(excess)
         self.calibration[0] += len(rows)
         self.calibration *= _RECENT_TRIALS / max(self.calibration[0], _RECENT_TRIALS)
         return least_sq

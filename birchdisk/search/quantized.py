@@ -16,8 +16,10 @@ _MIN_RANKED = 512  # centers, from which it lists the nearest few more quickly a
 _ROWS_PER_TILE, _MAX_BATCH_VALUES = 16, 2**17  # of the rows that share each read of a tile
 # A thread holds a bound for each center and each of those rows, and a few lists of centers.
 _MAX_CENTERS, _CENTER_BYTES = 2**16, 6 * _ROWS_PER_TILE + 8
-# A center that rounding cannot rule out costs as much as about 30 that it can.
-_MAX_CLOSE_PAIRS, _N_TRIED = 0.02, 32
+# A center that rounding cannot rule out costs as much as about 30 that it can. So each size of
+# integer allows a share of such pairs: bytes a smaller one, as they save only a part of the work.
+_MAX_CLOSE_PAIRS = {1: 0.004, 2: 0.02}
+_N_TRIED = 32, 128  # one center in 16, within these limits
 
 
 def quantizable_to(centers: Floats, top: int = 1) -> int | None:
@@ -33,7 +35,8 @@ def quantizable_to(centers: Floats, top: int = 1) -> int | None:
         return None
     if k > _MAX_CENTERS or instruction_set() not in ("x86-64-v3", "x86-64-v4"):
         return None
-    tried = np.ascontiguousarray(centers[np.linspace(0, k - 1, _N_TRIED).astype(int)], np.float64)
+    n_tried = min(max(k // 16, _N_TRIED[0]), _N_TRIED[1])
+    tried = np.ascontiguousarray(centers[np.linspace(0, k - 1, n_tried).astype(int)], np.float64)
     origin, scale = origin_and_scale(tried)
     tried = (tried - origin) * scale
     products = np.einsum("id,jd->ij", tried, tried)
@@ -44,7 +47,8 @@ def quantizable_to(centers: Floats, top: int = 1) -> int | None:
     for itemsize, units in ((1, byte_units), (2, lengths / rounding.LONGEST)):
         # Twice the kernel's allowance for rounding errors, which are uniform within a unit.
         error_bound = 8 * lengths * units * (n_features / 12) ** 0.5
-        if np.count_nonzero(gaps_sq <= error_bound) - _N_TRIED <= _MAX_CLOSE_PAIRS * _N_TRIED**2:
+        n_close = np.count_nonzero(gaps_sq <= error_bound) - n_tried
+        if n_close <= _MAX_CLOSE_PAIRS[itemsize] * n_tried**2:
             return itemsize if is_wide else 2
     return None
 
