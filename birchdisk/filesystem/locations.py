@@ -89,6 +89,31 @@ def name_of(location: str) -> str:
     return "".join(split(location)[1][-1:])
 
 
+def parent_of(location: str) -> str:
+    root, names = split(location)
+    return join(root, names[:-1])
+
+
+def upward_from(folder: str) -> Iterator[str]:
+    """`folder` and every folder above it, nearest first."""
+    root, names = split(folder)
+    return (join(root, names[:depth]) for depth in range(len(names), -1, -1))
+
+
+def real_path(location: str) -> str:
+    """`location` with every link followed."""
+    if location.startswith("file://"):
+        return os.path.realpath(resolve(location)[1])
+    return location if is_url(location) else os.path.realpath(location)
+
+
+def names_below(folder: str, location: str) -> tuple[str, ...] | None:
+    """The way from `folder` down to `location`, or None if it lies elsewhere."""
+    (root, above), (other_root, names) = split(folder), split(location)
+    is_below = root.partition("?")[0] == other_root.partition("?")[0]
+    return names[len(above) :] if is_below and names[: len(above)] == above else None
+
+
 def resolve(location: str, silent_seconds: int = _S3_SILENT_SECONDS) -> tuple["FileSystem", str]:
     """The pyarrow filesystem that holds `location`, and the path within it."""
     root, names = split(location)

@@ -8,17 +8,19 @@ import tempfile
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from birchdisk import kernels
-from birchdisk.algorithms.components import are_usable, cleaned, learn, project
+from birchdisk.algorithms.components import are_usable, cleaned, learn, learning_bytes, project
+from birchdisk.data.arrays import Rows
 from birchdisk.data.components import MAX_COLUMNS, Components, Recipe
 from birchdisk.data.sparse_rows import SparseRows
 from birchdisk.read.part import Part
 from birchdisk.read.sparse.wide_rows import WideRows
 from birchdisk.system.progress import Progress
-from birchdisk.system.threads import ThreadPool, read_ahead
+from birchdisk.system.threads import ONE_THREAD, ThreadPool, read_ahead
 
 _SAMPLED_ROWS, _SAMPLED_CELLS = 2**17, 2**25  # at most
 _NOTABLE_LOSS = 0.1  # of the cells
@@ -36,6 +38,29 @@ class Projector:
         self.record = np.dtype([("hash", "i8"), ("row", "f4", (recipe.n_features,))])
         self._have_counts: set[bool] = set()  # for each file, by its first rows
         self._n_cells = np.zeros(2, np.int64)  # that were projected, and that had no axis
+
+    def settled_options(self, scale: str) -> dict[str, Any]:
+        """The options that follow from how the rows are projected, given `--scale`."""
+        recipe = self.recipe
+        options: dict[str, Any] = {"project": recipe.n_components or "none"}
+        options["scale"] = "standard" if recipe.standardizes or scale == "standard" else "none"
+        options |= {"counts": recipe.counts} if recipe.counts else {}
+        return options | ({"metric": "cosine"} if recipe.by_direction else {})
+
+    def held_bytes(self) -> int:
+        """What the components hold for the whole run. Known axes are counted with their model."""
+        return self.recipe.n_bytes // (1 if self.learns else 2)
+
+    def preparing_bytes(self, available_bytes: int) -> int:
+        """What `prepare` needs, when nothing else is held yet."""
+        reading_bytes = self.rows.reading_bytes(available_bytes)
+        return max(reading_bytes, learning_bytes(self.recipe) if self.learns else 0)
+
+    def centers(self, rows: Rows) -> Rows:
+        """Project starting centers, which are given in the input's columns."""
+        assert self.components
+        found = project(SparseRows.of_dense(rows), self.components, "--init", ONE_THREAD)
+        return np.concatenate([one.points for one in found])
 
     def prepare(self, parts: Sequence[Part], threads: ThreadPool, progress: Progress) -> None:
         if not (parts := [part for part in parts if part.file.path not in self.paths]):

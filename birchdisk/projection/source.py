@@ -1,19 +1,18 @@
 """A source whose features are the principal components of another's."""
 
 from collections.abc import Iterator
+from functools import partial
+from itertools import repeat
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
-from birchdisk.algorithms.components import learning_bytes, project
-from birchdisk.data.arrays import Rows
-from birchdisk.data.components import Components
+from birchdisk.data.arrays import Floats
 from birchdisk.data.source import Block, ReadingPlan
-from birchdisk.data.sparse_rows import SparseRows
 from birchdisk.projection.projector import Projector
 from birchdisk.read import TableSource
 from birchdisk.read.blocks.assembly import assemble
+from birchdisk.read.columns import dates, kept
 from birchdisk.read.columns.survey import Survey
 from birchdisk.read.part import PIECE_BYTES, Piece, PlacedValues
 from birchdisk.system.progress import Progress
@@ -23,48 +22,16 @@ from birchdisk.system.threads import ONE_THREAD, ThreadPool
 class ProjectedSource(TableSource):
     """It has the rows and the other columns of a wide source, and components as its features."""
 
-    is_projected = True
+    projector: Projector
 
     def __init__(self, wide: TableSource, projector: Projector) -> None:
         vars(self).update(vars(wide))
         self.projector, self.itemsize, self.survey = projector, 4, Survey()
-        self.is_standardized = projector.recipe.standardizes
         if n_components := projector.recipe.n_components:
             self.features = tuple(f"pc[{at}]" for at in range(n_components))
 
-    def settled_options(self, scale: str) -> dict[str, Any]:
-        recipe = self.projector.recipe
-        options: dict[str, Any] = {"project": recipe.n_components or "none"}
-        options |= {"counts": recipe.counts} if recipe.counts else {}
-        options |= {"metric": "cosine"} if recipe.by_direction else {}
-        return options | {
-            "scale": "standard" if recipe.standardizes or scale == "standard" else "none"
-        }
-
-    @property
-    def has_own_axes(self) -> bool:
-        return bool(self.projector.recipe.n_components)
-
-    def components_bytes(self) -> int:
-        # Known axes are counted with their model.
-        return self.projector.recipe.n_bytes // (1 if self.projector.learns else 2)
-
     def prepare(self, threads: ThreadPool, progress: Progress) -> None:
-        self.projector.prepare(self._parts, threads, progress)
-
-    def preparing_bytes(self, available_bytes: int) -> int:
-        projector = self.projector
-        n_bytes = projector.rows.reading_bytes(available_bytes)
-        return max(n_bytes, learning_bytes(projector.recipe) * projector.learns)
-
-    @property
-    def components(self) -> Components | None:
-        return self.projector.components
-
-    def as_features(self, rows: Rows) -> Rows:
-        assert self.components
-        found = project(SparseRows.of_dense(rows), self.components, "--init", ONE_THREAD)
-        return np.concatenate([one.points for one in found])
+        self.projector.prepare(self.parts, threads, progress)
 
     def notes(self) -> list[str]:
         recipe, notes = self.projector.recipe, super().notes()
@@ -82,7 +49,10 @@ class ProjectedSource(TableSource):
 
     def plan_reading(self, block_rows: int, available_bytes: int) -> ReadingPlan:
         block_bytes = min(block_rows, self.n_rows) * (self.projector.record.itemsize + 16)
-        n_bytes = self.held_bytes + self.weights_bytes() + 2 * block_bytes + 2 * PIECE_BYTES
+        n_bytes = self.held_bytes + 2 * block_bytes + 2 * PIECE_BYTES
+        if self.weight:
+            costs = (kept.cost(part, [self.weight]) for part in self.parts)
+            n_bytes += max((cost.resident_bytes for cost in costs), default=0)
         return ReadingPlan(block_rows, n_bytes)
 
     def boundaries(self) -> list[int]:
@@ -100,9 +70,16 @@ class ProjectedSource(TableSource):
         words = record.itemsize // 4
         pieces = (one for span in self.origins(rows.start, rows.stop) for one in self._words(*span))
         blocks = assemble(pieces, len(rows), plan.block_rows, words, np.dtype("i4"))
-        for block, weights in zip(blocks, self.weights(rows, plan.block_rows), strict=False):
+        for block, weights in zip(blocks, self._weights(rows, plan.block_rows), strict=False):
             points = block.rows[:, 2:].view(np.float32).copy()
             yield Block(points, weights, hashes=block.rows[:, :2].copy().view(np.int64).ravel())
+
+    def _weights(self, rows: range, block_rows: int) -> Iterator[Floats | None]:
+        if not self.weight:
+            return repeat(None)
+        read = partial(dates.read_numbers, [self.weight])
+        blocks = self.parts.assembled(read, rows, block_rows, 1)
+        return (block[:, 0].astype(np.float64) for block in blocks)
 
     def _words(self, path: str, start: int, stop: int) -> Iterator[Piece]:
         row_bytes = self.projector.record.itemsize

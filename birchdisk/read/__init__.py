@@ -14,7 +14,7 @@ from birchdisk.read.objects.opening import (
     paths_or_object,
     wide_rows,
 )
-from birchdisk.read.opening import Description, column_types, describe, open_files
+from birchdisk.read.opening import Description, column_types, describe, holds_datasets, open_files
 from birchdisk.read.table_source import TableSource
 
 __all__ = [
@@ -27,6 +27,7 @@ __all__ = [
     "describe",
     "feature_blocks",
     "find_files",
+    "holds_datasets",
     "open_files",
     "open_object",
     "paths_or_object",

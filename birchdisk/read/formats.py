@@ -1,21 +1,26 @@
 """The file formats that birchdisk reads, and recognizing them by content. Add a format here."""
 
+import codecs
 import re
 import zlib
 from collections.abc import Callable
 from contextlib import suppress
-from typing import BinaryIO, NamedTuple
+from typing import TYPE_CHECKING, BinaryIO, NamedTuple
 
 from birchdisk.errors import InputError
 from birchdisk.filesystem import locations
 from birchdisk.read.arrays.npy import NpyPart
 from birchdisk.read.columns.choice import Selection
+from birchdisk.read.csv.text import CODECS
 from birchdisk.read.delta.part import DeltaPart
 from birchdisk.read.finding.discovery import FoundFile
 from birchdisk.read.ipc.messages import is_ipc
 from birchdisk.read.ipc.part import IpcPart
 from birchdisk.read.parquet import ParquetPart
 from birchdisk.read.part import Part, decoding
+
+if TYPE_CHECKING:
+    from birchdisk.read.hdf5.candidates import Contents
 
 _HEAD_BYTES = 512
 _HDF5_SIGNATURE = b"\x89HDF\r\n\x1a\n"
@@ -27,8 +32,7 @@ _OTHER_FORMATS = {
     b"\xd0\xcf\x11\xe0": "is an Office file, as .xls is. Save the sheet as CSV, and name that",
     b"FEA1": "is Feather version 1. Read it with pyarrow.feather, and write it again",
 }
-# The signatures of gzip, Zstandard, bzip2, xz and UTF-16.
-_PACKED_TEXT = (b"\x1f\x8b", b"\x28\xb5\x2f\xfd", b"BZh", b"\xfd7zXZ", b"\xff\xfe", b"\xfe\xff")
+_PACKED_TEXT = (*CODECS, codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
 # A line of cells, of which a later one may hold a NUL; or UTF-16 without its signature.
 _TEXT_WITH_NULS = re.compile(rb"[ -~]*[,;\t|][\t -~]*[\r\n]|\0?([\t-~]\0){8}")
 _SPARSE_TEXTS = {  # how each starts, and what converts it
@@ -49,6 +53,7 @@ class Format(NamedTuple):
     matches: Callable[[bytes, BinaryIO], bool]  # given a file's first bytes, and the open file
     # Within that many bytes of memory. None for CSV, whose files are opened together.
     open: Callable[[FoundFile, Selection, int], Part] | None
+    contents: "Callable[[FoundFile], Contents] | None" = None  # if a file holds several tables
 
 
 def _is_hdf5(head: bytes, stream: BinaryIO) -> bool:
@@ -87,9 +92,8 @@ def _is_sparse_npz(head: bytes, stream: BinaryIO) -> bool:
 
 def _refuse_sparse_text(path: str, head: bytes) -> None:
     """Such a file would pass for CSV. 10x Genomics ships its own in gzip."""
-    if head.startswith(_PACKED_TEXT[0]):
-        with suppress(zlib.error):
-            head = zlib.decompressobj(wbits=31).decompress(head, _HEAD_BYTES)
+    with suppress(zlib.error):
+        head = zlib.decompressobj(wbits=31).decompress(head, _HEAD_BYTES)
     for name, (start, conversion) in _SPARSE_TEXTS.items():
         if start.match(head):
             raise InputError(
@@ -116,6 +120,12 @@ def _open_hdf5(file: FoundFile, selection: Selection, memory_bytes: int) -> Part
     return open_table(file, selection)
 
 
+def _hdf5_contents(file: FoundFile) -> "Contents":
+    from birchdisk.read.hdf5.reader import survey_file
+
+    return survey_file(file)
+
+
 FORMATS = (
     Format("Parquet", lambda head, _: head.startswith(b"PAR1"), _open_parquet),
     Format("NumPy", lambda head, _: head.startswith(b"\x93NUMPY"), lambda file, *_: NpyPart(file)),
@@ -125,7 +135,7 @@ FORMATS = (
         lambda file, _, memory_bytes: IpcPart(file, memory_bytes),
     ),
     Format("SciPy", _is_sparse_npz, _open_npz),
-    Format("HDF5", _is_hdf5, _open_hdf5),
+    Format("HDF5", _is_hdf5, _open_hdf5, _hdf5_contents),
     Format("CSV", _is_text, None),
 )
 

@@ -12,7 +12,7 @@ from birchdisk.read.finding.discovery import FoundFile
 from birchdisk.read.formats import format_of
 from birchdisk.read.part import Candidate, Column, Part
 from birchdisk.read.sparse.part import MATRIX, SparsePart
-from birchdisk.read.table_source import InputFile, TableSource
+from birchdisk.read.table_source import InputFile, Origin, TableSource
 from birchdisk.text import GIB, MIB, format_size
 
 _QUICK_CSV_BYTES = 8 * MIB  # converting this much is too short a wait to announce
@@ -69,11 +69,10 @@ def open_files(
         InputFile(p.file.path, p.n_rows if p.columns else 0, p.file.n_bytes, p.file.modified_ns)
         for p in parts
     ]
-    source = TableSource(filled, choose(filled, selection, memory_bytes), inputs)
-    source.conversion_bytes, source.held_bytes = conversion_bytes, held_bytes
-    for unread in dict.fromkeys(filter(None, (file.unread for file in files))):
-        source.unread = {**source.unread, **unread.reasons}
-    return source
+    searches = dict.fromkeys(filter(None, (file.unread for file in files)))
+    unread = {path: why for search in searches for path, why in search.reasons.items()}
+    origin = Origin(False, unread, held_bytes, conversion_bytes)
+    return TableSource(filled, choose(filled, selection, memory_bytes), inputs, origin)
 
 
 def _open_parts(
@@ -103,19 +102,22 @@ def describe(files: Sequence[FoundFile], dataset: str | None) -> Description:
         return Description(f"Delta table, version {table.version}", (*table.columns.items(),), ())
     for file in files:
         datasets: tuple[Candidate, ...] = ()
-        if (known := format_of(file)).name == "HDF5":
-            from birchdisk.read.hdf5.reader import survey_file
-
-            found = survey_file(file)
+        if (known := format_of(file)).contents:
+            found = known.contents(file)
             datasets = found.listed()
             if dataset is None and found.default is None:
-                return Description("HDF5", (), datasets)
+                return Description(known.name, (), datasets)
         if not known.open:  # its types are known only once all of it is converted
             return Description(known.name, (), ())
         part = known.open(file, Selection(dataset=dataset), GIB)
         if part.n_rows:
             break
     return Description(part.format, column_types(part), datasets)
+
+
+def holds_datasets(file: FoundFile) -> bool:
+    """Whether it is in a format whose tables `--dataset` names."""
+    return format_of(file).contents is not None
 
 
 def column_types(part: Part) -> tuple[tuple[str, str], ...]:

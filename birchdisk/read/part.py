@@ -102,7 +102,7 @@ class Candidate(NamedTuple):
     shape: tuple[int, ...]
     type: str
     problem: str  # why it cannot be clustered; empty if it can
-    may_be_data: bool = True  # false for text, single values and the labels of an axis
+    n_numbers: int = 0  # about how many it holds
 
 
 class Part(ABC):

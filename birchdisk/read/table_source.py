@@ -1,21 +1,18 @@
 """Reading many files as one table, within a memory budget."""
 
-from collections.abc import Callable, Container, Generator, Iterator, Mapping, Sequence
+from collections.abc import Container, Iterator, Mapping, Sequence
 from copy import copy
 from dataclasses import replace
 from functools import cached_property, partial
-from itertools import accumulate, repeat
-from typing import Any, NamedTuple, Self, cast
+from typing import TYPE_CHECKING, NamedTuple, Self, cast
 
 import numpy as np
 import pyarrow as pa
 
-from birchdisk.data.arrays import Floats, Indices, Rows
-from birchdisk.data.components import Components
+from birchdisk.data.arrays import Indices
 from birchdisk.data.prepare.categories import category_features
 from birchdisk.data.prepare.roles import CATEGORY, DATE, FLAG
 from birchdisk.data.source import Block, ReadingPlan
-from birchdisk.read import arrow
 from birchdisk.read.blocks.assembly import assemble
 from birchdisk.read.blocks.staging import plan_part, read_staged
 from birchdisk.read.columns import categories, dates, kept
@@ -28,18 +25,20 @@ from birchdisk.read.part import (
     VECTOR,
     Column,
     ColumnSpan,
-    KeptCost,
     Part,
     Piece,
     PlacedValues,
     overlaps,
     side_by_side,
 )
+from birchdisk.read.parts import Parts
 from birchdisk.system.progress import Progress
 from birchdisk.system.threads import ThreadPool
 
+if TYPE_CHECKING:
+    from birchdisk.projection.projector import Projector
+
 _MAX_NOTES = 5
-_ReadPart = Callable[[Part, int, int], Iterator[Piece]]
 
 
 class InputFile(NamedTuple):
@@ -49,21 +48,31 @@ class InputFile(NamedTuple):
     modified_ns: int
 
 
+class Origin(NamedTuple):
+    """What finding and opening an input has shown, apart from its files and columns."""
+
+    is_object: bool = False  # a Python object, which no later run can recognize
+    unread: Mapping[str, str] = {}  # the files among the input that are not read, and why
+    held_bytes: int = 0  # what is remembered of all its files, for the whole run
+    conversion_bytes: int = 0  # the peak of this process and its child, if CSV was converted
+
+
 class TableSource:
     """A `Source` made of parts. It holds metadata only: it pickles, and keeps no file open."""
 
-    is_object = False  # a Python object, which no later run can recognize
-    unread: Mapping[str, str] = {}  # the files among the input that are not read, and why
-    held_bytes = 0  # what is remembered of all its files, for the whole run
-    conversion_bytes = 0  # the peak of this process and its child, if CSV files were converted
-    is_projected = False  # whether its rows are weighted or projected as they are read
-    is_standardized = False  # as part of that
+    projector: "Projector | None" = None  # if its rows are weighted or projected as they are read
 
     def __init__(
-        self, parts: Sequence[Part], choice: ChosenColumns, files: Sequence[InputFile]
+        self,
+        parts: Sequence[Part],
+        choice: ChosenColumns,
+        files: Sequence[InputFile],
+        origin: Origin,
     ) -> None:
+        self.is_object, self.unread, self.held_bytes, self.conversion_bytes = origin
         self._hold(parts, files)
         self._choice, self._kept, self.columns = choice, choice.kept, choice.columns
+        self.weight = choice.weight and choice.weight._replace(type=pa.float64())
         self.left_out = choice.left_out
         self.found_keys = choice.found_keys
         self.kept = tuple(column.name for column in choice.kept)
@@ -82,9 +91,8 @@ class TableSource:
         self._dtype = np.dtype(f"f{max(column.itemsize for column in read)}")
 
     def _hold(self, parts: Sequence[Part], files: Sequence[InputFile]) -> None:
-        self._parts, self.files = tuple(parts), tuple(files)  # only files with rows have a part
-        self._starts = list(accumulate((part.n_rows for part in parts), initial=0))
-        self.n_rows = self._starts[-1]
+        self.parts, self.files = Parts(parts), tuple(files)
+        self.n_rows = self.parts.starts[-1]
         self.companions = tuple(file for part in parts for file in part.companions)
         dialects = {(*part.csv.values(),): part.csv for part in parts if part.csv}
         self.csv = list(dialects.values())  # each way in which its CSV files are written
@@ -102,35 +110,13 @@ class TableSource:
     features = cast(tuple[str, ...], cached_property(_all_names))
 
     @property
-    def components(self) -> Components | None:
-        """Those that its rows are projected onto, once it is prepared."""
-        return None
-
-    @property
-    def has_own_axes(self) -> bool:
-        """Whether its features are principal components, which no other input would share."""
-        return False
-
-    def settled_options(self, scale: str) -> dict[str, Any]:
-        """The options that follow from how its rows are projected, given `--scale`."""
-        return {}
-
-    def components_bytes(self) -> int:
-        """What its `components` hold for the whole run."""
-        return 0
+    def kept_columns(self) -> kept.KeptColumns:
+        return kept.KeptColumns(self.parts, self._kept)
 
     def prepare(self, threads: ThreadPool, progress: Progress) -> None:
         """Do now, and once, any long work that the scans need."""
-        for part in self._parts:
+        for part in self.parts:
             part.prepare()
-
-    def as_features(self, rows: Rows) -> Rows:
-        """Rows in the input's columns, as its blocks would have them."""
-        return rows
-
-    def preparing_bytes(self, available_bytes: int) -> int:
-        """What `prepare` needs, if that may be more than reading does. Nothing else is held yet."""
-        return 0
 
     def _names(self, column: Column) -> list[str]:
         if column.kind == TEXT:
@@ -142,14 +128,14 @@ class TableSource:
     @classmethod
     def of_no_files(cls, features: Sequence[str], columns: Sequence[str]) -> Self:
         numbers = tuple(Column(name, None, NUMBER) for name in features)
-        return cls((), ChosenColumns(numbers, None, (), {}, tuple(columns), {}), ())
+        return cls((), ChosenColumns(numbers, None, (), {}, tuple(columns), {}), (), Origin())
 
     def without_rows(self) -> Self:
         return self._over((), ())
 
     def notes(self) -> list[str]:
         """What the summary must say of how the files were read."""
-        notes = [note for part in self._parts for note in part.notes(self._split_spans(part)[0])]
+        notes = [note for part in self.parts for note in part.notes(self._split_spans(part)[0])]
         if len(notes) > _MAX_NOTES:
             notes[_MAX_NOTES:] = [f"The same goes for {len(notes) - _MAX_NOTES:,} more files."]
         return [*notes, *self.survey.notes]
@@ -166,19 +152,19 @@ class TableSource:
 
     def parts_by_path(self) -> dict[str, Part]:
         """The part of each file that has rows."""
-        return {part.file.path: part for part in self._parts}
+        return {part.file.path: part for part in self.parts}
 
     def subset(self, paths: Container[str], plan: ReadingPlan) -> tuple[Self, ReadingPlan]:
         """A source of only these files, with the same columns, and `plan` adapted to it."""
-        chosen = [at for at, part in enumerate(self._parts) if part.file.path in paths]
+        chosen = [at for at, part in enumerate(self.parts) if part.file.path in paths]
         staged = {new: n for new, old in enumerate(chosen) if (n := plan.staged_units.get(old))}
         files = [file for file in self.files if file.path in paths]
-        source = self._over([self._parts[at] for at in chosen], files)
+        source = self._over([self.parts[at] for at in chosen], files)
         return source, replace(plan, staged_units=staged)
 
     def blocks(self, plan: ReadingPlan, rows: range | None = None) -> Iterator[Block]:
         rows = range(self.n_rows) if rows is None else rows
-        spans = overlaps(self._starts, rows.start, rows.stop)
+        spans = overlaps(self.parts.starts, rows.start, rows.stop)
         pieces = (piece for span in spans for piece in self._read(plan, *span))
         blocks = assemble(
             pieces, len(rows), plan.block_rows, self._width, self._dtype, plan.quick_copy
@@ -194,14 +180,12 @@ class TableSource:
         self, blocks: Iterator[Block], rows: range, plan: ReadingPlan
     ) -> Iterator[Block]:
         """Fill in the dates and the one-hot features of categories, which `blocks` have as 0."""
-        read = partial(categories.read_codes, self._texts, self.categories)
         spans = [span for span in self._column_spans if span.name in self.categories]
-        all_codes = self._assembled(read, rows, plan.block_rows, len(spans), "f4")
-        read, axes = (
-            partial(dates.read_numbers, self._dates),
-            [*map(self.features.index, self.dates)],
-        )
-        all_days = self._assembled(read, rows, plan.block_rows, len(axes), "f8")
+        read = partial(categories.read_codes, self._texts, self.categories)
+        all_codes = self.parts.assembled(read, rows, plan.block_rows, len(spans))
+        axes = [*map(self.features.index, self.dates)]
+        read = partial(dates.read_numbers, self._dates)
+        all_days = self.parts.assembled(read, rows, plan.block_rows, len(axes))
         for block, codes, days in zip(blocks, all_codes, all_days, strict=False):
             for span, column in zip(spans, codes.T, strict=True):
                 categories.mark(block.rows[:, span.position : span.position + span.width], column)
@@ -216,11 +200,14 @@ class TableSource:
         return stored, [span for span in self._column_spans if span.name not in names]
 
     def _read(self, plan: ReadingPlan, index: int, start: int, stop: int) -> Iterator[Piece]:
-        part = self._parts[index]
+        part = self.parts[index]
         part.check_unchanged()
         stored, others = self._split_spans(part)
-        partition = dict(part.file.partition) | dict.fromkeys([*self.categories, *self.dates], "0")
-        constants = [(span, float(partition.get(span.name) or "nan")) for span in others]
+        partition, later = dict(part.file.partition), {*self.categories, *self.dates}
+        constants = [  # `_completed` fills in the categories and dates
+            (span, 0.0 if span.name in later else float(partition.get(span.name) or "nan"))
+            for span in others
+        ]
         pieces: Iterator[Piece]
         if at_once := plan.staged_units.get(index):
             units = part.read_units(stored)
@@ -245,14 +232,12 @@ class TableSource:
         block_bytes = min(block_rows, self.n_rows) * self._width * self._dtype.itemsize
         # The allocator holds on to a freed block, and weights are split off a copy.
         block_bytes *= 2 if self._width == self.n_features else 4
-        if (others := [*self._texts, *self._dates]) and self._parts:
-            block_bytes += (
-                8 * block_rows * (len(others) + len(self.dates) + 3)
-            )  # their values, and placing them
-            block_bytes += max(categories.reading_bytes(part, others) for part in self._parts)
+        if (others := [*self._texts, *self._dates]) and self.parts:
+            block_bytes += 8 * block_rows * (2 * len(others) + 3)  # their values, and placing them
+            block_bytes += max(categories.reading_bytes(part, others) for part in self.parts)
         block_bytes += self.held_bytes
         staged_units, needed_bytes = {}, 0
-        for index, part in enumerate(self._parts):
+        for index, part in enumerate(self.parts):
             units = part.read_units(self._split_spans(part)[0])
             at_once, part_bytes = plan_part(part, units, available_bytes - block_bytes)
             if at_once < len(units):
@@ -262,121 +247,35 @@ class TableSource:
 
     def boundaries(self) -> list[int]:
         """The rows, from 0 on and short of `n_rows`, at which reading starts cheaply."""
-        starts = zip(self._parts, self._starts, strict=False)
+        starts = zip(self.parts, self.parts.starts, strict=False)
         return [offset + row for part, offset in starts for row in part.boundaries()]
 
     def check_unchanged(self) -> None:
-        for part in self._parts:
+        for part in self.parts:
             part.check_unchanged()
 
     def keeping(self, names: Sequence[str] | None = None) -> Self:
         """The same source with other kept columns: those of `names` that it has, or else all."""
-        table, source = MergedSchema(self._parts), copy(self)
+        table, source = MergedSchema(self.parts), copy(self)
         source.kept = tuple(name for name in names or table.columns if name in table.columns)
         source._kept = tuple(map(table.kept, source.kept))
         return source
 
-    def kept_fields(self) -> list[pa.Field]:
-        return [pa.field(column.name, column.type) for column in self._kept]
-
-    def kept_cost(self) -> KeptCost:
-        """The memory needed to read the kept columns of the costliest file."""
-        costs = [kept.cost(part, self._kept) for part in self._parts]
-        return KeptCost(*map(max, zip(*costs, strict=True)))
-
-    def kept_pieces(self, start: int, stop: int) -> Generator[list[pa.Array], None, None]:
-        """The kept columns of these rows, in small pieces."""
-        for index, first, last in overlaps(self._starts, start, stop):
-            yield from kept.read_kept(self._parts[index], self._kept, first, last)
-
-    def kept_at(self, rows: Sequence[int]) -> Iterator[list[pa.Array]]:
-        """The kept columns of each of a few rows, which ascend, as arrays of one value."""
-        if not self._kept:
-            yield from ([] for _ in rows)
-            return
-        for arrays, places in self._kept_around(np.array(rows, np.int64)):
-            for at in places:  # joining copies the value, and so lets go of its piece
-                yield [pa.concat_arrays([array.slice(at, 1)]) for array in arrays]
-
-    def kept_of(self, rows: Indices) -> list[pa.Array]:
-        """The kept columns of many rows, which ascend."""
-        columns = [[pa.nulls(0, column.type)] for column in self._kept]
-        for arrays, places in self._kept_around(rows) if columns else ():
-            for taken, array in zip(columns, arrays, strict=True):
-                taken.append(array.take(arrow.from_numpy(places)))
-        return [pa.concat_arrays(taken) for taken in columns]
-
-    def _kept_around(self, rows: Indices) -> Iterator[tuple[list[pa.Array], Indices]]:
-        for part, own in self._by_part(rows):
-            yield from kept.read_around(part, self._kept, own)
-
-    def _by_part(self, rows: Indices) -> Iterator[tuple[Part, Indices]]:
-        """Each part that has some of these rows, which ascend, and their numbers in it."""
-        by_part = np.split(rows, np.searchsorted(rows, self._starts[1:-1]))
-        for part, start, own in zip(self._parts, self._starts, by_part, strict=False):
-            if len(own):
-                yield part, own - start
-
     def text_bytes(self) -> int:
-        return max(map(self.text.reading_bytes, self._parts), default=0) if self.text else 0
+        return max(map(self.text.reading_bytes, self.parts), default=0) if self.text else 0
 
     def texts_at(self, rows: Indices) -> Iterator[str]:
         """The start of the text of each of these rows, which ascend."""
         assert self.text
-        for part, own in self._by_part(rows):
+        for part, own in self.parts.holding(rows):
             yield from self.text.at(part, own)
-
-    def described_bytes(self) -> int:
-        return max(map(self.described.reading_bytes, self._parts), default=0)
-
-    def described_blocks(
-        self, rows: range, block_rows: int
-    ) -> Generator[tuple[Rows, Rows], None, None]:
-        """For each block, the described numbers, and the codes of the described categories."""
-        described = self.described
-        read_codes = partial(categories.read_codes, described.texts, described.categories)
-        read_numbers = partial(dates.read_numbers, described.numbers)
-        yield from zip(
-            self._assembled(read_numbers, rows, block_rows, len(described.numbers), "f8"),
-            self._assembled(read_codes, rows, block_rows, len(described.texts), "f8"),
-            strict=False,
-        )
-
-    def weights_bytes(self) -> int:
-        weight = self._choice.weight
-        return max(
-            (kept.cost(p, [weight]).resident_bytes for p in self._parts if weight), default=0
-        )
-
-    def weights(self, rows: range, block_rows: int) -> Iterator[Floats | None]:
-        """The weights of each block, without its features."""
-        if not (weight := self._choice.weight):
-            return repeat(None)
-        read = partial(dates.read_numbers, [weight._replace(type=pa.float64())])
-        return (
-            one[:, 0].astype(np.float64) for one in self._assembled(read, rows, block_rows, 1, "f8")
-        )
-
-    def _assembled(
-        self, read: _ReadPart, rows: range, block_rows: int, width: int, dtype: str
-    ) -> Iterator[Rows]:
-        """These rows in blocks, from the pieces that `read` gives for each part."""
-        if not width:
-            return repeat(np.empty((block_rows, 0)))
-        spans = overlaps(self._starts, rows.start, rows.stop)
-        pieces = (piece for at, *span in spans for piece in read(self._parts[at], *span))
-        blocks = assemble(pieces, len(rows), block_rows, width, np.dtype(dtype))
-        return (block.rows for block in blocks)
 
     def locations(self, rows: range) -> list[str]:
         """The input files that hold these rows, and the copies that they are read from."""
-        parts = (
-            self._parts[index] for index, _, _ in overlaps(self._starts, rows.start, rows.stop)
-        )
+        parts = (part for part, _, _ in self.parts.spans(rows.start, rows.stop))
         pairs = ((p.location if self.is_object else p.file.path, p.location) for p in parts)
         return [path for pair in pairs for path in dict.fromkeys(pair)]
 
     def origins(self, start: int, stop: int) -> Iterator[tuple[str, int, int]]:
         """Each file that holds some of these rows, and which rows of its own they are."""
-        for index, first, last in overlaps(self._starts, start, stop):
-            yield self._parts[index].file.path, first, last
+        return ((part.file.path, first, end) for part, first, end in self.parts.spans(start, stop))

@@ -87,7 +87,8 @@ def _buckets(records: Iterator[Indices], folder: Path | None, shift: int) -> Ite
         return
     with ExitStack() as files:
         spills = [
-            files.enter_context(closing(SpillFile(folder, 3))) for _ in range(2**_BUCKET_BITS)
+            files.enter_context(closing(SpillFile(folder, 3, np.int64)))
+            for _ in range(2**_BUCKET_BITS)
         ]
         for table in records:  # which may be tiny, and each distribution writes to every spill
             if n_held > MAX_HELD_RECORDS:
@@ -98,8 +99,7 @@ def _buckets(records: Iterator[Indices], folder: Path | None, shift: int) -> Ite
         _distribute(np.concatenate(held), spills, shift)
         held.clear()
         for spill in spills:
-            pieces = (piece.view(np.int64) for piece in spill.drain())
-            yield from _buckets(pieces, folder, shift + _BUCKET_BITS)
+            yield from _buckets(spill.drain(), folder, shift + _BUCKET_BITS)
 
 
 def _distribute(table: Indices, spills: list[SpillFile], shift: int) -> None:
@@ -107,7 +107,7 @@ def _distribute(table: Indices, spills: list[SpillFile], shift: int) -> None:
     ends = np.cumsum(np.bincount(buckets, minlength=len(spills)))
     pieces = np.split(table.take(np.argsort(buckets, kind="stable"), axis=0), ends[:-1])
     for spill, piece in zip(spills, pieces, strict=True):
-        spill.append(piece.view(np.float64))
+        spill.append(piece)
 
 
 def _merged(tables: list[Indices]) -> Indices:

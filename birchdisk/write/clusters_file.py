@@ -1,5 +1,6 @@
 """clusters.parquet: one row for each cluster."""
 
+from itertools import chain
 from pathlib import Path
 
 import numpy as np
@@ -35,11 +36,8 @@ def read_clusters(output: str) -> dict[str, np.ndarray]:
 
 
 def _text_lists(lists: list[list[str]]) -> pa.Array:
-    offsets = np.cumsum([0, *map(len, lists)], dtype=np.int32)
-    texts = arrow.from_texts([text for texts in lists for text in texts])
-    return pa.ListArray.from_arrays(arrow.from_numpy(offsets), texts)
+    return arrow.lists_of(arrow.from_texts([*chain(*lists)]), [*map(len, lists)])
 
 
 def _lists(matrix: np.ndarray) -> pa.Array:
-    offsets = np.arange(len(matrix) + 1, dtype=np.int32) * matrix.shape[1]
-    return pa.ListArray.from_arrays(arrow.from_numpy(offsets), arrow.from_numpy(matrix.ravel()))
+    return arrow.lists_of(arrow.from_numpy(matrix.ravel()), np.full(*matrix.shape))

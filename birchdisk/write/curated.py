@@ -27,7 +27,7 @@ Matches = Callable[[int, int], tuple[Indices, Mapping[str, Floats | None]]]
 def curating_bytes(*sources: TableSource) -> int:
     """The least memory for writing the kept columns of any of these, and looking up the last's."""
     writing_bytes = max(writer_bytes(source, "parquet") for source in sources)
-    lookup_bytes = _MIN_LOOKUP_BYTES + sources[-1].kept_cost().resident_bytes
+    lookup_bytes = _MIN_LOOKUP_BYTES + sources[-1].kept_columns.cost().resident_bytes
     return writing_bytes + _COMPUTE_BYTES + lookup_bytes
 
 
@@ -37,8 +37,8 @@ def write_duplicates(
     """Write a row for each of the source's. The matches are rows of `matched`. Returns the CRC."""
     fields = [pa.field("duplicate", pa.bool_(), False), pa.field("duplicate_of", pa.int64())]
     fields += [pa.field(name, pa.float64()) for name in matches(0, 0)[1]]
-    fields += [pa.field(f"match_{one.name}", one.type) for one in matched.kept_fields()]
-    row_bytes = _LOOKED_UP_COPIES * matched.kept_cost().row_bytes + _MATCH_BYTES
+    fields += [pa.field(f"match_{one.name}", one.type) for one in matched.kept_columns.fields()]
+    row_bytes = _LOOKED_UP_COPIES * matched.kept_columns.cost().row_bytes + _MATCH_BYTES
     step = (_MIN_LOOKUP_BYTES + spare_bytes // 2) // row_bytes + 1
 
     def results() -> Iterator[list[pa.Array]]:
@@ -47,7 +47,7 @@ def write_duplicates(
             rows, measures = matches(start, start + step)
             have_one = rows >= 0
             wanted = np.unique(rows[have_one])
-            values, places = matched.kept_of(wanted), np.searchsorted(wanted, rows)
+            values, places = matched.kept_columns.take(wanted), np.searchsorted(wanted, rows)
             own = [arrow.from_numpy(have_one), arrow.from_numpy(rows, have_one)]
             own += [
                 pa.nulls(len(rows), pa.float64())
@@ -112,11 +112,11 @@ def write_rows(
     advance: Callable[[int], None],
 ) -> int:
     """Write the kept columns of the rows that survive. Returns the CRC."""
-    schema = pa.schema(source.kept_fields())
+    schema = pa.schema(source.kept_columns.fields())
 
     def batches() -> Iterator[pa.RecordBatch]:
         start = 0
-        for arrays in source.kept_pieces(0, source.n_rows):
+        for arrays in source.kept_columns.pieces(0, source.n_rows):
             flags = survive(start, start := start + len(arrays[0]))
             yield pa.RecordBatch.from_arrays(arrays, schema=schema).filter(arrow.from_numpy(flags))
             advance(len(flags))
@@ -128,7 +128,7 @@ def _write(
     path: Path, schema: pa.Schema, source: TableSource, batches: Iterable[pa.RecordBatch]
 ) -> int:
     # ParquetSink assumes narrow rows of labels, so scale their number by the kept columns' width.
-    n_rows = source.n_rows * (1 + source.kept_cost().row_bytes // OWN_ROW_BYTES)
+    n_rows = source.n_rows * (1 + source.kept_columns.cost().row_bytes // OWN_ROW_BYTES)
     sink = ParquetSink(path, schema, len(source.kept), n_rows, (), 0)
     try:
         for batch in batches:

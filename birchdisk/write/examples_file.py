@@ -32,7 +32,7 @@ def write_examples(
 ) -> None:
     features = profiled_features(source.features, source.categories)
     features = {name: span for name, span in features.items() if name not in source.kept}
-    inputs = source.kept_fields() + [
+    inputs = source.kept_columns.fields() + [
         pa.field(name, pa.string() if name in source.categories else pa.float64())
         for name in features
     ]
@@ -89,8 +89,6 @@ def _feature_columns(
             cells[at] = rows[at].cells[span]
         valid = ~np.isnan(cells[:, 0])
         if values := values_of(name, source.categories):
-            texts = arrow.from_texts([values[place] for place in cells.argmax(axis=1)])
-            buffers = [arrow.from_numpy(valid).buffers()[1], *texts.buffers()[1:]]
-            yield pa.Array.from_buffers(pa.string(), len(rows), buffers)
+            yield arrow.from_texts([values[place] for place in cells.argmax(axis=1)], valid)
         else:
             yield arrow.from_numpy(cells[:, 0], valid)

@@ -21,7 +21,7 @@ TRUTH_COLUMN = "truth_id"  # Named like an identifier, so that it is never a def
 Columns = dict[str, NDArray[Any]]
 
 
-def write_sample(
+def write_generated(
     path: Path,
     blocks: Iterable[tuple[NDArray[np.float32], NDArray[np.int32]]],
     n_rows: int,
@@ -88,7 +88,6 @@ def _write_hdf5(path: Path, blocks: Iterator[Columns], n_rows: int) -> None:
                 dataset = file.require_dataset(name, (n_rows, *values.shape[1:]), values.dtype)
                 dataset[start : start + len(values)] = values
             start += len(values)
-        file.attrs["column-order"] = ""  # AnnData's mark of a table, whose members are columns
         if VECTOR_COLUMN in file and TRUTH_COLUMN in file:
             # As the labels of the row axis, the truth is not a second dataset to choose from.
             file[TRUTH_COLUMN].make_scale(TRUTH_COLUMN)

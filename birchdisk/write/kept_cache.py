@@ -42,7 +42,7 @@ class KeptCache:
 
     def values(self, rows: Sequence[int], source: TableSource) -> Iterator[list[pa.Array]]:
         """For each of `rows`, which ascend. What was not caught is read from the input again."""
-        read = source.kept_at([row for row in rows if row not in self._held])
+        read = source.kept_columns.each_of([row for row in rows if row not in self._held])
         return (self._held.get(row) or next(read) for row in rows)
 
     def _hold(self, row: int, arrays: list[pa.Array]) -> None:

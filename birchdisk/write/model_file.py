@@ -10,7 +10,7 @@ import numpy as np
 from birchdisk.data.paging import pieces
 from birchdisk.errors import InputError
 from birchdisk.filesystem import locations
-from birchdisk.filesystem.quiet_file import QuietFile
+from birchdisk.filesystem.deferred_errors import DeferredErrorFile
 from birchdisk.filesystem.result_files import JOURNAL, MODEL
 
 FORMAT = b"birchdisk-model"
@@ -48,7 +48,7 @@ def write_model(
     import h5py
 
     arrays = arrays | {"facts": np.frombuffer(json.dumps(facts).encode(), np.uint8)}
-    stream = QuietFile(path, "w+")
+    stream = DeferredErrorFile(path, "w+")
     with stream.reporting(), stream, h5py.File(stream, "w", libver=("v110", "v110")) as file:
         file.attrs["format"] = np.bytes_(FORMAT)
         file.attrs["format_version"] = version

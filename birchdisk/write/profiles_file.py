@@ -69,9 +69,8 @@ def _commonest(profiles: Profiles, clusters: range) -> list[pa.Array]:
             lengths[row, at] = len(found)
             values += [column.values[place] for place in found]
             shares += [own[place] for place in found]
-    offsets = arrow.from_numpy(np.r_[0, lengths.cumsum()].astype(np.int32))
     cells = arrow.from_texts(values), arrow.from_numpy(np.array(shares, np.float64))
-    return [pa.ListArray.from_arrays(offsets, array) for array in cells]
+    return [arrow.lists_of(array, lengths) for array in cells]
 
 
 def read_profiles(output: str) -> Profiles:

@@ -12,6 +12,7 @@ from birchdisk.data.report import Report
 from birchdisk.filesystem import locations
 from birchdisk.filesystem.result_files import LABELS
 from birchdisk.read import arrow
+from birchdisk.write.labels.dataset import files_at
 
 
 def write_table(
@@ -31,10 +32,12 @@ def write_table(
 
 def read_table(output: str, name: str) -> pa.Table:
     """A table of OUT: one file, or a folder of parts."""
-    location = locations.join(locations.locate(output), (name,))
-    if (entry := locations.look_up(location)) and entry.is_folder:
-        parts = sorted(part for part in locations.list_folder(location) if part.startswith("part-"))
-        return pa.concat_tables([read_table(location, part) for part in parts])
+    root = locations.locate(output)
+    parts = files_at(root, name).values() or [locations.join(root, (name,))]  # which then raises
+    return pa.concat_tables([_read_file(location, name) for location in parts])
+
+
+def _read_file(location: str, name: str) -> pa.Table:
     with locations.open_binary(location) as stream:
         if name != LABELS["hdf5"]:
             return pq.ParquetFile(stream).read(use_threads=False)

@@ -47,7 +47,7 @@ def test_a_null_among_the_values_of_a_dictionary_is_missing(open_table):
         rows_of(open_table(table, columns=("n", "pair", "list"))), expected
     )
     source = open_table(table, columns=("pair",), describe=("n",))
-    described = next(source.described_blocks(range(4), 4))[0]
+    described = next(source.described.blocks(source.parts, range(4), 4))[0]
     np.testing.assert_array_equal(described[:, 0], [5, nan, 7, 5])
 
 
@@ -71,7 +71,10 @@ def test_an_extension_over_a_dictionary_follows_its_changes(open_table):
 
     source = open_table(pa.Table.from_batches(map(batch, "abbc")), keep=("id", "ids"))
     for row, word in enumerate("abbc"):
-        assert [array[0].as_py() for array in next(source.kept_pieces(row, 4))] == [word, [word]]
+        assert [array[0].as_py() for array in next(source.kept_columns.pieces(row, 4))] == [
+            word,
+            [word],
+        ]
 
 
 def test_a_period_is_a_time(open_table):
@@ -79,7 +82,7 @@ def test_a_period_is_a_time(open_table):
     frame["x"], frame.loc[1, "month"] = [0.5, 0.7, 9.5, 9.7], pd.NaT
     source = open_table(pa.Table.from_pandas(frame), keep=("month",))
     assert source.left_out == {"month": "time"}
-    assert next(source.kept_pieces(0, 4))[0].to_pylist() == [672, None, 674, 675]
+    assert next(source.kept_columns.pieces(0, 4))[0].to_pylist() == [672, None, 674, 675]
 
 
 @pytest.mark.filterwarnings("ignore:serializing objects with pickle")
@@ -89,7 +92,7 @@ def test_a_period_in_hdf5_is_a_time(tmp_path, open_source, layout):
     frame = pd.DataFrame({"month": pd.PeriodIndex(["2026-01", None], freq="M"), "x": [0.5, 0.7]})
     frame.to_hdf(tmp_path / "in.h5", key="frame", format=layout)
     source = open_source(tmp_path / "in.h5", keep=("month",))
-    (months,) = next(source.kept_pieces(0, 2))
+    (months,) = next(source.kept_columns.pieces(0, 2))
     assert source.features == ("x",)
     assert (str(months.type), months.to_pylist()) == ("period[M]", [672, None])
 

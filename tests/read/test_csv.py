@@ -300,7 +300,7 @@ class TestReading:
         path = write("a,body\n" + "1,x\n" * N_EARLY + ('2,"' + "text\n" * 400 + '"\n') * 200)
         source = open_source(path, keep=("body",))
         assert source.n_rows == N_EARLY + 200
-        assert max(body.nbytes for (body,) in source.kept_pieces(0, source.n_rows)) < (
+        assert max(body.nbytes for (body,) in source.kept_columns.pieces(0, source.n_rows)) < (
             3 * csv_text.CHUNK_BYTES
         )
 

@@ -33,7 +33,7 @@ HIDDEN_DATA = {
     "lists as text": {"e": ["", "failed", *map(str, LISTS[2:])]},
     "arrays as text": {"e": [str(row / 1e6) for row in ROWS]},
     "NumPy's numbers as text": {"e": [str(list(row)) for row in ROWS]},
-    "integers as text": {"e": [str(row) for row in (ROWS * 20).astype("i1").tolist()]},
+    "integers as text": {"e": [str(row) for row in np.tile(ROWS * 20, 2).astype("i1").tolist()]},
     "spaced text": {"e": [" ".join(map(str, row)) for row in LISTS]},
     "JSON": {"e": [json.dumps({"model": "v1.5", "values": row}) for row in LISTS]},
     "columns of text": {name: ROWS[:, 0].astype(str) for name in "abc"},
@@ -46,7 +46,8 @@ SIDE_COLUMNS = {
     "words": [["a", "b", "c"]] * N,
     "groups": [list(range(i % 6)) for i in range(N)],
     "place": [{"lat": 1.5, "lon": 2.5, "city": "a"}] * N,
-    "addresses": ["10.0.0.1, 10.0.0.2, 10.0.0.3 on 01.02.2026"] * N,
+    "addresses": ["10.0.0.1, 10.0.0.2, 10.0.0.3, 10.0.0.4 on 01.02.2026"] * N,
+    "friends": [str(list(range(20 + i))) for i in range(N)],
     "never": pa.nulls(N, pa.struct({"a": pa.float64(), "at": pa.timestamp("ns")})),
     "geometry": ["POLYGON((0.5 0.5, 1.5 0.5, 1.5 1.5, 0.5 0.5))"] * N,
     **{f"flag{i}": [True] * N for i in range(6)},
@@ -66,14 +67,20 @@ def test_data_in_any_form_is_not_passed_over_for_side_columns(write, open_source
 @pytest.mark.parametrize("width", [4, 16])
 def test_a_side_vector_does_not_win_over_a_hidden_embedding(write_parquet, open_source, width):
     table = {"side": np.ones((N, width)).tolist(), "e": [[row * 48] for row in LISTS]}
-    with pytest.raises(InputError, match="may be the data: e "):
+    with pytest.raises(InputError, match="looks like the data: e "):
         open_source(write_parquet("a", table))
+
+
+def test_a_list_that_is_often_empty_is_not_passed_over(write_parquet, open_source):
+    lists = [row if i % 3 else [] for i, row in enumerate(LISTS)]
+    with pytest.raises(InputError, match="looks like the data: e "):
+        open_source(write_parquet("a", COUNTS | {"e": lists}))
 
 
 @pytest.mark.usefixtures("csv_in_process")
 def test_a_vector_in_csv_that_cannot_be_read_is_not_passed_over(tmp_path, open_source):
     pd.DataFrame(COUNTS | {"e": list(map(tuple, LISTS))}).to_csv(tmp_path / "a.csv")
-    with pytest.raises(InputError, match=r"may be the data: e .* look like \[0.1, 0.2\]"):
+    with pytest.raises(InputError, match=r"looks like the data: e .* look like \[0.1, 0.2\]"):
         open_source(tmp_path / "a.csv")
 
 
@@ -86,7 +93,7 @@ def test_a_part_of_empty_lists_is_missing_rows(write_parquet, read_rows):
 
 def test_data_that_only_a_later_part_has_is_noticed(write_parquet, open_source):
     parts = write_parquet("a", COUNTS), write_parquet("b", COUNTS | HIDDEN_DATA["list of lists"])
-    with pytest.raises(InputError, match="may be the data: patches "):
+    with pytest.raises(InputError, match="looks like the data: patches "):
         open_source(*parts)
 
 
@@ -112,7 +119,7 @@ def write(request, tmp_path, write_parquet):
 @pytest.mark.parametrize("blank", [None, []])
 def test_leading_blanks_do_not_hide_the_data(write, open_source, blank):
     table = {"n": np.arange(300 + N), "e": [blank] * 300 + [[row * 4] for row in LISTS]}
-    with pytest.raises(InputError, match="may be the data: e "):
+    with pytest.raises(InputError, match="looks like the data: e "):
         open_source(write(table))
 
 
@@ -122,13 +129,13 @@ def test_an_array_field_of_several_dimensions_is_noticed(tmp_path, open_source):
     with h5py.File(tmp_path / "a.h5", "w") as file:
         file["table"] = np.ones(N, fields)
     for name in ("a.npy", "a.h5"):
-        with pytest.raises(InputError, match="may be the data: image "):
+        with pytest.raises(InputError, match="looks like the data: image "):
             open_source(tmp_path / name)
 
 
 @pytest.mark.parametrize(
     "incidental",
-    [{"v": LISTS}, {"v": [[], LISTS[0] * 2] * (N // 2)}, {"tokens": [list(range(64))] * N}],
+    [{"corner": ROWS[:, :2].tolist()}, {"bbox": LISTS}, {"input_ids": [list(range(64))] * N}],
 )
 def test_an_incidental_list_does_not_win_over_many_numbers(write_parquet, open_source, incidental):
     path = write_parquet("a", MEASURES | incidental)
@@ -148,13 +155,17 @@ def test_an_incidental_list_does_not_win_over_a_nested_embedding(write_parquet, 
     ("data", "others"),
     [
         (MEASURES, {}),
-        ({"x": ROWS[:, 0], "y": ROWS[:, 1]}, {"tips": [[], [0.5]] * (N // 2)}),
+        ({"x": ROWS[:, 0]}, {"tips": [[], [0.5]] * (N // 2)}),
+        ({"x": ROWS[:, 0], "y": ROWS[:, 1]}, {"pair": [[], *ROWS[1:, :2].tolist()]}),
+        (MEASURES, {"extra": [[], LISTS[0]] * (N // 2)}),
         (MEASURES, {"errors": pa.array([[]] * N, pa.list_(pa.float64()))}),
-        ({"emb": [[], *LISTS[1:]]}, COUNTS),
-        ({"emb": [None, LISTS[0]] * (N // 2)}, COUNTS),
+        ({"emb": LISTS}, COUNTS | {"pair": [[], *ROWS[1:, :2].tolist()]}),
+        ({"emb": [[], *LISTS[1:]]}, MEASURES),
+        ({"emb": [None, LISTS[0]] * (N // 2)}, MEASURES),
         ({"emb": LISTS}, {"raw": [bytes(2000)] * N}),
-        ({"pixels": np.ones((N, 784), int).tolist()}, {"label": COUNTS["n_tokens"]}),
+        ({"pixels": np.ones((N, 784), int).tolist()}, MEASURES),
         (MEASURES, {"few": [[], [7]] * (N // 2)}),
+        (MEASURES, {"bbox": ROWS[:, :4].tolist(), "crop_box": ROWS[:, :4].tolist()}),
         ({"emb": LISTS}, COUNTS),
         ({"emb": np.tile(ROWS, 4).tolist()}, MEASURES | HIDDEN_DATA["ragged"]),
         ({"emb": np.tile(ROWS, 2).tolist()}, COUNTS | {"few": [[], [7]] * (N // 2)}),

@@ -101,7 +101,7 @@ def test_a_column_added_later_is_null_in_older_files(table, open_source):
     source = open_source(table, columns=("pair", "y"), keep=("note",))
     (block,) = source.blocks(source.plan_reading(10, 100 * MIB))
     np.testing.assert_array_equal(block.rows, [[np.nan] * 3, [np.nan] * 3, [1, 2, 7]])
-    notes = [note for (piece,) in source.kept_pieces(0, 3) for note in piece.to_pylist()]
+    notes = [note for (piece,) in source.kept_columns.pieces(0, 3) for note in piece.to_pylist()]
     assert notes == [None, None, "new"]
     assert "array<double>" in (text := birchdisk.inspect(table))
     assert text.startswith("Delta table, version 1, 2 files")
@@ -127,8 +127,10 @@ def test_partition_values_have_the_types_that_the_table_declares(table, open_sou
     )
     append(table, data, partition_by=partitions.column_names)
     source = open_source(table, columns=("id", "flag", "rate", "n"), keep=tuple(data.column_names))
-    schema = pa.schema(source.kept_fields())
-    kept = pa.Table.from_batches(pa.record_batch(p, schema) for p in source.kept_pieces(0, 3))
+    schema = pa.schema(source.kept_columns.fields())
+    kept = pa.Table.from_batches(
+        pa.record_batch(p, schema) for p in source.kept_columns.pieces(0, 3)
+    )
     assert kept.sort_by("id").equals(data)
     (block,) = source.blocks(ReadingPlan(10))
     expected = [[0, 1, 1e-9, -3], [1, 0, -2.5, np.nan], [2, np.nan, np.nan, 4]]
@@ -206,7 +208,7 @@ def test_deleted_rows_are_left_out_of_any_range(tmp_path, open_source, storage_t
     for start, stop in itertools.combinations([0, 1, 92, 93, 94, 150, len(ids) - 20, len(ids)], 2):
         blocks = source.blocks(ReadingPlan(37), range(start, stop))
         assert np.concatenate([block.rows[:, 0] for block in blocks]).tolist() == ids[start:stop]
-        pieces = source.kept_pieces(start, stop)
+        pieces = source.kept_columns.pieces(start, stop)
         assert [value for (piece,) in pieces for value in piece.to_pylist()] == ids[start:stop]
 
 

@@ -140,11 +140,11 @@ def test_a_table_that_keeps_deleted_rows_is_refused_by_name(tmp_path, markers, n
     (tmp_path / "links").mkdir()
     for file in deep.iterdir():
         (tmp_path / "links" / file.name).symlink_to(file)
-    one_file = max(deep.iterdir()).relative_to(tmp_path)
-    for given in ("lake", "lake/t/data/ab", "lake/t/**/*.parquet", "link", "links", one_file):
+    for given in ("lake", "lake/t/data/ab", "lake/t/**/*.parquet", "link", "links"):
         for root in (tmp_path, f"file://{tmp_path}"):
             with pytest.raises(InputError, match=f"{name} table, whose files also .* Arrow stream"):
                 find_files([f"{root}/{given}"])
+    assert len(find_files([deep / "a.parquet"])) == 1
 
 
 def test_ducklake_is_known_by_its_default_folder_too(tmp_path):

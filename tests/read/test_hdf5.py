@@ -70,7 +70,7 @@ def test_a_group_of_equal_columns_is_one_table(path, open_source, read_rows, kep
     write(path, "g/b", data=ROWS[:, 1].astype("i2"))
     write(path, "g/id", data=np.arange(100).astype("S3"))
     source = open_source(path)
-    assert (source._parts[0].dataset, source.features) == ("g", ("a", "b"))
+    assert (source.parts[0].dataset, source.features) == ("g", ("a", "b"))
     assert kept_table(path).to_pylist()[42] == {"id": "42"}
     np.testing.assert_array_equal(read_rows(path), ROWS[:, :2])
 
@@ -233,7 +233,7 @@ def test_skewed_text_comes_in_small_pieces(path, open_source, options, as_record
     for name in ["X"] if as_records else ["x", "id"]:
         write(path, name, data=records if as_records else records[name], **options)
     for location in (path, f"file://{path}"):
-        pieces = [ids for (ids,) in open_source(location).kept_pieces(3, 1000)]
+        pieces = [ids for (ids,) in open_source(location).kept_columns.pieces(3, 1000)]
         assert [value for ids in pieces for value in ids.to_pylist()] == texts[3:]
         assert len(pieces) < 20 and max(ids.nbytes for ids in pieces) < 400_000
 

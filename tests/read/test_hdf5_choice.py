@@ -65,12 +65,30 @@ def test_data_that_cannot_be_read_is_not_passed_over(path, open_source, form):
     assert open_source(path, dataset="side").features == ("a", "b")
 
 
-def test_single_values_and_text_beside_the_data_stop_nothing(path, open_source):
+def test_small_things_and_text_beside_the_data_stop_nothing(path, open_source):
     with h5py.File(path, "w") as file:
-        file.update(X=VECTORS, names=[b"name"] * 5000)
+        file.update(X=VECTORS, cube=np.ones((2, 2, 2)), names=[b"name"] * 5000)
         file.update({f"settings/s{i}": i for i in range(150)})
+        file.create_dataset("predictions", (N,), "f4")
         add_cell(file, np.ones((90, 1), "u2"), "char")
-    assert open_source(path)._parts[0].dataset == "X"
+    assert open_source(path).parts[0].dataset == "X"
+
+
+def test_a_wide_matrix_is_the_data_beside_images_and_sequences(path, open_source):
+    with h5py.File(path, "w") as file:
+        file.update(features=np.ones((N, 32)), images=np.ones((N, 16, 16)))
+        file.create_dataset("sound", (N,), RAGGED)
+    assert open_source(path).parts[0].dataset == "features"
+
+
+@pytest.mark.parametrize("data", [{"X": VECTORS}, {"a": np.ones(N), "b": np.ones(N)}])
+def test_ragged_tags_stop_nothing(path, open_source, data):
+    with h5py.File(path, "w") as file:
+        file.update(data)
+        tags = file.create_dataset("things", (N,), h5py.vlen_dtype("i4"))
+        for i in range(N):
+            tags[i] = np.arange(20 + i)
+    assert len(open_source(path).features) * N == sum(values.size for values in data.values())
 
 
 def test_a_dense_anndata_matrix_is_the_data_beside_its_sparse_graph(path, open_source):
@@ -78,12 +96,12 @@ def test_a_dense_anndata_matrix_is_the_data_beside_its_sparse_graph(path, open_s
         file.update({"X": VECTORS, "obs/_index": [b"c"] * N, "var/_index": [b"g"] * 12})
         add_sparse(file.create_group("obsp"), shape=(N, N))
         file["obsm/X_umap"] = np.ones((N, 2))
-    assert open_source(path)._parts[0].dataset == "X"
+    assert open_source(path).parts[0].dataset == "X"
 
 
 @pytest.mark.parametrize(
     ("name", "count", "length"),
-    [("{}", 40, 8), ("img_{}.jpg", 20, 1024), ("x{}", 9, 300)],
+    [("{}", 40, 8), ("img_{}.jpg", 20, 1024), ("P{}", 9, 768), ("x{}", 70, 50)],
 )
 def test_one_dataset_for_each_item_is_not_read_as_columns(path, open_source, name, count, length):
     names = tuple(name.format(i) for i in range(count))
@@ -94,17 +112,16 @@ def test_one_dataset_for_each_item_is_not_read_as_columns(path, open_source, nam
     if count > length:
         with pytest.raises(InputError, match="each item"):
             open_source(path, dataset="g")
-    else:
-        assert open_source(path, dataset="g").n_rows == length
     assert open_source(path, dataset="g", columns=names).n_rows == length
 
 
 @pytest.mark.parametrize(
-    ("count", "length", "first_type"), [(7, 3, "f8"), (9, 10_000, "f8"), (40, 8, "i4")]
+    ("name", "count", "length"),
+    [("f{}", 40, 8), ("gene_{}", 40, 3000), ("{}", 5, 3), ("s{}", 12, 100)],
 )
-def test_few_or_long_or_unlike_members_are_columns(path, read_rows, count, length, first_type):
+def test_a_wide_group_of_columns_is_still_a_table(path, read_rows, name, count, length):
     with h5py.File(path, "w") as file:
-        file.update({f"{i}": np.ones(length, "f8" if i else first_type) for i in range(count)})
+        file.update({name.format(i): np.ones(length) for i in range(count)})
     assert read_rows(path).shape == (length, count)
 
 
@@ -142,3 +159,10 @@ def test_pickled_objects_are_left_out(path, open_source):
     objects = [when, when.date(), when.to_pydatetime(), "a" * 500, ["tag", "s"], None] * 10
     pd.DataFrame({"n": range(N), "o": objects}).to_hdf(path, key="df")
     assert open_source(path).left_out["o"] == "pickled objects"
+
+
+def test_many_items_named_like_columns_are_not_read_transposed(path, open_source):
+    with h5py.File(path, "w") as file:
+        file.update({f"feature_{i}": np.ones(128) for i in range(130)})
+    with pytest.raises(InputError, match="Stack the 130 vectors"):
+        open_source(path)

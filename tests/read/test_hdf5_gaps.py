@@ -91,6 +91,12 @@ def test_a_path_need_not_be_utf8(tmp_path, read_rows):
     np.testing.assert_array_equal(read_rows(write_virtual(folder / os.fsdecode(b"\xff"))), ROWS)
 
 
+def allocated_early():
+    properties = h5py.h5p.create(h5py.h5p.DATASET_CREATE)
+    properties.set_alloc_time(h5py.h5d.ALLOC_TIME_EARLY)
+    return properties
+
+
 @pytest.mark.parametrize(
     ("options", "attrs"),
     [
@@ -99,7 +105,9 @@ def test_a_path_need_not_be_utf8(tmp_path, read_rows):
         ({"chunks": (2, 2), "fillvalue": -1}, {"_FillValue": -9}),
         ({"chunks": (2, 2)}, {"_FillValue": 0}),
         ({"chunks": (2, 2)}, {"valid_min": 1}),
-        ({"fillvalue": -1}, {"_FillValue": -1}),
+        ({"chunks": (2, 2), "fillvalue": 7, "compression": 1, "dcpl": allocated_early()}, {}),
+        ({"chunks": (4, 2), "fillvalue": -9999, "compression": 1}, {}),
+        ({"fillvalue": -1}, {}),
         ({"fillvalue": NAN}, {}),
     ],
 )
@@ -147,25 +155,34 @@ def test_unwritten_rows_get_no_cluster_and_a_note(path):
         assert (result.model.predict(file["other/X"]) < 0).tolist() == [False] * 6 + [True] * 3
 
 
-@pytest.mark.parametrize("fill", [-1, 1000])
+@pytest.mark.parametrize("fill", [-999, 1000])
 @pytest.mark.parametrize("n_rows", [4, 8])
-def test_a_cell_that_equals_the_fill_value_is_what_the_user_says(path, read_rows, fill, n_rows):
+def test_a_fill_value_among_values_of_its_size_is_what_the_user_says(path, read_rows, fill, n_rows):
     write(path, shape=(n_rows,), dtype="i2", chunks=(4,), fillvalue=fill)
     absent = [NAN] * (n_rows - 4)
     with h5py.File(path, "a") as file:
-        file["X"][:4] = 5
-    np.testing.assert_array_equal(read_rows(path).ravel(), [5] * 4 + absent)
+        file["X"][:4] = near = fill * 3 // 4
+    np.testing.assert_array_equal(read_rows(path).ravel(), [near] * 4 + absent)
     with h5py.File(path, "a") as file:
         file["X"][1] = fill
-    with pytest.raises(InputError, match=f"holds {fill}, .*--fill-value missing"):
+    with pytest.raises(InputError, match=f"holds {fill} .*--fill-value missing"):
         read_rows(path)
     for meaning, value in {"data": fill, "missing": NAN}.items():
         rows = read_rows(path, fill_value=meaning)
-        np.testing.assert_array_equal(rows.ravel(), [5, value, 5, 5, *absent])
+        np.testing.assert_array_equal(rows.ravel(), [near, value, near, near, *absent])
+
+
+def test_a_small_fill_value_among_written_ones_is_data_unless_declared(path, read_rows):
+    signs = np.random.default_rng(0).choice([-1, 1], (50, 3))
+    signs[-2:] = -1
+    np.testing.assert_array_equal(read_rows(write(path, data=signs, fillvalue=-1)), signs)
+    assert (np.isnan(read_rows(path, fill_value="missing")) == (signs < 0)).all()
 
 
 def test_a_model_remembers_what_the_fill_value_is(path):
-    model = birchdisk.cluster(write(path, data=ROWS, fillvalue=8), k=2, fill_value="data").model
+    model = birchdisk.cluster(
+        write(path, data=ROWS * 10, fillvalue=1000), k=2, fill_value="data"
+    ).model
     with h5py.File(path) as file:
         assert birchdisk.predict(model, file["X"]).report["rows"]["clustered"] == len(ROWS)
 
@@ -192,5 +209,5 @@ def test_virtual_gaps_are_found_under_overlaps_and_in_sources(path, read_rows):
     for name in ("zeros", "overlapping"):
         with pytest.raises(InputError, match="never written"):
             read_rows(path, dataset=name)
-    rows = read_rows(path, dataset="marked", fill_value="missing")
+    rows = read_rows(path, dataset="marked")
     np.testing.assert_array_equal(rows.ravel(), [1, NAN, NAN, NAN])

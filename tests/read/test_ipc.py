@@ -47,7 +47,7 @@ def test_any_rows_can_be_read(tmp_path, open_source, kept_table, monkeypatch, ne
         np.vstack([b.rows for b in source.blocks(ReadingPlan(37), range(150, 290))])
         == ROWS[150:290]
     ).all()
-    assert next(source.kept_pieces(299, 300))[0].to_pylist() == IDS[299:]
+    assert next(source.kept_columns.pieces(299, 300))[0].to_pylist() == IDS[299:]
     kept = kept_table(path, columns=("v",), keep=("notes", "id"))
     assert kept.to_pydict() == {"notes": [[text] for text in IDS], "id": IDS}
 
@@ -92,7 +92,7 @@ def test_every_layout_reads_back_from_any_row(tmp_path, open_source, either_way,
     table = pa.table({"unread": union} | columns | {"x": np.arange(60.0)})
     source = open_source(write(tmp_path / "a", table, new, 45), columns=("x",), keep=(*columns,))
     for start, stop in [(0, 60), (3, 44), (13, 51), (59, 60)]:
-        found = zip(*source.kept_pieces(start, stop), strict=True)
+        found = zip(*source.kept_columns.pieces(start, stop), strict=True)
         for name, pieces in zip(columns, found, strict=True):
             values = [value for piece in pieces for value in piece.to_pylist()]
             assert values == columns[name].to_pylist()[start:stop], name
@@ -112,8 +112,8 @@ def test_a_few_long_texts_are_planned_for_and_cut_apart(tmp_path, open_source):
     texts = pa.DictionaryArray.from_arrays(which, ["m" * 2 * MIB, *map(str, range(5000))])
     path = write(tmp_path / "a", pa.table({"id": texts, "x": np.ones(5000)}), n_rows=None)
     source = open_source(path)
-    assert MIB <= source.kept_cost().excess_bytes < 2 * MIB
-    assert max(piece.nbytes for (piece,) in source.kept_pieces(0, 5000)) < 3 * MIB
+    assert MIB <= source.kept_columns.cost().excess_bytes < 2 * MIB
+    assert max(piece.nbytes for (piece,) in source.kept_columns.pieces(0, 5000)) < 3 * MIB
 
 
 def test_files_share_their_schema_and_count_against_the_budget(tmp_path, open_source):
@@ -135,7 +135,7 @@ def test_a_stream_can_change_its_dictionaries(tmp_path, open_source, either_way,
     ]
     path = write(tmp_path / "a", pa.Table.from_batches(batches), emit_dictionary_deltas=deltas)
     source = open_source(path)
-    assert [next(source.kept_pieces(row, 5))[0][0].as_py() for row in (4, 2)] == ["d", "b"]
+    assert [next(source.kept_columns.pieces(row, 5))[0][0].as_py() for row in (4, 2)] == ["d", "b"]
     assert next(source.blocks(ReadingPlan(9), range(4, 5))).rows.tolist() == [[1.5]]
 
 

@@ -96,7 +96,7 @@ def rows_of(source):
 
 
 def kept_of(source):
-    pieces = zip(*source.kept_pieces(0, source.n_rows), strict=True)
+    pieces = zip(*source.kept_columns.pieces(0, source.n_rows), strict=True)
     return {n: pa.chunked_array(p).to_pylist() for n, p in zip(source.kept, pieces, strict=True)}
 
 

@@ -91,8 +91,8 @@ def test_skewed_columns_are_kept_whole_in_small_pieces(write_parquet, open_sourc
     column = SHAPES[shape]()
     path = write_parquet("a", {"x": np.zeros(len(column)), "t": column}, row_group_size=2100)
     source = open_source(path, columns=("x",), keep=("t",))
-    source.kept_cost()
-    pieces = [piece for (piece,) in source.kept_pieces(5, len(column))]
+    source.kept_columns.cost()
+    pieces = [piece for (piece,) in source.kept_columns.pieces(5, len(column))]
     assert 4 < len(pieces) < 30
     assert max(piece.nbytes for piece in pieces) < 1.2 * MIB
     assert pa.concat_arrays(pieces).equals(column.cast(pieces[0].type)[5:])

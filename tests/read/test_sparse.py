@@ -89,7 +89,7 @@ def test_anndata_has_its_cell_names_and_annotations(tmp_path):
     path = write_anndata(tmp_path / "a.h5ad", MATRIX, TRUTH)
     assert opened(path).kept == ("cell",)
     source = opened(path, keep=("cell", "kind", "age"), weight="age")
-    cells, kinds, ages = next(source.kept_pieces(0, 3))
+    cells, kinds, ages = next(source.kept_columns.pieces(0, 3))
     assert cells.to_pylist() == ["a-0", "a-1", "a-2"] and ages.to_pylist() == [0, None, 2]
     assert kinds.to_pylist() == [[None, "B", "T"][topic] for topic in TRUTH[:3]]
     (block,) = source.blocks(source.plan_reading(90, 2**28))
@@ -110,7 +110,7 @@ def test_a_dense_matrix_of_anndata_has_its_names_too(tmp_path):
 
 def test_a_kept_matrix_is_written_as_sparks_vectors(tmp_path):
     source = opened(write_anndata(tmp_path / "a.h5ad", MATRIX), keep=("age", "X", "cell"))
-    ages, vectors, cells = next(source.kept_pieces(5, 9))
+    ages, vectors, cells = next(source.kept_columns.pieces(5, 9))
     assert vectors.equals(spark_column(MATRIX[5:9]))
     assert (ages[0].as_py(), cells[3].as_py()) == (5, "a-8")
 

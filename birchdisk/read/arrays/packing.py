@@ -8,6 +8,32 @@ from numpy.typing import NDArray
 from birchdisk.errors import InputError
 
 _MAX_TICKS = 9e18  # a little less than int64 holds
+_MIN_MARKER = 999  # a fill value such as -999 or 1e20 was most likely chosen to be no real value
+
+
+class Fill(NamedTuple):
+    """An HDF5 fill value, of which no attribute says whether it means a missing cell."""
+
+    value: Any
+    has_gaps: bool  # whether the dataset shows that some cells were left to it
+
+    @property
+    def is_marker(self) -> bool:
+        return self.has_gaps or abs(float(self.value)) >= _MIN_MARKER
+
+    def marks(self, stored: NDArray[Any], present: NDArray[np.bool_]) -> NDArray[np.bool_]:
+        """Which cells were never written. It stops if other values make this one plausible."""
+        are_equal = (stored == self.value) & present
+        if abs(float(self.value)) < _MIN_MARKER:
+            return are_equal & self.has_gaps
+        others = stored[present & ~are_equal] if are_equal.any() else stored[:0]
+        if (others / float(self.value) > 0.5).any():
+            raise InputError(
+                f"The HDF5 input holds {self.value} among values of that size, but it is also its "
+                "dataset's fill value. Give --fill-value missing or --fill-value data, or name it "
+                "in the dataset's attribute _FillValue."
+            )
+        return are_equal
 
 
 class TimeScale(NamedTuple):
@@ -33,13 +59,13 @@ class Packing(NamedTuple):
     offset: float = 0.0
     unsigned: bool = False
     missing: tuple[Any, ...] = ()  # stored values that mean no value
-    undeclared_fills: tuple[Any, ...] = ()  # stored values that may never have been written
+    fills: tuple[Fill, ...] = ()
     valid: tuple[Any, Any] | None = None  # the least and greatest value, before it is scaled
     time: TimeScale | None = None
 
     @property
     def has_effect(self) -> bool:
-        return self._replace(undeclared_fills=()) != Packing()
+        return self != Packing()
 
     @property
     def rescales(self) -> bool:
@@ -47,8 +73,8 @@ class Packing(NamedTuple):
 
     def with_fills_as(self, meaning: str) -> "Packing":
         """Settle the undeclared fill values, as "missing" or as "data"."""
-        fills = self.undeclared_fills if meaning == "missing" else ()
-        return self._replace(missing=(*self.missing, *fills), undeclared_fills=())
+        values = (fill.value for fill in self.fills if meaning == "missing")
+        return self._replace(missing=(*self.missing, *values), fills=())
 
     def kept_dtype(self, stored: np.dtype[Any]) -> np.dtype[Any]:
         if self.rescales:
@@ -68,13 +94,9 @@ class Packing(NamedTuple):
         if self.valid:
             inside = (values >= self.valid[0]) & (values <= self.valid[1])
             present = inside if present is None else present & inside
-        for fill in self.undeclared_fills:
-            if (stored == fill).any(where=True if present is None else present):
-                raise InputError(
-                    f"The HDF5 input holds {fill}, which is also its dataset's fill value, so "
-                    "those cells may never have been written. Give --fill-value missing or "
-                    "--fill-value data, or name the value in the dataset's attribute _FillValue."
-                )
+        for fill in self.fills:
+            present = np.ones(stored.shape, bool) if present is None else present
+            present = present & ~fill.marks(stored, present)
         if self.rescales:
             values = values * np.float64(self.scale)
             values += self.offset

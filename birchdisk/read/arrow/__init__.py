@@ -3,7 +3,7 @@
 `part` and `batches` are the bases of those readers. The names here also serve the writers.
 """
 
-from birchdisk.read.arrow.building import from_numpy, from_texts, repeat_text, utf8
+from birchdisk.read.arrow.building import from_numpy, from_texts, lists_of, repeat_text, utf8
 from birchdisk.read.arrow.datatypes import BYTES_OFFSETS, Period, column_of
 from birchdisk.read.arrow.files import local_file, open_input
 from birchdisk.read.arrow.to_numpy import raw_values, storage, to_matrix, to_numbers, validity
@@ -14,6 +14,7 @@ __all__ = [
     "column_of",
     "from_numpy",
     "from_texts",
+    "lists_of",
     "local_file",
     "open_input",
     "raw_values",

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from birchdisk.data.sparse_rows import SparseRows
 
@@ -25,11 +25,11 @@ def utf8(text: str) -> bytes:
         return text.encode(errors="surrogateescape").decode(errors="backslashreplace").encode()
 
 
-def from_texts(texts: Sequence[str | bytes]) -> pa.Array:
+def from_texts(texts: Sequence[str | bytes], valid: NDArray[np.bool_] | None = None) -> pa.Array:
     decoded = (t.decode(errors="replace") if isinstance(t, bytes) else t for t in texts)
     encoded = list(map(utf8, decoded))
     offsets = np.cumsum([0, *map(len, encoded)], dtype=np.int32)
-    buffers = [None, pa.py_buffer(offsets), pa.py_buffer(b"".join(encoded))]
+    buffers = [_bitmap(valid), pa.py_buffer(offsets), pa.py_buffer(b"".join(encoded))]
     return pa.Array.from_buffers(pa.string(), len(encoded), buffers)
 
 
@@ -48,13 +48,17 @@ def from_numpy(values: NDArray[Any], valid: NDArray[np.bool_] | None = None) -> 
     return pa.Array.from_buffers(pa.from_numpy_dtype(values.dtype), len(values), buffers)
 
 
+def lists_of(values: pa.Array, lengths: ArrayLike, kind: pa.DataType | None = None) -> pa.Array:
+    """The values, cut into lists of these lengths."""
+    offsets = np.append(0, np.cumsum(lengths)).astype(np.int32)
+    return pa.ListArray.from_arrays(from_numpy(offsets), values, type=kind)
+
+
 def spark_vectors(rows: SparseRows) -> pa.Array:
     """The rows as Spark ML stores sparse vectors, which is the one usual way in Parquet."""
-    starts, items = from_numpy(rows.starts.astype(np.int32)), rows.values.astype(np.float64)
     order = np.lexsort((rows.columns, np.arange(len(rows)).repeat(rows.counts)))
-    lists = (
-        pa.ListArray.from_arrays(starts, from_numpy(one[order])) for one in (rows.columns, items)
-    )
+    cells = rows.columns[order], rows.values[order].astype(np.float64)
+    lists = (lists_of(from_numpy(one), rows.counts) for one in cells)
     kinds, sizes = np.zeros(len(rows), np.int8), np.full(len(rows), rows.width, np.int32)
     return pa.StructArray.from_arrays(
         [from_numpy(kinds), from_numpy(sizes), *lists], fields=list(SPARK_VECTOR)

@@ -1,7 +1,7 @@
 """Choosing the features when the user names none.
 
-They are the one vector column, or else every number and flag. The numbers that this takes from a
-row are counted against those that it leaves out, and unless they clearly win, the run stops to ask.
+They are the one vector column, or else every number and flag. If the columns that this leaves out
+hold more numbers than those chosen, they are probably the real data, and the run stops to ask.
 """
 
 import re
@@ -9,7 +9,16 @@ from collections.abc import Callable, Iterable, Sequence
 
 from birchdisk.errors import InputError
 from birchdisk.read.arrow.datatypes import has_floats
-from birchdisk.read.part import BOOLEAN, ENCRYPTED_NUMBERS, GEOMETRY, INDEX, NUMBER, VECTOR, Column
+from birchdisk.read.part import (
+    BOOLEAN,
+    ENCRYPTED_NUMBERS,
+    GEOMETRY,
+    INDEX,
+    NUMBER,
+    TEXT,
+    VECTOR,
+    Column,
+)
 from birchdisk.text import name_list
 
 _PANDAS_INDEX = re.compile(r"(?i:unnamed: \d+(\.\d+)*)|__index_level_\d+__")
@@ -17,7 +26,18 @@ _IDENTIFIER = re.compile(
     r"(?i:(.*[_ .-])?(id|uuid|guid)|id[_ .-].*|_?index|idx|row_?id)"
     rf"|level_0|.*[a-z0-9](Id|ID)|.*[A-Z]Id|{_PANDAS_INDEX.pattern}"
 )
-_VECTOR_LEAD = 2  # a vector with at most this many times the other numbers may be a box or a pair
+# Names of annotations, such as boxes and tokens, which are seldom what a row is clustered by.
+_ANNOTATION = re.compile(
+    r"(?i:(.*[_ .-])?(b?box(es)?|bounds|geom(etry)?|wk[bt]|polygon|shape|ids|indices|tokens"
+    r"|tags|labels|mask|offsets))|.*[a-z](Ids|IDs)"
+)
+_SHORT_WIDTH = 16  # a narrower list with empty rows may be an optional attribute
+_MOSTLY_FILLED = 0.8  # of its rows, or it is one
+_EMBEDDING_WIDTH = 64  # a vector this wide is the data, whatever lies beside it
+_FEWEST_COMPETING_COLUMNS = 3  # fewer numeric columns beside a vector are its metadata
+# A nested column is the data if it has this many more floats than there are features. With 1, a
+# pair of coordinates beside one number would stop the run.
+_NESTED_MARGIN = 2
 
 
 def is_identifier(column: Column) -> bool:
@@ -34,42 +54,33 @@ def default_features(
     columns = [
         column for column in columns if not (column.role or _PANDAS_INDEX.fullmatch(column.name))
     ]
-    scalars = [column for column in columns if column.kind in (NUMBER, BOOLEAN)]
-    numbers = [c for c in scalars if c.kind == NUMBER and not is_identifier(c)]
-    others = [c for c in columns if c.kind not in (NUMBER, BOOLEAN) and not _is_list_of_ids(c)]
-    vectors = [c for c in others if c.kind == VECTOR]
-    if numbers or any(c.width > 1 for c in vectors):  # a list of one value is then an attribute
-        vectors = [c for c in vectors if c.width > 1]
+    vectors = [c for c in columns if c.kind == VECTOR and not is_identifier(c)]
+    numbers = [c for c in columns if c.kind == NUMBER and not is_identifier(c)]
+    main_vectors = [c for c in vectors if not _is_side_list(c, vectors, len(numbers))]
+    if main_vectors or numbers:
+        vectors = main_vectors
     if len(vectors) > 1 and not numbers:
         raise InputError(
             f"There are several vector columns: {_names(vectors)}. Choose with --columns."
         )
-    vector = vectors[0] if len(vectors) == 1 and not is_identifier(vectors[0]) else None
-    _refuse_unread_data(columns, bool(vector))
-    counts = {c: c.width * c.filled for c in vectors}
-    counts |= {c: n for c in others if c.kind != VECTOR and (n := count_unread(c))}
-    if vector:
-        n_taken = counts.pop(vector) / _VECTOR_LEAD
-        if len(numbers) > 1 and (n_taken <= len(numbers) or _may_be_tokens(vector)):
-            raise InputError(
-                f"The features could be the list {vector.name!r} or the {len(numbers)} numeric "
-                f"columns {_names(numbers)}. Choose with --columns, or --exclude the list."
-            )
-        chosen = [vector]
-    else:  # flags must not hide that something else is the data
-        chosen, n_taken = [c for c in scalars if not is_identifier(c)], len(numbers)
-    if chosen and counts and sum(counts.values()) > n_taken:
-        raise _left_out_error(chosen, sorted(counts, key=counts.__getitem__, reverse=True))
-    return [column.name for column in (chosen if vector else scalars)]
-
-
-def _is_list_of_ids(column: Column) -> bool:
-    return is_identifier(column) and not (column.type and has_floats(column.type))
-
-
-def _may_be_tokens(vector: Column) -> bool:
-    """Whether it has integers of 32 bits or more. Pixels and quantized embeddings have fewer."""
-    return vector.itemsize == 8 and not has_floats(vector.type)
+    has_vector = len(vectors) == 1
+    scalars = [column for column in columns if column.kind in (NUMBER, BOOLEAN)]
+    chosen = vectors if has_vector else [c for c in scalars if not is_identifier(c)]
+    if has_vector and _numbers_compete(vectors[0], len(numbers)):
+        raise InputError(
+            f"The features could be the list {vectors[0].name!r} or the {len(numbers)} numeric "
+            f"columns {_names(numbers)}. Choose with --columns, or --exclude the list."
+        )
+    # Flags beside nested numbers must not hide that those are the data.
+    width = sum(column.width for column in chosen if column.kind != BOOLEAN) or len(chosen[:1])
+    is_plain_vector = has_vector and not _is_annotation(vectors[0])
+    _refuse_unread_data(columns, is_plain_vector)
+    if width and not (is_plain_vector and width >= _EMBEDDING_WIDTH):
+        taken = set(chosen)
+        others = [c for c in columns if c.kind != NUMBER and c not in taken]
+        if data := _likely_data(others, width, count_unread):
+            raise _left_out_error(chosen, data)
+    return [column.name for column in (vectors if has_vector else scalars)]
 
 
 def _refuse_unread_data(columns: Sequence[Column], has_vector: bool) -> None:
@@ -88,6 +99,45 @@ def _refuse_unread_data(columns: Sequence[Column], has_vector: bool) -> None:
         )
 
 
+def _is_annotation(column: Column) -> bool:
+    return _ANNOTATION.fullmatch(column.name) is not None
+
+
+def _is_side_list(vector: Column, vectors: Sequence[Column], n_numbers: int) -> bool:
+    """Whether it is an optional attribute: one value at most, or short and with empty rows."""
+    if vector.filled == 1 or vector.width >= _SHORT_WIDTH:
+        return vector.width <= 1
+    rival = max([n_numbers, *(other.width for other in vectors if other is not vector)])
+    return vector.filled < _MOSTLY_FILLED or vector.width < max(2 * rival, rival + _NESTED_MARGIN)
+
+
+def _numbers_compete(vector: Column, n_numbers: int) -> bool:
+    """Whether the numeric columns are as likely to be the data as the one vector."""
+    if _is_annotation(vector):
+        return n_numbers > 1
+    return n_numbers >= max(_FEWEST_COMPETING_COLUMNS, vector.width)
+
+
+def _likely_data(
+    others: Sequence[Column], width: int, count_unread: Callable[[Column], float]
+) -> list[Column]:
+    """The columns that hold more than the `width` chosen features."""
+    counts = {
+        column: column.width * column.filled if column.kind == VECTOR else count_unread(column)
+        for column in others
+        if not _is_annotation(column)
+        and (has_floats(column.type) if column.type and is_identifier(column) else True)
+    }
+    # Full vectors add up, and so do numbers that are stored as text.
+    flat = [
+        column
+        for column, n in counts.items()
+        if (n == column.width > 1 if column.kind == VECTOR else column.kind == TEXT and n == 1)
+    ]
+    data = [c for c, n in counts.items() if n >= width + _NESTED_MARGIN and c not in flat]
+    return data + flat if sum(counts[column] for column in flat) > width else data
+
+
 def _left_out_error(chosen: Sequence[Column], data: Sequence[Column]) -> InputError:
     found = name_list([f"{column.name} ({column.kind})" for column in data])
     if all(column.kind == VECTOR for column in data):
@@ -99,7 +149,7 @@ def _left_out_error(chosen: Sequence[Column], data: Sequence[Column]) -> InputEr
             "To go on without it, use --exclude, or name the features with --columns."
         )
     return InputError(
-        f"By default only {_names(chosen)} would be clustered, leaving out what may be the "
+        f"By default only {_names(chosen)} would be clustered, leaving out what looks like the "
         f"data: {found}. {remedy}"
     )
 

@@ -1,18 +1,59 @@
 """The columns that are copied to the labels: stored ones, range indexes and partition values."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Generator, Iterator, Sequence
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
-from numpy.typing import NDArray
 
+from birchdisk.data.arrays import Indices
 from birchdisk.errors import InputError
 from birchdisk.read import arrow
 from birchdisk.read.part import Column, KeptCost, Part
+from birchdisk.read.parts import Parts
 from birchdisk.text import MIB
 
 _PIECE_ROWS = 16384
 _CAST_BYTES = 12 * MIB  # Arrow's compute kernels, loaded for a part of another type
+
+
+class KeptColumns(NamedTuple):
+    """The kept columns of all the files of an input."""
+
+    parts: Parts
+    columns: tuple[Column, ...]
+
+    def fields(self) -> list[pa.Field]:
+        return [pa.field(column.name, column.type) for column in self.columns]
+
+    def cost(self) -> KeptCost:
+        """The memory needed to read them from the costliest file."""
+        costs = [cost(part, self.columns) for part in self.parts]
+        return KeptCost(*map(max, zip(*costs, strict=True)))
+
+    def pieces(self, start: int, stop: int) -> Generator[list[pa.Array], None, None]:
+        for part, first, last in self.parts.spans(start, stop):
+            yield from read_kept(part, self.columns, first, last)
+
+    def each_of(self, rows: Sequence[int]) -> Iterator[list[pa.Array]]:
+        """The values in each of a few rows, which ascend, as arrays of one value."""
+        if not self.columns:
+            yield from ([] for _ in rows)
+        for arrays, places in self._around(np.array(rows, np.int64)):
+            for at in places:  # joining copies the value, and so lets go of its piece
+                yield [pa.concat_arrays([array.slice(at, 1)]) for array in arrays]
+
+    def take(self, rows: Indices) -> list[pa.Array]:
+        """The values in many rows, which ascend."""
+        columns = [[pa.nulls(0, column.type)] for column in self.columns]
+        for arrays, places in self._around(rows):
+            for taken, array in zip(columns, arrays, strict=True):
+                taken.append(array.take(arrow.from_numpy(places)))
+        return [pa.concat_arrays(taken) for taken in columns]
+
+    def _around(self, rows: Indices) -> Iterator[tuple[list[pa.Array], Indices]]:
+        for part, own in self.parts.holding(rows) if self.columns else ():
+            yield from read_around(part, self.columns, own)
 
 
 def _stored_names(part: Part, kept: Sequence[Column]) -> list[str]:
@@ -59,8 +100,8 @@ def read_kept(
 
 
 def read_around(
-    part: Part, kept: Sequence[Column], rows: NDArray[np.int64]
-) -> Iterator[tuple[list[pa.Array], NDArray[np.int64]]]:
+    part: Part, kept: Sequence[Column], rows: Indices
+) -> Iterator[tuple[list[pa.Array], Indices]]:
     """The pieces that hold some of these rows, which ascend, and where those lie in each.
 
     Each row group is decoded once, and only if it has one of them.
@@ -94,7 +135,7 @@ def _convert(array: pa.Array, column: Column, part: Part) -> pa.Array:
 
 
 def cast(array: pa.Array, kind: pa.DataType) -> pa.Array:
-    """The values in another type. As text, whole floats are integers, as pandas' ids once were."""
+    """Cast, with whole floats as integer text, since pandas stores ids with nulls as floats."""
     if not (pa.types.is_floating(array.type) and kind in arrow.BYTES_OFFSETS):
         return array.cast(kind)
     import pyarrow.compute as pc

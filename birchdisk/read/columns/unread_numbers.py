@@ -14,13 +14,13 @@ from birchdisk.read.part import RAGGED, TEXT, Column, Part
 
 _N_TEXTS, _MAX_TEXT_BYTES = 32, 2**16  # that are looked at
 _DECIMAL = re.compile(rb"(?<![\w.])-?\d+\.\d*(?:[eE][-+]?\d+)?(?![\w.])")
-_NUMBER = re.compile(rb"(?<![\w.])-?\d+\.?\d*(?:[eE][-+]?\d+)?")
+_INTEGERS = re.compile(rb"\[\s*(-?\d+[,\s]+){15,}-?\d+\s*\]")
 
 
 def count_unread(parts: Sequence[Part], column: Column, memory_bytes: int) -> float:
     """The numbers in a typical row, by the first values of the column in its largest file.
 
-    Integers are mostly ids and tags, so they count only in a text that is a list.
+    Integers are mostly ids and tags, so they count only as text, in long lists of one length.
     """
     if column.type is None:  # HDF5 or NumPy, where nothing tells the length of a ragged list
         return math.inf if column.kind == RAGGED else column.width * (column.width > 1)
@@ -38,16 +38,21 @@ def count_unread(parts: Sequence[Part], column: Column, memory_bytes: int) -> fl
                 cell.value if isinstance(cell, pa.DictionaryScalar) else cell for cell in array
             )
             texts = (bytes(memoryview(cell.as_buffer() or b"")[:_MAX_TEXT_BYTES]) for cell in cells)
-            if counts := [*map(_count_in_text, islice(filter(None, texts), _N_TEXTS))]:
-                return median(counts)
+            if first := list(islice(filter(None, texts), _N_TEXTS)):
+                return median(map(_count_decimals, first)) or _count_integers(first)
         elif n_floats := _count_floats(array):
             return n_floats / (len(array) - array.null_count or 1)
     return 0
 
 
-def _count_in_text(text: bytes) -> int:
+def _count_integers(texts: list[bytes]) -> int:
+    lengths = {len(re.findall(rb"\d+", text)) if _INTEGERS.fullmatch(text) else 0 for text in texts}
+    return lengths.pop() if len(lengths) == 1 else 0
+
+
+def _count_decimals(text: bytes) -> int:
     """The longest run of numbers with one and the same separator, as any printed vector has."""
-    between = (_NUMBER if text.startswith(b"[") else _DECIMAL).split(text)
+    between = _DECIMAL.split(text)
     if between == [b"", b""]:  # the text is one number
         return 1
     runs = groupby(b"".join(separator.split()) for separator in between[1:-1])

@@ -16,7 +16,7 @@ from pyarrow.csv import ConvertOptions, ParseOptions, ReadOptions, read_csv
 from birchdisk.errors import InputError
 from birchdisk.read.csv.dialect import Dialect, split
 from birchdisk.read.csv.numbers import MISSING, is_number
-from birchdisk.read.csv.text import Text
+from birchdisk.read.csv.text import LineWindow
 
 _HEX = b"x", b"X"  # Arrow would take 0x1F for an integer
 _STRICT_ROWS = 2**15  # in a batch, since short rows are many times larger as Python objects
@@ -31,7 +31,7 @@ class QuoteError(InputError):
 
 
 def next_batch(
-    text: Text, dialect: Dialect, types: dict[str, pa.DataType], mark: str
+    text: LineWindow, dialect: Dialect, types: dict[str, pa.DataType], mark: str
 ) -> pa.RecordBatch:
     """The next rows, with these types if they fit them, and otherwise as text."""
     content, (delimiter, quote, names, *_) = text.lines, dialect
@@ -75,7 +75,7 @@ def _has_simple_quotes(content: bytes, delimiter: str, quote: str) -> bool:
     return not (faults.any() and (before & ~letters).any())  # 12" is text if no cell is quoted
 
 
-def _strict_rows(text: Text, dialect: Dialect) -> list[list[str]]:
+def _strict_rows(text: LineWindow, dialect: Dialect) -> list[list[str]]:
     delimiter, quote, names, *_ = dialect
     lines, rows, n_done, problem = text.lines.splitlines(keepends=True), [], 0, ""
     reader = split(lines, delimiter, quote, is_strict=True)

@@ -19,9 +19,9 @@ _FEWEST_LEADING_NUMBERS = 100  # a column that starts with so many is numeric, w
 # A column moves down this list as it meets cells that do not fit. An INTEGER gives the same text
 # back, and DIGITS, with leading zeros or beyond int64, do not. MIXED is a kept column of PLAIN
 # numbers and such codes. FORMATTED is such as $1,234.5.
-Reading = IntEnum("Reading", "MISSING BOOLEAN INTEGER DIGITS PLAIN MIXED FORMATTED VECTOR TEXT")
+CellType = IntEnum("CellType", "MISSING BOOLEAN INTEGER DIGITS PLAIN MIXED FORMATTED VECTOR TEXT")
 _CODE = r"[-+]?(?:0\d+|\d{16,})"  # which a float64 would not give back
-_TEXT, _PARSED_TYPES = pa.string(), {Reading.INTEGER: pa.int64(), Reading.PLAIN: pa.float64()}
+_TEXT, _PARSED_TYPES = pa.string(), {CellType.INTEGER: pa.int64(), CellType.PLAIN: pa.float64()}
 
 
 class CsvColumn:
@@ -33,7 +33,7 @@ class CsvColumn:
         self._is_identifier = name in selection.key or is_identifier(as_numbers)
         # The values of a model's category may all look like numbers, such as 07 and 1.50.
         is_category = name in (selection.categories or ())
-        self.reading = Reading.TEXT if is_category else Reading.MISSING
+        self.reading = CellType.TEXT if is_category else CellType.MISSING
         is_default = not (named or self._is_identifier or is_named_like_a_code(name))
         is_chosen = is_default or name in named or name in (selection.weight, *selection.include)
         self.is_feature = is_chosen and not is_category and name not in selection.exclude
@@ -54,9 +54,13 @@ class CsvColumn:
     @property
     def is_kept_as_written(self) -> bool:
         """Whether the labels get its text, because its values would not give that back."""
-        lossy = [Reading.DIGITS, Reading.MIXED, *([Reading.PLAIN] if self._is_identifier else [])]
-        lossy += [] if self._is_used else [Reading.MISSING, Reading.FORMATTED, Reading.VECTOR]
-        is_padded_key = self._may_be_key and self.reading is Reading.DIGITS
+        lossy = [
+            CellType.DIGITS,
+            CellType.MIXED,
+            *([CellType.PLAIN] if self._is_identifier else []),
+        ]
+        lossy += [] if self._is_used else [CellType.MISSING, CellType.FORMATTED, CellType.VECTOR]
+        is_padded_key = self._may_be_key and self.reading is CellType.DIGITS
         return is_padded_key or (self._is_kept and self.reading in lossy)
 
     @property
@@ -69,16 +73,16 @@ class CsvColumn:
 
     def read(self, cells: pa.Array, mark: str, path: str, n_above: int) -> pa.Array:
         """The values of `cells`, by the first reading from the present one that fits them."""
-        if self.reading is Reading.INTEGER and (typed := self._parse(cells, mark)) is not None:
+        if self.reading is CellType.INTEGER and (typed := self._parse(cells, mark)) is not None:
             return typed  # identifiers are seldom padded or missing
-        if self.reading is not Reading.TEXT:
+        if self.reading is not CellType.TEXT:
             values = without_missing(cells)
-            if self.reading is Reading.MISSING and (first := values.drop_null()[:1].to_pylist()):
+            if self.reading is CellType.MISSING and (first := values.drop_null()[:1].to_pylist()):
                 self._unit = "".join(map(re.escape, re.findall(numbers.UNIT, first[0])[:1]))
-            while self.reading is not Reading.TEXT:
+            while self.reading is not CellType.TEXT:
                 if (typed := self._parse(values, mark)) is not None:
                     return typed
-                self.reading = Reading(self.reading + 1)
+                self.reading = CellType(self.reading + 1)
             fits = fit(values, f"{numbers.formatted(mark, self._unit)}|{numbers.VECTOR}")
             at = max(pc.index(fits, False).as_py(), 0)
             self._misfit = f"{cells[at].as_py()[:40]!r} in row {n_above + at + 1:,} of {path}"
@@ -94,32 +98,32 @@ class CsvColumn:
     def _parse(self, values: pa.Array, mark: str) -> pa.Array | None:
         """None if a value does not fit the reading."""
         reading = self.reading
-        if reading is Reading.INTEGER:
+        if reading is CellType.INTEGER:
             with suppress(pa.ArrowInvalid):
                 values[:1].cast(pa.int64())  # Arrow is slow to fail on many
                 if (integers := values.cast(pa.int64())).cast(pa.string()).equals(values):
                     return integers
             return None
-        if reading is Reading.PLAIN and self._is_kept and fit(values, _CODE).true_count:
+        if reading is CellType.PLAIN and self._is_kept and fit(values, _CODE).true_count:
             return None
         is_plain = mark == "." or self._is_used or not self._is_kept  # or else 1,6 is kept as text
         patterns = {
-            Reading.BOOLEAN: "(?i:true|false)",
-            Reading.DIGITS: r"[-+]?\d+",
-            Reading.PLAIN: numbers.plain(mark) if is_plain else "",
-            Reading.FORMATTED: numbers.formatted(mark, self._unit),
-            Reading.VECTOR: numbers.VECTOR,
+            CellType.BOOLEAN: "(?i:true|false)",
+            CellType.DIGITS: r"[-+]?\d+",
+            CellType.PLAIN: numbers.plain(mark) if is_plain else "",
+            CellType.FORMATTED: numbers.formatted(mark, self._unit),
+            CellType.VECTOR: numbers.VECTOR,
         }
         if fit(
-            values, patterns.get(Reading.PLAIN if reading is Reading.MIXED else reading, "")
+            values, patterns.get(CellType.PLAIN if reading is CellType.MIXED else reading, "")
         ).false_count:
             return None
-        if reading <= Reading.BOOLEAN:
-            return values.cast(pa.bool_()) if reading is Reading.BOOLEAN else pa.nulls(len(values))
-        if reading is Reading.VECTOR:
+        if reading <= CellType.BOOLEAN:
+            return values.cast(pa.bool_()) if reading is CellType.BOOLEAN else pa.nulls(len(values))
+        if reading is CellType.VECTOR:
             items = pc.ascii_trim(pc.replace_substring(values, ",", " "), "[] \t\r\n")
             return pc.ascii_split_whitespace(as_text(items)).cast(pa.list_(pa.float64()))
-        if reading is Reading.FORMATTED:
+        if reading is CellType.FORMATTED:
             values = pc.replace_substring(values, numbers.MINUS, "-")
             values = pc.replace_substring_regex(values, rf"{self._unit or ' '}|[^-+\w{mark}]", "")
         return pc.replace_substring(values, ",", ".").cast(pa.float64())

@@ -19,10 +19,10 @@ from birchdisk.filesystem import locations
 from birchdisk.read import arrow
 from birchdisk.read.columns.choice import Selection
 from birchdisk.read.csv.cells import QuoteError, next_batch
-from birchdisk.read.csv.column import CsvColumn, Reading, as_text, find_decimal_mark
+from birchdisk.read.csv.column import CellType, CsvColumn, as_text, find_decimal_mark
 from birchdisk.read.csv.dialect import Dialect, find_dialect
 from birchdisk.read.csv.launch import AS_WRITTEN
-from birchdisk.read.csv.text import Text
+from birchdisk.read.csv.text import LineWindow
 from birchdisk.read.finding.discovery import FoundFile
 from birchdisk.read.part import decoding
 from birchdisk.system.children import exit_if_orphaned
@@ -58,7 +58,7 @@ class _Conversion:
         self._earlier: Dialect | None = None  # of the last file with rows
 
     def convert(self, copies: dict[FoundFile, Path]) -> list[CsvFacts]:
-        done: dict[FoundFile, tuple[CsvFacts, dict[str, Reading]]] = {}
+        done: dict[FoundFile, tuple[CsvFacts, dict[str, CellType]]] = {}
         stale = list(copies)
         while stale:
             done |= {file: self._write(file, copies[file]) for file in stale}
@@ -79,7 +79,7 @@ class _Conversion:
                     "To go on without the column, use --exclude or --columns."
                 )
         for (_, owner), (_, name) in self._marks.items():
-            if not owner and self._columns[name].reading is Reading.TEXT:  # no feature after all
+            if not owner and self._columns[name].reading is CellType.TEXT:  # no feature after all
                 selection = self._selection._replace(exclude=(*self._selection.exclude, name))
                 return _Conversion(selection, self._quote, self._memory_bytes).convert(copies)
         return [facts for facts, _ in done.values()]
@@ -88,14 +88,14 @@ class _Conversion:
         found = self._marks.get((delimiter, "")) or self._marks.get((delimiter, owner))
         return self._selection.csv.decimal or (found and found[0])
 
-    def _readings(self, names: Iterable[str]) -> dict[str, Reading]:
+    def _readings(self, names: Iterable[str]) -> dict[str, CellType]:
         return {name: self._columns[name].reading for name in names}
 
-    def _write(self, file: FoundFile, target: Path) -> tuple[CsvFacts, dict[str, Reading]]:
+    def _write(self, file: FoundFile, target: Path) -> tuple[CsvFacts, dict[str, CellType]]:
         """Returns the readings of the first batch. The copy is whole only if they still hold."""
         with decoding(file), locations.open_binary(file.path) as stream, ExitStack() as stack:
             declared, dialect = self._selection.csv, self._earlier
-            text = Text(file.path, stream, declared)
+            text = LineWindow(file.path, stream, declared)
             if not (dialect and dialect.has_header and text.lines.startswith(dialect.top)):
                 dialect = find_dialect(text, declared, self._quote)
             text.advance(len(dialect.top))
@@ -123,7 +123,7 @@ class _Conversion:
             )
         return dialect.facts(self._mark(dialect.delimiter[0]) or ".", text.encoding), written
 
-    def _next_batch(self, text: Text, dialect: Dialect, n_above: int) -> pa.RecordBatch:
+    def _next_batch(self, text: LineWindow, dialect: Dialect, n_above: int) -> pa.RecordBatch:
         names, delimiter, path = dialect.names, dialect.delimiter[0], text.path
         if new := names - self._columns.keys():
             pairs = coordinate_pairs(names) if self._selection.coordinates else []

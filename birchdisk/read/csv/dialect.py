@@ -11,7 +11,7 @@ from birchdisk.data.csv_format import CsvFacts, CsvOptions
 from birchdisk.errors import InputError
 from birchdisk.read.csv.header import column_names, is_header
 from birchdisk.read.csv.numbers import MISSING, is_number
-from birchdisk.read.csv.text import Text
+from birchdisk.read.csv.text import LineWindow
 
 _ONE_COLUMN = "\x1f"  # the delimiter of a file that has none
 _DELIMITERS = "\t;|,"  # ties go to the earlier one
@@ -59,7 +59,7 @@ def _with_doubled_quotes(cell: re.Match[bytes]) -> bytes:
     return b"\\".join(part.replace(b'\\"', b'""') for part in cell[0].split(b"\\\\"))
 
 
-def find_dialect(text: Text, declared: CsvOptions, quote: str) -> Dialect:
+def find_dialect(text: LineWindow, declared: CsvOptions, quote: str) -> Dialect:
     """The dialect that finds a header and the most numbers at the start of a file."""
     lines = text.lines.splitlines(keepends=True)
     if _JSON_OR_XML.match(text.lines) and not declared.delimiter:

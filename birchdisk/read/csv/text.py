@@ -16,12 +16,12 @@ from birchdisk.errors import InputError
 from birchdisk.text import MIB
 
 CHUNK_BYTES, LONGEST_ROW_BYTES = MIB, 2 * MIB
-_CODECS = {b"\x1f\x8b": "gzip", b"\x28\xb5\x2f\xfd": "zstd", b"BZh": "bz2", b"\xfd7zXZ": "xz"}
+CODECS = {b"\x1f\x8b": "gzip", b"\x28\xb5\x2f\xfd": "zstd", b"BZh": "bz2", b"\xfd7zXZ": "xz"}
 _ENCODINGS = ("utf-8", "utf-8-sig", "utf-16", *(f"cp{number}" for number in range(1250, 1258)))
 _CELL_BEYOND_ASCII = re.compile(rb"[A-Za-z]*[\x80-\xff][^\r\n\t,;|]{0,30}")
 
 
-class Text:
+class LineWindow:
     """A window of whole `lines` that moves through a file. The first has the number `line`."""
 
     def __init__(self, path: str, stream: Any, declared: CsvOptions) -> None:
@@ -61,7 +61,7 @@ class Text:
 
     def _decode(self, stream: Any) -> Iterator[bytes]:
         start = (stream := io.BufferedReader(stream)).peek()
-        if codec := next((name for mark, name in _CODECS.items() if start.startswith(mark)), ""):
+        if codec := next((name for mark, name in CODECS.items() if start.startswith(mark)), ""):
             stream = lzma.open(stream) if codec == "xz" else pa.input_stream(stream, codec)  # noqa: SIM115
         for raw in (chunks := iter(lambda: stream.read(CHUNK_BYTES), b"")):
             if not self.encoding and raw.isascii():  # ASCII reads alike in them all

@@ -5,10 +5,10 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from birchdisk.errors import InputError
 from birchdisk.filesystem import locations
-from birchdisk.filesystem.locations import Entry
+from birchdisk.filesystem.locations import Entry, names_below, parent_of, real_path, upward_from
 from birchdisk.read.delta.log import LOG
-from birchdisk.read.delta.table import DeltaTable, load_table, names_below
-from birchdisk.read.finding.folders import Folders, parent_of, real_path, upward_from
+from birchdisk.read.delta.table import DeltaTable, load_table
+from birchdisk.read.finding.folders import Folders
 
 Names = tuple[str, ...]
 

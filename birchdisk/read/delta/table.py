@@ -14,11 +14,11 @@ import pyarrow as pa
 from birchdisk.errors import InputError, missing_extra
 from birchdisk.filesystem import locations, objects
 from birchdisk.filesystem.durable import link_or_copy
-from birchdisk.filesystem.locations import Entry
+from birchdisk.filesystem.locations import Entry, names_below, parent_of, real_path
 from birchdisk.read.delta.deletion_vectors import DeletionVector
 from birchdisk.read.delta.log import LOG
 from birchdisk.read.delta.schema import DeltaField, scalar_type, type_name
-from birchdisk.read.finding.folders import Folders, parent_of, real_path
+from birchdisk.read.finding.folders import Folders
 from birchdisk.read.finding.table_formats import STREAM_REMEDY
 from birchdisk.system.children import call_in_child
 
@@ -75,13 +75,6 @@ class DeltaTable:
                 )
             entries.append(entry)
         return entries
-
-
-def names_below(folder: str, location: str) -> tuple[str, ...] | None:
-    """The way from `folder` down to `location`, or None if it lies elsewhere."""
-    (root, above), (other_root, names) = locations.split(folder), locations.split(location)
-    is_below = root.partition("?")[0] == other_root.partition("?")[0]
-    return names[len(above) :] if is_below and names[: len(above)] == above else None
 
 
 def load_table(root: str, memory_bytes: int) -> DeltaTable:

@@ -9,8 +9,8 @@ from urllib.parse import unquote
 
 from birchdisk.errors import InputError
 from birchdisk.filesystem import locations
-from birchdisk.filesystem.locations import Entry
-from birchdisk.read.finding.folders import Folders, parent_of, upward_from
+from birchdisk.filesystem.locations import Entry, parent_of, upward_from
+from birchdisk.read.finding.folders import Folders
 
 _SPARK_LOG = "_spark_metadata"
 _SPARK_BATCH = re.compile(r"(\d+)(\.compact)?")

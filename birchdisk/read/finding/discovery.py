@@ -12,14 +12,14 @@ from urllib.parse import unquote
 
 from birchdisk.errors import InputError, NoRowsError
 from birchdisk.filesystem import locations
-from birchdisk.filesystem.locations import Entry
+from birchdisk.filesystem.locations import Entry, parent_of, real_path
 from birchdisk.filesystem.result_files import ROWS
 from birchdisk.read.delta.deletion_vectors import DeletionVector
 from birchdisk.read.delta.files import DeltaFiles
 from birchdisk.read.delta.table import DeltaTable, Partition
 from birchdisk.read.finding.commit_logs import check_commits
 from birchdisk.read.finding.earlier_results import RESULT_NAMES, result_names
-from birchdisk.read.finding.folders import Folders, parent_of, real_path
+from birchdisk.read.finding.folders import Folders
 from birchdisk.read.finding.saved_datasets import side_files
 from birchdisk.read.finding.table_formats import table_above, table_at
 
@@ -89,7 +89,9 @@ def find_files(
         delta.check_complete(bool(found))
         if not found:
             raise InputError("There is no input. Name a data file, or a folder of them.")
-        files = _valid_files(found, named, folders, delta.table_of)
+        files = list(found.values())
+        if named != [files[0].location]:  # one file, named alone, is subject only to a Delta log
+            files = _valid_files(found, named, folders, delta.table_of)
     except PermissionError as error:
         raise InputError(f"{error.filename} may not be read. Check its permissions.") from error
     read = {file.location for file in files}  # one input can name what another passes over

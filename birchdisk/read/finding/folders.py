@@ -1,7 +1,5 @@
 """A cache of folder listings, since behind a URL each one costs a request."""
 
-import os
-from collections.abc import Iterator
 from contextlib import suppress
 
 from birchdisk.filesystem import locations
@@ -43,21 +41,3 @@ class Folders:
                     self._looked_up[folder, name] = locations.look_up(location)
             entry = self._looked_up[folder, name]
         return entry.location if entry and entry.is_folder else None
-
-
-def parent_of(location: str) -> str:
-    root, names = locations.split(location)
-    return locations.join(root, names[:-1])
-
-
-def upward_from(folder: str) -> Iterator[str]:
-    """`folder` and every folder above it, nearest first."""
-    root, names = locations.split(folder)
-    return (locations.join(root, names[:depth]) for depth in range(len(names), -1, -1))
-
-
-def real_path(location: str) -> str:
-    """`location` with every link followed."""
-    if location.startswith("file://"):
-        return os.path.realpath(locations.resolve(location)[1])
-    return location if locations.is_url(location) else os.path.realpath(location)

@@ -11,7 +11,7 @@ from typing import Any
 
 from birchdisk.errors import InputError
 from birchdisk.filesystem import locations
-from birchdisk.read.finding.folders import parent_of
+from birchdisk.filesystem.locations import parent_of
 
 _STATE, _INFO, _SPLITS = "state.json", "dataset_info.json", "dataset_dict.json"
 _CACHE = re.compile(r"cache-.+\.arrow|tmp\w{8}")

@@ -6,7 +6,8 @@ from typing import NamedTuple
 
 from birchdisk.errors import InputError
 from birchdisk.filesystem import locations
-from birchdisk.read.finding.folders import Folders, parent_of, upward_from
+from birchdisk.filesystem.locations import parent_of, upward_from
+from birchdisk.read.finding.folders import Folders
 
 _UUID = r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}"
 # Table metadata as the catalogs name it, or a manifest list. Any `*.metadata.json` is too loose.

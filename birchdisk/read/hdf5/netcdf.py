@@ -8,7 +8,7 @@ from typing import Any
 import h5py
 import numpy as np
 
-from birchdisk.read.arrays.packing import Packing, TimeScale
+from birchdisk.read.arrays.packing import Fill, Packing, TimeScale
 from birchdisk.read.hdf5.attributes import number_attribute, text_attribute
 
 _NETCDF_MARKS = ("_Netcdf4Dimid", "_Netcdf4Coordinates", "DIMENSION_LIST")
@@ -53,11 +53,11 @@ def is_axis(dataset: h5py.Dataset) -> bool:
     return text_attribute(dataset, "CLASS") == "DIMENSION_SCALE"
 
 
-def packing_of(dataset: h5py.Dataset, fills: tuple[Any, ...] = ()) -> Packing:
+def packing_of(dataset: h5py.Dataset, fills: tuple[Fill, ...] = ()) -> Packing:
     """The packing that the attributes declare, for a dataset with these fill values."""
-    dtype, fills = dataset.dtype.base, tuple(fill for fill in fills if not np.isnan(fill))
+    dtype, fills = dataset.dtype.base, tuple(fill for fill in fills if not np.isnan(fill.value))
     if dtype.kind not in "iuf":
-        return Packing(undeclared_fills=fills)
+        return Packing(fills=fills)
     scale = float((number_attribute(dataset, "scale_factor") or [1])[0])
     offset = float((number_attribute(dataset, "add_offset") or [0])[0])
     limits = _declared_limits(dataset)
@@ -66,7 +66,7 @@ def packing_of(dataset: h5py.Dataset, fills: tuple[Any, ...] = ()) -> Packing:
         unsigned |= limits[0] >= 0 and 127 < limits[1] < 256  # the older way to say so
     declared = number_attribute(dataset, "_FillValue") + number_attribute(dataset, "missing_value")
     if is_netcdf(dataset):  # which defines a default for `_FillValue`
-        declared, fills = [*declared, *fills], ()
+        declared, fills = [*declared, *(fill.value for fill in fills if fill.has_gaps)], ()
     missing = [value for value in declared if value == value]
     if unsigned or dtype.kind == "f":  # the attribute's type can differ from the dataset's
         with np.errstate(over="ignore"):

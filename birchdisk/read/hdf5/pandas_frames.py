@@ -20,6 +20,7 @@ from birchdisk.read.arrow import Period
 from birchdisk.read.hdf5.attributes import text_attribute
 from birchdisk.read.hdf5.datasets import stored_array
 from birchdisk.read.hdf5.pickle_literals import read_literal
+from birchdisk.read.hdf5.sparse import texts_of
 from birchdisk.read.part import BOOLEAN, INDEX, Column
 
 _TIME = re.compile(r"(datetime|timedelta)64(?:\[(\w+))?")
@@ -63,8 +64,7 @@ def _column(name: Any, dtype: np.dtype[Any], pandas_dtype: str) -> Column:
 def _names(dataset: h5py.Dataset) -> list[str]:
     if dataset.dtype.kind == "O":
         raise UnusableError("is a pandas frame whose column names are pickled objects")
-    names = dataset[()].tolist()
-    return [n.decode(errors="replace") if isinstance(n, bytes) else str(n) for n in names]
+    return texts_of(dataset)
 
 
 def _fixed_format(group: h5py.Group, path: str) -> Layout:

@@ -164,8 +164,6 @@ class Hdf5SparsePart(SparsePart):
 class DenseAnnData(Hdf5SparsePart):
     """A dense matrix of AnnData's, which reads as any array does, beside its annotations."""
 
-    is_dense = True
-
     def __init__(self, file: FoundFile, root: h5py.File, dataset: str, array: StoredArray) -> None:
         dtype = array.packing.kept_dtype(array.dtype)
         matrix = Matrix("dense", array.n_rows, array.width, array.n_rows * array.width, dtype)

@@ -106,7 +106,8 @@ def _inspect_virtual(dataset: h5py.Dataset) -> Storage:
         storage = inspect_storage(source)
         # Conversion can turn a fill value into an ordinary number, as it does NaN into 0.
         keeps_fills = dataset.dtype.kind == "f" or np.can_cast(source.dtype, dataset.dtype)
-        if not storage.gaps_are_marked or (storage.fills and not keeps_fills):
+        marks = [fill for fills in storage.fills.values() for fill in fills if fill.is_marker]
+        if not storage.gaps_are_marked or (marks and not keeps_fills):
             raise UnusableError(f"{subject} is not fully written")
         for field, values in storage.fills.items():
             source_fills[field] = tuple({*source_fills.get(field, ()), *values})

@@ -1,5 +1,6 @@
 """An HDF5 object as a table: an array, a group of columns, or a pandas frame."""
 
+import re
 from collections.abc import Iterator
 from itertools import islice
 
@@ -24,11 +25,15 @@ from birchdisk.read.hdf5.sparse import SparseLayout, sparse_layout
 from birchdisk.read.part import INDEX, NUMBER, Column
 
 _MATLAB_NUMBERS = ("double", "single", "logical", "int", "uint")
-_TABLE_MARKS = ("_index", "column-order", "pandas_type")  # attributes of AnnData and pandas
 _MAX_SUBGROUPS = 256  # a group with more is a collection of them, and no table
-# So many like members, with fewer values each than this many times their number, may be vectors.
-_MIN_ITEMS, _MIN_ROWS_A_COLUMN = 8, 1024
-_COMPARED_MEMBERS = 32  # a file can hold millions
+_SAMPLED_MEMBERS = 32
+_FEWEST_ITEMS = 8
+_MANY = 16  # members, or values in each; with fewer, a shape alone says little
+_FEWEST_ROWS_A_COLUMN = 10  # tables are seldom squarer than this
+_EMBEDDING_WIDTHS = range(128, 8193, 128)
+_NUMBERED_COLUMN = re.compile(
+    r"(?i)(x|c|f|pc|ch|col|dim|var|band|feat|column|sensor|channel|feature)[_ .-]?\d+"
+)
 
 
 def find_layout(item: h5py.HLObject, path: str) -> Layout | SparseLayout:
@@ -67,20 +72,33 @@ def is_sparse(group: h5py.Group) -> bool:
 
 
 def shape_as_rows(group: h5py.Group) -> tuple[int, int] | None:
-    """The count and length of the vectors in `group`, if each could be a row as well as a column.
+    """The count and length of the vectors in `group`, if they look like its rows, not its columns.
 
-    Members are columns if a format says so, if they differ in type, or if they are few or long.
+    Nothing in a file tells the two apart, so this goes by the shape, and by a sample of the names.
     """
-    if len(group) < _MIN_ITEMS or not group.attrs.keys().isdisjoint(_TABLE_MARKS):
+    if len(group) < _FEWEST_ITEMS or "_index" in group.attrs or "pandas_type" in group.attrs:
         return None
-    items = (item for _, item in islice(members(group), _COMPARED_MEMBERS))
-    arrays = [item for item in items if isinstance(item, h5py.Dataset) and item.shape]
-    if len(arrays) < _MIN_ITEMS or any(map(is_netcdf, arrays)):
+    sample = {
+        name: item
+        for name, item in islice(members(group), _SAMPLED_MEMBERS)
+        if isinstance(item, h5py.Dataset) and item.shape
+    }
+    if len(sample) < _FEWEST_ITEMS or any(map(is_netcdf, sample.values())):
         return None
-    shape, kind, length = arrays[0].shape, arrays[0].id.get_type(), arrays[0].size
-    are_alike = all((array.shape, array.id.get_type()) == (shape, kind) for array in arrays)
-    is_short = max(shape) == length <= _MIN_ROWS_A_COLUMN * len(group)
-    return (len(group), length) if are_alike and is_short else None
+    first = next(iter(sample.values()))
+    n_items, length = len(group), first.size
+    forms = ((item.shape, item.id.get_type()) for item in sample.values())
+    if length != max(first.shape) or any(f != (first.shape, first.id.get_type()) for f in forms):
+        return None
+    if any(getattr(group.get(name), "size", 0) == length for name in ("id", "ids", "index")):
+        return None
+    if 2 * sum(bool(_NUMBERED_COLUMN.fullmatch(name)) for name in sample) > len(sample):
+        are_items = n_items >= length >= _MANY  # x1, x2 and so on also name items
+    else:
+        signs = all(re.search(r"\d", name) for name in sample) + (length in _EMBEDDING_WIDTHS)
+        is_squarish = n_items >= _MANY and n_items * _FEWEST_ROWS_A_COLUMN > length
+        are_items = n_items >= max(length, _MANY) or signs + is_squarish >= 2
+    return (n_items, length) if are_items else None
 
 
 def array_of(dataset: h5py.Dataset, path: str) -> StoredArray:

@@ -15,14 +15,15 @@ import pyarrow as pa
 from birchdisk.data.prepare.categories import Categories
 from birchdisk.data.source import Block, ReadingPlan
 from birchdisk.errors import InputError
+from birchdisk.read.arrow.schemas import shared
 from birchdisk.read.columns.choice import Selection, choose
 from birchdisk.read.objects.conversion import batches_of, is_flat
 from birchdisk.read.objects.held import ObjectName, held_part, is_instance
 from birchdisk.read.objects.spool import spool
-from birchdisk.read.part import INDEX, Column, Part
+from birchdisk.read.part import INDEX, Part
 from birchdisk.read.sparse.part import MATRIX, MAX_NARROW
 from birchdisk.read.sparse.wide_rows import WideRows
-from birchdisk.read.table_source import InputFile, TableSource
+from birchdisk.read.table_source import InputFile, Origin, TableSource
 from birchdisk.text import GIB
 
 
@@ -77,9 +78,8 @@ def open_object(
         index = [c.name for c in filled[0].columns if c.role == INDEX and c.type is not None]
         index = [n for n in index if all(n in (c.name for c in p.columns) for p in filled)]
         selection = selection._replace(keep=(*selection.keep, *index))
-    schemas: dict[tuple[Column, ...], tuple[Column, ...]] = {}
     for part in filled:
-        part.columns = schemas.setdefault(part.columns, part.columns)  # one copy for all parts
+        part.columns = shared(part.columns)
     return _source(filled, given, selection, memory_bytes)
 
 
@@ -173,7 +173,7 @@ def _source(
         selection = selection._replace(columns=names, model_features=names, matrix_width=None)
     inputs = [InputFile(given.name, n_rows, 0, 0)]
     try:
-        source = TableSource(parts, choose(parts, selection, memory_bytes), inputs)
+        source = TableSource(parts, choose(parts, selection, memory_bytes), inputs, Origin(True))
         if features and len(source.features) != len(features):
             raise InputError(
                 f"The model takes rows of {len(features):,} features, but {given.name} has the "
@@ -186,7 +186,6 @@ def _source(
                 "features. For one row, pass X[[i]], frame.iloc[[i]] or [row]."
             ) from None
         raise
-    source.is_object = True
     if by_position:
         source.features = features
     return source

@@ -40,7 +40,7 @@ _MAX_COLUMNS = 2**31 - 1
 
 
 class Matrix(NamedTuple):
-    layout: str  # one of ARRAYS
+    layout: str  # one of ARRAYS; or "dense", as AnnData's may be
     n_rows: int
     width: int
     n_cells: int
@@ -66,7 +66,6 @@ class SparsePart(Part):
     """A subclass fetches slices of the arrays. Other layouts than CSR are sorted on disk, once."""
 
     open_bytes = 0  # what the format's library holds while it reads
-    is_dense = False  # AnnData's may be, and has the same names and annotations
     _sorted_path: str | None = None
 
     def _set_matrix(self, matrix: Matrix, others: Sequence[Column] = ()) -> None:

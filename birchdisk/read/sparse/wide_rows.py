@@ -10,7 +10,7 @@ from birchdisk.read import arrow
 from birchdisk.read.arrow.datatypes import is_spark_vector
 from birchdisk.read.arrow.to_numpy import RaggedError, spark_rows
 from birchdisk.read.part import VECTOR, Part, decoding
-from birchdisk.read.sparse.part import MATRIX, SparsePart
+from birchdisk.read.sparse.part import ARRAYS, MATRIX, SparsePart
 from birchdisk.read.table_source import TableSource
 from birchdisk.text import GIB
 
@@ -18,21 +18,24 @@ from birchdisk.text import GIB
 class WideRows:
     def __init__(self, source: TableSource) -> None:
         self.source, self.n_rows, self.width = source, source.n_rows, source.n_features
-        self.parts = tuple(source.parts_by_path().values())
+        self.parts = source.parts
         self._vector = source.columns[0] if len(source.columns) == 1 else None
         self._available_bytes = GIB
 
     @property
     def is_matrix(self) -> bool:
         """Whether it is a sparse matrix. Spark's vectors are sparse or dense, row by row."""
-        return self._has_matrix(self.parts[0])
+        return self._matrix_of(self.parts[0]) is not None
 
     @property
     def is_sparse(self) -> bool:
         return self.is_matrix or self._has_spark_vectors(self.parts[0])
 
-    def _has_matrix(self, part: Part) -> bool:
-        return isinstance(part, SparsePart) and self._vector == MATRIX and not part.is_dense
+    def _matrix_of(self, part: Part) -> SparsePart | None:
+        """The part, if the features are its sparse matrix."""
+        if isinstance(part, SparsePart) and self._vector == MATRIX and part.matrix.layout in ARRAYS:
+            return part
+        return None
 
     def _has_spark_vectors(self, part: Part) -> bool:
         if isinstance(part, SparsePart):  # whose type is only that in which it would be kept
@@ -74,8 +77,8 @@ class WideRows:
         piece_bytes, needs = CELL_BYTES * max(PIECE_CELLS, self.width), [0]
         self._available_bytes = available_bytes - piece_bytes
         for part in self.parts:
-            if isinstance(part, SparsePart) and self._has_matrix(part):
-                needs.append(part.rows_bytes())
+            if matrix := self._matrix_of(part):
+                needs.append(matrix.rows_bytes())
             elif self._has_spark_vectors(part):
                 cost = part.kept_cost(self.source.columns)
                 needs.append(cost.resident_bytes + 8 * cost.excess_bytes + piece_bytes)
@@ -90,8 +93,8 @@ class WideRows:
 
     def of(self, part: Part) -> Generator[SparseRows, None, None]:
         part.check_unchanged()
-        if isinstance(part, SparsePart) and self._has_matrix(part):
-            yield from part.rows(0, part.n_rows)
+        if matrix := self._matrix_of(part):
+            yield from matrix.rows(0, part.n_rows)
         elif self._has_spark_vectors(part):
             yield from self._spark_rows(part)
         else:

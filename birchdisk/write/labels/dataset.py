@@ -13,6 +13,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from birchdisk.data.arrays import Ids
+from birchdisk.data.gathering import gathered
 from birchdisk.errors import InputError
 from birchdisk.filesystem import locations
 from birchdisk.read import arrow
@@ -114,22 +115,21 @@ def write_part(
                 return
     new_ids = np.arange(-1, max(successors, default=0) + 1, dtype=np.int32)
     new_ids[np.array(list(successors), np.int64) + 1] = list(successors.values())
-    with (
-        arrow.local_file(path, "wb") as sink,
-        pq.ParquetWriter(sink, schema, use_dictionary=["file", "cluster"]) as writer,
-    ):
-        waiting: list[pa.RecordBatch] = []
-        n_bytes, unread = 0, dict(masks)
+
+    def batches() -> Iterator[pa.RecordBatch]:
+        unread = dict(masks)
         for at, batch in read_spans(part, dict(enumerate(spans))):
             if (mask := unread.get(at)) is not None:
                 batch, unread[at] = batch.filter(mask[: len(batch)]), mask[len(batch) :]
             batch = _renumbered(batch, new_ids) if successors else batch
-            waiting.append(_conformed(_with_parents(batch, parents), schema))
-            if (n_bytes := n_bytes + batch.nbytes) >= _GROUP_BYTES:
-                writer.write_table(pa.Table.from_batches(waiting))
-                waiting, n_bytes = [], 0
-        if waiting:
-            writer.write_table(pa.Table.from_batches(waiting))
+            yield _conformed(_with_parents(batch, parents), schema)
+
+    with (
+        arrow.local_file(path, "wb") as sink,
+        pq.ParquetWriter(sink, schema, use_dictionary=["file", "cluster"]) as writer,
+    ):
+        for group in gathered(batches(), lambda batch: batch.nbytes, _GROUP_BYTES):
+            writer.write_table(pa.Table.from_batches(group))
 
 
 @contextmanager

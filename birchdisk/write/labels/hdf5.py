@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from birchdisk.filesystem.quiet_file import QuietFile
+from birchdisk.filesystem.deferred_errors import DeferredErrorFile
 from birchdisk.read import arrow
 from birchdisk.read.columns.kept import as_texts
 from birchdisk.read.hdf5.files import limit_metadata_cache
@@ -21,7 +21,7 @@ _CLUSTER_IDS = pa.field("element", pa.int32(), nullable=False)  # in the lists o
 
 class Hdf5Sink:
     def __init__(self, path: Path, schema: pa.Schema, n_rows: int, longest_path: int) -> None:
-        self._stream = QuietFile(path, "w+")
+        self._stream = DeferredErrorFile(path, "w+")
         self._file = h5py.File(self._stream, "w", track_order=True, rdcc_nbytes=MIB)
         limit_metadata_cache(self._file)
         self._n_rows, self._at = n_rows, 0

@@ -11,6 +11,7 @@ import numpy as np
 from birchdisk.errors import InputError
 from birchdisk.read import FoundFile, arrow
 from birchdisk.read.parquet import ParquetPart
+from birchdisk.write.labels.dataset import files_at
 
 _MAX_PAIRS = 2_000_000
 _LONGEST_CLASS = 64  # a longer name is counted under its digest
@@ -53,6 +54,6 @@ def _class_key(name: object) -> object:
 
 
 def _parquet_parts(path: Path) -> Iterator[ParquetPart]:
-    for part in sorted(path.glob("[!._]*")) if path.is_dir() else [path]:
+    for part in map(Path, files_at(str(path.parent), path.name).values()):
         status = part.stat()
         yield ParquetPart(FoundFile(str(part), status.st_size, status.st_mtime_ns), sys.maxsize)

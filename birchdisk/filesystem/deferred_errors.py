@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from typing import Any
 
 
-class QuietFile(io.FileIO):
+class DeferredErrorFile(io.FileIO):
     """Keeps a failed write from HDF5, which crashes when it cannot flush a file that it closes."""
 
     failure: OSError | None = None
