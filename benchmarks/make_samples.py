@@ -12,7 +12,7 @@ from sklearn.preprocessing import normalize
 
 from benchmarks.support.measuring import ROOT
 from birchdisk.commands.generate import synthetic
-from birchdisk.write.generated import write_sample
+from birchdisk.write.generated import write_generated
 
 GRID_ROWS, GRID_NOISE_ROWS = 100_000, 3_000
 GRID_NOISE_BOX = (np.full(2, -60.0), np.full(2, 100.0))
@@ -64,7 +64,7 @@ def write_noisy_grid(path: Path) -> None:
     n_rows = GRID_ROWS + GRID_NOISE_ROWS
     noise = GRID_NOISE_ROWS / n_rows
     blocks = synthetic.stream(synthetic.grid(100), n_rows, noise=noise, noise_box=GRID_NOISE_BOX)
-    write_sample(path, blocks, n_rows, overwrite=True)
+    write_generated(path, blocks, n_rows, overwrite=True)
 
 
 def write_digits(path: Path) -> None:

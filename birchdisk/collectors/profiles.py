@@ -90,7 +90,7 @@ class ProfileCollector(ArrayCollector[tuple[ColumnSums, ClusterSample]]):
         block, labels, first_row = batch.prepared, batch.labels.position, batch.first_row
         if self._described_blocks is None:  # only now is it known where a resumed scan starts
             rows = range(first_row, self._context.rows.stop)
-            blocks = self._source.described_blocks(rows, len(block.raw))
+            blocks = self._source.described.blocks(self._source.parts, rows, len(block.raw))
             self._described_blocks = self._context.resources.enter_context(closing(blocks))
         (sums, sample), (numbers, codes) = self.totals, next(self._described_blocks)
         weights, left_out = block.weights, None if self._with_outliers else batch.labels.outlier
@@ -215,7 +215,12 @@ class ProfileCost:
         rows = min(block_rows(len(source.features)), source.n_rows)
         block_bytes = 16 * rows * (len(described.order) + 2 * bool(described.texts))
         block_bytes += MAX_HELD_BYTES * bool(source.kept)
-        return cls(source.n_rows, n_sampled, 8 * n_cells, source.described_bytes() + block_bytes)
+        return cls(
+            source.n_rows,
+            n_sampled,
+            8 * n_cells,
+            source.described.reading_bytes(source.parts) + block_bytes,
+        )
 
     def n_bytes(self, k: int, copies: int) -> int:
         """With this many `copies` of what is gathered. Sorting the sample takes another."""

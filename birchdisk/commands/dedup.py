@@ -22,12 +22,12 @@ from birchdisk.engine.plan import Workload
 from birchdisk.engine.scaling import unmeasured
 from birchdisk.engine.summarize import measured_preparation
 from birchdisk.errors import InputError
+from birchdisk.filesystem.locations import real_path
 from birchdisk.filesystem.result_files import DUPLICATES
 from birchdisk.options.keywords import DedupKeywords
 from birchdisk.options.settings import Settings
 from birchdisk.options.signature import shows_options
-from birchdisk.read import TableSource, describe
-from birchdisk.read.finding.folders import real_path
+from birchdisk.read import TableSource, holds_datasets
 from birchdisk.read.part import VECTOR
 from birchdisk.scratch.matches_file import MatchesFile
 from birchdisk.text import name_list
@@ -124,7 +124,7 @@ def _open_reference(
     )
     if has_columns or not source.matrix_width:
         selection = selection._replace(columns=source.columns, by_position=True)
-    is_hdf5 = isinstance(found, list) and describe(found[:1], None).format == "HDF5"
+    is_hdf5 = isinstance(found, list) and holds_datasets(found[0])
     dataset = settings.curation.against_dataset or (settings.input.dataset if is_hdf5 else None)
     selection = selection._replace(dataset=dataset)
     reference = open_selected(found, selection, settings, folder, request.progress.say)

@@ -7,11 +7,11 @@ from birchdisk.data.report import Report
 from birchdisk.engine.opening import load_within_budget
 from birchdisk.errors import BudgetError, InputError
 from birchdisk.filesystem import locations
+from birchdisk.filesystem.locations import parent_of, real_path
 from birchdisk.filesystem.result_files import ALL_LABELS, MODEL, read_report
 from birchdisk.model.model import Model, load
 from birchdisk.nightly.earlier import EarlierResult
 from birchdisk.nightly.recognition import is_unchanged
-from birchdisk.read.finding.folders import parent_of, real_path
 from birchdisk.write.model_file import find_model
 from birchdisk.write.workspace import Workspace
 

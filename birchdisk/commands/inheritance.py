@@ -11,7 +11,7 @@ from birchdisk.options.settings import Settings, overlay, parse_options
 from birchdisk.read import (
     FoundFile,
     PythonObject,
-    describe,
+    holds_datasets,
 )
 
 
@@ -26,7 +26,7 @@ def inherit_settings(
         {name: value for name, value in model.settings.items() if name not in but}
     )
     if "dataset" in saved and (
-        isinstance(files, PythonObject) or (files and describe(files, None).format != "HDF5")
+        isinstance(files, PythonObject) or (files and not any(map(holds_datasets, files)))
     ):
         del saved["dataset"]
     saved["criterion"] = Settings(saved).tree.criterion

@@ -18,6 +18,7 @@ from birchdisk.engine.run_facts import RunFacts
 from birchdisk.engine.runtime import Runtime
 from birchdisk.errors import InputError, NoRowsError
 from birchdisk.filesystem import locations
+from birchdisk.filesystem.locations import names_below
 from birchdisk.filesystem.result_files import (
     ALL_LABELS,
     FOLDERS,
@@ -36,7 +37,6 @@ from birchdisk.nightly.summaries import Summaries
 from birchdisk.options.keywords import UpdateKeywords
 from birchdisk.options.signature import shows_options
 from birchdisk.read import FoundFile
-from birchdisk.read.delta.table import names_below
 from birchdisk.write.history import Ledger, after_update
 from birchdisk.write.labels.writer import Hashing
 from birchdisk.write.workspace import Workspace

@@ -169,5 +169,5 @@ def _shown(source: TableSource, rows: Iterable[int]) -> dict[int, ShownRow]:
             },
             "text": text and shortened(text, _SHOWN_CHARACTERS),
         }
-        for row, kept, text in zip(wanted, source.kept_at(wanted), texts, strict=True)
+        for row, kept, text in zip(wanted, source.kept_columns.each_of(wanted), texts, strict=True)
     }

@@ -136,9 +136,11 @@ def plan_job(
         raise _other_features(source.features, id_reference)
     # An update's model is both, and rightly counts twice: its decayed summary is a copy.
     work.model_bytes = sum(model.n_bytes for model in (input_model, id_reference) if model)
-    work.model_bytes += source.components_bytes()
-    room_bytes = settings.run.memory - work.process_bytes - work.model_bytes
-    work.preparing_bytes, work.text_bytes = source.preparing_bytes(room_bytes), source.text_bytes()
+    if source.projector:
+        work.model_bytes += source.projector.held_bytes()
+        room_bytes = settings.run.memory - work.process_bytes - work.model_bytes
+        work.preparing_bytes = source.projector.preparing_bytes(room_bytes)
+    work.text_bytes = source.text_bytes()
     places = [settings.clustering.match or "", *(file.path for file in source.files)]
     work.remote |= any(map(is_url, places))
     if not work.writer_bytes:

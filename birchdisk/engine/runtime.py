@@ -11,6 +11,7 @@ from birchdisk.collectors.scan import Results, Scan
 from birchdisk.engine.job import Job, Task, slow_labeling_notice
 from birchdisk.engine.scanner import Scanner
 from birchdisk.errors import InputError, require
+from birchdisk.filesystem.locations import real_path
 from birchdisk.filesystem.result_files import (
     CLUSTERS,
     EXAMPLES,
@@ -20,7 +21,6 @@ from birchdisk.filesystem.result_files import (
     PROFILES,
     REPORT,
 )
-from birchdisk.read.finding.folders import real_path
 from birchdisk.scratch.checkpoints import Checkpoints
 from birchdisk.system.progress import Progress
 from birchdisk.system.threads import ThreadPool

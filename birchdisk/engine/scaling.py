@@ -16,8 +16,8 @@ from birchdisk.read import TableSource
 def with_settled_scale(settings: Settings, source: TableSource, match: Model | None) -> Settings:
     """The settings, with the defaults that depend on the columns, as in any `match`."""
     options, given = settings.input, dict(settings.given)
-    if settled := source.settled_options(options.scale):
-        return Settings(given | settled)
+    if source.projector:
+        return Settings(given | source.projector.settled_options(options.scale))
     logged = logged_features(unmeasured(settings, source), options.log)
     if settings.space.is_flat and "vector" not in source.roles.values():
         given.setdefault("missing", "partial")
@@ -45,7 +45,7 @@ def unmeasured(settings: Settings, source: TableSource) -> Preparation:
     if options.missing in FILLING_RULES and (found := source.survey.sentinels):
         sentinels = np.array([found.get(name, (np.nan, np.nan)) for name in source.features])
     return replace(
-        preparation, sentinels=sentinels, dates=source.dates, is_projected=source.is_projected
+        preparation, sentinels=sentinels, dates=source.dates, is_projected=bool(source.projector)
     )
 
 

@@ -38,7 +38,7 @@ def open_centers(
         if has_an_order and centers.n_features == source.n_features:
             return centers
         refusal = InputError(f"It has {len(centers.features):,}: {name_list(centers.features)}.")
-    names = name_list(source.columns if source.is_projected else source.features)
+    names = name_list(source.columns if source.projector else source.features)
     raise InputError(
         f"--init {location} must have a row for each center, with the input's "
         f"{source.n_features:,} features ({names}). {refusal}"
@@ -54,7 +54,7 @@ def _refuse_other_results(location: str, source: TableSource) -> None:
         )
     folder, _, name = location.rpartition("/")
     report = read_report(folder or ".") if name == CLUSTERS else None
-    if report and source.has_own_axes:
+    if report and source.projector and source.projector.recipe.n_components:
         raise InputError(
             f"With --project, --init takes rows like the input's, and {location} may hold "
             "components of its own. To keep a model's ids in a fresh fit, use --match."

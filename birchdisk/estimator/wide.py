@@ -16,7 +16,6 @@ from birchdisk.data.sparse_rows import PIECE_CELLS, SparseRows, runs_of
 from birchdisk.errors import BudgetError, InputError
 from birchdisk.options.settings import Settings, parse_options
 from birchdisk.projection.recipe import projected
-from birchdisk.projection.source import ProjectedSource
 from birchdisk.read import PythonObject, Selection, open_object
 from birchdisk.read.sparse.part import MAX_NARROW
 from birchdisk.system.progress import Progress
@@ -42,12 +41,11 @@ def learned_components(X: Any, **options: Any) -> Components | None:
         folder, matrix, n_bytes = Path(name), PythonObject(given, "X"), settings.run.memory
         every = None if sparse.issparse(given) else tuple(f"x{at}" for at in range(given.shape[1]))
         wide = open_object(matrix, Selection(every), spool_dir=folder, memory_bytes=n_bytes)
-        source = projected(wide, settings, folder, None, None)
-        if not isinstance(source, ProjectedSource):
+        if not (projector := projected(wide, settings, folder, None, None).projector):
             return None
-        if (needed_bytes := source.preparing_bytes(n_bytes)) > n_bytes:
+        if (needed_bytes := projector.preparing_bytes(n_bytes)) > n_bytes:
             raise BudgetError(f"Projecting X needs memory='{(needed_bytes >> 20) + 1}MiB' or more.")
-        return source.projector.learned(Progress())
+        return projector.learned(Progress())
 
 
 class ProjectedRows:

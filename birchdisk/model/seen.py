@@ -6,10 +6,10 @@ from functools import lru_cache
 from typing import Any, Literal, NamedTuple, Self
 
 from birchdisk.filesystem import locations
+from birchdisk.filesystem.locations import parent_of, real_path
 from birchdisk.read import FoundFile
 from birchdisk.read.delta.table import Partition
 from birchdisk.read.finding.discovery import HIVE_NULL
-from birchdisk.read.finding.folders import parent_of, real_path
 
 BASE = ""  # the name of the partial summary that holds the rows of the first run
 _folder_of = lru_cache(2**16)(parent_of)

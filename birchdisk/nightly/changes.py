@@ -5,6 +5,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from birchdisk.errors import InputError
+from birchdisk.filesystem.locations import real_path
 from birchdisk.model.seen import SeenFile, partition_name
 from birchdisk.nightly.copies import find_copies, repetition_notes, sharing_rows
 from birchdisk.nightly.fates import Fate, find_fates
@@ -19,7 +20,6 @@ from birchdisk.nightly.recognition import (
 from birchdisk.nightly.returns import Return, find_returns, have_same_rows
 from birchdisk.options.settings import Settings
 from birchdisk.read import FoundFile
-from birchdisk.read.finding.folders import real_path
 from birchdisk.scratch.hash_join import RowMask
 from birchdisk.text import name_list
 from birchdisk.write.labels.row_hashes import Checksums

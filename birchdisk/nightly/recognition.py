@@ -7,13 +7,14 @@ from itertools import islice
 from typing import TypeVar
 
 from birchdisk.filesystem import locations
+from birchdisk.filesystem.locations import real_path
 from birchdisk.model.seen import SeenFile
 from birchdisk.model.stored_format import has_byte_checksum
 from birchdisk.nightly.identities import NO_FEATURES, Identities
 from birchdisk.options.settings import Settings
 from birchdisk.read import FoundFile
 from birchdisk.read.delta.files import superseded
-from birchdisk.read.finding.folders import Folders, real_path
+from birchdisk.read.finding.folders import Folders
 from birchdisk.text import MIB, name_list
 
 Key = TypeVar("Key")

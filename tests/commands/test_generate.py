@@ -9,7 +9,7 @@ import pytest
 from birchdisk.commands.generate import KINDS, generate, synthetic
 from birchdisk.errors import BirchdiskError, InputError
 from birchdisk.read.hdf5.candidates import find_candidates
-from birchdisk.write.generated import write_sample
+from birchdisk.write.generated import write_generated
 
 
 @pytest.fixture(autouse=True)
@@ -175,5 +175,5 @@ def test_a_failure_midway_leaves_the_old_file_and_nothing_else(tmp_path, name):
     path = tmp_path / name
     path.write_bytes(b"old")
     with pytest.raises(BirchdiskError, match="No space left"):
-        write_sample(path, failing_blocks(), 20, overwrite=True)
+        write_generated(path, failing_blocks(), 20, overwrite=True)
     assert list(tmp_path.iterdir()) == [path] and path.read_bytes() == b"old"

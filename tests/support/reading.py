@@ -66,8 +66,8 @@ def read_rows(open_source):
 def kept_table(open_source):
     def read(*inputs, **selection):
         source = open_source(*inputs, **selection)
-        pieces = source.kept_pieces(0, source.n_rows)
-        schema = pa.schema(source.kept_fields())
+        pieces = source.kept_columns.pieces(0, source.n_rows)
+        schema = pa.schema(source.kept_columns.fields())
         return pa.Table.from_batches([pa.record_batch(p, schema=schema) for p in pieces])
 
     return read

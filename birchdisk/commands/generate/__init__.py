@@ -7,7 +7,7 @@ from birchdisk.commands.generate import synthetic
 from birchdisk.errors import InputError, suggestion
 from birchdisk.options.kinds import number, whole_number
 from birchdisk.options.settings import parse_value
-from birchdisk.write.generated import write_sample
+from birchdisk.write.generated import write_generated
 
 KINDS = ("ds1", "ds2", "ds3", "blobs")
 
@@ -50,7 +50,7 @@ def generate(
     noise = parse_value("noise", number("SHARE", 1), noise)
     mixture = _mixture(kind, n_clusters, features, spread, seed)
     blocks = synthetic.stream(mixture, n_rows, noise=noise, ordered=ordered, seed=seed)
-    write_sample(Path(output), blocks, n_rows, vector=vector, truth=truth, overwrite=overwrite)
+    write_generated(Path(output), blocks, n_rows, vector=vector, truth=truth, overwrite=overwrite)
     return n_rows
 
 

@@ -47,7 +47,7 @@ def planned(
         refusal = str(error)
     else:
         fingerprint = job.fingerprint
-        if truth is not None and job.source.kept_fields()[0].type.num_fields:
+        if truth is not None and job.source.kept_columns.fields()[0].type.num_fields:
             raise InputError(f"--truth {truth!r} holds several values a row. Name a plain column.")
     facts = (__version__, files, settings.recorded(), options.get("scheduler"), truth, fingerprint)
     key = hashlib.sha256(repr(facts).encode()).hexdigest()[:32]

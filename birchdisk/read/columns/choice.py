@@ -40,7 +40,7 @@ class Selection(NamedTuple):
     exclude: tuple[str, ...] = ()
     keep: tuple[str, ...] | None = None  # None: identifier columns and a pandas index
     dataset: str | None = None
-    fill_value: str | None = None  # "missing" or "data". None: stop at a cell that equals it
+    fill_value: str | None = None  # "missing" or "data". None: stop if that is in doubt
     weight: str | None = None
     categories: Categories | None = None  # a model's. None: any text named in `columns` is one
     dates: tuple[str, ...] | None = None  # a model's. None: those whose type or text shows it

@@ -81,7 +81,7 @@ class Batcher:
         self.schema = _schema(source, names_files, results + [_HASH] * (hashing is Hashing.STORED))
         self._hashing, self._hashed = hashing, hashed_columns(source, source.kept)
         self.checksums: dict[str, Sequence[Any]] = {}
-        self._kept = source.kept_pieces(rows.start, rows.stop)
+        self._kept = source.kept_columns.pieces(rows.start, rows.stop)
         self._held: list[pa.Array] = []  # kept values that are read but not yet written
         self._cache = cache  # which is offered the kept columns as they go by
 
@@ -237,7 +237,7 @@ def _array(values: NDArray[Any], kind: pa.DataType) -> pa.Array:
 def _schema(source: TableSource, names_files: bool, results: list[pa.Field]) -> pa.Schema:
     own = [*_ORIGIN, *results] if names_files else results
     names = output_names(source.kept, [field.name for field in own])
-    kept = [f.with_name(name) for f, name in zip(source.kept_fields(), names, strict=True)]
+    kept = [f.with_name(name) for f, name in zip(source.kept_columns.fields(), names, strict=True)]
     return pa.schema(kept + own)
 
 
@@ -245,7 +245,7 @@ def writer_bytes(
     source: TableSource, labels_format: str, top: int = 0, optional: Sequence[LabelColumn] = ()
 ) -> int:
     """An upper estimate of the resident bytes that writing the labels adds."""
-    reading_bytes, row_bytes, excess_bytes = source.kept_cost()
+    reading_bytes, row_bytes, excess_bytes = source.kept_columns.cost()
     needed_bytes = _WRITER_BYTES[labels_format] + reading_bytes
     needed_bytes += _PIECE_COPIES[labels_format] * excess_bytes
     n_rows, results = source.n_rows, [*_results(top, optional), _HASH]
