@@ -15,6 +15,7 @@ from birchdisk.commands.result import Result
 from birchdisk.data.arrays import Floats
 from birchdisk.data.row_sample import NO_FILE
 from birchdisk.engine.fit import fit
+from birchdisk.engine.held_rows import with_room_for_rows
 from birchdisk.engine.job import Job, plan_job
 from birchdisk.engine.label import Labeled, label
 from birchdisk.engine.opening import load_within_budget, open_source
@@ -175,7 +176,7 @@ def plan_cluster(
     work = Workload(source.n_rows, source.n_rows, limit=limit_of(settings), remote=remote)
     width = settings.space.width(len(source.features))
     work.process_bytes += held_bytes + tallies_bytes(len(source.files), width)
-    job = plan_job("cluster", settings, source, work, id_reference=id_reference)
+    job = with_room_for_rows(plan_job("cluster", settings, source, work, id_reference=id_reference))
     if not centers:
         return job
     return replace(job, init=read_centers(centers, settings.space.of(source.features)))

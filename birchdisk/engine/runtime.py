@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 
 from birchdisk import kernels
 from birchdisk.collectors.scan import Results, Scan
+from birchdisk.engine.held_rows import HELD_ROWS, HeldRows
 from birchdisk.engine.job import Job, Task, slow_labeling_notice
 from birchdisk.engine.scanner import Scanner
 from birchdisk.errors import InputError, require
@@ -37,12 +38,14 @@ class Runtime:
     checkpoints: Checkpoints
     progress: Progress
     dask: "DaskScanner | None" = None
+    held: HeldRows | None = None
 
     def scan(self, scan: Scan, task: Task) -> Results:
         if self.dask and task.source.n_rows:
             return self.dask.run(scan, task)
         resources = self.threads, self.temp_folder, self.progress, self.checkpoints
-        return Scanner(task.source, task.plan, *resources).run(scan)
+        source = self.held if self.held and self.held.source is task.source else task.source
+        return Scanner(source, task.plan, *resources).run(scan)
 
     def workers_folder(self, task: Task) -> str | None:
         """Where Dask's workers write, if they are the ones to scan these rows."""
@@ -85,7 +88,8 @@ def start(
             folder = workspace.make_parts_folder()
             dask = resources.enter_context(dask_scanner(job, folder, progress))
         temp_folder = Path(options.spill_dir or workspace.folder)
-        yield Runtime(threads, temp_folder, checkpoints, progress, dask)
+        held = HeldRows(job.source) if HELD_ROWS in job.plan.parts else None
+        yield Runtime(threads, temp_folder, checkpoints, progress, dask, held)
 
 
 def _refuse_to_replace_input(job: Job, workspace: Workspace) -> None:
