@@ -1,7 +1,7 @@
 """How a sample of new rows differs from the one that a model keeps."""
 
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property
 from itertools import combinations, islice
@@ -9,8 +9,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from birchdisk.algorithms.broken_columns import Dependence
-from birchdisk.algorithms.ranks import Column, Gap, gap
+from birchdisk.algorithms.deviating_cells import Cells, CellTest
+from birchdisk.algorithms.ranks import Column, Gap, Ranking
 from birchdisk.data.arrays import Flags, Floats, Ids, Indices, Rows
 from birchdisk.data.profiles import profiled_features
 from birchdisk.data.quantiles import quantile
@@ -41,6 +41,10 @@ class LabeledSample(NamedTuple):
         """Kish's effective number."""
         return float(self.counts.sum() ** 2 / (self.counts**2).sum())
 
+    @property
+    def is_complete(self) -> Flags:
+        return np.asarray(np.isfinite(self.values).all(axis=1))
+
     def where(self, chosen: Flags) -> "LabeledSample":
         arrays: tuple[np.ndarray, ...] = self
         return LabeledSample(*(array[chosen] for array in arrays))
@@ -58,6 +62,13 @@ class LabeledSample(NamedTuple):
         return Column(values[known], self.clusters[known] * by_cluster, self.counts[known])
 
 
+class BrokenCells(NamedTuple):
+    axis: int
+    share: float
+    rows: LabeledSample
+    usual: Flags  # which of the model's rows have such a cell
+
+
 class Comparison:
     """Labels samples with a model, and finds where they differ from its own."""
 
@@ -67,8 +78,9 @@ class Comparison:
         self._reaches = self._rule.reaches(model.clusters, model.summary.row_weight)
         self._labeler = model.clusters.labeler(len(self.sample), threads)
         self.usual = self.judged(self.sample)
-        self._spans = profiled_features(model.features, model.preparation.categories)
-        self.columns = [at for span in self._spans.values() for at in range(span.start, span.stop)]
+        spans = profiled_features(model.features, model.preparation.categories).values()
+        self.columns = [at for span in spans for at in range(span.start, span.stop)]
+        self._numbers = [span.start for span in spans if span.stop == span.start + 1]
         self.items = np.setdiff1d(np.arange(len(model.features)), self.columns)
 
     def judged(self, sample: RowSample) -> LabeledSample:
@@ -104,20 +116,39 @@ class Comparison:
         changes = np.abs(_shares_above(cuts, self._centered(rows)) - usual_shares).sum(axis=0)
         return columns, self.items[np.argsort(-changes, kind="stable")[:_MAX_ITEMS]].tolist()
 
-    def unrelated(self, rows: LabeledSample) -> list[int]:
-        """The features that no longer go with the others as they did."""
-        return [axis for axis, one in self._dependences.items() if one.is_broken(rows.points)]
+    def broken_cells(
+        self, rows: LabeledSample, limit: float, least_share: float
+    ) -> tuple[LabeledSample, list[BrokenCells]]:
+        """The rows less those of a new kind, if these are under `limit`; and their broken cells."""
+        if not (test := self._cell_test):
+            return rows, []
+        cells = test.cells(rows.points)
+        is_kept = ~cells.is_novel | (rows.share(cells.is_novel) >= limit)
+        counts, found = rows.counts * (is_kept & rows.is_complete), []
+        # The column to blame first is the one without which most rows are usual.
+        for at in np.argsort(cells.is_remote @ counts, kind="stable") if counts.any() else []:
+            for factor, is_beyond, share in test.deviations(cells, at, counts, least_share):
+                usual = self.usual.is_complete & test.are_beyond(self._usual_cells, at, factor)
+                own = rows.where(is_beyond & (counts > 0))
+                found.append(BrokenCells(test.axes[at], share, own, usual))
+        return rows.where(is_kept), found
 
     @cached_property
-    def _dependences(self) -> dict[int, Dependence]:
-        known, places = self.usual.points[self.usual.files != MADE_UP], self._rule.neighborhoods
-        if not len(known) or self._model.preparation.globe:  # which has no axis for a column
-            return {}
-        return {
-            axis: Dependence(known, places.features.mean * places.units, axis, span)
-            for span in self._spans.values()
-            for axis in range(span.start, span.stop)
-        }
+    def _cell_test(self) -> CellTest | None:
+        """It covers each column of numbers that varies among the model's real, complete rows."""
+        usual, places = self.usual, self._rule.neighborhoods
+        known = usual.where(usual.is_complete & ~usual.is_outlier & (usual.files != MADE_UP))
+        if not len(known.counts) or self._model.preparation.globe:  # which has no axis for a column
+            return None
+        axes = [axis for axis in self._numbers if np.ptp(known.points[:, axis])]
+        offsets = known.points - self._model.clusters.centers[known.clusters]
+        centers = places.features.mean * places.units
+        return CellTest(known.points, offsets, centers, axes) if axes else None
+
+    @cached_property
+    def _usual_cells(self) -> Cells:
+        assert self._cell_test
+        return self._cell_test.cells(self.usual.points)
 
     def suspects(self, rows: LabeledSample, least_gap: float) -> list[int]:
         """The features in which these rows differ most from the model's, the worst first.
@@ -128,21 +159,18 @@ class Comparison:
 
         def smaller_gap(axis: int) -> Gap:
             ways = (True, False) if _varies(rows, axis) else (False,)
-            pairs = ((rows.column(axis, way), self.usual.column(axis, way)) for way in ways)
-            return min((gap(*pair) for pair in pairs), key=lambda one: (one.least, one.share))
+            gaps = (
+                Ranking(self.usual.column(axis, one)).gap(rows.column(axis, one)) for one in ways
+            )
+            return min(gaps, key=lambda one: (one.least, one.share))
 
         columns, items = self.axes(rows)
         gaps = {axis: smaller_gap(axis) for axis in columns + items}
-        bar = max(max((one.least for one in gaps.values()), default=0) / 2, least_gap)
-        found = [axis for axis in gaps if gaps[axis].least > bar]
+        widest = max((one.least for one in gaps.values()), default=0)
+        found = [axis for axis in gaps if widest > least_gap and gaps[axis].least > widest / 2]
         # A few rows are too few for ranks, but may all lie beyond a column's values.
         found = found or [axis for axis in columns if self._share_beyond(rows, axis) == 1]
         return sorted(found, key=lambda axis: -gaps[axis].least)
-
-    def is_new_group(self, rows: LabeledSample) -> bool:
-        """Whether most of these rows lie beyond the model's in a column in which they vary."""
-        varying = (axis for axis in self.columns if _varies(rows, axis))
-        return any(self._share_beyond(rows, axis) > 0.5 for axis in varying)
 
     def _share_beyond(self, rows: LabeledSample, axis: int) -> float:
         new, known = (one.column(axis, False).values for one in (rows, self.usual))
@@ -184,7 +212,7 @@ class Reference:
             n_rows += length
         self._last = self._runs[:1] if is_updated else []
         self._variations = defaultdict[bool, dict[int, float]](dict)
-        self._sorted: dict[tuple[int, bool], Column] = {}  # each file is ranked against the same
+        self._rankings: dict[tuple[int, bool], Ranking] = {}
 
     def gap(self, rows: LabeledSample, axis: int) -> Gap:
         return self._gap(_ranked(rows, axis, by_cluster := _varies(rows, axis)), axis, by_cluster)
@@ -210,26 +238,26 @@ class Reference:
         excuses = related + self._last
         return not any(map(is_like, excuses)) and len([*islice(filter(is_like, self._runs), 2)]) < 2
 
-    def share(self, choose: Callable[[LabeledSample], Flags], related: list[list[int]]) -> float:
+    def share(self, chosen: Flags, related: list[list[int]]) -> float:
         """The largest share of the chosen rows: in all, the last update's, or `related` files."""
-        usual, chosen = self._usual, choose(self._usual)
+        usual = self._usual
         parts = (usual.counts * np.isin(usual.files, one) for one in self._last + related)
         return max(float(one @ chosen / (one.sum() or 1)) for one in (usual.counts, *parts))
 
     def _gap(self, new: Column, axis: int, by_cluster: bool, files: Sequence[int] = ()) -> Gap:
         usual = self._usual
         if files:
-            return gap(new, _ranked(usual, axis, by_cluster, np.isin(usual.files, files)))
-        if (key := (axis, by_cluster)) not in self._sorted:
-            self._sorted[key] = _ranked(usual, axis, by_cluster, self._is_real).sorted()
-        return gap(new, self._sorted[key])
+            return Ranking(_ranked(usual, axis, by_cluster, np.isin(usual.files, files))).gap(new)
+        if (key := (axis, by_cluster)) not in self._rankings:
+            self._rankings[key] = Ranking(_ranked(usual, axis, by_cluster, self._is_real))
+        return self._rankings[key].gap(new)
 
     def _variation(self, axis: int, by_cluster: bool) -> float:
         """The lower quartile of the gaps between the newest files (Rousseeuw and Croux's Qn)."""
         if axis not in (known := self._variations[by_cluster]):
             usual = self._usual
             columns = [_ranked(usual, axis, by_cluster, usual.files == one) for one in self._recent]
-            gaps = [gap(*pair) for pair in combinations(columns, 2)]
+            gaps = [Ranking(other).gap(one) for one, other in combinations(columns, 2)]
             shares, noise = np.array(gaps or [Gap(0.0, 1.0)]).T
             # Chance gives about half of its bound on average.
             known[axis] = quantile(np.maximum(shares**2 - noise**2 / 4, 0), noise**-2, 0.25) ** 0.5

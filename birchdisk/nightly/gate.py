@@ -2,16 +2,15 @@
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
-from functools import partial, reduce
+from functools import reduce
 from pathlib import PurePath
 from typing import NamedTuple
 
 import numpy as np
 
-from birchdisk.algorithms.broken_columns import isolated_atoms
+from birchdisk.algorithms.deviating_cells import ALIKE
 from birchdisk.algorithms.significance import MIN_SURPRISE, surprise
-from birchdisk.data.arrays import Flags, Floats, Indices
+from birchdisk.data.arrays import Floats, Indices
 from birchdisk.data.row_sample import MADE_UP, RowSample, sample_size
 from birchdisk.errors import DriftError
 from birchdisk.model.model import Model
@@ -28,17 +27,14 @@ from birchdisk.system.threads import ThreadPool
 from birchdisk.text import name_list, numeral
 
 _MIN_RATE = 0.02  # of rows that are off; those that a model was fitted to understate it
-# A sentinel's limit is this part of --max-drift, since 2% of the rows can earn a new id.
-_SENTINEL_PART, _MAX_SENTINELS = 1 / 25, 2
-# Files with up to so many sampled rows are judged together too, the smallest first.
-_POOLS = (4, 16, 64, 255)
-_MAX_JUDGED = 2048  # rows of a file. Chance then moves its ranks by a fifth of the usual limit.
+_CELL_PART = 1 / 25  # of --max-drift, for broken cells, since 2% of the rows can earn a new id
+_SMALL = 255  # files with up to so many sampled rows are judged together too
 _MAX_FEATURES, _MAX_MISFITS = 5, 10  # in a message
 _FOREIGN = (
     "the rows' scores are unlike the model's: they may be of a new kind, or if they are "
     "embeddings, damaged or from another model"
 )
-_SHUFFLED = "cells seem to be in the wrong rows, or to have the wrong sign"
+_MISPLACED = "cells do not fit their rows, as after a sentinel, another unit or a shuffle"
 
 Faults = tuple[list[str], dict[str, str]]  # of rows as a whole, and of each feature
 
@@ -83,13 +79,11 @@ class Gate:
         """Judge each file of a partition, and then those that pass together."""
         self._partitions |= dict.fromkeys(paths, partition)
         self._paths |= paths
-        sample = with_gaps(_thinned(sample), self._model)
+        sample = with_gaps(sample, self._model)
         rows, (files, lengths) = self._comparison.judged(sample), _lengths(sample)
         passed = np.array([self._passes(sample, rows, files[[at]]) for at in range(len(files))])
         if self._pools_pass(sample, rows, files[passed], lengths[passed]):
-            self._small.append(
-                sample[np.isin(sample.files, files[passed & (lengths <= _POOLS[-1])])]
-            )
+            self._small.append(sample[np.isin(sample.files, files[passed & (lengths <= _SMALL)])])
         if sum(map(len, self._small)) >= sample_size(len(self._model.features)):
             self._judge_small()
 
@@ -108,7 +102,7 @@ class Gate:
         self, sample: RowSample, rows: LabeledSample, files: Indices, lengths: Indices
     ) -> bool:
         """Small files are pooled apart from the larger ones, which would hide them."""
-        pools = {len(pool): pool for most in (*_POOLS, np.inf) for pool in [files[lengths <= most]]}
+        pools = {len(pool): pool for pool in (files[lengths <= _SMALL], files)}
         return all(self._passes(sample, rows, pool) for pool in pools.values() if len(pool) > 1)
 
     def _passes(self, sample: RowSample, rows: LabeledSample, files: Indices) -> bool:
@@ -167,30 +161,29 @@ class Gate:
         self, rows: LabeledSample, reference: Reference, limit: float, replaced: Replaced | None
     ) -> Faults:
         comparison, (unexplained, share) = self._comparison, self._comparison.outliers(rows)
-        if sentinels := self._sentinels(rows, reference, limit * _SENTINEL_PART):
-            return ["many rows share a value that may stand for a missing one"], sentinels
-        with_outliers = rows._replace(is_outlier=np.zeros_like(rows.is_outlier))
-        unrelated = {
-            self._names[axis]: "no longer goes with the other columns"
-            for axis in comparison.unrelated(rows)
-            if any(
-                reference.is_off(with_outliers, at, 0, self._related_files(rows))
-                for at in (axis, SCORE)
-            )
-        }
-        usual_share = reference.share(lambda usual: usual.is_outlier, self._related_files(rows))
+        related, cell_limit = self._related_files(rows), limit * _CELL_PART
+        familiar, candidates = comparison.broken_cells(rows, limit, cell_limit)
+        broken = dict[str, str]()
+        for cells in candidates:
+            # The model's sample may lack what one row in so many has.
+            before = reference.share(cells.usual, related) + 1 / comparison.usual.n_rows
+            if _exceeds(cells.share, ALIKE * before, cell_limit, rows.n_rows, 0):
+                where = _ranges(cells.rows, comparison.usual, cells.axis)
+                part = _percent(cells.rows.counts.sum() / rows.counts.sum())
+                what = f"in {part} of the rows {where}"
+                broken.setdefault(self._names[cells.axis], what)
+        usual_share = reference.share(comparison.usual.is_outlier, related)
         if _exceeds(share, usual_share, limit, rows.n_rows):
             cause, rows = f"{_percent(share)} are outliers", rows.where(unexplained)
-        elif axes := self._axes_off(rows, reference, limit, replaced):
+        elif axes := self._axes_off(familiar, reference, limit, replaced, related):
             names = [self._names[axis] for axis in axes if axis != SCORE]
-            unrelated = {name: unrelated[name] for name in names if name in unrelated} or unrelated
             unlike = "the rows differ from those of their clusters in "
             cause = unlike + name_list(names, _MAX_FEATURES) if names else _FOREIGN
         else:
-            return [_SHUFFLED] if unrelated else [], unrelated
-        suspects = comparison.suspects(rows, limit / 2 if unrelated else 0)
+            return [_MISPLACED] if broken else [], broken
+        suspects = comparison.suspects(rows, limit / 2 if broken else 0)
         ranges = {self._names[at]: _ranges(rows, comparison.usual, at) for at in suspects}
-        return [cause, *self._lengths_off(rows)], ranges or unrelated
+        return [cause, *self._lengths_off(rows)], ranges or broken
 
     def _lengths_off(self, rows: LabeledSample) -> list[str]:
         """A line on the length of long vectors, if it is wholly unlike the model's."""
@@ -200,30 +193,13 @@ class Gate:
             return []
         return [f"the vectors' length is about {new:.3g}, where the model has {old:.3g}"]
 
-    def _sentinels(self, rows: LabeledSample, reference: Reference, limit: float) -> dict[str, str]:
-        """The columns in which an isolated value has gained more than `limit` of the rows."""
-        usual, found = self._comparison.usual, {}
-        real = (usual.files != MADE_UP) & ~usual.is_outlier
-        for axis in self._comparison.columns:
-            known = usual.column(axis, False, real)
-            atoms = isolated_atoms(rows.column(axis, False), known).tolist()
-            # More of them are a discrete column in another unit.
-            for value in atoms if len(atoms) <= _MAX_SENTINELS else []:
-                has_it = partial(_have_value, axis, value)
-                # The model's sample may lack a value that one row in so many has.
-                before = reference.share(has_it, self._related_files(rows)) + 1 / len(known.values)
-                share, members = rows.share(has_it(rows)), rows.where(has_it(rows))
-                is_common = share < 1 and _exceeds(share, before, limit, rows.n_rows, 0)
-                if is_common and not self._comparison.is_new_group(members):
-                    low, high = np.quantile(known.values, (0.05, 0.95)).tolist()
-                    found[self._names[axis]] = (
-                        f"is {value:g} in {_percent(share)} of the rows, "
-                        f"where the model mostly has {_span(low, high, np.inf)}"
-                    )
-        return found
-
     def _axes_off(
-        self, rows: LabeledSample, reference: Reference, limit: float, replaced: Replaced | None
+        self,
+        rows: LabeledSample,
+        reference: Reference,
+        limit: float,
+        replaced: Replaced | None,
+        related: list[list[int]],
     ) -> list[int]:
         usual, (columns, items) = self._comparison.usual, self._comparison.axes(rows)
         # Half, since about half of a broken column's values still fall among the usual ones.
@@ -234,7 +210,6 @@ class Gate:
         if replaced and replaced.added < 1:
             before, kept = usual.where(np.isin(usual.files, replaced.files)), 1 - replaced.added
             limits = {at: own + kept * reference.gap(before, at).most for at, own in limits.items()}
-        related = self._related_files(rows)
         return [axis for axis, own in limits.items() if reference.is_off(rows, axis, own, related)]
 
     def _related_files(self, rows: LabeledSample) -> list[list[int]]:
@@ -290,22 +265,9 @@ def _exceeds(
     return is_large and surprise(share * n_rows, n_rows, chance) >= MIN_SURPRISE
 
 
-def _have_value(axis: int, value: float, rows: LabeledSample) -> Flags:
-    return rows.values[:, axis] == value
-
-
 def _lengths(sample: RowSample) -> tuple[Indices, Indices]:
     """The files, and the number of sampled rows of each."""
     return np.unique(sample.files, return_counts=True)
-
-
-def _thinned(sample: RowSample) -> RowSample:
-    """Keep about as many rows of each file as it takes to judge it, drawn at random."""
-    _, places, lengths = np.unique(sample.files, return_inverse=True, return_counts=True)
-    chances = np.minimum(_MAX_JUDGED / lengths[places], 1)
-    is_kept = np.random.default_rng(0).random(len(sample)) < chances
-    counts = sample.counts * (lengths / np.bincount(places, is_kept))[places]
-    return replace(sample, counts=counts)[is_kept]
 
 
 def _missing(sample: RowSample) -> Floats:

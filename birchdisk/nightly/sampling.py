@@ -14,13 +14,17 @@ from birchdisk.nightly.schedule import Schedule
 # The newest files keep this share of the sample each, to show how much files vary.
 N_RECENT_FILES, _RECENT_SHARE = 16, 1 / 64
 _AMPLE_ROWS, _MAX_CELLS = 256, 2**20  # of each of many files, and of all those together
+_PARTITION_ROWS = 1024  # of each of many partitions, which show a fault in 3% of the rows
 
 
-def file_sampler(file_rows: Sequence[int], n_features: int) -> RowSampleCollector:
-    """Draws as many rows from each file, so that each can be judged alone."""
-    n_files = max(sum(map(bool, file_rows)), 1)
+def file_sampler(
+    file_rows: Sequence[int], n_features: int, n_partitions: int
+) -> RowSampleCollector:
+    """Draws as many rows from each file of a partition, so that each can be judged alone."""
+    n_files, size = max(sum(map(bool, file_rows)), 1), sample_size(n_features)
+    size = max(size // n_partitions, min(size, _PARTITION_ROWS))
     ample = min(_AMPLE_ROWS, _MAX_CELLS // (n_files * n_features))
-    return RowSampleCollector(file_rows, max(sample_size(n_features) // n_files, ample, 1))
+    return RowSampleCollector(file_rows, max(size // n_files, ample, 1))
 
 
 def staying_sample(model: Model, schedule: Schedule, fade: float) -> RowSample:

@@ -171,7 +171,7 @@ class Summaries:
             )
             summarizing, stage = summary_collector(job, capacity), f"summarize-{index}"
             lengths = [file.n_rows for file in job.source.files]
-            drawing = file_sampler(lengths, len(preparation.features))
+            drawing = file_sampler(lengths, len(preparation.features), len(readings))
             summary, skipped, sample = scan_summary(
                 job, runtime, preparation, summarizing, own_sampler, stage, drawing
             )

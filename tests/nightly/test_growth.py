@@ -98,10 +98,10 @@ def test_a_few_broken_rows_are_flagged_and_move_no_center(method):
         first(around(CORNERS[:4] + 40, 900, 0), k=4, method=method),
         around(CORNERS[:4] + 40, 700, 1),
     )
-    rows[:20, 0] *= 100
+    rows[:12, 0] *= 100
     day(1, rows)
     result = update()
-    assert result.labels["outlier"].to_numpy()[:20].all()
+    assert result.labels["outlier"].to_numpy()[:12].all()
     np.testing.assert_allclose(result.model.centers, model.centers, atol=0.5)
 
 
