@@ -54,6 +54,23 @@ def test_a_name_is_a_last_hint_for_whole_numbers(write_parquet, open_source):
     assert source.left_out == dict.fromkeys(codes, "named like a code") | {"seen_at": "date"}
 
 
+def test_values_settle_a_name_with_two_meanings(write_parquet, open_source):
+    features = {"copy_number": RANDOM.poisson(3, N), "cpu_time": SECONDS - SMALL % 2 * 500_000_000}
+    source = open_source(
+        write_parquet("a", features | {"gate_number": SMALL % 4 + 1, "pickup_time": SECONDS})
+    )
+    assert source.features == tuple(features)
+
+
+@pytest.mark.parametrize("width", [2, 600])
+def test_among_declared_counts_a_name_is_a_term(write_parquet, open_source, width):
+    names = [f"x{at}" for at in range(width)]
+    names[width // 2 : width // 2] = "id", "index", "zip"
+    path = write_parquet("a", dict.fromkeys(names, SMALL // 30) | {"doc_id": SECONDS})
+    assert open_source(path, counts=True).features == tuple(names)
+    assert "id" in open_source(path).left_out
+
+
 def test_a_short_run_of_years_is_a_quantity(write_parquet, open_source):
     assert not open_source(write_parquet("a", {"a": REALS[:70], "b": range(1950, 2020)})).left_out
 

@@ -13,10 +13,11 @@ IDENTIFIERS = (COUNTER, KEY, CODE)
 
 _WORD = re.compile(r"\d+|[A-Z]?[a-z]+|[A-Z]+(?![a-z])|[^\W\d_]+|[%$€£°]")
 # The hints match a name's words, in lower case, joined by spaces.
-_CODE_HINT = re.compile(
-    r"(?!.* (of|per) )((.* )?(id|key|code|zip|zipcode|postcode|sku)|.*[^s] (no|nr|number))( \d+)?"
-)
-_DATE_HINT = re.compile(r"(.* )?(time|(at|ts|timestamp|date|datetime|epoch)( [mun]?s)?)")
+_CODE_HINT = re.compile(r"(?!.* (of|per) )(.* )?(id|key|code|zip|zipcode|postcode|sku)( \d+)?")
+_DATE_HINT = re.compile(r"(.* )?(at|ts|timestamp|date|datetime|epoch)( [mun]?s)?")
+# These two have a second meaning, as in `copy_number` and `cpu_time`.
+_NUMBER_HINT = re.compile(r"(?!.* (of|per) ).*[^s] (no|nr|number)( \d+)?")
+_TIME_HINT = re.compile(r"(.* )?time")
 _ANSWER_HINT = re.compile(r"(.* )?(label|target|class|truth|cluster)|y")
 
 # A short run of distinct numbers may be ages or years, unless it counts from 0 or 1.
@@ -25,6 +26,8 @@ _FEWEST_EXPECTED_TIES = 10  # for their absence to be no accident: its chance is
 _LARGEST_EXACT = 2**53  # a larger whole number is a hash or the like, and no measurement
 _EPOCH_SECONDS = (9.4e8, 2.3e9)  # the years 2000 to 2042
 _MIN_SHARE = 0.9  # of the values that must be times; the rest may stand for "never"
+_ONE_DECADE = 1.2  # as a ratio of times since 1970. Durations vary more.
+_MAX_USUAL_COUNT = 20
 
 
 def words_of(name: str) -> list[str]:
@@ -33,7 +36,7 @@ def words_of(name: str) -> list[str]:
 
 
 def is_named_like_a_code(name: str) -> bool:
-    return _hints(_CODE_HINT, name)
+    return _hints(_CODE_HINT, name) or _hints(_NUMBER_HINT, name)
 
 
 def may_be_the_answer(name: str, cells: Floats) -> bool:
@@ -52,10 +55,10 @@ def role_of(name: str, cells: Floats, follows: Flags, n_rows: int) -> str:
     values = cells[np.isfinite(cells)]
     if not len(values):
         return QUANTITY
-    distinct = np.unique(values)
+    distinct, counts = np.unique(values, return_counts=True)
     if distinct.tolist() == [0, 1]:
         return FLAG
-    if _are_calendar_dates(values) or (_hints(_DATE_HINT, name) and may_be_timestamps(values)):
+    if _are_calendar_dates(values) or _are_timestamps(name, values):
         return DATE
     if not _are_whole(distinct):
         return CONSTANT if len(distinct) == 1 else QUANTITY
@@ -69,9 +72,22 @@ def role_of(name: str, cells: Floats, follows: Flags, n_rows: int) -> str:
             if len(distinct) == len(values) and _is_unique_by_design(distinct, n_rows):
                 return KEY
     # No values tell a code that repeats, such as a postcode, from a count.
-    if is_named_like_a_code(name):
+    tails_off = may_be_counts(values) and 2 * counts[-1] < counts.max()
+    if _hints(_CODE_HINT, name) or (_hints(_NUMBER_HINT, name) and not tails_off):
         return CODE
     return CONSTANT if len(distinct) == 1 else QUANTITY
+
+
+def may_be_counts(values: Floats) -> bool:
+    """Whether they are mostly small, unlike the numbers of invoices or of customers."""
+    return bool(2 * np.count_nonzero(values > _MAX_USUAL_COUNT) < len(values))
+
+
+def _are_timestamps(name: str, values: Floats) -> bool:
+    if _hints(_TIME_HINT, name) and may_be_timestamps(values):
+        first, last = np.quantile(values, [1 - _MIN_SHARE, _MIN_SHARE])
+        return bool(last < _ONE_DECADE * first)
+    return _hints(_DATE_HINT, name) and may_be_timestamps(values)
 
 
 def may_be_timestamps(values: Floats) -> bool:

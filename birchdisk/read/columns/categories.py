@@ -12,7 +12,7 @@ from birchdisk.data.prepare.categories import OTHER, Categories
 from birchdisk.errors import InputError, OpeningBudgetError
 from birchdisk.read import arrow
 from birchdisk.read.columns import kept
-from birchdisk.read.part import Column, Part, Piece, PlacedValues
+from birchdisk.read.part import TEXT, Column, Part, Piece, PlacedValues
 from birchdisk.text import MIB
 
 MAX_VALUES = 32  # with a feature of their own
@@ -31,11 +31,10 @@ def reading_bytes(part: Part, columns: Sequence[Column]) -> int:
     return kept.cost(part, columns).resident_bytes + _COMPUTE_BYTES
 
 
-def sampled_texts(
-    parts: Sequence[Part], column: Column, memory_bytes: int, most: int | None = None
-) -> Counter[str]:
-    """The texts of a sample, or of its first `most` rows. It does not depend on the files."""
-    positions = _sampled_rows(sum(part.n_rows for part in parts))[:most]
+def sampled_texts(parts: Sequence[Part], name: str, memory_bytes: int) -> Counter[str]:
+    """The texts of a column in a sample, which does not depend on the files."""
+    column = Column(name, pa.large_string(), TEXT)
+    positions = _sampled_rows(sum(part.n_rows for part in parts))
     counts, offset = Counter[str](), 0
     for part in parts:
         here = positions[(positions >= offset) & (positions < offset + part.n_rows)] - offset
@@ -48,9 +47,8 @@ def sampled_texts(
     return counts
 
 
-def common_values(parts: Sequence[Part], column: Column, memory_bytes: int) -> tuple[str, ...]:
-    """The values that get a feature, in order."""
-    counts = sampled_texts(parts, column, memory_bytes)
+def common_values(name: str, counts: Counter[str]) -> tuple[str, ...]:
+    """The sampled texts that get a feature, in order."""
     least = max(_MIN_SHARE * counts.total(), 2)
     common = [value for value, n in counts.items() if n >= least and value != OTHER]
     common = sorted(common, key=lambda value: (-counts[value], value))[:MAX_VALUES]
@@ -58,7 +56,7 @@ def common_values(parts: Sequence[Part], column: Column, memory_bytes: int) -> t
     is_mostly_rare = 2 * sum(counts[value] for value in common) < counts.total()
     if is_mostly_rare and n_decimals >= _DECIMAL_SHARE * counts.total():
         raise InputError(
-            f"Column {column.name!r} holds numbers as text, too varied to be a category. "
+            f"Column {name!r} holds numbers as text, too varied to be a category. "
             "Convert it to a numeric type, or leave it out."
         )
     return tuple(sorted(common))

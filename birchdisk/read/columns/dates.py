@@ -1,6 +1,7 @@
 """Reading dates and timestamps, also as ISO text, as days since 1970."""
 
 import re
+from collections import Counter
 from collections.abc import Iterator, Sequence
 
 import numpy as np
@@ -12,9 +13,8 @@ from birchdisk.errors import InputError
 from birchdisk.read import arrow
 from birchdisk.read.arrow.datatypes import plain_type
 from birchdisk.read.columns import kept
-from birchdisk.read.columns.categories import sampled_texts
 from birchdisk.read.csv.numbers import MISSING
-from birchdisk.read.part import TEXT, Column, Part, Piece, PlacedValues
+from birchdisk.read.part import Column, Part, Piece, PlacedValues
 
 _ISO_DATE = re.compile(r"\d{4}-\d\d-\d\d([ T]\d\d:\d\d.*)?")
 # Dates in any form: by numbers with the year first or last, or with a month's name.
@@ -33,26 +33,18 @@ def has_date_type(column: Column) -> bool:
     return kind is not None and (pa.types.is_timestamp(kind) or pa.types.is_date(kind))
 
 
-def holds_dates(parts: Sequence[Part], column: Column, memory_bytes: int) -> bool:
-    if column.kind != TEXT or column.type is None or column.is_categorical:
-        return has_date_type(column)
-    as_text = column._replace(type=pa.large_string())
-    for most in (1, None):  # one row tells most categories, which spares reading them twice
-        texts = sampled_texts(parts, as_text, memory_bytes, most).keys() - MISSING
-        if not all(map(_ISO_DATE.fullmatch, texts)):
-            return False
-    return bool(texts)
+def are_iso_dates(counts: Counter[str]) -> bool:
+    return bool(texts := counts.keys() - MISSING) and all(map(_ISO_DATE.fullmatch, texts))
 
 
-def refuse_unread_dates(parts: Sequence[Part], column: Column, memory_bytes: int) -> None:
+def refuse_unread_dates(name: str, counts: Counter[str]) -> None:
     """Stop at text that is mostly dates. As a category, it would lose their order."""
-    counts = sampled_texts(parts, column._replace(type=pa.large_string()), memory_bytes)
     texts = [text for text in counts if text not in MISSING]
     n_dates = sum(counts[text] for text in texts if _ANY_DATE.fullmatch(text))
     others = [text for text in texts if not _ISO_DATE.fullmatch(text)]
     if others and 2 * n_dates > sum(counts[text] for text in texts):
         raise InputError(
-            f"Column {column.name!r} holds dates as text, and {others[0]!r} cannot be read without "
+            f"Column {name!r} holds dates as text, and {others[0]!r} cannot be read without "
             "a guess. Write them like 2026-01-31, with unknown ones empty, or store the column as "
             "dates. To use them as a category, store it as a categorical."
         )

@@ -16,6 +16,7 @@ from birchdisk.data.prepare.roles import (
     FEWEST_ROWS,
     FLAG,
     QUANTITY,
+    may_be_counts,
     may_be_the_answer,
     may_be_timestamps,
     role_of,
@@ -24,8 +25,9 @@ from birchdisk.data.prepare.sentinels import sentinels
 from birchdisk.data.prepare.units import is_very_skewed, share_a_unit
 from birchdisk.data.source import block_rows
 from birchdisk.read.blocks.staging import plan_part
+from birchdisk.read.columns.default_features import is_identifier
 from birchdisk.read.columns.merged_schema import SCALARS
-from birchdisk.read.part import ColumnSpan, Part, side_by_side
+from birchdisk.read.part import Column, ColumnSpan, Part, side_by_side
 from birchdisk.system.memory import COMPILER_BYTES
 from birchdisk.text import MIB, name_list
 
@@ -49,11 +51,16 @@ class Survey(NamedTuple):
 class TableSample:
     """Runs of rows, spread over the input by their numbers alone, whatever the files' layout."""
 
-    def __init__(self, parts: Sequence[Part], names: Sequence[str], memory_bytes: int) -> None:
+    def __init__(
+        self, parts: Sequence[Part], columns: Sequence[Column], are_counts: bool, memory_bytes: int
+    ) -> None:
+        names = [column.name for column in columns]
         if len(names) > _MAX_COLUMNS:
+            doubted = [column.name for column in columns if is_identifier(column)][:_END_COLUMNS]
             between = names[_END_COLUMNS:-_END_COLUMNS]
             step = len(between) // (_MAX_COLUMNS - 2 * _END_COLUMNS) + 1
             names = [*names[:_END_COLUMNS], *between[::step], *names[-_END_COLUMNS:]]
+            names = list(dict.fromkeys(names + doubted))
         starts = list(accumulate((part.n_rows for part in parts), initial=0))
         rows = _sampled_rows(starts[-1], min(_MAX_ROWS, block_rows(len(names) or 1)))
         self._cells = {name: np.full(len(rows), np.nan) for name in names}
@@ -63,8 +70,11 @@ class TableSample:
                 for name, at, values in _read(part, names, rows[first:last] - start, memory_bytes):
                     self._cells[name][first + at : first + at + len(values)] = values
         follows: Flags = (np.diff(rows, prepend=0) == 1) & ~np.isin(rows, starts)
+        # Among declared counts, a name such as `id` or `zip` is a term like any other.
+        self._terms = {n for n, cells in self._cells.items() if are_counts and may_be_counts(cells)}
         self.roles = {
-            name: role_of(name, cells, follows, starts[-1]) for name, cells in self._cells.items()
+            name: role_of("" if name in self._terms else name, cells, follows, starts[-1])
+            for name, cells in self._cells.items()
         }
         steps = (np.diff(cells)[follows[1:]] for cells in self._cells.values())
         if COUNTER in self.roles.values() and all(
@@ -77,7 +87,9 @@ class TableSample:
         """Whether a column named as an identifier holds a flag or measurements, as `index` may."""
         cells = self._cells.get(name, np.empty(0))
         has_fractions = 2 * (abs(np.modf(cells)[0]) > 0).sum() > np.isfinite(cells).sum()
-        return len(cells) >= FEWEST_ROWS and bool(has_fractions or self.roles[name] == FLAG)
+        return len(cells) >= FEWEST_ROWS and bool(
+            has_fractions or self.roles[name] == FLAG or name in self._terms
+        )
 
     def survey(self, features: Sequence[str]) -> Survey:
         """What it shows of these columns together."""
