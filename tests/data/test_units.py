@@ -21,6 +21,7 @@ SEVERAL_UNITS = {
     "patients": PATIENTS,
     "centered patients": PATIENTS - PATIENTS.mean(axis=0),
     "percentages and shares": SHARES * [100, 100, 100, 1, 1],
+    "groups, and a code": np.c_[NOISE[:, :2], RANDOM.choice([11, 12, 507, 508, 990], 2000)],
     "income and age": NOISE[:, :2] * [9000, 12] + [40_000, 45],
 }
 

@@ -10,7 +10,7 @@ from birchdisk.data.prepare.steps import log_unit
 
 _ALIKE = 3  # deviations within this ratio
 _CLUMP_GAP, _CLUMP_SPACINGS = 0.01, 10  # a share of the range, and a number of mean spacings
-_MOST = 0.8  # of a range, of a column's cells, or of the columns
+_MOST = 0.8  # of a column's cells, or of the columns
 _MANY, _FEWEST_COMPONENTS = 16, 4  # columns
 _NEAR_ZERO = 0.25  # deviations, for the mean of a sample of centered values
 _SAMPLING_SLACK = 1.25  # by which a sample may show a later component wider than an earlier one
@@ -21,44 +21,35 @@ _SKEW_LEFT = 0.5  # the most of it that may remain after the logarithm
 def share_a_unit(columns: Sequence[Floats]) -> bool:
     """Whether samples of columns, without gaps and gross errors, look measured in one unit.
 
-    Coordinates spread alike, as a whole or within separate clumps.
+    Such columns spread alike, as a whole or within separate clumps, or are principal components.
     """
     varied = [one for one in columns if np.ptp(one)]
     return (
         len(varied) < 2
-        or _are_alike([one.std() for one in varied])
-        or _are_alike([_deviation_within_clumps(one) for one in varied])
-        or _are_an_embedding(varied)
-        or _are_pixels(varied)
+        or _are_alike(varied, np.array([one.std() for one in varied]))
+        or _are_alike(varied, np.array([_deviation_within_clumps(one) for one in varied]))
         or _are_components(varied)
     )
 
 
-def _are_alike(deviations: Sequence[float]) -> bool:
-    return bool(0 < max(deviations) <= _ALIKE * min(deviations))
+def _are_alike(columns: Sequence[Floats], deviations: Floats) -> bool:
+    """Among many columns, a few may be narrow, and an image's blank border does not count."""
+    used = deviations[[(one == one.min()).mean() < _MOST for one in columns]]
+    if len(used) < _MANY:
+        return bool(0 < deviations.max() <= _ALIKE * deviations.min())
+    narrow, usual, wide = np.quantile(used, [1 - _MOST, 0.5, _MOST])
+    return bool(0 < wide <= _ALIKE * narrow and deviations.max() <= _ALIKE * usual)
 
 
 def _deviation_within_clumps(values: Floats) -> float:
-    """A clump ends at a stretch without values that is too long to be an accident."""
-    ranked = np.sort(values)
-    ends = np.diff(ranked) > np.ptp(ranked) * max(_CLUMP_GAP, _CLUMP_SPACINGS / len(ranked))
+    """A clump ends at a stretch without values that is too long to be an accident.
+
+    Among a few distinct values, such as codes or prices, no stretch is.
+    """
+    gaps = np.diff(ranked := np.sort(values))
+    ends = gaps > np.ptp(ranked) * max(_CLUMP_GAP, _CLUMP_SPACINGS / np.count_nonzero(gaps))
     clumps = np.split(ranked, np.flatnonzero(ends) + 1)
     return math.sqrt(sum(len(clump) * np.var(clump - clump[0]) for clump in clumps) / len(ranked))
-
-
-def _are_an_embedding(columns: Sequence[Floats]) -> bool:
-    """Whether many columns take both signs, and none stands out, though a few may be narrow."""
-    deviations = [one.std() for one in columns]
-    n_signed = sum(one.min() < 0 < one.max() for one in columns)
-    is_even = max(deviations) <= _ALIKE * np.median(deviations)
-    return bool(len(columns) >= _MANY and n_signed >= _MOST * len(columns) and is_even)
-
-
-def _are_pixels(columns: Sequence[Floats]) -> bool:
-    """Whether they fill one range, apart from those that seldom leave its lower end."""
-    low, high = min(one.min() for one in columns), max(one.max() for one in columns)
-    used = [np.ptp(one) >= _MOST * (high - low) for one in columns if (one == low).mean() < _MOST]
-    return len(used) >= _MANY and sum(used) >= _MOST * len(used)
 
 
 def _are_components(columns: Sequence[Floats]) -> bool:
