@@ -64,18 +64,14 @@ def choose_k(criterion: CutSilhouette, threads: ThreadPool) -> Choice:
     if _are_few_repeated_rows(features):
         return choice(most, True)._replace(score=1.0)  # no other division could be better
     jumps = _before_jumps(dendrogram.heights[-most:])
-    grid = sorted({*k_grid(2, most), *jumps})
+    grid = sorted({*_grid(most), *jumps})
     scores = threads.map(score, grid[::-1])[::-1]  # the slowest first
     peaks = [k for at, k in enumerate(grid) if scores[at] == max(scores[max(at - 1, 0) : at + 2])]
-    peaks = sorted(peaks, key=score)[-2:]
-    best = sorted(threads.map(lambda k: refined_peak(grid, k, score), peaks))
-    if criterion.simplest([labels[k] for k in best]):
-        best.reverse()
-    # Small groups beside a large one score less than its chance cuts do, so the jumps come next.
-    for k in dict.fromkeys([*best, *sorted(jumps, key=score, reverse=True)]):
-        if criterion.beats_chance(labels[k]):
-            return choice(k, True)
-    return choice(readable_k(features), False)
+    tops = threads.map(lambda k: _refined_peak(grid, k, score), sorted(peaks, key=score)[-2:])
+    # Small groups beside a large one score less than its chance cuts do, but they make a jump.
+    ranked = sorted({*tops, *jumps}, key=score, reverse=True)
+    best = next((k for k in ranked if criterion.beats_chance(labels[k])), 0)
+    return choice(best or readable_k(features), best > 0)
 
 
 def _before_jumps(costs: list[float]) -> list[int]:
@@ -104,15 +100,15 @@ def _are_few_repeated_rows(features: CFTable) -> bool:
     return len(features) <= _READABLE_K or 2 * len(features) < grid_size
 
 
-def k_grid(least: int, most: int) -> list[int]:
-    """Whole numbers from `least` to `most`, each larger by about the same factor."""
-    grid = [least]
+def _grid(most: int) -> list[int]:
+    """Whole numbers from 2 to `most`, each larger by about the same factor."""
+    grid = [2]
     while grid[-1] < most:
         grid.append(min(max(int(grid[-1] * _GRID_RATIO), grid[-1] + 1), most))
     return grid
 
 
-def refined_peak(grid: list[int], best: int, score: Callable[[int], float]) -> int:
+def _refined_peak(grid: list[int], best: int, score: Callable[[int], float]) -> int:
     """A local maximum between the neighbors of `best` in the grid, by halving the wider side."""
     at = grid.index(best)
     low, high = grid[max(at - 1, 0)], grid[min(at + 1, len(grid) - 1)]

@@ -36,6 +36,7 @@ _REFERENCE_PARTS, _REFERENCE_STEPS = 16, 6
 # The mean silhouette must be so far above chance, since the best of many tries always is a little.
 _CHANCE_MARGIN = 1 / 3
 _N_RESAMPLES = 10
+_MAX_HEAVIEST = 1 / 64  # of the weight of all other points
 
 
 class CutSilhouette:
@@ -114,8 +115,9 @@ class CutSilhouette:
 class _NeighborGraph:
     def __init__(self, features: CFTable, seed: int, threads: ThreadPool) -> None:
         self._known: dict[bytes, tuple[Floats, Floats]] = {}
-        self._n_rows = features.weight.sum()
-        shares = np.maximum(features.weight / self._n_rows, 1e-100)
+        weights = _capped(features.weight)
+        self._n_rows = weights.sum()
+        shares = np.maximum(weights / self._n_rows, 1e-100)
         means = Projection.principal(features.mean, shares, N_AXES, seed).apply(features.mean)
         means = means - shares @ means
         unit = np.abs(means).max() or 1  # in which single precision holds any squared length
@@ -191,6 +193,12 @@ class _NeighborGraph:
             sums = np.zeros((2 * k, table.shape[1]))
             kernels.graph.turn_heights(table, labels, heights, middles, sums)
         return 2 * labels + _above_best_cut(heights, weights, labels)
+
+
+def _capped(weights: Floats) -> Floats:
+    """Winsorize the heaviest. Beside one row that most rows repeat, any cut would pass for good."""
+    others = np.sort(weights)[:-1] if len(weights) > 1 else weights
+    return np.minimum(weights, max(others[-1], _MAX_HEAVIEST * others.sum()))
 
 
 def _above_best_cut(heights: Floats, weights: Floats, labels: Ids) -> Flags:

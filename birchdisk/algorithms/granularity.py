@@ -1,8 +1,10 @@
 """How coarse the rows themselves are. Seen closer, rounded or repeated rows look like clusters."""
 
+from typing import NamedTuple
+
 import numpy as np
 
-from birchdisk.data.arrays import Floats
+from birchdisk.data.arrays import Floats, Indices
 from birchdisk.data.cf_table import CFTable
 from birchdisk.data.prepare.preparation import Preparation
 
@@ -13,7 +15,42 @@ _FEW_HEAVY = 16
 _MANY_VALUES, _SOME_VALUES = 12, 5
 # A discrete column's value is that of so many features, and of one in so many.
 _MIN_REPEATS, _LEVEL_SHARES = 4, 500
-_MIN_DIP = 0.1  # of the features of the commonest value on each side
+_MIN_DIP = 0.1  # of the weight of the commonest value on each side
+
+
+class Levels(NamedTuple):
+    """The values that repeat in a column: the one test for a rounded or a discrete one."""
+
+    values: Floats  # ascending
+    places: Indices  # each cell's among them, or -1
+    share: float  # of the weight, that has one of them
+
+    @classmethod
+    def of(cls, cells: Floats, weights: Floats | None = None, least_weight: float = 0) -> "Levels":
+        """A level has `least_weight`, or by default a few cells and a small share of them."""
+        ranked = cells[order := np.argsort(cells)]
+        middle = ranked[-1 - len(cells) // 10] - ranked[len(cells) // 10]
+        # A mean of equal values may stray.
+        is_new = np.diff(ranked, prepend=-np.inf) > max(1e-5 * middle, 1e-9 * np.ptp(ranked))
+        runs = np.empty(len(cells), np.intp)
+        runs[order] = np.cumsum(is_new) - 1
+        totals = np.bincount(runs, weights)
+        is_level = totals >= (least_weight or max(_MIN_REPEATS, len(cells) / _LEVEL_SHARES))
+        if not least_weight:  # entries that mix two values give rare ones between them
+            sides = np.maximum.accumulate(totals), np.maximum.accumulate(totals[::-1])[::-1]
+            is_level &= totals >= _MIN_DIP * np.minimum(*sides)
+        places = np.where(is_level, np.cumsum(is_level) - 1, -1)[runs]
+        return cls(ranked[is_new][is_level], places, float(totals[is_level].sum() / totals.sum()))
+
+    @property
+    def are_discrete(self) -> bool:
+        return len(self.values) > 1 and self.share >= 0.5
+
+    @property
+    def step(self) -> float:
+        """The usual gap if the levels are mostly evenly spaced, or else 0."""
+        step = float(np.median(gaps)) if len(gaps := np.diff(self.values)) else 0.0
+        return step if 2 * np.count_nonzero(np.abs(gaps - step) < 0.01 * step) > len(gaps) else 0.0
 
 
 def observation_weight(features: CFTable, design_effect: float) -> float:
@@ -38,11 +75,10 @@ def rounding_steps(features: CFTable, preparation: Preparation, least_weight: fl
     Values with less than `least_weight` are passed over.
     """
     places = preparation.to_input_units(features.mean)
-    steps, n_values, shares = np.transpose(
-        [_grid(values, features.weight, least_weight) for values in places.T]
-    )
-    is_discrete = (shares > 0.5).all() and len(features) >= _MANY_VALUES
-    steps[n_values < (_SOME_VALUES if is_discrete else _MANY_VALUES)] = 0
+    columns = [Levels.of(cells, features.weight, least_weight) for cells in places.T]
+    is_discrete = all(one.share > 0.5 for one in columns) and len(features) >= _MANY_VALUES
+    fewest = _SOME_VALUES if is_discrete else _MANY_VALUES
+    steps = np.array([one.step if len(one.values) >= fewest else 0 for one in columns])
     if not steps.any():
         return np.zeros(len(features))
     moves = np.abs(preparation.to_space(places + steps) - preparation.to_space(places))
@@ -51,41 +87,19 @@ def rounding_steps(features: CFTable, preparation: Preparation, least_weight: fl
     return np.asarray(lengths, np.float64)
 
 
-def _grid(values: Floats, weights: Floats, least_weight: float) -> tuple[float, int, float]:
-    """Describe the distinct values of a column that have at least `least_weight`.
-
-    Returns their step (0 unless mostly even), their number, and their share of the weight.
-    """
-    order = np.argsort(values)
-    values = values[order]
-    rounding = 1e-5 * (values[-1 - len(values) // 10] - values[len(values) // 10])
-    starts = np.flatnonzero(np.diff(values, prepend=-np.inf) > rounding)
-    totals = np.add.reduceat(weights[order], starts)
-    is_heavy = totals >= least_weight
-    gaps, share = np.diff(values[starts[is_heavy]]), totals[is_heavy].sum() / totals.sum()
-    step = float(np.median(gaps)) if len(gaps) else 0.0
-    is_even = 2 * np.count_nonzero(np.abs(gaps - step) < 0.01 * step) > len(gaps)
-    return step * is_even, len(gaps) + 1, share
-
-
 def dequantized(means: Floats, seed: int) -> Floats:
     """Spread each value of a discrete column evenly, up to halfway to the next values.
 
     A flag or a rating then has no gaps of its own, and only columns that vary together leave any.
+    A rounded column is also blurred by half a step, from which two normal bumps are one. Or else it
+    would make a staircase with a column that it nearly copies.
     """
     means, random = means.copy(), np.random.default_rng([seed, 1])
     for column in means.T:
-        span = np.ptp(column) or 1
-        rounded = ((column - column.min()) / span).round(9)  # a mean of equal values may stray
-        levels, places, counts = np.unique(rounded, return_inverse=True, return_counts=True)
-        is_level = counts >= max(_MIN_REPEATS, len(column) / _LEVEL_SHARES)
-        # Entries that mix two values give rare ones between them.
-        sides = np.maximum.accumulate(counts), np.maximum.accumulate(counts[::-1])[::-1]
-        is_level &= counts >= _MIN_DIP * np.minimum(*sides)
-        if is_level.sum() < 2 or 2 * counts[is_level].sum() < len(column):
-            continue
-        steps = np.diff(levels[is_level]) * span
-        below, above = np.r_[steps[0], steps] / 2, np.r_[steps, steps[-1]] / 2
-        own = (np.cumsum(is_level) - 1)[places[is_on := is_level[places]]]
-        column[is_on] += random.uniform(-below[own], above[own])
+        if (levels := Levels.of(column)).are_discrete:
+            steps, own = np.diff(levels.values), levels.places[is_on := levels.places >= 0]
+            below, above = np.r_[steps[0], steps] / 2, np.r_[steps, steps[-1]] / 2
+            column[is_on] += random.uniform(-below[own], above[own])
+            if len(levels.values) >= _SOME_VALUES:
+                column += random.normal(0, levels.step / 2, len(column))
     return means

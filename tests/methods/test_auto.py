@@ -89,6 +89,20 @@ def test_independent_flags_and_ratings_are_no_structure(n_normal, n_flags, n_rat
     assert result.n_clusters <= 8 and not result.report["k_choice"]["structure"]
 
 
+@pytest.mark.parametrize("seed", range(2))
+def test_a_rounded_copy_and_rows_of_zeros_are_no_structure(seed):
+    random = np.random.default_rng(seed)
+    ages, is_used = random.uniform(18, 40, 1000), random.random((5000, 1)) < 0.08
+    for rows in np.c_[ages, ages // 1], random.exponential(size=(5000, 3)) * is_used:
+        assert not birchdisk.cluster(rows).report["k_choice"]["structure"]
+
+
+def test_a_code_under_a_plain_name_does_not_decide_the_clusters():
+    random, truth = np.random.default_rng(0), np.arange(900) % 3
+    stores = random.choice([11, 12, 507, 508, 990], 900)
+    assert outcome(np.c_[random.normal(8 * np.eye(3)[truth]), stores], truth) == ("kmeans", 1)
+
+
 @pytest.mark.parametrize("outliers", ["exclude", "include"])
 @pytest.mark.parametrize("sizes", [[1000, 40], [1500, 1500, 30, 30, 30]], ids=str)
 def test_small_groups_beside_large_ones_are_counted(sizes, outliers):
