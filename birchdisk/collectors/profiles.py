@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import closing
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
@@ -165,16 +165,20 @@ class ProfileCollector(ArrayCollector[tuple[ColumnSums, ClusterSample]]):
             for at, name in enumerate(self._sampled if sample.keys.size else ()):
                 around = found[name][0] if name == longitude else None
                 quantiles[name] = sample.quantiles(at, list(QUANTILES.values()), around)
+        dates = {*model.preparation.dates}
+        dates |= {column.name for column in self._described.numbers if column.kind == DATE}
         columns = [
-            ColumnProfile(name, *known, quantiles.get(name), values_of(name, self._categories))
+            ColumnProfile(
+                name,
+                *known,
+                quantiles.get(name),
+                values_of(name, self._categories),
+                is_longitude=name == longitude,
+                is_date=name in dates,
+            )
             for name, known in found.items()
         ]
-        dates = {
-            *model.preparation.dates,
-            *(c.name for c in self._described.numbers if c.kind == DATE),
-        }
-        columns = [replace(column, is_date=column.name in dates) for column in columns]
-        return Profiles(model.ids.astype(np.int64), sizes, columns).with_longitude(longitude)
+        return Profiles(model.ids.astype(np.int64), sizes, columns)
 
     def _described_means(
         self, sums: ColumnSums, sizes: Floats

@@ -1,10 +1,11 @@
 """What the agglomerative methods share. They differ only in the cost of a merge."""
 
 import math
-from abc import abstractmethod
+from typing import ClassVar
 
 import numpy as np
 
+from birchdisk import kernels
 from birchdisk.algorithms.agglomeration import Dendrogram
 from birchdisk.algorithms.condense import condensed
 from birchdisk.algorithms.kmeans import distances_sq
@@ -18,8 +19,10 @@ _EFFORT = 1e10  # in multiplications; about 10 s
 
 
 class Linkage(RoundMethod):
-    @abstractmethod
-    def dendrogram(self, features: CFTable) -> Dendrogram: ...
+    measure: ClassVar[str]  # the cost of a merge, as `kernels.features.MEASURES` names it
+
+    def _dendrogram(self, features: CFTable) -> Dendrogram:
+        return Dendrogram(features, kernels.features.MEASURES[self.measure])
 
     @property
     def _most_features(self) -> int:
@@ -27,7 +30,7 @@ class Linkage(RoundMethod):
 
     def k_clusters(self, features: CFTable, k: int, threads: ThreadPool, search: Search) -> CFTable:
         fewer = condensed(features, max(self._most_features, 2 * k))
-        return clusters_of(fewer, self.dendrogram(fewer).cut_to(k))
+        return clusters_of(fewer, self._dendrogram(fewer).cut_to(k))
 
     def _solve(self, features: CFTable, threads: ThreadPool, search: Search) -> Solved:
         if (diameter := self.options.max_diameter) is None:
@@ -50,4 +53,4 @@ class Linkage(RoundMethod):
             if not is_near.any():
                 return features
             features, alone = features[is_near], features[~is_near]
-        return clusters_of(features, self.dendrogram(features).cut_at(diameter)).joined(alone)
+        return clusters_of(features, self._dendrogram(features).cut_at(diameter)).joined(alone)

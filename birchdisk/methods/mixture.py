@@ -1,7 +1,7 @@
 """`--method mixture`: Gaussians with full covariances, fitted to a sample or to the summary."""
 
-from collections.abc import Iterable, Iterator
-from dataclasses import replace
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, replace
 from functools import partial, reduce
 from typing import Any
 
@@ -11,10 +11,11 @@ from birchdisk.algorithms.choose_k import MAX_AUTO_CLUSTERS, Choice
 from birchdisk.algorithms.cut_silhouette import CutSilhouette
 from birchdisk.algorithms.em import EM, Points
 from birchdisk.algorithms.far_groups import RARE_SHARE, Trim
+from birchdisk.algorithms.granularity import Levels
 from birchdisk.algorithms.kmeans import KMeans, pooled, pooled_all
 from birchdisk.algorithms.new_groups import FEW_ROWS, summed
 from birchdisk.algorithms.outliers import systematic_sample
-from birchdisk.data.arrays import Floats, Ids
+from birchdisk.data.arrays import Flags, Floats, Ids
 from birchdisk.data.cf_table import CFTable, largest_first
 from birchdisk.data.gaussians import Gaussians
 from birchdisk.data.paging import pieces
@@ -44,7 +45,6 @@ _N_STARTS, _POLISHING_STEPS = 6, 10
 _STARTS_EFFORT = 3e8  # multiplications for one step of every start. There are at least two.
 _PROPOSING_POINTS = 1024
 _FLOOR_SHARE, _N_CELLS = 0.001, 32  # each covariance gains this share of that within so many cells
-_MAX_LEVELS = 64  # a feature with more distinct values is not taken for a rounded one
 _NOVEL_DEVIATIONS = 2.5  # added to the root of the mean squared Mahalanobis distance
 
 
@@ -73,7 +73,8 @@ class Mixture(Method):
         rows, seed = self._rows(problem, round_groups, threads), self.options.seed
         centers = round_groups.mean
         k, is_flat = self.given_k or len(centers), problem.preparation.space.is_flat
-        frame, points = _frame(rows.entries, rows, k, is_flat, seed, threads)
+        entries = problem.summary.features.in_rows()
+        frame, points = _frame(entries[rows.keeps(entries)], rows, k, is_flat, seed, threads)
         em = EM(frame, few := _thinned(points, max(_SEARCHED_ROWS, _SEARCHED_EACH * k)), threads)
         k_choice: dict[str, Any] | None = None
         if self.given_k:
@@ -150,10 +151,20 @@ class Mixture(Method):
         return Clustering(clusters, k_choice=choice.facts(len(clusters)))
 
     def _rows(self, problem: Problem, groups: CFTable, threads: ThreadPool) -> "_Rows":
+        """The rows, without far ones that lie in none of k-means' `groups`."""
+        summary, groups = problem.summary, groups[groups.weight >= FEW_ROWS]
+        excludes = self.options.outliers == "exclude"
+        trim = Trim.of(summary.features.in_rows(), 1 - RARE_SHARE, threads) if excludes else None
+
+        def keeps(features: CFTable) -> Flags:
+            kept = ~trim.drops(features, threads) if trim else np.ones(len(features), bool)
+            if len(groups) and not kept.all():
+                own, _, distances_sq = two_nearest(groups.mean, features.table[~kept])
+                kept[~kept] = distances_sq <= (normal_reach(self.width) * groups.radius[own]) ** 2
+            return kept
+
         # A sample of the new rows cannot stand for the earlier ones.
-        sample = None if problem.earlier else problem.sample
-        spared = groups[groups.weight >= FEW_ROWS] if self.options.outliers == "exclude" else None
-        return _Rows(problem, problem.summary, sample, spared, threads)
+        return _Rows(summary, None if problem.earlier else problem.sample, _unit(summary), keeps)
 
     @one_blas_thread()
     def update(self, problem: Problem, update: Update, threads: ThreadPool) -> Clustering | None:
@@ -163,13 +174,12 @@ class Mixture(Method):
         """
         earlier = update.model.clusters
         assert isinstance(earlier, MixtureClusters)
-        rows, fade = _Rows(problem, problem.summary, None, None, threads), 0.0
         start = self._with_new_groups(earlier.gaussians, problem, update, threads)
         n_added, unit = len(start.sums) - len(earlier), _unit(problem.summary)
+        rows, fade = _Rows(problem.summary, None, unit, partial(_fit_any, start)), 0.0
         # Otherwise only the summary knows the rows that are left, or those of a new group.
         if problem.new and update.fade and not n_added:
-            rows, fade = _Rows(problem, problem.new, problem.sample, None, threads), update.fade
-        rows.covering = start
+            rows, fade = replace(rows, summary=problem.new, sample=problem.sample), update.fade
         if not len((points := _points(rows, start)).weights) and not fade:
             return None
         held = start.sums * (fade * _unit(update.model.summary) / unit)
@@ -198,55 +208,27 @@ class Mixture(Method):
 METHOD = Mixture
 
 
+@dataclass(frozen=True)
 class _Rows:
     """The sampled rows, or else a summary's entries, as features that are weighed in rows."""
 
-    def __init__(
-        self,
-        problem: Problem,
-        summary: Summary,
-        sample: Sample | None,
-        spared: CFTable | None,
-        threads: ThreadPool,
-    ) -> None:
-        """Rows that score far above the rest are left out, but for those of the `spared` groups.
-
-        With None, all rows stay.
-        """
-        self._summary, self._sample, self._threads = summary, sample, threads
-        self.covering: Gaussians | None = None  # if set, rows that fit none of them are left out
-        self._unit, whole = _unit(problem.summary), problem.summary.features.in_rows()
-        self._trim = None if spared is None else Trim.of(whole, 1 - RARE_SHARE, threads)
-        self._spared = spared
-        self.entries = self._usual(whole)
-
-    def _usual(self, features: CFTable) -> CFTable:
-        if self.covering:
-            return features[~_fit_none(self.covering, self.covering.coordinates(features.table))]
-        if not self._trim:
-            return features
-        drops = self._trim.drops(features, self._threads)
-        if (groups := self._spared) and drops.any():
-            own, _, distances_sq = two_nearest(groups.mean, features.table[drops])
-            drops[drops] = (
-                distances_sq > (normal_reach(groups.n_features) * groups.radius[own]) ** 2
-            )
-        return features[~drops]
+    summary: Summary
+    sample: Sample | None
+    unit: float  # the weight of one row
+    keeps: Callable[[CFTable], Flags]
 
     def __iter__(self) -> Iterator[CFTable]:
-        if sample := self._sample:
-            width = sample.record_type.n_features
+        return (features[self.keeps(features)] for features in self._all())
+
+    def _all(self) -> Iterator[CFTable]:
+        if sample := self.sample:
             for block in sample.blocks():
                 for _, records in pieces(block):
-                    weights = sample.record_type.weights(records) / (sample.share * self._unit)
-                    yield self._usual(CFTable.of(records[:, :width], weights))
-            return
-        for features in (self._summary.entries, self._summary.outliers):
-            yield self._usual(
-                CFTable.of(
-                    features.mean, features.weight / self._unit, features.scatter / self._unit
-                )
-            )
+                    weights = sample.record_type.weights(records) / (sample.share * self.unit)
+                    yield CFTable.of(records[:, : sample.record_type.n_features], weights)
+        else:
+            for one in self.summary.entries, self.summary.outliers:
+                yield CFTable.of(one.mean, one.weight / self.unit, one.scatter / self.unit)
 
     def pooled(self, gaussians: Gaussians, threads: ThreadPool) -> CFTable:
         """The rows of each component, where each goes to its likeliest."""
@@ -307,11 +289,8 @@ def _covariance_in_cells(points: Points, k: int, seed: int, threads: ThreadPool)
 def _rounding(points: Points) -> Floats:
     """The variance that rounding took from each feature (Sheppard), or a component could close in
     on one of its values."""
-    found = np.zeros(points.coordinates.shape[1])
-    for axis, values in enumerate(points.coordinates.T):
-        if 1 < len(levels := np.unique(values)) <= min(_MAX_LEVELS, len(values) / 2):
-            found[axis] = np.diff(levels).min() ** 2 / 12
-    return found
+    columns = map(Levels.of, points.coordinates.T)
+    return np.array([np.diff(c.values).min() ** 2 / 12 if c.are_discrete else 0 for c in columns])
 
 
 def _thinned(points: Points, n_points: int) -> Points:
@@ -322,12 +301,13 @@ def _thinned(points: Points, n_points: int) -> Points:
     return points.only(drawn)._replace(weights=counts * (points.weights.sum() / n_points))
 
 
-def _fit_none(gaussians: Gaussians, coordinates: Floats) -> np.ndarray:
-    """Whether each point lies beyond nearly all the rows of every component."""
+def _fit_any(gaussians: Gaussians, features: CFTable) -> Flags:
+    """Whether each lies as near to some component as nearly all of its rows do."""
+    coordinates = gaussians.coordinates(features.table)
     coefficients, found = gaussians.distance_coefficients(), np.empty(len(coordinates))
     for run in runs(len(found), coefficients):
         found[run] = (terms_of(coordinates[run]) @ coefficients).min(axis=1)
-    return found > (len(gaussians.floors) ** 0.5 + _NOVEL_DEVIATIONS) ** 2
+    return found <= (len(gaussians.floors) ** 0.5 + _NOVEL_DEVIATIONS) ** 2
 
 
 def _ordered(

@@ -39,7 +39,8 @@ from birchdisk.system.threads import ThreadPool
 # With more clusters than this, there is room for every far group.
 _MAX_CONTESTED_CLUSTERS = 600
 _USUAL_K = 5  # beside which a far group is rare, until k is chosen
-_NOTABLE_SHARE = 0.005  # of the rows, from which far groups and one plain cloud are a structure
+# If the rest has no clusters, far groups count as clusters once they hold this share of the rows.
+_NOTABLE_SHARE = 0.005
 _APART = 0.7  # the mean silhouette of clusters that are counted together with far groups
 NO_STRUCTURE = (
     "The data shows no clear cluster structure: no k stands out, so the clusters only divide it "

@@ -25,6 +25,7 @@ FILLING_RULES = ("partial", "mean")  # of --missing: those that label a row with
 _CACHED_CELLS = 2**15  # float64 values that stay in the processor's cache
 SPACES: dict[str, type[Space]] = {kind.metric: kind for kind in (Space, Sphere, Globe)}
 _STEPS: dict[str, type] = {kind.name: kind for kind in (Logarithm, Standardization, Sphere, Globe)}
+_WEIGHT, _ZERO_VECTOR, _TOTAL = -3, -2, -1  # places among the counts of skipped rows
 
 
 class SkippedRows(NamedTuple):
@@ -36,7 +37,7 @@ class SkippedRows(NamedTuple):
 
     @property
     def n_rows(self) -> int:
-        return int(self.counts[-1])
+        return int(self.counts[_TOTAL])
 
 
 class Prepared(NamedTuple):
@@ -97,7 +98,7 @@ class Preparation:
 
     @property
     def width(self) -> int:
-        """Of a prepared row."""
+        """The number of values in a prepared row."""
         return self.space.width(len(self.features))
 
     @property
@@ -187,9 +188,9 @@ class Preparation:
             positions = np.flatnonzero(usable)[~nonzero]
             if self.missing == "error":
                 raise self._missing_error(first_row + positions[0], "is a zero vector")
-            skip_counts[-2], usable[positions] = len(positions), False
+            skip_counts[_ZERO_VECTOR], usable[positions] = len(positions), False
             rows, weights = rows[nonzero], weights[nonzero] if len(weights) else weights
-        skip_counts[-1] = len(usable) - len(rows)
+        skip_counts[_TOTAL] = len(usable) - len(rows)
         skipped = SkippedRows(skip_counts)
         return Prepared(rows, weights, usable if skipped.n_rows else None, skipped, block.rows)
 
@@ -224,7 +225,7 @@ class Preparation:
                 what = f"has no value in {self._cell_name(axis)!r}"
                 raise self._missing_error(first_row + row, what)
             usable[:] = self._have_enough(present)
-            skip_counts[:-3] = (~present[~usable]).sum(axis=0)
+            skip_counts[:_WEIGHT] = (~present[~usable]).sum(axis=0)
         if weights is not None:
             known = np.isfinite(weights)
             if len(wrong := np.flatnonzero(known & ((weights < 0) | (weights > LARGEST_WEIGHT)))):
@@ -235,7 +236,7 @@ class Preparation:
             if self.missing == "error" and not known.all():
                 raise self._missing_error(first_row + int(np.argmin(known)), "has no weight")
             usable &= known
-            skip_counts[-3] = np.count_nonzero(~known)
+            skip_counts[_WEIGHT] = np.count_nonzero(~known)
         return Block(rows, weights, is_complete), usable, skip_counts
 
     def _have_enough(self, present: Flags) -> Flags:
@@ -291,7 +292,7 @@ class Preparation:
     def advice_on(self, skipped: SkippedRows) -> str:
         """For a message: the columns that cost the most rows, and then the remedy."""
         if self.is_projected:
-            n_empty = int(skipped.counts[-2])
+            n_empty = int(skipped.counts[_ZERO_VECTOR])
             return (
                 f"{skipped.n_rows - n_empty:,} rows, and {n_empty:,} have no value in any column "
                 "that the components use. Fill in or remove those rows, or use --project none"
