@@ -81,6 +81,7 @@ def selection_for(
         weight=options.weight,
         describe=options.describe,
         text=options.text,
+        counts=bool(options.counts),
         csv=settings.csv,
         copies_rows=settings.curation.copy_rows,
         optional=(*saved.get("describe", ()), *filter(None, [saved.get("text")])),
