@@ -1,17 +1,14 @@
-"""Merging and splitting whole clusters, to leave optima that moving single rows cannot."""
+"""Ward's method for many clusters, each of which may merge only with one of its neighbors."""
 
 import numpy as np
 
 from birchdisk import kernels
 from birchdisk.algorithms.kmeans import pooled
 from birchdisk.data.arrays import Floats, Ids, Indices
-from birchdisk.data.cf_table import WEIGHT, CFTable
+from birchdisk.data.cf_table import CFTable
 from birchdisk.search import index_for
-from birchdisk.system.threads import ONE_THREAD, ThreadPool
+from birchdisk.system.threads import ThreadPool
 
-# A split is credited with the error of this many more rows than a round cluster would save, since
-# real clusters are not round, and even sizes make an index faster.
-_SPLIT_BONUS_ROWS = 6
 _N_NEIGHBORS = 8  # that a cluster may merge with
 
 
@@ -57,7 +54,7 @@ def _merge_neighbors(
     return clusters, survivors
 
 
-def _merge_costs(clusters: CFTable, neighbors: Ids, threads: ThreadPool = ONE_THREAD) -> Floats:
+def _merge_costs(clusters: CFTable, neighbors: Ids, threads: ThreadPool) -> Floats:
     costs = np.empty(neighbors.shape)
 
     def measure(run: slice) -> None:
@@ -65,33 +62,3 @@ def _merge_costs(clusters: CFTable, neighbors: Ids, threads: ThreadPool = ONE_TH
 
     threads.for_slices(measure, len(clusters), 4 * neighbors.shape[1] * clusters.n_features)
     return costs
-
-
-def relocate(clusters: CFTable, neighbor: Ids, seed: int) -> None:
-    """Move the centers that are least missed into the clusters with most error, in place.
-
-    `neighbor` is each one's nearest other; weights are in rows.
-    """
-    weight, scatter = clusters.weight, clusters.scatter
-    loss = _merge_costs(clusters, neighbor[:, None]).ravel()
-    # What halving a round normal cluster saves, along its sample's longest axis (Marchenko and
-    # Pastur). Any other shape saves more.
-    round_gain = 2 / np.pi * (1 + np.sqrt(weight / clusters.n_features)) ** 2
-    gain = np.minimum(round_gain + _SPLIT_BONUS_ROWS, weight / 2) * clusters.radius**2
-    random, taken = np.random.default_rng(seed), np.zeros(len(clusters), np.bool_)
-    targets = iter(np.argsort(-gain, kind="stable"))
-    for leaving in np.argsort(loss, kind="stable"):
-        if taken[leaving]:
-            continue
-        taken[[leaving, neighbor[leaving]]] = True
-        target = next((one for one in targets if not taken[one]), None)
-        if target is None or gain[target] <= loss[leaving]:
-            return
-        taken[target] = True
-        # Any small step cuts the cluster in half, and later passes find a better direction.
-        radius = np.sqrt(scatter[target] / weight[target])
-        step = random.normal(size=clusters.n_features) * 1e-3 * radius
-        clusters.table[target, WEIGHT:] /= 2
-        clusters.table[leaving] = clusters.table[target]
-        clusters.mean[leaving] += step
-        clusters.mean[target] -= step

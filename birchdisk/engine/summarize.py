@@ -147,7 +147,7 @@ def threshold_notes(summary: Summary, settings: Settings) -> list[str]:
     threshold = settings.space.shown_bound(math.sqrt(summary.threshold_sq), settings.tree.criterion)
     return [
         f"The tree was full, so --threshold rose to {threshold:.4g}. "
-        "Without --tree-memory, birchdisk cluster grows the tree instead."
+        "Only a first fit without --tree-memory grows its tree instead."
     ]
 
 

@@ -16,7 +16,6 @@ from birchdisk.data.cf_table import CFTable
 from birchdisk.data.paging import PAGED_FROM_BYTES
 from birchdisk.data.summary import Summary
 from birchdisk.methods.effort import EFFORTS
-from birchdisk.methods.keep_polish import keep_polish
 from birchdisk.methods.method import (
     FIT_BYTES_PER_ENTRY,
     WIDE_FEATURES,
@@ -59,19 +58,17 @@ class KMeansMethod(RoundMethod):
     @property
     def _has_two_levels(self) -> bool:
         """Very many clusters are found in two levels."""
-        k = self.options.n_clusters
-        return isinstance(k, int) and needs_two_levels(k, self.width) and not self.options.init
+        return needs_two_levels(self.given_k, self.width) and not self.options.init
 
     def _needs_polishing(self, n_entries: int) -> bool:
         """Whether so many entries would mix the rows of different clusters."""
-        asked = self.options.n_clusters
-        k = asked if isinstance(asked, int) else _USUAL_AUTO_K
         # Zador's law: the squared error of n centers in d dimensions falls as n^(-2/d).
-        return asked != "leaves" and (k / n_entries) ** (2 / self.width) >= _MIN_SHARE_WITHIN
+        share_within = ((self.given_k or _USUAL_AUTO_K) / n_entries) ** (2 / self.width)
+        return self.options.n_clusters != "leaves" and share_within >= _MIN_SHARE_WITHIN
 
     def needs(self, n_rows: int, n_to_summarize: int) -> Needs:
-        needs, asked = super().needs(n_rows, n_to_summarize), self.options.n_clusters
-        k, effort = asked if isinstance(asked, int) else 0, EFFORTS[self.options.effort]
+        needs = super().needs(n_rows, n_to_summarize)
+        k, effort = self.given_k, EFFORTS[self.options.effort]
         if self._has_two_levels:
             needs = needs._replace(least_entries=math.ceil(k / KEPT_AT_LEAST))
         if not self._needs_polishing(needs.useful_entries):
@@ -117,22 +114,37 @@ class KMeansMethod(RoundMethod):
         return self._fit(problem._replace(start=start), threads)._replace(numbered_like=start)
 
     def _fit(self, problem: Problem, threads: ThreadPool) -> Clustering:
-        earlier, kept = problem.earlier, keep_polish(problem, self.options, threads)
-        summary = kept.summary if kept else problem.summary
-        search = self._search(problem)
+        earlier, search = problem.earlier, self._search(problem)
+        keeps_polish = self._merges_polished(problem)
+        summary = problem.summary
+        if earlier and keeps_polish:
+            features = earlier.clusters.as_features()
+            summary = replace(summary, entries=features, outliers=features[:0])
         if problem.sample and problem.search_effort is None and self.width >= WIDE_FEATURES:
             search = search._replace(effort=_SEARCH_BEFORE_POLISH * search.effort)
         solved = self.solve(summary, threads, search)
         found = solved.clustering(problem.preparation.space, summary.row_weight)
-        clusters = replace(found.clusters, polished=bool(kept))
-        if earlier and not kept:  # a sample of the new rows cannot stand for the earlier ones
+        if keeps_polish:
+            return found._replace(clusters=replace(found.clusters, polished=True))
+        if earlier:  # a sample of the new rows cannot stand for the earlier ones
             is_lost = earlier.clusters.polished and self._needs_polishing(len(summary.entries))
             return found._replace(notes=[*found.notes, _POLISH_LOST]) if is_lost else found
         if not problem.sample:
-            return found._replace(clusters=clusters)
-        polishing = partial(polish, clusters, problem, self.options, threads, solved.far_groups)
-        held, two_levels = kept.earlier if kept else None, self._has_two_levels
-        return found._replace(polish=partial(polishing, earlier=held, two_levels=two_levels))
+            return found
+        polishing = partial(polish, found.clusters, problem, self.options, threads)
+        return found._replace(
+            polish=partial(polishing, solved.far_groups, two_levels=self._has_two_levels)
+        )
+
+    def _merges_polished(self, problem: Problem) -> bool:
+        """Whether polished clusters of the same rows can stand in for the entries.
+
+        They are a sharper summary, but they can only merge.
+        """
+        if not ((model := problem.earlier) and model.summary is problem.summary):
+            return False
+        is_alike = self.options.outliers == (model.settings.get("outliers") or "exclude")
+        return model.clusters.polished and is_alike and 0 < self.given_k <= model.n_clusters
 
     def solve(self, summary: Summary, threads: ThreadPool, search: Search) -> Solved:
         if search.start is not None or not self._has_two_levels:

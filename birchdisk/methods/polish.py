@@ -18,8 +18,7 @@ import numpy as np
 
 from birchdisk import kernels
 from birchdisk.algorithms.hartigan import Hartigan
-from birchdisk.algorithms.kmeans import pooled
-from birchdisk.algorithms.split_merge import merge_cheapest, relocate
+from birchdisk.algorithms.split_merge import merge_cheapest
 from birchdisk.data.arrays import Floats, Ids, Indices, Rows
 from birchdisk.data.cf_table import WEIGHT, CFTable, in_units, largest_first
 from birchdisk.data.source import block_rows
@@ -68,21 +67,19 @@ def polish(
     threads: ThreadPool,
     far_groups: CFTable,
     temp_folder: Path,
-    earlier: CFTable | None = None,
     two_levels: bool = False,
 ) -> Clusters:
     """The clusters with better centers, or as they are if the problem's sample shows none.
 
-    `earlier` stands for the rows that the sample was not drawn from. The `far_groups` got no
-    cluster, and so move no center.
+    The `far_groups` got no cluster, and so move no center.
     """
     sample, summary, n_features = problem.sample, problem.summary, problem.preparation.width
     if not (sample and start.radii.any()):
         return start
-    polisher = _Polisher(start, summary, far_groups, options, threads, earlier)
+    polisher = _Polisher(start, summary, far_groups, options, threads)
     effort = EFFORTS[options.effort]
-    # Clusters from a model or `--init` should stay in place. Two levels have no room for spares.
-    allows_spares = earlier is None and not (two_levels or problem.keeps_numbers)
+    # Clusters from `--init` should stay in place. Two levels have no room for spares.
+    allows_spares = not (two_levels or problem.keeps_numbers)
     allows_spares &= sample.n_rows >= effort.spares_from * len(start)
     steps = _steps(sample.n_rows, len(start), n_features, allows_spares)
     has_spares = allows_spares and len(steps) > 1
@@ -92,11 +89,9 @@ def polish(
         for number, (step, part) in enumerate(zip(steps, parts, strict=True)):
             with Path(folder, "candidates").open("w+b") as candidates:
                 weight = polisher.assign(part, candidates)
-                if step == 1 and not _stands_for_input(sample, weight, summary, earlier):
+                if step == 1 and not _stands_for_input(sample, weight, summary):
                     return start
-                # An update's gain may be small each night, but it adds up.
-                may_stop = not number and earlier is None
-                if may_stop and not polisher.is_worth_it(part, sample, candidates):
+                if not number and not polisher.is_worth_it(part, sample, candidates):
                     return start
                 if not number and has_spares:
                     polisher.add_spares(part, candidates, options.seed)
@@ -108,8 +103,6 @@ def polish(
             polisher.shrink(part.share)
             if number == len(steps) - 2 and has_spares:
                 polisher.merge_spares(_MAX_SIZE_BIAS if evens_sizes else 1)
-            elif step > 1 and earlier is None and two_levels:
-                polisher.relocate(options.seed)
     clusters = polisher.clusters
     del polisher
     clusters = clusters[largest_first(clusters)]
@@ -135,13 +128,10 @@ def _spacing(clusters: Clusters, threads: ThreadPool) -> _Spacing:
     return _Spacing(bool(np.mean(reach_sq > 0) >= _MIN_OVERLAPPING), bool(shares @ reach_sq > 0))
 
 
-def _stands_for_input(
-    sample: Sample, weight: float, summary: Summary, earlier: CFTable | None
-) -> bool:
+def _stands_for_input(sample: Sample, weight: float, summary: Summary) -> bool:
     """Whether the sample has its share of the weight. If not, a few heavy rows decide the means."""
-    expected = summary.weight - (0 if earlier is None else earlier.weight.sum())
     tolerance = max(_MAX_WEIGHT_ERROR, 4 / math.sqrt(sample.n_rows + 1))  # 4 standard errors
-    return bool(abs(weight / sample.share - expected) <= tolerance * expected)
+    return bool(abs(weight / sample.share - summary.weight) <= tolerance * summary.weight)
 
 
 def _steps(n_rows: float, k: int, n_features: int, has_spares: bool) -> list[int]:
@@ -178,9 +168,8 @@ class _Polisher:
         far_groups: CFTable,
         options: ClusteringOptions,
         threads: ThreadPool,
-        earlier: CFTable | None,
     ) -> None:
-        self._start, self._threads, self._earlier = start, threads, earlier
+        self._start, self._threads = start, threads
         self._approximate, self._unit = options.approximate, summary.row_weight
         self._n_candidates = min(EFFORTS[options.effort].n_candidates, len(start))
         self.spacing = _spacing(start, threads)
@@ -206,13 +195,6 @@ class _Polisher:
         # Up to a row's weight stands for the unsampled rows, so that a rare cluster stays put.
         clusters.scatter[:] = (1 - sample.share) * clusters.radius**2
         clusters.weight[:] = 1 - sample.share
-        if self._earlier is not None:
-            labels = index.assign(self._earlier.table, threads).best
-            earlier = pooled(self._earlier, labels, len(centers))
-            earlier.reweight(sample.share / self._unit)
-            held = earlier.weight > 0
-            clusters.table[held] = earlier.table[held]
-            clusters.weight[held] += 1 - sample.share
         self._weights_sq, total = np.zeros(len(centers)), 0.0
         file.seek(0)
         for rows, weights in self._blocks(sample):
@@ -295,12 +277,6 @@ class _Polisher:
         k = len(self._start)
         self.clusters, stay = merge_cheapest(self.clusters, k, most_bias, self._threads)
         self._starts = self._starts[stay]
-
-    def relocate(self, seed: int) -> None:
-        clusters = self.clusters
-        means = np.ascontiguousarray(clusters.mean)
-        index = index_for(means, len(means), self._threads, self._approximate)
-        relocate(clusters, index.top(means, 2, self._threads)[:, -1].copy(), seed)
 
     def _variances(self) -> Floats:
         """Of each cluster's mean, were its rows drawn with replacement."""

@@ -5,9 +5,8 @@ import pytest
 
 from birchdisk.algorithms import split_merge
 from birchdisk.algorithms.kmeans import pooled_all
-from birchdisk.algorithms.split_merge import merge_cheapest, relocate
+from birchdisk.algorithms.split_merge import merge_cheapest
 from birchdisk.data.cf_table import CFTable
-from birchdisk.search import two_nearest
 from birchdisk.system.threads import ONE_THREAD
 
 
@@ -50,19 +49,3 @@ def test_a_bias_favors_small_merges_but_spares_rare_far_clusters(most_bias, larg
     clusters = CFTable.of(means, [100, 100, 20, 20, 1, 1])
     merged, _ = merge_cheapest(clusters, 5, most_bias, ONE_THREAD)
     assert merged.weight.max() == largest and list(merged.weight[-2:]) == [1, 1]
-
-
-def test_a_needless_center_splits_the_widest_cluster_and_a_far_one_stays():
-    means = np.array([[0.0], [0.1], [10], [12], [14], [1000]])
-    clusters = CFTable.of(means, [100, 1, 100, 100, 100, 1], [100, 0, 100, 100, 900, 0])
-    relocate(clusters, np.array([1, 0, 3, 2, 3, 4], np.int32), seed=0)
-    assert np.sort(clusters.mean[:, 0])[-3:] == pytest.approx([14, 14, 1000], abs=0.02)
-
-
-def test_no_center_leaves_a_separate_cluster():
-    random = np.random.default_rng(0)
-    weight = np.geomspace(100, 2000, 50)
-    clusters = CFTable.of(random.normal(size=(50, 128)), weight, 128 * weight)
-    before = clusters.table.copy()
-    relocate(clusters, two_nearest(clusters.mean, clusters.table).second, seed=0)
-    assert np.array_equal(clusters.table, before)
