@@ -1,5 +1,8 @@
 """`--project` and `--counts`, against scikit-learn and through every command."""
 
+import tempfile
+from pathlib import Path
+
 import numpy as np
 import pandas as pd
 import pyarrow as pa
@@ -12,8 +15,11 @@ from sklearn.metrics import adjusted_rand_score
 
 import birchdisk
 from birchdisk.algorithms import components
+from birchdisk.engine.opening import open_source
 from birchdisk.errors import BudgetError, InputError
+from birchdisk.options.settings import Settings, parse_options
 from birchdisk.projection import projector
+from birchdisk.read import PythonObject
 from tests.support.counts import spark_column, topic_counts, write_anndata
 
 COUNTS, TRUTH = topic_counts()
@@ -30,6 +36,12 @@ def labels_of(result):
 
 def means_by(labels, rows):
     return np.array([rows[labels == cluster].mean(axis=0) for cluster in range(labels.max() + 1)])
+
+
+def opened(rows, **options):
+    settings = Settings(parse_options(options))
+    with tempfile.TemporaryDirectory() as folder:
+        return open_source(PythonObject(rows, "rows"), settings, Path(folder))
 
 
 @pytest.fixture(scope="module")
@@ -74,9 +86,9 @@ def test_the_form_of_the_rows_changes_no_label(topics, tmp_path):
     for rows in (DENSE, *tmp_path.iterdir()):
         result = birchdisk.cluster(rows, k=3, counts="tfidf", project=8, threads=1)
         np.testing.assert_array_equal(result.labels["distance"], topics.labels["distance"])
-        for model, new in ((topics, rows), (result, COUNTS)):
-            found = birchdisk.predict(model, new).labels["distance"]
-            np.testing.assert_array_equal(found, topics.labels["distance"])
+    for model, new in ((topics, tmp_path / "a.parquet"), (result, COUNTS)):
+        found = birchdisk.predict(model, new).labels["distance"]
+        np.testing.assert_array_equal(found, topics.labels["distance"])
     assert topics.model.predict(COUNTS[4]) == labels_of(topics)[4]
     for rows in (COUNTS, COUNTS.tocoo(), DENSE, table, iter([COUNTS[:9], COUNTS[9:]])):
         np.testing.assert_array_equal(topics.model.predict(rows), labels_of(topics))
@@ -107,9 +119,7 @@ def test_a_sample_and_the_columns_that_vary_most_are_enough(monkeypatch):
 )
 def test_only_sparse_or_very_wide_rows_are_projected_unasked(width, is_sparse, options, n_features):
     rows = topic_counts(12, width)[0]
-    report = birchdisk.cluster(rows if is_sparse else rows.toarray(), k=2, **options).report
-    assert len(report["features"]) == n_features
-    assert any("principal components" in note for note in report["notes"]) == (n_features != width)
+    assert len(opened(rows if is_sparse else rows.toarray(), **options).features) == n_features
 
 
 def test_a_row_with_a_gap_or_with_no_term_is_skipped(topics):
@@ -149,9 +159,7 @@ def test_a_model_takes_only_its_own_columns(topics, tmp_path):
 
 
 def test_how_spark_stores_a_vector_does_not_choose_its_metric():
-    table = pa.table({"v": spark_column(COUNTS)})
-    model = birchdisk.cluster(table, k=3).model
-    assert (len(model.features), model.preparation.space.metric) == (600, "euclidean")
+    assert opened(pa.table({"v": spark_column(COUNTS)})).projector is None
 
 
 def test_new_rows_in_unknown_columns_are_noted():

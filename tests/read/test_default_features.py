@@ -1,3 +1,4 @@
+import base64
 import json
 import uuid
 
@@ -36,6 +37,10 @@ HIDDEN_DATA = {
     "integers as text": {"e": [str(row) for row in np.tile(ROWS * 20, 2).astype("i1").tolist()]},
     "spaced text": {"e": [" ".join(map(str, row)) for row in LISTS]},
     "JSON": {"e": [json.dumps({"model": "v1.5", "values": row}) for row in LISTS]},
+    "libsvm": {"e": [" ".join(f"{i}:{x:.3f}" for i, x in enumerate(row)) for row in LISTS]},
+    "lists of text": {"e": ROWS.astype(str).tolist()},
+    "bytes": {"e": [row.tobytes() for row in np.tile(ROWS, 8)]},
+    "base64": {"e": [base64.b64encode(row).decode() for row in np.tile(ROWS, 8)]},
     "columns of text": {name: ROWS[:, 0].astype(str) for name in "abc"},
 }
 SIDE_COLUMNS = {
@@ -48,6 +53,9 @@ SIDE_COLUMNS = {
     "place": [{"lat": 1.5, "lon": 2.5, "city": "a"}] * N,
     "addresses": ["10.0.0.1, 10.0.0.2, 10.0.0.3, 10.0.0.4 on 01.02.2026"] * N,
     "friends": [str(list(range(20 + i))) for i in range(N)],
+    **{f"version{i}": ["1.2", "10.15"] * (N // 2) for i in range(5)},
+    "signature": [RANDOM.bytes(256) for _ in range(N)],
+    "thumbnail": [RANDOM.bytes(500 + i) for i in range(N)],
     "never": pa.nulls(N, pa.struct({"a": pa.float64(), "at": pa.timestamp("ns")})),
     "geometry": ["POLYGON((0.5 0.5, 1.5 0.5, 1.5 1.5, 0.5 0.5))"] * N,
     **{f"flag{i}": [True] * N for i in range(6)},
@@ -116,9 +124,10 @@ def write(request, tmp_path, write_parquet):
     return write_table
 
 
-@pytest.mark.parametrize("blank", [None, []])
+@pytest.mark.parametrize("blank", [None, [], "[]"])
 def test_leading_blanks_do_not_hide_the_data(write, open_source, blank):
-    table = {"n": np.arange(300 + N), "e": [blank] * 300 + [[row * 4] for row in LISTS]}
+    values = [[row] if blank == [] else str(row) for row in LISTS]
+    table = {"n": np.arange(300 + N), "e": [blank] * 300 + values}
     with pytest.raises(InputError, match="looks like the data: e "):
         open_source(write(table))
 

@@ -68,9 +68,10 @@ def rows(tmp_path):
     return tmp_path / "rows.npy"
 
 
-# An outage leaves the same files as a kill, and differs only in what the run then says.
+# An outage leaves the same files as a kill, and a signal takes the path of an error.
 @pytest.mark.parametrize(
-    ("way", "fault"), [*product(WAYS, ["error", "signal", "kill"]), ("no hard links", "outage")]
+    ("way", "fault"),
+    [*product(WAYS, ["error", "kill"]), ("links", "signal"), ("no hard links", "outage")],
 )
 def test_a_fault_at_any_operation_loses_neither_result(way, fault, tmp_path, monkeypatch):
     old_parts, new_parts, lacking, always_whole = WAYS[way]

@@ -1,4 +1,4 @@
-"""Counting the numbers in a column that cannot be a feature: nested ones, and those in text."""
+"""Counting the numbers in a column that cannot be a feature: nested, printed or packed."""
 
 import math
 import re
@@ -10,54 +10,81 @@ import pyarrow as pa
 
 from birchdisk.read import arrow
 from birchdisk.read.arrow.datatypes import LISTS, has_floats
+from birchdisk.read.arrow.to_numpy import list_extents
+from birchdisk.read.csv.numbers import MISSING
 from birchdisk.read.part import RAGGED, TEXT, Column, Part
 
-_N_TEXTS, _MAX_TEXT_BYTES = 32, 2**16  # that are looked at
+_N_TEXTS, _MAX_CELLS, _MAX_TEXT_BYTES = 32, 2**12, 2**16  # that are looked at
+_BLANKS = {text.encode() for text in (*MISSING, "[]")}
+_MAX_DIGEST_BYTES = 256  # longer bytes of one length are more likely packed numbers than a hash
 _DECIMAL = re.compile(rb"(?<![\w.])-?\d+\.\d*(?:[eE][-+]?\d+)?(?![\w.])")
 _INTEGERS = re.compile(rb"\[\s*(-?\d+[,\s]+){15,}-?\d+\s*\]")
+_BASE64 = re.compile(rb"[\w+/-]+=*")
 
 
 def count_unread(parts: Sequence[Part], column: Column, memory_bytes: int) -> float:
-    """The numbers in a typical row, by the first values of the column in its largest file.
-
-    Integers are mostly ids and tags, so they count only as text, in long lists of one length.
-    """
+    """The numbers in a typical row, by the first values of the column in its largest file."""
     if column.type is None:  # HDF5 or NumPy, where nothing tells the length of a ragged list
         return math.inf if column.kind == RAGGED else column.width * (column.width > 1)
-    is_text = column.kind == TEXT and not column.is_categorical
-    if not (is_text or has_floats(column.type)):
+    is_nested = has_floats(column.type)
+    if not (is_nested or column.kind in (TEXT, "binary", "list")):
         return 0
     having = (part for part in parts if column in part.columns)
     if not (part := max(having, key=lambda part: part.file.n_bytes, default=None)):
         return 0
     if part.kept_cost([column.name]).resident_bytes > memory_bytes:
-        return 0 if is_text else math.inf
-    for (array,) in part.read_kept([column.name], 0, part.n_rows):
-        if is_text:
-            cells = (
-                cell.value if isinstance(cell, pa.DictionaryScalar) else cell for cell in array
-            )
-            texts = (bytes(memoryview(cell.as_buffer() or b"")[:_MAX_TEXT_BYTES]) for cell in cells)
-            if first := list(islice(filter(None, texts), _N_TEXTS)):
-                return median(map(_count_decimals, first)) or _count_integers(first)
-        elif n_floats := _count_floats(array):
-            return n_floats / (len(array) - array.null_count or 1)
-    return 0
+        return math.inf if is_nested else 0
+    pieces = part.read_kept([column.name], 0, part.n_rows)
+    arrays = (array for (array,) in pieces if array.null_count < len(array))
+    if is_nested:
+        return next(filter(None, (_count_floats(a) / _count_filled(a) for a in arrays)), 0)
+    cells = (array[at] for array in arrays for at in arrow.validity(array).nonzero()[0])
+    texts = (text for text in map(_start_of, islice(cells, _MAX_CELLS)) if text not in _BLANKS)
+    return _count_in_texts(list(islice(texts, _N_TEXTS)), column.kind == TEXT)
 
 
-def _count_integers(texts: list[bytes]) -> int:
-    lengths = {len(re.findall(rb"\d+", text)) if _INTEGERS.fullmatch(text) else 0 for text in texts}
-    return lengths.pop() if len(lengths) == 1 else 0
+def _start_of(cell: pa.Scalar) -> bytes:
+    """The first bytes of a text or of a binary value, or of those in a list."""
+    if cell.is_valid and isinstance(cell, pa.DictionaryScalar | pa.ExtensionScalar):
+        return _start_of(cell.value)
+    if cell.is_valid and isinstance(cell, pa.ListScalar):
+        return b",".join(map(_start_of, cell.values[:_N_TEXTS]))
+    content = cell.as_buffer() if isinstance(cell, pa.BinaryScalar) else None
+    return bytes(memoryview(content or b"")[:_MAX_TEXT_BYTES])
+
+
+def _count_in_texts(texts: list[bytes], is_text: bool) -> float:
+    """Integers are mostly ids and tags, so they count only in long lists of one length."""
+    if all(map(_INTEGERS.fullmatch, texts)):
+        lengths = {len(re.findall(rb"\d+", text)) for text in texts}
+        return lengths.pop() if len(lengths) == 1 else 0
+    if 2 * len(set(texts)) <= len(texts):  # such as versions, which are categories
+        return 0
+    is_packed = not is_text or all(map(_BASE64.fullmatch, texts))
+    if (
+        is_packed
+        and len(lengths := set(map(len, texts))) == 1
+        and len(texts[0]) > _MAX_DIGEST_BYTES
+    ):
+        return lengths.pop() / 4
+    return median(map(_count_decimals, texts))
 
 
 def _count_decimals(text: bytes) -> int:
-    """The longest run of numbers with one and the same separator, as any printed vector has."""
+    """The longest run of decimals with one and the same separator, as any printed vector has."""
     between = _DECIMAL.split(text)
     if between == [b"", b""]:  # the text is one number
         return 1
-    runs = groupby(b"".join(separator.split()) for separator in between[1:-1])
+    runs = groupby(re.sub(rb"[\s\d]", b"", one) for one in between[1:-1])  # digits may be an index
     n_separators = max((len(list(run)) for _, run in runs), default=0)
     return n_separators + 1 if n_separators > 1 else 0  # any two numbers have one separator
+
+
+def _count_filled(array: pa.Array) -> int:
+    is_filled = arrow.validity(array := arrow.storage(array))
+    if isinstance(array.type, LISTS):
+        is_filled &= list_extents(array)[1] > 0
+    return max(int(is_filled.sum()), 1)
 
 
 def _count_floats(array: pa.Array) -> int:
