@@ -1,5 +1,6 @@
 """`birchdisk recluster`: another k or method from a model's summary."""
 
+from dataclasses import replace
 from typing import Unpack
 
 from birchdisk.commands.earlier_result import result_in_place
@@ -16,6 +17,7 @@ from birchdisk.engine.record import with_record
 from birchdisk.engine.summarize import Summarized
 from birchdisk.errors import InputError
 from birchdisk.methods.method import Problem, Update
+from birchdisk.methods.round import NO_STRUCTURE
 from birchdisk.model.model import Model
 from birchdisk.nightly.staging import stage_ledger
 from birchdisk.options.keywords import ReclusterKeywords
@@ -51,6 +53,9 @@ def recluster(
         problem = Problem(input_model.summary, input_model.preparation, update=update)
         with request.start(job) as runtime:
             new, facts = fit(job, runtime, lambda: Summarized(problem, base=input_model))
+            if update.keeps_clusters and (choice := input_model.k_choice):
+                new, facts = replace(new, k_choice=choice), replace(facts, k_choice=choice)
+                notes += [] if choice["structure"] else [NO_STRUCTURE]
             seen = earlier.seen if earlier else input_model.seen
             new = with_record(
                 new, job, [f._replace(is_stale=f.labeled_in is not None) for f in seen]

@@ -75,6 +75,7 @@ def _global_step(task: Task, runtime: Runtime, summarized: Summarized) -> tuple[
     model = _calibrated(task, runtime, replace(model, sample=rows or model.sample), rule)
     if found.method:
         model = replace(model, settings=model.settings | {"method": found.method})
+    model = replace(model, k_choice=found.k_choice)
     facts = replace(facts.plus(found.notes), k_choice=found.k_choice)
     if updated:
         model = replace(model, next_id=max(model.next_id, int(model.ids[-1]) + 1))

@@ -56,6 +56,7 @@ class Model:
     outlier_rate: float | None = None  # of the rows last labeled
     skip_rate: float = 0.0  # of the rows that it was first fitted to
     matrix_width: int | None = None  # of its input, if that was a matrix without column names
+    k_choice: dict[str, Any] | None = None  # as in the report, until an update
     found_keys: tuple[str, ...] = ()  # counters and unique keys, which its labels keep by default
     # The groups that updates found, and that have no cluster yet, in rows. None until an update.
     emerging: CFTable | None = None
@@ -197,6 +198,7 @@ class Model:
             "skip_rate": self.skip_rate,
             "matrix_width": self.matrix_width,
             "found_keys": self.found_keys,
+            "k_choice": self.k_choice,
             "polished": self.clusters.polished,
         }
         arrays: dict[str, np.ndarray | None] = {
@@ -261,6 +263,7 @@ class Model:
             outlier_rule=rule,
             outlier_rate=facts["outlier_rate"],
             skip_rate=facts["skip_rate"],
+            k_choice=facts["k_choice"],
             matrix_width=facts["matrix_width"],
             found_keys=tuple(facts.get("found_keys", ())),
             components=Components.from_parts(facts["components"], arrays)

@@ -72,8 +72,9 @@ def test_the_summary_gives_each_methods_score(command, tmp_path, monkeypatch):
 @pytest.mark.parametrize("method", ["auto", "graph", "ward"])
 def test_a_cloud_gets_a_readable_number_of_segments_and_a_note(method):
     result = birchdisk.cluster(np.random.default_rng(0).normal(size=(800, 4)), method=method)
-    assert result.n_clusters == 8 and not result.report["k_choice"]["structure"]
-    assert any("no clear cluster structure" in note for note in result.report["notes"])
+    for one in result, birchdisk.recluster(result):
+        assert one.n_clusters == 8 and not one.report["k_choice"]["structure"]
+        assert any("no clear cluster structure" in note for note in one.report["notes"])
 
 
 def test_one_gaussian_is_said_to_be_no_structure():
