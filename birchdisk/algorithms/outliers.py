@@ -1,11 +1,8 @@
 """Finding the outliers among clustering features, by their distance to neighbors.
 
 A feature's neighborhood radius is a weighted k-nearest-neighbor distance: the radius around it
-that holds the mean weight of a feature. A sparse feature's is far above the typical one of all the
-data. An outlier's is also far above the typical one of its own region.
+that holds the mean weight of a feature. A sparse feature's is far above the typical one.
 """
-
-import math
 
 import numpy as np
 
@@ -25,10 +22,6 @@ _DENSITY_RATIO, _MIN_RADIUS_RATIO = 36, 4
 # One heavy row says nothing about density, so with uneven weights a neighborhood holds several.
 _HEAVY_ROWS = 4
 _MIN_NEIGHBORHOOD_ROWS = 3  # in a small input a feature is one row, which has no radius
-# A feature's region reaches twice as far as the ball that holds this share of the weight. Uniform
-# noise of up to a seventh of the rows then always has the clusters in its region.
-_REGION_SHARE, _REGION_RADII = 0.02, 2
-_REGION_PROBES = 400  # times the sparse share of the weight; each costs a scan of the table
 # Sparse features are no outliers if they form a separate cluster of at least this many rows.
 _MIN_CLUSTER_ROWS = 12
 _CLUSTER_SEARCH_EFFORT = 2 * 10**9  # in multiplications
@@ -56,7 +49,7 @@ def flag_sparse(
 def flag_outliers(
     features: CFTable, n_rows: int, design_effect: float, threads: ThreadPool = ONE_THREAD
 ) -> Flags:
-    """The features that are sparse for their own region, and form no small cluster."""
+    """The features that are sparse, and form no separate cluster."""
     weight, total = features.weight, features.weight.sum()
     row = total / max(n_rows, 1)
     held = max(
@@ -69,8 +62,6 @@ def flag_outliers(
     n_samples = min(max(_SAMPLING_EFFORT // features.table.size, _SAMPLES), _MAX_SAMPLES)
     order = np.arange(len(features), dtype=np.int32)
     outlying = _flag_thinner(features, order, held, varied, threads, n_samples)
-    if outlying.any():
-        _clear_wide_groups(features, outlying, held, _MIN_CLUSTER_ROWS * row)
     if outlying.any():
         _clear_small_clusters(features, outlying, _MIN_CLUSTER_ROWS * row, threads)
     return outlying
@@ -113,25 +104,6 @@ def _flag_thinner(
 def _scan_work(features: CFTable) -> int:
     """What measuring all the features from one costs, in multiplications."""
     return len(features) * (features.n_features + 20)
-
-
-def _clear_wide_groups(features: CFTable, outlying: Flags, held: float, least: float) -> None:
-    """Unflag wide groups: where most of a region is sparse, judge it by its own density."""
-    weight, sparse = features.weight, outlying.copy()
-    total, distances_sq = weight.sum(), np.empty(len(features))
-    n_probes = math.ceil(_REGION_PROBES * weight[sparse].sum() / total)
-    for i in systematic_sample(weight * sparse, n_probes):
-        if not outlying[i]:
-            continue
-        reach_sq = _REGION_RADII**2 * kernels.density.neighborhood_sq(
-            features.table, i, max(_REGION_SHARE * total, held, least), distances_sq
-        )
-        region = distances_sq <= reach_sq
-        if 2 * weight[region & sparse].sum() > weight[region].sum():
-            # The group's tail lies beyond the region.
-            judged = np.flatnonzero(sparse & (distances_sq <= _REGION_RADII**2 * reach_sq))
-            local = _flag_thinner(features, judged.astype(np.int32), held, weight * region * sparse)
-            outlying[judged] &= local[judged]
 
 
 def _clear_small_clusters(
