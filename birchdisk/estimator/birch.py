@@ -31,9 +31,9 @@ from birchdisk.estimator.compatible import (
     FixedThresholdCollector,
     ward,
 )
+from birchdisk.estimator.projected import learned_components
 from birchdisk.estimator.shell import Shell, global_step, started
 from birchdisk.estimator.validated import ValidatedRows
-from birchdisk.estimator.wide import learned_components
 from birchdisk.methods.method import Problem, Update
 from birchdisk.model.clusters import Clusters
 from birchdisk.model.model import Model

@@ -6,7 +6,6 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 from sklearn import cluster
-from sklearn.base import clone
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import check_array, check_random_state
 from sklearn.utils._param_validation import StrOptions
@@ -20,8 +19,9 @@ from birchdisk.data.prepare.preparation import Preparation
 from birchdisk.engine.plan import Workload
 from birchdisk.engine.summarize import sampler_for, scan_summary, summary_collector
 from birchdisk.errors import InputError
-from birchdisk.estimator import passes, wide
+from birchdisk.estimator import passes
 from birchdisk.estimator.shell import Shell, global_step, started
+from birchdisk.estimator.sparse import SparseMatrix
 from birchdisk.estimator.streaming import with_rows
 from birchdisk.estimator.validated import ValidatedRows
 from birchdisk.methods.effort import EFFORTS
@@ -42,8 +42,6 @@ _SAMPLED_PER_CLUSTER, _MIN_SAMPLED_VALUES = 128, 2**15
 _SAMPLE_COPIES, _CENTER_COPIES, _ROW_BYTES, _FIXED_BYTES = 4, 10, 80, 64 * MIB
 _MAX_PASSES, _MIN_GAIN = 12, 5e-4  # after the search; the gain is a share of the SSE
 _CONVERGED = 100, 1e-5  # likewise, for a start that comes from elsewhere
-# On a sparse matrix: the fewest and the most components, and the searches that their cost warrants.
-_SPARSE_AXES, _SPARSE_SEARCHES = (16, 256), 4
 
 
 class KMeans(Shell):
@@ -138,10 +136,10 @@ reassignment_ratio
         if source.n_rows < k:
             raise InputError(f"n_samples={source.n_rows} should be >= n_clusters={k}.")
         self._preparation, start = Preparation(source.features, "error"), self._start(X, source)
-        if source.wide_matrix is not None and start is None:
-            start = self._sparse_start(source)
         with ThreadPool(usable_cores()) as threads:
-            if source.wide_matrix is None and self._needs_tree(source):
+            if matrix := source.wide_matrix:
+                clusters = self._sparse(matrix, threads) if start is None else matrix.grown(start)
+            elif self._needs_tree(source):
                 clusters = self._by_tree(source, start)
             elif start is None:
                 clusters = self._by_sample(source, threads)
@@ -229,24 +227,21 @@ reassignment_ratio
         start = found.mean[np.arange(k) % len(found)]
         return passes.converged(source, start, min(k, _MAX_PASSES), _MIN_GAIN, threads)
 
-    def _sparse_start(self, source: ValidatedRows) -> Floats:
-        """Search along the principal components."""
-        options = {"memory": self.memory, "seed": self._seed(), "metric": "euclidean"}
-        n_axes = int(np.clip(2 * self.n_clusters, *_SPARSE_AXES))
-        components = wide.learned_components(source.wide_matrix, **options, project=n_axes)
-        assert components
-        rows, search = wide.ProjectedRows(source.wide_matrix, components), clone(self)
-        search.n_init = _SPARSE_SEARCHES * (1 if self.n_init == "auto" else int(self.n_init))
-        with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
-            search.set_params(compute_labels=False).fit(rows, sample_weight=source.weights)
-        return components.invert(search.cluster_centers_)
+    def _sparse(self, matrix: SparseMatrix, threads: ThreadPool) -> CFTable:
+        k, first = int(self.n_clusters), self._seed() or 0
+        seeds = range(first, first + self._n_searches)
+        found = (matrix.clustered(k, seed, threads) for seed in seeds)
+        return min(found, key=lambda clusters: clusters.scatter.sum())
+
+    @property
+    def _n_searches(self) -> int:
+        return 1 if self.n_init == "auto" else int(self.n_init)
 
     def _search_effort(self, n_rows: int) -> float:
         k = int(self.n_clusters)
         one_pass = pass_cost(n_rows, k, self.n_features_in_)
         effort = min(k / 2, _MAX_SEARCHED_PASSES) * one_pass + k * _EFFORT_PER_CLUSTER
-        effort = min(effort, EFFORTS[self.effort].search)
-        return effort if self.n_init == "auto" else effort * int(self.n_init)
+        return self._n_searches * min(effort, EFFORTS[self.effort].search)
 
     def _start(self, X: Any, source: ValidatedRows) -> Floats | None:
         if isinstance(init := self.init, str):
@@ -279,13 +274,13 @@ reassignment_ratio
             self.__dict__.pop(stale, None)
         if self.compute_labels:
             self.labels_, self.inertia_ = self._assigned(source)
-        self.n_steps_, self.n_iter_ = self.n_steps_ + 1, source.n_passes
+        self.n_steps_ += 1
+        self.n_iter_ = source.n_passes + (source.wide_matrix.n_passes if source.wide_matrix else 0)
         return self
 
     def _assigned(self, source: ValidatedRows) -> tuple[np.ndarray, float]:
-        if source.wide_matrix is not None:
-            runs = wide.nearest_centers(source.wide_matrix, self.cluster_centers_)
-            labels, costs = map(np.concatenate, zip(*(run[2:] for run in runs), strict=True))
+        if matrix := source.wide_matrix:
+            labels, costs = matrix.nearest(self.cluster_centers_)
             return labels, float(costs.sum() if source.weights is None else source.weights @ costs)
         ids = np.arange(len(self.cluster_centers_), dtype=np.int32)
         return self._labeled(source, self._nearest_of(self.cluster_centers_, ids))

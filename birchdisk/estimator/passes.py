@@ -2,17 +2,15 @@
 
 from collections.abc import Iterator
 from functools import partial
-from typing import Any
 
 import numpy as np
 
 from birchdisk import kernels
 from birchdisk.algorithms.kmeans import Solution, lloyd
-from birchdisk.data.arrays import Floats, Ids
+from birchdisk.data.arrays import Floats, Ids, Rows
 from birchdisk.data.cf_table import CFTable
 from birchdisk.data.source import Block
 from birchdisk.estimator.validated import ValidatedRows
-from birchdisk.estimator.wide import nearest_centers
 from birchdisk.search import index_for
 from birchdisk.system.threads import ThreadPool
 from birchdisk.write.labels.row_hashes import hash_features
@@ -88,42 +86,22 @@ def _step(source: ValidatedRows, threads: ThreadPool, centers: Floats) -> Soluti
         clusters = CFTable(np.zeros((len(centers), centers.shape[1] + 2)))
         for run, rows, labels, distances_sq in _labeled(source, centers, threads):
             costs[run] = weights[run] * distances_sq
-            if source.wide_matrix is None:
-                kernels.hartigan.add_rows(rows, weights[run], labels, clusters.table)
-            else:
-                _add_sparse_rows(rows, weights[run], labels, costs[run], clusters)
+            kernels.hartigan.add_rows(rows, weights[run], labels, clusters.table)
         if not (len(empty := np.flatnonzero(clusters.weight == 0)) and costs.any()):
             break
-        distinct, rows = np.unique(costs, return_index=True)  # so that repeats take one center
-        for center, row in zip(empty, rows[distinct > 0][::-1], strict=False):
+        distinct, firsts = np.unique(costs, return_index=True)  # so that repeats take one center
+        for center, row in zip(empty, firsts[distinct > 0][::-1], strict=False):
             centers[center] = source.read(slice(row, row + 1))
-    if source.wide_matrix is not None:
-        clusters.mean[:] /= np.maximum(clusters.weight[:, None], _TINY)
-        shifts_sq = np.square(clusters.mean - centers).sum(axis=1)
-        clusters.scatter[:] = np.maximum(clusters.scatter - clusters.weight * shifts_sq, 0)
     clusters.mean[empty] = centers[empty]
     return Solution(clusters, _NO_LABELS, _NO_LABELS, float(clusters.scatter.sum()))
 
 
 def _labeled(
     source: ValidatedRows, centers: Floats, threads: ThreadPool
-) -> Iterator[tuple[slice, Any, Ids, Floats]]:
-    if source.wide_matrix is not None:
-        yield from nearest_centers(source.wide_matrix, centers)
-        source.n_passes += 1
-        return
+) -> Iterator[tuple[slice, Rows, Ids, Floats]]:
     index, start = index_for(centers), 0
     for rows, *_ in source:
         yield slice(start, start := start + len(rows)), rows, *index.nearest(rows, threads)
-
-
-def _add_sparse_rows(rows: Any, weights: Floats, labels: Ids, costs: Floats, sums: CFTable) -> None:
-    """`sums` gets the rows' linear sums in place of means, and their costs as its scatter."""
-    counts, width = np.diff(rows.indptr), sums.table.shape[1]
-    cells = labels.repeat(counts).astype(np.int64) * width + rows.indices
-    np.add.at(sums.table.reshape(-1), cells, rows.data * weights.repeat(counts))
-    sums.weight[:] += np.bincount(labels, weights, len(sums))
-    sums.scatter[:] += np.bincount(labels, costs, len(sums))
 
 
 def _weights(source: ValidatedRows) -> Floats:

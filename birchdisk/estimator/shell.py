@@ -30,8 +30,8 @@ from birchdisk.engine.plan import Workload, make_plan
 from birchdisk.engine.runtime import Runtime
 from birchdisk.engine.summarize import Summarized
 from birchdisk.errors import BudgetError
+from birchdisk.estimator.projected import ProjectedRows
 from birchdisk.estimator.validated import ValidatedRows
-from birchdisk.estimator.wide import ProjectedRows
 from birchdisk.methods.method import Problem
 from birchdisk.model.clusters import Clusters
 from birchdisk.model.labeler import label_blocks

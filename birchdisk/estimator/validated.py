@@ -1,7 +1,7 @@
 """Arrays, memory maps, HDF5 datasets, data frames and sparse matrices, a block at a time."""
 
 from collections.abc import Iterator
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from typing import Any
 
 import numpy as np
@@ -13,7 +13,8 @@ from birchdisk.data.arrays import Floats, Indices
 from birchdisk.data.prepare.preparation import LARGEST_VALUE, LARGEST_WEIGHT
 from birchdisk.data.source import Block, ReadingPlan, Source, block_rows
 from birchdisk.errors import InputError
-from birchdisk.estimator.wide import is_wide_and_sparse
+from birchdisk.estimator.sparse import SparseMatrix
+from birchdisk.read.sparse.part import MAX_NARROW
 
 _FLOATS = [np.float64, np.float32]
 _CHECKS = {
@@ -35,13 +36,18 @@ class ValidatedRows(Source):
         elif len(shape) != 2 or not all(shape) or not hasattr(X, "__getitem__"):
             X = check_array(X, estimator=self._name, **_CHECKS)
         self._rows = getattr(X, "iloc", X)
-        self.wide_matrix = X if is_wide_and_sparse(X) else None
-        if self.wide_matrix is not None:
-            assert_all_finite(X.data, estimator_name=self._name, input_name="X")
         self.n_rows, self.features = X.shape[0], _numbered(X.shape[1])
         self.dtype: np.dtype = self.read(slice(0, 1)).dtype
         self.itemsize = self.dtype.itemsize
         self.weights = None if sample_weight is None else self._checked_weights(sample_weight)
+
+    @cached_property
+    def wide_matrix(self) -> SparseMatrix | None:
+        """`X`, if it is sparse and too wide to be made dense."""
+        if not (sparse.issparse(X := self._rows) and X.shape[1] > MAX_NARROW):
+            return None
+        self._check_range(X.data)
+        return SparseMatrix(X, self.weights)
 
     def plan_reading(self, block_rows: int, available_bytes: int) -> ReadingPlan:
         """A block is converted from a slice of `X`, which may be a copy too."""
@@ -91,15 +97,18 @@ class ValidatedRows(Source):
         ):  # else it would change nothing
             rows = check_array(rows, estimator=self._name, **_CHECKS)
         rows = np.require(rows.toarray() if sparse.issparse(rows) else rows, None, ["C", "A", "E"])
-        if self.n_passes:  # which has checked every row
-            return rows
-        if not -LARGEST_VALUE <= float(rows.min()) <= float(rows.max()) <= LARGEST_VALUE:
-            assert_all_finite(rows, estimator_name=self._name, input_name="X")
+        if not self.n_passes:  # a pass has checked every row
+            self._check_range(rows)
+        return rows
+
+    def _check_range(self, cells: np.ndarray) -> None:
+        least, most = float(cells.min(initial=0)), float(cells.max(initial=0))
+        if not -LARGEST_VALUE <= least <= most <= LARGEST_VALUE:
+            assert_all_finite(cells, estimator_name=self._name, input_name="X")
             raise InputError(
-                f"X holds {np.abs(rows).max():g}, beyond the limit of {LARGEST_VALUE:g}. "
+                f"X holds {np.abs(cells).max():g}, beyond the limit of {LARGEST_VALUE:g}. "
                 "Rescale it, and leave no NaN in it."
             )
-        return rows
 
 
 @lru_cache(1)

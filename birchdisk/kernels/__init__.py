@@ -35,6 +35,7 @@ if TYPE_CHECKING:
         route,
         score,
         sparse,
+        sparse_kmeans,
         tiles,
         transpose,
     )

@@ -37,6 +37,7 @@ MODULES = (
     "ledger",
     "transpose",
     "sparse",
+    "sparse_kmeans",
     "score",
     "coverage",
     "moments",

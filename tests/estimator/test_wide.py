@@ -1,14 +1,20 @@
 """The estimators on sparse and very wide rows."""
 
 import pickle
+import warnings
 
 import numpy as np
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from scipy import sparse
 from sklearn import cluster
+from sklearn.exceptions import ConvergenceWarning
 from sklearn.metrics import adjusted_rand_score
 
 import birchdisk
 from tests.support.counts import topic_counts
+from tests.support.reference import pair_distances_sq
 
 
 def test_kmeans_keeps_its_meaning_on_more_columns_than_could_be_made_dense():
@@ -27,6 +33,36 @@ def test_kmeans_keeps_its_meaning_on_more_columns_than_could_be_made_dense():
     rows.data[7] = np.nan
     with pytest.raises(ValueError, match="contains NaN"):
         birchdisk.KMeans(3).fit(rows)
+
+
+@settings(max_examples=30)
+@given(st.integers(0, 999), st.integers(1, 12), st.sampled_from([np.float32, np.int64, np.bool_]))
+def test_a_sparse_fit_gives_the_means_of_its_nearest_rows(seed, k, dtype):
+    random = np.random.default_rng(seed)
+    starts = np.r_[0, random.integers(9, size=60).cumsum()]  # some rows are empty
+    columns = random.integers(1 + seed % 40, size=starts[-1]) * 7  # and some repeat a column
+    values = (1 + random.poisson(seed % 3, starts[-1])).astype(dtype)
+    rows = sparse.csr_array((values, columns, starts), (60, 300))
+    dense = sparse.csr_array((values.astype(float), columns, starts), (60, 300)).toarray()
+    weights = random.choice([0, 1, 3.5], 60) * 10.0 ** random.choice([-90, 0, 20])
+    with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
+        ours = birchdisk.KMeans(k, random_state=seed).fit(rows, sample_weight=weights)
+    distances_sq, labels = pair_distances_sq(dense, ours.cluster_centers_), ours.labels_
+    assert distances_sq[range(60), labels] == pytest.approx(distances_sq.min(axis=1), abs=1e-9)
+    assert len(set(labels[weights > 0])) == min(k, len(np.unique(dense[weights > 0], axis=0)))
+    means = {c: np.average(dense, 0, weights * (labels == c)) for c in labels[weights > 0]}
+    cells = zip(dense, weights, labels, strict=True)
+    error = sum(w * ((row - means[c]) ** 2).sum() for row, w, c in cells if w)
+    assert ours.inertia_ / weights.max() == pytest.approx(error / weights.max(), 1e-3, 1e-9)
+
+
+def test_a_sparse_fit_ends_below_scikit_learns_and_finds_rare_far_rows():
+    rows = sparse.random_array((1500, 400), density=0.02, format="lil", random_state=0)
+    rows[:3, 0], rows[3, 1] = 50, 1e6
+    ours = birchdisk.KMeans(8).fit(rows)
+    assert np.bincount(ours.labels_)[ours.labels_[:4]].tolist() == [3, 3, 3, 1]
+    assert ours.inertia_ < cluster.KMeans(8, n_init=3, random_state=0).fit(rows).inertia_
+    assert birchdisk.KMeans(8, n_init=4).fit(rows).inertia_ < ours.inertia_
 
 
 def test_birch_projects_as_the_command_does():

@@ -1,4 +1,4 @@
-"""Sparse and very wide `X`: its principal components, and a search that never makes it dense."""
+"""The principal components of a sparse or very wide `X`."""
 
 import tempfile
 from collections.abc import Iterator
@@ -10,22 +10,15 @@ from scipy import sparse
 from sklearn.utils import check_array
 
 from birchdisk.algorithms.components import project
-from birchdisk.data.arrays import Floats, Ids, Rows
+from birchdisk.data.arrays import Rows
 from birchdisk.data.components import Components
 from birchdisk.data.sparse_rows import PIECE_CELLS, SparseRows, runs_of
 from birchdisk.errors import BudgetError, InputError
 from birchdisk.options.settings import Settings, parse_options
 from birchdisk.projection.recipe import projected
 from birchdisk.read import PythonObject, Selection, open_object
-from birchdisk.read.sparse.part import MAX_NARROW
 from birchdisk.system.progress import Progress
 from birchdisk.system.threads import ONE_THREAD
-
-_SCORED_CELLS = 2**20  # rows times centers, at a time
-
-
-def is_wide_and_sparse(X: Any) -> bool:
-    return sparse.issparse(X) and X.ndim == 2 and X.shape[1] > MAX_NARROW
 
 
 def _as_matrix(X: Any) -> Any:
@@ -79,14 +72,3 @@ class ProjectedRows:
         for run in runs_of(matrix.indptr[start : stop + 1], PIECE_CELLS, stop - start):
             rows = matrix[start + run.start : start + run.stop]
             yield SparseRows.checked(np.diff(rows.indptr), rows.indices, rows.data, width)
-
-
-def nearest_centers(X: Any, centers: Floats) -> Iterator[tuple[slice, Any, Ids, Floats]]:
-    """Runs of rows, each with its nearest centers and its squared distances to them."""
-    table = np.ascontiguousarray(-2 * centers.T, np.float64)
-    lengths_sq = np.einsum("ij,ij->j", table, table) / 4
-    for run in runs_of(X.indptr, PIECE_CELLS, _SCORED_CELLS // len(centers) + 1):
-        rows = check_array(X[run], "csr", dtype=np.float64, input_name="X")
-        scores = rows @ table + lengths_sq
-        distances_sq = scores.min(axis=1) + np.ravel(rows.multiply(rows).sum(axis=1))
-        yield run, rows, scores.argmin(axis=1).astype(np.int32), np.maximum(distances_sq, 0)
