@@ -47,6 +47,7 @@ class HeldRows(Source):
         elif is_whole and not self._block_rows:
             self._blocks = []
             for block in self.source.blocks(plan, rows):
+                block.rows.flags.writeable = False  # or a step could spoil a later scan
                 self._blocks.append(block)
                 yield block
             self._block_rows = plan.block_rows

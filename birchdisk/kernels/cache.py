@@ -88,6 +88,11 @@ def numba_version() -> str:
     return pickle.loads(machine_code(MODULES[-1]))["numba"]
 
 
+def compiler_bytes(module: str) -> int:
+    """The most that a child held while it compiled the module."""
+    return pickle.loads(machine_code(module))["peak_bytes"]
+
+
 def ensure_compiled(
     at_once: int = 1, announce: Callable[[], None] = lambda: None, modules: Sequence[str] = MODULES
 ) -> int:

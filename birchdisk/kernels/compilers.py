@@ -66,7 +66,7 @@ def compile_in_children(
                 finished[module].append((bytes.fromhex(code.decode()), int(peak_bytes)))
                 if len(finished[module]) == _N_SHARES.get(module, 1):
                     codes, peaks = zip(*finished.pop(module), strict=True)
-                    keep(module, _joined(codes), max(peaks))
+                    keep(module, _joined(codes, max(peaks)), max(peaks))
     finally:
         for child in running.values():
             child.kill()
@@ -74,10 +74,10 @@ def compile_in_children(
     return at_once
 
 
-def _joined(codes: Sequence[bytes]) -> bytes:
+def _joined(codes: Sequence[bytes], peak_bytes: int) -> bytes:
     shares = [pickle.loads(code) for code in codes]
     objects = {symbol: one for share in shares for symbol, one in share["objects"].items()}
-    return pickle.dumps(shares[0] | {"objects": objects})
+    return pickle.dumps(shares[0] | {"objects": objects, "peak_bytes": peak_bytes})
 
 
 def _start(module: str, share: int) -> subprocess.Popen[bytes]:

@@ -21,9 +21,13 @@ import pytest
 
 import birchdisk
 from birchdisk.cli.arguments import parse_arguments
+from birchdisk.commands.cluster import plan_cluster
+from birchdisk.engine.held_rows import HELD_ROWS
 from birchdisk.kernels import cache
-from birchdisk.options.settings import Settings
+from birchdisk.options.settings import Settings, parse_options
+from birchdisk.read import find_files
 from birchdisk.system import container
+from birchdisk.system.memory import COMPILER_BYTES, WAITING_BYTES
 from birchdisk.text import GIB, MIB
 from tests.support.corpus import corpus
 from tests.support.shapes import rings
@@ -121,6 +125,22 @@ def test_the_least_budget_that_is_accepted_holds(tmp_path, layout, flags):
     assert peak - 4 * MIB <= reported <= mebibytes * MIB and peak <= mebibytes * MIB
 
 
+def test_the_least_budget_that_keeps_the_rows_holds(tmp_path):
+    values = rows(250_000, 128).round()
+    cells = pa.FixedSizeListArray.from_arrays(values.ravel(), 128)
+    pq.write_table(pa.table({"vector": cells}), tmp_path / "in", compression="zstd")
+    arguments = ["cluster", tmp_path / "in", "-o", tmp_path / "out", "-k", 20, "--effort", "fast"]
+    planned = plan_cluster(
+        find_files([str(tmp_path / "in")]),
+        Settings(parse_options({"k": 20, "effort": "fast"})),
+        tmp_path,
+    ).plan
+    budget = sum(planned.parts.values())
+    peak, _ = measured_peak([*arguments, f"--memory={budget}"])
+    plan = json.loads((tmp_path / "out/report.json").read_text())["memory"]["plan"]
+    assert values.nbytes < plan[HELD_ROWS] < peak <= budget
+
+
 @pytest.mark.parametrize(
     "words", ["dedup --similarity 0.7 --keep text --copy-rows", "sample -n 0.5 --copy-rows"]
 )
@@ -136,14 +156,20 @@ def test_curating_holds_the_least_budget_too(tmp_path, words):
 def test_a_first_run_compiles_within_the_least_budget(command, tmp_path, monkeypatch):
     arguments = ["cluster", write(tmp_path / "in", rows(1000, 2)), "-o", tmp_path / "out", "-k5"]
     mebibytes = least_budget(arguments)
-    # `quantized` takes the most memory to compile; a second module shows that they take turns.
-    missing = shutil.ignore_patterns("quantized.bin", "moments.bin")
+    # Two quick modules show that compilers take turns. The cache knows what every other one took.
+    quick = "transpose", "moments"
+    missing = shutil.ignore_patterns(*(f"{name}.bin" for name in quick))
     shutil.copytree(cache.folder(), tmp_path / "birchdisk" / cache.fingerprint(), ignore=missing)
     monkeypatch.setenv("NUMBA_CACHE_DIR", str(tmp_path))
     peak, log = measured_peak([*arguments, f"--memory={mebibytes}MiB"])
     assert "compiling, first run only" in log and peak <= mebibytes * MIB <= 320 * MIB
     reported = json.loads((tmp_path / "out/report.json").read_text())["memory"]["peak_bytes"]
-    assert peak - 4 * MIB <= reported <= mebibytes * MIB
+    assert (
+        peak - 4 * MIB
+        <= reported
+        <= WAITING_BYTES + max(map(cache.compiler_bytes, quick)) + 4 * MIB
+    )
+    assert [name for name in cache.MODULES if cache.compiler_bytes(name) > COMPILER_BYTES] == []
     assert "compiling" not in command(*arguments, "--overwrite").stderr
 
 
