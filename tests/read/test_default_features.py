@@ -37,6 +37,8 @@ HIDDEN_DATA = {
     "integers as text": {"e": [str(row) for row in np.tile(ROWS * 20, 2).astype("i1").tolist()]},
     "spaced text": {"e": [" ".join(map(str, row)) for row in LISTS]},
     "JSON": {"e": [json.dumps({"model": "v1.5", "values": row}) for row in LISTS]},
+    "one text again and again": {"e": [str(LISTS[0])] * N},
+    "shortened arrays": {"e": [str(np.tile(row, 200)) for row in ROWS]},
     "libsvm": {"e": [" ".join(f"{i}:{x:.3f}" for i, x in enumerate(row)) for row in LISTS]},
     "lists of text": {"e": ROWS.astype(str).tolist()},
     "bytes": {"e": [row.tobytes() for row in np.tile(ROWS, 8)]},

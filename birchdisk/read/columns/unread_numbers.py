@@ -58,23 +58,22 @@ def _count_in_texts(texts: list[bytes], is_text: bool) -> float:
     if all(map(_INTEGERS.fullmatch, texts)):
         lengths = {len(re.findall(rb"\d+", text)) for text in texts}
         return lengths.pop() if len(lengths) == 1 else 0
-    if 2 * len(set(texts)) <= len(texts):  # such as versions, which are categories
+    if (n_decimals := median(map(_count_decimals, texts))) > 1:
+        return n_decimals
+    if 2 * len(set(texts)) <= len(texts):  # a category, such as a version
         return 0
-    is_packed = not is_text or all(map(_BASE64.fullmatch, texts))
-    if (
-        is_packed
-        and len(lengths := set(map(len, texts))) == 1
-        and len(texts[0]) > _MAX_DIGEST_BYTES
-    ):
-        return lengths.pop() / 4
-    return median(map(_count_decimals, texts))
+    length, *other_lengths = set(map(len, texts))
+    is_packed = not other_lengths and (not is_text or all(map(_BASE64.fullmatch, texts)))
+    return length / 4 if is_packed and length > _MAX_DIGEST_BYTES else n_decimals
 
 
-def _count_decimals(text: bytes) -> int:
+def _count_decimals(text: bytes) -> float:
     """The longest run of decimals with one and the same separator, as any printed vector has."""
     between = _DECIMAL.split(text)
     if between == [b"", b""]:  # the text is one number
         return 1
+    if text.startswith(b"[") and b"..." in map(bytes.strip, between):
+        return math.inf  # NumPy has left out the middle of a long array
     runs = groupby(re.sub(rb"[\s\d]", b"", one) for one in between[1:-1])  # digits may be an index
     n_separators = max((len(list(run)) for _, run in runs), default=0)
     return n_separators + 1 if n_separators > 1 else 0  # any two numbers have one separator

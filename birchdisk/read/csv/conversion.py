@@ -72,6 +72,11 @@ class _Conversion:
                     "--header or --no-header, or leave it out."
                 )
         for name, column in self._columns.items():
+            if column.obstacle.startswith("'["):
+                raise InputError(
+                    f"Column {name!r} holds vectors, but {column.obstacle} is not a whole one. "
+                    "Write arrays as lists, with .tolist(), or leave it out with --exclude."
+                )
             if column.obstacle:
                 raise InputError(
                     f"Column {name!r} holds numbers, but also {column.obstacle}. Make that cell "
