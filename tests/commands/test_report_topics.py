@@ -5,6 +5,7 @@ import re
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -36,7 +37,7 @@ def out(tmp_path_factory):
     texts = [f"{TEXTS[topic]} {row}" for row, topic in enumerate(truth)]
     table = pa.table({"distance": texts, "embedding": table["embedding"]})
     folder = tmp_path_factory.mktemp("topics") / "out"
-    birchdisk.cluster(table, folder, k=6, levels="3,2", text="distance", outlier_share=0)
+    birchdisk.cluster(table, folder, k=6, levels="3,2", text="distance")
     birchdisk.report(folder)
     return folder
 
@@ -82,12 +83,13 @@ def test_a_search_takes_ids_and_is_no_pattern(tab):
 
 
 def test_the_tree_opens_to_a_topic_that_is_clicked_on_the_map(tab, out):
-    clusters = birchdisk.load(out)
+    labels = pq.read_table(out / "labels.parquet")
+    sizes = np.bincount(labels["cluster"], ~labels["outlier"].to_numpy())
     assert tab.texts("#found") == ["6 topics in 3 groups in 2 groups"]
-    assert sum(map(int, tab.texts("#tree > ul > li > .node > small"))) == 600
+    assert sum(map(int, tab.texts("#tree > ul > li > .node > small"))) == sizes.sum() < 600
     tab.click("#map canvas", tab.value("map.onScreen(levels[0][5].place).slice(0, 2)"))
     (size,) = tab.texts("#tree ul ul ul [aria-current='true'] > small")
-    assert int(size) == clusters.sizes.min() and len(quotes(tab)) == 1
+    assert int(size) == sizes.min() and len(quotes(tab)) == 1
     tab.click("#detail .path button")
     assert "parent_2=" in tab.texts("#detail")[0]
     tab.click("#zoom-fit")

@@ -58,7 +58,7 @@ class Folder:
         return [*usual, "redelivery"] if self.is_keyed or self.keeps_deleted else usual
 
     def start_night(self, random):
-        self.busy, self.random = set(), random
+        self.busy, self.random, self.in_doubt = set(), random, {}
         self.long_expired = sorted(self.expired.keys() - self.sampled)
         self.free_names += self.retained_names
         self.retained_names = []
@@ -83,13 +83,21 @@ class Folder:
         self._put({one: version + 1 for one, version in self._take(self._some_file()).items()})
 
     def erasure(self):
-        rows = self._take(name := self._some_file())
-        name = self.random.choice([name, None]) if self.keeps_deleted else name
+        rows = self._take(old := self._some_file())
+        name = self.random.choice([old, self._name(min(rows) // 10**4)])
         if len(rows) > 12:
             erased = dict([rows.popitem()])
-            if self.keeps_deleted and not name:
+            if name != old and self.keeps_deleted:
                 self.expired |= erased
+            elif name != old:
+                self.in_doubt[name] = old
         self._put(rows, name)
+
+    def settle_doubts(self):
+        """An erasure under the file's own name leaves none."""
+        for name, old in self.in_doubt.items():
+            Path("in", name).rename(Path("in", old))
+            self.files[old] = self.files.pop(name)
 
     def redelivery(self):
         """Of a few rows that retention took on an earlier night."""
@@ -252,7 +260,13 @@ class Nights(RuleBasedStateMachine):
                 getattr(lake, event)()
         if has_new_day:
             lake.new_day()
-        self.update(window if lake.is_hive else None, kill)
+        window = window if lake.is_hive else None
+        try:
+            self.update(window, kill)
+        except birchdisk.InputError as error:
+            assert lake.in_doubt and "--deleted" in str(error)
+            lake.settle_doubts()
+            self.update(window, kill)
 
     @rule(random=st.randoms(use_true_random=True), kill=KILLS, is_undone=st.booleans())
     def busy_night(self, random, kill, is_undone):
