@@ -32,7 +32,7 @@ from birchdisk.system.threads import ThreadPool
 from birchdisk.text import MIB
 
 # An estimator is called in loops, so its search spends only about what scikit-learn's fit does:
-# min(k / 2, _MAX_SEARCHED_PASSES) passes over the rows, plus k * _EFFORT_PER_CLUSTER.
+# min((k - 1) / 2, _MAX_SEARCHED_PASSES) passes over the rows, plus k * _EFFORT_PER_CLUSTER.
 _MAX_SEARCHED_PASSES, _EFFORT_PER_CLUSTER = 8, 3e6
 # A tree and its polishing take tens of milliseconds however few the rows are. So up to this many
 # multiplications in a pass, the search takes a sample of the rows, and passes over all follow.
@@ -240,7 +240,7 @@ reassignment_ratio
     def _search_effort(self, n_rows: int) -> float:
         k = int(self.n_clusters)
         one_pass = pass_cost(n_rows, k, self.n_features_in_)
-        effort = min(k / 2, _MAX_SEARCHED_PASSES) * one_pass + k * _EFFORT_PER_CLUSTER
+        effort = min((k - 1) / 2, _MAX_SEARCHED_PASSES) * one_pass + k * _EFFORT_PER_CLUSTER
         return self._n_searches * min(effort, EFFORTS[self.effort].search)
 
     def _start(self, X: Any, source: ValidatedRows) -> Floats | None:

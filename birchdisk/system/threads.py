@@ -39,7 +39,8 @@ class ThreadPool:
 
     def for_slices(self, task: Callable[[slice], None], n_items: int, work_per_item: int) -> None:
         """Call `task` on pieces that cover the items. No result may depend on the pieces."""
-        if 0 < n_items * work_per_item <= _MIN_WORK and not self.reader:
+        # To share a loop of only a few pieces saves less than it costs to wake a thread.
+        if 0 < n_items * work_per_item <= _MAX_PIECES_EACH * _MIN_WORK and not self.reader:
             task(slice(0, n_items))
         else:
             self.for_each(task, self._slices(n_items, work_per_item))
