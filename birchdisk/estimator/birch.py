@@ -91,8 +91,9 @@ class Birch(Shell):
     """
 
     cluster_centers_: np.ndarray
-    _centers: np.ndarray  # the same, but along any principal components
-    _has_stable_ids: bool
+    # What `partial_fit` goes on from: with a method a model, and otherwise the centers by id.
+    _model: Model | None
+    _numbered: Floats | None
     _clusters: Clusters  # which label the rows
     _parameter_constraints: ClassVar[dict[str, list[Any]]] = {
         "threshold": [None, Interval(Real, 0.0, 1e100, closed="right")],
@@ -147,17 +148,14 @@ class Birch(Shell):
             return self._fit(X, sample_weight, getattr(self, "_summary", None))
         check_is_fitted(self)
         no_rows = TableSource.of_no_files(self._preparation.features, ())
-        with started(no_rows, self._settings(), self._workload(0, self._summary)) as (
-            task,
-            runtime,
-        ):
-            self._cluster(task, runtime, keeps_ids=True)
+        with started(no_rows, self._settings(), self._workload(0, self._summary)) as engine:
+            self._cluster(*engine)
         return self
 
     def predict(self, X: Any) -> np.ndarray:
         """Each row's cluster, found as for `labels_`."""
         check_is_fitted(self)
-        return self._labels_of(self._source(X, reset=False))
+        return self._labeled(self._source(X, reset=False), self._clusters)[0]
 
     def transform(self, X: Any) -> np.ndarray:
         """The distance from each row to each subcluster: (n_samples, n_subclusters)."""
@@ -186,7 +184,7 @@ class Birch(Shell):
             missing = settings.input.missing
             self._preparation = Preparation.unmeasured(source.features, self.metric, missing, {})
             self._dtype: np.dtype = source.dtype
-            self._model: Model | None = None
+            self._model = self._numbered = None
         elif self._criterion != settings.tree.criterion:
             earlier = replace(earlier, threshold_sq=0.0)  # it was of another criterion
         with started(source, settings, self._workload(source.n_rows, earlier)) as (task, runtime):
@@ -198,9 +196,9 @@ class Birch(Shell):
                 summary, sample = self._summarize(task, runtime, earlier)
             self._keep(summary)
             self._criterion: str = settings.tree.criterion
-            self._cluster(task, runtime, earlier is not None, sample, new)
+            self._cluster(task, runtime, sample, new)
         if self.compute_labels:
-            self.labels_ = self._labels_of(source)
+            self.labels_ = self._labeled(source, self._clusters)[0]
         return self
 
     def _learned_components(self, X: Any) -> Components | None:
@@ -243,10 +241,8 @@ class Birch(Shell):
     def _summarize(
         self, task: Task, runtime: Runtime, earlier: Summary | None
     ) -> tuple[Summary, Sample | None]:
-        kind, settings = (
-            FixedThresholdCollector if self.threshold else SummaryCollector,
-            task.settings,
-        )
+        kind = FixedThresholdCollector if self.threshold else SummaryCollector
+        settings = task.settings
         summarizing = kind(len(task.source.features), task.plan.shape, settings, earlier)
         polishes = self._uses_engine_defaults and earlier is None
         sampler = sampler_for(task, self._preparation) if polishes else None
@@ -277,53 +273,31 @@ class Birch(Shell):
         self.threshold_ = max(bound, float(subclusters.radius.max()))
 
     def _cluster(
-        self,
-        task: Task,
-        runtime: Runtime,
-        keeps_ids: bool,
-        sample: Sample | None = None,
-        new: Summary | None = None,
+        self, task: Task, runtime: Runtime, sample: Sample | None = None, new: Summary | None = None
     ) -> None:
-        """Group the subclusters, number the clusters, and make the model that labels rows."""
-        k, subclusters = self.n_clusters, self._subclusters
-        finds_k = isinstance(k, Integral) and k <= len(subclusters)
-        by_ward = finds_k and self.threshold and len(subclusters) <= MAX_FOR_WARD
-        earlier = self._centers if keeps_ids and self._has_stable_ids else None
-        self._has_stable_ids = finds_k and not self._has_method
-        if self._has_method or (finds_k and not by_ward):
-            self._clusters = self._global_step(task, runtime, earlier, sample, new)
-            centers = self._clusters.centers
-            labels = self._labels_of(ValidatedRows(subclusters.mean, None, type(self).__name__))
-        else:
-            # Ward's method ignores the subclusters' weights, as in scikit-learn.
-            labels = ward(CFTable.of(subclusters.mean), k) if by_ward else self._labels_without_k()
-            centers, self._model = self._centers_of(labels), None
-
-        ids: np.ndarray = np.arange(len(centers))
-        if self._has_stable_ids and earlier is not None:
-            ids = closest_numbering(centers, earlier)
-            labels = ids[labels]
-        self.subcluster_labels_ = labels
-        self._centers = self.cluster_centers_ = centers[np.argsort(ids)].astype(self._dtype)
-        if self._components:
-            self.cluster_centers_ = self._components.invert(self._centers).astype(self._dtype)
-        if not self._has_method:
-            # Without a threshold a row goes by its nearest center; else by its nearest subcluster.
-            by_center = finds_k and not by_ward and self.threshold is None
-            points = (centers, ids) if by_center else (subclusters.mean, labels)
-            self._clusters = self._nearest_of(*points)
-
-    def _global_step(
-        self,
-        task: Task,
-        runtime: Runtime,
-        start: np.ndarray | None,
-        sample: Sample | None,
-        new: Summary | None,
-    ) -> Clusters:
-        """With a method, it keeps a model to go on from. Without, it goes on from the `start`."""
+        """Group the subclusters, and make the clusters that label rows."""
+        k, means = self.n_clusters, self._subclusters.mean
         problem = Problem(self._summary, self._preparation, sample)
-        if self._has_method and (earlier := self._model):
+        if self._has_method:
+            self._model, self._numbered = self._modeled(task, runtime, problem, new), None
+            self._clusters, centers = self._model.clusters, self._model.clusters.centers
+            labels = self._subcluster_labels(self._clusters)
+        elif isinstance(k, Integral) and k <= len(means):
+            labels, centers = self._k_groups(task, runtime, problem)
+            points = (means, labels) if self.threshold else (centers, np.arange(len(centers)))
+            self._model, self._numbered, self._clusters = None, centers, self._nearest_of(*points)
+        else:
+            labels, self._model, self._numbered = self._labels_without_k(), None, None
+            self._clusters, centers = self._nearest_of(means, labels), self._centers_of(labels)
+        self.subcluster_labels_ = labels
+        centers = self._components.invert(centers) if self._components else centers
+        self.cluster_centers_ = centers.astype(self._dtype)
+
+    def _modeled(
+        self, task: Task, runtime: Runtime, problem: Problem, new: Summary | None
+    ) -> Model:
+        """Cluster as the command does, or as `update` does if there is an earlier model."""
+        if earlier := self._model:
             start = earlier.clusters.centers if earlier.clusters.is_round else None
             if task.settings.clustering.method == OPEN_METHOD:
                 given = {**task.settings.given, "method": earlier.settings["method"]}
@@ -333,13 +307,30 @@ class Birch(Shell):
             grows = bool(new) and self.n_clusters == "auto" and start is None and is_as_before
             fade = 1.0 if is_as_before else None
             update = Update(earlier, new, fade, keeps_clusters=grows, may_add=grows)
-            problem = problem._replace(update=update)
-        if start is not None:
-            problem = problem._replace(start=start.astype(np.float64))
+            problem = problem._replace(start=start, update=update)
         model = global_step(task, runtime, problem)
         recorded = task.settings.recorded() | {"method": used_method(model, task)}
-        self._model = replace(model, settings=recorded) if self._has_method else None
-        return model.clusters
+        return replace(model, settings=recorded)
+
+    def _k_groups(
+        self, task: Task, runtime: Runtime, problem: Problem
+    ) -> tuple[np.ndarray, Floats]:
+        """The subclusters' labels and the centers, numbered like any earlier ones."""
+        means, earlier = self._subclusters.mean, self._numbered
+        if self.threshold and len(means) <= MAX_FOR_WARD:
+            # Ward's method ignores the subclusters' weights, as in scikit-learn.
+            labels = ward(CFTable.of(means), self.n_clusters)
+            centers = self._centers_of(labels)
+        else:
+            found = global_step(task, runtime, problem._replace(start=earlier)).clusters
+            labels, centers = self._subcluster_labels(found), found.centers
+        if earlier is None:
+            return labels, centers
+        ids = closest_numbering(centers, earlier)
+        return ids[labels], centers[np.argsort(ids)]
+
+    def _subcluster_labels(self, clusters: Clusters) -> np.ndarray:
+        return self._labeled(ValidatedRows(self._subclusters.mean, None, "Birch"), clusters)[0]
 
     def _labels_without_k(self) -> np.ndarray:
         """Those of a given estimator; otherwise each subcluster is a cluster."""
@@ -362,6 +353,3 @@ class Birch(Shell):
             self._subclusters[grouped], labels[grouped].astype(np.int32), labels.max() + 1
         )
         return self._preparation.space.centers_and_radii(sums)[0]
-
-    def _labels_of(self, source: ValidatedRows) -> np.ndarray:
-        return self._labeled(source, self._clusters)[0]
