@@ -20,6 +20,10 @@ from benchmarks.support.options import new_parser
 Draw = Callable[[int], np.ndarray]
 FAULTS = {
     "cents": lambda one, other: (100 * one, other),
+    "partly cents": lambda one, other: (
+        np.where(np.arange(len(one)) % 10 < 3, 100, 1) * one,
+        other,
+    ),
     "pounds": lambda one, other: (2.2 * one, other),
     "constant": lambda one, other: (0 * one, other),
     "swapped": lambda one, other: (other, one),
@@ -88,6 +92,15 @@ def play(draw: Draw, k: int, folder: Path, random: np.random.Generator) -> Count
         except birchdisk.DriftError as error:
             found[f"{name} held"] += 1
             found["named"] += bool({f"x{one}", f"x{other}"} & {*error.files[str(path)][:1]})
+    rows, axes = draw(2000), random.permutation(rows.shape[1])[: max(rows.shape[1] // 2, 2)]
+    center, deviations = rows[0].copy(), rows.std(axis=0)
+    center[axes] += random.choice([-4, -3, -2, 2, 3, 4], len(axes)) * deviations[axes]
+    rows[:800] = random.normal(center, deviations / 3, rows[:800].shape)
+    write(day + 1, rows)
+    try:
+        birchdisk.update(out, inputs, folder / "group")
+    except birchdisk.DriftError:
+        found["new group of 40% held"] += 1
     return found + Counter(models=1)
 
 
