@@ -66,10 +66,9 @@ def choose_k(criterion: CutSilhouette, threads: ThreadPool) -> Choice:
     jumps = _before_jumps(dendrogram.heights[-most:])
     grid = sorted({*_grid(most), *jumps})
     scores = threads.map(score, grid[::-1])[::-1]  # the slowest first
-    peaks = [k for at, k in enumerate(grid) if scores[at] == max(scores[max(at - 1, 0) : at + 2])]
-    tops = threads.map(lambda k: _refined_peak(grid, k, score), sorted(peaks, key=score)[-2:])
+    peak = _refined_peak(grid, grid[int(np.argmax(scores))], score)
     # Small groups beside a large one score less than its chance cuts do, but they make a jump.
-    ranked = sorted({*tops, *jumps}, key=score, reverse=True)
+    ranked = sorted({peak, *jumps}, key=score, reverse=True)
     best = next((k for k in ranked if criterion.beats_chance(labels[k])), 0)
     return choice(best or readable_k(features), best > 0)
 

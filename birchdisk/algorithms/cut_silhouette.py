@@ -91,6 +91,8 @@ class CutSilhouette:
 
     def nearest(self, points: Floats) -> Ids:
         """The position of the nearest of these points, for each feature."""
+        if np.array_equal(points, self.features.mean):
+            return np.arange(len(points), dtype=np.int32)
         return two_nearest(points, self.features.table, self._threads).best
 
     def _mean_and_chance(self, labels: Ids) -> tuple[float, float]:

@@ -21,14 +21,15 @@ from birchdisk.model.scoring import clustered_features
 from birchdisk.system.threads import ThreadPool
 
 _MAX_COMPONENTS = 64  # a mixture of more would take longer than the other two together
-_NARROW_ENTRIES = 1024  # of the graph. On tables, four times as many gain under 0.01 in AMI.
+# Of the graph, while k is chosen for a table. Four times as many gain under 0.01 in AMI.
+_NARROW_ENTRIES = 1024
 
 
 class Auto(Method):
     @property
-    def _is_thorough(self) -> bool:
-        """Whether the graph gets all its entries and a sample of its own, as when it is named."""
-        return self.width >= WIDE_FEATURES or self.given_k > 0
+    def _is_wide(self) -> bool:
+        """To choose k, wide rows get a larger graph, from a sample, and no mixture."""
+        return self.width >= WIDE_FEATURES
 
     @property
     def _kmeans(self) -> KMeansMethod:
@@ -41,10 +42,15 @@ class Auto(Method):
     @property
     def _graph(self) -> Graph:
         graph = Graph(self.options, self.width)
-        return graph if self._is_thorough else replace(graph, usual_entries=_NARROW_ENTRIES)
+        return (
+            graph
+            if self._is_wide or self.given_k
+            else replace(graph, usual_entries=_NARROW_ENTRIES)
+        )
 
     def needs(self, n_rows: int, n_to_summarize: int) -> Needs:
-        return (self._graph if self._is_thorough else self._kmeans).needs(n_rows, n_to_summarize)
+        method = self._graph if self._is_wide or self.given_k else self._kmeans
+        return method.needs(n_rows, n_to_summarize)
 
     def peak_bytes(self, held: Footprint) -> int:
         largest = replace(
@@ -80,23 +86,24 @@ class Auto(Method):
         return found[best]._replace(method=best, notes=[*found[best].notes, note])
 
     def _with_automatic_k(self, problem: Problem, threads: ThreadPool) -> Clustering:
-        sample = problem.sample if self._is_thorough else None
+        sample = problem.sample if self._is_wide else None
         linked = self._graph.linked(problem._replace(sample=sample), threads)
         # Entries that were polished on a sample follow the groups better than the tree's.
         features = linked.entries if sample else clustered_features(problem.summary, self.options)
-        counted = self._kmeans.count(features.in_rows(), threads)
-        finish = partial(replace(self._kmeans, counted=counted).fit, problem, threads)
-        criterion, proposals = counted.criterion, {"kmeans": Proposal(counted.choice, finish)}
+        selection = self._kmeans.select_k(features.in_rows(), threads)
+        finish = partial(replace(self._kmeans, selection=selection).fit, problem, threads)
+        criterion, proposals = selection.criterion, {"kmeans": Proposal(selection.choice, finish)}
         # Along a line, every shape is an interval. A score of 1 is for a few repeated rows.
-        tries_others = self.width > 1 and counted.choice.score < 1 and counted.choice.k > 1
+        tries_others = self.width > 1 and selection.choice.score < 1 and selection.choice.k > 1
         if tries_others:
             proposals["graph"] = self._graph.propose(linked, criterion, problem)
             starts = [c for c, _ in proposals.values() if c.structure and c.k <= _MAX_COMPONENTS]
-            if start := max(starts, key=lambda one: one.score, default=None):
+            if starts and not self._is_wide:
+                start = max(starts, key=lambda one: one.score)
                 proposals["mixture"] = self._mixture.propose(start, criterion, problem, threads)
         real = {name: one.choice for name, one in proposals.items() if one.choice.structure}
         best = self._best({name: one.labels for name, one in real.items()}, criterion, problem)
-        if tries_others and not real and self.width < WIDE_FEATURES:
+        if tries_others and not real and not self._is_wide:
             thin = self._mixture.propose_thin(criterion.dequantized, problem, threads)
             if thin.choice.structure:
                 best, proposals["mixture"] = "mixture", thin
@@ -110,7 +117,7 @@ class Auto(Method):
         distinct: dict[float, str] = {}
         for name, one in labels.items():  # of those that found the same clusters, the first
             distinct.setdefault(round(criterion.score(one), 9), name)
-        usual = "graph" if self.width >= WIDE_FEATURES else "kmeans"
+        usual = "graph" if self._is_wide else "kmeans"
         names = sorted(
             distinct.values(), key=lambda name: (name != problem.matched_method, name != usual)
         )

@@ -55,7 +55,7 @@ class Search(NamedTuple):
     effort: float
 
 
-class Counted(NamedTuple):
+class KSelection(NamedTuple):
     """The choice of k, which is made on the `rest` of the features, without their far groups."""
 
     rest: CFTable
@@ -81,7 +81,7 @@ class Solved(NamedTuple):
 
 @dataclass(frozen=True)
 class RoundMethod(Method):
-    counted: Counted | None = None  # if `count` has been called already
+    selection: KSelection | None = None  # if `select_k` has been called already
 
     @abstractmethod
     def k_clusters(self, features: CFTable, k: int, threads: ThreadPool, search: Search) -> CFTable:
@@ -133,8 +133,8 @@ class RoundMethod(Method):
         if isinstance(k, int):
             clusters, far_groups = self._with_given_k(features, k, threads, search)
             return Solved(clusters, far_groups, shortfall(clusters, k, rows_merged))
-        counted = self.counted or self.count(features, threads)
-        return self._with_automatic_k(counted, threads, search)
+        selection = self.selection or self.select_k(features, threads)
+        return self._with_automatic_k(selection, threads, search)
 
     def _with_given_k(
         self, features: CFTable, k: int, threads: ThreadPool, search: Search
@@ -148,15 +148,15 @@ class RoundMethod(Method):
             clusters = self.k_clusters(rest, len(fewer), threads, search._replace(start=fewer.mean))
         return clusters.joined(groups[: k - len(clusters)]), groups[k - len(clusters) :]
 
-    def count(self, features: CFTable, threads: ThreadPool) -> Counted:
+    def select_k(self, features: CFTable, threads: ThreadPool) -> KSelection:
         """Choose k for these features, whose weights are in rows."""
 
-        def counted(rest: CFTable, groups: CFTable) -> Counted:
+        def selection(rest: CFTable, groups: CFTable) -> KSelection:
             criterion = CutSilhouette(rest, self.options.seed, threads)
-            return Counted(rest, groups, criterion, choose_k(criterion, threads))
+            return KSelection(rest, groups, criterion, choose_k(criterion, threads))
 
         rest, groups, members = without_far_groups(features, self.options, threads)
-        found, is_large = counted(rest, groups), groups.weight >= FEW_ROWS
+        found, is_large = selection(rest, groups), groups.weight >= FEW_ROWS
         if not (len(members) and is_large.any()):
             return found
         # Far groups may be ordinary clusters that happen to be small. Then they count best with
@@ -166,12 +166,14 @@ class RoundMethod(Method):
         share = groups.weight[is_large].sum() / features.weight.sum()
         if share <= (0 if found.choice.structure else _NOTABLE_SHARE):
             return found
-        together = counted(rest.joined(members[is_large[own]]), groups[~is_large])
+        together = selection(rest.joined(members[is_large[own]]), groups[~is_large])
         are_apart = together.criterion.mean(together.choice.labels) > _APART
         return together if are_apart else found
 
-    def _with_automatic_k(self, counted: Counted, threads: ThreadPool, search: Search) -> Solved:
-        rest, groups, criterion, choice = counted
+    def _with_automatic_k(
+        self, selection: KSelection, threads: ThreadPool, search: Search
+    ) -> Solved:
+        rest, groups, criterion, choice = selection
         k, start = choice.k, clusters_of(criterion.features, choice.labels).mean
         clusters = self.k_clusters(rest, k, threads, search._replace(start=start))
         n_kept = min(int((groups.weight >= FEW_ROWS).sum()), k, MAX_AUTO_CLUSTERS - k)
