@@ -42,9 +42,11 @@ class Choice(NamedTuple):
 
 def choose_k(criterion: CutSilhouette, threads: ThreadPool) -> Choice:
     """The best number of round clusters. Each try is Ward's, after a few steps of k-means."""
-    features, points = criterion.features, criterion.points
-    if (most := most_clusters(features)) == 1:
+    features, distinct, points = criterion.features, criterion.distinct, criterion.points
+    if (most := most_clusters(distinct)) == 1:
         return Choice(1, 0.0, False, np.zeros(len(features), np.int32))
+    if _are_few_repeated_rows(distinct):  # no other division could be better
+        return Choice(most, 1.0, True, criterion.nearest(distinct.mean))
     merged = merge_cheapest(points, _MAX_AGGLOMERATED, 1, threads)[0]
     dendrogram = Dendrogram(merged)
     curve: dict[int, dict[str, float]] = {}
@@ -58,11 +60,6 @@ def choose_k(criterion: CutSilhouette, threads: ThreadPool) -> Choice:
             curve[k] = {"k": k, "score": criterion.score(labels[k]), "sse": sse}
         return curve[k]["score"]
 
-    def choice(k: int, structure: bool) -> Choice:
-        return Choice(k, score(k), structure, labels[k], list(curve.values()))
-
-    if _are_few_repeated_rows(features):
-        return choice(most, True)._replace(score=1.0)  # no other division could be better
     jumps = _before_jumps(dendrogram.heights[-most:])
     grid = sorted({*_grid(most), *jumps})
     scores = threads.map(score, grid[::-1])[::-1]  # the slowest first
@@ -70,7 +67,8 @@ def choose_k(criterion: CutSilhouette, threads: ThreadPool) -> Choice:
     # Small groups beside a large one score less than its chance cuts do, but they make a jump.
     ranked = sorted({peak, *jumps}, key=score, reverse=True)
     best = next((k for k in ranked if criterion.beats_chance(labels[k])), 0)
-    return choice(best or readable_k(features), best > 0)
+    k = best or readable_k(distinct)
+    return Choice(k, score(k), best > 0, labels[k], list(curve.values()))
 
 
 def _before_jumps(costs: list[float]) -> list[int]:

@@ -12,7 +12,7 @@ import numpy as np
 
 from birchdisk import kernels
 from birchdisk.algorithms.condense import condensed
-from birchdisk.algorithms.granularity import dequantized
+from birchdisk.algorithms.granularity import dequantized, with_copies
 from birchdisk.algorithms.kmeans import KMeans, pooled
 from birchdisk.algorithms.leiden import renumbered
 from birchdisk.data.arrays import Flags, Floats, Ids
@@ -48,15 +48,16 @@ class CutSilhouette:
 
     @one_blas_thread()
     def __init__(self, features: CFTable, seed: int, threads: ThreadPool) -> None:
-        self.features = condensed(features, _MAX_POINTS)
+        self.features = self.distinct = condensed(features, _MAX_POINTS)
         self._seed, self._threads = seed, threads
-        own = self.dequantized = self.features
-        if own.n_features <= _MAX_DEQUANTIZED:
+        self.dequantized = self.features
+        if features.n_features <= _MAX_DEQUANTIZED:
+            own = self.features = with_copies(self.distinct)
             self.dequantized = CFTable.of(dequantized(own.mean, seed), own.weight, own.scatter)
         self._graph = _NeighborGraph(self.dequantized, seed, threads)
         self._reference = self._graph.uniform_reference(seed, threads)
         self._chances: dict[int, float] = {}
-        self._chance = self._by_chance(int(np.clip(len(features) // 8, 2, _REFERENCE_PARTS)))
+        self._chance = self._by_chance(int(np.clip(len(self.features) // 8, 2, _REFERENCE_PARTS)))
 
     def score(self, labels: Ids) -> float:
         """The sum of the clusters' silhouettes, each times p(1 - p), where p is its share.
@@ -137,9 +138,16 @@ class _NeighborGraph:
         self._spacing_sq = max(np.median(ranked_sq[:, :2].max(axis=1)), 1e-30)
 
     def uniform_reference(self, seed: int, threads: ThreadPool) -> Self:
-        """The graph of as many points in a uniform box with the same principal variances."""
+        """The graph of as many points in a uniform box with the same principal variances.
+
+        It has only as many sides as the points have intrinsic dimensions (Levina and Bickel).
+        Or any pieces of a line, such as the rows with one nonzero cell, would beat chance.
+        """
         means, shares = self.points.mean, self.points.weight
         sides = np.sqrt(np.linalg.eigvalsh(means.T * shares @ means).clip(0))
+        logs = np.log(np.sort(self._lengths_sq[:, :_MIN_RANK]).clip(1e-30)) / 2
+        if logs.shape[1] > 1 and (growth := np.median((logs[:, -1:] - logs[:, :-1]).mean(axis=1))):
+            sides[: -max(round(1 / float(growth)), 1)] = 0
         box = np.random.default_rng(seed).random(means.shape) * sides
         return type(self)(CFTable.of(box, self._n_rows / len(box)), seed, threads)
 

@@ -15,6 +15,7 @@ _FEW_HEAVY = 16
 _MANY_VALUES, _SOME_VALUES = 12, 5
 # A discrete column's value is that of so many features, and of one in so many.
 _MIN_REPEATS, _LEVEL_SHARES = 4, 500
+_MIN_SPREAD = 1024  # points; a few dozen would leave gaps by chance
 _MIN_DIP = 0.1  # of the weight of the commonest value on each side
 
 
@@ -85,6 +86,17 @@ def rounding_steps(features: CFTable, preparation: Preparation, least_weight: fl
     mixes_axes = preparation.space.takes_coordinates
     lengths = np.linalg.norm(moves, axis=1) if mixes_axes else moves.max(axis=1)
     return np.asarray(lengths, np.float64)
+
+
+def with_copies(features: CFTable) -> CFTable:
+    """Split the few points of a grid, such as pairs of ratings, so that they can be spread out."""
+    if (n_copies := _MIN_SPREAD // len(features)) < 2 or not all(
+        Levels.of(column).are_discrete for column in features.mean.T
+    ):
+        return features
+    counts = features.weight.clip(1, n_copies).astype(np.intp)
+    means, weights = features.mean.repeat(counts, 0), (features.weight / counts).repeat(counts)
+    return CFTable.of(means, weights)
 
 
 def dequantized(means: Floats, seed: int) -> Floats:

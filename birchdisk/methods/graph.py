@@ -96,7 +96,7 @@ class Graph(Method):
         choice, finish = self.propose(linked, criterion, problem)
         if choice.structure:
             return finish()
-        cut = _exactly(linked, readable_k(criterion.features), criterion)
+        cut = _exactly(linked, readable_k(criterion.distinct), criterion)
         clusters = _ordered(linked, cut, problem)
         return Clustering(clusters, [_NO_COMMUNITIES], choice.facts(len(clusters)))
 

@@ -82,7 +82,9 @@ def test_one_gaussian_is_said_to_be_no_structure():
     assert result.n_clusters == 1 and "no clear cluster structure" in result.report["notes"][0]
 
 
-@pytest.mark.parametrize(("n_normal", "n_flags", "n_ratings"), [(2, 5, 0), (2, 1, 1), (0, 5, 0)])
+@pytest.mark.parametrize(
+    ("n_normal", "n_flags", "n_ratings"), [(2, 5, 0), (2, 1, 1), (0, 5, 0), (0, 0, 2)]
+)
 def test_independent_flags_and_ratings_are_no_structure(n_normal, n_flags, n_ratings):
     random = np.random.default_rng(0)
     normal, flags = random.normal(size=(1500, n_normal)), random.integers(2, size=(1500, n_flags))

@@ -67,10 +67,9 @@ def test_wide_groups_beside_a_tight_majority_are_not_flagged(run, random, share,
     assert flagged[truth > 0].mean() < 0.02 and flagged[0]
 
 
-def test_mostly_zeros_give_a_few_clusters_and_few_outliers(run, random):
-    result = run(
-        random.exponential(size=(20_000, 3)) * (random.random((20_000, 1)) < 0.08), scale="none"
-    )
+@pytest.mark.parametrize(("shape", "share"), [((20_000, 1), 0.08), ((5000, 3), 0.1)])
+def test_mostly_zeros_give_readable_segments_and_few_outliers(run, random, shape, share):
+    result = run(random.exponential(size=(shape[0], 3)) * (random.random(shape) < share))
     assert result.n_clusters == 8 and not result.report["k_choice"]["structure"]
     assert result.report["rows"]["outliers"] < 100
 
