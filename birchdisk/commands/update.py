@@ -120,7 +120,7 @@ def _with_own_k(model: Model, earlier: Model) -> Model:
 def _with_ledger(model: Model, plan: UpdatePlan) -> Model:
     """The same clusters, with the files as they are now, and with how rows are told apart."""
     given = plan.job.settings.given
-    declared = {name: given[name] for name in ("key", "deleted") if given.get(name)}
+    declared = {name: given[name] for name in ("key", "deleted", "order") if given.get(name)}
     return replace(model, seen=tuple(plan.schedule.seen), settings=model.settings | declared)
 
 

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterable, Sequence
-from itertools import accumulate, permutations
+from itertools import pairwise, permutations
 from typing import Any
 
 from birchdisk.errors import InputError
@@ -15,10 +15,6 @@ _DIGITS, _LETTERS = re.compile(r"\d+"), re.compile(r"[^\W\d_]+")
 _LEADING_DATE = re.compile(r"\D*((?:19|20)\d\d)(-?)(0\d|1[0-2])\2([0-3]\d)(?!\d)")
 _YEAR_FIRST = re.compile(r"(19|20)\d\d((0\d|1[0-2])\d*)?")
 _YEAR_LAST = re.compile(r"(?<!\d)(\d\d)(\d\d)((?:19|20)\d\d)(?!\d)")
-_DAY = r"(0[1-9]|[12]\d|3[01])"  # or month
-_DAY_AND_MONTH = re.compile(
-    rf"(?<!\d)({_DAY}{_DAY}(\d\d)?|([1-9]|{_DAY})[-._]([1-9]|{_DAY}))(?!\d)"
-)
 # Keys that tell a time, the most significant first.
 _TIME_KEYS = (
     *("year|^y+$", "quarter", "month|^m$", "week", "date|day|^d[ts]?$"),
@@ -26,15 +22,12 @@ _TIME_KEYS = (
 )
 _TIME_WORD = re.compile("(year|quarter|month|week|date|day|time|stamp|hour|minute|of|ly|s)+", re.I)
 _WORDS = re.compile("[A-Z]?[a-z]+|[A-Z]+(?![a-z])")
-_WITHIN_A_YEAR = "|".join(_TIME_KEYS[1:4])
 # Names with more numbers than a timestamp and a part number are random, as UUIDs are.
 _MAX_NUMBERS = 8
-# The last month, hour, day of a month, week and day of a year.
-_LAST_NUMBERS = (12, 23, 28, 29, 30, 31, 52, 53, 365, 366)
 Times = list[Any]  # something to sort by, for each partition
 
 
-def newest(files: Iterable[SeenFile], n: int) -> set[str]:
+def newest(files: Iterable[SeenFile], n: int, order: str | None = None) -> set[str]:
     """The newest `n` partitions of these files. Raises InputError if their order is not certain."""
     first: dict[str, SeenFile] = {}
     for file in sorted(files, key=lambda file: file.arrival):
@@ -45,20 +38,23 @@ def newest(files: Iterable[SeenFile], n: int) -> set[str]:
     ties = [(file.arrival[0], _numbers(file.path), unit) for unit, file in first.items()]
     windows = [
         {tie[-1] for _, tie in sorted(zip(times, ties, strict=True))[-n:]}
-        for times in _possible_orders(list(first.values()))
+        for times in _possible_orders(list(first.values()), order)
     ]
     if disputed := set.union(*windows) - set.intersection(*windows):
         names = name_list(sorted(first[unit].partition or first[unit].path for unit in disputed), 4)
         raise InputError(
             f"--window needs the order of the partitions, and the names {names} can be read in "
-            "more than one order. Rename them to start with a full date, as in 2026-12-31, which "
-            "changes no label, or give --window 0."
+            "more than one order. Give --order arrival if the last to arrive is the newest, or "
+            "--order names if their numbers only grow. Or rename them to start with a full date, "
+            "as in 2026-12-31, which changes no label."
         )
     return windows[0]
 
 
-def _possible_orders(files: Sequence[SeenFile]) -> list[Times]:
-    """Each order that the names allow. Only a year or a plain counter makes one certain."""
+def _possible_orders(files: Sequence[SeenFile], order: str | None) -> list[Times]:
+    """Each order that the partitions may have. Only a year or a declaration makes one certain."""
+    if order == "arrival":
+        return [[file.arrival for file in files]]
     names = [_time_text(f.partition) if f.partition else locations.name_of(f.path) for f in files]
     flat = [name for name, file in zip(names, files, strict=True) if not file.partition]
     texts = names
@@ -72,29 +68,28 @@ def _possible_orders(files: Sequence[SeenFile]) -> list[Times]:
         folders = [locations.name_of(file.folder) for file in files]
         if dates := _leading_dates(names) or _leading_dates(folders):
             return [dates]
-        return [numbers, *_by_arrival(files)] if any(numbers) else _by_arrival(files)
+        if not any(numbers):
+            return _by_arrival(files)
+        return [numbers] if order else [numbers, *_by_arrival(files)]
     columns = list(zip(*(own for own in numbers if own), strict=False))
     for at, column in enumerate(columns[:3]):
         is_year = all(_YEAR_FIRST.fullmatch(str(number)) for number in column)
         if is_year and (orders := _with_year_first(numbers, at)):
             return orders
-    # Without a year, the numbers may start over.
-    is_cyclic = any(_tells(_WITHIN_A_YEAR, key) for key in files[-1].partition_keys)
-    if is_cyclic or all(_DAY_AND_MONTH.search(text) for text in texts if text):
-        return [numbers, *_by_arrival(files)]
-    counts = next((own for own in columns if len(set(own)) > 1), (0,))
+    if order:
+        return [numbers]
+    # Without a year, the numbers may start over: between two updates, or within one.
     updates = [(file.arrival[0], own) for file, own in zip(files, numbers, strict=True)]
-    if max(counts) in _LAST_NUMBERS and min(counts) <= 1:
-        # The counter may have started over, in a later update or at a gap in its values.
-        return [numbers, *(_by_arrival(files) if len(set(counts)) < max(counts) else [updates])]
-    numbered = sorted(zip((update for update, own in updates if own), counts, strict=False))
-    return [numbers, updates] if _starts_over([count for _, count in numbered]) else [numbers]
+    varying = [own for own in columns if len(set(own)) > 1]
+    n_values = 1 + max(text.count("/") for text in texts)
+    if len(varying) > n_values or (varying and _may_have_started_over(varying[0])):
+        return [numbers, *_by_arrival(files)]
+    return [numbers, updates]
 
 
-def _starts_over(counts: Sequence[int]) -> bool:
-    """Whether a count is below all before it, and nearer to 0 than to the highest of them."""
-    ends = zip(counts[1:], accumulate(counts, min), accumulate(counts, max), strict=False)
-    return any(count < min(low, high / 2) for count, low, high in ends if high >= _LAST_NUMBERS[0])
+def _may_have_started_over(counts: Sequence[int]) -> bool:
+    """Whether more numbers are missing between two of these than before the lowest."""
+    return any(high - low - 1 > min(counts) for low, high in pairwise(sorted(counts)))
 
 
 def _with_year_first(numbers: Times, at: int) -> list[Times]:

@@ -83,8 +83,9 @@ def plan_update(
     identities = Identities(files, open_files, earlier.labels, settings, work_folder, held_bytes)
     with closing(identities):
         changes = find_changes(files, earlier.seen, settings, identities, number, held)
+    order = settings.clustering.order
     schedule = make_schedule(
-        changes, window, number, is_readable, may_return, lambda name: bool(earlier.summary(name))
+        changes, window, order, number, is_readable, may_return, earlier.summary
     )
     new = frozenset(file.path for file in changes.taken)
     changes_model = bool(changes.removed or schedule.readings or schedule.merges_anew)

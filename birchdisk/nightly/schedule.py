@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from birchdisk.data.summary import Summary
 from birchdisk.model.seen import BASE, SeenFile
 from birchdisk.nightly.changes import Changes
 from birchdisk.nightly.order import newest
@@ -37,16 +38,17 @@ class Schedule:
 def make_schedule(
     changes: Changes,
     window: int,
+    order: str | None,
     update: int,
     is_readable: Callable[[SeenFile], bool],
     may_return: Callable[[SeenFile], bool],
-    is_intact: Callable[[str], bool],
+    load: Callable[[str], Summary | None],
 ) -> Schedule:
-    """`may_return` judges an expired file, and `is_intact` the name of a partial summary."""
+    """`may_return` judges an expired file, and `load` gives a partial summary, if intact."""
     files = {file.number: file for file in (*changes.staying, *changes.taken)}
     new = {file.number for file in changes.taken}
     with_rows = [file for file in files.values() if file.has_rows]
-    inside = newest(with_rows, window)
+    inside = newest(with_rows, window, order)
 
     leaving, unread, held = [file for file in changes.removed if file.has_weight], [], []
     for file in with_rows:
@@ -70,7 +72,7 @@ def make_schedule(
 
     again = set(filter(is_read_again, holders))
     merges_anew = bool(leaving or again)
-    damaged = {name for name in holders.keys() - again if merges_anew and not is_intact(name)}
+    damaged = {name for name in holders.keys() - again if merges_anew and not load(name)}
     if lost := [file for name in damaged for file in holders[name] if not is_readable(file)]:
         files |= {file.number: file._replace(held_in=BASE) for file in held}
         holders, losses, again, damaged = {BASE: held}, {BASE: leaving}, set(), set()

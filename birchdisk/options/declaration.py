@@ -171,6 +171,11 @@ class ClusteringOptions:
         0,
         commands=("update",),
     )
+    order: str | None = _option(
+        one_of("names", "arrival"),
+        "what makes a partition newer in a --window (default: stop if it cannot be known)",
+        commands=("update",),
+    )
     decay: float = _option(
         number("SHARE", 1),
         "share of old weight to drop",

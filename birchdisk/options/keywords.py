@@ -113,6 +113,8 @@ class _ClusterRecluster(TypedDict, total=False):
 class _Update(TypedDict, total=False):
     window: int | None
     'keep only the newest N partitions in the model; 0 keeps all (default: 0)'
+    order: Literal['names', 'arrival'] | None
+    'what makes a partition newer in a `window` (default: stop if it cannot be known)'
     decay: float | None
     'share of old weight to drop (default: 0.0)'
     max_drift: float | None
@@ -146,7 +148,7 @@ class _ClusterPredictUpdateDedupSample(TypedDict, total=False):
     dataset: str | None
     'which object of an HDF5 file'
     fill_value: Literal['missing', 'data'] | None
-    "HDF5: what a cell is that equals its dataset's fill value (default: stop at one)"
+    "HDF5: what a cell is that equals its dataset's fill value (default: stop in doubt)"
     delimiter: str | None
     'CSV: the character between cells, tab or space (default: auto)'
     decimal: Literal['.', ','] | None

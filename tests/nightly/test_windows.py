@@ -26,9 +26,12 @@ def test_a_window_is_inherited_reads_no_old_file_and_can_widen():
     assert update(window=2).model.summary.n_rows == 60
     shutil.rmtree("in/day=9")
     hive(10, 1)
-    assert "day=1/a.parquet are older than the --window" in " ".join(update().report["notes"])
+    with pytest.raises(InputError, match=r"--order arrival.*--order names"):
+        update()
+    notes = update(order="names").report["notes"]
+    assert "day=1/a.parquet are older than the --window" in " ".join(notes)
     assert weight() == 60 and labeled() == ids(1, 8, 9, 10)
-    update(window=0)
+    assert update(window=0).model.settings["order"] == "names"
     assert weight() == 120 and labeled() == ids(1, 8, 9, 10)
 
 
@@ -46,10 +49,8 @@ def test_a_flat_window_still_counts_the_files_that_were_compacted():
 @pytest.mark.parametrize(
     "names",
     [
-        ["day=9", "day=10"],
         ["shard=7/dt=2025-12-31", "shard=1/dt=2026-01-01"],
         ["year=2025/month=12", "year=2026/month=1"],
-        ["day=__HIVE_DEFAULT_PARTITION__", "day=1"],
         ["date=12-31-2026", "date=01-01-2027"],
         ["date=31.12.2026", "date=01.01.2027"],
         ["dt=12312026", "dt=01012027"],
@@ -60,19 +61,35 @@ def test_a_flat_window_still_counts_the_files_that_were_compacted():
         ["2026-01-01-3ef.parquet", "2026-01-02-ab1.parquet"],
         ["2026-01-01/a.parquet", "2026-01-02/a.parquet"],
         ["month=202612", "month=202701"],
-        ["day=9/hour=23", "day=10/hour=1"],
-        ["candidate=7/day=9", "candidate=1/day=10"],
-        ["update_type=7/holiday=1/timezone=9/hour=1", "update_type=1/holiday=0/timezone=2/hour=2"],
         ["logdate=2026-01-01/hour=23", "logdate=2026-01-02/hour=1"],
-        ["shard=7/eventDay=9", "shard=1/eventDay=10"],
         ["yearmonth=202612/day=31", "yearmonth=202701/day=1"],
-        ["batch-10499.csv", "batch-10500.csv"],
         ["3-2026-12-31.csv", "2-2027-01-13.csv"],
     ],
 )
-def test_the_newest_partition_is_told_by_its_name_before_its_arrival(names):
+def test_names_with_a_year_tell_the_newest_partition_before_its_arrival(names):
     files = seen_as(names[::-1])
     assert newest(files, 1) == {files[0].unit}
+
+
+@pytest.mark.parametrize(
+    "names",
+    [
+        ["day=9", "day=10"],
+        ["day=__HIVE_DEFAULT_PARTITION__", "day=1"],
+        ["day=9/hour=23", "day=10/hour=1"],
+        ["candidate=7/day=9", "candidate=1/day=10"],
+        ["update_type=7/holiday=1/timezone=9/hour=1", "update_type=1/holiday=0/timezone=2/hour=2"],
+        ["shard=7/eventDay=9", "shard=1/eventDay=10"],
+        ["batch-10499.csv", "batch-10500.csv"],
+    ],
+)
+def test_a_counter_tells_the_order_unless_the_updates_contradict_it(names):
+    files, late = seen_as(names), seen_as(names[::-1])
+    together = [file._replace(arrival=(0, 0)) for file in late]
+    assert newest(files, 1) == {files[1].unit}
+    assert newest(together, 1) == newest(late, 1, "names") == {late[0].unit}
+    with pytest.raises(InputError, match="more than one order"):
+        newest(late, 1)
 
 
 @pytest.mark.parametrize(
@@ -90,6 +107,7 @@ def test_the_newest_partition_is_told_by_its_name_before_its_arrival(names):
         ["sales_12.csv", "sales_01.csv"],
         ["day=31", "day=1"],
         ["day=30", "day=2"],
+        ["dow=7", "dow=1"],
         ["hour=22", "hour=0"],
         ["dayofyear=364", "dayofyear=1"],
         ["w51.csv", "w1.csv"],
@@ -99,6 +117,7 @@ def test_names_that_allow_two_orders_stop_a_window(names):
     with pytest.raises(InputError, match="more than one order"):
         newest(seen_as(names), 1)
     assert len(newest(seen_as(names), 0)) == 2
+    assert newest(seen_as(names), 1, "arrival") == {seen_as(names)[1].unit}
 
 
 @pytest.mark.parametrize(
@@ -107,7 +126,6 @@ def test_names_that_allow_two_orders_stop_a_window(names):
         ["month=Jan", "month=Feb"],
         ["year=2026/month=Jan", "year=2026/month=Feb"],
         ["b", "a"],
-        ["month=3", "month=4"],
     ],
 )
 def test_names_that_tell_no_order_go_by_their_updates_or_a_log_but_not_by_their_times(names):
