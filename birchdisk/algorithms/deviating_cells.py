@@ -25,6 +25,7 @@ class Cells(NamedTuple):
     values: Floats
     strata: Indices
     is_remote: Flags  # whether the row's other cells are unusual
+    is_new: Flags  # whether the cell is beyond all the known ones
 
     @property
     def is_novel(self) -> Flags:
@@ -57,10 +58,13 @@ class CellTest:
 
     def cells(self, rows: Rows) -> Cells:
         standard = self._standard(rows)
-        (strata, distances_sq), values = self._nearest(standard), standard[self.axes]
-        bounded = standard.clip(*self._range)  # so that a broken cell misleads the others less
+        values, is_new = standard[self.axes], standard != standard.clip(*self._range)
+        standard = self._without_gross_errors(standard, is_new)
+        (strata, distances_sq), bounded = self._nearest(standard), standard.clip(*self._range)
         expected = [fit.expected(bounded, own) for fit, own in zip(self._fits, strata, strict=True)]
-        return Cells(values - expected, values, strata, distances_sq > self._reaches_sq)
+        return Cells(
+            values - expected, values, strata, distances_sq > self._reaches_sq, is_new[self.axes]
+        )
 
     def are_beyond(self, cells: Cells, at: int, factor: int) -> Flags:
         return np.abs(cells.errors[at]) > factor * self._fits[at].bounds[cells.strata[at]]
@@ -96,6 +100,20 @@ class CellTest:
     def _standard(self, rows: Rows) -> Floats:
         """The columns in standard units."""
         return ((rows - self._origin) * self._factors).T.copy()
+
+    def _without_gross_errors(self, standard: Floats, is_new: Flags) -> Floats:
+        """Fill them with other rows' cells, or two that are broken in one row would seem a group.
+
+        No group has new values that are all equal, or more spread out than all the known ones.
+        """
+        (low, high), is_gross = self._range, np.ones(standard.shape[1], np.bool_)
+        for axis in np.flatnonzero(is_new.any(axis=1)):
+            if 0 < _width(np.abs(standard[axis, is_new[axis]])) < high[axis] - low[axis]:
+                is_gross &= ~is_new[axis]
+        if not len(donors := np.flatnonzero(~is_new.any(axis=0))):
+            return standard
+        drawn = np.random.default_rng(0).choice(donors, len(is_gross))
+        return np.where(is_new & is_gross, standard[:, drawn], standard)
 
     def _nearest(self, standard: Floats) -> tuple[Indices, Floats]:
         """Without each tested column in turn: the rows' strata, and their squared distances."""

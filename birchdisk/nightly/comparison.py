@@ -122,11 +122,12 @@ class Comparison:
         """The rows less those of a new kind, if these are under `limit`; and their broken cells."""
         if not (test := self._cell_test):
             return rows, []
-        cells = test.cells(rows.points)
+        cells = test.cells(self._by_column(rows.points))
         is_kept = ~cells.is_novel | (rows.share(cells.is_novel) >= limit)
         counts, found = rows.counts * (is_kept & rows.is_complete), []
-        # The column to blame first is the one without which most rows are usual.
-        for at in np.argsort(cells.is_remote @ counts, kind="stable") if counts.any() else []:
+        # The column to blame first has new values, or leaves most rows usual if it is left out.
+        order = np.argsort(cells.is_remote @ counts - cells.is_new @ counts, kind="stable")
+        for at in order if counts.any() else []:
             for factor, is_beyond, share in test.deviations(cells, at, counts, least_share):
                 usual = self.usual.is_complete & test.are_beyond(self._usual_cells, at, factor)
                 own = rows.where(is_beyond & (counts > 0))
@@ -138,17 +139,23 @@ class Comparison:
         """It covers each column of numbers that varies among the model's real, complete rows."""
         usual, places = self.usual, self._rule.neighborhoods
         known = usual.where(usual.is_complete & ~usual.is_outlier & (usual.files != MADE_UP))
-        if not len(known.counts) or self._model.preparation.globe:  # which has no axis for a column
+        if not (len(known.counts) and self._numbers):
             return None
-        axes = [axis for axis in self._numbers if np.ptp(known.points[:, axis])]
-        offsets = known.points - self._model.clusters.centers[known.clusters]
-        centers = places.features.mean * places.units
-        return CellTest(known.points, offsets, centers, axes) if axes else None
+        points = self._by_column(known.points)
+        axes = [axis for axis in self._numbers if np.ptp(points[:, axis])]
+        offsets = points - self._by_column(self._model.clusters.centers)[known.clusters]
+        centers = self._by_column(places.features.mean * places.units)
+        return CellTest(points, offsets, centers, axes) if axes else None
+
+    def _by_column(self, rows: Rows) -> Floats:
+        """Prepared points, or their coordinates on the globe, which has no axis for a column."""
+        preparation, points = self._model.preparation, np.asarray(rows, np.float64)
+        return preparation.to_input_units(points).round(9) if preparation.globe else points
 
     @cached_property
     def _usual_cells(self) -> Cells:
         assert self._cell_test
-        return self._cell_test.cells(self.usual.points)
+        return self._cell_test.cells(self._by_column(self.usual.points))
 
     def suspects(self, rows: LabeledSample, least_gap: float) -> list[int]:
         """The features in which these rows differ most from the model's, the worst first.

@@ -161,17 +161,8 @@ class Gate:
         self, rows: LabeledSample, reference: Reference, limit: float, replaced: Replaced | None
     ) -> Faults:
         comparison, (unexplained, share) = self._comparison, self._comparison.outliers(rows)
-        related, cell_limit = self._related_files(rows), limit * _CELL_PART
-        familiar, candidates = comparison.broken_cells(rows, limit, cell_limit)
-        broken = dict[str, str]()
-        for cells in candidates:
-            # The model's sample may lack what one row in so many has.
-            before = reference.share(cells.usual, related) + 1 / comparison.usual.n_rows
-            if _exceeds(cells.share, ALIKE * before, cell_limit, rows.n_rows, 0):
-                where = _ranges(cells.rows, comparison.usual, cells.axis)
-                part = _percent(cells.rows.counts.sum() / rows.counts.sum())
-                what = f"in {part} of the rows {where}"
-                broken.setdefault(self._names[cells.axis], what)
+        related = self._related_files(rows)
+        familiar, broken = self._broken_cells(rows, reference, limit, related)
         usual_share = reference.share(comparison.usual.is_outlier, related)
         if _exceeds(share, usual_share, limit, rows.n_rows):
             cause, rows = f"{_percent(share)} are outliers", rows.where(unexplained)
@@ -184,6 +175,21 @@ class Gate:
         suspects = comparison.suspects(rows, limit / 2 if broken else 0)
         ranges = {self._names[at]: _ranges(rows, comparison.usual, at) for at in suspects}
         return [cause, *self._lengths_off(rows)], ranges or broken
+
+    def _broken_cells(
+        self, rows: LabeledSample, reference: Reference, limit: float, related: list[list[int]]
+    ) -> tuple[LabeledSample, dict[str, str]]:
+        """The rows less any new group, and the columns with more deviating cells than is usual."""
+        usual, broken, cell_limit = self._comparison.usual, dict[str, str](), limit * _CELL_PART
+        familiar, candidates = self._comparison.broken_cells(rows, limit, cell_limit)
+        for axis, share, own, earlier in candidates:
+            # The model's sample may lack what one row in so many has.
+            before = reference.share(earlier, related) + 1 / usual.n_rows
+            if _exceeds(share, ALIKE * before, cell_limit, rows.n_rows, 0):
+                part = _percent(own.counts.sum() / rows.counts.sum())
+                what = f"in {part} of the rows {_ranges(own, usual, axis)}"
+                broken.setdefault(self._names[axis], what)
+        return familiar, broken
 
     def _lengths_off(self, rows: LabeledSample) -> list[str]:
         """A line on the length of long vectors, if it is wholly unlike the model's."""

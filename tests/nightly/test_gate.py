@@ -113,6 +113,13 @@ def test_a_unit_that_changed_in_part_of_a_file_is_held(model, share):
     assert blamed(model, in_cents(shop(1000, 1), share)) == ["x0"]
 
 
+@pytest.mark.parametrize("fault", [lambda cells: -999, lambda cells: 100 * cells])
+def test_two_columns_that_are_broken_in_the_same_rows_are_no_new_group(model, fault):
+    rows = shop(1000, 1)
+    rows[:150, :2] = fault(rows[:150, :2])
+    assert sorted(blamed(model, rows)) == ["x0", "x1"]
+
+
 @pytest.mark.parametrize("center", [(100, 22, 9), (170, 30, 3), (-50, -20, 30)])
 def test_a_new_group_of_two_fifths_passes(model, center):
     rows = shop(1000, 1)
@@ -130,6 +137,18 @@ def test_a_shuffle_is_held_and_a_bad_day_is_not_among_columns_with_one_long_tail
     assert blamed(model, rows) is blamed(model, delays(2, mean=14)) is None
     rows[:, 4] = np.roll(rows[:, 4], 1)
     assert "x4" in blamed(model, rows)
+
+
+def test_places_at_zero_latitude_and_longitude_are_held_and_a_new_city_is_not():
+    def places(seed):
+        random = np.random.default_rng(seed)
+        return random.choice([(48.8, 2.3), (52.5, 13.4)], 900) + random.normal(0, 0.1, (900, 2))
+
+    model, rows = birchdisk.cluster(places(0), k=2, metric="haversine").model, places(1)
+    rows[:200] += (-7, -6)
+    assert blamed(model, rows) is None
+    rows[:200] = 0
+    assert blamed(model, rows)
 
 
 def test_a_known_spike_may_grow_and_a_new_group_may_have_one_price():
