@@ -41,22 +41,20 @@ class Auto(Method):
 
     @property
     def _graph(self) -> Graph:
-        graph = Graph(self.options, self.width)
-        return (
-            graph
-            if self._is_wide or self.given_k
-            else replace(graph, usual_entries=_NARROW_ENTRIES)
-        )
+        is_whole = self._is_wide or self.given_k
+        return Graph(self.options, self.width, None if is_whole else _NARROW_ENTRIES)
 
     def needs(self, n_rows: int, n_to_summarize: int) -> Needs:
         method = self._graph if self._is_wide or self.given_k else self._kmeans
         return method.needs(n_rows, n_to_summarize)
 
     def peak_bytes(self, held: Footprint) -> int:
-        largest = replace(
-            self.options, n_clusters=min(self.given_k or _MAX_COMPONENTS, _MAX_COMPONENTS)
+        k = min(self.given_k or _MAX_COMPONENTS, _MAX_COMPONENTS)
+        methods = (
+            self._kmeans,
+            Mixture(replace(self.options, n_clusters=k), self.width),
+            self._graph,
         )
-        methods = self._kmeans, Mixture(largest, self.width), self._graph
         return max(method.peak_bytes(held) for method in methods)
 
     def fit(self, problem: Problem, threads: ThreadPool) -> Clustering:
@@ -97,14 +95,11 @@ class Auto(Method):
         tries_others = self.width > 1 and selection.choice.score < 1 and selection.choice.k > 1
         if tries_others:
             proposals["graph"] = self._graph.propose(linked, criterion, problem)
-            starts = [c for c, _ in proposals.values() if c.structure and c.k <= _MAX_COMPONENTS]
-            if starts and not self._is_wide:
-                start = max(starts, key=lambda one: one.score)
-                proposals["mixture"] = self._mixture.propose(start, criterion, problem, threads)
         real = {name: one.choice for name, one in proposals.items() if one.choice.structure}
         best = self._best({name: one.labels for name, one in real.items()}, criterion, problem)
-        if tries_others and not real and not self._is_wide:
-            thin = self._mixture.propose_thin(criterion.dequantized, problem, threads)
+        # Where distances show the groups, the graph finds them as well as a mixture does.
+        if tries_others and not self._is_wide and (not real or problem.matched_method == "mixture"):
+            thin = self._mixture.propose(criterion.dequantized, problem, threads)
             if thin.choice.structure:
                 best, proposals["mixture"] = "mixture", thin
         found = proposals[best].finish()

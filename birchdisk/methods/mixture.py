@@ -100,30 +100,14 @@ class Mixture(Method):
         return clusters[:0] if k_choice and not k_choice["structure"] else clusters
 
     @one_blas_thread()
-    def propose(
-        self, start: Choice, criterion: CutSilhouette, problem: Problem, threads: ThreadPool
-    ) -> Proposal:
-        """The best of the mixtures that come of merging another method's clusters."""
-        features, step = criterion.features, -(-len(criterion.features) // _PROPOSING_POINTS)
-        tried = []
-        for _, one in self._rough_em(features, step, problem, threads).descent(
-            start.labels[::step]
-        ):
-            labels = _labels(one, features, threads)
-            tried.append((criterion.score(labels), labels, one))
-        curve = [{"k": len(one.sums), "score": score} for score, _, one in tried]
-        score, labels, rough = max(tried, key=lambda found: found[0])
-        choice = Choice(len(rough.sums), score, criterion.beats_chance(labels), labels, curve)
-        return Proposal(choice, partial(self._finished, rough, choice, problem, threads))
-
-    @one_blas_thread()
-    def propose_thin(self, features: CFTable, problem: Problem, threads: ThreadPool) -> Proposal:
+    def propose(self, features: CFTable, problem: Problem, threads: ThreadPool) -> Proposal:
         """Look for long, thin groups side by side, which Euclidean distances do not show.
 
         The mixture with the best ICL is judged by the Mahalanobis distance, on held-out entries.
         """
         step, seed = max(-(-len(features) // _PROPOSING_POINTS), 2), self.options.seed
-        em = self._rough_em(features, step, problem, threads)
+        (few := features[np.arange(0, len(features), step)]).reweight(step)
+        em = EM(*_frame(few, [few], 0, problem.preparation.space.is_flat, seed, threads), threads)
         rough = max(em.descent(em.pieces(2, seed)), key=lambda found: found[0])[1]
         others = features[np.arange(1, len(features), step)]
         whitening = np.linalg.inv(np.linalg.cholesky(rough.mean_covariance())).T
@@ -134,12 +118,6 @@ class Mixture(Method):
             k, score, criterion.beats_chance(labels), labels, [{"k": k, "score": score}]
         )
         return Proposal(choice, partial(self._finished, rough, choice, problem, threads))
-
-    def _rough_em(self, features: CFTable, step: int, problem: Problem, threads: ThreadPool) -> EM:
-        """EM on one in every `step` features."""
-        (few := features[np.arange(0, len(features), step)]).reweight(step)
-        is_flat = problem.preparation.space.is_flat
-        return EM(*_frame(few, [few], 0, is_flat, self.options.seed, threads), threads)
 
     @one_blas_thread()
     def _finished(
