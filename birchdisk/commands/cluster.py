@@ -41,6 +41,7 @@ from birchdisk.options.signature import shows_options
 from birchdisk.read import FoundFile, PythonObject
 from birchdisk.write.labels.writer import Hashing
 
+_NEW_IDS = "The clusters have new ids, also in labels/. To keep them, roll back and add --match {}."
 _WINDOW_ENDED = (
     "A refit takes all its input. To go on with --window {}, give it to the next update."
 )
@@ -53,7 +54,8 @@ def cluster(
     **options: Unpack[ClusterKeywords],
 ) -> Result:
     """Cluster the rows of `inputs`, and label them."""
-    with Request("cluster", inputs=inputs, output=output, **options).locked() as request:
+    request = Request("cluster", inputs=inputs, output=output, **options)
+    with request.locked():
         found, folder, settings = request.files_or_object, request.spool_folder, request.settings
         if earlier := result_to_refit(request):
             declared = {name: earlier.model.settings.get(name) for name in ("key", "deleted")}
@@ -64,15 +66,19 @@ def cluster(
             return result
         if earlier:
             return _refit(request, job, earlier)
-        if settings.clustering.refine and settings.run.labels_format == "parquet":
-            return _first_fit(request, job, None)
-        return _first_fit(request, job, with_copies(job, job.seen, EarlierLabels(), folder))
+        inventory = None
+        if not settings.clustering.refine or settings.run.labels_format != "parquet":
+            inventory = with_copies(job, job.seen, EarlierLabels(), folder)
+        while isinstance(outcome := _first_fit(request, job, inventory), Inventory):
+            inventory = outcome
+            request.workspace.start_over()
+        return outcome
 
 
-def _first_fit(request: Request, job: Job, inventory: Inventory | None) -> Result:
+def _first_fit(request: Request, job: Job, inventory: Inventory | None) -> Result | Inventory:
     """Without an `inventory`, copied files are found from the labels' hashes, which saves a scan.
 
-    They are rare. If there are any, the run starts over without them.
+    They are rare. If there are any, it returns the inventory to start over with.
     """
     own, workspace = inventory.applied_to(job) if inventory else job, request.workspace
     with request.start(own) as runtime:
@@ -81,11 +87,10 @@ def _first_fit(request: Request, job: Job, inventory: Inventory | None) -> Resul
         model, part = with_labels(model, [labeled.labeling] if labeled.labeling else [], 0)
         labels, folder = EarlierLabels({0: part}), request.spool_folder
         found = inventory or with_copies(job, model.seen, labels, folder)
-        if inventory or found.applied_to(job) is job:
-            facts = facts.plus(found.notes)
-            return request.result(publish(own, runtime, workspace, model, labeled, facts))
-    workspace.start_over()
-    return _first_fit(request, job, found)
+        if not inventory and found.applied_to(job) is not job:
+            return found
+        facts = facts.plus(found.notes)
+        return request.result(publish(own, runtime, workspace, model, labeled, facts))
 
 
 def _refit(request: Request, job: Job, earlier: EarlierResult) -> Result:
@@ -102,6 +107,8 @@ def _refit(request: Request, job: Job, earlier: EarlierResult) -> Result:
         facts = facts.plus(inventory.notes)
         if window := earlier.model.settings.get("window"):
             facts = facts.plus([_WINDOW_ENDED.format(window)])
+        if not job.id_reference:
+            facts = facts.plus([_NEW_IDS.format(workspace.output)])
         successors = earlier.successors(model, job.id_reference)
         model, ledger = stage_ledger(
             workspace.staging, model, earlier, successors, part, inventory.thinned

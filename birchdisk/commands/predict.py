@@ -28,9 +28,8 @@ def predict(
     **options: Unpack[PredictKeywords],
 ) -> Result:
     """Label the rows of `inputs` with a model, in one scan."""
-    with Request(
-        "predict", model=model, inputs=inputs, output=output, **options
-    ).locked() as request:
+    request = Request("predict", model=model, inputs=inputs, output=output, **options)
+    with request.locked():
         found, input_model = request.files_or_object, request.input_model()
         workspace = request.workspace
         earlier = result_in_place(input_model, request)

@@ -1,6 +1,5 @@
 """`birchdisk recluster`: another k or method from a model's summary."""
 
-from dataclasses import replace
 from typing import Unpack
 
 from birchdisk.commands.earlier_result import result_in_place
@@ -17,7 +16,6 @@ from birchdisk.engine.record import with_record
 from birchdisk.engine.summarize import Summarized
 from birchdisk.errors import InputError
 from birchdisk.methods.method import Problem, Update
-from birchdisk.methods.round import NO_STRUCTURE
 from birchdisk.model.model import Model
 from birchdisk.nightly.staging import stage_ledger
 from birchdisk.options.keywords import ReclusterKeywords
@@ -42,7 +40,8 @@ def recluster(
     **options: Unpack[ReclusterKeywords],
 ) -> Result:
     """Cluster a model's summary again, with another k or method. Reads no input."""
-    with Request("recluster", model=model, output=output, **options).locked() as request:
+    request = Request("recluster", model=model, output=output, **options)
+    with request.locked():
         input_model, workspace = request.input_model(), request.workspace
         earlier = result_in_place(input_model, request)
         job = _plan(request, input_model, has_labels=bool(earlier))
@@ -53,9 +52,6 @@ def recluster(
         problem = Problem(input_model.summary, input_model.preparation, update=update)
         with request.start(job) as runtime:
             new, facts = fit(job, runtime, lambda: Summarized(problem, base=input_model))
-            if update.keeps_clusters and (choice := input_model.k_choice):
-                new, facts = replace(new, k_choice=choice), replace(facts, k_choice=choice)
-                notes += [] if choice["structure"] else [NO_STRUCTURE]
             seen = earlier.seen if earlier else input_model.seen
             new = with_record(
                 new, job, [f._replace(is_stale=f.labeled_in is not None) for f in seen]

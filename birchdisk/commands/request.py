@@ -9,7 +9,7 @@ from contextlib import AbstractContextManager, ExitStack, contextmanager
 from functools import cached_property
 from numbers import Real
 from pathlib import Path
-from typing import Any, Self
+from typing import Any
 
 from birchdisk.commands.result import Result
 from birchdisk.data.report import Report
@@ -54,13 +54,13 @@ class Request:
         self.settings = Settings(self.options)  # before any model's are inherited
         if self.settings.clustering.top and not self.settings.clustering.refine:
             raise InputError("--top adds to the labels, and --refine 0 writes none. Give only one.")
-        _, needs, size_keyword = ALL_COMMANDS[command]
+        needs, size_keyword = ALL_COMMANDS[command].needs, ALL_COMMANDS[command].size_keyword
         # Only a caller in Python can use a result that is kept nowhere.
         for name in ("output", *needs) if self.progress.whole_process else needs:
             if arguments[name] is None:
                 needed = ARGUMENTS[name]
                 raise InputError(f"{command} needs {needed}. See birchdisk {command} --help.")
-        inputs, model, output = arguments.values()
+        inputs, model, output = arguments["inputs"], arguments["model"], arguments["output"]
         if isinstance(output, Real):
             raise InputError(
                 f"The output is a folder, not {output}. Did you mean {size_keyword}={output}?"
@@ -120,7 +120,7 @@ class Request:
         return load_within_budget(self.model, self.settings)
 
     @contextmanager
-    def locked(self) -> Iterator[Self]:
+    def locked(self) -> Iterator[None]:
         """Hold OUT's lock, finish any interrupted publish, and say in a failure what OUT holds."""
         options = self.settings.run
         if self._output is None:
@@ -132,7 +132,7 @@ class Request:
             with workspace, self._cleanup:
                 if workspace.is_rolled_back:
                     workspace.end_rollback()
-                yield self
+                yield
         except BirchdiskError:
             raise
         except OSError as error:

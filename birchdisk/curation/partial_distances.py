@@ -13,8 +13,11 @@ from birchdisk.system.threads import ThreadPool
 
 _STEP = 16  # features, between the widths that are tried
 _N_ROWS, _N_PAIRS, _PIECE_VALUES = 1024, 4096, 2**16
-_MEASURING_COST = 100  # of a feature in float64, in those of a rounded one
-_BYTE_ERROR = 0.08  # what rounding to bytes takes off a bound, as a share of the squared lengths
+# These two estimates affect only the time. A pair that is not ruled out is fetched from a random
+# place in memory, and measured in float64, for about as much as this many rounded pairs cost.
+_MEASURING_COST = 100
+# A vector's bytes are off by about 2% of its length, and a bound allows for four such errors.
+_BYTE_ERROR = 0.08
 
 
 def quickest_width(sample: Rows, router: Router, radius: Radius, threads: ThreadPool) -> int:

@@ -12,7 +12,7 @@ from birchdisk.engine.run_facts import RunFacts
 from birchdisk.engine.runtime import Runtime
 from birchdisk.engine.summarize import Summarized
 from birchdisk.methods import method_for
-from birchdisk.methods.method import Clustering, Problem
+from birchdisk.methods.method import Clustering, Problem, structure_notes
 from birchdisk.model.calibration import new_rule, rule_of
 from birchdisk.model.drift import emerging_groups, new_rows_drift
 from birchdisk.model.keywords import with_earlier_terms, with_terms_of
@@ -75,14 +75,16 @@ def _global_step(task: Task, runtime: Runtime, summarized: Summarized) -> tuple[
     model = _calibrated(task, runtime, replace(model, sample=rows or model.sample), rule)
     if found.method:
         model = replace(model, settings=model.settings | {"method": found.method})
-    model = replace(model, k_choice=found.k_choice)
-    facts = replace(facts.plus(found.notes), k_choice=found.k_choice)
+    is_update = bool(problem.update and problem.update.reports_drift)
+    if is_update or not updated:  # or these are still the clusters that the choice was made for
+        model = replace(model, k_choice=found.k_choice)
+    notes = [*found.notes, *structure_notes(model.k_choice)]
+    facts = replace(facts.plus(notes), k_choice=model.k_choice)
     if updated:
         model = replace(model, next_id=max(model.next_id, int(model.ids[-1]) + 1))
     else:
         model = replace(model, next_id=model.n_clusters)
         model = model if _n_refinements(task) else _with_final_ids(task, runtime, model)
-    is_update = bool(problem.update and problem.update.reports_drift)
     model = _with_levels_and_terms(task, runtime, model, earlier, is_update)
     facts = facts.plus(shortfall_notes(model, task.settings.clustering))
     if not (problem.update and earlier and is_update):

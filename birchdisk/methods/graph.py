@@ -44,10 +44,6 @@ _ROWS_PER_ENTRY = 16  # in the sample. On images and texts, 40 gain nothing.
 _MAX_CLUSTERS = 1000  # under -k auto
 # For each entry: its sampled rows' neighbors while they are sorted, or the copies of its links.
 _LINKING_BYTES = max(24 * _ROWS_PER_ENTRY * N_NEIGHBORS, 400 * MAX_LINKS) + 8 * 3 * N_AXES
-_NO_COMMUNITIES = (
-    "The graph shows no clear cluster structure, so the clusters only divide the data up. Try "
-    "--method auto, or give the -k that suits your purpose."
-)
 
 
 class Linked(NamedTuple):
@@ -98,7 +94,7 @@ class Graph(Method):
             return finish()
         cut = _exactly(linked, readable_k(criterion.distinct), criterion)
         clusters = _ordered(linked, cut, problem)
-        return Clustering(clusters, [_NO_COMMUNITIES], choice.facts(len(clusters)))
+        return Clustering(clusters, [], choice.facts(len(clusters)))
 
     def criterion(self, linked: Linked, threads: ThreadPool) -> CutSilhouette:
         rest = without_far_groups(linked.entries.in_rows(), self.options, threads).rest

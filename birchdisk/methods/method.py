@@ -140,3 +140,14 @@ class Method(ABC):
         With None, the summary is clustered anew by `fit`, and the ids are matched.
         """
         return None
+
+
+def structure_notes(k_choice: dict[str, Any] | None) -> list[str]:
+    """Say so if k was to be chosen, and none stood out."""
+    if not k_choice or k_choice["structure"]:
+        return []
+    other = "" if "methods" in k_choice else ", or try --method auto"
+    return [
+        "The data shows no clear cluster structure: no k stands out, so clusters can only divide "
+        f"it up. Give the -k that suits your purpose{other}."
+    ]

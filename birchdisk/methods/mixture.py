@@ -34,10 +34,6 @@ from birchdisk.system.blas import one_blas_thread
 from birchdisk.system.threads import ThreadPool
 
 _CRITERION = "integrated completed likelihood"
-_ONE_COMPONENT = (
-    "The data shows no clear cluster structure: one Gaussian fits it best. To divide it up, give "
-    "the -k that suits your purpose."
-)
 _MAX_AXES = 40  # wider rows are taken along so many principal axes
 _ENTRIES, _SEARCHED_ROWS, _SEARCHED_EACH = 4096, 8192, 50
 _SAMPLED_ROWS, _SAMPLED_EACH = 2**15, 400
@@ -89,8 +85,6 @@ class Mixture(Method):
             found = EM(frame, points, threads).converge(found, _POLISHING_STEPS).gaussians
         clusters = _ordered(found, rows, problem, threads)
         notes = shortfall(clusters.as_features(), self.given_k, bool(points.variances.any()))
-        if k_choice and not k_choice["structure"]:
-            notes.append(_ONE_COMPONENT)
         return Clustering(clusters, notes, k_choice)
 
     def _round_groups(self, k: int, problem: Problem, threads: ThreadPool) -> CFTable:

@@ -42,10 +42,6 @@ _USUAL_K = 5  # beside which a far group is rare, until k is chosen
 # If the rest has no clusters, far groups count as clusters once they hold this share of the rows.
 _NOTABLE_SHARE = 0.005
 _APART = 0.7  # the mean silhouette of clusters that are counted together with far groups
-NO_STRUCTURE = (
-    "The data shows no clear cluster structure: no k stands out, so the clusters only divide it "
-    "up. Give the -k that suits your purpose."
-)
 
 
 class Search(NamedTuple):
@@ -178,8 +174,7 @@ class RoundMethod(Method):
         clusters = self.k_clusters(rest, k, threads, search._replace(start=start))
         n_kept = min(int((groups.weight >= FEW_ROWS).sum()), k, MAX_AUTO_CLUSTERS - k)
         clusters = clusters.joined(groups[:n_kept])
-        notes = [] if choice.structure else [NO_STRUCTURE]
-        return Solved(clusters, groups[n_kept:], notes, choice.facts(len(clusters)))
+        return Solved(clusters, groups[n_kept:], [], choice.facts(len(clusters)))
 
 
 def without_far_groups(

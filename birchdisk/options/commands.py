@@ -7,6 +7,7 @@ class Command(NamedTuple):
     about: str
     # Of a command that takes the usual options and writes an OUT: which of ARGUMENTS it needs.
     needs: tuple[str, ...] = ()
+    makes_model: bool = True
     size_keyword: str = "k"  # what a number was meant for, if it is passed as the output
 
 
@@ -23,10 +24,14 @@ ALL_COMMANDS = {
     "dedup": Command(
         "mark the rows that nearly repeat an earlier row, or a row of a reference",
         ("inputs",),
-        "similarity",
+        makes_model=False,
+        size_keyword="similarity",
     ),
     "sample": Command(
-        "choose rows that cover the input, or equally many from each cluster", ("inputs",), "n"
+        "choose rows that cover the input, or equally many from each cluster",
+        ("inputs",),
+        makes_model=False,
+        size_keyword="n",
     ),
     "inspect": Command("what an input, a model or an OUT holds, and what a run would do"),
     "report": Command("write OUT/report.html, a page that shows a result"),
@@ -35,4 +40,5 @@ ALL_COMMANDS = {
     "compile": Command("compile the kernels now, as when building a container image"),
 }
 COMMANDS = tuple(name for name, command in ALL_COMMANDS.items() if command.needs)
-CURATING = ("dedup", "sample")  # these make no model
+MODEL_COMMANDS = tuple(name for name in COMMANDS if ALL_COMMANDS[name].makes_model)
+CURATING = tuple(name for name in COMMANDS if name not in MODEL_COMMANDS)

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, fields
 from typing import Any
 
 from birchdisk.data.csv_format import QUOTES
-from birchdisk.options.commands import COMMANDS, CURATING
+from birchdisk.options.commands import COMMANDS, CURATING, MODEL_COMMANDS
 from birchdisk.options.kinds import (
     CLUSTER_COUNT,
     COMPONENT_COUNT,
@@ -122,7 +122,7 @@ class ClusteringOptions:
     outlier_share: float | None = _option(
         or_auto(number("S", 1)),
         "flag this share of the rows, by their score (default: auto, a calibrated limit)",
-        commands=("cluster", "predict", "update", "recluster"),
+        commands=MODEL_COMMANDS,
     )
     refine: int = _option(
         whole_number(0), "scans after the first; the last writes the labels", 1, inherited=False

@@ -233,6 +233,19 @@ def test_equal_rows_of_several_files_each_show_their_own_kept_values(tmp_path, a
     assert {row["row"]: row["kept"]["name"] for row in closest} == dict(enumerate(names[:6]))
 
 
+def test_kept_times_and_nulls_are_shown_as_text(tmp_path):
+    columns = {
+        "x": [1.0, 2.0],
+        "a/b": pa.array([86_400_000, None], pa.timestamp("ms")),
+        "row": pa.array([None, 2], pa.date32()),
+    }
+    out = clustered(tmp_path, columns, k=1, keep=["a/b", "row"], labels_format="hdf5")
+    assert [row["kept"] for row in Findings(out, read_report(out)).closest] == [
+        {"a/b": "1970-01-02 00:00:00.000", "input_row": ""},
+        {"a/b": "", "input_row": "1970-01-03"},
+    ]
+
+
 def test_our_page_is_replaced_and_goes_with_its_result_but_another_is_left(hostile, tmp_path):
     out = shutil.copytree(hostile, tmp_path / "out")
     (out / "labels.parquet").unlink()  # labels are large, so people delete them

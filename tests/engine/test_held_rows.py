@@ -1,6 +1,10 @@
 """A compressed input is decoded once if the budget has room, with the same result."""
 
+import weakref
+
 import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 
 import birchdisk
@@ -41,3 +45,20 @@ def test_a_read_that_stops_early_or_differs_is_not_given_again(table, open_sourc
         found = [block.rows for block in held.blocks(ReadingPlan(size), rows)]
         expected = [block.rows for block in held.source.blocks(ReadingPlan(size), rows)]
         np.testing.assert_equal(found, expected)
+
+
+def test_a_run_that_starts_over_without_a_copy_lets_the_first_rows_go(tmp_path, monkeypatch):
+    (lake := tmp_path / "lake").mkdir()
+    columns = np.random.default_rng(0).normal(size=(6, 20_000)).round(1)
+    pq.write_table(table := pa.table([*columns], [*"abcdef"]), lake / "a.parquet")
+    pq.write_table(table.slice(5, 1000), lake / "b.parquet")
+    earlier, n_alive, init = weakref.WeakSet(), [], HeldRows.__init__
+
+    def counted(held, source):
+        n_alive.append(len(earlier))
+        earlier.add(held)
+        init(held, source)
+
+    monkeypatch.setattr(HeldRows, "__init__", counted)
+    assert birchdisk.cluster(lake, k=5).report["rows"]["total"] == 20_000
+    assert n_alive == [0, 0]

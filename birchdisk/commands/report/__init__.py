@@ -35,7 +35,7 @@ def report(output: str | os.PathLike[str]) -> Path:
     if (facts := read_report(out)) is None:
         raise InputError(
             f"{out} holds no birchdisk result: there is no readable {REPORT} in it. "
-            "Name the OUT folder of a finished run."
+            "Name the OUT folder of a finished run. A sweep draws its own sweep.png."
         )
     path = out / PAGE
     if os.path.lexists(path) and not has_our_page(out):
