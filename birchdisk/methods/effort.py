@@ -11,7 +11,7 @@ class Effort(NamedTuple):
     tree_values: int
     least_entries: int
     entries_per_cluster: int
-    # The mean of m sampled rows adds 1/m to their cluster's SSE; faiss takes 256.
+    # The mean of m sampled rows adds 1/m to their cluster's SSE.
     rows_per_cluster: int
     least_rows: int  # in the sample, which few clusters can afford; fewer if they are very wide
     n_candidates: int  # the nearest centers that a sampled row may move among
@@ -29,7 +29,7 @@ EFFORTS = {
         tree_values=2**20,
         least_entries=2048,
         entries_per_cluster=3,
-        rows_per_cluster=400,
+        rows_per_cluster=256,
         least_rows=2**16,
         n_candidates=8,
         recall=0.98,
