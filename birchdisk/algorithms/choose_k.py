@@ -10,7 +10,7 @@ from birchdisk.algorithms.agglomeration import Dendrogram
 from birchdisk.algorithms.cut_silhouette import CutSilhouette
 from birchdisk.algorithms.kmeans import KMeans
 from birchdisk.algorithms.kmeans_solvers import clusters_of
-from birchdisk.algorithms.split_merge import merge_cheapest
+from birchdisk.algorithms.merging import merge_cheapest
 from birchdisk.data.arrays import Ids
 from birchdisk.data.cf_table import CFTable
 from birchdisk.system.threads import ONE_THREAD, ThreadPool

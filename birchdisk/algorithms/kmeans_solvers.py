@@ -3,7 +3,7 @@
 import numpy as np
 
 from birchdisk.algorithms.kmeans import KMeans, pooled
-from birchdisk.algorithms.split_merge import merge_cheapest
+from birchdisk.algorithms.merging import merge_cheapest
 from birchdisk.data.arrays import Floats, Ids
 from birchdisk.data.cf_table import CFTable
 from birchdisk.data.projection import principal_axes

@@ -18,6 +18,7 @@ from birchdisk.data.arrays import Floats, Ids, Rows, Singles, aligned_zeros
 from birchdisk.data.cf_table import CFTable
 from birchdisk.data.paging import page_out
 from birchdisk.data.source import block_rows
+from birchdisk.search.index import as_table, measured
 from birchdisk.system.threads import ONE_THREAD, ThreadPool
 
 _SHARE = 0.1
@@ -84,7 +85,7 @@ def _tiles(vectors: Floats, constants: Floats) -> Singles:
 def _around(places: Floats, drawn: CFTable) -> CFTable:
     """The nearest tenth of the entries, which all have one weight, to each place."""
     size = round(_SHARE * len(drawn))
-    spreads_sq = _distances_sq(places, drawn.table).T + drawn.scatter
+    spreads_sq = measured(as_table(places), drawn.table).T + drawn.scatter
     nearest = np.argpartition(spreads_sq, size, axis=1)[:, :size]
     features = CFTable(np.concatenate([pooled_all(drawn[members]).table for members in nearest]))
     features.reweight(1 / size)
@@ -92,12 +93,5 @@ def _around(places: Floats, drawn: CFTable) -> CFTable:
 
 
 def _best(neighborhoods: CFTable, rows: Rows) -> Ids:
-    squares = _distances_sq(neighborhoods.mean, rows) + neighborhoods.scatter
+    squares = measured(as_table(neighborhoods.mean), rows) + neighborhoods.scatter
     return squares.argmin(axis=1).astype(np.int32)
-
-
-def _distances_sq(points: Floats, rows: Rows) -> Floats:
-    everyone = np.tile(np.arange(len(points), dtype=np.int32), (len(rows), 1))
-    distances_sq = np.empty(everyone.shape)
-    kernels.nearest.measure(np.ascontiguousarray(points), rows, everyone, distances_sq)
-    return distances_sq

@@ -13,6 +13,7 @@ from birchdisk.cli.arguments import parse_arguments
 from birchdisk.cli.signals import Signals
 from birchdisk.errors import BirchdiskError
 from birchdisk.options.commands import COMMANDS, CURATING
+from birchdisk.system.memory import LEAN_ENVIRONMENT, evict_fresh_libraries
 from birchdisk.system.streams import (
     lossy_stderr,
     print_message,
@@ -25,10 +26,7 @@ from birchdisk.text import printable
 def main() -> NoReturn:
     reserve_standard_descriptors()
     sys.stderr = lossy_stderr()
-    # Before NumPy loads: nothing here uses BLAS, whose threads cost time and memory.
-    os.environ["OPENBLAS_NUM_THREADS"] = "1"
-    # As fast here as Arrow's own allocators, and it holds less.
-    os.environ["ARROW_DEFAULT_MEMORY_POOL"] = "system"
+    os.environ |= LEAN_ENVIRONMENT
     # Collect garbage seldom: imports make many lasting objects, and visiting them costs 0.1 s.
     gc.set_threshold(100_000)
     # Registered first, this runs after all other clean-up, and skips the interpreter's teardown.
@@ -77,7 +75,6 @@ def _exit(last_steps: list[Callable[[], None]]) -> NoReturn:
 def _perform(
     command: str, options: dict[str, Any], quiet: bool, last_steps: list[Callable[[], None]]
 ) -> str:
-    from birchdisk.system.memory import evict_fresh_libraries
     from birchdisk.system.progress import Progress
 
     evict_fresh_libraries()  # the last moment before they are mapped

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from birchdisk import kernels
-from birchdisk.algorithms.split_merge import merge_cheapest
+from birchdisk.algorithms.merging import merge_cheapest
 from birchdisk.data.arrays import Floats, Ids, Indices
 from birchdisk.data.cf_table import CFTable, largest_first
 from birchdisk.data.sparse_rows import PIECE_CELLS, require_within, runs_of

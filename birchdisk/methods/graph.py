@@ -166,8 +166,7 @@ METHOD = Graph
 def _weighted_rows(summary: Summary | None, sample: Sample | None) -> Iterator[tuple[Rows, Floats]]:
     """The sampled rows, or else the summary's entries, with the weight that each stands for."""
     if sample:
-        for records in sample.blocks():
-            yield records, sample.record_type.weights(records) / sample.share
+        yield from sample.weighted_blocks()
     elif summary:
         yield summary.entries.table, summary.entries.weight
         yield summary.outliers.table, summary.outliers.weight

@@ -6,8 +6,8 @@ import numpy as np
 
 from birchdisk.algorithms.communities import Communities, Cut
 from birchdisk.algorithms.kmeans import pooled
+from birchdisk.algorithms.merging import merge_cheapest
 from birchdisk.algorithms.new_groups import Earlier, GroupFinder, reweighted
-from birchdisk.algorithms.split_merge import merge_cheapest
 from birchdisk.data.arrays import Flags, Floats, Ids
 from birchdisk.data.cf_table import CFTable
 from birchdisk.data.links import Links

@@ -162,8 +162,7 @@ def _with_rows(
 def _new_rows(problem: Problem) -> Iterator[CFTable]:
     """A sample of the new rows, if one was taken because their entries blur them; else those."""
     if (sample := problem.sample) and sample.n_rows:
-        for records in sample.blocks():
-            weights = sample.record_type.weights(records) / sample.share
+        for records, weights in sample.weighted_blocks():
             yield CFTable.of(records[:, : problem.preparation.width], weights)
     elif problem.new and problem.new.n_entries:
         yield problem.new.features

@@ -170,9 +170,8 @@ METHOD = KMeansMethod
 def _sampled_error_at(centers: Floats, sample: Sample, threads: ThreadPool) -> CFTable:
     """The weight of the rows nearest each center, and their scatter around it, by a sample."""
     index, features = index_for(centers, sample.n_rows, threads), CFTable.of(centers, 0.0)
-    for records in sample.blocks():
+    for records, weights in sample.weighted_blocks():
         nearest, distance_sq = index.nearest(records, threads)
-        weights = sample.record_type.weights(records) / sample.share
         features.weight[:] += np.bincount(nearest, weights, len(centers))
         features.scatter[:] += np.bincount(nearest, weights * distance_sq, len(centers))
     return features

@@ -18,7 +18,7 @@ import numpy as np
 
 from birchdisk import kernels
 from birchdisk.algorithms.hartigan import Hartigan
-from birchdisk.algorithms.split_merge import merge_cheapest
+from birchdisk.algorithms.merging import merge_cheapest
 from birchdisk.data.arrays import Floats, Ids, Indices, Rows
 from birchdisk.data.cf_table import WEIGHT, CFTable, in_units, largest_first
 from birchdisk.data.source import block_rows
@@ -46,8 +46,9 @@ _SPARE_SHARE, _SPARE_START = 0.5, 0.2
 # the means a little. That saves a fifth of the search at k = 10,000, for under 0.1% of SSE.
 _EXCESS = 0.2
 _SCANT_ROWS = 2  # with this few sampled rows, the tree's center is the better estimate
-# Even clusters make a better index: a penalty in the sweeps and a bias in the merges add 0.01 to
-# 0.04 to its recall, and 0.1 to 0.3% to the SSE. They would add up to 5% unless clusters overlap.
+# Even clusters make a better index. A penalty in the sweeps and a bias in the merges add about 0.01
+# to its recall, which is all of our lead over faiss, and at most 0.2% to the SSE of real vectors.
+# They would add up to 5% unless clusters overlap.
 _SIZE_PENALTY, _MAX_SIZE_BIAS = 0.05, 2.0
 # Sizes are evened only if this share of the clusters overlap. Among real vectors 79 to 100% do, and
 # among separate ones 10 to 25%. A mere majority would even out wide blobs, for 0.4% more SSE.

@@ -6,14 +6,13 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from birchdisk import kernels
-from birchdisk.data.arrays import Floats, Ids, Rows
+from birchdisk.data.arrays import Rows
 from birchdisk.data.gaussians import Gaussians
 from birchdisk.data.prepare.preparation import Preparation, Prepared
 from birchdisk.data.source import Block, block_rows
 from birchdisk.model.labels import Labels
 from birchdisk.search.direct import MAX_DIRECT_ROWS
-from birchdisk.search.index import Index
+from birchdisk.search.index import Index, measured
 from birchdisk.search.likeliest import likeliest
 from birchdisk.search.neighbors import Neighbors
 from birchdisk.system.container import usable_cores
@@ -66,8 +65,8 @@ class VotingLabeler(Labeler):
             nearest = self.index.ranked(rows, self._top, self._threads)[0]
             others = np.argsort(nearest == ranked, kind="stable")[:, :-1]
             ranked = np.hstack([ranked, np.take_along_axis(nearest, others, axis=1)])
-        voted = entry.ravel(), _distances_sq(points, rows, entry).ravel()
-        return Labels(clusters, ranked, _distances_sq(clusters.centers, rows, ranked), voted=voted)
+        voted = entry.ravel(), measured(points, rows, entry).ravel()
+        return Labels(clusters, ranked, measured(clusters.centers, rows, ranked), voted=voted)
 
 
 class MixtureLabeler(Labeler):
@@ -81,13 +80,8 @@ class MixtureLabeler(Labeler):
 
     def assign(self, rows: Rows, first_row: int = 0) -> Labels:
         ranked, probability, _ = likeliest(*self._mixture, rows, self._top or 1, self._threads)
-        ranked_sq = _distances_sq(self._clusters.centers, rows, ranked)
+        ranked_sq = measured(self._clusters.centers, rows, ranked)
         return Labels(self._clusters, ranked, ranked_sq, probability=probability.astype(np.float32))
-
-
-def _distances_sq(points: Floats, rows: Rows, which: Ids) -> Floats:
-    kernels.nearest.measure(points, rows, which, found := np.empty(which.shape))
-    return found
 
 
 def label_blocks(

@@ -265,7 +265,7 @@ class Model:
             skip_rate=facts["skip_rate"],
             k_choice=facts["k_choice"],
             matrix_width=facts["matrix_width"],
-            found_keys=tuple(facts.get("found_keys", ())),
+            found_keys=tuple(facts["found_keys"]),
             components=Components.from_parts(facts["components"], arrays)
             if "components" in facts
             else None,

@@ -57,7 +57,7 @@ def _from_version_2(facts: Facts, arrays: Arrays) -> tuple[Facts, Arrays]:
     if (baseline := arrays.pop("baseline", None)) is not None:  # the mark of an updated model
         arrays["emerging"] = baseline[:0]  # its groups had no sizes, and will be found again
     facts["stored_summaries"], facts["matrix_width"] = {}, None
-    facts["dates"], facts["k_choice"] = [], None
+    facts["dates"], facts["found_keys"], facts["k_choice"] = [], [], None
     columns = facts["settings"].get("columns") or [""]
     if width := re.fullmatch(r"\(of (\d+)\)", columns[-1]):  # it was listed as one more column
         facts["settings"]["columns"], facts["matrix_width"] = columns[:-1], int(width[1])

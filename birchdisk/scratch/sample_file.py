@@ -94,6 +94,10 @@ class Sample(NamedTuple):
                 position += len(block)
         return Sample(self.record_type, [str(path)], self.share / step)
 
+    def weighted_blocks(self) -> Iterator[tuple[Rows, Floats]]:
+        """Blocks of records, each with the weight of the input's rows that it stands for."""
+        return ((one, self.record_type.weights(one) / self.share) for one in self.blocks())
+
     def blocks(self) -> Iterator[Rows]:
         """Blocks of records, whose sizes do not depend on where the files end."""
         n_rows = min(block_rows(self.record_type.n_features), _MAX_BLOCK_ROWS)

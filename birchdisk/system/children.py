@@ -9,7 +9,7 @@ import threading
 from typing import Any, NoReturn
 
 from birchdisk.errors import BirchdiskError
-from birchdisk.system.memory import peak_resident_bytes
+from birchdisk.system.memory import LEAN_ENVIRONMENT, peak_resident_bytes
 
 _ANSWER_MARK = b"\0answer\0"  # a library may print before it
 _answering = threading.Lock()
@@ -29,8 +29,10 @@ def call_in_child(task: str, function: str, *arguments: object) -> tuple[Any, in
 
     An error that is meant for the user is raised here as it was there.
     """
-    settings = {"PYTHONPATH": os.pathsep.join(sys.path), "OPENBLAS_NUM_THREADS": "1"}
-    settings |= {"ARROW_DEFAULT_MEMORY_POOL": "system", _PARENT: str(os.getpid())}
+    settings = LEAN_ENVIRONMENT | {
+        "PYTHONPATH": os.pathsep.join(sys.path),
+        _PARENT: str(os.getpid()),
+    }
     with subprocess.Popen(
         [sys.executable, "-P", "-c", f"from {__name__} import serve; serve()", function],
         stdin=subprocess.PIPE,

@@ -13,6 +13,9 @@ from birchdisk.text import KIB, MIB
 # Measured; see docs/memory.md.
 WAITING_BYTES = 110 * MIB  # a run, before it loads the kernels
 COMPILER_BYTES = 175 * MIB  # a child that compiles one module of kernels
+# For our own processes, before they load NumPy and Arrow. BLAS's threads cost time and memory,
+# and the system's allocator is as fast here as Arrow's own, and holds less.
+LEAN_ENVIRONMENT = {"OPENBLAS_NUM_THREADS": "1", "ARROW_DEFAULT_MEMORY_POOL": "system"}
 _STATUS = Path("/proc/self/status")
 _LARGE_LIBRARIES = {"llvmlite": "binding/lib*.so*", "pyarrow": "lib*.so*"}
 # A touch of a file cached in small pages maps 64 KiB. One of a freshly written file maps 2 MiB.

@@ -3,8 +3,8 @@
 import numpy as np
 import pytest
 
+from birchdisk.algorithms.merging import merge_cheapest
 from birchdisk.algorithms.outliers import flag_outliers, flag_sparse
-from birchdisk.algorithms.split_merge import merge_cheapest
 from birchdisk.algorithms.tree import CFTree
 from birchdisk.algorithms.tree_shape import TreeShape
 from birchdisk.data.cf_table import CFTable

@@ -3,9 +3,9 @@ from unittest.mock import Mock
 import numpy as np
 import pytest
 
-from birchdisk.algorithms import split_merge
+from birchdisk.algorithms import merging
 from birchdisk.algorithms.kmeans import pooled_all
-from birchdisk.algorithms.split_merge import merge_cheapest
+from birchdisk.algorithms.merging import merge_cheapest
 from birchdisk.data.cf_table import CFTable
 from birchdisk.system.threads import ONE_THREAD
 
@@ -32,8 +32,8 @@ def test_merging_by_several_halvings_finds_groups_of_any_size():
 
 
 def test_a_star_of_light_clusters_merges_in_few_rounds(monkeypatch):
-    rounds = Mock(wraps=split_merge.pooled)
-    monkeypatch.setattr(split_merge, "pooled", rounds)
+    rounds = Mock(wraps=merging.pooled)
+    monkeypatch.setattr(merging, "pooled", rounds)
     star = CFTable.of(np.vstack([np.zeros(200), np.eye(200)]), [100] + [1] * 200)
     merged, _ = merge_cheapest(star, 50, 1, ONE_THREAD)
     assert (len(merged), merged.weight.sum()) == (50, 300) and rounds.call_count < 20
