@@ -82,20 +82,23 @@ class CellTest:
             return
         # A shift of the whole column, as of a date or with the season, is left to the ranks.
         shift, expected, order = quantile(errors, weights, 0.5), values - errors, values.argsort()
-        ascending, below = values[order], np.r_[0, weights[order].cumsum()]
-        for factor in (2**power for power in range(20)):
-            low = expected + min(shift, 0) - factor * fit.bounds[strata]
-            high = expected + max(shift, 0) + factor * fit.bounds[strata]
-            if (share := weights @ (is_beyond := (values < low) | (values > high))) <= least_share:
-                return
-            within = below[ascending.searchsorted(high)] - below[ascending.searchsorted(low)]
-            found, permuted = (np.bincount(strata, weights * p) for p in (is_beyond, 1 - within))
-            # Cells that lie together as a cluster's do are a new group, though of one column only.
-            is_group = (
-                self._widths[at] / ALIKE < _width(values[is_beyond]) < self._widths[at] * ALIKE
-            )
-            if ALIKE * np.minimum(found, permuted).sum() > permuted.sum() and not is_group:
-                yield Deviation(factor, is_beyond, float(share))
+        ascending, width = values[order], self._widths[at]
+        # Beside a permutation of all the cells, a sentinel near the known values would seem mild.
+        for is_judged in (np.ones(len(values), np.bool_), cells.is_new[at]):
+            below = np.r_[0, (weights * is_judged)[order].cumsum()]
+            for factor in (2**power for power in range(20)):
+                low = expected + min(shift, 0) - factor * fit.bounds[strata]
+                high = expected + max(shift, 0) + factor * fit.bounds[strata]
+                is_beyond = is_judged & ((values < low) | (values > high))
+                if (share := float(weights @ is_beyond)) <= least_share:
+                    break
+                within = below[ascending.searchsorted(high)] - below[ascending.searchsorted(low)]
+                found = np.bincount(strata, weights * is_beyond)
+                permuted = np.bincount(strata, weights * (below[-1] - within))
+                # Cells that lie together as a cluster's do are a group, though of one column only.
+                is_group = width / ALIKE < _width(values[is_beyond]) < width * ALIKE
+                if ALIKE * np.minimum(found, permuted).sum() > permuted.sum() and not is_group:
+                    yield Deviation(factor, is_beyond, share)
 
     def _standard(self, rows: Rows) -> Floats:
         """The columns in standard units."""

@@ -135,6 +135,9 @@ def test_a_shuffle_is_held_and_a_bad_day_is_not_among_columns_with_one_long_tail
 
     model, rows = birchdisk.cluster(delays(0), k=6, scale="standard").model, delays(1)
     assert blamed(model, rows) is blamed(model, delays(2, mean=14)) is None
+    marked = delays(3)
+    marked[:90, 4] = -45
+    assert blamed(model, marked) == ["x4"]
     rows[:, 4] = np.roll(rows[:, 4], 1)
     assert "x4" in blamed(model, rows)
 
