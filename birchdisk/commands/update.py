@@ -92,7 +92,7 @@ def _update(request: Request, input_model: Model, held: set[str]) -> Result:
             new, runtime, updated, workspace.staging, facts, Hashing.STORED, name_files=True
         )
         own = [labeled.labeling] if labeled.labeling else []
-        updated, ledger, facts = _keep_labels(plan, runtime, workspace, updated, own, facts)
+        updated, ledger, facts = _stage_labels(plan, runtime, workspace, updated, own, facts)
         if any(one.part == plan.number for one in updated.stored_summaries.values()):
             ledger.files[summaries_part(plan.number)] = str(summaries.path)
         if labeled.tally.n_clustered:
@@ -124,7 +124,7 @@ def _with_ledger(model: Model, plan: UpdatePlan) -> Model:
     return replace(model, seen=tuple(plan.schedule.seen), settings=model.settings | declared)
 
 
-def _keep_labels(
+def _stage_labels(
     plan: UpdatePlan,
     runtime: Runtime,
     workspace: Workspace,
@@ -163,7 +163,7 @@ def _left_in_place(request: Request, plan: UpdatePlan) -> Report:
     held, ledger = workspace.held_files(), None
     if plan.changes_labels:
         with request.start(plan.job, keeps_ledger=True) as runtime:
-            model, ledger, _ = _keep_labels(plan, runtime, workspace, model, [], RunFacts())
+            model, ledger, _ = _stage_labels(plan, runtime, workspace, model, [], RunFacts())
     elif lacks_labels:
         workspace.check_publishable([ALL_LABELS])
         model, ledger = stage_ledger(workspace.staging, model, earlier, {})

@@ -27,8 +27,8 @@ from birchdisk.methods.method import (
     Update,
     prototype_bytes,
 )
+from birchdisk.model.calibration import covered
 from birchdisk.model.clusters import Clusters, ClusterTree, Prototypes
-from birchdisk.model.coverage import covered
 from birchdisk.model.stable_ids import with_matched_ids
 from birchdisk.options.declaration import ClusteringOptions
 from birchdisk.system.threads import ThreadPool

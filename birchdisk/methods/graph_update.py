@@ -14,9 +14,8 @@ from birchdisk.data.links import Links
 from birchdisk.data.summary import Summary
 from birchdisk.methods.growth import are_large, emerging_rows
 from birchdisk.methods.method import Problem, Update
-from birchdisk.model.calibration import rule_of
+from birchdisk.model.calibration import covered, rule_of
 from birchdisk.model.clusters import GraphClusters
-from birchdisk.model.coverage import covered
 from birchdisk.model.model import Model
 from birchdisk.model.outlier_rule import normal_reach
 from birchdisk.search import index_for

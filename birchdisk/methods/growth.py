@@ -15,9 +15,8 @@ from birchdisk.data.arrays import Flags, Floats
 from birchdisk.data.cf_table import CFTable
 from birchdisk.data.summary import Summary
 from birchdisk.methods.method import Clustering, Problem, Update
-from birchdisk.model.calibration import widened_reach
+from birchdisk.model.calibration import covered, widened_reach
 from birchdisk.model.clusters import Clusters
-from birchdisk.model.coverage import covered
 from birchdisk.model.drift import emerging_groups
 from birchdisk.model.outlier_rule import normal_reach, spreads
 from birchdisk.model.scoring import clustered_features

@@ -7,7 +7,7 @@ import numpy as np
 from birchdisk.algorithms.fence import REACH_FENCE, SCORE_FENCE
 from birchdisk.algorithms.neighborhoods import Neighborhoods
 from birchdisk.algorithms.outliers import systematic_sample
-from birchdisk.data.arrays import Flags, Floats, Rows
+from birchdisk.data.arrays import Flags, Floats, Ids, Rows
 from birchdisk.data.cf_table import CFTable
 from birchdisk.data.prepare.gross_errors import gross_errors
 from birchdisk.data.prepare.preparation import Prepared
@@ -17,6 +17,7 @@ from birchdisk.model.clusters import Clusters
 from birchdisk.model.labels import Labels
 from birchdisk.model.model import Model
 from birchdisk.model.outlier_rule import OutlierRule, normal_reach, spreads
+from birchdisk.search import two_nearest
 from birchdisk.system.threads import ThreadPool
 
 _SURELY_USUAL, _SURELY_REACHED = 0.95, 0.75  # the shares of the rows at which the searches start
@@ -70,6 +71,14 @@ def rule_of(model: Model, share: float | None, threads: ThreadPool) -> OutlierRu
     """The model's own rule, unless it has none or another `share` is asked for."""
     rule = model.outlier_rule
     return rule if rule and rule.share == share else new_rule(model, share, threads)
+
+
+def covered(model: Model, entries: CFTable, threads: ThreadPool) -> tuple[Ids, Flags]:
+    """Each entry's nearest prototype, and whether the entry's rows are within its reach."""
+    rule = model.outlier_rule or rule_of(model, None, threads)
+    reaches = rule.reaches(model.clusters, model.summary.row_weight)
+    nearest, _, gaps_sq = two_nearest(model.clusters.prototypes.points, entries.table, threads)
+    return nearest, np.sqrt(gaps_sq + entries.radius**2) <= reaches[nearest]
 
 
 def _prepared_sample(model: Model) -> tuple[Floats, Prepared]:

@@ -9,9 +9,8 @@ from birchdisk.algorithms.new_groups import FEW_ROWS, Earlier, GroupFinder, Grou
 from birchdisk.data.arrays import Floats
 from birchdisk.data.cf_table import CFTable
 from birchdisk.data.summary import Summary
-from birchdisk.model.calibration import sample_of
+from birchdisk.model.calibration import covered, sample_of
 from birchdisk.model.clusters import Clusters
-from birchdisk.model.coverage import covered
 from birchdisk.model.model import Model
 from birchdisk.model.outlier_rule import normal_reach, spreads
 from birchdisk.model.stable_ids import in_space_of

@@ -7,8 +7,8 @@ from birchdisk.algorithms.kmeans import pooled
 from birchdisk.data.cf_table import CFTable
 from birchdisk.data.paging import pieces
 from birchdisk.data.summary import Summary
+from birchdisk.model.calibration import covered
 from birchdisk.model.clusters import MixtureClusters
-from birchdisk.model.coverage import covered
 from birchdisk.model.model import Model
 from birchdisk.model.tally import Tally
 from birchdisk.options.declaration import ClusteringOptions

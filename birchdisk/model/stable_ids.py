@@ -8,7 +8,7 @@ import numpy as np
 from birchdisk.algorithms.kmeans import distances_sq
 from birchdisk.data.arrays import Floats, Ids, Indices
 from birchdisk.data.cf_table import CFTable
-from birchdisk.model.coverage import covered
+from birchdisk.model.calibration import covered
 from birchdisk.model.model import Model
 from birchdisk.search import two_nearest
 from birchdisk.system.threads import ThreadPool

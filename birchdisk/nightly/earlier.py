@@ -20,7 +20,7 @@ from birchdisk.filesystem.result_files import (
     numbered_files,
 )
 from birchdisk.model.model import Model, load
-from birchdisk.model.seen import BASE, SeenFile
+from birchdisk.model.seen import SeenFile
 from birchdisk.nightly.labels import EarlierLabels
 from birchdisk.nightly.successors import successors_of
 from birchdisk.read.arrow import utf8
@@ -93,7 +93,7 @@ class EarlierResult:
         model = self.model
         if stored := model.stored_summaries.get(name):
             return read_summary(self.summaries.get(stored.part), stored, model.preparation.width)
-        return model.partial_summaries.get(name) if self._holders() else {BASE: model.summary}[name]
+        return model.partial_summaries.get(name) if self._holders() else model.summary
 
     def summary_files(self, model: Model) -> dict[int, str]:
         """Those of the files of summaries/ that `model` needs."""

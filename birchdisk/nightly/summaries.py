@@ -11,6 +11,7 @@ import numpy as np
 
 from birchdisk.algorithms.condense import condensed
 from birchdisk.algorithms.kmeans import pooled_all
+from birchdisk.algorithms.new_groups import reweighted
 from birchdisk.algorithms.subtraction import subtracted
 from birchdisk.data.cf_table import CFTable
 from birchdisk.data.prepare.preparation import Preparation, SkippedRows
@@ -258,5 +259,4 @@ class Summaries:
             counts = self._plan.earlier.labels.cluster_counts({0: file})[0]
         n_rows = np.array([*(counts.pop(cluster, 0) for cluster in ids), counts.total()])
         features = self._model.clusters.as_features().joined(pooled_all(summary))
-        weights = n_rows * summary.row_weight
-        return CFTable.of(features.mean, weights, weights * features.radius**2)[n_rows > 0]
+        return reweighted(features, n_rows * summary.row_weight)[n_rows > 0]

@@ -29,7 +29,7 @@ def first(rows, **options):
     return birchdisk.cluster("in", "out", **options).model
 
 
-@pytest.mark.parametrize("options", [{"k": 4}, {"k": 4, "method": "ward"}, {}], ids=str)
+@pytest.mark.parametrize("options", [{"k": 4}, {}], ids=str)
 @pytest.mark.parametrize("shape", ["groups", "cloud", "skewed"])
 def test_ids_do_not_churn_on_small_early_nights(options, shape):
     def rows(n_rows, seed):

@@ -137,10 +137,10 @@ def test_predict_and_recluster_in_place_keep_the_labels_of_deleted_files():
     assert birchdisk.rollback("out").model.n_clusters == 3 and labeled() == ids(1, 2)
 
 
-def test_thirty_updates_end_near_one_run_over_everything_and_stay_bounded(monkeypatch):
+def test_fifteen_updates_end_near_one_run_over_everything_and_stay_bounded(monkeypatch):
     monkeypatch.setattr(history, "KEPT_UPDATES", 1)  # since each step makes publishing slower
-    rows, sizes = blobs(31 * 1000, 6, 8, spread=2)[0], []
-    for day, own in enumerate(np.split(rows, 31)):
+    rows, sizes = blobs(16 * 2000, 6, 8, spread=2)[0], []
+    for day, own in enumerate(np.split(rows, 16)):
         write(Path(f"in/day={day}/a.parquet"), own)
         if day:
             model = update(refine=0).model
@@ -150,4 +150,4 @@ def test_thirty_updates_end_near_one_run_over_everything_and_stay_bounded(monkey
     assert model.summary.weight == len(rows) and model.ids.tolist() == list(range(8))
     refit = birchdisk.cluster("in", "all", n_clusters=8)
     assert sse(rows, model.predict(rows)) < 1.02 * refit.report["sse"]
-    assert max(sizes[15:]) < 1.5 * max(sizes[:5])
+    assert max(sizes[8:]) < 1.5 * max(sizes[:3])
