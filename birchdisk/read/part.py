@@ -22,7 +22,7 @@ from birchdisk.text import KIB, MIB
 
 NUMBER, BOOLEAN, VECTOR, ALL_NULL = "number", "boolean", "vector", "all null"
 TEXT = "text"  # as a feature it is a category, and its width is that of its features
-RAGGED = "ragged list"
+RAGGED, PICKLED_VECTORS = "ragged list", "pickled vectors"
 GEOMETRY, ENCRYPTED_NUMBERS = "geometry", "encrypted numbers"  # unread, yet may be the data
 INDEX, PARTITION = "index", "partition"  # roles
 PIECE_BYTES = MIB  # decoded at a time: it stays in the processor's cache until it is copied
@@ -118,6 +118,7 @@ class Part(ABC):
     range_indexes: Mapping[str, range] = {}  # columns that pandas stores as metadata alone
     _location: str | None = None
     csv: CsvFacts | None = None  # how it is written, if it is CSV
+    doubts: Mapping[str, str] = {}  # by column: why a run that uses its text must stop
     is_remote = False  # behind a URL, where `cost` takes many requests
 
     @property

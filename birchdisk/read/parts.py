@@ -13,7 +13,7 @@ ReadPart = Callable[[Part, int, int], Iterator[Piece]]
 
 
 class Parts(list[Part]):
-    """Only files that have rows are among them."""
+    """The parts that have rows, with the means to find the input's rows in them."""
 
     def __init__(self, parts: Sequence[Part]) -> None:
         super().__init__(parts)

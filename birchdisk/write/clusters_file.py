@@ -40,4 +40,4 @@ def _text_lists(lists: list[list[str]]) -> pa.Array:
 
 
 def _lists(matrix: np.ndarray) -> pa.Array:
-    return arrow.lists_of(arrow.from_numpy(matrix.ravel()), np.full(*matrix.shape))
+    return arrow.lists_of(arrow.from_numpy(matrix.ravel()), np.full(len(matrix), matrix.shape[1]))

@@ -224,9 +224,6 @@ class TestReading:
             ("a,b\n" + "1,2\n" * N_EARLY + "3\n", "line 3,002 "),
             ('a,b\n1,2\n3,"4\n5,6\n', "'\"4' in row 2 |line 3 "),
             ("n,a\nx,1\ny,2\nTotal,3\n", "row 3, starts with 'Total'.*--skip-footer"),
-            ("n,a\n Москва,1\n Казань,2\n".encode("cp1251"), "line 2 .*'Москва' in windows-1251"),
-            ("n,a\nŁódź,1\nBiałystok,2\n".encode("cp1250"), "line 2 .*--encoding"),
-            ("n,a\n東京,1\n大阪,2\n".encode("cp932"), "line 2 .*--encoding"),
             ("é,b\n".encode() + b"1,x\n" * N_EARLY + b"1,caf\xe9\n", "line 3,002 .*--encoding"),
             ('{"v": [1, 2, 3]}\n{"v": [4, 5, 6]}\n', "JSON"),
             ("a,b\n", "no rows"),
@@ -291,6 +288,22 @@ class TestReading:
         csv = CsvOptions(*map(options.get, CsvOptions._fields))
         assert read_rows(write(content), csv=csv, columns=options.get("columns")).tolist() == rows
 
+    @pytest.mark.parametrize(
+        ("city", "encoding"), [("Москва", "cp1251"), ("Białystok", "cp1250"), ("東京都", "cp932")]
+    )
+    def test_text_of_another_code_page_stops_a_run_that_uses_it(
+        self, write, kept_table, city, encoding
+    ):
+        path = write(f"id,city,a\nx,{city},1\ny,{city},2\n".encode(encoding))
+        assert kept_table(path)["id"].to_pylist() == ["x", "y"]
+        for use in ({"keep": ("city",)}, {"include": ("city",)}, {"copies_rows": True}):
+            with pytest.raises(InputError, match=r"line 2 is not UTF-8\. Give --encoding"):
+                kept_table(path, **use)
+        kept = kept_table(path, keep=("city",), csv=CsvOptions(encoding=encoding))
+        assert kept["city"].to_pylist() == [city] * 2
+        with pytest.raises(InputError, match="line 1 is not UTF-8"):
+            kept_table(write(f"{city},a\n1,2\n3,4\n".encode(encoding)))
+
     def test_a_late_backslash_escapes_only_within_quotes(self, write, kept_table):
         lines = ["n,a", *["\\\\host\\x,1"] * N_EARLY, r'"say \"hi\", \\",2']
         kept = kept_table(write("\n".join(lines)), keep=("n",))["n"].to_pylist()
@@ -335,6 +348,8 @@ class TestReading:
         pq.write_table(pa.table({"a": [1]}), folder / "data.parquet")
         with pytest.raises(InputError, match=r"data\.csv.*data\.parquet"):
             read_rows(folder)
+        with pytest.raises(InputError, match="looks like a copy"):  # as a shell gives folder/*
+            read_rows(*folder.iterdir())
         assert len(read_rows(folder / "*.csv", folder / "*.parquet")) == 2
 
 

@@ -41,8 +41,10 @@ HIDDEN_DATA = {
     "shortened arrays": {"e": [str(np.tile(row, 200)) for row in ROWS]},
     "libsvm": {"e": [" ".join(f"{i}:{x:.3f}" for i, x in enumerate(row)) for row in LISTS]},
     "lists of text": {"e": ROWS.astype(str).tolist()},
-    "bytes": {"e": [row.tobytes() for row in np.tile(ROWS, 8)]},
-    "base64": {"e": [base64.b64encode(row).decode() for row in np.tile(ROWS, 8)]},
+    "bytes": {"e": [row.tobytes() for row in RANDOM.normal(size=(N, 64)).astype("f2")]},
+    "base64": {
+        "e": [base64.b64encode(row).decode() for row in RANDOM.normal(size=(N, 32)).astype("f4")]
+    },
     "columns of text": {name: ROWS[:, 0].astype(str) for name in "abc"},
 }
 SIDE_COLUMNS = {
@@ -57,7 +59,10 @@ SIDE_COLUMNS = {
     "friends": [str(list(range(20 + i))) for i in range(N)],
     **{f"version{i}": ["1.2", "10.15"] * (N // 2) for i in range(5)},
     "signature": [RANDOM.bytes(256) for _ in range(N)],
-    "thumbnail": [RANDOM.bytes(500 + i) for i in range(N)],
+    "signed": [base64.b64encode(RANDOM.bytes(512)).decode() for _ in range(N)],
+    "scan": [RANDOM.bytes(9) + bytes(70_000 + i) for i in range(N)],
+    "friend_keys": [[str(uuid.UUID(int=i + j)) for j in range(10)] for i in range(N)],
+    "read": ["".join(RANDOM.choice(list("ACGT"), 300)) for _ in range(N)],
     "never": pa.nulls(N, pa.struct({"a": pa.float64(), "at": pa.timestamp("ns")})),
     "geometry": ["POLYGON((0.5 0.5, 1.5 0.5, 1.5 1.5, 0.5 0.5))"] * N,
     **{f"flag{i}": [True] * N for i in range(6)},
@@ -90,7 +95,7 @@ def test_a_list_that_is_often_empty_is_not_passed_over(write_parquet, open_sourc
 @pytest.mark.usefixtures("csv_in_process")
 def test_a_vector_in_csv_that_cannot_be_read_is_not_passed_over(tmp_path, open_source):
     pd.DataFrame(COUNTS | {"e": list(map(tuple, LISTS))}).to_csv(tmp_path / "a.csv")
-    with pytest.raises(InputError, match=r"looks like the data: e .* look like \[0.1, 0.2\]"):
+    with pytest.raises(InputError, match=r"looks like the data: e .* such as \[0.1, 0.2\]"):
         open_source(tmp_path / "a.csv")
 
 

@@ -166,3 +166,11 @@ def test_many_items_named_like_columns_are_not_read_transposed(path, open_source
         file.update({f"feature_{i}": np.ones(128) for i in range(130)})
     with pytest.raises(InputError, match="Stack the 130 vectors"):
         open_source(path)
+
+
+@pytest.mark.parametrize("form", [list, np.ndarray.tolist, np.float32])
+def test_pickled_vectors_are_not_passed_over(path, open_source, form):
+    pd.DataFrame({"n": range(N), "emb": list(map(form, VECTORS))}).to_hdf(path, key="df")
+    with pytest.raises(InputError, match=r"emb \(pickled vectors\)"):
+        open_source(path)
+    assert open_source(path, exclude=("emb",)).features == ("n",)

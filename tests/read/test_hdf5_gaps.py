@@ -156,20 +156,24 @@ def test_unwritten_rows_get_no_cluster_and_a_note(path):
 
 
 @pytest.mark.parametrize("fill", [-999, 1000])
-@pytest.mark.parametrize("n_rows", [4, 8])
-def test_a_fill_value_among_values_of_its_size_is_what_the_user_says(path, read_rows, fill, n_rows):
-    write(path, shape=(n_rows,), dtype="i2", chunks=(4,), fillvalue=fill)
-    absent = [NAN] * (n_rows - 4)
-    with h5py.File(path, "a") as file:
-        file["X"][:4] = near = fill * 3 // 4
-    np.testing.assert_array_equal(read_rows(path).ravel(), [near] * 4 + absent)
-    with h5py.File(path, "a") as file:
-        file["X"][1] = fill
-    with pytest.raises(InputError, match=f"holds {fill} .*--fill-value missing"):
+@pytest.mark.parametrize("near_row", [1, -1])
+def test_a_fill_value_among_values_of_its_size_is_as_declared(path, read_rows, fill, near_row):
+    rows = np.ones((100_000, 2))
+    rows[0, 0], rows[near_row, 0] = fill, fill * 0.75
+    write(path, data=rows, fillvalue=fill)
+    with pytest.raises(InputError, match=rf"'/X' in .*data\.h5 holds {fill}.*--fill-value missing"):
         read_rows(path)
-    for meaning, value in {"data": fill, "missing": NAN}.items():
-        rows = read_rows(path, fill_value=meaning)
-        np.testing.assert_array_equal(rows.ravel(), [near, value, near, near, *absent])
+    assert read_rows(path, fill_value="data")[0, 0] == fill
+    assert np.isnan(read_rows(path, fill_value="missing")[0, 0])
+
+
+@pytest.mark.parametrize(
+    "options", [{}, {"chunks": (40, 3)}, {"compression": 1, "chunks": (150, 3)}]
+)
+def test_whole_rows_of_the_fill_value_are_in_no_doubt(path, read_rows, options):
+    with h5py.File(path, "w") as file:
+        file.create_dataset("X", (150, 3), "f8", fillvalue=-9999, **options)[:100] = -30 * ROWS
+    np.testing.assert_array_equal(read_rows(path), [*-30 * ROWS, *[[NAN] * 3] * 50])
 
 
 def test_a_small_fill_value_among_written_ones_is_data_unless_declared(path, read_rows):

@@ -1,5 +1,6 @@
 """From stored numbers to what they stand for: scaled values, times, and missing values."""
 
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,27 +12,33 @@ _MAX_TICKS = 9e18  # a little less than int64 holds
 _MIN_MARKER = 999  # a fill value such as -999 or 1e20 was most likely chosen to be no real value
 
 
-class Fill(NamedTuple):
+@dataclass
+class Fill:
     """An HDF5 fill value, of which no attribute says whether it means a missing cell."""
 
     value: Any
     has_gaps: bool  # whether the dataset shows that some cells were left to it
+    owner: str = field(compare=False)  # the dataset and its file, for a message
+    # What reading has met so far, so that the order of the rows does not matter.
+    _met_cell: bool = field(default=False, compare=False)
+    _met_rival: bool = field(default=False, compare=False)
 
     @property
     def is_marker(self) -> bool:
         return self.has_gaps or abs(float(self.value)) >= _MIN_MARKER
 
     def marks(self, stored: NDArray[Any], present: NDArray[np.bool_]) -> NDArray[np.bool_]:
-        """Which cells were never written. It stops if other values make this one plausible."""
-        are_equal = (stored == self.value) & present
-        if abs(float(self.value)) < _MIN_MARKER:
-            return are_equal & self.has_gaps
-        others = stored[present & ~are_equal] if are_equal.any() else stored[:0]
-        if (others / float(self.value) > 0.5).any():
+        """Which cells are missing. It stops at single ones that other values make plausible."""
+        are_equal = (stored == self.value) & present & self.is_marker
+        if self.is_marker and not self.has_gaps:
+            is_blank_row = are_equal.all(axis=-1) & (stored.ndim == 2 and stored.shape[1] > 1)
+            self._met_cell |= bool(are_equal[~is_blank_row].any())
+            self._met_rival |= bool((stored[present & ~are_equal] / float(self.value) > 0.5).any())
+        if self._met_cell and self._met_rival:
             raise InputError(
-                f"The HDF5 input holds {self.value} among values of that size, but it is also its "
-                "dataset's fill value. Give --fill-value missing or --fill-value data, or name it "
-                "in the dataset's attribute _FillValue."
+                f"{self.owner} holds {self.value} among values of that size, but that is also its "
+                "fill value. Give --fill-value missing or --fill-value data, or name it in the "
+                "attribute _FillValue."
             )
         return are_equal
 

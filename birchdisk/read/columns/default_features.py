@@ -128,12 +128,9 @@ def _likely_data(
         if not _is_annotation(column)
         and (has_floats(column.type) if column.type and is_identifier(column) else True)
     }
-    # Full vectors add up, and so do numbers that are stored as text.
-    flat = [
-        column
-        for column, n in counts.items()
-        if (n == column.width > 1 if column.kind == VECTOR else column.kind == TEXT and n == 1)
-    ]
+    # Full vectors add up, and so do single numbers that are stored as text.
+    flat = [c for c in counts if c.kind == VECTOR and c.width > 1 and c.filled == 1]
+    flat += [c for c in counts if c.kind == TEXT and counts[c] == 1]
     data = [c for c, n in counts.items() if n >= width + _NESTED_MARGIN and c not in flat]
     return data + flat if sum(counts[column] for column in flat) > width else data
 
@@ -144,9 +141,9 @@ def _left_out_error(chosen: Sequence[Column], data: Sequence[Column]) -> InputEr
         remedy = "Choose the features with --columns."
     else:
         remedy = (
-            "To cluster by that, write it as numeric columns or as flat lists of one length, "
-            "which in CSV look like [0.1, 0.2]. "
-            "To go on without it, use --exclude, or name the features with --columns."
+            "To cluster by that, store it as numeric columns or as flat lists of one length; "
+            "text must be parsed first, unless it is a CSV cell such as [0.1, 0.2]. "
+            "To go on without it, use --exclude, or name the others with --columns."
         )
     return InputError(
         f"By default only {_names(chosen)} would be clustered, leaving out what looks like the "

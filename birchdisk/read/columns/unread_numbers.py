@@ -1,7 +1,9 @@
 """Counting the numbers in a column that cannot be a feature: nested, printed or packed."""
 
+import base64
 import math
 import re
+import zlib
 from collections.abc import Sequence
 from itertools import groupby, islice
 from statistics import median
@@ -12,20 +14,22 @@ from birchdisk.read import arrow
 from birchdisk.read.arrow.datatypes import LISTS, has_floats
 from birchdisk.read.arrow.to_numpy import list_extents
 from birchdisk.read.csv.numbers import MISSING
-from birchdisk.read.part import RAGGED, TEXT, Column, Part
+from birchdisk.read.part import PICKLED_VECTORS, RAGGED, TEXT, Column, Part
 
 _N_TEXTS, _MAX_CELLS, _MAX_TEXT_BYTES = 32, 2**12, 2**16  # that are looked at
 _BLANKS = {text.encode() for text in (*MISSING, "[]")}
-_MAX_DIGEST_BYTES = 256  # longer bytes of one length are more likely packed numbers than a hash
+_MAX_DIGEST_BYTES = 64
 _DECIMAL = re.compile(rb"(?<![\w.])-?\d+\.\d*(?:[eE][-+]?\d+)?(?![\w.])")
-_INTEGERS = re.compile(rb"\[\s*(-?\d+[,\s]+){15,}-?\d+\s*\]")
-_BASE64 = re.compile(rb"[\w+/-]+=*")
+_INTEGERS = re.compile(rb"[\[{(]?\s*(-?\d+[,\s]+){15,}-?\d+\s*[\]})]?")
+_BASE64 = re.compile(rb"(?=.*[a-z])(?=.*[A-Z])(?=.*\d)([A-Za-z\d+/]{4})*([A-Za-z\d+/]{2,3}==?)?")
 
 
 def count_unread(parts: Sequence[Part], column: Column, memory_bytes: int) -> float:
     """The numbers in a typical row, by the first values of the column in its largest file."""
-    if column.type is None:  # HDF5 or NumPy, where nothing tells the length of a ragged list
-        return math.inf if column.kind == RAGGED else column.width * (column.width > 1)
+    if column.kind in (RAGGED, PICKLED_VECTORS) and column.type is None:  # of no known length
+        return math.inf
+    if column.type is None:
+        return column.width if column.width > 1 else 0
     is_nested = has_floats(column.type)
     if not (is_nested or column.kind in (TEXT, "binary", "list")):
         return 0
@@ -40,7 +44,9 @@ def count_unread(parts: Sequence[Part], column: Column, memory_bytes: int) -> fl
         return next(filter(None, (_count_floats(a) / _count_filled(a) for a in arrays)), 0)
     cells = (array[at] for array in arrays for at in arrow.validity(array).nonzero()[0])
     texts = (text for text in map(_start_of, islice(cells, _MAX_CELLS)) if text not in _BLANKS)
-    return _count_in_texts(list(islice(texts, _N_TEXTS)), column.kind == TEXT)
+    if not (first := list(islice(texts, _N_TEXTS))):
+        return 0
+    return _count_printed(first) or _count_packed(first, column.kind)
 
 
 def _start_of(cell: pa.Scalar) -> bytes:
@@ -53,18 +59,26 @@ def _start_of(cell: pa.Scalar) -> bytes:
     return bytes(memoryview(content or b"")[:_MAX_TEXT_BYTES])
 
 
-def _count_in_texts(texts: list[bytes], is_text: bool) -> float:
+def _count_printed(texts: list[bytes]) -> float:
     """Integers are mostly ids and tags, so they count only in long lists of one length."""
     if all(map(_INTEGERS.fullmatch, texts)):
         lengths = {len(re.findall(rb"\d+", text)) for text in texts}
         return lengths.pop() if len(lengths) == 1 else 0
-    if (n_decimals := median(map(_count_decimals, texts))) > 1:
-        return n_decimals
-    if 2 * len(set(texts)) <= len(texts):  # a category, such as a version
+    n_decimals = median(map(_count_decimals, texts))
+    is_category = n_decimals == 1 and 2 * len(set(texts)) <= len(texts)  # such as a version
+    return 0 if is_category else n_decimals
+
+
+def _count_packed(values: list[bytes], kind: str) -> float:
+    """Packed vectors differ, have one length, and can be compressed, as no signature can."""
+    if kind == TEXT and all(map(_BASE64.fullmatch, values)):
+        values = [base64.b64decode(value + b"=") for value in values]
+    elif kind != "binary":
         return 0
-    length, *other_lengths = set(map(len, texts))
-    is_packed = not other_lengths and (not is_text or all(map(_BASE64.fullmatch, texts)))
-    return length / 4 if is_packed and length > _MAX_DIGEST_BYTES else n_decimals
+    distinct, (length, *other_lengths) = set(values), set(map(len, values))
+    if other_lengths or len(distinct) == 1 or not _MAX_DIGEST_BYTES < length < _MAX_TEXT_BYTES // 2:
+        return 0
+    return length / 4 if len(zlib.compress(b"".join(distinct))) < length * len(distinct) else 0
 
 
 def _count_decimals(text: bytes) -> float:

@@ -25,7 +25,7 @@ _TEXT, _PARSED_TYPES = pa.string(), {CellType.INTEGER: pa.int64(), CellType.PLAI
 
 
 class CsvColumn:
-    """A column of all the files in a run. If its `reading` changes, they must be read again."""
+    """A column of all the files in a run. If its `cell_type` changes, they must be read again."""
 
     def __init__(self, name: str, selection: Selection, named: Set[str]) -> None:
         """The `named` columns, if any, replace the default features."""
@@ -33,7 +33,7 @@ class CsvColumn:
         self._is_identifier = name in selection.key or is_identifier(as_numbers)
         # The values of a model's category may all look like numbers, such as 07 and 1.50.
         is_category = name in (selection.categories or ())
-        self.reading = CellType.TEXT if is_category else CellType.MISSING
+        self.cell_type = CellType.TEXT if is_category else CellType.MISSING
         is_default = not (named or self._is_identifier or is_named_like_a_code(name))
         is_chosen = is_default or name in named or name in (selection.weight, *selection.include)
         self.is_feature = is_chosen and not is_category and name not in selection.exclude
@@ -49,7 +49,7 @@ class CsvColumn:
     def parsed_type(self) -> pa.DataType:
         """Arrow is quickest if it makes the numbers while it parses."""
         is_text = self._is_kept or (self._is_used and not self.is_feature)
-        return _TEXT if is_text else _PARSED_TYPES.get(self.reading, _TEXT)
+        return _TEXT if is_text else _PARSED_TYPES.get(self.cell_type, _TEXT)
 
     @property
     def is_kept_as_written(self) -> bool:
@@ -60,8 +60,8 @@ class CsvColumn:
             *([CellType.PLAIN] if self._is_identifier else []),
         ]
         lossy += [] if self._is_used else [CellType.MISSING, CellType.FORMATTED, CellType.VECTOR]
-        is_padded_key = self._may_be_key and self.reading is CellType.DIGITS
-        return is_padded_key or (self._is_kept and self.reading in lossy)
+        is_padded_key = self._may_be_key and self.cell_type is CellType.DIGITS
+        return is_padded_key or (self._is_kept and self.cell_type in lossy)
 
     @property
     def obstacle(self) -> str:
@@ -72,17 +72,17 @@ class CsvColumn:
         return self._misfit if is_numeric else ""
 
     def read(self, cells: pa.Array, mark: str, path: str, n_above: int) -> pa.Array:
-        """The values of `cells`, by the first reading from the present one that fits them."""
-        if self.reading is CellType.INTEGER and (typed := self._parse(cells, mark)) is not None:
+        """The values of `cells`, by the first type from the present one that fits them."""
+        if self.cell_type is CellType.INTEGER and (typed := self._parse(cells, mark)) is not None:
             return typed  # identifiers are seldom padded or missing
-        if self.reading is not CellType.TEXT:
+        if self.cell_type is not CellType.TEXT:
             values = without_missing(cells)
-            if self.reading is CellType.MISSING and (first := values.drop_null()[:1].to_pylist()):
+            if self.cell_type is CellType.MISSING and (first := values.drop_null()[:1].to_pylist()):
                 self._unit = "".join(map(re.escape, re.findall(numbers.UNIT, first[0])[:1]))
-            while self.reading is not CellType.TEXT:
+            while self.cell_type is not CellType.TEXT:
                 if (typed := self._parse(values, mark)) is not None:
                     return typed
-                self.reading = CellType(self.reading + 1)
+                self.cell_type = CellType(self.cell_type + 1)
             fits = fit(values, f"{numbers.formatted(mark, self._unit)}|{numbers.VECTOR}")
             at = max(pc.index(fits, False).as_py(), 0)
             self._misfit = f"{cells[at].as_py()[:40]!r} in row {n_above + at + 1:,} of {path}"
@@ -96,15 +96,15 @@ class CsvColumn:
         return as_text(cells)
 
     def _parse(self, values: pa.Array, mark: str) -> pa.Array | None:
-        """None if a value does not fit the reading."""
-        reading = self.reading
-        if reading is CellType.INTEGER:
+        """None if a value does not fit the type."""
+        cell_type = self.cell_type
+        if cell_type is CellType.INTEGER:
             with suppress(pa.ArrowInvalid):
                 values[:1].cast(pa.int64())  # Arrow is slow to fail on many
                 if (integers := values.cast(pa.int64())).cast(pa.string()).equals(values):
                     return integers
             return None
-        if reading is CellType.PLAIN and self._is_kept and fit(values, _CODE).true_count:
+        if cell_type is CellType.PLAIN and self._is_kept and fit(values, _CODE).true_count:
             return None
         is_plain = mark == "." or self._is_used or not self._is_kept  # or else 1,6 is kept as text
         patterns = {
@@ -115,15 +115,17 @@ class CsvColumn:
             CellType.VECTOR: numbers.VECTOR,
         }
         if fit(
-            values, patterns.get(CellType.PLAIN if reading is CellType.MIXED else reading, "")
+            values, patterns.get(CellType.PLAIN if cell_type is CellType.MIXED else cell_type, "")
         ).false_count:
             return None
-        if reading <= CellType.BOOLEAN:
-            return values.cast(pa.bool_()) if reading is CellType.BOOLEAN else pa.nulls(len(values))
-        if reading is CellType.VECTOR:
+        if cell_type <= CellType.BOOLEAN:
+            return (
+                values.cast(pa.bool_()) if cell_type is CellType.BOOLEAN else pa.nulls(len(values))
+            )
+        if cell_type is CellType.VECTOR:
             items = pc.ascii_trim(pc.replace_substring(values, ",", " "), "[] \t\r\n")
             return pc.ascii_split_whitespace(as_text(items)).cast(pa.list_(pa.float64()))
-        if reading is CellType.FORMATTED:
+        if cell_type is CellType.FORMATTED:
             values = pc.replace_substring(values, numbers.MINUS, "-")
             values = pc.replace_substring_regex(values, rf"{self._unit or ' '}|[^-+\w{mark}]", "")
         return pc.replace_substring(values, ",", ".").cast(pa.float64())

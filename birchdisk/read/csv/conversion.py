@@ -11,6 +11,7 @@ from contextlib import ExitStack
 from pathlib import Path
 
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from birchdisk.data.csv_format import QUOTES, CsvFacts
 from birchdisk.data.prepare.coordinates import coordinate_pairs
@@ -62,7 +63,7 @@ class _Conversion:
         stale = list(copies)
         while stale:
             done |= {file: self._write(file, copies[file]) for file in stale}
-            stale = [file for file, (_, used) in done.items() if used != self._readings(used)]
+            stale = [file for file, (_, used) in done.items() if used != self._cell_types(used)]
         # Without numbers below it, a row of data such as "cy,NA" passes for a header.
         unnamed = {name for facts, used in done.values() if not facts["header"] for name in used}
         for file, (_, used) in done.items():
@@ -72,19 +73,14 @@ class _Conversion:
                     "--header or --no-header, or leave it out."
                 )
         for name, column in self._columns.items():
-            if column.obstacle.startswith("'["):
-                raise InputError(
-                    f"Column {name!r} holds vectors, but {column.obstacle} is not a whole one. "
-                    "Write arrays as lists, with .tolist(), or leave it out with --exclude."
-                )
             if column.obstacle:
                 raise InputError(
                     f"Column {name!r} holds numbers, but also {column.obstacle}. Make that cell "
-                    "empty or a number, remove any row of units, or give --skip-rows or --decimal. "
-                    "To go on without the column, use --exclude or --columns."
+                    "empty, a number or a whole list, remove any row of units, or give --skip-rows "
+                    "or --decimal. To go on without the column, use --exclude or --columns."
                 )
         for (_, owner), (_, name) in self._marks.items():
-            if not owner and self._columns[name].reading is CellType.TEXT:  # no feature after all
+            if not owner and self._columns[name].cell_type is CellType.TEXT:  # no feature after all
                 selection = self._selection._replace(exclude=(*self._selection.exclude, name))
                 return _Conversion(selection, self._quote, self._memory_bytes).convert(copies)
         return [facts for facts, _ in done.values()]
@@ -93,11 +89,11 @@ class _Conversion:
         found = self._marks.get((delimiter, "")) or self._marks.get((delimiter, owner))
         return self._selection.csv.decimal or (found and found[0])
 
-    def _readings(self, names: Iterable[str]) -> dict[str, CellType]:
-        return {name: self._columns[name].reading for name in names}
+    def _cell_types(self, names: Iterable[str]) -> dict[str, CellType]:
+        return {name: self._columns[name].cell_type for name in names}
 
     def _write(self, file: FoundFile, target: Path) -> tuple[CsvFacts, dict[str, CellType]]:
-        """Returns the readings of the first batch. The copy is whole only if they still hold."""
+        """Returns the cell types of the first batch. The copy is whole only if they still hold."""
         with decoding(file), locations.open_binary(file.path) as stream, ExitStack() as stack:
             declared, dialect = self._selection.csv, self._earlier
             text = LineWindow(file.path, stream, declared)
@@ -105,19 +101,24 @@ class _Conversion:
                 dialect = find_dialect(text, declared, self._quote)
             text.advance(len(dialect.top))
             names, writer, n_rows = dialect.names, None, 0
+            if text.doubt and not all(map(str.isascii, names)):
+                raise text.doubt
+            doubts: dict[str, str] = {}
             if (needed_bytes := _PROCESS_BYTES + len(names) * _COLUMN_BYTES) > self._memory_bytes:
                 task = f"converting the {len(names):,} columns of {file.path}"
                 raise ConversionBudgetError(task, needed_bytes)
             while writer is None or text.lines:
                 exit_if_orphaned()
                 batch = self._next_batch(text, dialect, n_rows)
+                if text.doubt:
+                    doubts |= dict.fromkeys(_beyond_ascii(batch), str(text.doubt))
                 if writer is None:
                     sink = stack.enter_context(arrow.local_file(target, "wb"))
                     writer = stack.enter_context(pa.ipc.new_file(sink, batch.schema))
-                    written = self._readings(names)
+                    written = self._cell_types(names)
                 if len(batch):
                     n_rows, labels, self._earlier = n_rows + len(batch), batch[0], dialect
-                    if written == self._readings(names):
+                    if written == self._cell_types(names):
                         writer.write_batch(batch)
         file.check_unchanged()
         last = str(labels[-1].as_py()) if n_rows > 1 and declared.skip_footer is None else ""
@@ -126,7 +127,8 @@ class _Conversion:
                 f"The last row of {file.path}, row {n_rows:,}, starts with {last!r}, so it may sum "
                 "up the others. Give --skip-footer 1 to leave it out, or --skip-footer 0."
             )
-        return dialect.facts(self._mark(dialect.delimiter[0]) or ".", text.encoding), written
+        facts = dialect.facts(self._mark(dialect.delimiter[0]) or ".", text.encoding)
+        return facts | {"doubts": doubts}, written
 
     def _next_batch(self, text: LineWindow, dialect: Dialect, n_above: int) -> pa.RecordBatch:
         names, delimiter, path = dialect.names, dialect.delimiter[0], text.path
@@ -151,3 +153,8 @@ class _Conversion:
             if column.is_kept_as_written:
                 arrays[AS_WRITTEN + name] = as_text(cells)
         return pa.record_batch(list(arrays.values()), list(arrays))
+
+
+def _beyond_ascii(batch: pa.RecordBatch) -> list[str]:
+    texts = (field.name for field in batch.schema if field.type == pa.string())
+    return [name.strip() for name in texts if pc.string_is_ascii(batch[name]).false_count]

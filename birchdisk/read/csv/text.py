@@ -17,6 +17,7 @@ from birchdisk.text import MIB
 
 CHUNK_BYTES, LONGEST_ROW_BYTES = MIB, 2 * MIB
 CODECS = {b"\x1f\x8b": "gzip", b"\x28\xb5\x2f\xfd": "zstd", b"BZh": "bz2", b"\xfd7zXZ": "xz"}
+# Text in a code page of East Asia mostly fits one of these better than Windows-1252.
 _ENCODINGS = ("utf-8", "utf-8-sig", "utf-16", *(f"cp{number}" for number in range(1250, 1258)))
 _CELL_BEYOND_ASCII = re.compile(rb"[A-Za-z]*[\x80-\xff][^\r\n\t,;|]{0,30}")
 
@@ -26,6 +27,7 @@ class LineWindow:
 
     def __init__(self, path: str, stream: Any, declared: CsvOptions) -> None:
         self.path, self.encoding, self._chunks = path, declared.encoding, self._decode(stream)
+        self.doubt: InputError | None = None  # to raise if text beyond ASCII is used
         if declared.skip_footer:
             self._chunks = _without_footer(self._chunks, declared.skip_footer)
         self.lines, self.line, self.has_more, self._rest = b"", 1, True, b""
@@ -73,24 +75,25 @@ class LineWindow:
                 yield from map(str.encode, codecs.iterdecode(chain([raw], chunks), self.encoding))
             except UnicodeDecodeError as error:
                 line = self.line + _count_lines(self.lines + error.object[: error.start])
-                raise self.error(line, f"is not {self.encoding} text. Give --encoding") from None
+                problem = f"is not {self.encoding} text. Give --encoding"
+                raise self.doubt or self.error(line, problem) from None
 
     def _encoding_of(self, raw: bytes) -> str:
         """Unicode or Windows-1252. A table has too few words to trust a guess of another."""
         import chardet  # it takes 0.1 s
 
         found = chardet.detect(raw, max_bytes=len(raw), include_encodings=_ENCODINGS)
-        if (encoding := str(found["encoding"]).lower()).startswith("utf"):
+        if (encoding := (found["encoding"] or "utf-8").lower()).startswith("utf"):
             return encoding
         for cell in _CELL_BEYOND_ASCII.finditer(raw):
-            likely, western = (cell[0].decode(one, "replace") for one in (encoding, "cp1252"))
-            if likely != western:
-                raise self.error(
+            western, other = (cell[0].decode(one, "replace") for one in ("cp1252", encoding))
+            if western != other:
+                self.doubt = self.error(
                     self.line + _count_lines(self.lines + raw[: cell.start()]),
-                    f"is not UTF-8, and reads {likely!r} in {encoding} but {western!r} in "
-                    "windows-1252. Give --encoding with the one that it was saved in, which may "
-                    "also be another, such as shift_jis or gbk",
+                    f"is not UTF-8. Give --encoding windows-1252 if it says {western!r}, "
+                    f"{encoding} if it says {other!r}, or else such as shift_jis or gbk",
                 )
+                break
         return "windows-1252"
 
 

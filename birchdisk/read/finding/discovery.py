@@ -34,7 +34,7 @@ _NOTES = re.compile(
     r"(README|LICEN[CS]E)(\.(rst|adoc|org|html|pdf))?|.*\.(md|txt|json|ya?ml|toml|log)",
     re.IGNORECASE,
 )
-_CSV_NAME = re.compile(r"(.*)\.[ct]sv(\.(gz|zst|bz2|xz))?", re.IGNORECASE)
+_CSV_NAME = re.compile(r"([^*]*)\.[ct]sv(\.(gz|zst|bz2|xz))?", re.IGNORECASE)
 HIVE_NULL = "__HIVE_DEFAULT_PARTITION__"
 # DuckDB up to 1.4 wrote this for a null. To other writers it is text, so it is null only among
 # numbers.
@@ -80,9 +80,11 @@ def find_files(
     found: dict[str, Entry] = {}  # by real path
     try:
         named = list(map(locations.locate, inputs))
-        for location in _without_side_files(named) if len(named) > 1 else named:
+        wanted = _without_side_files(named) if len(named) > 1 else named
+        _refuse_exports(wanted)  # a shell may have put them in place of a glob
+        for location in wanted:
             entries = list(delta.current(_files_at(location, folders)))
-            _refuse_exports(entries)
+            _refuse_exports([entry.location for entry in entries])
             entries.sort(key=lambda entry: _natural_order(entry, delta.written_ms(entry.location)))
             for entry in entries:
                 found.setdefault(real_path(entry.location), entry)
@@ -103,15 +105,14 @@ def find_files(
     ]
 
 
-def _refuse_exports(entries: Sequence[Entry]) -> None:
-    """Stop if one folder or glob gives sales.csv and sales.parquet, whose rows may be the same."""
-    paths = [entry.location for entry in entries]
+def _refuse_exports(paths: Sequence[str]) -> None:
+    """Stop at sales.csv beside sales.parquet, whose rows may be the same."""
     texts = {match[1]: path for path in paths if (match := _CSV_NAME.fullmatch(path))}
     for path in paths if texts else ():
         if (text := texts.get(path.rpartition(".")[0])) and not _CSV_NAME.fullmatch(path):
             raise InputError(
                 f"{text} looks like a copy of {path}. Name only one of them; or if their rows "
-                "differ, name each by itself, or by a glob for its extension."
+                "differ, give a quoted glob for each extension, such as '*.csv'."
             )
 
 

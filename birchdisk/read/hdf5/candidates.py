@@ -103,7 +103,8 @@ def _default_path(root: h5py.File, location: str) -> str:
             f"{largest.problem}. Write it as a dense 2-D array, or choose something else "
             f"with --dataset. {_listing(found.usable)}"
         )
-    remedy = "" if found.complete else " If each is one item, stack them into one 2-D array."
+    remedy = " To keep ids beside a matrix, name their group, as with --dataset /."
+    remedy = remedy if found.complete else " If each is one item, stack them into one 2-D array."
     raise InputError(
         f"{location} has several datasets. Choose one with --dataset. "
         f"{_listing(found.usable)}{remedy}"

@@ -44,7 +44,9 @@ def stored_array(dataset: h5py.Dataset, path: str, transposed: bool = False) -> 
     if not storage.gaps_are_marked and (
         not unwritten or has_zeros_before(dataset, axis, unwritten)
     ):
-        raise UnusableError("has parts that were never written, and no fill value to mark them")
+        raise UnusableError(
+            "has parts that were never written and read as zeros (resize it to what was written)"
+        )
     return StoredArray(
         path,
         dtype.base,

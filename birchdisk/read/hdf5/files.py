@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from typing import Any, BinaryIO
+from typing import Any
 
 import h5py
 
@@ -37,9 +37,8 @@ def open_hdf5(location: str) -> Iterator[h5py.File]:
         yield root
 
 
-def open_bytes(dataset: h5py.Dataset) -> BinaryIO:
-    """The file that holds `dataset`, as plain bytes."""
-    return locations.open_binary(_open_urls.get(dataset.id.fileno) or dataset.file.filename)
+def location_of(dataset: h5py.Dataset) -> str:
+    return _open_urls.get(dataset.id.fileno) or dataset.file.filename
 
 
 def limit_metadata_cache(root: h5py.File) -> None:

@@ -12,6 +12,7 @@ import numpy as np
 from h5py import h5d
 
 from birchdisk.read.arrays.packing import Fill
+from birchdisk.read.hdf5.files import location_of
 from birchdisk.read.hdf5.netcdf import is_netcdf, packing_of
 
 Fills = dict[str, tuple[Fill, ...]]  # for each field of a record; "" for a plain array
@@ -37,7 +38,9 @@ def find_fills(dataset: h5py.Dataset, complete: bool) -> tuple[Fills, bool]:
         if len(values) != 1 or values.dtype.kind == "b":
             continue
         if values[0] or (not complete and np.isnan(packing_of(dataset).decode(values)[0])):
-            fills[name] = (Fill(values[0], has_gaps),)
+            fills[name] = (
+                Fill(values[0], has_gaps, f"{dataset.name!r} in {location_of(dataset)}"),
+            )
     return fills, complete or len(fills) == len(numeric)
 
 

@@ -21,10 +21,13 @@ from birchdisk.read.hdf5.attributes import text_attribute
 from birchdisk.read.hdf5.datasets import stored_array
 from birchdisk.read.hdf5.pickle_literals import read_literal
 from birchdisk.read.hdf5.sparse import texts_of
-from birchdisk.read.part import BOOLEAN, INDEX, Column
+from birchdisk.read.hdf5.variable_length import first_heap_bytes
+from birchdisk.read.part import BOOLEAN, INDEX, PICKLED_VECTORS, Column
 
 _TIME = re.compile(r"(datetime|timedelta)64(?:\[(\w+))?")
 _PERIOD = re.compile(r"period\[(.+)\]")
+# In a pickle: the name of a NumPy type of floats, or a run of Python's own.
+_PICKLED_FLOATS = re.compile(rb"(?s)\x8c\x02f[248]\x94\x89\x88|(G[\x3e-\x41\xbe-\xc1].{7}){8}")
 _NOWHERE = Address(0, None, 0)  # of a column that cannot be read
 
 
@@ -67,6 +70,11 @@ def _names(dataset: h5py.Dataset) -> list[str]:
     return texts_of(dataset)
 
 
+def _has_vectors(pickled: h5py.HLObject) -> bool:
+    is_stored = isinstance(pickled, h5py.Dataset) and pickled.size
+    return bool(is_stored and _PICKLED_FLOATS.search(first_heap_bytes(pickled, 2**16)))
+
+
 def _fixed_format(group: h5py.Group, path: str) -> Layout:
     if text_attribute(group, "axis0_variety") == "multi":
         raise UnusableError("is a pandas frame with several levels of column names")
@@ -88,7 +96,8 @@ def _fixed_format(group: h5py.Group, path: str) -> Layout:
         if "shape" in dataset.attrs:
             raise UnusableError("is an empty pandas frame")
         if not isinstance(dataset, h5py.Dataset) or dataset.dtype.kind == "O":
-            placed |= {name: (Column(name, None, "pickled objects"), _NOWHERE) for name in names}
+            kind = PICKLED_VECTORS if _has_vectors(dataset) else "pickled objects"
+            placed |= {name: (Column(name, None, kind), _NOWHERE) for name in names}
             continue
         pandas_dtype = text_attribute(dataset, "kind" if member == index else "value_type")
         if dataset.id.get_type().get_class() == h5py.h5t.BITFIELD:

@@ -110,7 +110,8 @@ def _inspect_virtual(dataset: h5py.Dataset) -> Storage:
         if not storage.gaps_are_marked or (marks and not keeps_fills):
             raise UnusableError(f"{subject} is not fully written")
         for field, values in storage.fills.items():
-            source_fills[field] = tuple({*source_fills.get(field, ()), *values})
+            known = source_fills.get(field, ())
+            source_fills[field] = (*known, *(one for one in values if one not in known))
         if storage.chunks:
             shape = (*storage.chunks, 1)[: dataset.ndim]
             chunks = tuple(map(max, shape, chunks or shape))

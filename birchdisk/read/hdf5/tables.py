@@ -112,7 +112,7 @@ def array_of(dataset: h5py.Dataset, path: str) -> StoredArray:
 
 def _group_of_columns(group: h5py.Group, path: str) -> Layout:
     arrays: list[StoredArray] = []
-    columns, bounds, n_subgroups = [], set(), 0
+    columns, bounds, n_subgroups = list[Column](), set(), 0
     for name, item in members(group):
         n_subgroups += isinstance(item, h5py.Group)
         if n_subgroups > _MAX_SUBGROUPS:
@@ -126,7 +126,10 @@ def _group_of_columns(group: h5py.Group, path: str) -> Layout:
         if array.dtype.names:
             raise UnusableError(f"is a group that holds the table {name!r}, not columns")
         if arrays and array.n_rows != arrays[0].n_rows:
-            raise UnusableError("is a group, but not of columns of one length")
+            raise UnusableError(
+                f"is a group, but not of columns of one length ({name!r} has {array.n_rows:,} "
+                f"rows, and {columns[0].name!r} {arrays[0].n_rows:,})"
+            )
         column = _member_column(name, item, array)
         if is_axis(item) or name == text_attribute(group, "_index"):
             column = column._replace(role=INDEX)

@@ -16,8 +16,9 @@ import numpy as np
 from h5py import h5t
 from numpy.typing import NDArray
 
+from birchdisk.filesystem import locations
 from birchdisk.read.arrays.layout import TEXT_PIECE_BYTES, TextSizes
-from birchdisk.read.hdf5.files import open_bytes
+from birchdisk.read.hdf5.files import location_of
 from birchdisk.read.hdf5.storage import virtual_sources
 from birchdisk.text import MIB
 
@@ -43,6 +44,15 @@ def measure_text(dataset: h5py.Dataset, n_rows: int) -> TextSizes:
         if at == n_rows:
             break
     return TextSizes(cuts, longest, total)
+
+
+def first_heap_bytes(dataset: h5py.Dataset, n_bytes: int) -> bytes:
+    """The start of the heap that holds the dataset's first value, however long that is."""
+    pointer = next(_stored_records(dataset, _pointers(dataset)[1]))[0]
+    address = int.from_bytes(pointer[4:-4], "little") + dataset.file.userblock_size
+    with locations.open_binary(location_of(dataset)) as stream:
+        stream.seek(address)
+        return stream.read(min(n_bytes, int(pointer[:4].copy().view("<u4")[0])))
 
 
 def _row_sizes(dataset: h5py.Dataset) -> Iterator[NDArray[np.int64]]:
@@ -106,7 +116,7 @@ def _stored_records(dataset: h5py.Dataset, row_bytes: int) -> Iterator[NDArray[n
         yield from _decoded_chunks(dataset, row_bytes)
     elif (address := dataset.id.get_offset()) is not None and dataset.id.get_storage_size():
         step = max(1, _READ_BYTES // row_bytes)
-        with open_bytes(dataset) as stream:
+        with locations.open_binary(location_of(dataset)) as stream:
             stream.seek(address)
             for at in range(0, n_rows, step):
                 stored = stream.read(min(step, n_rows - at) * row_bytes)
