@@ -17,9 +17,9 @@ from birchdisk.text import MIB
 
 CHUNK_BYTES, LONGEST_ROW_BYTES = MIB, 2 * MIB
 CODECS = {b"\x1f\x8b": "gzip", b"\x28\xb5\x2f\xfd": "zstd", b"BZh": "bz2", b"\xfd7zXZ": "xz"}
-# Text in a code page of East Asia mostly fits one of these better than Windows-1252.
-_ENCODINGS = ("utf-8", "utf-8-sig", "utf-16", *(f"cp{number}" for number in range(1250, 1258)))
-_CELL_BEYOND_ASCII = re.compile(rb"[A-Za-z]*[\x80-\xff][^\r\n\t,;|]{0,30}")
+_CODE_PAGES = (874, 932, 936, 949, 950, *range(1250, 1258))  # those in which Excel saves
+_ENCODINGS = ("utf-8", "utf-8-sig", "utf-16", *(f"cp{number}" for number in _CODE_PAGES))
+_CELL = re.compile(rb"[^\r\n\t,;]+")
 
 
 class LineWindow:
@@ -82,16 +82,19 @@ class LineWindow:
         """Unicode or Windows-1252. A table has too few words to trust a guess of another."""
         import chardet  # it takes 0.1 s
 
-        found = chardet.detect(raw, max_bytes=len(raw), include_encodings=_ENCODINGS)
+        # Numbers would drown the few words. In UTF-16, whose NULs show it, cells cannot be told.
+        cells = [cell for cell in dict.fromkeys(_CELL.findall(raw)) if not cell.isascii()]
+        words = raw if b"\0" in raw else b" ".join(cells)
+        found = chardet.detect(words, max_bytes=len(words), include_encodings=_ENCODINGS)
         if (encoding := (found["encoding"] or "utf-8").lower()).startswith("utf"):
             return encoding
-        for cell in _CELL_BEYOND_ASCII.finditer(raw):
-            western, other = (cell[0].decode(one, "replace") for one in ("cp1252", encoding))
+        for cell in cells:
+            western, other = (cell.decode(one, "replace") for one in ("cp1252", encoding))
             if western != other:
                 self.doubt = self.error(
-                    self.line + _count_lines(self.lines + raw[: cell.start()]),
-                    f"is not UTF-8. Give --encoding windows-1252 if it says {western!r}, "
-                    f"{encoding} if it says {other!r}, or else such as shift_jis or gbk",
+                    self.line + _count_lines(self.lines + raw[: raw.index(cell)]),
+                    f"is not UTF-8. Give --encoding windows-1252 if it says {western[:40]!r}, "
+                    f"{encoding} if it says {other[:40]!r}, or else the one that it is in",
                 )
                 break
         return "windows-1252"
