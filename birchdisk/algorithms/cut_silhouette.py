@@ -56,7 +56,6 @@ class CutSilhouette:
             self.dequantized = CFTable.of(dequantized(own.mean, seed), own.weight, own.scatter)
         self._graph = _NeighborGraph(self.dequantized, seed, threads)
         self._reference = self._graph.uniform_reference(seed, threads)
-        self._chances: dict[int, float] = {}
         self._chance = self._by_chance(int(np.clip(len(self.features) // 8, 2, _REFERENCE_PARTS)))
 
     def score(self, labels: Ids) -> float:
@@ -76,14 +75,13 @@ class CutSilhouette:
         error = self._graph.standard_error(divisions[int(scores.argmax())]) / (1 - self._chance)
         return int(np.argmax(scores >= scores.max() - error))
 
-    def mean(self, labels: Ids) -> float:
-        """The clusters' mean silhouette, on the scale from that of the box's parts to 1."""
-        mean, chance = self._mean_and_chance(labels)
-        return (mean - chance) / (1 - chance)
-
     def beats_chance(self, labels: Ids) -> bool:
-        mean, chance = self._mean_and_chance(labels)
-        return mean > chance + _CHANCE_MARGIN and self.score(labels) > 0
+        silhouettes, weights = self._graph.silhouettes(labels)
+        if len(weights) < 2 or self.score(labels) <= 0:
+            return False
+        # A few parts have few cuts, so their silhouette varies much. The usual number steadies it.
+        chance = (self._by_chance(len(weights)) + self._chance) / 2
+        return bool(np.average(silhouettes, weights=weights) > chance + _CHANCE_MARGIN)
 
     @property
     def points(self) -> CFTable:
@@ -96,23 +94,12 @@ class CutSilhouette:
             return np.arange(len(points), dtype=np.int32)
         return two_nearest(points, self.features.table, self._threads).best
 
-    def _mean_and_chance(self, labels: Ids) -> tuple[float, float]:
-        silhouettes, weights = self._graph.silhouettes(labels)
-        if len(weights) < 2:
-            return 0.0, 0.0
-        # A few parts have few cuts, so their silhouette varies much. The usual number steadies it.
-        chance = (self._by_chance(len(weights)) + self._chance) / 2
-        return float(np.average(silhouettes, weights=weights)), chance
-
     def _by_chance(self, k: int) -> float:
-        if k not in self._chances:
-            points = self._reference.points
-            parts = KMeans(points, self._seed, self._threads).converge(
-                points.mean[:k], _REFERENCE_STEPS
-            )
-            silhouettes, weights = self._reference.silhouettes(parts.labels)
-            self._chances[k] = float(weights @ silhouettes / (weights.sum() or 1))
-        return self._chances[k]
+        points = self._reference.points
+        kmeans = KMeans(points, self._seed, self._threads)
+        parts = kmeans.converge(points.mean[:k], _REFERENCE_STEPS)
+        silhouettes, weights = self._reference.silhouettes(parts.labels)
+        return float(weights @ silhouettes / (weights.sum() or 1))
 
 
 class _NeighborGraph:

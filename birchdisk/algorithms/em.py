@@ -79,10 +79,8 @@ class EM:
         # Take the fewest within a standard error. A normal log density has the variance d / 2.
         least = max(scores.values()) - math.sqrt(len(self._frame.floors) / 2 / self._n_rows)
         icl, best = [one for one in tried if one[0] >= least][-1]
-        if (
-            groups is not None
-            and (own := self._shared_score(start := self.of_labels(groups))) > icl
-        ):
+        start = None if groups is None else self.of_labels(groups)
+        if start and (own := self._shared_score(start)) > icl:
             best, scores[len(start.sums)] = start, own
         return self.converge(best).gaussians, scores
 

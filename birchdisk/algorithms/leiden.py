@@ -52,7 +52,7 @@ def graph_of(links: Links) -> "Graph":
     keys, places = np.unique(np.r_[starts * n + ends, ends * n + starts], return_inverse=True)
     strengths = np.zeros(len(keys))
     np.maximum.at(strengths, places, np.tile(links.strengths[is_link], 2))
-    # The root evens the variance of a count, so that no knot of near-duplicates dominates.
+    # The root evens the variance of a count, so that no group of near-duplicates dominates.
     weights = np.sqrt(strengths) / np.sqrt(strengths.mean() if len(keys) else 1)
     starts, ends = np.divmod(keys, n)
     bounds = np.searchsorted(starts, np.arange(n + 1)).astype(np.int32)

@@ -58,9 +58,8 @@ class Mixture(Method):
     def peak_bytes(self, held: Footprint) -> int:
         d = min(self.width, _MAX_AXES) + 1
         # The sample's coordinates while they are joined, and a dozen matrices for each component.
-        own = 2 * 8 * (d + 1) * self._n_sampled + 12 * 8 * d * d * (
-            self.given_k or MAX_AUTO_CLUSTERS
-        )
+        k = self.given_k or MAX_AUTO_CLUSTERS
+        own = 2 * 8 * (d + 1) * self._n_sampled + 12 * 8 * d * d * k
         return super().peak_bytes(held) + own + 2 * held.entries
 
     @one_blas_thread()
@@ -108,19 +107,17 @@ class Mixture(Method):
         whitened = CFTable.of(rough.coordinates(others.table) @ whitening, others.weight)
         criterion, labels = CutSilhouette(whitened, seed, threads), _labels(rough, others, threads)
         k, score = len(rough.sums), criterion.score(labels)
-        choice = Choice(
-            k, score, criterion.beats_chance(labels), labels, [{"k": k, "score": score}]
-        )
-        return Proposal(choice, partial(self._finished, rough, choice, problem, threads))
+        choice = Choice(k, score, criterion.beats_chance(labels), labels)
 
-    @one_blas_thread()
-    def _finished(
-        self, rough: Gaussians, choice: Choice, problem: Problem, threads: ThreadPool
-    ) -> Clustering:
-        rows = self._rows(problem, self._round_groups(choice.k, problem, threads), threads)
-        em = EM(rough, _thinned(_points(rows, rough), self._n_sampled), threads)
-        clusters = _ordered(em.converge(rough, _POLISHING_STEPS).gaussians, rows, problem, threads)
-        return Clustering(clusters, k_choice=choice.facts(len(clusters)))
+        @one_blas_thread()
+        def finish() -> Clustering:
+            rows = self._rows(problem, self._round_groups(k, problem, threads), threads)
+            em = EM(rough, _thinned(_points(rows, rough), self._n_sampled), threads)
+            found = em.converge(rough, _POLISHING_STEPS).gaussians
+            clusters = _ordered(found, rows, problem, threads)
+            return Clustering(clusters, k_choice=choice.facts(len(clusters)))
+
+        return Proposal(choice, finish)
 
     def _rows(self, problem: Problem, groups: CFTable, threads: ThreadPool) -> "_Rows":
         """The rows, without far ones that lie in none of k-means' `groups`."""

@@ -22,13 +22,7 @@ from birchdisk.data.prepare.space import Space
 from birchdisk.data.summary import Summary
 from birchdisk.methods.effort import EFFORTS
 from birchdisk.methods.growth import grown, within_diameter
-from birchdisk.methods.method import (
-    Clustering,
-    Method,
-    Needs,
-    Problem,
-    Update,
-)
+from birchdisk.methods.method import Clustering, Method, Needs, Problem, Update
 from birchdisk.model.clusters import Clusters
 from birchdisk.model.scoring import clustered_features
 from birchdisk.model.spread import radii_without_repeats, with_tails
@@ -41,7 +35,6 @@ _MAX_CONTESTED_CLUSTERS = 600
 _USUAL_K = 5  # beside which a far group is rare, until k is chosen
 # If the rest has no clusters, far groups count as clusters once they hold this share of the rows.
 _NOTABLE_SHARE = 0.005
-_APART = 0.7  # the mean silhouette of clusters that are counted together with far groups
 
 
 class Search(NamedTuple):
@@ -163,8 +156,8 @@ class RoundMethod(Method):
         if share <= (0 if found.choice.structure else _NOTABLE_SHARE):
             return found
         together = selection(rest.joined(members[is_large[own]]), groups[~is_large])
-        are_apart = together.criterion.mean(together.choice.labels) > _APART
-        return together if are_apart else found
+        to_beat = found.choice.score if found.choice.structure else 0
+        return together if together.choice.structure and together.choice.score > to_beat else found
 
     def _with_automatic_k(
         self, selection: KSelection, threads: ThreadPool, search: Search
