@@ -126,7 +126,7 @@ def _open_reference(
         selection = selection._replace(columns=source.columns, by_position=True)
     is_hdf5 = isinstance(found, list) and holds_datasets(found[0])
     dataset = settings.curation.against_dataset or (settings.input.dataset if is_hdf5 else None)
-    selection = selection._replace(dataset=dataset)
+    selection = selection._replace(dataset=dataset, csv=selection.csv._replace(skip_footer=None))
     reference = open_selected(found, selection, settings, folder, request.progress.say)
     _refuse_shared_files(source, reference)
     ours, theirs = source.features, reference.features

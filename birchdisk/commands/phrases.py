@@ -61,6 +61,7 @@ def csv_phrases(dialects: list[CsvFacts]) -> list[str]:
             quotes[facts["quote"]],
             "" if facts["header"] else "no header",
             f"skipped {above}{title}" if n_above else "",
+            f"skipped {n:,} at the end" if (n := facts.get("skip_footer")) else "",
         ]
         phrases.append(", ".join(filter(None, parts)))
     return phrases

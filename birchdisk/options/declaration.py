@@ -276,7 +276,7 @@ class InputOptions:
     )
     fill_value: str | None = _option(
         one_of("missing", "data"),
-        "HDF5: what a cell is that equals its dataset's fill value (default: stop in doubt)",
+        "HDF5: what a cell is that equals a fill value other than 0 (default: stop in doubt)",
         commands=_READING,
     )
     weight: str | None = _option(any_text("COLUMN"), "row weights", commands=_SCANNING)

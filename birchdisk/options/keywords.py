@@ -148,7 +148,7 @@ class _ClusterPredictUpdateDedupSample(TypedDict, total=False):
     dataset: str | None
     'which object of an HDF5 file'
     fill_value: Literal['missing', 'data'] | None
-    "HDF5: what a cell is that equals its dataset's fill value (default: stop in doubt)"
+    'HDF5: what a cell is that equals a fill value other than 0 (default: stop in doubt)'
     delimiter: str | None
     'CSV: the character between cells, tab or space (default: auto)'
     decimal: Literal['.', ','] | None
