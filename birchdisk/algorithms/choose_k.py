@@ -61,7 +61,8 @@ def choose_k(criterion: CutSilhouette, threads: ThreadPool) -> Choice:
         return curve[k]["score"]
 
     jumps = _before_jumps(dendrogram.heights[-most:])
-    grid = sorted({*_grid(most), *jumps})
+    coarse = np.geomspace(2, most, math.ceil(math.log(most / 2, _GRID_RATIO)) + 1).round()
+    grid = sorted({*coarse.astype(int).tolist(), *jumps})
     scores = threads.map(score, grid[::-1])[::-1]  # the slowest first
     peak = _refined_peak(grid, grid[int(np.argmax(scores))], score)
     # Small groups beside a large one score less than its chance cuts do, but they make a jump.
@@ -95,14 +96,6 @@ def _are_few_repeated_rows(features: CFTable) -> bool:
         return False
     grid_size = math.prod(len(np.unique(column)) for column in features.mean.T)
     return len(features) <= _READABLE_K or 2 * len(features) < grid_size
-
-
-def _grid(most: int) -> list[int]:
-    """Whole numbers from 2 to `most`, each larger by about the same factor."""
-    grid = [2]
-    while grid[-1] < most:
-        grid.append(min(max(int(grid[-1] * _GRID_RATIO), grid[-1] + 1), most))
-    return grid
 
 
 def _refined_peak(grid: list[int], best: int, score: Callable[[int], float]) -> int:

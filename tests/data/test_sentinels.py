@@ -15,8 +15,8 @@ SCALES = {
 }
 
 
-def found(column, value, where, others=OTHERS, **options):
-    ends = sentinels(np.c_[np.where(where, value, column), others], **options)
+def found(column, value, where, others=OTHERS):
+    ends = sentinels(np.c_[np.where(where, value, column), others])
     return ends[~np.isnan(ends)].tolist()
 
 
@@ -43,10 +43,8 @@ def test_sentinels_in_the_same_rows_do_not_excuse_each_other():
     assert found(SCALES["ages"], 999, where, np.where(where, 99, SCALES["ratings"])) == [999, 99]
 
 
-def test_other_digits_count_only_for_a_caller_that_asks():
-    where = np.arange(N) < 300
-    assert not found(SCALES["ages"], 500, where)
-    assert found(SCALES["ages"], 500, where, any_digits=True) == [500]
+def test_a_far_value_that_is_written_as_no_mark_is_a_number():
+    assert not found(SCALES["ages"], 500, np.arange(N) < 300)
 
 
 @pytest.mark.parametrize(("least", "is_sentinel"), [(18, True), (0, False), (-5, False)])

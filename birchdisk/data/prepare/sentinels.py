@@ -16,27 +16,26 @@ _MAX_PRICE_POINTS = 20
 _MIN_WINDOW, _STANDARD_ERRORS = 8, 5
 
 
-def sentinels(rows: Rows, any_digits: bool = False) -> Floats:
+def sentinels(rows: Rows) -> Floats:
     """For each column, its least and its largest value if they are sentinels, or else NaN.
 
     A sentinel is written as a mark, repeats, and lies beyond a gap. If it could be an amount, as
     999 could, it must also be no tier: neither one of a few prices, nor told by another column.
-    `any_digits` is for callers that stop to ask, and so need not know the value as a mark.
     """
-    found = np.array([_isolated_ends(cells, any_digits) for cells in rows.T]).reshape(-1, 2)
+    found = np.array([*map(_isolated_ends, rows.T)]).reshape(-1, 2)
     if np.isnan(found).all():
         return found
     others = np.where((rows == found[:, 0]) | (rows == found[:, 1]), np.nan, rows)
-    for axis, end in np.argwhere(found >= 0):
+    for axis, end in np.argwhere(~np.isnan(found)):
         has_it = rows[:, axis] == found[axis, end]
-        if not _is_written(_NO_AMOUNT, found[axis, end]) and (
+        if _is_written(_NINES, found[axis, end]) and (
             _is_price_list(others[:, axis]) or any(_tells(cells, has_it) for cells in others.T)
         ):
             found[axis, end] = np.nan
     return found
 
 
-def _isolated_ends(cells: Rows, any_digits: bool) -> tuple[float, float]:
+def _isolated_ends(cells: Rows) -> tuple[float, float]:
     """The least and the largest value, each if it repeats in a minority of rows beyond a gap."""
     distinct, counts = np.unique(
         cells[np.abs(cells) <= np.float64(LARGEST_VALUE)], return_counts=True
@@ -45,7 +44,7 @@ def _isolated_ends(cells: Rows, any_digits: bool) -> tuple[float, float]:
         return np.nan, np.nan
     low, high = (
         2 <= int(counts[at]) <= int(counts.sum()) / 2
-        and (any_digits or any(_is_written(form, distinct[at]) for form in (_NO_AMOUNT, _NINES)))
+        and any(_is_written(form, distinct[at]) for form in (_NO_AMOUNT, _NINES))
         for at in (0, -1)
     )
     if len(rest := distinct[low : len(distinct) - high].astype(np.float64)) < 2:
@@ -67,9 +66,8 @@ def _is_written(form: re.Pattern[str], value: float) -> bool:
 def _is_price_list(cells: Rows) -> bool:
     """Whether a few values repeat with gaps between them, so that one more gap tells nothing."""
     levels = np.unique(values := cells[np.isfinite(cells)])
-    return bool(
-        len(levels) <= min(_MAX_PRICE_POINTS, len(values) / 2) and np.ptp(levels) > len(levels)
-    )
+    are_few = len(levels) <= min(_MAX_PRICE_POINTS, len(values) / 2)
+    return bool(are_few and np.ptp(levels) > len(levels))
 
 
 def _tells(cells: Rows, has_it: Flags) -> bool:
