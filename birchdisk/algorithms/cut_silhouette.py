@@ -193,7 +193,7 @@ class _NeighborGraph:
 
 
 def _capped(weights: Floats) -> Floats:
-    """Winsorize the heaviest. Beside one row that most rows repeat, any cut would pass for good."""
+    """Cap the heaviest point, such as a row of zeros, which could lift any division over chance."""
     others = np.sort(weights)[:-1] if len(weights) > 1 else weights
     return np.minimum(weights, max(others[-1], _MAX_HEAVIEST * others.sum()))
 

@@ -20,7 +20,7 @@ _MIN_DIP = 0.1  # of the weight of the commonest value on each side
 
 
 class Levels(NamedTuple):
-    """The values that repeat in a column: the one test for a rounded or a discrete one."""
+    """The values that repeat in a column of features, which show it to be rounded or discrete."""
 
     values: Floats  # ascending
     places: Indices  # each cell's among them, or -1
@@ -77,7 +77,7 @@ def rounding_steps(features: CFTable, preparation: Preparation, least_weight: fl
     """
     places = preparation.to_input_units(features.mean)
     columns = [Levels.of(cells, features.weight, least_weight) for cells in places.T]
-    is_discrete = all(one.share > 0.5 for one in columns) and len(features) >= _MANY_VALUES
+    is_discrete = all(one.share >= 0.5 for one in columns) and len(features) >= _MANY_VALUES
     fewest = _SOME_VALUES if is_discrete else _MANY_VALUES
     steps = np.array([one.step if len(one.values) >= fewest else 0 for one in columns])
     if not steps.any():
@@ -103,8 +103,8 @@ def dequantized(means: Floats, seed: int) -> Floats:
     """Spread each value of a discrete column evenly, up to halfway to the next values.
 
     A flag or a rating then has no gaps of its own, and only columns that vary together leave any.
-    A rounded column is also blurred by half a step, from which two normal bumps are one. Or else it
-    would make a staircase with a column that it nearly copies.
+    A rounded column also gets normal noise of half a step, which merges neighboring values. Or
+    else it would make a staircase with a column that it nearly copies.
     """
     means, random = means.copy(), np.random.default_rng([seed, 1])
     for column in means.T:

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from birchdisk.data.prepare.sentinels import sentinels
+from birchdisk.data.prepare.sentinels import sentinels_and_tiers
 
 N = 3000
 RANDOM = np.random.default_rng(0)
@@ -9,6 +9,8 @@ SEGMENT, NOISE = RANDOM.integers(3, size=N), RANDOM.normal(size=(N, 3))
 OTHERS = np.c_[NOISE, NOISE[:, 0] + 10 * SEGMENT, SEGMENT == 0, np.ones(N)]
 SCALES = {
     "ages": RANDOM.integers(18, 90, N),
+    "decades": 10 * RANDOM.integers(2, 8, N),
+    "months": RANDOM.choice([12, 24, 36, 60], N),
     "flag": RANDOM.random(N) < 0.3,
     "mostly zeros": RANDOM.exponential(3, N) * (RANDOM.random(N) < 0.03),
     "ratings": RANDOM.integers(1, 6, N),
@@ -16,7 +18,7 @@ SCALES = {
 
 
 def found(column, value, where, others=OTHERS):
-    ends = sentinels(np.c_[np.where(where, value, column), others])
+    ends = sentinels_and_tiers(np.c_[np.where(where, value, column), others])[0]
     return ends[~np.isnan(ends)].tolist()
 
 
@@ -32,10 +34,17 @@ def test_a_mark_far_from_a_scale_in_usual_rows_is_a_sentinel(name, value):
 @pytest.mark.parametrize("price", [99, 999, 9999, 99.99])
 def test_a_price_among_few_or_in_rows_that_differ_is_a_number(price):
     amounts, by_chance = RANDOM.uniform(5, 20, N), np.arange(N) % 10 == 0
-    assert not found(RANDOM.choice([5, 9, 19], N), price, by_chance)
+    for prices in [5, 9, 19], [10, 20], [4, 9, 14, 24], [0.99, 1.99, 2.99]:
+        assert not found(RANDOM.choice(prices, N), price, by_chance)
     assert not found(amounts, price, SEGMENT == 1)
     assert not found(amounts, price, by_chance, NOISE + 2 * np.outer(by_chance, [0, 1, 0]))
     assert found(amounts, -999, SEGMENT == 1) == [-999]
+
+
+def test_a_flag_a_zero_or_the_day_may_say_why_a_cell_is_unknown():
+    where = np.arange(N) < 300
+    reasons = np.c_[where, np.where(where, 0, np.exp(NOISE[:, 0])), np.arange(N) // 30]
+    assert found(SCALES["ages"], 999, where, reasons) == [999]
 
 
 def test_sentinels_in_the_same_rows_do_not_excuse_each_other():

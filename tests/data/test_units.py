@@ -22,6 +22,7 @@ SEVERAL_UNITS = {
     "centered patients": PATIENTS - PATIENTS.mean(axis=0),
     "percentages and shares": SHARES * [100, 100, 100, 1, 1],
     "groups, and a code": np.c_[NOISE[:, :2], RANDOM.choice([11, 12, 507, 508, 990], 2000)],
+    "many scores, and rates": np.c_[RANDOM.normal(50, 10, (2000, 17)), SHARES[:, :3]],
     "income and age": NOISE[:, :2] * [9000, 12] + [40_000, 45],
 }
 

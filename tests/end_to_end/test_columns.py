@@ -106,6 +106,7 @@ def test_a_true_price_of_999_is_a_segment():
     frame, truth = people()
     result = birchdisk.cluster(frame[["visits"]].assign(price=np.array([19, 49, 999])[truth]))
     assert same_partition(found(result), truth) and profile(result, "price")["mean"].max() == 999
+    assert "999 in 'price' counts as a number" in " ".join(result.report["notes"])
 
 
 def test_a_night_with_a_known_sentinel_in_every_row_is_held_back(tmp_path):

@@ -26,8 +26,8 @@ _FEWEST_EXPECTED_TIES = 10  # for their absence to be no accident: its chance is
 _LARGEST_EXACT = 2**53  # a larger whole number is a hash or the like, and no measurement
 _EPOCH_SECONDS = (9.4e8, 2.3e9)  # the years 2000 to 2042
 _MIN_SHARE = 0.9  # of the values that must be times; the rest may stand for "never"
-_ONE_DECADE = 1.2  # as a ratio of times since 1970. Durations vary more.
-_MAX_USUAL_COUNT = 20
+_MAX_PAUSE = 0.05  # between events, as a share of the time since 1970: over two years
+_MAX_USUAL_COUNT = 20  # most cells of a term or a count are no larger
 
 
 def words_of(name: str) -> list[str]:
@@ -55,7 +55,7 @@ def role_of(name: str, cells: Floats, follows: Flags, n_rows: int) -> str:
     values = cells[np.isfinite(cells)]
     if not len(values):
         return QUANTITY
-    distinct, counts = np.unique(values, return_counts=True)
+    distinct = np.unique(values)
     if distinct.tolist() == [0, 1]:
         return FLAG
     if _are_calendar_dates(values) or _are_timestamps(name, values):
@@ -72,8 +72,7 @@ def role_of(name: str, cells: Floats, follows: Flags, n_rows: int) -> str:
             if len(distinct) == len(values) and _is_unique_by_design(distinct, n_rows):
                 return KEY
     # No values tell a code that repeats, such as a postcode, from a count.
-    tails_off = may_be_counts(values) and 2 * counts[-1] < counts.max()
-    if _hints(_CODE_HINT, name) or (_hints(_NUMBER_HINT, name) and not tails_off):
+    if _hints(_CODE_HINT, name) or (_hints(_NUMBER_HINT, name) and not _has_one_peak(values)):
         return CODE
     return CONSTANT if len(distinct) == 1 else QUANTITY
 
@@ -83,10 +82,18 @@ def may_be_counts(values: Floats) -> bool:
     return bool(2 * np.count_nonzero(values > _MAX_USUAL_COUNT) < len(values))
 
 
+def _has_one_peak(values: Floats) -> bool:
+    """Whether they tail off as a count does, from 0 or from a peak. Codes are flat or ragged."""
+    distinct, counts = np.unique(values, return_counts=True)
+    falls, rises = 2 * counts[-1] < counts.max(), 2 * counts[0] < counts.max()
+    is_smooth = abs(np.diff(counts, prepend=0, append=0)).sum() * _MIN_SHARE < 2 * counts.max()
+    return bool(may_be_counts(values) and falls and (distinct[0] == 0 or (rises and is_smooth)))
+
+
 def _are_timestamps(name: str, values: Floats) -> bool:
     if _hints(_TIME_HINT, name) and may_be_timestamps(values):
-        first, last = np.quantile(values, [1 - _MIN_SHARE, _MIN_SHARE])
-        return bool(last < _ONE_DECADE * first)
+        usual = np.sort(values)[len(values) // 10 : len(values) - len(values) // 10]
+        return bool((np.diff(usual) < _MAX_PAUSE * usual[1:]).all())  # or else groups of durations
     return _hints(_DATE_HINT, name) and may_be_timestamps(values)
 
 

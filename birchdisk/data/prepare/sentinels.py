@@ -12,27 +12,26 @@ _GAP = 3  # times the range of the column's other values
 # No amount is written as -1, as minus nines, as the limit of an integer type, or as a huge float.
 _NO_AMOUNT = re.compile(r"-1|-9+(\.9+)?|-?(3276[78]|65535|214748364[78]|4294967295|.*e\+(?!1)\d+)")
 _NINES = re.compile(r"99+(\.9+)?")
-_MAX_PRICE_POINTS = 20
+_MAX_PRICE_POINTS = 20  # more distinct values are measurements
+# A window has a few rows at least. It must be far above chance, since very many are tried.
 _MIN_WINDOW, _STANDARD_ERRORS = 8, 5
 
 
-def sentinels(rows: Rows) -> Floats:
-    """For each column, its least and its largest value if they are sentinels, or else NaN.
+def sentinels_and_tiers(rows: Rows) -> tuple[Floats, Floats]:
+    """For each column, its least and its largest value if they are sentinels, or tiers, or NaN.
 
-    A sentinel is written as a mark, repeats, and lies beyond a gap. If it could be an amount, as
-    999 could, it must also be no tier: neither one of a few prices, nor told by another column.
+    Both are written as a mark, repeat, and lie beyond a gap. A tier is a true amount, as 999 can
+    be: it is one of a few prices, or another measurement tells its rows apart.
     """
-    found = np.array([*map(_isolated_ends, rows.T)]).reshape(-1, 2)
-    if np.isnan(found).all():
-        return found
-    others = np.where((rows == found[:, 0]) | (rows == found[:, 1]), np.nan, rows)
-    for axis, end in np.argwhere(~np.isnan(found)):
-        has_it = rows[:, axis] == found[axis, end]
-        if _is_written(_NINES, found[axis, end]) and (
+    marks = np.array([*map(_isolated_ends, rows.T)]).reshape(-1, 2)
+    others = np.where((rows == marks[:, 0]) | (rows == marks[:, 1]), np.nan, rows)
+    is_tier = np.zeros(marks.shape, bool)
+    for axis, end in np.argwhere(~np.isnan(marks)):
+        has_it = rows[:, axis] == marks[axis, end]
+        is_tier[axis, end] = _is_written(_NINES, marks[axis, end]) and (
             _is_price_list(others[:, axis]) or any(_tells(cells, has_it) for cells in others.T)
-        ):
-            found[axis, end] = np.nan
-    return found
+        )
+    return np.where(is_tier, np.nan, marks), np.where(is_tier, marks, np.nan)
 
 
 def _isolated_ends(cells: Rows) -> tuple[float, float]:
@@ -64,17 +63,22 @@ def _is_written(form: re.Pattern[str], value: float) -> bool:
 
 
 def _is_price_list(cells: Rows) -> bool:
-    """Whether a few values repeat with gaps between them, so that one more gap tells nothing."""
+    """Whether a few values repeat, and are not the steps of a scale, as ratings or decades are."""
     levels = np.unique(values := cells[np.isfinite(cells)])
-    are_few = len(levels) <= min(_MAX_PRICE_POINTS, len(values) / 2)
-    return bool(are_few and np.ptp(levels) > len(levels))
+    steps = levels / (step := np.diff(levels).min())
+    fills_steps = np.allclose(steps, steps.round()) and np.ptp(steps) < 2 * len(levels) - 1
+    is_scale = fills_steps and (step <= 1 or len(levels) > 3)
+    return len(levels) <= min(_MAX_PRICE_POINTS, len(values) / 2) and not is_scale
 
 
 def _tells(cells: Rows, has_it: Flags) -> bool:
     """Whether in some range of these cells most rows have the value, by a scan statistic.
 
-    A value that is merely commoner in one segment does not pass: its rows lie among other rows.
+    One value, such as a flag, or the rows' order in time, may just tell when a cell is unknown.
     """
+    own = np.unique(cells[has_it], return_counts=True)[1]
+    if 2 * own.max() > own.sum() or (cells[1:] >= cells[:-1]).all():
+        return False
     # Shuffled, so that the order of the file does not decide among equal cells.
     present = np.random.default_rng(0).permutation(np.flatnonzero(np.isfinite(cells)))
     hits = np.r_[0, has_it[present[np.argsort(cells[present], kind="stable")]].cumsum()]

@@ -21,24 +21,21 @@ _SKEW_LEFT = 0.5  # the most of it that may remain after the logarithm
 def share_a_unit(columns: Sequence[Floats]) -> bool:
     """Whether samples of columns, without gaps and gross errors, look measured in one unit.
 
-    Such columns spread alike, as a whole or within separate clumps, or are principal components.
+    Coordinates spread alike, as a whole or within separate clumps.
     """
     varied = [one for one in columns if np.ptp(one)]
     return (
         len(varied) < 2
-        or _are_alike(varied, np.array([one.std() for one in varied]))
-        or _are_alike(varied, np.array([_deviation_within_clumps(one) for one in varied]))
+        or _are_alike([one.std() for one in varied])
+        or _are_alike([_deviation_within_clumps(one) for one in varied])
+        or _are_an_embedding(varied)
+        or _are_pixels(varied)
         or _are_components(varied)
     )
 
 
-def _are_alike(columns: Sequence[Floats], deviations: Floats) -> bool:
-    """Among many columns, a few may be narrow, and an image's blank border does not count."""
-    used = deviations[[(one == one.min()).mean() < _MOST for one in columns]]
-    if len(used) < _MANY:
-        return bool(0 < deviations.max() <= _ALIKE * deviations.min())
-    narrow, usual, wide = np.quantile(used, [1 - _MOST, 0.5, _MOST])
-    return bool(0 < wide <= _ALIKE * narrow and deviations.max() <= _ALIKE * usual)
+def _are_alike(deviations: Sequence[float]) -> bool:
+    return bool(0 < max(deviations) <= _ALIKE * min(deviations))
 
 
 def _deviation_within_clumps(values: Floats) -> float:
@@ -50,6 +47,21 @@ def _deviation_within_clumps(values: Floats) -> float:
     ends = gaps > np.ptp(ranked) * max(_CLUMP_GAP, _CLUMP_SPACINGS / np.count_nonzero(gaps))
     clumps = np.split(ranked, np.flatnonzero(ends) + 1)
     return math.sqrt(sum(len(clump) * np.var(clump - clump[0]) for clump in clumps) / len(ranked))
+
+
+def _are_an_embedding(columns: Sequence[Floats]) -> bool:
+    """Whether many columns take both signs, and none stands out, though a few may be narrow."""
+    deviations = [one.std() for one in columns]
+    n_signed = sum(one.min() < 0 < one.max() for one in columns)
+    is_even = max(deviations) <= _ALIKE * np.median(deviations)
+    return bool(len(columns) >= _MANY and n_signed >= _MOST * len(columns) and is_even)
+
+
+def _are_pixels(columns: Sequence[Floats]) -> bool:
+    """Whether they fill one range, apart from those that seldom leave its lower end."""
+    low, high = min(one.min() for one in columns), max(one.max() for one in columns)
+    used = [np.ptp(one) for one in columns if (one == low).mean() < _MOST]
+    return len(used) >= _MANY and _are_alike([*used, high - low])
 
 
 def _are_components(columns: Sequence[Floats]) -> bool:

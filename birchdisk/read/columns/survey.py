@@ -21,7 +21,7 @@ from birchdisk.data.prepare.roles import (
     may_be_timestamps,
     role_of,
 )
-from birchdisk.data.prepare.sentinels import sentinels
+from birchdisk.data.prepare.sentinels import sentinels_and_tiers
 from birchdisk.data.prepare.units import is_very_skewed, share_a_unit
 from birchdisk.data.source import block_rows
 from birchdisk.read.blocks.staging import plan_part
@@ -95,8 +95,8 @@ class TableSample:
         """What it shows of these columns together."""
         cells = {name: self._cells[name] for name in features if name in self._cells}
         clean, sentinels_of = {}, {}
-        table = np.array([*cells.values()], ndmin=2).T
-        for (name, one), ends in zip(cells.items(), sentinels(table).tolist(), strict=False):
+        sentinels, tiers = sentinels_and_tiers(np.array([*cells.values()], ndmin=2).T)
+        for (name, one), ends in zip(cells.items(), sentinels.tolist(), strict=False):
             if not np.isnan(ends).all():
                 sentinels_of[name] = ends
             if len(values := one[(np.abs(one) <= LARGEST_VALUE) & ~np.isin(one, ends)]):
@@ -109,14 +109,17 @@ class TableSample:
         return Survey(
             self.roles,
             shares_unit,
-            tuple(_notes(cells, self.roles)),
+            tuple(_notes(cells, self.roles, tiers[:, 1])),
             () if shares_unit else skewed,
             sentinels_of,
             bool(sentinels_of) or not all(np.isfinite(one).all() for one in cells.values()),
         )
 
 
-def _notes(cells: Mapping[str, Floats], roles: Mapping[str, str]) -> Iterator[str]:
+def _notes(cells: Mapping[str, Floats], roles: Mapping[str, str], tiers: Floats) -> Iterator[str]:
+    for name, tier in zip(cells, tiers.tolist(), strict=False):
+        if tier > 0:
+            yield f"{tier:.10g} in {name!r} counts as a number. If it means unknown, store a null."
     doubts = {
         "looks like a known answer": [n for n, one in cells.items() if may_be_the_answer(n, one)],
         "is missing in most rows": [n for n, one in cells.items() if np.isnan(one).mean() > 0.5],
