@@ -1,4 +1,4 @@
-"""Finding a broken column by a conformal test of each cell, given the other cells of its row.
+"""Finding a broken column by testing each cell against the other cells of its row.
 
 A cell deviates if its residual is beyond nearly all of the known rows', as in Rousseeuw and Van den
 Bossche's DetectDeviatingCells. A fault strikes rows of every kind, so a permutation of the column
@@ -10,11 +10,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from birchdisk.data.arrays import Flags, Floats, Indices, Rows
+from birchdisk.data.arrays import Flags, Floats, Indices
 from birchdisk.data.quantiles import quantile
 
 _DEVIATING, _REMOTE = 0.01, 0.1  # the shares of the known cells, and rows, that count as such
-ALIKE = 2  # two shares, or two widths, are alike within this factor
+MARGIN = 2  # a share or a distance must differ by this factor to count as another
 _N_PREDICTORS = 8  # the most correlated columns
 
 
@@ -25,7 +25,8 @@ class Cells(NamedTuple):
     values: Floats
     strata: Indices
     is_remote: Flags  # whether the row's other cells are unusual
-    is_new: Flags  # whether the cell is beyond all the known ones
+    is_known: Flags  # whether the cell is within the range of the known ones
+    is_gross: Flags  # whether it is beyond that, and no new group's
 
     @property
     def is_novel(self) -> Flags:
@@ -34,89 +35,74 @@ class Cells(NamedTuple):
 
 
 class Deviation(NamedTuple):
-    factor: int  # by which the cells exceed the bound of the known ones
-    is_beyond: Flags
     share: float
+    new: Flags  # the rows that have such a cell
+    earlier: Flags
 
 
 class CellTest:
     """Predicts each of the `axes` from the other columns: linearly, within strata of those.
 
-    A row's stratum is the nearest of a few `centers`. `offsets` are the `known` rows less the
-    centers of their clusters.
+    A row's stratum is the nearest of a few `centers`. Cells that were filled in are not `present`.
     """
 
-    def __init__(self, known: Rows, offsets: Rows, centers: Floats, axes: list[int]) -> None:
-        self.axes, self._origin = axes, known.mean(axis=0, dtype=np.float64)
+    def __init__(self, known: Floats, present: Flags, centers: Floats, axes: list[int]) -> None:
+        self.axes, self._origin = axes, known.mean(axis=0)
         self._factors = 1 / np.where(np.ptp(known, axis=0) > 0, known.std(axis=0), np.inf)
         self._centers, standard = self._standard(centers).T, self._standard(known)
         self._range = standard.min(axis=1, keepdims=True), standard.max(axis=1, keepdims=True)
-        self._widths = [_width(offsets[:, axis] * self._factors[axis]) for axis in axes]
         strata, distances_sq = self._nearest(standard)
         self._reaches_sq = np.quantile(distances_sq, 1 - _REMOTE, axis=1, keepdims=True)
-        self._fits = [_Fit(standard, *one, len(centers)) for one in zip(axes, strata, strict=True)]
+        self._fits = [
+            _Fit(standard[:, present[:, axis]], axis, own[present[:, axis]], len(centers))
+            for axis, own in zip(axes, strata, strict=True)
+        ]
 
-    def cells(self, rows: Rows) -> Cells:
+    def cells(self, rows: Floats) -> Cells:
         standard = self._standard(rows)
-        values, is_new = standard[self.axes], standard != standard.clip(*self._range)
-        standard = self._without_gross_errors(standard, is_new)
+        values, ends = standard[self.axes], np.array([fit.ends for fit in self._fits])
+        is_known = (ends[:, :1] <= values) & (values <= ends[:, 1:])
+        is_gross = _gross_errors(values, is_known, ends)
+        # Other rows' cells replace those, or two errors in one row would make it seem a new kind.
+        if len(donors := np.flatnonzero(~is_gross.any(axis=0))):
+            drawn = np.random.default_rng(0).choice(donors, len(rows))
+            standard[self.axes] = np.where(is_gross, values[:, drawn], values)
         (strata, distances_sq), bounded = self._nearest(standard), standard.clip(*self._range)
         expected = [fit.expected(bounded, own) for fit, own in zip(self._fits, strata, strict=True)]
-        return Cells(
-            values - expected, values, strata, distances_sq > self._reaches_sq, is_new[self.axes]
-        )
-
-    def are_beyond(self, cells: Cells, at: int, factor: int) -> Flags:
-        return np.abs(cells.errors[at]) > factor * self._fits[at].bounds[cells.strata[at]]
+        is_remote = distances_sq > self._reaches_sq
+        return Cells(values - expected, values, strata, is_remote, is_known, is_gross)
 
     def deviations(
-        self, cells: Cells, at: int, counts: Floats, least_share: float
+        self, cells: Cells, earlier: Cells, at: int, counts: Floats, least_share: float
     ) -> Iterator[Deviation]:
-        """Yield the cells of one column that seem broken, as the bounds are doubled."""
+        """Yield one column's gross errors, and its known values that stand in the wrong rows."""
         fit, errors, values, strata = self._fits[at], *(one[at] for one in cells[:3])
         # No stratum counts for more than it did, so that a large new group cannot outvote the rest.
         totals = np.bincount(strata, counts, len(fit.shares)) / counts.sum()
-        weights = counts / np.maximum(totals / fit.shares, 1)[strata]
+        weights, bounds = counts / np.maximum(totals / fit.shares, 1)[strata], fit.bounds[strata]
         weights /= weights.sum()
-        if weights @ self.are_beyond(cells, at, 1) <= least_share:
+        if weights @ (np.abs(errors) > bounds) <= least_share:
             return
         # A shift of the whole column, as of a date or with the season, is left to the ranks.
-        shift, expected, order = quantile(errors, weights, 0.5), values - errors, values.argsort()
-        ascending, width = values[order], self._widths[at]
-        # Beside a permutation of all the cells, a sentinel near the known values would seem mild.
-        for is_judged in (np.ones(len(values), np.bool_), cells.is_new[at]):
+        shift, order = quantile(errors, weights, 0.5), values.argsort()
+        low = values - errors + min(shift, 0) - bounds
+        high = values - errors + max(shift, 0) + bounds
+        starts, stops = values[order].searchsorted([low, high])
+        deviated = np.abs(earlier.errors[at]) > fit.bounds[earlier.strata[at]]
+        kinds = [(cells.is_gross[at], ~earlier.is_known[at])]
+        if fit.is_dependent:  # or else any known value fits any row
+            kinds.append((cells.is_known[at], earlier.is_known[at]))
+        for is_judged, was_judged in kinds:
+            deviates = is_judged & ((values < low) | (values > high))
             below = np.r_[0, (weights * is_judged)[order].cumsum()]
-            for factor in (2**power for power in range(20)):
-                low = expected + min(shift, 0) - factor * fit.bounds[strata]
-                high = expected + max(shift, 0) + factor * fit.bounds[strata]
-                is_beyond = is_judged & ((values < low) | (values > high))
-                if (share := float(weights @ is_beyond)) <= least_share:
-                    break
-                within = below[ascending.searchsorted(high)] - below[ascending.searchsorted(low)]
-                found = np.bincount(strata, weights * is_beyond)
-                permuted = np.bincount(strata, weights * (below[-1] - within))
-                # Cells that lie together as a cluster's do are a group, though of one column only.
-                is_group = width / ALIKE < _width(values[is_beyond]) < width * ALIKE
-                if ALIKE * np.minimum(found, permuted).sum() > permuted.sum() and not is_group:
-                    yield Deviation(factor, is_beyond, share)
+            found = np.bincount(strata, weights * deviates)
+            permuted = np.bincount(strata, weights * (below[-1] - below[stops] + below[starts]))
+            if MARGIN * np.minimum(found, permuted).sum() > permuted.sum():
+                yield Deviation(float(found.sum()), deviates & (counts > 0), deviated & was_judged)
 
-    def _standard(self, rows: Rows) -> Floats:
+    def _standard(self, rows: Floats) -> Floats:
         """The columns in standard units."""
         return ((rows - self._origin) * self._factors).T.copy()
-
-    def _without_gross_errors(self, standard: Floats, is_new: Flags) -> Floats:
-        """Fill them with other rows' cells, or two that are broken in one row would seem a group.
-
-        No group has new values that are all equal, or more spread out than all the known ones.
-        """
-        (low, high), is_gross = self._range, np.ones(standard.shape[1], np.bool_)
-        for axis in np.flatnonzero(is_new.any(axis=1)):
-            if 0 < _width(np.abs(standard[axis, is_new[axis]])) < high[axis] - low[axis]:
-                is_gross &= ~is_new[axis]
-        if not len(donors := np.flatnonzero(~is_new.any(axis=0))):
-            return standard
-        drawn = np.random.default_rng(0).choice(donors, len(is_gross))
-        return np.where(is_new & is_gross, standard[:, drawn], standard)
 
     def _nearest(self, standard: Floats) -> tuple[Indices, Floats]:
         """Without each tested column in turn: the rows' strata, and their squared distances."""
@@ -152,15 +138,24 @@ class _Fit:
         # The known rows lie nearer to a fit that was made to them than the next ones will.
         inflation = len(values) / max(len(values) - n_strata - len(within), 1)
         self.bounds = scales * inflation * np.quantile(errors / scales[strata], 1 - _DEVIATING)
-        self.shares = sizes / sizes.sum()
-        # If the others tell little of a column, only a gross error is more than a wider spread.
         shuffled = np.abs(np.random.default_rng(0).permutation(values) - expected)
-        if np.mean(shuffled > self.bounds[strata]) < _REMOTE / ALIKE:
-            self.bounds *= ALIKE
+        self.is_dependent = np.mean(shuffled > self.bounds[strata]) > _REMOTE / MARGIN
+        self.shares, levels = sizes / sizes.sum(), np.unique(values)
+        # The range takes in the next steps at either end, as of a count or a list of prices.
+        self.ends = levels[[0, -1]] + MARGIN * (levels[[0, -1]] - levels[[1, -2]])
 
     def expected(self, standard: Floats, strata: Indices) -> Floats:
         return self._intercepts[strata] + self._slopes @ standard[self._predictors]
 
 
-def _width(values: Floats) -> float:
-    return float(np.ptp(np.quantile(values, (0.25, 0.75))))
+def _gross_errors(values: Floats, is_known: Flags, ends: Floats) -> Flags:
+    """The new values of the rows that have none of a group's.
+
+    A group's vary, unlike a sentinel, but less than the known range, unlike those in another unit.
+    """
+    is_new, is_gross = ~is_known, np.ones(values.shape[1], np.bool_)
+    is_new[is_new.mean(axis=1) > 0.5] = False  # the whole column has moved
+    for at in np.flatnonzero(is_new.any(axis=1)):
+        if 0 < np.ptp(np.quantile(abs(values[at, is_new[at]]), (0.25, 0.75))) < np.ptp(ends[at]):
+            is_gross &= ~is_new[at]
+    return is_new & is_gross

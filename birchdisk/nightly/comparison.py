@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from birchdisk.algorithms.deviating_cells import Cells, CellTest
+from birchdisk.algorithms.deviating_cells import Cells, CellTest, Deviation
 from birchdisk.algorithms.ranks import Column, Gap, Ranking
 from birchdisk.data.arrays import Flags, Floats, Ids, Indices, Rows
 from birchdisk.data.profiles import profiled_features
@@ -41,10 +41,6 @@ class LabeledSample(NamedTuple):
         """Kish's effective number."""
         return float(self.counts.sum() ** 2 / (self.counts**2).sum())
 
-    @property
-    def is_complete(self) -> Flags:
-        return np.asarray(np.isfinite(self.values).all(axis=1))
-
     def where(self, chosen: Flags) -> "LabeledSample":
         arrays: tuple[np.ndarray, ...] = self
         return LabeledSample(*(array[chosen] for array in arrays))
@@ -60,13 +56,6 @@ class LabeledSample(NamedTuple):
         values = self.values[:, axis].astype(np.float64)
         known = np.isfinite(values) & chosen
         return Column(values[known], self.clusters[known] * by_cluster, self.counts[known])
-
-
-class BrokenCells(NamedTuple):
-    axis: int
-    share: float
-    rows: LabeledSample
-    usual: Flags  # which of the model's rows have such a cell
 
 
 class Comparison:
@@ -118,34 +107,30 @@ class Comparison:
 
     def broken_cells(
         self, rows: LabeledSample, limit: float, least_share: float
-    ) -> tuple[LabeledSample, list[BrokenCells]]:
+    ) -> tuple[LabeledSample, list[tuple[int, Deviation]]]:
         """The rows less those of a new kind, if these are under `limit`; and their broken cells."""
         if not (test := self._cell_test):
             return rows, []
         cells = test.cells(self._by_column(rows.points))
         is_kept = ~cells.is_novel | (rows.share(cells.is_novel) >= limit)
-        counts, found = rows.counts * (is_kept & rows.is_complete), []
-        # The column to blame first has new values, or leaves most rows usual if it is left out.
-        order = np.argsort(cells.is_remote @ counts - cells.is_new @ counts, kind="stable")
-        for at in order if counts.any() else []:
-            for factor, is_beyond, share in test.deviations(cells, at, counts, least_share):
-                usual = self.usual.is_complete & test.are_beyond(self._usual_cells, at, factor)
-                own = rows.where(is_beyond & (counts > 0))
-                found.append(BrokenCells(test.axes[at], share, own, usual))
+        found = []
+        # The column to blame first has gross errors, or leaves most rows usual if it is left out.
+        for at in np.argsort(cells.is_remote @ rows.counts - cells.is_gross @ rows.counts):
+            counts = rows.counts * (is_kept & np.isfinite(rows.values[:, axis := test.axes[at]]))
+            if counts.any():
+                own = test.deviations(cells, self._usual_cells, at, counts, least_share)
+                found += [(axis, deviation) for deviation in own]
         return rows.where(is_kept), found
 
     @cached_property
     def _cell_test(self) -> CellTest | None:
-        """It covers each column of numbers that varies among the model's real, complete rows."""
+        """It covers each column of numbers that varies among the model's real rows."""
         usual, places = self.usual, self._rule.neighborhoods
-        known = usual.where(usual.is_complete & ~usual.is_outlier & (usual.files != MADE_UP))
-        if not (len(known.counts) and self._numbers):
-            return None
-        points = self._by_column(known.points)
-        axes = [axis for axis in self._numbers if np.ptp(points[:, axis])]
-        offsets = points - self._by_column(self._model.clusters.centers)[known.clusters]
+        known = usual.where(~usual.is_outlier & (usual.files != MADE_UP))
+        points, present = self._by_column(known.points), np.isfinite(known.values)
+        axes = [at for at in self._numbers if len(np.unique(points[present[:, at], at])) > 1]
         centers = self._by_column(places.features.mean * places.units)
-        return CellTest(points, offsets, centers, axes) if axes else None
+        return CellTest(points, present, centers, axes) if axes else None
 
     def _by_column(self, rows: Rows) -> Floats:
         """Prepared points, or their coordinates on the globe, which has no axis for a column."""

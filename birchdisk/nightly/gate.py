@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from birchdisk.algorithms.deviating_cells import ALIKE
+from birchdisk.algorithms.deviating_cells import MARGIN
 from birchdisk.algorithms.significance import MIN_SURPRISE, surprise
 from birchdisk.data.arrays import Floats, Indices
 from birchdisk.data.row_sample import MADE_UP, RowSample, sample_size
@@ -182,13 +182,12 @@ class Gate:
         """The rows less any new group, and the columns with more deviating cells than is usual."""
         usual, broken, cell_limit = self._comparison.usual, dict[str, str](), limit * _CELL_PART
         familiar, candidates = self._comparison.broken_cells(rows, limit, cell_limit)
-        for axis, share, own, earlier in candidates:
+        for axis, (share, is_off, earlier) in candidates:
             # The model's sample may lack what one row in so many has.
             before = reference.share(earlier, related) + 1 / usual.n_rows
-            if _exceeds(share, ALIKE * before, cell_limit, rows.n_rows, 0):
-                part = _percent(own.counts.sum() / rows.counts.sum())
-                what = f"in {part} of the rows {_ranges(own, usual, axis)}"
-                broken.setdefault(self._names[axis], what)
+            if _exceeds(share, MARGIN * before, cell_limit, rows.n_rows, 0):
+                part, where = _percent(rows.share(is_off)), _ranges(rows.where(is_off), usual, axis)
+                broken.setdefault(self._names[axis], f"in {part} of the rows {where}")
         return familiar, broken
 
     def _lengths_off(self, rows: LabeledSample) -> list[str]:

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterable, Sequence
-from itertools import pairwise, permutations
+from itertools import permutations
 from typing import Any
 
 from birchdisk.errors import InputError
@@ -15,6 +15,10 @@ _DIGITS, _LETTERS = re.compile(r"\d+"), re.compile(r"[^\W\d_]+")
 _LEADING_DATE = re.compile(r"\D*((?:19|20)\d\d)(-?)(0\d|1[0-2])\2([0-3]\d)(?!\d)")
 _YEAR_FIRST = re.compile(r"(19|20)\d\d((0\d|1[0-2])\d*)?")
 _YEAR_LAST = re.compile(r"(?<!\d)(\d\d)(\d\d)((?:19|20)\d\d)(?!\d)")
+_DAY = r"(0[1-9]|[12]\d|3[01])"  # or month
+_DAY_AND_MONTH = re.compile(
+    rf"(?<!\d)({_DAY}{_DAY}(\d\d)?|([1-9]|{_DAY})[-._]([1-9]|{_DAY}))(?!\d)"
+)
 # Keys that tell a time, the most significant first.
 _TIME_KEYS = (
     *("year|^y+$", "quarter", "month|^m$", "week", "date|day|^d[ts]?$"),
@@ -22,8 +26,11 @@ _TIME_KEYS = (
 )
 _TIME_WORD = re.compile("(year|quarter|month|week|date|day|time|stamp|hour|minute|of|ly|s)+", re.I)
 _WORDS = re.compile("[A-Z]?[a-z]+|[A-Z]+(?![a-z])")
+_WITHIN_A_YEAR = "|".join(_TIME_KEYS[1:4])
 # Names with more numbers than a timestamp and a part number are random, as UUIDs are.
 _MAX_NUMBERS = 8
+# The last month, hour, day of a month, week and day of a year.
+_LAST_NUMBERS = (12, 23, 28, 29, 30, 31, 52, 53, 365, 366)
 Times = list[Any]  # something to sort by, for each partition
 
 
@@ -42,11 +49,13 @@ def newest(files: Iterable[SeenFile], n: int, order: str | None = None) -> set[s
     ]
     if disputed := set.union(*windows) - set.intersection(*windows):
         names = name_list(sorted(first[unit].partition or first[unit].path for unit in disputed), 4)
+        remedy = "--order arrival if the last to arrive is the newest"
+        if len(_possible_orders(list(first.values()), "names")) == 1:
+            remedy += ", or --order names if their numbers only grow"
         raise InputError(
             f"--window needs the order of the partitions, and the names {names} can be read in "
-            "more than one order. Give --order arrival if the last to arrive is the newest, or "
-            "--order names if their numbers only grow. Or rename them to start with a full date, "
-            "as in 2026-12-31, which changes no label."
+            f"more than one order. Give {remedy}. Or rename them to start with a full date, as in "
+            "2026-12-31, which changes no label."
         )
     return windows[0]
 
@@ -78,18 +87,14 @@ def _possible_orders(files: Sequence[SeenFile], order: str | None) -> list[Times
             return orders
     if order:
         return [numbers]
-    # Without a year, the numbers may start over: between two updates, or within one.
+    # Without a year, the numbers may start over: between two updates, or by the calendar in one.
     updates = [(file.arrival[0], own) for file, own in zip(files, numbers, strict=True)]
-    varying = [own for own in columns if len(set(own)) > 1]
-    n_values = 1 + max(text.count("/") for text in texts)
-    if len(varying) > n_values or (varying and _may_have_started_over(varying[0])):
+    is_cyclic = any(_tells(_WITHIN_A_YEAR, key) for key in files[-1].partition_keys)
+    counts = set(next((own for own in columns if len(set(own)) > 1), (0,)))
+    has_wrapped = max(counts) in _LAST_NUMBERS and min(counts) <= 1 and len(counts) < max(counts)
+    if is_cyclic or has_wrapped or all(_DAY_AND_MONTH.search(text) for text in texts if text):
         return [numbers, *_by_arrival(files)]
     return [numbers, updates]
-
-
-def _may_have_started_over(counts: Sequence[int]) -> bool:
-    """Whether more numbers are missing between two of these than before the lowest."""
-    return any(high - low - 1 > min(counts) for low, high in pairwise(sorted(counts)))
 
 
 def _with_year_first(numbers: Times, at: int) -> list[Times]:

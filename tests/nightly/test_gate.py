@@ -102,10 +102,39 @@ def test_a_column_that_no_longer_goes_with_the_others_is_held_and_a_free_one_pas
 @pytest.mark.parametrize(("value", "share"), [(9999, 0.05), (-999, 0.4), (-50, 0.2)])
 def test_a_new_sentinel_is_held_and_a_group_around_that_value_is_not(model, value, share):
     rows, n_rows = shop(600, 1), round(600 * share)
+    rows[:n_rows, 1] += value
+    assert blamed(model, rows) is None
     rows[:n_rows, 1] = value
     assert blamed(model, rows) == ["x1"]
-    rows[:n_rows, 1] += np.random.default_rng(0).normal(0, 3, n_rows)
+
+
+@pytest.mark.parametrize("spread", [1, 10])
+def test_a_group_that_differs_in_one_column_passes(model, spread):
+    rows = shop(2000, 1)
+    rows[:200, 1] = np.random.default_rng(0).normal(80, spread, 200)
     assert blamed(model, rows) is None
+
+
+def test_a_rare_flag_may_become_commoner():
+    def rows(seed, share):
+        return np.c_[shop(2000, seed), np.arange(2000) < 2000 * share]
+
+    model = birchdisk.cluster(rows(0, 0.004), k=4).model
+    assert blamed(model, rows(1, 0.04)) is blamed(model, rows(1, 0.1)) is None
+
+
+@pytest.mark.parametrize("has_complete_rows", [True, False])
+def test_a_sentinel_is_held_in_rows_that_lack_another_cell(has_complete_rows):
+    def rows(seed):
+        cells = np.c_[shop(2000, seed), shop(2000, seed + 9)[:, 0]]
+        cells[:600, 2] = np.nan
+        cells[2000 if has_complete_rows else 600 :, 3] = np.nan
+        return cells
+
+    model, night = birchdisk.cluster(rows(0), k=4).model, rows(1)
+    assert blamed(model, night) is None
+    night[:600, 0] = -999
+    assert blamed(model, night) == ["x0"]
 
 
 @pytest.mark.parametrize("share", [0.05, 0.3])
@@ -174,7 +203,7 @@ def test_a_new_code_next_to_the_known_ones_is_no_sentinel():
         return np.c_[shop(1000, seed), np.random.default_rng(seed).choice(plans, 1000)]
 
     model = birchdisk.cluster(with_plans(0, 10, 20, 50), k=4).model
-    assert blamed(model, with_plans(1, *[10, 20, 50] * 2, 70)) is None
+    assert blamed(model, with_plans(1, *[10, 20, 50] * 2, 100)) is None
     assert blamed(model, with_plans(1, *[10, 20, 50] * 2, 9999)) == ["x3"]
 
 

@@ -134,7 +134,7 @@ def test_a_few_sentinels_excuse_no_more_and_an_accepted_share_is_not_held_again(
 def test_an_emerging_group_excuses_no_more_outliers_than_earlier_files_had(nightly):
     def night(day, share, **options):
         rows = shop(1000, day)
-        rows[: round(1000 * share)] += (500, 100, 0)
+        rows[: round(1000 * share), 0] += 500
         return nightly[1](day, rows, k=4, **options)
 
     assert night(1, 0.2).report["drift"]["emerging"]

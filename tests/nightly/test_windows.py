@@ -126,6 +126,7 @@ def test_names_that_allow_two_orders_stop_a_window(names):
         ["month=Jan", "month=Feb"],
         ["year=2026/month=Jan", "year=2026/month=Feb"],
         ["b", "a"],
+        ["month=3", "month=4"],
     ],
 )
 def test_names_that_tell_no_order_go_by_their_updates_or_a_log_but_not_by_their_times(names):
@@ -138,11 +139,24 @@ def test_names_that_tell_no_order_go_by_their_updates_or_a_log_but_not_by_their_
         assert newest([file._replace(table="/") for file in together], 1) == {files[1].unit}
 
 
-@pytest.mark.parametrize("form", ["month={}", "sales_{:02}.csv"])
-def test_months_without_a_year_stop_a_window_though_they_came_together(form):
-    files = [file._replace(arrival=(0, 0)) for file in seen_as(map(form.format, [11, 12, 1]))]
+@pytest.mark.parametrize(
+    ("form", "numbers"),
+    [
+        ("month={}", [11, 12, 1]),
+        ("month={}", [*range(7, 13), *range(1, 7)]),
+        ("sales_{:02}.csv", [11, 12, 1]),
+        ("dt={}", [291226, 301226, 311226, 200127]),
+    ],
+)
+def test_dates_without_a_year_stop_a_window_though_they_came_together(form, numbers):
+    files = [file._replace(arrival=(0, 0)) for file in seen_as(map(form.format, numbers))]
     with pytest.raises(InputError, match="more than one order"):
         newest(files, 2)
+
+
+def test_a_counter_may_have_gaps():
+    files = [file._replace(arrival=(0, 0)) for file in seen_as(["day=1", "day=5", "day=8"])]
+    assert newest(files, 1) == {"day=8"}
 
 
 def seen_as(names):
