@@ -48,6 +48,8 @@ def new_rule(
         reach = max(reach, quantile(ratios, counts, 1 - _FLAGGED_SHARE))
     if share is None:
         top = _conformal_limit(np.where(ratios <= reach, scores, np.inf), counts)
+        if earlier and earlier.share is None:
+            top = min(top, _carried_limit(earlier, block.rows, scores, counts, threads))
         edges = _edges(model.clusters, neighborhoods, block.rows, labels, counts)
         in_cluster = (scores <= fence) | (_TIGHT * edges.distances < scores)
         least = quantile(edges.scores[in_cluster], counts[in_cluster], 1 - _FLAGGED_SHARE)
@@ -122,6 +124,22 @@ def _conformal_limit(scores: Floats, counts: Floats) -> float:
     """The score that the flagged share of further rows exceeds, however they are distributed."""
     level = (1 - _FLAGGED_SHARE) * (1 + 1 / len(scores))
     return quantile(scores, counts, level) if level < 1 else np.inf
+
+
+def _carried_limit(
+    earlier: OutlierRule, rows: Rows, scores: Floats, counts: Floats, threads: ThreadPool
+) -> float:
+    """The earlier limit on today's scale, if many rows exceed it, as after a file of junk.
+
+    The top share would then lie among the junk. A few more or fewer only correct the estimate.
+    """
+    before = earlier.neighborhoods.scores(rows, threads)
+    is_usual = ~earlier.is_high(before)
+    if np.average(is_usual, weights=counts) < 0.5:  # then the data has moved
+        return np.inf
+    now, then = (quantile(one[is_usual], counts[is_usual], _SURELY_USUAL) for one in (scores, before))
+    limit = earlier.score_limit * now / then if then else np.inf
+    return limit if np.average(scores > limit, weights=counts) > 2 * _FLAGGED_SHARE else np.inf
 
 
 class _Edges(NamedTuple):
