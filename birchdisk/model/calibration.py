@@ -133,11 +133,13 @@ def _carried_limit(
 
     The top share would then lie among the junk. A few more or fewer only correct the estimate.
     """
-    before = earlier.neighborhoods.scores(rows, threads)
-    is_usual = ~earlier.is_high(before)
+    before = earlier.neighborhoods.scores(rows, threads).astype(np.float64)
+    is_usual = before <= earlier.score_limit
     if np.average(is_usual, weights=counts) < 0.5:  # then the data has moved
         return np.inf
-    now, then = (quantile(one[is_usual], counts[is_usual], _SURELY_USUAL) for one in (scores, before))
+    now, then = (
+        quantile(one[is_usual], counts[is_usual], _SURELY_USUAL) for one in (scores, before)
+    )
     limit = earlier.score_limit * now / then if then else np.inf
     return limit if np.average(scores > limit, weights=counts) > 2 * _FLAGGED_SHARE else np.inf
 

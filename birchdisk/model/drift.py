@@ -96,11 +96,14 @@ def new_rows_drift(
             "size": round(weight) if new.row_weight == 1 else weight,
             "share": weight / float(new.weight.sum()),
             "center": model.preparation.to_input_units(mean[None])[0].tolist(),
-            "cluster": int(model.ids[clusters.prototypes.owners[prototype]]),
-            "features": _changes(model, clusters.prototypes.points[prototype], mean),
+            "cluster": int(model.ids[owner]),
+            "features": _changes(model, clusters.centers[owner], mean),
         }
-        for weight, mean, prototype in zip(
-            (shown.weight * unit).tolist(), shown.mean, nearest, strict=True
+        for weight, mean, owner in zip(
+            (shown.weight * unit).tolist(),
+            shown.mean,
+            clusters.prototypes.owners[nearest],
+            strict=True,
         )
     ]
     # A cluster is not alive for being the nearest to an outlier, or to an emerging group.

@@ -28,6 +28,7 @@ from birchdisk.text import name_list, numeral
 
 _MIN_RATE = 0.02  # of rows that are off; those that a model was fitted to understate it
 _CELL_PART = 1 / 25  # of --max-drift, for broken cells, since 2% of the rows can earn a new id
+_LENGTH_ROUNDING = 0.01  # of a normalized vector, even if it was stored in 16 bits
 _SMALL = 255  # files with up to so many sampled rows are judged together too
 _MAX_FEATURES, _MAX_MISFITS = 5, 10  # in a message
 _FOREIGN = (
@@ -170,11 +171,13 @@ class Gate:
             names = [self._names[axis] for axis in axes if axis != SCORE]
             unlike = "the rows differ from those of their clusters in "
             cause = unlike + name_list(names, _MAX_FEATURES) if names else _FOREIGN
+        elif lengths := self._lengths_off(rows, limit):
+            return lengths, broken
         else:
             return [_MISPLACED] if broken else [], broken
         suspects = comparison.suspects(rows, limit / 2 if broken else 0)
         ranges = {self._names[at]: _ranges(rows, comparison.usual, at) for at in suspects}
-        return [cause, *self._lengths_off(rows)], ranges or broken
+        return [cause, *self._lengths_off(rows, limit)], ranges or broken
 
     def _broken_cells(
         self, rows: LabeledSample, reference: Reference, limit: float, related: list[list[int]]
@@ -190,13 +193,21 @@ class Gate:
                 broken.setdefault(self._names[axis], f"in {part} of the rows {where}")
         return familiar, broken
 
-    def _lengths_off(self, rows: LabeledSample) -> list[str]:
-        """A line on the length of long vectors, if it is wholly unlike the model's."""
-        both = (one.values[:, self._comparison.items] for one in (rows, self._comparison.usual))
-        new, old = (np.median(np.linalg.norm(np.nan_to_num(one), axis=1)) for one in both)
-        if new <= 2 * old <= 4 * new:
+    def _lengths_off(self, rows: LabeledSample, limit: float) -> list[str]:
+        """A line on the vectors of another length, if the model's are normalized."""
+        usual = self._comparison.usual
+        both = (one.values[:, self._comparison.items] for one in (rows, usual))
+        new, old = (np.linalg.norm(one, axis=1) for one in both)
+        if not (length := np.nanmedian(old) if np.isfinite(old).any() else 0):
             return []
-        return [f"the vectors' length is about {new:.3g}, where the model has {old:.3g}"]
+        is_off, was_off = (np.abs(one / length - 1) > _LENGTH_ROUNDING for one in (new, old))
+        share, before, cell_limit = rows.share(is_off), usual.share(was_off), limit * _CELL_PART
+        if before > _MIN_RATE or not _exceeds(share, before, cell_limit, rows.n_rows):
+            return []
+        return [
+            f"{_percent(share)} of the vectors have a length of about "
+            f"{np.median(new[is_off]):.3g}, where the model's have {length:.3g}"
+        ]
 
     def _axes_off(
         self,

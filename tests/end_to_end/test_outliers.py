@@ -110,6 +110,19 @@ def test_rare_junk_is_flagged_though_some_true_vectors_are_nearly_as_far(random,
     assert flagged[:4].all() and flagged.mean() < 0.01
 
 
+def test_junk_that_updates_take_in_goes_on_being_flagged(random, tmp_path):
+    strengths = random.uniform(0.3, 1.5, (4000, 1))
+    rows = strengths * np.eye(8, 256)[np.arange(4000) % 8] + random.normal(size=(4000, 256)) / 16
+    rows[2000::5] = random.normal(size=(400, 256)) / 16 - 0.3 * np.eye(8, 256).sum(axis=0) / 8**0.5
+    (lake := tmp_path / "in").mkdir()
+    np.save(lake / "0.npy", rows[:2000])
+    birchdisk.cluster(lake, out := tmp_path / "out", k=8, metric="cosine")
+    for night, own in enumerate(np.split(rows[2000:], 4), 1):
+        np.save(lake / f"{night}.npy", own)
+        flagged = birchdisk.update(out, lake, out, overwrite=True, k=8).labels["outlier"].to_numpy()
+    assert flagged[::5].mean() > 0.8 and np.delete(flagged, np.s_[::5]).mean() < 0.02
+
+
 def test_noise_between_many_clusters_is_flagged_though_its_score_is_usual(random):
     centers = random.uniform(0, 100, (40, 6))
     rows = centers[np.arange(12_000) % 40] + random.normal(size=(12_000, 6))

@@ -14,6 +14,7 @@ from birchdisk.data.row_sample import RowSample, sample_size
 from birchdisk.nightly.gate import Gate
 from birchdisk.nightly.sampling import thinned
 from birchdisk.system.threads import ONE_THREAD
+from tests.support.embeddings import topics
 from tests.support.shop import in_cents, shop
 
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
@@ -284,8 +285,17 @@ def test_each_of_many_numbered_columns_is_judged():
 
 
 def test_vectors_that_are_zero_shrunk_or_all_one_are_held():
-    topics = np.random.default_rng(0).normal(size=(4, 96))
-    rows = topics[np.arange(1200) % 4] + np.random.default_rng(1).normal(size=(1200, 96))
+    centers = np.random.default_rng(0).normal(size=(4, 96))
+    rows = centers[np.arange(1200) % 4] + np.random.default_rng(1).normal(size=(1200, 96))
     model, new = birchdisk.cluster(rows[:900], k=4, method="kmeans").model, rows[900:]
     assert blamed(model, new) is None
     assert None not in [blamed(model, one) for one in (0 * new, new / 10, new[[0] * 300])]
+
+
+def test_normalized_vectors_are_held_if_some_have_another_length():
+    rows = topics(1500, width=96)[0]
+    model, new = birchdisk.cluster(rows[:1000], k=4).model, rows[1000:]
+    is_broken = np.arange(500)[:, None] < 50
+    halved = new * (np.arange(96) < 48)
+    assert blamed(model, new.astype(np.float16).astype(np.float32)) is None
+    assert None not in [blamed(model, np.where(is_broken, one, new)) for one in (0 * new, halved)]
