@@ -27,6 +27,7 @@ from birchdisk.model.model import Model
 from birchdisk.model.tally import Tally
 from birchdisk.options.settings import Settings
 from birchdisk.read import TableSource
+from birchdisk.system.threads import ONE_THREAD
 from birchdisk.write.kept_cache import MAX_HELD_BYTES
 
 _PIECE_CELLS = 2**17  # of the centers, turned into the input's units at a time
@@ -150,6 +151,9 @@ class ProfileCollector(ArrayCollector[tuple[ColumnSums, ClusterSample]]):
             means = _tallied_means(model, tally, sizes, self._axes, self._with_outliers)
             if gathered:  # a row with a missing feature gets no label
                 missing = np.broadcast_to(np.where(sizes > 0, 0, np.nan)[:, None], means.shape)
+            elif model.preparation.logged_columns:  # whose centers are geometric means
+                sampled = _sampled_means(model, self._axes, self._with_outliers)
+                means = np.where(np.isnan(sampled + means), means, sampled)
         found: dict[str, tuple[Floats, Floats | None]] = {}
         for name, span in self._features.items():
             at = int(np.searchsorted(self._axes, span.start))
@@ -265,6 +269,22 @@ def _tallied_means(
         ]
     means[sizes == 0] = np.nan
     return means
+
+
+def _sampled_means(model: Model, axes: Indices, with_outliers: bool) -> Floats:
+    """The means of the rows that the model keeps; NaN for a cluster that has none of them."""
+    sums = np.zeros((2, model.n_clusters, len(axes)))
+    if not (model.sample and (rule := model.outlier_rule)):
+        return sums[0] + np.nan
+    sample, block = model.sample.prepared(model.preparation)
+    weights = sample.counts * sample.weights
+    labels = model.clusters.assign(block.rows, ONE_THREAD).position
+    if not with_outliers:
+        weights = _without(weights, rule.is_high(rule.neighborhoods.scores(block.rows)))
+    cells = model.preparation.without_sentinels(sample.rows).take(axes, axis=1)
+    kernels.profile.sum_cells(cells, axes[:0], weights, labels, *sums)
+    sizes = np.bincount(labels, weights, model.n_clusters).astype(np.float64)
+    return _means_and_missing(sums, sizes)[0]
 
 
 def _means_and_missing(sums: Floats, sizes: Floats) -> tuple[Floats, Floats]:

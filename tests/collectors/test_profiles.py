@@ -2,6 +2,7 @@ import datetime
 from contextlib import ExitStack
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
@@ -185,3 +186,12 @@ def test_a_vector_has_no_profile_but_its_described_columns_do():
     )
     assert result.profiles["shares"].to_pylist() == [[1.0]] * 3
     assert {one["traits"][0]["value"] for one in result.report["segments"]} == set(PLANS)
+
+
+def test_a_logged_columns_mean_is_arithmetic_without_labels_too():
+    random = np.random.default_rng(0)
+    frame = pd.DataFrame({"spend": random.lognormal(4, 1.2, 4000), "age": random.normal(size=4000)})
+    labeled = birchdisk.cluster(frame, k=1, log="spend", outliers="include")
+    for result in labeled, birchdisk.recluster(labeled):
+        means = result.profiles.to_pandas().groupby("column")["mean"].first()
+        assert means["spend"] == pytest.approx(frame["spend"].mean(), rel=0.02)
