@@ -1,7 +1,6 @@
 """Opening files as one source."""
 
 from collections.abc import Callable, Iterator, Sequence
-from itertools import chain
 from pathlib import Path
 from typing import NamedTuple
 
@@ -73,17 +72,7 @@ def open_files(
     searches = dict.fromkeys(filter(None, (file.unread for file in files)))
     unread = {path: why for search in searches for path, why in search.reasons.items()}
     origin = Origin(unread=unread, held_bytes=held_bytes, conversion_bytes=conversion_bytes)
-    source = TableSource(filled, choose(filled, selection, memory_bytes), inputs, origin)
-    used = {
-        *source.columns,
-        *source.kept,
-        *source.described.order,
-        source.text and source.text.name,
-    }
-    for name, doubt in chain.from_iterable(part.doubts.items() for part in filled):
-        if name in used or selection.copies_rows:
-            raise InputError(doubt)
-    return source
+    return TableSource(filled, choose(filled, selection, memory_bytes), inputs, origin)
 
 
 def _open_parts(

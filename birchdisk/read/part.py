@@ -22,7 +22,8 @@ from birchdisk.text import KIB, MIB
 
 NUMBER, BOOLEAN, VECTOR, ALL_NULL = "number", "boolean", "vector", "all null"
 TEXT = "text"  # as a feature it is a category, and its width is that of its features
-RAGGED, PICKLED_VECTORS = "ragged list", "pickled vectors"
+RAGGED, LARGE_PICKLES = "ragged list", "large pickled objects"
+PACKED_BYTES = 128  # in a row, from which bytes may be a vector. Hashes end at 64.
 GEOMETRY, ENCRYPTED_NUMBERS = "geometry", "encrypted numbers"  # unread, yet may be the data
 INDEX, PARTITION = "index", "partition"  # roles
 PIECE_BYTES = MIB  # decoded at a time: it stays in the processor's cache until it is copied
@@ -118,7 +119,6 @@ class Part(ABC):
     range_indexes: Mapping[str, range] = {}  # columns that pandas stores as metadata alone
     _location: str | None = None
     csv: CsvFacts | None = None  # how it is written, if it is CSV
-    doubts: Mapping[str, str] = {}  # by column: why a run that uses its text must stop
     is_remote = False  # behind a URL, where `cost` takes many requests
 
     @property
@@ -157,10 +157,6 @@ class Part(ABC):
     @abstractmethod
     def read_kept(self, names: Sequence[str], start: int, stop: int) -> Iterator[list[pa.Array]]:
         """Rows `start` to `stop` of the named stored columns, in small pieces."""
-
-    def notes(self, spans: Sequence[ColumnSpan]) -> list[str]:
-        """What the summary must say of how these columns were read."""
-        return []
 
     def take_fills_as(self, meaning: str) -> None:  # noqa: B027
         """Read cells that equal an HDF5 fill value as "missing" or as "data", and not stop."""

@@ -38,8 +38,6 @@ from birchdisk.system.threads import ThreadPool
 if TYPE_CHECKING:
     from birchdisk.projection.projector import Projector
 
-_MAX_NOTES = 5
-
 
 class InputFile(NamedTuple):
     path: str  # absolute, or a URL without credentials
@@ -135,10 +133,7 @@ class TableSource:
 
     def notes(self) -> list[str]:
         """What the summary must say of how the files were read."""
-        notes = [note for part in self.parts for note in part.notes(self._split_spans(part)[0])]
-        if len(notes) > _MAX_NOTES:
-            notes[_MAX_NOTES:] = [f"The same goes for {len(notes) - _MAX_NOTES:,} more files."]
-        return [*notes, *self.survey.notes]
+        return list(self.survey.notes)
 
     @property
     def roles(self) -> dict[str, str]:

@@ -288,21 +288,16 @@ class TestReading:
         csv = CsvOptions(*map(options.get, CsvOptions._fields))
         assert read_rows(write(content), csv=csv, columns=options.get("columns")).tolist() == rows
 
-    @pytest.mark.parametrize(
-        ("city", "encoding"), [("Москва", "cp1251"), ("Białystok", "cp1250"), ("東京都", "cp932")]
-    )
-    def test_text_of_another_code_page_stops_a_run_that_uses_it(
-        self, write, kept_table, city, encoding
-    ):
-        path = write(f"id,city,a\nx,{city},1\ny,{city},2\n".encode(encoding))
-        assert kept_table(path)["id"].to_pylist() == ["x", "y"]
-        for use in ({"keep": ("city",)}, {"include": ("city",)}, {"copies_rows": True}):
-            with pytest.raises(InputError, match=r"line 2 is not UTF-8\. Give --encoding"):
-                kept_table(path, **use)
-        kept = kept_table(path, keep=("city",), csv=CsvOptions(encoding=encoding))
-        assert kept["city"].to_pylist() == [city] * 2
-        with pytest.raises(InputError, match="line 1 is not UTF-8"):
-            kept_table(write(f"{city},a\n1,2\n3,4\n".encode(encoding)))
+    @pytest.mark.parametrize(("city", "encoding"), [("Москва", "cp1251"), ("東京都", "cp932")])
+    def test_another_script_must_be_declared(self, write, kept_table, city, encoding):
+        path = write(f"id,a\n{city},1\n{city},2\n".encode(encoding))
+        with pytest.raises(InputError, match=f"line 2 is not UTF-8, and may say '{city}'"):
+            kept_table(path)
+        assert kept_table(path, csv=CsvOptions(encoding=encoding))["id"].to_pylist() == [city] * 2
+
+    @pytest.mark.parametrize("text", ["Umeå", "Muñoz", "Tromsø", "m²", "£ plan", "“q”", "Größe"])
+    def test_western_text_never_stops_a_run(self, write, kept_table, text):
+        assert kept_table(write(f"id,a\n{text},1\n".encode("cp1252")))["id"].to_pylist() == [text]
 
     def test_a_late_backslash_escapes_only_within_quotes(self, write, kept_table):
         lines = ["n,a", *["\\\\host\\x,1"] * N_EARLY, r'"say \"hi\", \\",2']

@@ -170,7 +170,9 @@ def test_many_items_named_like_columns_are_not_read_transposed(path, open_source
 
 @pytest.mark.parametrize("form", [list, np.ndarray.tolist, np.float32])
 def test_pickled_vectors_are_not_passed_over(path, open_source, form):
-    pd.DataFrame({"n": range(N), "emb": list(map(form, VECTORS))}).to_hdf(path, key="df")
-    with pytest.raises(InputError, match=r"emb \(pickled vectors\)"):
+    pd.DataFrame({"n": range(N), "emb": list(map(form, np.tile(VECTORS, 3)))}).to_hdf(
+        path, key="df"
+    )
+    with pytest.raises(InputError, match=r"emb \(large pickled objects\)"):
         open_source(path)
     assert open_source(path, exclude=("emb",)).features == ("n",)

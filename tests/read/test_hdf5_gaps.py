@@ -35,7 +35,7 @@ def test_values_never_written_are_refused_or_missing_but_not_zero(path, read_row
     with h5py.File(path, "w") as file:
         zeros = file.create_dataset("zeros", (4, 2), "f4", **options)
         if options:
-            zeros[:, 0] = 1
+            zeros[:2] = 1
         file.create_dataset("marked", (4,), "i2", chunks=(2,), fillvalue=-9)[:2] = 1
     with pytest.raises(InputError, match="never written"):
         read_rows(path, dataset="zeros")
@@ -100,8 +100,6 @@ def allocated_early():
 @pytest.mark.parametrize(
     ("options", "attrs"),
     [
-        ({"chunks": (2, 2)}, {"_FillValue": -9}),
-        ({"chunks": (2, 2), "fillvalue": -9, "fill_time": "never"}, {"_FillValue": -9}),
         ({"chunks": (2, 2), "fillvalue": -1}, {"_FillValue": -9}),
         ({"chunks": (2, 2)}, {"_FillValue": 0}),
         ({"chunks": (2, 2)}, {"valid_min": 1}),
@@ -115,44 +113,6 @@ def test_no_fill_setting_passes_unwritten_rows_as_data(path, read_rows, options,
     with h5py.File(write(path, shape=(4, 2), dtype="f4", attrs=attrs, **options), "a") as file:
         file["X"][:2] = 1
     np.testing.assert_array_equal(read_rows(path)[:, 0], [1, 1, NAN, NAN])
-
-
-@pytest.mark.parametrize("seed", range(6))
-def test_the_rows_that_writing_never_reached_are_missing(path, read_rows, seed):
-    rng = np.random.default_rng(seed)
-    step, dtype = int(rng.integers(1, 30)), rng.choice(["f4", "i2"])
-    options = [{}, {"compression": "gzip"}, {"fill_time": "never"}][seed % 3]
-    expected = np.full((100, 3), NAN)
-    with h5py.File(path, "w") as file:
-        dataset = file.create_dataset("X", (100, 3), dtype, chunks=(step, 2), **options)
-        for start in rng.choice(range(0, 100, step), 3):
-            rows = slice(start, start + step)
-            dataset[rows] = expected[rows] = rng.poisson(0.2, expected[rows].shape)
-            last = min(start + step, 100) - 1
-            dataset[last, 0] = expected[last, 0] = 1
-    np.testing.assert_array_equal(read_rows(path), expected)
-
-
-def test_zeros_before_an_absent_chunk_are_neither_taken_nor_dropped(path, read_rows):
-    with h5py.File(path, "w") as file:
-        file.create_dataset("X", (40, 2), "f4", chunks=(10, 2))[:23] = 1
-    with pytest.raises(InputError, match="never written"):
-        read_rows(path)
-
-
-def test_unwritten_rows_get_no_cluster_and_a_note(path):
-    with h5py.File(path, "w") as file:
-        for name in ("a", "b", "id"):
-            file.create_dataset(name, (9,), "i4", chunks=(3,))[:6] = [0, 1, 2, 50, 51, 52]
-        file.create_dataset("other/X", (9, 2), "f4", chunks=(3, 2))[:6] = 1
-    result = birchdisk.cluster(path, k=2, dataset="/")
-    assert result.labels["cluster"].to_pylist()[6:] == [-1] * 3
-    assert result.labels["id"].to_pylist() == [0, 1, 2, 50, 51, 52, *[None] * 3]
-    of_file, of_loss = result.report["notes"]
-    assert "3 rows of 'a'" in of_file
-    assert "--exclude" not in of_loss and "--missing mean" not in of_loss
-    with h5py.File(path) as file:
-        assert (result.model.predict(file["other/X"]) < 0).tolist() == [False] * 6 + [True] * 3
 
 
 @pytest.mark.parametrize("fill", [-999, 1000])
@@ -191,14 +151,15 @@ def test_a_model_remembers_what_the_fill_value_is(path):
         assert birchdisk.predict(model, file["X"]).report["rows"]["clustered"] == len(ROWS)
 
 
-def test_unwritten_records_are_missing_whatever_their_fill_value(path, read_rows):
+def test_unwritten_records_are_missing_only_if_every_field_is_marked(path, read_rows):
     dtype = np.dtype([("a", "i2"), ("b", "f4")])
     with h5py.File(path, "w") as file:
         for name, fill in {"all": (-1, NAN), "some": (0, NAN)}.items():
             fillvalue = np.array(fill, dtype)
             file.create_dataset(name, (2,), dtype, chunks=(1,), fillvalue=fillvalue)[0] = (1, 2)
-    for name in ("all", "some"):
-        np.testing.assert_array_equal(read_rows(path, dataset=name), [[1, 2], [NAN, NAN]])
+    np.testing.assert_array_equal(read_rows(path, dataset="all"), [[1, 2], [NAN, NAN]])
+    with pytest.raises(InputError, match="never written"):
+        read_rows(path, dataset="some")
 
 
 def test_virtual_gaps_are_found_under_overlaps_and_in_sources(path, read_rows):

@@ -1,13 +1,11 @@
 """Where the columns of a table lie among stored arrays."""
 
 import math
-from bisect import bisect_left, bisect_right
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
-from numpy.typing import NDArray
 
 from birchdisk.read.arrays.packing import Packing
 from birchdisk.read.arrow import column_of
@@ -51,18 +49,6 @@ class StoredArray(NamedTuple):
     packing: Packing = Packing()
     field_packings: Mapping[str, Packing] = {}  # of a record, in place of `packing`
     files: tuple[str, ...] = ()  # others that hold its values
-    unwritten: tuple[range, ...] = ()  # ascending runs of rows, which are missing
-
-    def is_written(self, start: int, stop: int) -> NDArray[np.bool_] | None:
-        """Which of these rows were written, as a column; None if all were."""
-        first = bisect_right(self.unwritten, start, key=lambda run: run.stop)
-        runs = self.unwritten[first : bisect_left(self.unwritten, stop, key=lambda run: run.start)]
-        if not runs:
-            return None
-        flags = np.ones((stop - start, 1), bool)
-        for run in runs:
-            flags[max(run.start - start, 0) : run.stop - start] = False
-        return flags
 
     def packing_of(self, field: str | None) -> Packing:
         return self.field_packings.get(field or "", self.packing)

@@ -88,15 +88,9 @@ class Packing(NamedTuple):
             return np.dtype(np.float64)
         return np.dtype(stored.str.replace("i", "u")) if self.unsigned else stored
 
-    def unpack(
-        self, stored: NDArray[Any], written: NDArray[np.bool_] | None = None
-    ) -> tuple[NDArray[Any], NDArray[np.bool_] | None]:
+    def unpack(self, stored: NDArray[Any]) -> tuple[NDArray[Any], NDArray[np.bool_] | None]:
         """The true values, as integers if they are whole, and which of them are present."""
         present = np.isin(stored, self.missing, invert=True) if self.missing else None
-        if written is not None:
-            present = np.broadcast_to(
-                written if present is None else present & written, stored.shape
-            )
         values = stored.view(stored.dtype.str.replace("i", "u")) if self.unsigned else stored
         if self.valid:
             inside = (values >= self.valid[0]) & (values <= self.valid[1])
@@ -109,11 +103,9 @@ class Packing(NamedTuple):
             values += self.offset
         return values, present
 
-    def decode(
-        self, stored: NDArray[Any], written: NDArray[np.bool_] | None = None
-    ) -> NDArray[Any]:
+    def decode(self, stored: NDArray[Any]) -> NDArray[Any]:
         """The true values, with NaN for those that are missing."""
-        values, present = self.unpack(stored, written)
+        values, present = self.unpack(stored)
         if present is not None:
             values = values.astype(np.result_type(values, np.float32))
             values[~present] = np.nan

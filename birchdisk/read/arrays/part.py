@@ -60,7 +60,6 @@ class _StoredValues(NamedTuple):
     position: int
     stored: NDArray[Any]
     packing: Packing
-    written: NDArray[np.bool_] | None  # (n, 1); None if every row is
 
 
 class _Band:
@@ -97,13 +96,12 @@ class _Band:
             start += n
         return taken[0] if len(taken) == 1 else np.concatenate(taken)
 
-    def values_of(self, rows: NDArray[Any], start: int, run: _Run) -> _StoredValues:
+    def values_of(self, rows: NDArray[Any], run: _Run) -> _StoredValues:
         first = run.address.offset - self.columns.start
         if run.address.field is not None:
             rows = rows[run.address.field].reshape(len(rows), -1)
         packing = self.array.packing_of(run.address.field)
-        written = self.array.is_written(start, start + len(rows))
-        return _StoredValues(run.position, rows[:, first : first + run.width], packing, written)
+        return _StoredValues(run.position, rows[:, first : first + run.width], packing)
 
 
 class ArrayPart(Part):
@@ -135,15 +133,6 @@ class ArrayPart(Part):
 
     def take_fills_as(self, meaning: str) -> None:
         self._arrays = tuple(array.with_fills_as(meaning) for array in self._arrays)
-
-    def notes(self, spans: Sequence[ColumnSpan]) -> list[str]:
-        arrays = (band.array for band in self._bands(self.read_units(spans)))
-        return [
-            f"{sum(map(len, array.unwritten)):,} rows of {array.path!r} in {self.file.path}, "
-            f"from row {array.unwritten[0].start:,} on, were never written, and are missing."
-            for array in arrays
-            if array.unwritten
-        ][:1]
 
     def held_bytes(self) -> int:
         layout_bytes = _ARRAY_BYTES * len(self._arrays) + _ADDRESS_BYTES * len(self._addresses)
@@ -202,13 +191,13 @@ class ArrayPart(Part):
                 piece = []
                 for band in bands:
                     rows = band.take(fetch, start, end, stop)
-                    piece += [band.values_of(rows, start, run) for run in band.runs]
+                    piece += [band.values_of(rows, run) for run in band.runs]
                 yield piece
                 start = end
 
     def read(self, spans: Sequence[ColumnSpan], start: int, stop: int) -> Iterator[Piece]:
         for piece in self._pieces(self._bands(self.read_units(spans)), start, stop):
-            yield [PlacedValues(v.position, v.packing.decode(v.stored, v.written)) for v in piece]
+            yield [PlacedValues(v.position, v.packing.decode(v.stored)) for v in piece]
 
     def _kept_spans(self, names: Sequence[str]) -> list[ColumnSpan]:
         widths = {column.name: column.width for column in self.columns}
@@ -232,18 +221,15 @@ class ArrayPart(Part):
             for span in spans:
                 own = [run for run in piece if 0 <= run.position - span.position < span.width]
                 values = np.hstack([run.stored for run in own]).ravel()
-                written = None if own[0].written is None else own[0].written.repeat(span.width)
-                arrays.append(_to_arrow(values, written, own[0].packing, columns[span.name]))
+                arrays.append(_to_arrow(values, own[0].packing, columns[span.name]))
             yield arrays
 
 
-def _to_arrow(
-    stored: NDArray[Any], written: NDArray[np.bool_] | None, packing: Packing, column: Column
-) -> pa.Array:
+def _to_arrow(stored: NDArray[Any], packing: Packing, column: Column) -> pa.Array:
     if column.kind == "time":
         ticks = stored.astype(np.int64)
         return arrow.from_numpy(ticks, ticks != _NOT_A_TIME).view(column.type)
-    numbers, present = packing.unpack(stored, written)
+    numbers, present = packing.unpack(stored)
     if packing.time and pa.types.is_timestamp(column.type):
         ticks, exists = packing.time.ticks(numbers)
         present = exists if present is None else present & exists
@@ -272,10 +258,7 @@ def _band_columns(array: StoredArray) -> int:
 
 def _decoded_row_bytes(band: _Band) -> int:
     packed = (run for run in band.runs if band.array.packing_of(run.address.field).has_effect)
-    return max(
-        band.row_bytes,
-        8 * sum(run.width for run in (band.runs if band.array.unwritten else packed)),
-    )
+    return max(band.row_bytes, 8 * sum(run.width for run in packed))
 
 
 def _fewest_rows(band: _Band) -> int:

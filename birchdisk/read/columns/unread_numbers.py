@@ -1,9 +1,7 @@
 """Counting the numbers in a column that cannot be a feature: nested, printed or packed."""
 
-import base64
 import math
 import re
-import zlib
 from collections.abc import Sequence
 from itertools import groupby, islice
 from statistics import median
@@ -14,19 +12,18 @@ from birchdisk.read import arrow
 from birchdisk.read.arrow.datatypes import LISTS, has_floats
 from birchdisk.read.arrow.to_numpy import list_extents
 from birchdisk.read.csv.numbers import MISSING
-from birchdisk.read.part import PICKLED_VECTORS, RAGGED, TEXT, Column, Part
+from birchdisk.read.part import LARGE_PICKLES, PACKED_BYTES, RAGGED, TEXT, Column, Part
 
 _N_TEXTS, _MAX_CELLS, _MAX_TEXT_BYTES = 32, 2**12, 2**16  # that are looked at
 _BLANKS = {text.encode() for text in (*MISSING, "[]")}
-_MAX_DIGEST_BYTES = 64
 _DECIMAL = re.compile(rb"(?<![\w.])-?\d+\.\d*(?:[eE][-+]?\d+)?(?![\w.])")
 _INTEGERS = re.compile(rb"[\[{(]?\s*(-?\d+[,\s]+){15,}-?\d+\s*[\]})]?")
-_BASE64 = re.compile(rb"(?=.*[a-z])(?=.*[A-Z])(?=.*\d)([A-Za-z\d+/]{4})*([A-Za-z\d+/]{2,3}==?)?")
+_BASE64 = re.compile(rb"(?=.*[a-z])(?=.*[A-Z])(?=.*\d)[A-Za-z\d+/]+=*")
 
 
 def count_unread(parts: Sequence[Part], column: Column, memory_bytes: int) -> float:
     """The numbers in a typical row, by the first values of the column in its largest file."""
-    if column.kind in (RAGGED, PICKLED_VECTORS) and column.type is None:  # of no known length
+    if column.kind in (RAGGED, LARGE_PICKLES) and column.type is None:  # of no known length
         return math.inf
     if column.type is None:
         return column.width if column.width > 1 else 0
@@ -70,15 +67,11 @@ def _count_printed(texts: list[bytes]) -> float:
 
 
 def _count_packed(values: list[bytes], kind: str) -> float:
-    """Packed vectors differ, have one length, and can be compressed, as no signature can."""
-    if kind == TEXT and all(map(_BASE64.fullmatch, values)):
-        values = [base64.b64decode(value + b"=") for value in values]
-    elif kind != "binary":
-        return 0
-    distinct, (length, *other_lengths) = set(values), set(map(len, values))
-    if other_lengths or len(distinct) == 1 or not _MAX_DIGEST_BYTES < length < _MAX_TEXT_BYTES // 2:
-        return 0
-    return length / 4 if len(zlib.compress(b"".join(distinct))) < length * len(distinct) else 0
+    """Bytes that differ, but all have one great length, may be floats."""
+    is_opaque = kind == "binary" or (kind == TEXT and all(map(_BASE64.fullmatch, values)))
+    length, *other_lengths = set(map(len, values))
+    are_alike = len(set(values)) > 1 and not other_lengths
+    return length / 4 if is_opaque and are_alike and PACKED_BYTES <= length < _MAX_TEXT_BYTES else 0
 
 
 def _count_decimals(text: bytes) -> float:

@@ -11,7 +11,6 @@ from contextlib import ExitStack
 from pathlib import Path
 
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from birchdisk.data.csv_format import QUOTES, CsvFacts
 from birchdisk.data.prepare.coordinates import coordinate_pairs
@@ -101,17 +100,12 @@ class _Conversion:
                 dialect = find_dialect(text, declared, self._quote)
             text.advance(len(dialect.top))
             names, writer, n_rows = dialect.names, None, 0
-            if text.doubt and not all(map(str.isascii, names)):
-                raise text.doubt
-            doubts: dict[str, str] = {}
             if (needed_bytes := _PROCESS_BYTES + len(names) * _COLUMN_BYTES) > self._memory_bytes:
                 task = f"converting the {len(names):,} columns of {file.path}"
                 raise ConversionBudgetError(task, needed_bytes)
             while writer is None or text.lines:
                 exit_if_orphaned()
                 batch = self._next_batch(text, dialect, n_rows)
-                if text.doubt:
-                    doubts |= dict.fromkeys(_beyond_ascii(batch), str(text.doubt))
                 if writer is None:
                     sink = stack.enter_context(arrow.local_file(target, "wb"))
                     writer = stack.enter_context(pa.ipc.new_file(sink, batch.schema))
@@ -127,8 +121,7 @@ class _Conversion:
                 f"The last row of {file.path}, row {n_rows:,}, starts with {last!r}, so it may sum "
                 "up the others. Give --skip-footer 1 to leave it out, or --skip-footer 0."
             )
-        facts = dialect.facts(self._mark(dialect.delimiter[0]) or ".", text.encoding)
-        return facts | {"doubts": doubts}, written
+        return dialect.facts(self._mark(dialect.delimiter[0]) or ".", text.encoding), written
 
     def _next_batch(self, text: LineWindow, dialect: Dialect, n_above: int) -> pa.RecordBatch:
         names, delimiter, path = dialect.names, dialect.delimiter[0], text.path
@@ -153,8 +146,3 @@ class _Conversion:
             if column.is_kept_as_written:
                 arrays[AS_WRITTEN + name] = as_text(cells)
         return pa.record_batch(list(arrays.values()), list(arrays))
-
-
-def _beyond_ascii(batch: pa.RecordBatch) -> list[str]:
-    texts = (field.name for field in batch.schema if field.type == pa.string())
-    return [name.strip() for name in texts if pc.string_is_ascii(batch[name]).false_count]

@@ -28,7 +28,6 @@ class CsvPart(IpcPart):
 
     def __init__(self, file: FoundFile, copy: Path, facts: CsvFacts, memory_bytes: int) -> None:
         super().__init__(file._replace(n_bytes=copy.stat().st_size), memory_bytes, str(copy))
-        self.doubts = facts.pop("doubts")
         self.file, self.is_matrix, self.csv = file, not facts["header"], facts
         self._as_written = {c.name[1:]: c.name for c in self.columns if c.name[0] == AS_WRITTEN}
         self.columns = tuple(

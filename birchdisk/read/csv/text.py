@@ -19,6 +19,8 @@ CHUNK_BYTES, LONGEST_ROW_BYTES = MIB, 2 * MIB
 CODECS = {b"\x1f\x8b": "gzip", b"\x28\xb5\x2f\xfd": "zstd", b"BZh": "bz2", b"\xfd7zXZ": "xz"}
 _CODE_PAGES = (874, 932, 936, 949, 950, *range(1250, 1258))  # those in which Excel saves
 _ENCODINGS = ("utf-8", "utf-8-sig", "utf-16", *(f"cp{number}" for number in _CODE_PAGES))
+_LATIN = ("windows-1250", "windows-1252", "windows-1254", "windows-1257")
+_OTHER_SCRIPT = re.compile(rb"[\x80-\xff]{3}")  # Latin words hardly have three accents in a row
 _CELL = re.compile(rb"[^\r\n\t,;]+")
 
 
@@ -27,7 +29,6 @@ class LineWindow:
 
     def __init__(self, path: str, stream: Any, declared: CsvOptions) -> None:
         self.path, self.encoding, self._chunks = path, declared.encoding, self._decode(stream)
-        self.doubt: InputError | None = None  # to raise if text beyond ASCII is used
         if declared.skip_footer:
             self._chunks = _without_footer(self._chunks, declared.skip_footer)
         self.lines, self.line, self.has_more, self._rest = b"", 1, True, b""
@@ -75,11 +76,10 @@ class LineWindow:
                 yield from map(str.encode, codecs.iterdecode(chain([raw], chunks), self.encoding))
             except UnicodeDecodeError as error:
                 line = self.line + _count_lines(self.lines + error.object[: error.start])
-                problem = f"is not {self.encoding} text. Give --encoding"
-                raise self.doubt or self.error(line, problem) from None
+                raise self.error(line, f"is not {self.encoding} text. Give --encoding") from None
 
     def _encoding_of(self, raw: bytes) -> str:
-        """Unicode or Windows-1252. A table has too few words to trust a guess of another."""
+        """Unicode or Windows-1252. A table has too few words to tell Latin code pages apart."""
         import chardet  # it takes 0.1 s
 
         # Numbers would drown the few words. In UTF-16, whose NULs show it, cells cannot be told.
@@ -88,15 +88,12 @@ class LineWindow:
         found = chardet.detect(words, max_bytes=len(words), include_encodings=_ENCODINGS)
         if (encoding := (found["encoding"] or "utf-8").lower()).startswith("utf"):
             return encoding
-        for cell in cells:
-            western, other = (cell.decode(one, "replace") for one in ("cp1252", encoding))
-            if western != other:
-                self.doubt = self.error(
-                    self.line + _count_lines(self.lines + raw[: raw.index(cell)]),
-                    f"is not UTF-8. Give --encoding windows-1252 if it says {western[:40]!r}, "
-                    f"{encoding} if it says {other[:40]!r}, or else the one that it is in",
-                )
-                break
+        for cell in filter(_OTHER_SCRIPT.search, cells) if encoding not in _LATIN else ():
+            raise self.error(
+                self.line + _count_lines(self.lines + raw[: raw.index(cell)]),
+                f"is not UTF-8, and may say {cell.decode(encoding, 'replace')[:40]!r}. Give "
+                f"--encoding {encoding}, or the one that it was saved in",
+            )
         return "windows-1252"
 
 

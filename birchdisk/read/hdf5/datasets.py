@@ -8,7 +8,6 @@ from birchdisk.read.arrays.layout import (
     UnusableError,
     table_shape,
 )
-from birchdisk.read.hdf5.fill_values import absent_rows, has_zeros_before
 from birchdisk.read.hdf5.netcdf import packing_of
 from birchdisk.read.hdf5.storage import inspect_storage
 from birchdisk.text import KIB, MIB
@@ -39,11 +38,7 @@ def stored_array(dataset: h5py.Dataset, path: str, transposed: bool = False) -> 
     open_bytes = _DATASET_BYTES + 2 * chunk_bytes * cached
     if dataset.is_virtual:
         open_bytes = (open_bytes + _SOURCE_FILE_BYTES) * len(storage.files)
-    axis = int(transposed)
-    unwritten = (absent_rows(dataset, axis) or ()) if storage.lacks_chunks else ()
-    if not storage.gaps_are_marked and (
-        not unwritten or has_zeros_before(dataset, axis, unwritten)
-    ):
+    if not storage.gaps_are_marked:
         raise UnusableError(
             "has parts that were never written and read as zeros (resize it to what was written)"
         )
@@ -61,7 +56,6 @@ def stored_array(dataset: h5py.Dataset, path: str, transposed: bool = False) -> 
         packing_of(dataset, storage.fills.get("", ())),
         {name: packing_of(dataset, fills) for name, fills in storage.fills.items() if name},
         tuple(storage.files),
-        unwritten,
     )
 
 

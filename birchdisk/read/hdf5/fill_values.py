@@ -4,7 +4,6 @@ Only an absent chunk proves it. The first write to a chunk, or to a contiguous d
 all of it, and an unwritten cell then has the same bytes as one in which that value was written.
 """
 
-from array import array as compact_list
 from typing import Any
 
 import h5py
@@ -42,26 +41,6 @@ def find_fills(dataset: h5py.Dataset, complete: bool) -> tuple[Fills, bool]:
                 Fill(values[0], has_gaps, f"{dataset.name!r} in {location_of(dataset)}"),
             )
     return fills, complete or len(fills) == len(numeric)
-
-
-def absent_rows(dataset: h5py.Dataset, axis: int) -> tuple[range, ...] | None:
-    """The runs of rows whose chunks are all absent. None if a row lacks only some, or all do."""
-    if not dataset.chunks:
-        return None
-    n_rows, step, starts = dataset.shape[axis], dataset.chunks[axis], compact_list("q")
-    dataset.id.chunk_iter(lambda chunk: starts.append(chunk.chunk_offset[axis]))
-    present, counts = np.unique(starts, return_counts=True)
-    across = [-(-n // size) for n, size in zip(dataset.shape, dataset.chunks, strict=True)]
-    if not len(present) or (counts < np.prod(across) // across[axis]).any():
-        return None
-    firsts, ends = np.append(0, present + step), np.append(present, n_rows)
-    return tuple(map(range, firsts[firsts < ends].tolist(), ends[firsts < ends].tolist()))
-
-
-def has_zeros_before(dataset: h5py.Dataset, axis: int, gaps: tuple[range, ...]) -> bool:
-    """Whether a gap follows a row of zeros, as it does if writing stopped within a chunk."""
-    rows = (gap.start - 1 for gap in gaps if gap.start)
-    return not all(any((dataset[:, at] if axis else dataset[at]).tobytes()) for at in rows)
 
 
 def _fill_value(dataset: h5py.Dataset) -> Any:

@@ -21,13 +21,11 @@ from birchdisk.read.hdf5.attributes import text_attribute
 from birchdisk.read.hdf5.datasets import stored_array
 from birchdisk.read.hdf5.pickle_literals import read_literal
 from birchdisk.read.hdf5.sparse import texts_of
-from birchdisk.read.hdf5.variable_length import first_heap_bytes
-from birchdisk.read.part import BOOLEAN, INDEX, PICKLED_VECTORS, Column
+from birchdisk.read.hdf5.variable_length import measure_text
+from birchdisk.read.part import BOOLEAN, INDEX, LARGE_PICKLES, PACKED_BYTES, Column
 
 _TIME = re.compile(r"(datetime|timedelta)64(?:\[(\w+))?")
 _PERIOD = re.compile(r"period\[(.+)\]")
-# In a pickle: the name of a NumPy type of floats, or a run of Python's own.
-_PICKLED_FLOATS = re.compile(rb"(?s)\x8c\x02f[248]\x94\x89\x88|(G[\x3e-\x41\xbe-\xc1].{7}){8}")
 _NOWHERE = Address(0, None, 0)  # of a column that cannot be read
 
 
@@ -70,9 +68,10 @@ def _names(dataset: h5py.Dataset) -> list[str]:
     return texts_of(dataset)
 
 
-def _has_vectors(pickled: h5py.HLObject) -> bool:
-    is_stored = isinstance(pickled, h5py.Dataset) and pickled.size
-    return bool(is_stored and _PICKLED_FLOATS.search(first_heap_bytes(pickled, 2**16)))
+def _may_be_vectors(pickled: h5py.HLObject, n_cells: int) -> bool:
+    if not isinstance(pickled, h5py.Dataset) or text_attribute(pickled, "value_type") == "str":
+        return False
+    return measure_text(pickled, len(pickled)).total_bytes >= PACKED_BYTES * n_cells > 0
 
 
 def _fixed_format(group: h5py.Group, path: str) -> Layout:
@@ -89,6 +88,7 @@ def _fixed_format(group: h5py.Group, path: str) -> Layout:
         blocks = {"values": order}
     index_name = str(_value(group[index], "name") or "index") if index in group else "index"
     index_name = _free_index_name(index_name, order)
+    n_rows = len(group.get(index, group.get(f"{index}_label0", ())))
     arrays: list[StoredArray] = []
     placed = {index_name: (Column(index_name, None, "multi-level index"), _NOWHERE)}
     for member, names in (blocks | ({index: [index_name]} if index in group else {})).items():
@@ -96,7 +96,11 @@ def _fixed_format(group: h5py.Group, path: str) -> Layout:
         if "shape" in dataset.attrs:
             raise UnusableError("is an empty pandas frame")
         if not isinstance(dataset, h5py.Dataset) or dataset.dtype.kind == "O":
-            kind = PICKLED_VECTORS if _has_vectors(dataset) else "pickled objects"
+            kind = (
+                LARGE_PICKLES
+                if _may_be_vectors(dataset, n_rows * len(names))
+                else "pickled objects"
+            )
             placed |= {name: (Column(name, None, kind), _NOWHERE) for name in names}
             continue
         pandas_dtype = text_attribute(dataset, "kind" if member == index else "value_type")

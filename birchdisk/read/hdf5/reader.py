@@ -183,9 +183,6 @@ class DenseAnnData(Hdf5SparsePart):
     def boundaries(self) -> Sequence[int]:
         return self._array.boundaries()
 
-    def notes(self, spans: Sequence[ColumnSpan]) -> list[str]:
-        return self._array.notes(self._spans)
-
     def _pieces(self, start: int, stop: int) -> Iterator[Any]:
         for piece in self._array.read(self._spans, start, stop):
             yield piece[0].values if len(piece) == 1 else np.hstack([one.values for one in piece])

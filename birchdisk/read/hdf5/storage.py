@@ -25,7 +25,6 @@ class Storage(NamedTuple):
     files: tuple[str, ...]  # other files that hold its values
     fills: Fills
     gaps_are_marked: bool  # whether every value known to be unwritten reads as one of `fills`
-    lacks_chunks: bool = False
 
 
 def inspect_storage(dataset: h5py.Dataset) -> Storage:
@@ -48,8 +47,7 @@ def inspect_storage(dataset: h5py.Dataset) -> Storage:
     else:
         complete = dataset.id.get_storage_size() > 0
     fills, gaps_are_marked = find_fills(dataset, complete or not dataset.size)
-    is_filtered = properties.get_nfilters() > 0
-    return Storage(dataset.chunks, is_filtered, (), fills, gaps_are_marked, not complete)
+    return Storage(dataset.chunks, properties.get_nfilters() > 0, (), fills, gaps_are_marked)
 
 
 def _local_folder(dataset: h5py.Dataset, what: str) -> Path:

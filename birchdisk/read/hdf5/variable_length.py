@@ -46,15 +46,6 @@ def measure_text(dataset: h5py.Dataset, n_rows: int) -> TextSizes:
     return TextSizes(cuts, longest, total)
 
 
-def first_heap_bytes(dataset: h5py.Dataset, n_bytes: int) -> bytes:
-    """The start of the heap that holds the dataset's first value, however long that is."""
-    pointer = next(_stored_records(dataset, _pointers(dataset)[1]))[0]
-    address = int.from_bytes(pointer[4:-4], "little") + dataset.file.userblock_size
-    with locations.open_binary(location_of(dataset)) as stream:
-        stream.seek(address)
-        return stream.read(min(n_bytes, int(pointer[:4].copy().view("<u4")[0])))
-
-
 def _row_sizes(dataset: h5py.Dataset) -> Iterator[NDArray[np.int64]]:
     """The bytes that each row points to, a few rows at a time."""
     if dataset.external or dataset.id.get_create_plist().get_layout() == h5py.h5d.COMPACT:

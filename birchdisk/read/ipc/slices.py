@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from pyarrow import types
 
 from birchdisk.read import arrow
-from birchdisk.read.arrow.datatypes import stored_type, without_dictionaries
+from birchdisk.read.arrow.datatypes import LIST_VIEWS, stored_type, without_dictionaries
 from birchdisk.read.ipc.messages import (
     BATCH,
     DICTIONARY,
@@ -25,7 +25,6 @@ from birchdisk.read.ipc.messages import (
 )
 
 _LIST_OFFSETS = {pa.ListType: "i4", pa.MapType: "i4", pa.LargeListType: "i8"}
-_LIST_VIEW_OFFSETS = {pa.ListViewType: "i4", pa.LargeListViewType: "i8"}
 _MAX_INLINE_BYTES = 12  # a longer text lies outside its view
 
 
@@ -49,7 +48,7 @@ def is_sliceable(arrow_type: pa.DataType) -> bool:
     if types.is_dictionary(stored):  # of values that have no dictionaries of their own
         values = stored.value_type
         return without_dictionaries(values) == values and is_sliceable(values)
-    if types.is_union(stored) or types.is_run_end_encoded(stored):
+    if isinstance(stored, (pa.UnionType, pa.RunEndEncodedType, *LIST_VIEWS)):
         return False
     return all(is_sliceable(stored.field(i).type) for i in range(stored.num_fields))
 
@@ -206,14 +205,6 @@ class SliceReader:
             if children:
                 return [moved], [self._rows(children[0], first, last)]
             return [moved, self._read(buffers[1], first, last)], None
-        if dtype := _LIST_VIEW_OFFSETS.get(type(stored)):
-            offsets, sizes = (self._numbers(buffer, dtype, start, stop) for buffer in buffers)
-            sizes = sizes * _flags(validity, stop - start)
-            runs = [self._rows(children[0], *run) for run in _runs(offsets, sizes)]
-            values = pa.concat_arrays(runs or [self._rows(children[0], 0, 0)])
-            return [pa.py_buffer(np.cumsum(sizes, dtype=dtype) - sizes), pa.py_buffer(sizes)], [
-                values
-            ]
         if types.is_string_view(stored) or types.is_binary_view(stored):
             return self._viewed_texts(buffers, start, stop, validity), None
         if types.is_boolean(stored):

@@ -96,7 +96,7 @@ class HeldArray(ArrayPart):
         for at in range(0, self.n_rows, n_rows):
             rows = slice(at, min(at + n_rows, self.n_rows))
             stored = self._fetch(array, rows, slice(0, array.width))
-            yield array.packing.decode(stored, array.is_written(rows.start, rows.stop))
+            yield array.packing.decode(stored)
 
 
 def rows_of(array: Any, index: slice | tuple[slice, slice]) -> NDArray[Any]:
