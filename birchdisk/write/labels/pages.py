@@ -10,12 +10,13 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from birchdisk import __version__
 from birchdisk.read import arrow
 
 FILE_TYPE = pa.dictionary(pa.int32(), pa.string())
 _TYPES = {pa.bool_(): 0, pa.int32(): 1, pa.int64(): 2, pa.float32(): 4, FILE_TYPE: 6}
 _PLAIN, _RLE, _DELTA, _DICTIONARY = 0, 3, 5, 8
-_MAGIC = b"PAR1"
+_MAGIC, _CREATED_BY = b"PAR1", f"birchdisk version {__version__} (build 0)"
 
 Struct = dict[int, Any]  # Thrift's, by the fields' numbers
 Page = tuple[int, bytes | memoryview]  # its encoding and its content
@@ -48,7 +49,7 @@ class PageWriter:
             as_text: Struct = {6: 0, 10: {1: {}}} if field.type == FILE_TYPE else {}
             fields.append({1: _TYPES[field.type], 3: 0, 4: field.name} | as_text)
         n_rows = _Long(sum(group[3] for group in self._groups))
-        footer = _thrift({1: 2, 2: fields, 3: n_rows, 4: self._groups, 6: "birchdisk"})[1]
+        footer = _thrift({1: 2, 2: fields, 3: n_rows, 4: self._groups, 6: _CREATED_BY})[1]
         self._file.write(footer + len(footer).to_bytes(4, "little") + _MAGIC)
 
     def _column(self, name: str, column: pa.ChunkedArray) -> Struct:
@@ -63,7 +64,8 @@ class PageWriter:
         size = _Long(self._file.tell() - start)
         facts = {1: _TYPES[column.type], 2: sorted(encodings), 3: [name], 4: 0}
         facts |= {5: _Long(len(column)), 6: size, 7: size, 9: _Long(first_page)}
-        return {2: _Long(0), 3: facts | ({11: _Long(start)} if n_words else {})}
+        facts |= {11: _Long(start)} if n_words else {}
+        return {2: _Long(0), 3: facts | {12: {3: _Long(0)}}}  # the last says that none is null
 
     def _page(self, kind: int, content: bytes | memoryview, header: Struct) -> None:
         size = memoryview(content).nbytes
@@ -73,10 +75,10 @@ class PageWriter:
 
 def _encoded(column: pa.ChunkedArray) -> tuple[int, bytes, Iterator[Page]]:
     """The length and the content of the column's dictionary, if it has one, and its pages."""
-    if column.type == FILE_TYPE:  # a batch has one file, and all have the same dictionary
+    if column.type == FILE_TYPE:  # its chunks have the same dictionary
         paths = [arrow.utf8(path) for path in column.chunk(0).dictionary.to_pylist()]
         words = b"".join(len(path).to_bytes(4, "little") + path for path in paths)
-        return len(paths), words, (_run(one.indices[0].as_py(), len(one)) for one in column.chunks)
+        return len(paths), words, (_run(arrow.raw_values(one.indices)) for one in column.chunks)
     if column.type == pa.bool_():
         flags = (arrow.to_numbers(chunk) for chunk in column.chunks)
         return 0, b"", ((_PLAIN, np.packbits(one, bitorder="little").data) for one in flags)
@@ -98,8 +100,10 @@ def _indices(positions: np.ndarray, n_words: int) -> Page:
     return _DICTIONARY, header + packed.data
 
 
-def _run(position: int, n: int) -> Page:
-    return _DICTIONARY, bytes([24]) + _varint(n << 1) + position.to_bytes(3, "little")
+def _run(positions: np.ndarray) -> Page:
+    assert positions.min() == positions.max(), "a batch has one file"
+    header = bytes([24]) + _varint(len(positions) << 1)
+    return _DICTIONARY, header + int(positions[0]).to_bytes(3, "little")
 
 
 def _plain_or_counting(values: np.ndarray) -> Page:
@@ -113,7 +117,10 @@ def _plain_or_counting(values: np.ndarray) -> Page:
 
 
 def _thrift(value: Struct | list[Any] | str | int) -> tuple[int, bytes]:
-    """The value's type and bytes in the compact protocol. No number here is negative."""
+    """The value's type and bytes in the compact protocol.
+
+    No number may be negative, and a struct's fields must ascend in steps of at most 15.
+    """
     if isinstance(value, int):
         return 6 if isinstance(value, _Long) else 5, _varint(value << 1)
     if isinstance(value, str):

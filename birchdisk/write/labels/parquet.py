@@ -80,16 +80,17 @@ class ParquetSink:
 
     def _arrow_writer(self) -> Any:
         own = self._schema.names[self._n_kept :]
-        # Distances do not compress, and no reader can skip a row group by its statistics.
+        # Distances do not compress. fastparquet misreads Arrow's delta encoding and the flags in
+        # its newer pages, and rounds 64-bit integers unless their statistics say that none is null.
         writer = pq.ParquetWriter(
             self._file,
             self._schema,
-            use_dictionary=["file"] if "file" in own else False,
-            column_encoding={n: "DELTA_BINARY_PACKED" for n in ("row", "cluster") if n in own},
+            use_dictionary=[name for name in ("file", "cluster") if name in own],
             compression="snappy" if self._n_kept else "none",
-            write_statistics=False,
+            write_statistics=[one.name for one in self._schema if pa.types.is_integer(one.type)],
             write_batch_size=8192,
             max_rows_per_page=65536,
+            data_page_version="1.0",
             store_schema=False,
         )
         # `file` is a dictionary only to save time here. Readers should see plain text.
@@ -102,7 +103,9 @@ class ParquetSink:
         return writer
 
     def write(self, batch: pa.RecordBatch) -> None:
-        self._batches += [batch] if len(batch) else []
+        if not len(batch):
+            return
+        self._batches.append(batch)
         self._n_bytes += batch.nbytes + _ARRAY_BYTES * batch.num_columns
         if self._n_bytes >= self._group_bytes:
             self._flush()
