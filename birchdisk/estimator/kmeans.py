@@ -13,16 +13,16 @@ from sklearn.utils.validation import check_is_fitted
 
 from birchdisk.algorithms.kmeans import pass_cost
 from birchdisk.algorithms.kmeans_solvers import MAX_MERGED, solve_kmeans
-from birchdisk.data.arrays import Floats
+from birchdisk.data.arrays import Floats, Indices
 from birchdisk.data.cf_table import CFTable, largest_first
 from birchdisk.data.prepare.preparation import Preparation
 from birchdisk.engine.plan import Workload
 from birchdisk.engine.summarize import sampler_for, scan_summary, summary_collector
-from birchdisk.errors import InputError
+from birchdisk.errors import BudgetError, InputError
 from birchdisk.estimator import passes
 from birchdisk.estimator.shell import Shell, global_step, started
-from birchdisk.estimator.sparse import SparseMatrix
-from birchdisk.estimator.streaming import with_rows
+from birchdisk.estimator.sparse import TABLE_COPIES
+from birchdisk.estimator.streaming import fit_well, with_rows
 from birchdisk.estimator.validated import ValidatedRows
 from birchdisk.methods.effort import EFFORTS
 from birchdisk.methods.method import Problem
@@ -135,10 +135,13 @@ reassignment_ratio
         source, k = self._source(X, True, sample_weight), int(self.n_clusters)
         if source.n_rows < k:
             raise InputError(f"n_samples={source.n_rows} should be >= n_clusters={k}.")
-        self._preparation, start = Preparation(source.features, "error"), self._start(X, source)
+        start = self._start(X, source)
+        source, columns = source.narrowed(start, self._budget_bytes())
+        start = None if start is None else np.ascontiguousarray(start[:, columns])
+        self._preparation = Preparation(source.features, "error")
         with ThreadPool(usable_cores()) as threads:
-            if matrix := source.wide_matrix:
-                clusters = self._sparse(matrix, threads) if start is None else matrix.grown(start)
+            if source.wide_matrix:
+                clusters = self._sparse(source, start, threads)
             elif self._needs_tree(source):
                 clusters = self._by_tree(source, start)
             elif start is None:
@@ -146,31 +149,37 @@ reassignment_ratio
             else:
                 clusters = passes.converged(source, start, *_CONVERGED, threads)
         self.n_steps_ = 0
-        return self._fitted(clusters, source.dtype, source)
+        return self._fitted(clusters, source.dtype, source, columns)
 
     def partial_fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Move the centers to fit the rows of `X` together with all the earlier ones."""
         if not hasattr(self, "_weights"):
             return self.fit(X, sample_weight=sample_weight)
         source, centers = self._source(X, False, sample_weight), self.cluster_centers_
-        clusters = CFTable.of(centers[: len(self._weights)], self._weights, self._scatters)
+        source, columns = source.narrowed(centers, self._budget_bytes())
+        self._preparation = Preparation(source.features, "error")
+        clusters = CFTable.of(centers[: len(self._weights), columns], self._weights, self._scatters)
         clusters = clusters[clusters.weight > 0]
+        if source.wide_matrix and len(clusters) == self.n_clusters:
+            self._require_room(source)
+            if fit_well(clusters, grown := source.wide_matrix.grown(clusters)):
+                return self._fitted(grown, centers.dtype, source, columns)
         with ThreadPool(usable_cores()) as threads:
             for block in source:
                 rows = CFTable.of(block.rows, 1.0 if block.weights is None else block.weights)
                 seed, effort = (self._seed() or 0) + self.n_steps_, self._search_effort(len(rows))
                 clusters = with_rows(clusters, rows, self.n_clusters, seed, effort, threads)
-        return self._fitted(clusters, centers.dtype, source)
+        return self._fitted(clusters, centers.dtype, source, columns)
 
     def predict(self, X: Any) -> np.ndarray:
         """The cluster of each row's nearest center."""
         check_is_fitted(self)
-        return self._assigned(self._source(X, reset=False))[0]
+        return self._assigned(self._source(X, reset=False), self.cluster_centers_)[0]
 
     def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
         """Minus the weighted sum of the rows' squared distances to their nearest centers."""
         check_is_fitted(self)
-        return -self._assigned(self._source(X, False, sample_weight))[1]
+        return -self._assigned(self._source(X, False, sample_weight), self.cluster_centers_)[1]
 
     def transform(self, X: Any) -> np.ndarray:
         """The distance from each row to each center: (n_samples, n_clusters)."""
@@ -194,11 +203,10 @@ reassignment_ratio
         work = source.n_rows * (width + 10) * max(int(self.n_clusters), 2)
         n_copied = _SAMPLE_COPIES * n_sampled + _CENTER_COPIES * int(self.n_clusters)
         n_bytes = 8 * width * n_copied + _ROW_BYTES * source.n_rows + _FIXED_BYTES
-        given = {} if self.memory is None else parse_options({"memory": self.memory})
         return (
             n_sampled > min(_MAX_SAMPLED_ROWS, _MAX_SAMPLED_VALUES // width)
             or (work > _MIN_TREE_WORK and source.n_rows > _MAX_SAMPLED_ROWS)
-            or n_bytes > given.get("memory", default_budget_bytes())
+            or n_bytes > self._budget_bytes()
         )
 
     def _by_tree(self, source: ValidatedRows, start: Floats | None) -> CFTable:
@@ -227,8 +235,25 @@ reassignment_ratio
         start = found.mean[np.arange(k) % len(found)]
         return passes.converged(source, start, min(k, _MAX_PASSES), _MIN_GAIN, threads)
 
-    def _sparse(self, matrix: SparseMatrix, threads: ThreadPool) -> CFTable:
-        k, first = int(self.n_clusters), self._seed() or 0
+    def _budget_bytes(self) -> int:
+        if self.memory is None:
+            return default_budget_bytes()
+        return parse_options({"memory": self.memory})["memory"]
+
+    def _require_room(self, source: ValidatedRows) -> None:
+        n_bytes = 8 * TABLE_COPIES * int(self.n_clusters) * len(source.features)
+        if (n_bytes := n_bytes + 2 * _ROW_BYTES * source.n_rows) > self._budget_bytes():
+            raise BudgetError(
+                f"{self.n_clusters:,} centers in {len(source.features):,} columns need "
+                f"memory='{n_bytes // MIB + 1}MiB' or more. Give that, or fewer columns."
+            )
+
+    def _sparse(self, source: ValidatedRows, start: Floats | None, threads: ThreadPool) -> CFTable:
+        self._require_room(source)
+        matrix, k, first = source.wide_matrix, int(self.n_clusters), self._seed() or 0
+        assert matrix
+        if start is not None:
+            return matrix.grown(CFTable.of(start, 0.0))
         seeds = range(first, first + self._n_searches)
         found = (matrix.clustered(k, seed, threads) for seed in seeds)
         return min(found, key=lambda clusters: clusters.scatter.sum())
@@ -239,7 +264,7 @@ reassignment_ratio
 
     def _search_effort(self, n_rows: int) -> float:
         k = int(self.n_clusters)
-        one_pass = pass_cost(n_rows, k, self.n_features_in_)
+        one_pass = pass_cost(n_rows, k, self._preparation.width)
         effort = min((k - 1) / 2, _MAX_SEARCHED_PASSES) * one_pass + k * _EFFORT_PER_CLUSTER
         return self._n_searches * min(effort, EFFORTS[self.effort].search)
 
@@ -256,7 +281,9 @@ reassignment_ratio
             )
         return centers
 
-    def _fitted(self, clusters: CFTable, dtype: np.dtype, source: ValidatedRows) -> Self:
+    def _fitted(
+        self, clusters: CFTable, dtype: np.dtype, source: ValidatedRows, columns: Indices | slice
+    ) -> Self:
         """Hold on to a clustering feature for each cluster, and to nothing larger."""
         n_lacking, n_found = self.n_clusters - len(clusters), np.count_nonzero(clusters.weight)
         if n_found < self.n_clusters:
@@ -267,20 +294,21 @@ reassignment_ratio
                 stacklevel=3,
             )
         centers = np.concatenate([clusters.mean, clusters.mean[[0] * n_lacking]], dtype=dtype)
-        self.cluster_centers_: np.ndarray = centers
+        self.cluster_centers_: np.ndarray = np.zeros((len(centers), self.n_features_in_), dtype)
+        self.cluster_centers_[:, columns] = centers
         self._weights: Floats = clusters.weight.copy()
         self._scatters: Floats = clusters.scatter.copy()
         for stale in ("labels_", "inertia_"):
             self.__dict__.pop(stale, None)
         if self.compute_labels:
-            self.labels_, self.inertia_ = self._assigned(source)
+            self.labels_, self.inertia_ = self._assigned(source, centers)
         self.n_steps_ += 1
         self.n_iter_ = source.n_passes + (source.wide_matrix.n_passes if source.wide_matrix else 0)
         return self
 
-    def _assigned(self, source: ValidatedRows) -> tuple[np.ndarray, float]:
+    def _assigned(self, source: ValidatedRows, centers: np.ndarray) -> tuple[np.ndarray, float]:
         if matrix := source.wide_matrix:
-            labels, costs = matrix.nearest(self.cluster_centers_)
+            labels, costs = matrix.nearest(centers)
             return labels, float(costs.sum() if source.weights is None else source.weights @ costs)
-        ids = np.arange(len(self.cluster_centers_), dtype=np.int32)
-        return self._labeled(source, self._nearest_of(self.cluster_centers_, ids))
+        ids = np.arange(len(centers), dtype=np.int32)
+        return self._labeled(source, self._nearest_of(centers, ids))

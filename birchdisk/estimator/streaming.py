@@ -14,15 +14,20 @@ from birchdisk.system.threads import ThreadPool
 _SURPRISING_ERROR = 1.5
 
 
+def fit_well(before: CFTable, after: CFTable) -> bool:
+    """Whether the rows that were added have about the error of the earlier ones."""
+    error, weight = before.scatter.sum(), before.weight.sum()
+    allowed = _SURPRISING_ERROR * error * (after.weight.sum() / weight - 1)
+    return bool(after.scatter.sum() - error <= allowed)
+
+
 def with_rows(
     clusters: CFTable, rows: CFTable, k: int, seed: int, effort: float, threads: ThreadPool
 ) -> CFTable:
     """Add the rows to the clusters, each of which stays in the place of the one that it was."""
     kmeans = KMeans(clusters.joined(rows), seed, threads)
     solution = kmeans.converge(clusters.mean, steps=1)
-    usual = clusters.scatter.sum() / clusters.weight.sum()
-    is_usual = solution.error <= _SURPRISING_ERROR * usual * rows.weight.sum()
-    if is_usual and len(solution.clusters) == len(clusters) == k:
+    if fit_well(clusters, solution.clusters) and len(solution.clusters) == len(clusters) == k:
         return solution.clusters
     found = kmeans.search(kmeans.resized(solution, k), effort, patience=3).clusters
     return found[np.argsort(closest_numbering(found.mean, clusters.mean))]

@@ -12,6 +12,7 @@ from sklearn.utils import assert_all_finite, check_array
 from birchdisk.data.arrays import Floats, Indices
 from birchdisk.data.prepare.preparation import LARGEST_VALUE, LARGEST_WEIGHT
 from birchdisk.data.source import Block, ReadingPlan, Source, block_rows
+from birchdisk.data.sparse_rows import require_within
 from birchdisk.errors import InputError
 from birchdisk.estimator.sparse import SparseMatrix
 from birchdisk.read.sparse.part import MAX_NARROW
@@ -36,6 +37,10 @@ class ValidatedRows(Source):
         elif len(shape) != 2 or not all(shape) or not hasattr(X, "__getitem__"):
             X = check_array(X, estimator=self._name, **_CHECKS)
         self._rows = getattr(X, "iloc", X)
+        self._is_wide_and_sparse = sparse.issparse(X) and X.shape[1] > MAX_NARROW
+        if self._is_wide_and_sparse:  # since the kernels trust its indices
+            require_within(X.indices, X.shape[1])
+            require_within(np.diff(X.indptr, prepend=0, append=len(X.data)), len(X.data) + 1)
         self.n_rows, self.features = X.shape[0], _numbered(X.shape[1])
         self.dtype: np.dtype = self.read(slice(0, 1)).dtype
         self.itemsize = self.dtype.itemsize
@@ -44,10 +49,28 @@ class ValidatedRows(Source):
     @cached_property
     def wide_matrix(self) -> SparseMatrix | None:
         """`X`, if it is sparse and too wide to be made dense."""
-        if not (sparse.issparse(X := self._rows) and X.shape[1] > MAX_NARROW):
+        if not self._is_wide_and_sparse:
             return None
-        self._check_range(X.data)
-        return SparseMatrix(X, self.weights)
+        self._check_range(self._rows.data)
+        return SparseMatrix(self._rows, self.weights)
+
+    def narrowed(
+        self, centers: np.ndarray | None, budget_bytes: int
+    ) -> tuple["ValidatedRows", Indices | slice]:
+        """The rows in only the columns that they or the centers fill, if most others are empty."""
+        X = self._rows
+        # That takes a copy of the indices, which may have only a small part of the budget.
+        if not self._is_wide_and_sparse or 8 * X.indices.nbytes > budget_bytes:
+            return self, slice(None)
+        used = np.zeros(X.shape[1], np.bool_)
+        used |= centers is not None and centers.any(axis=0)
+        used[X.indices] = used[0] = True
+        if 2 * len(columns := np.flatnonzero(used)) > len(used):
+            return self, slice(None)
+        places = np.empty(len(used), X.indices.dtype)
+        places[columns] = np.arange(len(columns))
+        X = sparse.csr_array((X.data, places[X.indices], X.indptr), (self.n_rows, len(columns)))
+        return ValidatedRows(X, self.weights, self._name), columns
 
     def plan_reading(self, block_rows: int, available_bytes: int) -> ReadingPlan:
         """A block is converted from a slice of `X`, which may be a copy too."""
@@ -111,6 +134,6 @@ class ValidatedRows(Source):
             )
 
 
-@lru_cache(1)
+@lru_cache(2)  # of `X`, and of its narrowed copy
 def _numbered(width: int) -> tuple[str, ...]:
     return tuple(f"x{axis}" for axis in range(width))

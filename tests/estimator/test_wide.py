@@ -1,7 +1,10 @@
 """The estimators on sparse and very wide rows."""
 
 import pickle
+import re
+import tracemalloc
 import warnings
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -63,6 +66,52 @@ def test_a_sparse_fit_ends_below_scikit_learns_and_finds_rare_far_rows():
     assert np.bincount(ours.labels_)[ours.labels_[:4]].tolist() == [3, 3, 3, 1]
     assert ours.inertia_ < cluster.KMeans(8, n_init=3, random_state=0).fit(rows).inertia_
     assert birchdisk.KMeans(8, n_init=4).fit(rows).inertia_ < ours.inertia_
+
+
+def hashed(seed=0):
+    """Counts of three topics, in few of many columns."""
+    rows, truth = topic_counts(seed=seed)
+    return sparse.csr_array(
+        (rows.data, rows.indices * 400, rows.indptr), (len(truth), 2**18)
+    ), truth
+
+
+def test_sparse_batches_stay_sparse_and_a_far_one_takes_a_center():
+    (first, truth), (second, later) = hashed(), hashed(seed=1)
+    ours = birchdisk.KMeans(3).partial_fit(first)
+    labels = ours.labels_
+    with mock.patch("birchdisk.estimator.kmeans.with_rows", None):
+        labels = np.r_[labels, ours.partial_fit(second).labels_]
+    assert adjusted_rand_score(np.r_[truth, later], labels) == 1
+    rows = sparse.vstack([first, second])
+    means = [rows[labels == cluster].mean(axis=0) for cluster in range(3)]
+    np.testing.assert_allclose(ours.cluster_centers_, means, atol=1e-5)
+    assert np.array_equal(ours.predict(rows[::50].toarray()), labels[::50])
+    far = sparse.csr_array((np.full(5, 1e4), np.full(5, 7), np.arange(6)), (5, 2**18))
+    assert ours.partial_fit(far).inertia_ == 0
+
+
+def test_a_sparse_fit_stays_within_the_memory_that_it_asks_for():
+    rows = sparse.random_array((2000, 40_000), density=2e-4, format="csr", random_state=0)
+    with pytest.raises(birchdisk.BudgetError, match=r"memory='\d+MiB'") as refusal:
+        birchdisk.KMeans(40, memory="10MiB").fit(rows)
+    mebibytes = int(re.search(r"(\d+)MiB", str(refusal.value))[1])
+    tracemalloc.start()
+    birchdisk.KMeans(40, memory=f"{mebibytes}MiB").fit(rows)
+    peak_bytes = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak_bytes <= mebibytes * 2**20 < 40 * 2**20
+
+
+def test_a_column_of_unix_times_changes_nothing_among_sparse_counts():
+    rows = topic_counts()[0].astype(np.float64)
+    timed = sparse.hstack([rows, np.full((rows.shape[0], 1), 1.7e9)], "csr")
+    plain, ours = (birchdisk.KMeans(3).fit(one) for one in (rows, timed))
+    assert adjusted_rand_score(plain.labels_, ours.labels_) == 1
+    assert (
+        ours.inertia_ == pytest.approx(plain.inertia_)
+        and ours.predict(timed[:1]) == ours.labels_[0]
+    )
 
 
 def test_birch_projects_as_the_command_does():
