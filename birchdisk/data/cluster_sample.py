@@ -67,7 +67,8 @@ class ClusterSample:
         """
         clusters = np.arange(len(self.keys))[:, None]
         # In the order of the keys, so that rounding does not depend on that of the slots.
-        slots = clusters, self.slots[clusters, np.argsort(self.keys)[:, :-1]]
+        n_filled = np.isfinite(self.keys).sum(axis=1).max(initial=1)
+        slots = clusters, self.slots[clusters, np.argsort(self.keys)[:, :-1][:, :n_filled]]
         values, weights, threshold = self.cells[..., column][slots], self.weights[slots], self.keys
         values = values if around is None else nearest_turn(values, around)
         # A light row that got in stands for all those like it that did not.
