@@ -22,7 +22,7 @@ _USUAL_SEEDS, _MAX_SEEDS = 32, 256
 _N_STEPS = 4  # before each test
 _MIN_GROWTH = 2  # a group's share of its cluster's new rows, over that of the earlier ones
 _SOME_SURPRISE = 4.6  # a p-value of 0.01
-_CLOSE_QUANTILE, _MAX_PROBED = 0.1, 256  # of the gaps between clusters, and of their radii
+_CLOSE_QUANTILE, _MAX_PROBED = 0.1, 256  # of the gaps between clusters
 
 
 class Earlier(NamedTuple):
@@ -51,7 +51,8 @@ class Groups(NamedTuple):
 class GroupFinder:
     """`known` are the clusters, or else round pieces of the `clusters`.
 
-    A group reaches `reach` times its radius, or `least_radius`.
+    A group reaches `reach` times its radius, or `least_radius`. If it `joins_pieces`, those that
+    fit in a usual cluster's radius become one.
     """
 
     def __init__(
@@ -61,10 +62,11 @@ class GroupFinder:
         reach: float,
         threads: ThreadPool,
         clusters: CFTable | None = None,
+        joins_pieces: bool = True,
     ) -> None:
         self._known, self._reach, self._threads = known, reach, threads
         self._least_radius = max(least_radius, float(np.median(known.radius)))
-        self._tight_radius = float(np.quantile(known.radius, _CLOSE_QUANTILE))
+        self._joined_radius = float(np.median(known.radius)) if joins_pieces else 0.0
         clusters = clusters or known
         probed = clusters[np.arange(0, len(clusters), len(clusters) // _MAX_PROBED + 1)]
         second = two_nearest(clusters.mean, probed.table, threads).second
@@ -82,10 +84,12 @@ class GroupFinder:
         whole, prior = waiting.joined(seeds), waiting.joined(CFTable.of(seeds.mean, 0.0))
         # The earlier rows that an entry stands for, if nothing has changed within its cluster.
         n_hosted = np.bincount(hosts, new.weight, len(self._known))
-        like_earlier = new.weight * self._known.weight[hosts] / n_hosted[hosts]
+        homes = two_nearest(self._known.mean, earlier.entries.table, self._threads).best
+        n_before = np.bincount(homes, earlier.entries.weight, len(self._known))
+        like_earlier = new.weight * n_before[hosts] / n_hosted[hosts]
         for is_second in (False, True):  # since the rows of a group that fails may join another
             if is_second:  # a broad topic comes in pieces, each of which is too small for an id
-                whole, prior = self._merged(whole, prior, self._tight_radius)
+                whole, prior = self._merged(whole, prior, self._joined_radius)
             groups, prior = self._converged(new, rivals_sq, whole, prior)
             if not len(groups.whole):
                 break

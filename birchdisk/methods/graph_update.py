@@ -161,7 +161,7 @@ def _new_groups(earlier: EarlierGraph, entries: CFTable) -> Ids:
     old = reweighted(entries, earlier.first_sizes / unit)[is_old]
     known = pooled(old, earlier.owners[is_old], int(earlier.owners.max()) + 1)
     reach = normal_reach(entries.n_features)
-    finder = GroupFinder(known[known.weight > 0], 0, reach, earlier.threads)
+    finder = GroupFinder(known[known.weight > 0], 0, reach, earlier.threads, joins_pieces=False)
     groups = finder.find(reweighted(entries, unsettled / unit)[is_new], Earlier(old, old), old[:0])
     found[is_new] = np.where(np.append(groups.is_sure, False)[groups.labels], groups.labels, -1)
     return found

@@ -156,6 +156,17 @@ def test_a_graph_gives_an_id_to_a_new_topic_that_lies_beside_an_old_one():
     assert np.mean(grown.predict(old) == model.predict(old)) > 0.98
 
 
+@pytest.mark.parametrize("method", ["graph", "mixture"])
+def test_a_large_night_of_the_same_rows_has_no_emerging_group(method):
+    def rows(n_rows, seed):
+        return np.random.default_rng(seed).exponential(size=(n_rows, 8))
+
+    first(rows(500, 0), k=2, method=method)
+    day(1, rows(4000, 1))
+    result = update()
+    assert result.n_clusters == 2 and not result.report["drift"]["emerging"]
+
+
 def test_a_graph_gives_a_new_loop_one_id():
     def loops(which, seed):
         random, shapes = (
