@@ -36,6 +36,7 @@ class Cells(NamedTuple):
 
 class Deviation(NamedTuple):
     share: float
+    is_gross: bool
     new: Flags  # the rows that have such a cell
     earlier: Flags
 
@@ -89,16 +90,16 @@ class CellTest:
         high = values - errors + max(shift, 0) + bounds
         starts, stops = values[order].searchsorted([low, high])
         deviated = np.abs(earlier.errors[at]) > fit.bounds[earlier.strata[at]]
-        kinds = [(cells.is_gross[at], ~earlier.is_known[at])]
+        kinds = [(True, cells.is_gross[at], ~earlier.is_known[at])]
         if fit.is_dependent:  # or else any known value fits any row
-            kinds.append((cells.is_known[at], earlier.is_known[at]))
-        for is_judged, was_judged in kinds:
-            deviates = is_judged & ((values < low) | (values > high))
+            kinds.append((False, cells.is_known[at], earlier.is_known[at]))
+        for is_gross, is_judged, was_judged in kinds:
+            deviates = is_judged & (counts > 0) & ((values < low) | (values > high))
             below = np.r_[0, (weights * is_judged)[order].cumsum()]
             found = np.bincount(strata, weights * deviates)
             permuted = np.bincount(strata, weights * (below[-1] - below[stops] + below[starts]))
             if MARGIN * np.minimum(found, permuted).sum() > permuted.sum():
-                yield Deviation(float(found.sum()), deviates & (counts > 0), deviated & was_judged)
+                yield Deviation(float(found.sum()), is_gross, deviates, deviated & was_judged)
 
     def _standard(self, rows: Floats) -> Floats:
         """The columns in standard units."""

@@ -10,7 +10,7 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from birchdisk.algorithms.fence import Fence
-from birchdisk.algorithms.kmeans import distances_sq, pooled, pooled_all
+from birchdisk.algorithms.kmeans import distances_sq, pooled
 from birchdisk.algorithms.neighborhoods import Neighborhoods
 from birchdisk.algorithms.new_groups import reweighted
 from birchdisk.algorithms.scores import STRONG_SILHOUETTE, separation, silhouette
@@ -29,9 +29,6 @@ _MAX_GROUPS = 256  # the lighter far entries are one more, which gets no cluster
 _MIN_SEPARATION = 1.6
 # Far groups get at most this share of the clusters, unless the others are well separated.
 _MAX_SPARED = 0.25
-# A sentinel is this many times the range of a column's other values away from them, and its
-# copies differ by rounding alone.
-_SENTINEL_RANGES, _ROUNDING = 5, 1e-9
 
 
 class Division(NamedTuple):
@@ -71,29 +68,6 @@ def set_aside_far_groups(features: CFTable, k: int, threads: ThreadPool) -> Divi
     groups = pooled(far, labels, len(shares))[np.flatnonzero(is_rare[:_MAX_GROUPS])]
     is_far[is_far] = is_rare[labels]
     return Division(features[~is_far], groups[largest_first(groups)], features[is_far])
-
-
-def set_aside_sentinels(features: CFTable) -> tuple[CFTable, CFTable]:
-    """Take out each group that has one far value, such as -999, in some column and is not rare.
-
-    So many rows may have a usual score. Returns the other features, and one for each group.
-    """
-    groups, total = features[:0], features.weight.sum()
-    for column in range(features.n_features):
-        values = features.mean[:, column].copy()
-        is_member = values > (values.min() + values.max()) / 2
-        if features.weight @ is_member > features.weight.sum() / 2:
-            is_member = ~is_member
-        if not RARE_SHARE / 2 < features.weight @ is_member / total <= 1 - _SURELY_NEAR:
-            continue
-        own, others = values[is_member], values[~is_member]
-        gap = np.ptp(values) - np.ptp(others)
-        is_far = _SENTINEL_RANGES * np.ptp(others) < gap
-        # A flag's other values have no range, and one repeated row is an ordinary cluster.
-        if is_far and len(own) > 1 and np.ptp(own) < _ROUNDING * gap < np.ptp(others):
-            groups = groups.joined(pooled_all(features[is_member]))
-            features = features[~is_member]
-    return features, groups
 
 
 def _without_excess(weights: Floats, k: int) -> Floats:

@@ -103,6 +103,8 @@ class Comparison:
             return columns, []
         cuts, usual_shares = self._usual_cuts
         changes = np.abs(_shares_above(cuts, self._centered(rows)) - usual_shares).sum(axis=0)
+        spreads = np.ptp(cuts[0], axis=0)
+        changes[spreads < 1e-9 * np.median(spreads)] = 0  # an embedding's dead items tell nothing
         return columns, self.items[np.argsort(-changes, kind="stable")[:_MAX_ITEMS]].tolist()
 
     def broken_cells(

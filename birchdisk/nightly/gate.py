@@ -36,6 +36,7 @@ _FOREIGN = (
     "embeddings, damaged or from another model"
 )
 _MISPLACED = "cells do not fit their rows, as after a sentinel, another unit or a shuffle"
+_UNRELATED = "is far from what their other cells predict"
 
 Faults = tuple[list[str], dict[str, str]]  # of rows as a whole, and of each feature
 
@@ -165,19 +166,20 @@ class Gate:
         related = self._related_files(rows)
         familiar, broken = self._broken_cells(rows, reference, limit, related)
         usual_share = reference.share(comparison.usual.is_outlier, related)
+        names = list[str]()
         if _exceeds(share, usual_share, limit, rows.n_rows):
             cause, rows = f"{_percent(share)} are outliers", rows.where(unexplained)
         elif axes := self._axes_off(familiar, reference, limit, replaced, related):
             names = [self._names[axis] for axis in axes if axis != SCORE]
-            unlike = "the rows differ from those of their clusters in "
-            cause = unlike + name_list(names, _MAX_FEATURES) if names else _FOREIGN
+            cause = "the rows differ from those of their clusters" if names else _FOREIGN
         elif lengths := self._lengths_off(rows, limit):
             return lengths, broken
         else:
             return [_MISPLACED] if broken else [], broken
         suspects = comparison.suspects(rows, limit / 2 if broken else 0)
         ranges = {self._names[at]: _ranges(rows, comparison.usual, at) for at in suspects}
-        return [cause, *self._lengths_off(rows, limit)], ranges or broken
+        moved = dict.fromkeys(names, "has other values within the clusters")
+        return [cause, *self._lengths_off(rows, limit)], ranges or broken or moved
 
     def _broken_cells(
         self, rows: LabeledSample, reference: Reference, limit: float, related: list[list[int]]
@@ -185,12 +187,14 @@ class Gate:
         """The rows less any new group, and the columns with more deviating cells than is usual."""
         usual, broken, cell_limit = self._comparison.usual, dict[str, str](), limit * _CELL_PART
         familiar, candidates = self._comparison.broken_cells(rows, limit, cell_limit)
-        for axis, (share, is_off, earlier) in candidates:
+        for axis, (share, is_gross, is_off, earlier) in candidates:
             # The model's sample may lack what one row in so many has.
             before = reference.share(earlier, related) + 1 / usual.n_rows
             if _exceeds(share, MARGIN * before, cell_limit, rows.n_rows, 0):
-                part, where = _percent(rows.share(is_off)), _ranges(rows.where(is_off), usual, axis)
-                broken.setdefault(self._names[axis], f"in {part} of the rows {where}")
+                what = _ranges(rows.where(is_off), usual, axis) if is_gross else _UNRELATED
+                broken.setdefault(
+                    self._names[axis], f"in {_percent(rows.share(is_off))} of the rows {what}"
+                )
         return familiar, broken
 
     def _lengths_off(self, rows: LabeledSample, limit: float) -> list[str]:

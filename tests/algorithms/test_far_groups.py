@@ -57,13 +57,6 @@ def test_many_far_groups_leave_most_clusters_to_a_cloud():
     assert len(with_room(division, 6)) == 4
 
 
-def test_a_common_sentinel_is_set_aside_and_a_flag_is_not():
-    rows = np.c_[three_groups(1000), np.arange(1000) % 10 == 0]
-    rows[:120, 1] = -999
-    rest, groups = far_groups.set_aside_sentinels(CFTable.of(rows))
-    assert np.array_equal(rest.mean, rows[120:]) and groups.weight.tolist() == [120]
-
-
 def test_strays_that_would_gain_less_than_a_merge_costs_get_no_cluster():
     rows = np.random.default_rng(0).normal(size=(3000, 2))
     rows[0] = 12
