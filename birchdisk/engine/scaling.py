@@ -6,6 +6,7 @@ import numpy as np
 
 from birchdisk.data.arrays import Flags
 from birchdisk.data.prepare.preparation import FILLING_RULES, Preparation
+from birchdisk.data.prepare.sentinels import MAX_MARKS
 from birchdisk.errors import InputError, suggestion
 from birchdisk.model.model import Model
 from birchdisk.options.settings import Settings
@@ -43,7 +44,7 @@ def unmeasured(settings: Settings, source: TableSource) -> Preparation:
     )
     sentinels = None
     if options.missing in FILLING_RULES and (found := source.survey.sentinels):
-        sentinels = np.array([found.get(name, (np.nan, np.nan)) for name in source.features])
+        sentinels = np.array([found.get(name, [np.nan] * MAX_MARKS) for name in source.features])
     return replace(
         preparation, sentinels=sentinels, dates=source.dates, is_projected=bool(source.projector)
     )

@@ -256,10 +256,12 @@ def _covariance_in_cells(points: Points, k: int, seed: int, threads: ThreadPool)
 
 
 def _rounding(points: Points) -> Floats:
-    """The variance that rounding took from each feature (Sheppard), or a component could close in
-    on one of its values."""
+    """The variance of half a step of each discrete feature.
+
+    With less, such as Sheppard's twelfth, halving every component by a random flag would pay.
+    """
     columns = map(Levels.of, points.coordinates.T)
-    return np.array([np.diff(c.values).min() ** 2 / 12 if c.are_discrete else 0 for c in columns])
+    return np.array([np.diff(c.values).min() ** 2 / 4 if c.are_discrete else 0 for c in columns])
 
 
 def _thinned(points: Points, n_points: int) -> Points:

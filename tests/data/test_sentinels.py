@@ -41,6 +41,11 @@ def test_a_price_among_few_or_in_rows_that_differ_is_a_number(price):
     assert found(amounts, -999, SEGMENT == 1) == [-999]
 
 
+@pytest.mark.parametrize("marks", [[98, 99], [-9, -8], [-1, 888, 998, 999]])
+def test_several_marks_do_not_hide_one_another(marks):
+    assert found(SCALES["ratings"], RANDOM.choice(marks, N), np.arange(N) < 300) == marks
+
+
 def test_a_flag_a_zero_or_the_day_may_say_why_a_cell_is_unknown():
     where = np.arange(N) < 300
     reasons = np.c_[where, np.where(where, 0, np.exp(NOISE[:, 0])), np.arange(N) // 30]

@@ -77,6 +77,12 @@ def test_a_cloud_gets_a_readable_number_of_segments_and_a_note(method):
         assert any("no clear cluster structure" in note for note in one.report["notes"])
 
 
+def test_a_random_flag_halves_no_component():
+    random, truth = np.random.default_rng(0), np.arange(1500) % 3
+    rows = np.c_[random.normal(8 * np.eye(3)[truth]), random.random(1500) < 0.5]
+    assert outcome(rows, truth, method="mixture") == ("mixture", 1)
+
+
 def test_one_gaussian_is_said_to_be_no_structure():
     result = birchdisk.cluster(np.random.default_rng(0).normal(size=(300, 2)), method="mixture")
     assert result.n_clusters == 1 and "no clear cluster structure" in result.report["notes"][0]

@@ -20,6 +20,7 @@ SECONDS = RANDOM.integers(1_600_000_000, 1_700_000_000, N)
         (RANDOM.integers(-(2**63), 2**63 - 1, N), "unique key"),
         (SECONDS, "quantity"),  # as likely an amount, unless its name says otherwise
         (20260100 + SMALL % 28 + 1, "date"),
+        (202600 + SMALL % 12 + 1, "date"),
         (SMALL > 40, "flag"),
         (SMALL % 2 * 1.0, "flag"),
         (np.full(N, 7), "constant"),

@@ -73,7 +73,7 @@ class Preparation:
     steps: tuple[Step, ...] = ()
     categories: Categories = field(default_factory=dict)  # the reader makes their features
     mean: Floats | None = None  # of each feature as read, if they were measured
-    sentinels: Floats | None = None  # for each feature, two values that are missing cells, or NaN
+    sentinels: Floats | None = None  # for each feature, the values that are missing cells, or NaN
     dates: tuple[str, ...] = ()  # the features that are days since 1970
     # Prepared points that fill gaps under --missing partial. A model's are its prototypes.
     donors: Floats | None = field(default=None, compare=False)

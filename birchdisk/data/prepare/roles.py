@@ -58,7 +58,8 @@ def role_of(name: str, cells: Floats, follows: Flags, n_rows: int) -> str:
     distinct = np.unique(values)
     if distinct.tolist() == [0, 1]:
         return FLAG
-    if _are_calendar_dates(values) or _are_timestamps(name, values):
+    as_months = 100 * values.clip(0, 1e6) + 1  # YYYYMM, on the first of the month
+    if any(map(_are_calendar_dates, (values, as_months))) or _are_timestamps(name, values):
         return DATE
     if not _are_whole(distinct):
         return CONSTANT if len(distinct) == 1 else QUANTITY

@@ -2,59 +2,61 @@
 
 import math
 import re
+from functools import partial
+from itertools import takewhile
 
 import numpy as np
 
-from birchdisk.data.arrays import Flags, Floats, Rows
+from birchdisk.data.arrays import Flags, Floats
 from birchdisk.data.prepare.preparation import LARGEST_VALUE
 
+MAX_MARKS = 8  # in a column, such as 97, 98 and 99 for three reasons to have no answer
 _GAP = 3  # times the range of the column's other values
-# No amount is written as -1, as minus nines, as the limit of an integer type, or as a huge float.
-_NO_AMOUNT = re.compile(r"-1|-9+(\.9+)?|-?(3276[78]|65535|214748364[78]|4294967295|.*e\+(?!1)\d+)")
-_NINES = re.compile(r"99+(\.9+)?")
+_MAYBE_AMOUNT = re.compile(r"9+[6-9](\.9+)?|77+|88+")
+# No amount is written so, or as the limit of an integer type, or as a huge float.
+_MARK = re.compile(
+    rf"-[1789]|-?({_MAYBE_AMOUNT.pattern}|3276[78]|65535|214748364[78]|4294967295|.*e\+(?!1)\d+)"
+)
 _MAX_PRICE_POINTS = 20  # more distinct values are measurements
 # A window has a few rows at least. It must be far above chance, since very many are tried.
 _MIN_WINDOW, _STANDARD_ERRORS = 8, 5
 
 
-def sentinels_and_tiers(rows: Rows) -> tuple[Floats, Floats]:
-    """For each column, its least and its largest value if they are sentinels, or tiers, or NaN.
+def sentinels_and_tiers(rows: Floats) -> tuple[Floats, Floats]:
+    """Each column's sentinels, and its tiers, in lines of `MAX_MARKS` that NaN fills up.
 
     Both are written as a mark, repeat, and lie beyond a gap. A tier is a true amount, as 999 can
     be: it is one of a few prices, or another measurement tells its rows apart.
     """
-    marks = np.array([*map(_isolated_ends, rows.T)]).reshape(-1, 2)
-    others = np.where((rows == marks[:, 0]) | (rows == marks[:, 1]), np.nan, rows)
+    marks, others = np.full((rows.shape[1], MAX_MARKS), np.nan), rows.astype(np.float64)
+    for axis, cells in enumerate(rows.T):
+        found = _isolated_marks(cells)
+        marks[axis, : len(found)], others[np.isin(cells, found), axis] = found, np.nan
     is_tier = np.zeros(marks.shape, bool)
-    for axis, end in np.argwhere(~np.isnan(marks)):
-        has_it = rows[:, axis] == marks[axis, end]
-        is_tier[axis, end] = _is_written(_NINES, marks[axis, end]) and (
+    for axis, at in np.argwhere(marks > 0):
+        has_it = rows[:, axis] == marks[axis, at]
+        is_tier[axis, at] = _is_written(_MAYBE_AMOUNT, marks[axis, at]) and (
             _is_price_list(others[:, axis]) or any(_tells(cells, has_it) for cells in others.T)
         )
     return np.where(is_tier, np.nan, marks), np.where(is_tier, marks, np.nan)
 
 
-def _isolated_ends(cells: Rows) -> tuple[float, float]:
-    """The least and the largest value, each if it repeats in a minority of rows beyond a gap."""
-    distinct, counts = np.unique(
-        cells[np.abs(cells) <= np.float64(LARGEST_VALUE)], return_counts=True
-    )
-    if len(distinct) < 3:
-        return np.nan, np.nan
+def _isolated_marks(cells: Floats) -> Floats:
+    """The marks at each end, if together they repeat in a minority of rows beyond a gap."""
+    distinct, counts = np.unique(cells[np.abs(cells) <= LARGEST_VALUE], return_counts=True)
     low, high = (
-        2 <= int(counts[at]) <= int(counts.sum()) / 2
-        and any(_is_written(form, distinct[at]) for form in (_NO_AMOUNT, _NINES))
-        for at in (0, -1)
+        len([*takewhile(partial(_is_written, _MARK), end[: MAX_MARKS // 2])])
+        for end in (distinct, distinct[::-1])
     )
-    if len(rest := distinct[low : len(distinct) - high].astype(np.float64)) < 2:
-        return np.nan, np.nan
-    reach, least, largest = _GAP * np.ptp(rest), float(distinct[0]), float(distinct[-1])
+    if len(rest := distinct[low : len(distinct) - high]) < 2:
+        return distinct[:0]
+    reach, steps = _GAP * np.ptp(rest), np.diff(distinct)
     # A sign is a gap too. Next to 0, however, -1 may well be a true value.
-    is_lone_negative = least < 0 <= rest[0] and rest[0] - least > 1
-    return (
-        least if low and (is_lone_negative or rest[0] - least > reach) else np.nan,
-        largest if high and largest - rest[-1] > reach else np.nan,
-    )
+    changes_sign = (distinct[:-1] < 0) & (distinct[1:] >= 0) & (steps > 1)
+    runs = np.cumsum(np.r_[0, (steps > reach) | changes_sign])
+    ends = runs < runs[low], runs > runs[-1 - high]
+    low_end, high_end = (end & (2 <= counts @ end <= counts.sum() / 2) for end in ends)
+    return distinct[low_end | high_end]
 
 
 def _is_written(form: re.Pattern[str], value: float) -> bool:
@@ -62,7 +64,7 @@ def _is_written(form: re.Pattern[str], value: float) -> bool:
     return form.fullmatch(f"{value:.{digits}g}") is not None
 
 
-def _is_price_list(cells: Rows) -> bool:
+def _is_price_list(cells: Floats) -> bool:
     """Whether a few values repeat, and are not the steps of a scale, as ratings or decades are."""
     levels = np.unique(values := cells[np.isfinite(cells)])
     steps = levels / (step := np.diff(levels).min())
@@ -71,7 +73,7 @@ def _is_price_list(cells: Rows) -> bool:
     return len(levels) <= min(_MAX_PRICE_POINTS, len(values) / 2) and not is_scale
 
 
-def _tells(cells: Rows, has_it: Flags) -> bool:
+def _tells(cells: Floats, has_it: Flags) -> bool:
     """Whether in some range of these cells most rows have the value, by a scan statistic.
 
     One value, such as a flag, or the rows' order in time, may just tell when a cell is unknown.

@@ -44,7 +44,7 @@ class Survey(NamedTuple):
     shares_unit: bool = False
     notes: tuple[str, ...] = ()  # on features that the user may want to leave out
     skewed: tuple[str, ...] = ()  # those to take on a logarithmic scale
-    sentinels: Mapping[str, Sequence[float]] = {}  # the low and the high one, or NaN
+    sentinels: Mapping[str, Sequence[float]] = {}  # filled up with NaN
     has_gaps: bool = False
 
 
@@ -109,7 +109,7 @@ class TableSample:
         return Survey(
             self.roles,
             shares_unit,
-            tuple(_notes(cells, self.roles, tiers[:, 1])),
+            tuple(_notes(cells, self.roles, np.fmax.reduce(tiers, axis=1))),
             () if shares_unit else skewed,
             sentinels_of,
             bool(sentinels_of) or not all(np.isfinite(one).all() for one in cells.values()),
