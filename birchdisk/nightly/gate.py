@@ -1,7 +1,7 @@
 """Whether new files fit the model, judged from a sample of each before they are taken in."""
 
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import reduce
 from pathlib import PurePath
 from typing import NamedTuple
@@ -24,7 +24,7 @@ from birchdisk.nightly.comparison import (
     with_gaps,
 )
 from birchdisk.system.threads import ThreadPool
-from birchdisk.text import name_list, numeral
+from birchdisk.text import date_text, name_list, numeral
 
 _MIN_RATE = 0.02  # of rows that are off; those that a model was fitted to understate it
 _CELL_PART = 1 / 25  # of --max-drift, for broken cells, since 2% of the rows can earn a new id
@@ -60,6 +60,7 @@ class Gate:
     ) -> None:
         self._model, self._max_drift, self._replaced = model, max_drift, replaced
         self._names = (*model.features, "the weight", "the score")
+        self._dates = {model.features.index(name) for name in model.preparation.dates}
         self._comparison = comparison = Comparison(model, threads)
         sample, usual = comparison.sample, comparison.usual
         self._usually_skipped = max(model.skip_rate, self._skipped(sample, usual))
@@ -177,7 +178,7 @@ class Gate:
         else:
             return [_MISPLACED] if broken else [], broken
         suspects = comparison.suspects(rows, limit / 2 if broken else 0)
-        ranges = {self._names[at]: _ranges(rows, comparison.usual, at) for at in suspects}
+        ranges = {self._names[at]: self._ranges(rows, at) for at in suspects}
         moved = dict.fromkeys(names, "has other values within the clusters")
         return [cause, *self._lengths_off(rows, limit)], ranges or broken or moved
 
@@ -191,7 +192,7 @@ class Gate:
             # The model's sample may lack what one row in so many has.
             before = reference.share(earlier, related) + 1 / usual.n_rows
             if _exceeds(share, MARGIN * before, cell_limit, rows.n_rows, 0):
-                what = _ranges(rows.where(is_off), usual, axis) if is_gross else _UNRELATED
+                what = self._ranges(rows.where(is_off), axis) if is_gross else _UNRELATED
                 broken.setdefault(
                     self._names[axis], f"in {_percent(rows.share(is_off))} of the rows {what}"
                 )
@@ -222,6 +223,7 @@ class Gate:
         related: list[list[int]],
     ) -> list[int]:
         usual, (columns, items) = self._comparison.usual, self._comparison.axes(rows)
+        columns = [at for at in columns if at not in self._dates]  # new rows have new dates
         # Half, since about half of a broken column's values still fall among the usual ones.
         limits = dict.fromkeys(columns, limit / 2) | {SCORE: limit}
         if items:  # a new topic moves many of them, and a broken one stands out from those
@@ -231,6 +233,14 @@ class Gate:
             before, kept = usual.where(np.isin(usual.files, replaced.files)), 1 - replaced.added
             limits = {at: own + kept * reference.gap(before, at).most for at, own in limits.items()}
         return [axis for axis, own in limits.items() if reference.is_off(rows, axis, own, related)]
+
+    def _ranges(self, rows: LabeledSample, axis: int) -> str:
+        """Where most of a feature's values lie, and where the model's do."""
+        columns = (one.column(axis, False).values for one in (rows, self._comparison.usual))
+        ends = np.array([np.quantile(values, (0.05, 0.95)) for values in columns])
+        gap, shown = np.abs(ends[0] - ends[1]).max(), date_text if axis in self._dates else numeral
+        new, old = (_span(low, high, gap, shown) for low, high in ends.tolist())
+        return f"is mostly {new}, where the model has {old}"
 
     def _related_files(self, rows: LabeledSample) -> list[list[int]]:
         """For each name in the paths of all these rows, the earlier files that have it too."""
@@ -296,18 +306,10 @@ def _missing(sample: RowSample) -> Floats:
     return np.einsum("i,ij->j", sample.counts, is_missing) / (sample.counts.sum() or 1)
 
 
-def _ranges(rows: LabeledSample, usual: LabeledSample, axis: int) -> str:
-    """Where most of a feature's values lie, and where the model's do."""
-    columns = (one.column(axis, by_cluster=False).values for one in (rows, usual))
-    ends = np.array([np.quantile(values, (0.05, 0.95)) for values in columns])
-    new, old = (_span(low, high, np.abs(ends[0] - ends[1]).max()) for low, high in ends.tolist())
-    return f"is mostly {new}, where the model has {old}"
-
-
-def _span(low: float, high: float, gap: float) -> str:
+def _span(low: float, high: float, gap: float, shown: Callable[..., str]) -> str:
     """With enough digits to show its own width, and its `gap` from another."""
     spread = min(high - low, gap) or min(abs(low), gap)
-    ends = (numeral(end, spread, trimmed=True).replace(",", "") for end in (low, high))
+    ends = (shown(end, spread, trimmed=True).replace(",", "") for end in (low, high))
     return " to ".join(dict.fromkeys(ends))
 
 

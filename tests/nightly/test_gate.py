@@ -4,6 +4,7 @@ from dataclasses import replace
 from functools import reduce
 
 import numpy as np
+import pandas as pd
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -290,6 +291,14 @@ def test_vectors_that_are_zero_shrunk_or_all_one_are_held():
     model, new = birchdisk.cluster(rows[:900], k=4, method="kmeans").model, rows[900:]
     assert blamed(model, new) is None
     assert None not in [blamed(model, one) for one in (0 * new, new / 10, new[[0] * 300])]
+
+
+def test_a_date_may_go_on_growing_but_not_jump():
+    days = np.random.default_rng(0).uniform(20_000, 20_365, 4000)
+    frame = pd.DataFrame(shop(4000, 0), columns=[*"abc"]).assign(t=pd.to_datetime(days, unit="D"))
+    model, new = birchdisk.cluster(frame, k=4, include="t").model, shop(500, 1)
+    assert blamed(model, np.c_[new, np.linspace(20_365, 20_366, 500)]) is None
+    assert blamed(model, np.c_[new, np.linspace(0, 1, 500)]) == ["t"]
 
 
 def test_normalized_vectors_are_held_if_some_have_another_length():
