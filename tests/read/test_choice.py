@@ -139,3 +139,10 @@ def test_a_model_remembers_the_width_of_its_matrix(tmp_path):
 def test_older_models_listed_that_width_as_a_column():
     facts, _ = migrated(2, {"seen": [], "settings": {"columns": ["x1", "(of 8)"]}}, {})
     assert (facts["settings"]["columns"], facts["matrix_width"]) == (["x1"], 8)
+
+
+def test_a_text_of_all_different_values_cannot_be_the_only_feature(write_parquet, open_source):
+    path = write_parquet("a", {"x": np.arange(400.0) % 7, "t": [f"c({i}, 1)" for i in range(400)]})
+    with pytest.raises(InputError, match="No value is common in t"):
+        open_source(path, columns=("t",))
+    assert open_source(path, columns=("x", "t")).features == ("x", "t=(other)")

@@ -205,6 +205,11 @@ def _features(
             if name in categories
             else table.numeric(name, selection.model_features)
         )
+    if known is None and len(categories) == len(features) > 0 and not any(categories.values()):
+        raise InputError(
+            f"No value is common in {name_list(list(categories))}, so as a category it tells no "
+            "rows apart. Store a vector as a list of numbers; sentences need an embedding first."
+        )
     return tuple(features), categories
 
 
