@@ -242,7 +242,8 @@ reassignment_ratio
 
     def _require_room(self, source: ValidatedRows) -> None:
         n_bytes = 8 * TABLE_COPIES * int(self.n_clusters) * len(source.features)
-        if (n_bytes := n_bytes + 2 * _ROW_BYTES * source.n_rows) > self._budget_bytes():
+        n_bytes += 2 * _ROW_BYTES * source.n_rows
+        if self.memory is not None and n_bytes > self._budget_bytes():
             raise BudgetError(
                 f"{self.n_clusters:,} centers in {len(source.features):,} columns need "
                 f"memory='{n_bytes // MIB + 1}MiB' or more. Give that, or fewer columns."

@@ -71,6 +71,9 @@ class Comparison:
         self.columns = [at for span in spans for at in range(span.start, span.stop)]
         self._numbers = [span.start for span in spans if span.stop == span.start + 1]
         self.items = np.setdiff1d(np.arange(len(model.features)), self.columns)
+        owners, categories = model.preparation.columns, model.preparation.categories
+        short = [at for at in self.columns if owners[at] not in (model.features[at], *categories)]
+        self.vector_items = [*short, *self.items]
 
     def judged(self, sample: RowSample) -> LabeledSample:
         preparation = self._model.preparation

@@ -201,7 +201,7 @@ class Gate:
     def _lengths_off(self, rows: LabeledSample, limit: float) -> list[str]:
         """A line on the vectors of another length, if the model's are normalized."""
         usual = self._comparison.usual
-        both = (one.values[:, self._comparison.items] for one in (rows, usual))
+        both = (one.values[:, self._comparison.vector_items] for one in (rows, usual))
         new, old = (np.linalg.norm(one, axis=1) for one in both)
         if not (length := np.nanmedian(old) if np.isfinite(old).any() else 0):
             return []
@@ -225,7 +225,9 @@ class Gate:
         usual, (columns, items) = self._comparison.usual, self._comparison.axes(rows)
         columns = [at for at in columns if at not in self._dates]  # new rows have new dates
         # Half, since about half of a broken column's values still fall among the usual ones.
-        limits = dict.fromkeys(columns, limit / 2) | {SCORE: limit}
+        limits = dict.fromkeys(columns, limit / 2)
+        if not self._dates:  # which move the scores too
+            limits[SCORE] = limit
         if items:  # a new topic moves many of them, and a broken one stands out from those
             shared = float(np.median([reference.gap(rows, axis).least for axis in items]))
             limits |= dict.fromkeys(items, limit / 2 + shared)

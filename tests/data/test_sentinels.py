@@ -64,3 +64,11 @@ def test_a_far_value_that_is_written_as_no_mark_is_a_number():
 @pytest.mark.parametrize(("least", "is_sentinel"), [(18, True), (0, False), (-5, False)])
 def test_minus_one_is_a_sentinel_unless_it_may_be_the_next_step(least, is_sentinel):
     assert bool(found(RANDOM.integers(least, 90, N), -1, np.arange(N) < 2)) == is_sentinel
+
+
+@pytest.mark.parametrize(("own", "others"), [([96, 97, 98, 99], range(20)), ([-8, -7], [0, 1, 8])])
+def test_a_groups_own_values_are_no_sentinels_though_written_as_marks(own, others):
+    random, is_own = np.random.default_rng(0), np.arange(3000) % 3 == 0
+    cells = np.where(is_own, random.choice(own, 3000), random.choice(others, 3000))
+    rows = np.c_[cells, 9 * is_own + random.normal(size=3000)]
+    assert np.isnan(sentinels_and_tiers(rows)[0]).all()

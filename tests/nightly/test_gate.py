@@ -293,18 +293,20 @@ def test_vectors_that_are_zero_shrunk_or_all_one_are_held():
     assert None not in [blamed(model, one) for one in (0 * new, new / 10, new[[0] * 300])]
 
 
-def test_a_date_may_go_on_growing_but_not_jump():
-    days = np.random.default_rng(0).uniform(20_000, 20_365, 4000)
+@pytest.mark.parametrize("n_days", [14, 365])
+def test_a_date_may_go_on_growing_but_not_jump(n_days):
+    days = np.random.default_rng(0).uniform(20_365 - n_days, 20_365, 4000)
     frame = pd.DataFrame(shop(4000, 0), columns=[*"abc"]).assign(t=pd.to_datetime(days, unit="D"))
     model, new = birchdisk.cluster(frame, k=4, include="t").model, shop(500, 1)
     assert blamed(model, np.c_[new, np.linspace(20_365, 20_366, 500)]) is None
     assert blamed(model, np.c_[new, np.linspace(0, 1, 500)]) == ["t"]
 
 
-def test_normalized_vectors_are_held_if_some_have_another_length():
-    rows = topics(1500, width=96)[0]
-    model, new = birchdisk.cluster(rows[:1000], k=4).model, rows[1000:]
+@pytest.mark.parametrize("width", [32, 96])
+def test_normalized_vectors_are_held_if_some_have_another_length(width):
+    rows = topics(1500, width=width)[0]
+    model, new = birchdisk.cluster(pd.DataFrame({"e": [*rows[:1000]]}), k=4).model, rows[1000:]
     is_broken = np.arange(500)[:, None] < 50
-    halved = new * (np.arange(96) < 48)
+    halved = new * (np.arange(width) < width // 2)
     assert blamed(model, new.astype(np.float16).astype(np.float32)) is None
     assert None not in [blamed(model, np.where(is_broken, one, new)) for one in (0 * new, halved)]

@@ -59,6 +59,9 @@ def test_values_settle_a_name_with_two_meanings(write_parquet, open_source):
     features = {"copy_number": RANDOM.poisson(3, N), "cpu_time": SECONDS - SMALL % 2 * 500_000_000}
     features["atom_number"] = RANDOM.binomial(4, 0.5, N) + 1
     others = {"gate_number": SMALL % 4 + 1, "store_number": RANDOM.geometric(0.3, N)}
+    others["pickup_time"] = (
+        1_546_300_800 + RANDOM.integers(2_600_000, size=N) + SMALL % 2 * 126_000_000
+    )
     others["signup_time"] = RANDOM.integers(1_350_000_000, 1_790_000_000, N)
     source = open_source(write_parquet("a", features | others))
     assert source.features == tuple(features)

@@ -27,6 +27,7 @@ _LARGEST_EXACT = 2**53  # a larger whole number is a hash or the like, and no me
 _EPOCH_SECONDS = (9.4e8, 2.3e9)  # the years 2000 to 2042
 _MIN_SHARE = 0.9  # of the values that must be times; the rest may stand for "never"
 _MAX_PAUSE = 0.05  # between events, as a share of the time since 1970: over two years
+_ONE_DECADE = 1.2  # the ratio of two times since 1970 that are about ten years apart
 _MAX_USUAL_COUNT = 20  # most cells of a term or a count are no larger
 
 
@@ -94,7 +95,8 @@ def _has_one_peak(values: Floats) -> bool:
 def _are_timestamps(name: str, values: Floats) -> bool:
     if _hints(_TIME_HINT, name) and may_be_timestamps(values):
         usual = np.sort(values)[len(values) // 10 : len(values) - len(values) // 10]
-        return bool((np.diff(usual) < _MAX_PAUSE * usual[1:]).all())  # or else groups of durations
+        has_no_pause = (np.diff(usual) < _MAX_PAUSE * usual[1:]).all()
+        return bool(has_no_pause or usual[-1] < _ONE_DECADE * usual[0])  # else groups of durations
     return _hints(_DATE_HINT, name) and may_be_timestamps(values)
 
 

@@ -34,7 +34,7 @@ def sentinels_and_tiers(rows: Floats) -> tuple[Floats, Floats]:
         marks[axis, : len(found)], others[np.isin(cells, found), axis] = found, np.nan
     is_tier = np.zeros(marks.shape, bool)
     for axis, at in np.argwhere(marks > 0):
-        has_it = rows[:, axis] == marks[axis, at]
+        has_it = np.isin(rows[:, axis], marks[axis, marks[axis] > 0])  # a group may have several
         is_tier[axis, at] = _is_written(_MAYBE_AMOUNT, marks[axis, at]) and (
             _is_price_list(others[:, axis]) or any(_tells(cells, has_it) for cells in others.T)
         )
@@ -53,6 +53,7 @@ def _isolated_marks(cells: Floats) -> Floats:
     reach, steps = _GAP * np.ptp(rest), np.diff(distinct)
     # A sign is a gap too. Next to 0, however, -1 may well be a true value.
     changes_sign = (distinct[:-1] < 0) & (distinct[1:] >= 0) & (steps > 1)
+    changes_sign &= not set(distinct[:low]) <= {-8, -7}  # which are codes only beside -9
     runs = np.cumsum(np.r_[0, (steps > reach) | changes_sign])
     ends = runs < runs[low], runs > runs[-1 - high]
     low_end, high_end = (end & (2 <= counts @ end <= counts.sum() / 2) for end in ends)
