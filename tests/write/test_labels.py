@@ -13,8 +13,7 @@ from hypothesis import strategies as st
 
 from birchdisk.errors import BirchdiskError
 from birchdisk.write.labels import parquet as labels_parquet
-from birchdisk.write.labels.pages import FILE_TYPE
-from birchdisk.write.labels.writer import LabelWriter, Layout
+from birchdisk.write.labels.writer import FILE_TYPE, LabelWriter, Layout
 
 FORMATS = ["parquet", "hdf5"]
 
@@ -194,8 +193,8 @@ def test_a_write_that_fails_is_an_os_error_and_leaves_no_file(
 @given(
     st.lists(st.integers(0, 700), min_size=1, max_size=20), st.sampled_from([1, 256, 257, 10**6])
 )
-def test_pages_read_back_the_same_in_three_readers(tmp_path_factory, lengths, n_clusters):
-    random, path = np.random.default_rng(0), tmp_path_factory.mktemp("pages") / "out"
+def test_segments_read_back_the_same_in_three_readers(tmp_path_factory, lengths, n_clusters):
+    random, path = np.random.default_rng(0), tmp_path_factory.mktemp("segments") / "out"
     kinds = {"file": FILE_TYPE, "row": pa.int64(), "cluster": pa.int32(), "hash": pa.int64()}
     kinds |= {"distance": pa.float32(), "outlier": pa.bool_()}
     schema = pa.schema(pa.field(name, kind, False) for name, kind in kinds.items())
@@ -209,18 +208,16 @@ def test_pages_read_back_the_same_in_three_readers(tmp_path_factory, lengths, n_
         if n % 5 == 0:
             sink.save()
     assert sink.finish() == zlib.crc32(path.read_bytes())
-    assert pq.read_metadata(path).created_by.startswith("birchdisk version")
     expected = pa.Table.from_batches(batches).to_pylist()
     assert pq.read_table(path).to_pylist() == polars.read_parquet(path).to_dicts() == expected
     assert duckdb.read_parquet(str(path)).fetchall() == [tuple(row.values()) for row in expected]
 
 
 @pytest.mark.parametrize("n_kept", [0, 1])
-@pytest.mark.parametrize("n_ids", [256, 257, 2**16, 2**16 + 1])
-def test_each_column_gets_its_encoding_and_its_count_of_nulls(tmp_path, n_ids, n_kept):
+def test_integers_have_what_fastparquet_needs_to_read_them_rightly(tmp_path, n_kept):
     rows = np.arange(2**17 + 2)
     columns = {"gaps": rows * 2, "swapped": np.r_[0, 2, 1, rows[3:]], "row": rows}
-    table = pa.table(columns | {"cluster": (rows % n_ids - 1).astype(np.int32)})
+    table = pa.table(columns | {"cluster": (rows % 300 - 1).astype(np.int32)})
     table = table.cast(pa.schema(field.with_nullable(False) for field in table.schema))
     sink = labels_parquet.ParquetSink(tmp_path / "out", table.schema, n_kept, len(rows), (), 0)
     for batch in [table.to_batches()[0][:0]] * 1100 + table.to_batches():  # as `sample` may give
@@ -229,6 +226,4 @@ def test_each_column_gets_its_encoding_and_its_count_of_nulls(tmp_path, n_ids, n
     assert pq.read_table(tmp_path / "out").equals(table)
     found = pq.read_metadata(tmp_path / "out").row_group(0).to_dict()["columns"]
     assert [column["statistics"]["null_count"] for column in found] == [0] * 4
-    by_deltas = ["DELTA_BINARY_PACKED" in column["encodings"] for column in found]
-    assert by_deltas == [False, False, not n_kept, False]
-    assert found[3]["has_dictionary_page"] == bool(n_kept or n_ids <= 2**16)
+    assert not any("DELTA_BINARY_PACKED" in column["encodings"] for column in found)

@@ -14,7 +14,6 @@ import pyarrow.parquet as pq
 from birchdisk.filesystem.durable import sync, write_behind
 from birchdisk.filesystem.locations import crc32_of
 from birchdisk.text import KIB, MIB
-from birchdisk.write.labels.pages import PageWriter
 
 OWN_ROW_BYTES = 33  # file, row, cluster, distance, outlier, score and row_hash
 _SMALLEST_GROUP_BYTES = 4 * MIB
@@ -75,18 +74,14 @@ class ParquetSink:
         # and from then on gives the true offsets.
         self._descriptor = os.open(self._path, os.O_WRONLY | os.O_APPEND)
         self._file = pa.OSFile(self._descriptor, "wb")
-        is_plain = not self._n_kept and PageWriter.can_write(self._schema)
-        self._writer = PageWriter(self._file, self._schema) if is_plain else self._arrow_writer()
-
-    def _arrow_writer(self) -> Any:
         own = self._schema.names[self._n_kept :]
         # Distances do not compress. fastparquet misreads Arrow's delta encoding and the flags in
         # its newer pages, and rounds 64-bit integers unless their statistics say that none is null.
-        writer = pq.ParquetWriter(
+        self._writer = pq.ParquetWriter(
             self._file,
             self._schema,
             use_dictionary=[name for name in ("file", "cluster") if name in own],
-            compression="snappy" if self._n_kept else "none",
+            compression="snappy" if self._n_kept else {"row": "snappy"},
             write_statistics=[one.name for one in self._schema if pa.types.is_integer(one.type)],
             write_batch_size=8192,
             max_rows_per_page=65536,
@@ -99,8 +94,7 @@ class ParquetSink:
             for field in self._schema
         ]
         stored = base64.b64encode(pa.schema(fields).serialize())
-        writer.add_key_value_metadata({"ARROW:schema": stored})
-        return writer
+        self._writer.add_key_value_metadata({"ARROW:schema": stored})
 
     def write(self, batch: pa.RecordBatch) -> None:
         if not len(batch):
@@ -118,10 +112,8 @@ class ParquetSink:
         write_behind(self._descriptor)
 
     def _extend_checksum(self, end: int) -> None:
-        self._crc32, self._n_checked = (
-            crc32_of(str(self._path), self._n_checked, end, self._crc32),
-            end,
-        )
+        self._crc32 = crc32_of(str(self._path), self._n_checked, end, self._crc32)
+        self._n_checked = end
 
     def _end_segment(self) -> None:
         if self._batches:
@@ -153,5 +145,4 @@ class ParquetSink:
     def abandon(self) -> None:
         with suppress(OSError, ValueError, pa.ArrowException), self._file:
             self._writer.close()
-        if not isinstance(self._writer, PageWriter):
-            self._writer.is_open = False  # or it tries again when it is collected
+        self._writer.is_open = False  # or it tries again when it is collected

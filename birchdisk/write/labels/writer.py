@@ -19,7 +19,6 @@ from birchdisk.read.columns.kept import output_names
 from birchdisk.text import MIB
 from birchdisk.write.kept_cache import KeptCache
 from birchdisk.write.labels.columns import LabelColumn, label_columns
-from birchdisk.write.labels.pages import FILE_TYPE
 from birchdisk.write.labels.parquet import ParquetSink, buffer_bytes
 from birchdisk.write.labels.row_hashes import (
     ROW_HASH,
@@ -28,6 +27,7 @@ from birchdisk.write.labels.row_hashes import (
     hashed_columns,
 )
 
+FILE_TYPE = pa.dictionary(pa.int32(), pa.string())
 _ORIGIN = [pa.field("file", FILE_TYPE, nullable=False), pa.field("row", pa.int64(), False)]
 _HASH = pa.field(ROW_HASH, pa.int64(), nullable=False)
 _BATCH_ROWS = 65536
