@@ -39,7 +39,7 @@ def test_strays_take_no_cluster_at_any_size_of_file(run, random, n_rows):
 @pytest.mark.parametrize(("k", "n_own"), [(3, 0), (4, 1), (5, 2), ("auto", 2)])
 def test_far_groups_get_only_the_clusters_that_real_groups_can_spare(run, random, k, n_own, method):
     rows, truth = groups(random, 1800)
-    rows[:25, 0], rows[25:40, 2] = 88_888, -7777
+    rows[:25, 0], rows[25:40, 2] = 87_654, -7654  # not written as sentinels are
     out = run(rows, k=k, method=method).output
     found, flagged = labels(out), labels(out, "outlier")
     assert adjusted_rand_score(truth[40:], found[40:]) == 1
