@@ -26,7 +26,7 @@ from birchdisk.data.source import block_rows
 from birchdisk.model.model import Model
 from birchdisk.model.tally import Tally
 from birchdisk.options.settings import Settings
-from birchdisk.read import TableSource
+from birchdisk.read import InputSource
 from birchdisk.system.threads import ONE_THREAD
 from birchdisk.write.kept_cache import MAX_HELD_BYTES
 
@@ -54,7 +54,7 @@ class ProfileCollector(ArrayCollector[tuple[ColumnSums, ClusterSample]]):
     """Knows which columns are profiled, and where their sums and samples are."""
 
     def __init__(
-        self, source: TableSource, preparation: Preparation, k: int, with_outliers: bool
+        self, source: InputSource, preparation: Preparation, k: int, with_outliers: bool
     ) -> None:
         self._with_outliers, self._without_sentinels = with_outliers, preparation.without_sentinels
         self._source, self._described, self._k = source, source.described, k
@@ -206,7 +206,7 @@ class ProfileCost:
     reading_bytes: int = 0
 
     @classmethod
-    def of(cls, source: TableSource, settings: Settings, labels_rows: bool) -> Self:
+    def of(cls, source: InputSource, settings: Settings, labels_rows: bool) -> Self:
         options = settings.input
         sums_features = _sums_features(settings.space, bool(options.log), options.missing)
         features, described = (

@@ -27,7 +27,7 @@ from birchdisk.filesystem.result_files import DUPLICATES
 from birchdisk.options.keywords import DedupKeywords
 from birchdisk.options.settings import Settings
 from birchdisk.options.signature import shows_options
-from birchdisk.read import TableSource, holds_datasets
+from birchdisk.read import InputSource, holds_datasets
 from birchdisk.read.part import VECTOR
 from birchdisk.scratch.matches_file import MatchesFile
 from birchdisk.text import name_list
@@ -95,7 +95,7 @@ def _with_dedup_defaults(settings: Settings) -> Settings:
     return Settings(given)
 
 
-def _check_features(source: TableSource, settings: Settings) -> None:
+def _check_features(source: InputSource, settings: Settings) -> None:
     if source.categories:
         raise InputError(
             f"dedup compares numbers, and {name_list(list(source.categories))} holds text or "
@@ -110,8 +110,8 @@ def _check_features(source: TableSource, settings: Settings) -> None:
 
 
 def _open_reference(
-    request: Request, settings: Settings, source: TableSource
-) -> TableSource | None:
+    request: Request, settings: Settings, source: InputSource
+) -> InputSource | None:
     """The reference, with the input's features: by name, unless either has a vector or a matrix."""
     if (found := request.reference()) is None:
         return None
@@ -140,10 +140,10 @@ def _open_reference(
     return reference.keeping(source.kept) if has_keep else reference
 
 
-def _refuse_shared_files(source: TableSource, reference: TableSource) -> None:
-    def origins(rows: TableSource) -> set[tuple[str, str | None]]:
-        parts = () if rows.is_object else rows.parts_by_path().items()
-        return {(real_path(path), part.dataset) for path, part in parts}
+def _refuse_shared_files(source: InputSource, reference: InputSource) -> None:
+    def origins(rows: InputSource) -> set[tuple[str, str | None]]:
+        parts = () if rows.is_object else rows.parts
+        return {(real_path(part.file.path), part.dataset) for part in parts}
 
     for path, dataset in origins(source) & origins(reference):
         remedy = (
@@ -155,11 +155,11 @@ def _refuse_shared_files(source: TableSource, reference: TableSource) -> None:
         )
 
 
-def _has_names(source: TableSource) -> bool:
+def _has_names(source: InputSource) -> bool:
     return not source.matrix_width and VECTOR not in source.roles.values()
 
 
-def _notes(source: TableSource, measure: Measure) -> list[str]:
+def _notes(source: InputSource, measure: Measure) -> list[str]:
     ignored = [name for name in source.left_out if name not in source.kept]
     if measure.name == "distance" and _has_names(source) and ignored:
         return [f"Only the features were compared. A duplicate may differ in {name_list(ignored)}."]
@@ -170,9 +170,9 @@ def _planned(
     request: Request,
     settings: Settings,
     measure: Measure,
-    source: TableSource,
-    reference: TableSource | None,
-    copied: TableSource | None,
+    source: InputSource,
+    reference: InputSource | None,
+    copied: InputSource | None,
 ) -> Search:
     preparation, sources = unmeasured(settings, source), [source, *filter(None, [reference])]
     kind = record_type(settings, len(source.features), *sources)

@@ -81,7 +81,7 @@ def _input_lines(targets: list[Location], options: dict[str, Any]) -> list[str]:
             raise
         return [*lines, *_column_lines(found.columns, {}), "", f"A run would stop: {error}"]
     source, plan = job.source, job.plan
-    columns = found.columns or column_types(next(iter(source.parts_by_path().values())))
+    columns = found.columns or column_types(source.parts[0])
     left_out = {name: f"left out: {why}" for name, why in source.left_out.items()}
     lines += _column_lines(columns, source.roles | left_out)
     shape, total_bytes = plan.shape.fully_grown, sum(plan.parts.values())

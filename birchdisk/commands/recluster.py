@@ -21,7 +21,7 @@ from birchdisk.nightly.staging import stage_ledger
 from birchdisk.options.keywords import ReclusterKeywords
 from birchdisk.options.settings import Settings
 from birchdisk.options.signature import shows_options
-from birchdisk.read import TableSource
+from birchdisk.read import empty_source
 
 _REFITTING = {
     *("n_clusters", "method", "max_diameter", "min_cluster_size"),
@@ -85,7 +85,7 @@ def _plan(request: Request, model: Model, has_labels: bool) -> Job:
     # Labels refer to a nightly model's ids, so they are kept even without --match.
     id_reference = model if model.emerging is not None or has_labels else None
     id_reference = load_within_budget(match, settings) if match else id_reference
-    source = TableSource.of_no_files(model.features, model.settings["columns"])
+    source = empty_source(model.features, model.settings["columns"])
     summary = model.summary
     work = Workload(n_rows=summary.n_rows, n_to_cluster=summary.n_entries, remote=request.is_remote)
     return plan_job("recluster", settings, source, work, model, id_reference)

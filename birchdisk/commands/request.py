@@ -24,7 +24,7 @@ from birchdisk.options.config import for_command, read_config
 from birchdisk.options.declaration import OPTIONS
 from birchdisk.options.kinds import location
 from birchdisk.options.settings import Settings, canonical_options, overlay, parse_options
-from birchdisk.read import FoundFile, PythonObject, TableSource, find_files, paths_or_object
+from birchdisk.read import FoundFile, InputSource, PythonObject, find_files, paths_or_object
 from birchdisk.system.memory import resident_bytes
 from birchdisk.system.progress import Progress
 from birchdisk.write.publisher import State
@@ -112,7 +112,7 @@ class Request:
                 return Path(self._cleanup.enter_context(folder))
         return self.workspace.folder
 
-    def open_source(self, settings: Settings, model: Model | None = None) -> TableSource:
+    def open_source(self, settings: Settings, model: Model | None = None) -> InputSource:
         found, folder = self.files_or_object, self.spool_folder
         return open_source(found, settings, folder, model, say=self.progress.say)
 

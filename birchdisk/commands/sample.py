@@ -34,7 +34,7 @@ from birchdisk.filesystem.result_files import SAMPLE
 from birchdisk.options.keywords import SampleKeywords
 from birchdisk.options.settings import Settings
 from birchdisk.options.signature import shows_options
-from birchdisk.read import TableSource
+from birchdisk.read import InputSource
 from birchdisk.write.curated import among, curating_bytes, write_sample
 
 # One row from each k-means cluster covers best. With fewer rows in a cluster, greedy picks cover as
@@ -124,13 +124,13 @@ def _count(n: float, n_rows: int) -> int:
     return count
 
 
-def _most_clustered(source: TableSource) -> int:
+def _most_clustered(source: InputSource) -> int:
     affordable = _MAX_CENTER_VALUES // max(len(source.features), 256)
     return max(min(source.n_rows // _MIN_ROWS_EACH, affordable), _FEW_CLUSTERS)
 
 
 def _planned(
-    settings: Settings, source: TableSource, copied: TableSource | None, n: int, remote: bool
+    settings: Settings, source: InputSource, copied: InputSource | None, n: int, remote: bool
 ) -> tuple[Job, CoveragePlan | None]:
     work, coverage = Workload(source.n_rows, source.n_rows, remote=remote), None
     if settings.curation.strategy == "diverse" and n > _most_clustered(source):

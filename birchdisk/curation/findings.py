@@ -12,7 +12,7 @@ from birchdisk.data.arrays import Floats, Indices
 from birchdisk.data.curation_facts import DedupFacts, Pair, ShownRow, Threshold
 from birchdisk.data.prepare.space import Space
 from birchdisk.options.declaration import CurationOptions
-from birchdisk.read import TableSource
+from birchdisk.read import InputSource
 from birchdisk.read.columns.kept import as_texts
 from birchdisk.scratch.matches_file import MatchesFile
 from birchdisk.text import shortened
@@ -156,7 +156,7 @@ def _largest_groups(
     return n_groups, largest, sizes
 
 
-def _shown(source: TableSource, rows: Iterable[int]) -> dict[int, ShownRow]:
+def _shown(source: InputSource, rows: Iterable[int]) -> dict[int, ShownRow]:
     """The start of the kept values and of the text of a few rows."""
     wanted = sorted(set(map(int, rows)))
     texts = source.texts_at(np.array(wanted, np.int64)) if source.text else [None] * len(wanted)

@@ -14,7 +14,7 @@ from birchdisk.engine.run_facts import RunFacts
 from birchdisk.engine.runtime import Runtime
 from birchdisk.errors import InputError
 from birchdisk.filesystem.result_files import REPORT, ROWS, write_report
-from birchdisk.read import TableSource
+from birchdisk.read import InputSource
 from birchdisk.scratch.scratch_folder import scratch_folder
 from birchdisk.text import MIB, format_size
 from birchdisk.write.curated import write_rows
@@ -36,10 +36,10 @@ class Curated(NamedTuple):
     notes: Sequence[str] = ()
 
 
-def copied_source(source: TableSource, copies_rows: bool) -> TableSource | None:
+def copied_source(source: InputSource, copies_rows: bool) -> InputSource | None:
     if not copies_rows:
         return None
-    for part in source.parts_by_path().values():
+    for part in source.parts:
         for name in (column.name for column in part.columns if column.type is None):
             raise InputError(
                 f"--copy-rows cannot write the column {name!r} of {part.file.path} as Parquet. "
@@ -48,7 +48,7 @@ def copied_source(source: TableSource, copies_rows: bool) -> TableSource | None:
     return source.keeping()
 
 
-def file_names(table: str, copied: TableSource | None) -> list[str]:
+def file_names(table: str, copied: InputSource | None) -> list[str]:
     return [table, REPORT, *([ROWS] if copied else [])]
 
 
@@ -67,7 +67,7 @@ def publish(
     runtime: Runtime,
     workspace: Workspace,
     curated: Curated,
-    copied: TableSource | None,
+    copied: InputSource | None,
     scratch_bytes: int,
 ) -> Report:
     source, progress, checksums = job.source, runtime.progress, dict(curated.checksums)

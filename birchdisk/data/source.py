@@ -9,6 +9,7 @@ from typing import Any, NamedTuple, Protocol
 from numpy.typing import NDArray
 
 from birchdisk.data.arrays import Floats, Indices, Rows
+from birchdisk.data.components import Components
 
 
 class Copied(Enum):
@@ -59,6 +60,32 @@ class Source(Protocol):
     def locations(self, rows: range) -> list[str]:
         """The files that a worker must see to read these rows."""
         return []
+
+
+class Transform:
+    """What is done to an input's rows as they are read. This one does nothing."""
+
+    changes_rows = standardizes = False
+    components: Components | None = None  # for a model to keep, once the source is prepared
+
+    def settled_options(self, scale: str) -> dict[str, Any]:
+        """The options that follow from the transform, given `--scale`."""
+        return {}
+
+    def held_bytes(self) -> int:
+        """What it holds for the whole run."""
+        return 0
+
+    def preparing_bytes(self, available_bytes: int) -> int:
+        """What preparing the source needs, when nothing else is held yet."""
+        return 0
+
+    def centers(self, rows: Rows) -> Rows:
+        """Transform starting centers, which are given in the input's columns."""
+        return rows
+
+    def check_earlier_centers(self, location: str) -> None:
+        """Stop if the centers of an earlier result cannot be taken for rows of the input."""
 
 
 def block_rows(n_features: int) -> int:

@@ -19,10 +19,7 @@ from birchdisk.model.seen import SeenFile, digest_of
 from birchdisk.options.kinds import MAX_LEVELS
 from birchdisk.options.methods import OPEN_METHOD
 from birchdisk.options.settings import Settings
-from birchdisk.read import (
-    FoundFile,
-    TableSource,
-)
+from birchdisk.read import FoundFile, InputSource
 from birchdisk.search import MAX_KD_FEATURES
 from birchdisk.search.inverted import pays_to_approximate
 from birchdisk.text import name_list
@@ -48,7 +45,7 @@ class Task:
 class Job(Task):
     """A command's task, with what `label` and `publish` need too, such as named files."""
 
-    source: TableSource = field(kw_only=False)
+    source: InputSource = field(kw_only=False)
     command: str  # only for the report and the fingerprint
     init: Floats | None = None  # the starting centers, in the input's units
     only_labels: bool = False  # by `input_model`, whose clusters stay as they are
@@ -99,15 +96,16 @@ def _changed_ns(file: SeenFile) -> int:
     return 0 if is_url(file.path) else Path(file.path).stat().st_ctime_ns
 
 
-def hashed_by(source: TableSource, settings: Settings) -> tuple[str, ...]:
+def hashed_by(source: InputSource, settings: Settings) -> tuple[str, ...]:
     """What the hashes of this source's rows cover, as `SeenFile.hashed` has it."""
     features = digest_of([*source.features, settings.input.weight])
     return features, *hashed_columns(source, source.kept)
 
 
-def seen_files(source: TableSource, settings: Settings) -> list[SeenFile]:
+def seen_files(source: InputSource, settings: Settings) -> list[SeenFile]:
     """The source's files, as a model that has seen no other lists them."""
-    parts, seen, hashed = source.parts_by_path(), [], hashed_by(source, settings)
+    parts = {part.file.path: part for part in source.parts}
+    seen, hashed = [], hashed_by(source, settings)
     for number, (path, n_rows, n_bytes, modified_ns) in enumerate(source.files):
         part = parts.get(path)
         file = SeenFile.of(part.file if part else FoundFile(path, n_bytes, modified_ns))
@@ -121,7 +119,7 @@ def seen_files(source: TableSource, settings: Settings) -> list[SeenFile]:
 def plan_job(
     command: str,
     settings: Settings,
-    source: TableSource,
+    source: InputSource,
     work: Workload,
     input_model: Model | None = None,
     id_reference: Model | None = None,
@@ -136,10 +134,9 @@ def plan_job(
         raise _other_features(source.features, id_reference)
     # An update's model is both, and rightly counts twice: its decayed summary is a copy.
     work.model_bytes = sum(model.n_bytes for model in (input_model, id_reference) if model)
-    if source.projector:
-        work.model_bytes += source.projector.held_bytes()
-        room_bytes = settings.run.memory - work.process_bytes - work.model_bytes
-        work.preparing_bytes = source.projector.preparing_bytes(room_bytes)
+    work.model_bytes += source.transform.held_bytes()
+    room_bytes = settings.run.memory - work.process_bytes - work.model_bytes
+    work.preparing_bytes = source.transform.preparing_bytes(room_bytes)
     work.text_bytes = source.text_bytes()
     places = [settings.clustering.match or "", *(file.path for file in source.files)]
     work.remote |= any(map(is_url, places))
@@ -158,7 +155,7 @@ def plan_job(
     )
 
 
-def _labeling_bytes(source: TableSource, settings: Settings, work: Workload) -> int:
+def _labeling_bytes(source: InputSource, settings: Settings, work: Workload) -> int:
     if not (source.n_rows and settings.clustering.refine):
         return 0
     n_levels = MAX_LEVELS * bool(settings.clustering.levels)

@@ -25,7 +25,7 @@ from birchdisk.model.model import Model
 from birchdisk.model.outlier_rule import OutlierRule
 from birchdisk.model.scoring import estimated_tally
 from birchdisk.model.tally import Tally
-from birchdisk.read.table_source import InputFile
+from birchdisk.read.source import InputFile
 from birchdisk.write.kept_cache import KeptCache
 from birchdisk.write.labels.columns import LabelColumn, optional_columns
 from birchdisk.write.labels.writer import Draft, Hashing, Layout

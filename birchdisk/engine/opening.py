@@ -10,14 +10,8 @@ from birchdisk.errors import ConversionBudgetError, InputError, OpeningBudgetErr
 from birchdisk.model.model import Model, load
 from birchdisk.options.settings import Settings
 from birchdisk.projection.recipe import projected
-from birchdisk.read import (
-    FoundFile,
-    PythonObject,
-    Selection,
-    TableSource,
-    open_files,
-    open_object,
-)
+from birchdisk.read import FoundFile, InputSource, PythonObject, Selection, open_files, open_object
+from birchdisk.read.table_source import TableSource
 from birchdisk.system.memory import WAITING_BYTES
 from birchdisk.text import MIB
 from birchdisk.write.model_file import find_model
@@ -57,7 +51,7 @@ def open_source(
     model: Model | None = None,
     match: Model | None = None,
     say: Callable[[str], None] | None = None,
-) -> TableSource:
+) -> InputSource:
     """Open the input as `model` reads it, or else as the settings and any `match` have it."""
     source = open_selected(
         inputs, selection_for(settings, model, match), settings, work_folder, say

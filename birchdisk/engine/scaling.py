@@ -11,14 +11,14 @@ from birchdisk.errors import InputError, suggestion
 from birchdisk.model.model import Model
 from birchdisk.options.settings import Settings
 from birchdisk.projection.recipe import MAX_DENSE
-from birchdisk.read import TableSource
+from birchdisk.read import InputSource
 
 
-def with_settled_scale(settings: Settings, source: TableSource, match: Model | None) -> Settings:
+def with_settled_scale(settings: Settings, source: InputSource, match: Model | None) -> Settings:
     """The settings, with the defaults that depend on the columns, as in any `match`."""
     options, given = settings.input, dict(settings.given)
-    if source.projector:
-        return Settings(given | source.projector.settled_options(options.scale))
+    if settled := source.transform.settled_options(options.scale):
+        return Settings(given | settled)
     logged = logged_features(unmeasured(settings, source), options.log)
     if settings.space.is_flat and "vector" not in source.roles.values():
         given.setdefault("missing", "partial")
@@ -37,7 +37,7 @@ def with_settled_scale(settings: Settings, source: TableSource, match: Model | N
     return Settings({**given, "scale": "standard" if standardize else "none"})
 
 
-def unmeasured(settings: Settings, source: TableSource) -> Preparation:
+def unmeasured(settings: Settings, source: InputSource) -> Preparation:
     options = settings.input
     preparation = Preparation.unmeasured(
         source.features, options.metric, options.missing, source.categories
@@ -45,9 +45,8 @@ def unmeasured(settings: Settings, source: TableSource) -> Preparation:
     sentinels = None
     if options.missing in FILLING_RULES and (found := source.survey.sentinels):
         sentinels = np.array([found.get(name, [np.nan] * MAX_MARKS) for name in source.features])
-    return replace(
-        preparation, sentinels=sentinels, dates=source.dates, is_projected=bool(source.projector)
-    )
+    is_projected = source.transform.changes_rows
+    return replace(preparation, sentinels=sentinels, dates=source.dates, is_projected=is_projected)
 
 
 def logged_features(preparation: Preparation, names: tuple[str, ...]) -> Flags:

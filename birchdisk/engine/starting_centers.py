@@ -12,14 +12,14 @@ from birchdisk.engine.opening import opening_bytes
 from birchdisk.errors import BudgetError, InputError
 from birchdisk.filesystem.result_files import CLUSTERS, read_report
 from birchdisk.options.settings import Settings
-from birchdisk.read import Selection, TableSource, find_files, open_files
+from birchdisk.read import InputSource, Selection, find_files, open_files
 from birchdisk.text import name_list
 from birchdisk.write.model_file import is_model
 
 
 def open_centers(
-    location: str, source: TableSource, settings: Settings, work_folder: Path
-) -> TableSource:
+    location: str, source: InputSource, settings: Settings, work_folder: Path
+) -> InputSource:
     """Open the file as centers for `source`: by its columns, or else as vectors of its features."""
     _refuse_other_results(location, source)
     memory_bytes = opening_bytes(settings)
@@ -38,14 +38,13 @@ def open_centers(
         if has_an_order and centers.n_features == source.n_features:
             return centers
         refusal = InputError(f"It has {len(centers.features):,}: {name_list(centers.features)}.")
-    names = name_list(source.columns if source.projector else source.features)
     raise InputError(
         f"--init {location} must have a row for each center, with the input's "
-        f"{source.n_features:,} features ({names}). {refusal}"
+        f"{source.n_features:,} features ({name_list(source.columns)}). {refusal}"
     )
 
 
-def _refuse_other_results(location: str, source: TableSource) -> None:
+def _refuse_other_results(location: str, source: InputSource) -> None:
     """A clusters.parquet does not name its features, but the report beside it does."""
     if is_model(location):
         raise InputError(
@@ -53,20 +52,17 @@ def _refuse_other_results(location: str, source: TableSource) -> None:
             "To keep a model's ids in a fresh fit, use --match."
         )
     folder, _, name = location.rpartition("/")
-    report = read_report(folder or ".") if name == CLUSTERS else None
-    if report and source.projector and source.projector.recipe.n_components:
-        raise InputError(
-            f"With --project, --init takes rows like the input's, and {location} may hold "
-            "components of its own. To keep a model's ids in a fresh fit, use --match."
-        )
-    if report and report["features"] != list(source.features):
+    if name != CLUSTERS or not (report := read_report(folder or ".")):
+        return
+    source.transform.check_earlier_centers(location)
+    if report["features"] != list(source.features):
         raise InputError(
             f"The centers in {location} are of {name_list(report['features'])}, but the input "
             f"gives {name_list(source.features)}. Name the same --columns, in the same order."
         )
 
 
-def with_their_number(settings: Settings, centers: TableSource) -> Settings:
+def with_their_number(settings: Settings, centers: InputSource) -> Settings:
     if settings.clustering.n_clusters not in ("auto", centers.n_rows):
         raise InputError(
             f"--init has {centers.n_rows:,} centers, but -k is {settings.clustering.n_clusters}. "
@@ -75,8 +71,8 @@ def with_their_number(settings: Settings, centers: TableSource) -> Settings:
     return Settings({**settings.given, "n_clusters": centers.n_rows})
 
 
-def read_centers(centers: TableSource, space: Space) -> Floats:
-    blocks = centers.blocks(ReadingPlan(block_rows(len(centers.features))))
+def read_centers(centers: InputSource, space: Space) -> Floats:
+    blocks = centers.blocks(ReadingPlan(block_rows(len(centers.features))), range(centers.n_rows))
     rows = np.concatenate([block.rows for block in blocks], dtype=np.float64)
     if not (is_sound := np.abs(rows) <= LARGEST_VALUE).all():
         row, axis = np.argwhere(~is_sound)[0]

@@ -57,23 +57,19 @@ def summarize_input(job: Job, runtime: Runtime) -> Summarized:
     n_scans = 1 + preparation.is_measured
     facts = RunFacts(threshold_notes(summary, job.settings), n_scans, True, skipped.n_rows)
     problem = Problem(summary.paged(runtime.temp_folder), preparation, sample)
-    projector = job.source.projector
     if job.init is not None:
-        init = projector.centers(job.init) if projector else job.init
+        init = job.source.transform.centers(job.init)
         start = np.ascontiguousarray(preparation.to_space(init), np.float64)
         problem = problem._replace(start=start, keeps_numbers=True, search_effort=0)
     rows = drawing.sample([file.n_rows for file in job.source.files])
-    return Summarized(
-        problem, facts, rows=rows, components=projector.components if projector else None
-    )
+    return Summarized(problem, facts, rows=rows, components=job.source.transform.components)
 
 
 def measured_preparation(job: Job, runtime: Runtime) -> Preparation:
     """How rows are prepared. Scaling them, or learning how to fill their gaps, takes a scan."""
     options = job.settings.input
     preparation = unmeasured(job.settings, job.source)
-    is_standardized = job.source.projector and job.source.projector.recipe.standardizes
-    standardize = options.scale == "standard" and not is_standardized
+    standardize = options.scale == "standard" and not job.source.transform.standardizes
     is_partial = options.missing == "partial"
     fills = options.missing == "mean" or (is_partial and job.source.survey.has_gaps)
     if not (standardize or options.log or fills):

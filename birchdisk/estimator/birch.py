@@ -41,7 +41,7 @@ from birchdisk.model.stable_ids import closest_numbering
 from birchdisk.options.declaration import MAX_SLOTS
 from birchdisk.options.methods import METHODS, OPEN_METHOD
 from birchdisk.options.settings import Settings, parse_options
-from birchdisk.read import TableSource
+from birchdisk.read import empty_source
 from birchdisk.scratch.sample_file import Sample
 
 
@@ -147,7 +147,7 @@ class Birch(Shell):
         if X is not None:
             return self._fit(X, sample_weight, getattr(self, "_summary", None))
         check_is_fitted(self)
-        no_rows = TableSource.of_no_files(self._preparation.features, ())
+        no_rows = empty_source(self._preparation.features, ())
         with started(no_rows, self._settings(), self._workload(0, self._summary)) as engine:
             self._cluster(*engine)
         return self

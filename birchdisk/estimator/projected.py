@@ -15,6 +15,7 @@ from birchdisk.data.components import Components
 from birchdisk.data.sparse_rows import PIECE_CELLS, SparseRows, runs_of
 from birchdisk.errors import BudgetError, InputError
 from birchdisk.options.settings import Settings, parse_options
+from birchdisk.projection.projector import Projector
 from birchdisk.projection.recipe import projected
 from birchdisk.read import PythonObject, Selection, open_object
 from birchdisk.system.progress import Progress
@@ -34,7 +35,8 @@ def learned_components(X: Any, **options: Any) -> Components | None:
         folder, matrix, n_bytes = Path(name), PythonObject(given, "X"), settings.run.memory
         every = None if sparse.issparse(given) else tuple(f"x{at}" for at in range(given.shape[1]))
         wide = open_object(matrix, Selection(every), spool_dir=folder, memory_bytes=n_bytes)
-        if not (projector := projected(wide, settings, folder, None, None).projector):
+        projector = projected(wide, settings, folder, None, None).transform
+        if not isinstance(projector, Projector):
             return None
         if (needed_bytes := projector.preparing_bytes(n_bytes)) > n_bytes:
             raise BudgetError(f"Projecting X needs memory='{(needed_bytes >> 20) + 1}MiB' or more.")

@@ -18,7 +18,7 @@ from birchdisk.model.seen import SeenFile
 from birchdisk.nightly.labels import EarlierLabels
 from birchdisk.nightly.overlap import Read, Runs, sharing
 from birchdisk.options.settings import Settings
-from birchdisk.read import FoundFile, TableSource, find_files
+from birchdisk.read import FoundFile, InputSource, find_files
 from birchdisk.scratch.hash_join import RowMask, unmatched_rows
 from birchdisk.write.labels.hash_file import HashFile, column_bytes
 from birchdisk.write.labels.row_hashes import Checksums, Range, hashed_columns
@@ -35,7 +35,7 @@ class Identities:
     def __init__(
         self,
         files: Sequence[FoundFile],
-        open_files: Callable[[Sequence[FoundFile]], TableSource],
+        open_files: Callable[[Sequence[FoundFile]], InputSource],
         labels: EarlierLabels,
         settings: Settings,
         work_folder: Path,
@@ -47,18 +47,18 @@ class Identities:
         self.key: Hashed = (NO_FEATURES, *settings.input.key)
         self._found, self._open_files = {file.path: file for file in files}, open_files
         self._settings, self._held_bytes = settings, held_bytes
-        self._sources: dict[str, TableSource] = {}  # by the path of each of their files
+        self._sources: dict[str, InputSource] = {}  # by the path of each of their files
         self._hashes = HashFile(self.folder)
         self._places: dict[Hashed, dict[str, range]] = {}
 
     def close(self) -> None:
         self._hashes.close()
 
-    def adopt(self, source: TableSource) -> None:
+    def adopt(self, source: InputSource) -> None:
         """Use a source that is open already."""
         self._sources |= {file.path: source for file in source.files}
 
-    def source_of(self, paths: Sequence[str]) -> TableSource | None:
+    def source_of(self, paths: Sequence[str]) -> InputSource | None:
         """These files as one table, in the input's order. None if they have no rows."""
         wanted = set(paths)
         sources = {self._sources.get(path) for path in paths}
@@ -227,9 +227,9 @@ class Identities:
         ]
         return np.array(ranges, np.int64).reshape(len(names), len(files), 2)
 
-    def _opened(self, files: Sequence[SeenFile]) -> dict[TableSource, set[str]]:
+    def _opened(self, files: Sequence[SeenFile]) -> dict[InputSource, set[str]]:
         self.source_of([file.path for file in files if file.path not in self._sources])
-        paths: dict[TableSource, set[str]] = {}
+        paths: dict[InputSource, set[str]] = {}
         for file in files:
             if source := self._sources.get(file.path):
                 paths.setdefault(source, set()).add(file.path)

@@ -19,7 +19,7 @@ from birchdisk.nightly.identities import Identities
 from birchdisk.nightly.recognition import is_unchanged
 from birchdisk.nightly.schedule import Schedule, make_schedule
 from birchdisk.options.settings import Settings
-from birchdisk.read import FoundFile, TableSource
+from birchdisk.read import FoundFile, InputSource, empty_source
 from birchdisk.scratch.hash_join import RowMask
 from birchdisk.text import MIB, name_list
 
@@ -67,7 +67,7 @@ def plan_update(
     # While files are held, a seen one may have been rewritten or moved, and still be listed.
     named = set() if held else {file.path for file in files}
 
-    def open_files(chosen: Sequence[FoundFile]) -> TableSource:
+    def open_files(chosen: Sequence[FoundFile]) -> InputSource:
         return open_source(chosen, settings, work_folder, model)
 
     @cache
@@ -130,13 +130,13 @@ def plan_update(
     if relabeled:
         notes.append(f"labels/ has new labels for {name_list(sorted(relabeled), 3)}.")
     if source is None:
-        source = TableSource.of_no_files(model.features, model.settings["columns"])
+        source = empty_source(model.features, model.settings["columns"])
         with suppress(NoRowsError):  # any file gives the columns of the empty labels
             if examples := [file for file in files[-1:] if file.n_bytes]:
                 source = open_files(examples).without_rows()
     partition_entries = _partition_entries(model, settings)
 
-    def job_for(source: TableSource, n_readings: int) -> Job:
+    def job_for(source: InputSource, n_readings: int) -> Job:
         work = _workload(model, source, settings, n_readings, partition_entries, remote)
         return plan_job("update", settings, source, work, model, id_reference=model)
 
@@ -156,7 +156,7 @@ def plan_update(
 
 def _workload(
     model: Model,
-    source: TableSource,
+    source: InputSource,
     settings: Settings,
     n_readings: int,
     partition_entries: int | None,

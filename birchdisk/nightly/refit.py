@@ -16,7 +16,7 @@ from birchdisk.nightly.earlier import EarlierResult
 from birchdisk.nightly.identities import Identities
 from birchdisk.nightly.labels import EarlierLabels
 from birchdisk.options.settings import Settings
-from birchdisk.read import FoundFile, PythonObject, TableSource
+from birchdisk.read import FoundFile, InputSource, PythonObject
 from birchdisk.scratch.hash_join import RowMask
 
 
@@ -86,7 +86,7 @@ def for_refit(
 def _identities(
     job: Job, files: Sequence[FoundFile], labels: EarlierLabels, folder: Path, held_bytes: int
 ) -> Identities:
-    def open_files(others: Sequence[FoundFile]) -> TableSource:
+    def open_files(others: Sequence[FoundFile]) -> InputSource:
         same = Settings({**job.settings.given, "columns": job.source.columns})
         return open_source(others, same, folder, match=job.id_reference)
 

@@ -16,7 +16,9 @@ from birchdisk import kernels
 from birchdisk.algorithms.components import are_usable, cleaned, learn, learning_bytes, project
 from birchdisk.data.arrays import Rows
 from birchdisk.data.components import MAX_COLUMNS, Components, Recipe
+from birchdisk.data.source import Transform
 from birchdisk.data.sparse_rows import SparseRows
+from birchdisk.errors import InputError
 from birchdisk.read.part import Part
 from birchdisk.read.sparse.wide_rows import WideRows
 from birchdisk.system.progress import Progress
@@ -27,7 +29,7 @@ _NOTABLE_LOSS = 0.1  # of the cells
 _GOLDEN_RATIO = (5**0.5 - 1) / 2  # its multiples spread evenly, and follow no cycle of the rows
 
 
-class Projector:
+class Projector(Transform):
     """Learns and projects when first asked, so that a run is planned before any row is read."""
 
     def __init__(
@@ -35,12 +37,12 @@ class Projector:
     ) -> None:
         self.rows, self.recipe, self.components, self.learns = rows, recipe, known, not known
         self._seed, self._folder, self.paths = seed, folder, dict[str, str]()
+        self.changes_rows, self.standardizes = True, recipe.standardizes
         self.record = np.dtype([("hash", "i8"), ("row", "f4", (recipe.n_features,))])
         self._have_counts: set[bool] = set()  # for each file, by its first rows
         self._n_cells = np.zeros(2, np.int64)  # that were projected, and that had no axis
 
     def settled_options(self, scale: str) -> dict[str, Any]:
-        """The options that follow from how the rows are projected, given `--scale`."""
         recipe = self.recipe
         options: dict[str, Any] = {"project": recipe.n_components or "none"}
         options["scale"] = "standard" if recipe.standardizes or scale == "standard" else "none"
@@ -48,19 +50,24 @@ class Projector:
         return options | ({"metric": "cosine"} if recipe.by_direction else {})
 
     def held_bytes(self) -> int:
-        """What the components hold for the whole run. Known axes are counted with their model."""
+        """Known axes are counted with their model."""
         return self.recipe.n_bytes // (1 if self.learns else 2)
 
     def preparing_bytes(self, available_bytes: int) -> int:
-        """What `prepare` needs, when nothing else is held yet."""
         reading_bytes = self.rows.reading_bytes(available_bytes)
         return max(reading_bytes, learning_bytes(self.recipe) if self.learns else 0)
 
     def centers(self, rows: Rows) -> Rows:
-        """Project starting centers, which are given in the input's columns."""
         assert self.components
         found = project(SparseRows.of_dense(rows), self.components, "--init", ONE_THREAD)
         return np.concatenate([one.points for one in found])
+
+    def check_earlier_centers(self, location: str) -> None:
+        if self.recipe.n_components:
+            raise InputError(
+                f"With --project, --init takes rows like the input's, and {location} may hold "
+                "components of its own. To keep a model's ids in a fresh fit, use --match."
+            )
 
     def prepare(self, parts: Sequence[Part], threads: ThreadPool, progress: Progress) -> None:
         if not (parts := [part for part in parts if part.file.path not in self.paths]):

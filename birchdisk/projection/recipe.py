@@ -8,9 +8,9 @@ from birchdisk.model.model import Model
 from birchdisk.options.settings import Settings
 from birchdisk.projection.projector import Projector
 from birchdisk.projection.source import ProjectedSource
-from birchdisk.read import TableSource
 from birchdisk.read.sparse.part import MAX_NARROW
 from birchdisk.read.sparse.wide_rows import WideRows
+from birchdisk.read.table_source import TableSource
 
 MAX_DENSE = 4096  # columns that are clustered as they are: the widest usual embedding
 _COMPONENTS, _GENE_COMPONENTS = 100, 50  # what scikit-learn advises for text, and scanpy's default

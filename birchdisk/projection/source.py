@@ -10,11 +10,11 @@ import numpy as np
 from birchdisk.data.arrays import Floats
 from birchdisk.data.source import Block, ReadingPlan
 from birchdisk.projection.projector import Projector
-from birchdisk.read import TableSource
 from birchdisk.read.blocks.assembly import assemble
 from birchdisk.read.columns import dates, kept
 from birchdisk.read.columns.survey import Survey
 from birchdisk.read.part import PIECE_BYTES, Piece, PlacedValues
+from birchdisk.read.table_source import TableSource
 from birchdisk.system.progress import Progress
 from birchdisk.system.threads import ONE_THREAD, ThreadPool
 
@@ -22,20 +22,20 @@ from birchdisk.system.threads import ONE_THREAD, ThreadPool
 class ProjectedSource(TableSource):
     """It has the rows and the other columns of a wide source, and components as its features."""
 
-    projector: Projector
+    transform: Projector
 
     def __init__(self, wide: TableSource, projector: Projector) -> None:
         vars(self).update(vars(wide))
-        self.projector, self.itemsize, self.survey = projector, 4, Survey()
+        self.transform, self.itemsize, self.survey = projector, 4, Survey()
         if n_components := projector.recipe.n_components:
             self.features = tuple(f"pc[{at}]" for at in range(n_components))
 
     def prepare(self, threads: ThreadPool, progress: Progress) -> None:
-        self.projector.prepare(self.parts, threads, progress)
+        self.transform.prepare(self.parts, threads, progress)
 
     def notes(self) -> list[str]:
-        recipe, notes = self.projector.recipe, super().notes()
-        if self.projector.learns and recipe.n_components:
+        recipe, notes = self.transform.recipe, super().notes()
+        if self.transform.learns and recipe.n_components:
             weighted = f"weighted by {recipe.counts} and " if recipe.counts else ""
             measure = ", and compared by their cosine" if recipe.by_direction else ""
             notes.append(
@@ -43,12 +43,12 @@ class ProjectedSource(TableSource):
                 f"{recipe.n_components:,} principal components{measure}. --project gives "
                 "another number, or none."
             )
-        elif self.projector.learns:
+        elif self.transform.learns:
             notes.append(f"The rows were weighted by {recipe.counts}.")
-        return notes + self.projector.warnings()
+        return notes + self.transform.warnings()
 
     def plan_reading(self, block_rows: int, available_bytes: int) -> ReadingPlan:
-        block_bytes = min(block_rows, self.n_rows) * (self.projector.record.itemsize + 16)
+        block_bytes = min(block_rows, self.n_rows) * (self.transform.record.itemsize + 16)
         n_bytes = self.held_bytes + 2 * block_bytes + 2 * PIECE_BYTES
         if self.weight:
             costs = (kept.cost(part, [self.weight]) for part in self.parts)
@@ -60,12 +60,12 @@ class ProjectedSource(TableSource):
         return super().boundaries() if self.kept else list(range(0, self.n_rows, 2**12))
 
     def locations(self, rows: range) -> list[str]:
-        paths = (self.projector.paths[path] for path, _, _ in self.origins(rows.start, rows.stop))
+        paths = (self.transform.paths[path] for path, _, _ in self.origins(rows.start, rows.stop))
         return [*super().locations(rows), *paths]
 
     def blocks(self, plan: ReadingPlan, rows: range | None = None) -> Iterator[Block]:
         self.prepare(ONE_THREAD, Progress())
-        rows, record = range(self.n_rows) if rows is None else rows, self.projector.record
+        rows, record = range(self.n_rows) if rows is None else rows, self.transform.record
         # A record is copied as plain words, whatever its fields are.
         words = record.itemsize // 4
         pieces = (one for span in self.origins(rows.start, rows.stop) for one in self._words(*span))
@@ -82,9 +82,9 @@ class ProjectedSource(TableSource):
         return (block[:, 0].astype(np.float64) for block in blocks)
 
     def _words(self, path: str, start: int, stop: int) -> Iterator[Piece]:
-        row_bytes = self.projector.record.itemsize
+        row_bytes = self.transform.record.itemsize
         step = max(PIECE_BYTES // row_bytes, 1)
-        with Path(self.projector.paths[path]).open("rb") as file:
+        with Path(self.transform.paths[path]).open("rb") as file:
             file.seek(start * row_bytes)
             for at in range(start, stop, step):
                 n_rows = min(step, stop - at)

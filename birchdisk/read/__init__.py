@@ -1,8 +1,8 @@
 """Files and Python objects, read as one numbered run of rows in bounded memory.
 
 `finding` lists the files, `opening` turns each into a `Part`, `columns` chooses the features, and
-`TableSource` reads them. A part decodes pieces of about 1 MiB, and `blocks` copies those into the
-blocks of rows that the engine asks for. `formats` lists the readers, each of which has a folder.
+`table_source` reads them, behind the interface in `source`. A part decodes pieces of about 1 MiB,
+and `blocks` copies those into blocks of rows. `formats` lists the readers, each in its own folder.
 """
 
 from birchdisk.read.columns.choice import Selection
@@ -15,16 +15,18 @@ from birchdisk.read.objects.opening import (
     wide_rows,
 )
 from birchdisk.read.opening import Description, column_types, describe, holds_datasets, open_files
-from birchdisk.read.table_source import TableSource
+from birchdisk.read.source import InputSource
+from birchdisk.read.table_source import empty_source
 
 __all__ = [
     "Description",
     "FoundFile",
+    "InputSource",
     "PythonObject",
     "Selection",
-    "TableSource",
     "column_types",
     "describe",
+    "empty_source",
     "feature_blocks",
     "find_files",
     "holds_datasets",

@@ -11,8 +11,9 @@ from birchdisk.read.csv.launch import open_csv_files
 from birchdisk.read.finding.discovery import FoundFile
 from birchdisk.read.formats import format_of
 from birchdisk.read.part import Candidate, Column, Part
+from birchdisk.read.source import InputFile
 from birchdisk.read.sparse.part import MATRIX, SparsePart
-from birchdisk.read.table_source import InputFile, Origin, TableSource
+from birchdisk.read.table_source import Origin, TableSource
 from birchdisk.text import GIB, MIB, format_size
 
 _QUICK_CSV_BYTES = 8 * MIB  # converting this much is too short a wait to announce

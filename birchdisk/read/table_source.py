@@ -4,12 +4,11 @@ from collections.abc import Container, Iterator, Mapping, Sequence
 from copy import copy
 from dataclasses import replace
 from functools import cached_property, partial
-from typing import TYPE_CHECKING, NamedTuple, Self, cast
+from typing import NamedTuple, Self, cast
 
 import numpy as np
 import pyarrow as pa
 
-from birchdisk.data.arrays import Indices
 from birchdisk.data.prepare.categories import category_features
 from birchdisk.data.prepare.roles import CATEGORY, DATE, FLAG
 from birchdisk.data.source import Block, ReadingPlan
@@ -32,33 +31,22 @@ from birchdisk.read.part import (
     side_by_side,
 )
 from birchdisk.read.parts import Parts
-from birchdisk.system.progress import Progress
-from birchdisk.system.threads import ThreadPool
+from birchdisk.read.source import InputFile, InputSource
 
-if TYPE_CHECKING:
-    from birchdisk.projection.projector import Projector
-
-
-class InputFile(NamedTuple):
-    path: str  # absolute, or a URL without credentials
-    n_rows: int
-    n_bytes: int
-    modified_ns: int
+_ROLES = {VECTOR: VECTOR, TEXT: CATEGORY, BOOLEAN: FLAG, DATE: DATE}  # that a type settles
 
 
 class Origin(NamedTuple):
     """What finding and opening an input has shown, apart from its files and columns."""
 
-    is_object: bool = False  # a Python object, which no later run can recognize
-    unread: Mapping[str, str] = {}  # the files among the input that are not read, and why
+    is_object: bool = False
+    unread: Mapping[str, str] = {}
     held_bytes: int = 0  # what is remembered of all its files, for the whole run
-    conversion_bytes: int = 0  # the peak of this process and its child, if CSV was converted
+    conversion_bytes: int = 0
 
 
-class TableSource:
-    """A `Source` made of parts. It holds metadata only: it pickles, and keeps no file open."""
-
-    projector: "Projector | None" = None  # if its rows are weighted or projected as they are read
+class TableSource(InputSource):
+    """Reads the features from parts. It holds metadata only: it pickles, and keeps no file open."""
 
     def __init__(
         self,
@@ -81,6 +69,10 @@ class TableSource:
         self._dates = [column for column in choice.features if column.kind == DATE]
         self.dates = tuple(column.name for column in self._dates)
         self.itemsize = max(column.itemsize for column in choice.features)
+        roles = (
+            (c.name, _ROLES.get(c.kind) or self.survey.roles.get(c.name)) for c in choice.features
+        )
+        self.roles = {name: role for name, role in roles if role}
 
         # A weight is read as one more column, after the features.
         read = (*choice.features, *filter(None, [choice.weight]))
@@ -93,13 +85,8 @@ class TableSource:
         self.n_rows = self.parts.starts[-1]
         self.companions = tuple(file for part in parts for file in part.companions)
         dialects = {(*part.csv.values(),): part.csv for part in parts if part.csv}
-        self.csv = list(dialects.values())  # each way in which its CSV files are written
+        self.csv = list(dialects.values())
         self.matrix_width = len(parts[0].columns) if parts and parts[0].is_matrix else None
-
-    def _over(self, parts: Sequence[Part], files: Sequence[InputFile]) -> Self:
-        source = copy(self)
-        source._hold(parts, files)
-        return source
 
     def _all_names(self) -> tuple[str, ...]:
         return tuple(name for column in self._choice.features for name in self._names(column))
@@ -111,11 +98,6 @@ class TableSource:
     def kept_columns(self) -> kept.KeptColumns:
         return kept.KeptColumns(self.parts, self._kept)
 
-    def prepare(self, threads: ThreadPool, progress: Progress) -> None:
-        """Do now, and once, any long work that the scans need."""
-        for part in self.parts:
-            part.prepare()
-
     def _names(self, column: Column) -> list[str]:
         if column.kind == TEXT:
             return category_features(column.name, self.categories[column.name])
@@ -123,38 +105,11 @@ class TableSource:
             return [f"{column.name}[{i}]" for i in range(column.width)]
         return [column.name]
 
-    @classmethod
-    def of_no_files(cls, features: Sequence[str], columns: Sequence[str]) -> Self:
-        numbers = tuple(Column(name, None, NUMBER) for name in features)
-        return cls((), ChosenColumns(numbers, None, (), {}, tuple(columns), {}), (), Origin())
-
-    def without_rows(self) -> Self:
-        return self._over((), ())
-
-    def notes(self) -> list[str]:
-        """What the summary must say of how the files were read."""
-        return list(self.survey.notes)
-
-    @property
-    def roles(self) -> dict[str, str]:
-        """The role of each column that is a feature, as far as it is known."""
-        by_type = {VECTOR: VECTOR, TEXT: CATEGORY, BOOLEAN: FLAG, DATE: DATE}
-        roles = (
-            (column.name, by_type.get(column.kind) or self.survey.roles.get(column.name))
-            for column in self._choice.features
-        )
-        return {name: role for name, role in roles if role}
-
-    def parts_by_path(self) -> dict[str, Part]:
-        """The part of each file that has rows."""
-        return {part.file.path: part for part in self.parts}
-
     def subset(self, paths: Container[str], plan: ReadingPlan) -> tuple[Self, ReadingPlan]:
-        """A source of only these files, with the same columns, and `plan` adapted to it."""
         chosen = [at for at, part in enumerate(self.parts) if part.file.path in paths]
         staged = {new: n for new, old in enumerate(chosen) if (n := plan.staged_units.get(old))}
-        files = [file for file in self.files if file.path in paths]
-        source = self._over([self.parts[at] for at in chosen], files)
+        source, files = copy(self), [file for file in self.files if file.path in paths]
+        source._hold([self.parts[at] for at in chosen], files)
         return source, replace(plan, staged_units=staged)
 
     def blocks(self, plan: ReadingPlan, rows: range | None = None) -> Iterator[Block]:
@@ -241,29 +196,14 @@ class TableSource:
         return ReadingPlan(block_rows, block_bytes + needed_bytes, staged_units)
 
     def boundaries(self) -> list[int]:
-        """The rows, from 0 on and short of `n_rows`, at which reading starts cheaply."""
         starts = zip(self.parts, self.parts.starts, strict=False)
         return [offset + row for part, offset in starts for row in part.boundaries()]
 
-    def check_unchanged(self) -> None:
-        for part in self.parts:
-            part.check_unchanged()
-
     def keeping(self, names: Sequence[str] | None = None) -> Self:
-        """The same source with other kept columns: those of `names` that it has, or else all."""
         table, source = MergedSchema(self.parts), copy(self)
         source.kept = tuple(name for name in names or table.columns if name in table.columns)
         source._kept = tuple(map(table.kept, source.kept))
         return source
-
-    def text_bytes(self) -> int:
-        return max(map(self.text.reading_bytes, self.parts), default=0) if self.text else 0
-
-    def texts_at(self, rows: Indices) -> Iterator[str]:
-        """The start of the text of each of these rows, which ascend."""
-        assert self.text
-        for part, own in self.parts.holding(rows):
-            yield from self.text.at(part, own)
 
     def locations(self, rows: range) -> list[str]:
         """The input files that hold these rows, and the copies that they are read from."""
@@ -271,6 +211,8 @@ class TableSource:
         pairs = ((p.location if self.is_object else p.file.path, p.location) for p in parts)
         return [path for pair in pairs for path in dict.fromkeys(pair)]
 
-    def origins(self, start: int, stop: int) -> Iterator[tuple[str, int, int]]:
-        """Each file that holds some of these rows, and which rows of its own they are."""
-        return ((part.file.path, first, end) for part, first, end in self.parts.spans(start, stop))
+
+def empty_source(features: Sequence[str], columns: Sequence[str]) -> InputSource:
+    """The source of a job that reads no file."""
+    numbers = tuple(Column(name, None, NUMBER) for name in features)
+    return TableSource((), ChosenColumns(numbers, None, (), {}, tuple(columns), {}), (), Origin())

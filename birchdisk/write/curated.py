@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 
 from birchdisk.data.arrays import Flags, Floats, Ids, Indices
-from birchdisk.read import TableSource, arrow
+from birchdisk.read import InputSource, arrow
 from birchdisk.read.part import PIECE_BYTES
 from birchdisk.text import MIB
 from birchdisk.write.labels.parquet import OWN_ROW_BYTES, ParquetSink
@@ -24,7 +24,7 @@ _PIECE_ROWS = 2**16
 Matches = Callable[[int, int], tuple[Indices, Mapping[str, Floats | None]]]
 
 
-def curating_bytes(*sources: TableSource) -> int:
+def curating_bytes(*sources: InputSource) -> int:
     """The least memory for writing the kept columns of any of these, and looking up the last's."""
     writing_bytes = max(writer_bytes(source, "parquet") for source in sources)
     lookup_bytes = _MIN_LOOKUP_BYTES + sources[-1].kept_columns.cost().resident_bytes
@@ -32,7 +32,7 @@ def curating_bytes(*sources: TableSource) -> int:
 
 
 def write_duplicates(
-    path: Path, source: TableSource, matched: TableSource, matches: Matches, spare_bytes: int
+    path: Path, source: InputSource, matched: InputSource, matches: Matches, spare_bytes: int
 ) -> int:
     """Write a row for each of the source's. The matches are rows of `matched`. Returns the CRC."""
     fields = [pa.field("duplicate", pa.bool_(), False), pa.field("duplicate_of", pa.int64())]
@@ -78,7 +78,7 @@ def _value_bytes(values: pa.Array) -> Floats:
     return lengths * values.nbytes / max(lengths.sum(), 1)
 
 
-def write_sample(path: Path, source: TableSource, rows: Indices, columns: Mapping[str, Ids]) -> int:
+def write_sample(path: Path, source: InputSource, rows: Indices, columns: Mapping[str, Ids]) -> int:
     """Write these rows, which ascend, with their kept columns and origins. Returns the CRC."""
     fields, layout = (
         [pa.field(name, pa.int32()) for name in columns],
@@ -107,7 +107,7 @@ def among(rows: Indices, start: int, stop: int) -> Flags:
 
 def write_rows(
     path: Path,
-    source: TableSource,
+    source: InputSource,
     survive: Callable[[int, int], Flags],
     advance: Callable[[int], None],
 ) -> int:
@@ -125,7 +125,7 @@ def write_rows(
 
 
 def _write(
-    path: Path, schema: pa.Schema, source: TableSource, batches: Iterable[pa.RecordBatch]
+    path: Path, schema: pa.Schema, source: InputSource, batches: Iterable[pa.RecordBatch]
 ) -> int:
     # ParquetSink assumes narrow rows of labels, so scale their number by the kept columns' width.
     n_rows = source.n_rows * (1 + source.kept_columns.cost().row_bytes // OWN_ROW_BYTES)

@@ -9,7 +9,7 @@ import pyarrow as pa
 from birchdisk.data.examples import Example
 from birchdisk.data.gathering import gathered
 from birchdisk.data.profiles import profiled_features, values_of
-from birchdisk.read import TableSource, arrow
+from birchdisk.read import InputSource, arrow
 from birchdisk.read.columns.kept import output_names
 from birchdisk.text import MIB
 from birchdisk.write.kept_cache import KeptCache, held_bytes
@@ -28,7 +28,7 @@ Held = list[tuple[Example, list[pa.Array]]]
 
 
 def write_examples(
-    path: Path, examples: Sequence[Example], ids: np.ndarray, source: TableSource, cache: KeptCache
+    path: Path, examples: Sequence[Example], ids: np.ndarray, source: InputSource, cache: KeptCache
 ) -> None:
     features = profiled_features(source.features, source.categories)
     features = {name: span for name, span in features.items() if name not in source.kept}
@@ -59,7 +59,7 @@ def _rank(example: Example) -> tuple[int, int, float]:
 
 
 def _with_kept(
-    examples: Sequence[Example], source: TableSource, cache: KeptCache
+    examples: Sequence[Example], source: InputSource, cache: KeptCache
 ) -> Iterator[Held]:
     in_order = sorted(examples, key=lambda example: example.row)
     all_kept = cache.values([example.row for example in in_order], source)
@@ -67,7 +67,7 @@ def _with_kept(
     return gathered(pairs, lambda pair: held_bytes(pair[1]), _GROUP_BYTES)
 
 
-def _own_columns(rows: Sequence[Example], ids: np.ndarray, source: TableSource) -> list[pa.Array]:
+def _own_columns(rows: Sequence[Example], ids: np.ndarray, source: InputSource) -> list[pa.Array]:
     origins = [next(source.origins(example.row, example.row + 1)) for example in rows]
     return [
         arrow.from_numpy(ids[[example.center for example in rows]].astype(np.int32)),
@@ -80,7 +80,7 @@ def _own_columns(rows: Sequence[Example], ids: np.ndarray, source: TableSource) 
 
 
 def _feature_columns(
-    rows: Sequence[Example], features: dict[str, slice], source: TableSource
+    rows: Sequence[Example], features: dict[str, slice], source: InputSource
 ) -> Iterator[pa.Array]:
     recorded = [at for at, example in enumerate(rows) if len(example.cells)]
     for name, span in features.items():

@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 
 from birchdisk.data.arrays import Indices
-from birchdisk.read import TableSource
+from birchdisk.read import InputSource
 from birchdisk.text import KIB, MIB
 
 MAX_HELD_BYTES = 2 * MIB
@@ -40,7 +40,7 @@ class KeptCache:
         for row in other._held.keys() & wanted.tolist():
             self._hold(row, other._held[row])
 
-    def values(self, rows: Sequence[int], source: TableSource) -> Iterator[list[pa.Array]]:
+    def values(self, rows: Sequence[int], source: InputSource) -> Iterator[list[pa.Array]]:
         """For each of `rows`, which ascend. What was not caught is read from the input again."""
         read = source.kept_columns.each_of([row for row in rows if row not in self._held])
         return (self._held.get(row) or next(read) for row in rows)

@@ -16,7 +16,7 @@ from birchdisk.data.prepare.preparation import Preparation
 from birchdisk.data.source import Block
 from birchdisk.model.clusters import Clusters
 from birchdisk.model.labels import Labels
-from birchdisk.read import TableSource
+from birchdisk.read import empty_source
 from birchdisk.system.threads import ThreadPool
 from birchdisk.write.profiles_file import read_profiles
 from tests.support.interrupting import interrupted
@@ -84,7 +84,7 @@ def test_a_sample_is_fair_and_does_not_depend_on_how_rows_are_divided(weighted, 
     rows, labels = np.arange(n_rows, dtype=float)[:, None], np.arange(n_rows, dtype=np.int32) % 4
     weights = rows[:, 0].copy() if weighted else None
     rows[2000:40_000:17] = np.nan
-    source = TableSource.of_no_files(["x"], ["x"])
+    source = empty_source(["x"], ["x"])
     source.n_rows = 10**9 if thinned else n_rows
     clusters = Clusters.of(CFTable.of(np.zeros((4, 1))), preparation.space)
 

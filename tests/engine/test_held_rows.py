@@ -10,7 +10,7 @@ import pytest
 import birchdisk
 from birchdisk.data.source import ReadingPlan
 from birchdisk.engine.held_rows import HELD_ROWS, HeldRows
-from birchdisk.read import TableSource
+from birchdisk.read.table_source import TableSource
 from tests.support.tables import labels
 
 

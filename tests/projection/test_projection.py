@@ -159,7 +159,7 @@ def test_a_model_takes_only_its_own_columns(topics, tmp_path):
 
 
 def test_how_spark_stores_a_vector_does_not_choose_its_metric():
-    assert opened(pa.table({"v": spark_column(COUNTS)})).projector is None
+    assert not opened(pa.table({"v": spark_column(COUNTS)})).transform.changes_rows
 
 
 def test_new_rows_in_unknown_columns_are_noted():

@@ -21,9 +21,10 @@ from birchdisk.read.objects.conversion import batches_of, is_flat
 from birchdisk.read.objects.held import ObjectName, held_part, is_instance
 from birchdisk.read.objects.spool import spool
 from birchdisk.read.part import INDEX, Part
+from birchdisk.read.source import InputFile
 from birchdisk.read.sparse.part import MATRIX, MAX_NARROW
 from birchdisk.read.sparse.wide_rows import WideRows
-from birchdisk.read.table_source import InputFile, Origin, TableSource
+from birchdisk.read.table_source import Origin, TableSource
 from birchdisk.text import GIB
 
 

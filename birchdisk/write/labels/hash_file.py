@@ -10,7 +10,7 @@ import pyarrow as pa
 
 from birchdisk.data.arrays import Indices
 from birchdisk.data.source import ReadingPlan
-from birchdisk.read import TableSource
+from birchdisk.read import InputSource
 from birchdisk.read.columns import kept
 from birchdisk.read.part import TEXT, Column, Part
 from birchdisk.write.labels.row_hashes import Range, add_columns, hash_features, widest
@@ -27,24 +27,24 @@ class HashFile:
         self.ranges: dict[tuple[str, str], Range] = {}  # of the columns so far, by path and name
 
     def add(
-        self, source: TableSource, reading: ReadingPlan | None, names: Collection[str]
+        self, source: InputSource, reading: ReadingPlan | None, names: Collection[str]
     ) -> dict[str, range]:
         """Hash the named columns and, given a `reading`, the features. Returns the files' rows."""
         start, places = self._n_rows, {}
         self._n_rows += source.n_rows
         self._file.truncate(8 * self._n_rows)
         at = start
-        for block in source.blocks(reading) if reading else ():
+        for block in source.blocks(reading, range(source.n_rows)) if reading else ():
             at = self._write(at, hash_features(block))
-        for path, part in source.parts_by_path().items():
-            places[path] = range(start, start + part.n_rows)
+        for part in source.parts:
+            places[part.file.path] = range(start, start + part.n_rows)
             for column in _columns(part, names):  # one at a time, since any may hold long texts
                 at, ranges = start, []
                 for (array,) in kept.read_kept(part, [column], 0, part.n_rows):
                     hashes = self._read(at, len(array))
                     ranges += add_columns(hashes, {column.name: array})
                     at = self._write(at, hashes)
-                self.ranges[path, column.name] = widest(ranges or [(0, 0)])
+                self.ranges[part.file.path, column.name] = widest(ranges or [(0, 0)])
             start += part.n_rows
         return places
 
@@ -66,10 +66,9 @@ class HashFile:
         return at + len(hashes)
 
 
-def column_bytes(source: TableSource, names: Collection[str]) -> int:
+def column_bytes(source: InputSource, names: Collection[str]) -> int:
     """The memory for hashing the costliest of these columns."""
-    parts = source.parts_by_path().values()
-    costs = (kept.cost(part, [column]) for part in parts for column in _columns(part, names))
+    costs = (kept.cost(part, [column]) for part in source.parts for column in _columns(part, names))
     return max((cost.resident_bytes + cost.excess_bytes for cost in costs), default=0)
 
 

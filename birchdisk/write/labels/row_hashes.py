@@ -16,7 +16,7 @@ import pyarrow as pa
 from birchdisk import kernels
 from birchdisk.data.arrays import Indices
 from birchdisk.data.source import Block
-from birchdisk.read import TableSource, arrow
+from birchdisk.read import InputSource, arrow
 from birchdisk.read.columns.kept import as_texts
 from birchdisk.read.part import INDEX, PARTITION
 
@@ -74,7 +74,7 @@ def widest(ranges: Iterable[Range]) -> Range:
     return min(ends), max(ends)
 
 
-def hashed_columns(source: TableSource, names: Iterable[str]) -> tuple[str, ...]:
+def hashed_columns(source: InputSource, names: Iterable[str]) -> tuple[str, ...]:
     """Those of these columns that are a row's values, and do not only tell where it is stored."""
 
     def tells_place(name: str) -> bool:

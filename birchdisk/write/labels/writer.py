@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from birchdisk.data.source import block_rows
 from birchdisk.errors import BirchdiskError
 from birchdisk.filesystem.locations import crc32_of
-from birchdisk.read import TableSource, arrow
+from birchdisk.read import InputSource, arrow
 from birchdisk.read.columns.kept import output_names
 from birchdisk.text import MIB
 from birchdisk.write.kept_cache import KeptCache
@@ -47,7 +47,7 @@ class Hashing(Enum):
 class Layout(NamedTuple):
     """Which columns a labels file has, besides the source's kept ones."""
 
-    source: TableSource
+    source: InputSource
     format: str = "parquet"
     name_files: bool = False  # even if the source has only one
     top: int = 0  # how many nearest clusters each row lists
@@ -234,7 +234,7 @@ def _array(values: NDArray[Any], kind: pa.DataType) -> pa.Array:
     return pa.ListArray.from_arrays(arrow.from_numpy(offsets), cells, type=kind)
 
 
-def _schema(source: TableSource, names_files: bool, results: list[pa.Field]) -> pa.Schema:
+def _schema(source: InputSource, names_files: bool, results: list[pa.Field]) -> pa.Schema:
     own = [*_ORIGIN, *results] if names_files else results
     names = output_names(source.kept, [field.name for field in own])
     kept = [f.with_name(name) for f, name in zip(source.kept_columns.fields(), names, strict=True)]
@@ -242,7 +242,7 @@ def _schema(source: TableSource, names_files: bool, results: list[pa.Field]) -> 
 
 
 def writer_bytes(
-    source: TableSource, labels_format: str, top: int = 0, optional: Sequence[LabelColumn] = ()
+    source: InputSource, labels_format: str, top: int = 0, optional: Sequence[LabelColumn] = ()
 ) -> int:
     """An upper estimate of the resident bytes that writing the labels adds."""
     reading_bytes, row_bytes, excess_bytes = source.kept_columns.cost()
