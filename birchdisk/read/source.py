@@ -15,6 +15,7 @@ from birchdisk.read.finding.discovery import FoundFile
 from birchdisk.read.parts import Parts
 from birchdisk.system.progress import Progress
 from birchdisk.system.threads import ThreadPool
+from birchdisk.text import name_list
 
 
 class InputFile(NamedTuple):
@@ -73,7 +74,14 @@ class InputSource(Source, Protocol):
 
     def notes(self) -> list[str]:
         """What the summary must say of how the files were read."""
-        return list(self.survey.notes)
+        notes = list(self.survey.notes)
+        if paths := [p.file.path for p in self.parts if p.csv and p.csv["assumed_encoding"]]:
+            notes.append(
+                f"The text in {name_list(paths)} is not UTF-8, and was read as Western European. "
+                "In any other language its letters are wrong: give --encoding, such as cp1250 "
+                "(Central European), cp1251 (Cyrillic), cp1254 (Turkish) or cp932 (Japanese)."
+            )
+        return notes
 
     def origins(self, start: int, stop: int) -> Iterator[tuple[str, int, int]]:
         """Each file that holds some of these rows, and which rows of its own they are."""

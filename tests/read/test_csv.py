@@ -288,15 +288,19 @@ class TestReading:
         csv = CsvOptions(*map(options.get, CsvOptions._fields))
         assert read_rows(write(content), csv=csv, columns=options.get("columns")).tolist() == rows
 
-    @pytest.mark.parametrize(("city", "encoding"), [("Москва", "cp1251"), ("東京都", "cp932")])
-    def test_another_script_must_be_declared(self, write, kept_table, city, encoding):
-        path = write(f"id,a\n{city},1\n{city},2\n".encode(encoding))
-        with pytest.raises(InputError, match=f"line 2 is not UTF-8, and may say '{city}'"):
-            kept_table(path)
-        assert kept_table(path, csv=CsvOptions(encoding=encoding))["id"].to_pylist() == [city] * 2
+    @pytest.mark.parametrize(("city", "encoding"), [("Łódź", "cp1250"), ("Köln", "windows-1252")])
+    def test_a_code_page_is_noted_until_it_is_declared(
+        self, write, open_source, kept_table, city, encoding
+    ):
+        path, csv = write(f"id,a\n{city},1\n".encode(encoding)), CsvOptions(encoding=encoding)
+        (note,) = open_source(path).notes()
+        assert str(path) in note and "--encoding" in note
+        assert not open_source(path, csv=csv).notes()
+        assert kept_table(path, csv=csv)["id"].to_pylist() == [city]
+        assert not open_source(write(f"id,a\n{city},1\n")).notes()
 
     @pytest.mark.parametrize("text", ["Umeå", "Muñoz", "Tromsø", "m²", "£ plan", "“q”", "Größe"])
-    def test_western_text_never_stops_a_run(self, write, kept_table, text):
+    def test_western_text_needs_no_option(self, write, kept_table, text):
         assert kept_table(write(f"id,a\n{text},1\n".encode("cp1252")))["id"].to_pylist() == [text]
 
     def test_a_late_backslash_escapes_only_within_quotes(self, write, kept_table):

@@ -11,7 +11,7 @@ from birchdisk.data.csv_format import CsvFacts, CsvOptions
 from birchdisk.errors import InputError
 from birchdisk.read.csv.header import column_names, is_header
 from birchdisk.read.csv.numbers import MISSING, is_number
-from birchdisk.read.csv.text import LineWindow
+from birchdisk.read.csv.text import ASSUMED_ENCODING, LineWindow
 
 _ONE_COLUMN = "\x1f"  # the delimiter of a file that has none
 _DELIMITERS = "\t;|,"  # ties go to the earlier one
@@ -36,7 +36,9 @@ class Dialect(NamedTuple):
         delimiter, encoding = self.delimiter.replace(_ONE_COLUMN, ""), encoding or "ascii"
         found = CsvOptions(delimiter, mark, n_above, encoding, self.quote, self.has_header)
         title = self.top.splitlines()[0].decode()[:60] if self.n_title_lines else ""
-        return found._asdict() | {"skip_footer": self.declared.skip_footer or 0, "title": title}
+        facts = found._asdict() | {"skip_footer": self.declared.skip_footer or 0, "title": title}
+        is_assumed = encoding == ASSUMED_ENCODING and not self.declared.encoding
+        return facts | {"assumed_encoding": is_assumed}
 
 
 def split(lines: Iterable[bytes], delimiter: str, quote: str, is_strict: bool = False) -> Any:
