@@ -90,7 +90,7 @@ class Sample(NamedTuple):
         with path.open("wb") as file:
             position = 0
             for block in self.blocks():
-                file.write(block[-position % step :: step].tobytes())
+                file.write(block[-position % step :: step].copy().data)
                 position += len(block)
         return Sample(self.record_type, [str(path)], self.share / step)
 
