@@ -1,10 +1,13 @@
 """Running kernels on several cores, and overlapping reading and writing with them."""
 
+import threading
 import time
 from collections import deque
 from collections.abc import Callable, Generator, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import nullcontext
+from functools import partial
+from queue import SimpleQueue
 from typing import Any, Generic, Self, TypeVar
 
 Item = TypeVar("Item")
@@ -18,6 +21,8 @@ _ALIGNMENT = 32  # of pieces: the most rows that a kernel takes at once
 # A reader that waits for its storage for more of the time than this would leave a core idle.
 # On a cached file, waits for the GIL and for a core come to less.
 _MAX_WAITING = 1 / 3
+_Offers = SimpleQueue[tuple[Future[Any], Callable[[], Any]] | None]
+_reading = threading.local()  # has the `offers` of the reader that this thread works for
 
 
 class ThreadPool:
@@ -104,6 +109,7 @@ class Reader(Generic[Item]):
         self._items, self._depth, self._thread = items, depth, thread
         self._started, self._waiting_seconds = time.perf_counter(), 0.0
         self.coming: deque[Future[Item | None]] = deque()
+        self._offers: _Offers = SimpleQueue()
 
     @property
     def can_help(self) -> bool:
@@ -113,6 +119,15 @@ class Reader(Generic[Item]):
         while len(self.coming) < self._depth:
             self.coming.append(self._thread.submit(self._read))
 
+    def take(self) -> Item | None:
+        """The next item. Until it is ready, the caller does any work that `shared_map` offers."""
+        item = self.coming.popleft()
+        item.add_done_callback(lambda _: self._offers.put(None))
+        while offer := self._offers.get():
+            if not item.done():
+                _fulfill(*offer)
+        return item.result()
+
     def stop(self) -> None:
         for item in self.coming:
             item.cancel()
@@ -120,9 +135,22 @@ class Reader(Generic[Item]):
 
     def _read(self) -> Item | None:
         started, worked = time.perf_counter(), time.thread_time()
+        _reading.offers = self._offers
         item = next(self._items, None)
         self._waiting_seconds += time.perf_counter() - started - (time.thread_time() - worked)
         return item
+
+
+def _fulfill(offered: Future[Found], call: Callable[[], Found]) -> None:
+    """Do an offered task, unless its owner has taken it back."""
+    try:
+        if offered.set_running_or_notify_cancel():
+            offered.set_result(call())
+    except BaseException as error:  # Ctrl-C too, or the owner would wait for ever
+        if offered.running():
+            offered.set_exception(error)
+        if not isinstance(error, Exception):
+            raise
 
 
 def read_ahead(
@@ -140,7 +168,7 @@ def read_ahead(
         pool.reader = reader = Reader(items, depth, pool.reading_thread)
         try:
             reader.request()
-            while (item := reader.coming.popleft().result()) is not None:
+            while (item := reader.take()) is not None:
                 if not (has_loops and reader.coming and reader.coming[0].done()):
                     reader.request()
                 yield item
@@ -148,6 +176,25 @@ def read_ahead(
         finally:
             pool.reader = None
             reader.stop()
+
+
+def shared_map(
+    task: Callable[[Item], Found], items: Iterator[Item]
+) -> Generator[Found, None, None]:
+    """As `map`. Under `read_ahead`, a caller that would only wait does every other task."""
+    for first in items:
+        if (second := next(items, None)) is None:
+            yield task(first)
+            return
+        offered: Future[Found] = Future()
+        if offers := getattr(_reading, "offers", None):
+            offers.put((offered, partial(task, second)))
+        try:
+            yield task(first)
+        finally:
+            if not offered.cancel():
+                wait([offered])
+        yield task(second) if offered.cancelled() else offered.result()
 
 
 class BackgroundWriter:

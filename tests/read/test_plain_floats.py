@@ -97,7 +97,10 @@ def test_a_header_that_differs_from_the_last_in_more_than_statistics_is_parsed(t
     chunk = pq.read_metadata(path).row_group(0).column(0)
     with path.open("rb") as file:
         pages = list(read_pages(file, chunk))
-        found = [open_page(file, page, "UNCOMPRESSED", (False, True))[2] for page in pages]
+    content, found = path.read_bytes(), []
+    for page in pages:
+        stored = content[page.offset : page.offset + page.stored_bytes]
+        found.append(open_page(stored, page, "UNCOMPRESSED", (False, True))[2])
     assert [page.n_values for page in pages] == [100] * 10 + [50]
     assert b"".join(found) == column.drop_null().to_numpy().tobytes()
 

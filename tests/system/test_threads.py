@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from birchdisk.system.threads import Reader, ThreadPool, read_ahead
+from birchdisk.system.threads import Reader, ThreadPool, read_ahead, shared_map
 
 
 def counted(made, n):
@@ -121,3 +121,24 @@ def test_every_scan_of_a_pool_reads_on_the_same_thread_and_ends_with_its_last_re
             with closing(source := read()), closing(read_ahead(source, 3, threads)) as items:
                 next(items)  # closing a generator that is still running would raise
     assert len(set(readers)) == 1
+
+
+@given(st.integers(0, 9), st.integers(1, 3))
+def test_a_shared_map_gives_what_map_does(n_items, depth):
+    expected = [str(item) for item in range(n_items)]
+    assert list(shared_map(str, iter(range(n_items)))) == expected
+    assert list(read_ahead(shared_map(str, iter(range(n_items))), depth)) == expected
+
+
+@pytest.mark.parametrize("error", [ValueError, KeyboardInterrupt])
+def test_a_waiting_caller_takes_a_task_and_its_failure_ends_the_reading(error):
+    caller, has_helped = threading.current_thread(), threading.Event()
+
+    def task(item):
+        if threading.current_thread() is caller:
+            has_helped.set()
+            raise error
+        return has_helped.wait(20)
+
+    with pytest.raises(error):
+        list(read_ahead(shared_map(task, iter(range(2))), 1))

@@ -42,8 +42,9 @@ LIKE_A_NUMBER = (
     rf"{_AFFIX}(?:{formatted('.', '')}|{formatted(',', '')})(?:{_SUFFIX})?{_AFFIX}"
     r"|\[\s*-?\d[-+.,\deE\s]*\]"
 )
-_IS_NUMBER = re.compile(LIKE_A_NUMBER, re.ASCII)
 
 
 def is_number(cell: str) -> bool:
-    return (cell := cell.strip()) not in MISSING and _IS_NUMBER.fullmatch(cell) is not None
+    # The pattern takes 6 ms to compile, so that is left to its first use.
+    cell = cell.strip()
+    return cell not in MISSING and re.fullmatch(LIKE_A_NUMBER, cell, re.ASCII) is not None

@@ -1,6 +1,4 @@
-"""Reading and decompressing one page of a column chunk."""
-
-from typing import BinaryIO
+"""Decompressing one page of a column chunk."""
 
 import pyarrow as pa
 
@@ -10,11 +8,10 @@ _CODECS = {"SNAPPY": "snappy", "GZIP": "gzip", "BROTLI": "brotli", "ZSTD": "zstd
 
 
 def open_page(
-    file: BinaryIO, page: Page, codec: str, has_levels: tuple[bool, bool]
+    stored: bytes, page: Page, codec: str, has_levels: tuple[bool, bool]
 ) -> tuple[memoryview, memoryview, memoryview]:
     """The page's repetition levels, definition levels and values, still encoded."""
-    file.seek(page.offset)
-    data = memoryview(file.read(page.stored_bytes))
+    data = memoryview(stored)
     if page.level_bytes:  # version 2 compresses only the values
         middle, end = page.level_bytes[0], sum(page.level_bytes)
         values = data[end:]

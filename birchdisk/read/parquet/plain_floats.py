@@ -5,9 +5,10 @@ twice, and decodes two levels for every value of a list.
 """
 
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Generator, Iterator, Sequence
+from contextlib import closing
 from io import FileIO
-from itertools import chain, dropwhile, islice
+from itertools import chain, dropwhile, islice, takewhile
 
 import numpy as np
 import pyarrow as pa
@@ -20,6 +21,7 @@ from birchdisk.read.parquet.page_content import open_page
 from birchdisk.read.parquet.pages import Header, Page, chunk_start, read_pages
 from birchdisk.read.parquet.thrift import varint
 from birchdisk.read.part import ColumnSpan, Piece, PlacedValues
+from birchdisk.system.threads import shared_map
 from birchdisk.text import MIB
 
 _FLOATS = pa.float32(), pa.float64()
@@ -29,6 +31,7 @@ _MAX_PAGE_BYTES = 4 * MIB  # so that two extra pages fit in what is planned for 
 _MIN_PAGE_ROWS = 12_000  # of a column of single floats. Arrow takes less time over each page.
 # Two pages of each column are held, where the plan counts one as stored and one decompressed.
 _MIN_STORED_SHARE = 0.8
+Numbered = tuple[int, Rows | None]
 
 
 class PlainChunk:
@@ -56,9 +59,16 @@ class PlainChunk:
 
     def values(self, page: Page) -> Rows | None:
         """None if the page may have a null."""
-        _, levels, data = open_page(self._file, page, self._codec, self._has_levels)
+        stored = os.pread(self._file.fileno(), page.stored_bytes, page.offset)
+        _, levels, data = open_page(stored, page, self._codec, self._has_levels)
         is_full = len(data) == page.n_values * self.dtype.itemsize and self._are_full(levels, page)
         return np.frombuffer(data, self.dtype) if is_full else None
+
+    def values_between(self, start: int, stop: int) -> Generator[Numbered, None, None]:
+        """The values of each page that holds some of these, after the number of its first."""
+        pages = dropwhile(lambda one: one[0] + one[1].n_values <= start, self.pages)
+        wanted = takewhile(lambda one: one[0] < stop, pages)
+        return shared_map(lambda one: (one[0], self.values(one[1])), wanted)
 
     def read_into(self, page: Page, into: Rows) -> bool:
         """For a column that is no list. False if the page may have a null."""
@@ -96,19 +106,18 @@ class PlainVectors:
         width = self._span.width
         at, end = start * width, stop * width
         begun = np.empty(0, self._chunk.dtype)
-        for page_start, page in self._chunk.pages:
-            if page_start + page.n_values <= at:
-                continue
-            if at == end or (values := self._chunk.values(page)) is None:
-                return
-            values = values[at - page_start : end - page_start]
-            at += len(values)
-            if len(begun):  # a row may span pages
-                values = np.concatenate([begun, values])
-            n_whole = len(values) // width * width
-            begun = values[n_whole:].copy()
-            if n_whole:
-                yield [PlacedValues(self._span.position, values[:n_whole].reshape(-1, width))]
+        with closing(self._chunk.values_between(at, end)) as pages:
+            for page_start, values in pages:
+                if values is None:
+                    return
+                values = values[at - page_start : end - page_start]
+                at += len(values)
+                if len(begun):  # a row may span pages
+                    values = np.concatenate([begun, values])
+                n_whole = len(values) // width * width
+                begun = values[n_whole:].copy()
+                if n_whole:
+                    yield [PlacedValues(self._span.position, values[:n_whole].reshape(-1, width))]
 
     def is_promising(self, n_rows: int, was_finished: bool) -> bool:
         """Whether to try the next row group too, after this one of `n_rows`."""

@@ -163,4 +163,5 @@ class ChunkMeter:
 
     def _open(self, page: Page) -> tuple[memoryview, memoryview, memoryview]:
         has_levels = bool(self._repetition), bool(self._definition)
-        return open_page(self._file, page, self._codec, has_levels)
+        self._file.seek(page.offset)
+        return open_page(self._file.read(page.stored_bytes), page, self._codec, has_levels)
