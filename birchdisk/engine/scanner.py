@@ -49,7 +49,7 @@ class Scanner:
 
     def batches(self, scan: Scan, rows: range) -> Generator[Batch, None, None]:
         """Read and prepare these rows, on the caller's thread."""
-        quick_copy, position = kernels.transpose.copy_transposing, rows.start
+        quick_copy, position = kernels.transpose.copy_to_rows, rows.start
         reading = replace(self.plan.reading, staging_dir=self.temp_folder, quick_copy=quick_copy)
         for block in self.source.blocks(reading, rows):
             yield scan.prepare(block, position)

@@ -39,6 +39,7 @@ Flags = Annotated[NDArray[np.bool_], Array("bool", 1)]
 # A kernel that takes any of these is compiled twice, for float32 and for float64.
 Rows = Annotated[NDArray[np.floating], Array(None, 2, readonly=True)]
 Row = Annotated[NDArray[np.floating], Array(None, 1, readonly=True)]
+WritableRow = Annotated[NDArray[np.floating], Array(None, 1)]
 WritableRows = Annotated[NDArray[np.floating], Array(None, 2)]
 
 # The type of each argument, or of each member of a NamedTuple: an Array or a class.

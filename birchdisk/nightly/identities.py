@@ -199,7 +199,7 @@ class Identities:
             work = Workload(n_centers=1)
             work.process_bytes += self._held_bytes + column_bytes(source, names - {*source.kept})
             reading = plan_job("predict", self._settings, source, work).plan.reading
-            quick_copy = kernels.transpose.copy_transposing
+            quick_copy = kernels.transpose.copy_to_rows
             reading = replace(reading, staging_dir=self.folder, quick_copy=quick_copy)
             places |= self._hashes.add(source, None if hashed[0] == NO_FEATURES else reading, names)
             self.has_scanned |= hashed[0] != NO_FEATURES
