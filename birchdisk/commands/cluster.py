@@ -163,6 +163,8 @@ def plan_cluster(
     match = settings.clustering.match
     id_reference = load_within_budget(match, settings) if match else None
     source = None
+    if id_reference and (sentinels := id_reference.settings.get("sentinels")):
+        settings = Settings({"sentinels": tuple(sentinels), **settings.given})
     if id_reference and settings.input.columns is None:
         # The table may have gained a column. If it has lost one, `plan_job` says so.
         columns = {"columns": tuple(id_reference.settings["columns"])}

@@ -75,18 +75,15 @@ def preparation_lines(facts: PreparationFacts) -> dict[str, str]:
         f"{column}: {name_list(values) + ', and any other' if values else 'no value is common'}"
         for column, values in facts["categories"].items()
     ]
+    sentinels = name_list(
+        [f"{one:.10g} in {name}" for name, own in facts.get("sentinels", {}).items() for one in own]
+    )
     return {
         "scale": "standardized, so that columns in different units count alike"
         if facts["standardized"]
         else "none: the features are taken to share a unit",
         "log": name_list(facts["log"]),
-        "missing": name_list(
-            [
-                f"{one:.10g} in {name}"
-                for name, own in facts.get("sentinels", {}).items()
-                for one in own
-            ]
-        ),
+        "missing": sentinels and f"{sentinels} (change with --sentinels)",
         "category": NEXT_LINE.join(categories),
     }
 

@@ -76,6 +76,7 @@ def selection_for(
         describe=options.describe,
         text=options.text,
         counts=bool(options.counts),
+        sentinels=options.sentinels,
         csv=settings.csv,
         copies_rows=settings.curation.copy_rows,
         optional=(*saved.get("describe", ()), *filter(None, [saved.get("text")])),

@@ -1,12 +1,14 @@
 """Settling, before any row is read, how a new model will prepare its features."""
 
+from collections.abc import Iterable
 from dataclasses import replace
+from itertools import zip_longest
 
 import numpy as np
 
 from birchdisk.data.arrays import Flags
 from birchdisk.data.prepare.preparation import FILLING_RULES, Preparation
-from birchdisk.data.prepare.sentinels import MAX_MARKS
+from birchdisk.data.prepare.sentinels import declared_sentinels
 from birchdisk.errors import InputError, suggestion
 from birchdisk.model.model import Model
 from birchdisk.options.settings import Settings
@@ -42,9 +44,15 @@ def unmeasured(settings: Settings, source: InputSource) -> Preparation:
     preparation = Preparation.unmeasured(
         source.features, options.metric, options.missing, source.categories
     )
-    sentinels = None
-    if options.missing in FILLING_RULES and (found := source.survey.sentinels):
-        sentinels = np.array([found.get(name, [np.nan] * MAX_MARKS) for name in source.features])
+    named = (entry.rpartition("=")[0] for entry in options.sentinels if "=" in entry)
+    _require_numeric(preparation, named, "--sentinels")
+    found = {
+        name: values
+        for name, values in source.survey.sentinels.items()
+        if options.missing in FILLING_RULES or declared_sentinels(options.sentinels, name)
+    }
+    lines = (found.get(name, ()) for name in preparation.columns)
+    sentinels = np.column_stack([*zip_longest(*lines, fillvalue=np.nan)]) if found else None
     is_projected = source.transform.changes_rows
     return replace(preparation, sentinels=sentinels, dates=source.dates, is_projected=is_projected)
 
@@ -53,11 +61,15 @@ def logged_features(preparation: Preparation, names: tuple[str, ...]) -> Flags:
     """Which features `--log` names. A vector's name stands for all of its items."""
     if not names:
         return np.zeros(len(preparation.features), np.bool_)
-    numbers = [name for name in preparation.columns if name not in preparation.categories]
-    for name in names:
-        if name not in numbers:
-            raise InputError(
-                f"--log names {name!r}, which is not a numeric feature.{suggestion(name, numbers)} "
-                "Leave it out of --log or, if it holds numbers, name it in --columns too."
-            )
+    _require_numeric(preparation, names, "--log")
     return np.array([column in names for column in preparation.columns])
+
+
+def _require_numeric(preparation: Preparation, names: Iterable[str], option: str) -> None:
+    for name in names:
+        if name in preparation.categories or name not in preparation.columns:
+            hint = suggestion(name, [c for c in preparation.columns if c != name])
+            raise InputError(
+                f"{option} names {name!r}, which is not a numeric feature.{hint} "
+                f"Leave it out of {option} or, if it holds numbers, name it in --columns too."
+            )

@@ -17,6 +17,7 @@ from birchdisk.options.kinds import (
     NAMES,
     ROWS_OR_SHARE,
     SCHEDULER,
+    SENTINELS,
     SIZE,
     SWITCH,
     Kind,
@@ -313,6 +314,12 @@ class InputOptions:
         one_of("partial", "skip", "mean", "error"),
         "rows with null, NaN or infinite cells (default: partial; skip for vectors)",
         commands=(*_SCANNING, "sample"),
+    )
+    sentinels: tuple[str, ...] = _fixed_option(
+        SENTINELS,
+        "values that are missing cells, as in age=999,fee=none (default: those found)",
+        (),
+        commands=("cluster", "sample"),
     )
 
 

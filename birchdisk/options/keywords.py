@@ -141,6 +141,8 @@ class _ClusterSample(TypedDict, total=False):
     'cluster on N principal components; auto does for sparse or very wide rows (default: auto)'
     counts: Literal['tfidf', 'lognorm'] | None
     "weigh term counts; or scale each row's counts to 10,000 and take log(1 + x)"
+    sentinels: float | str | Iterable[float | str] | None
+    'values that are missing cells, as in age=999,fee=none (default: those found)'
 
 class _ClusterPredictUpdateDedupSample(TypedDict, total=False):
     keep: str | Iterable[str] | None
@@ -230,6 +232,7 @@ class SweepKeywords(TypedDict, total=False):
     project: int | Literal['none', 'auto'] | Sequence[int | Literal['none', 'auto']] | None
     counts: Literal['tfidf', 'lognorm'] | Sequence[Literal['tfidf', 'lognorm']] | None
     missing: Literal['partial', 'skip', 'mean', 'error'] | Sequence[Literal['partial', 'skip', 'mean', 'error']] | None
+    sentinels: float | str | Iterable[float | str] | Sequence[float | str | Iterable[float | str]] | None
     delimiter: str | Sequence[str] | None
     decimal: Literal['.', ','] | Sequence[Literal['.', ',']] | None
     skip_rows: int | Sequence[int] | None

@@ -125,6 +125,15 @@ def _names(value: Any) -> tuple[str, ...]:
     return tuple(str(name) for name in value)
 
 
+def _sentinels(value: Any) -> tuple[str, ...]:
+    entries = _names(str(value) if isinstance(value, numbers.Number | Mapping) else value)
+    parts = [entry.rpartition("=") for entry in entries or ["none"]]
+    with suppress(ValueError):
+        if all(mark.strip() == "none" or math.isfinite(float(mark)) for *_, mark in parts):
+            return tuple(f"{name.strip()}{sign}{mark.strip()}" for name, sign, mark in parts)
+    raise InputError("give numbers or none, for a column or for all, as in age=999,fee=none,-1")
+
+
 def _delimiter(value: Any) -> str:
     character = {"tab": "\t", "\\t": "\t", "space": " "}.get(str(value).lower(), str(value))
     if len(character) != 1 or not character.isascii() or character in '"\r\n\0':
@@ -161,6 +170,9 @@ NAMES = Kind("A,B", "str | Iterable[str]", _names, ",".join, may_hold_commas=Tru
 ROWS_OR_SHARE = Kind("N", "float", _rows_or_share, "{:.15g}".format)
 SCHEDULER = Kind(
     "ADDRESS|local", "Any", lambda address_or_client: address_or_client, may_hold_commas=True
+)
+SENTINELS = Kind(
+    "[COLUMN=]X|none", "float | str | Iterable[float | str]", _sentinels, ",".join, True
 )
 SIZE = Kind("SIZE", "int | str", parse_size, format_size)
 SWITCH = Kind("", "bool", _switch, lambda value: "on" if value else "off")

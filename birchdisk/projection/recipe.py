@@ -82,6 +82,7 @@ def _needing_columns(source: TableSource, settings: Settings) -> str | None:
     options = settings.input
     needs = {
         "--log": options.log,
+        "--sentinels": options.sentinels and source.survey.sentinels,
         f"--missing {options.missing}": options.missing in ("partial", "mean"),
         f"--metric {options.metric}": settings.space.takes_coordinates,
         **{f"The feature {name!r}": True for name in (*source.categories, *source.dates)},

@@ -106,7 +106,31 @@ def test_a_true_price_of_999_is_a_segment():
     frame, truth = people()
     result = birchdisk.cluster(frame[["visits"]].assign(price=np.array([19, 49, 999])[truth]))
     assert same_partition(found(result), truth) and profile(result, "price")["mean"].max() == 999
-    assert "999 in 'price' counts as a number" in " ".join(result.report["notes"])
+    assert "--sentinels price=999" in " ".join(result.report["notes"])
+
+
+@pytest.mark.parametrize("missing", ["partial", "skip"])
+def test_sentinels_are_named_or_denied_and_the_model_keeps_them(tmp_path, missing):
+    frame = people()[0].astype({"income": "float32"})
+    frame.loc[:20, "age"], frame.loc[30:39, "income"] = 999, np.float32(0.1)
+    options = {"k": 3, "missing": missing, "sentinels": "age=none, 0.1"}
+    birchdisk.cluster(frame, out=(out := tmp_path / "out"), **options)
+    for later in birchdisk.cluster(frame, k=3, match=out), birchdisk.predict(out, frame):
+        assert later.report["preparation"]["sentinels"].keys() == {"income", "share", "visits"}
+    assert np.count_nonzero(found(later) < 0) == (10 if missing == "skip" else 0)
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"sentinels": "agge=9"}, "Did you mean"),
+        ({"sentinels": "age"}, "give numbers or none"),
+        ({"sentinels": -1, "project": 2}, "needs the input's columns"),
+    ],
+)
+def test_sentinels_that_cannot_apply_are_refused(options, message):
+    with pytest.raises(birchdisk.InputError, match=message):
+        birchdisk.cluster(people()[0], **options)
 
 
 def test_a_night_with_a_known_sentinel_in_every_row_is_held_back(tmp_path):

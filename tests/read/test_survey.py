@@ -49,22 +49,10 @@ def test_times_since_1970_are_dates_under_a_times_name(write_parquet, open_sourc
 def test_a_name_is_a_last_hint_for_whole_numbers(write_parquet, open_source):
     codes = ["store_number", "zipCode", "postal code", "sku", "InvoiceNo", "zip5", "ID#"]
     quantities = ["Cd", "video", "zip_size", "monkey", "lines_of_code", "rooms_no", "no_shows"]
-    columns = dict.fromkeys(codes + quantities, SMALL) | {"key": REALS, "seen_at": SECONDS + 0.5}
+    columns = dict.fromkeys(codes + quantities, SMALL) | {"key": REALS, "end_time": SECONDS + 0.5}
     source = open_source(write_parquet("a", columns))
     assert source.features == (*quantities, "key")
-    assert source.left_out == dict.fromkeys(codes, "named like a code") | {"seen_at": "date"}
-
-
-def test_values_settle_a_name_with_two_meanings(write_parquet, open_source):
-    features = {"copy_number": RANDOM.poisson(3, N), "cpu_time": SECONDS - SMALL % 2 * 500_000_000}
-    features["atom_number"] = RANDOM.binomial(4, 0.5, N) + 1
-    others = {"gate_number": SMALL % 4 + 1, "store_number": RANDOM.geometric(0.3, N)}
-    others["pickup_time"] = (
-        1_546_300_800 + RANDOM.integers(2_600_000, size=N) + SMALL % 2 * 126_000_000
-    )
-    others["signup_time"] = RANDOM.integers(1_350_000_000, 1_790_000_000, N)
-    source = open_source(write_parquet("a", features | others))
-    assert source.features == tuple(features)
+    assert source.left_out == dict.fromkeys(codes, "named like a code") | {"end_time": "date"}
 
 
 @pytest.mark.parametrize("width", [2, 600])

@@ -13,11 +13,10 @@ IDENTIFIERS = (COUNTER, KEY, CODE)
 
 _WORD = re.compile(r"\d+|[A-Z]?[a-z]+|[A-Z]+(?![a-z])|[^\W\d_]+|[%$€£°]")
 # The hints match a name's words, in lower case, joined by spaces.
-_CODE_HINT = re.compile(r"(?!.* (of|per) )(.* )?(id|key|code|zip|zipcode|postcode|sku)( \d+)?")
-_DATE_HINT = re.compile(r"(.* )?(at|ts|timestamp|date|datetime|epoch)( [mun]?s)?")
-# These two have a second meaning, as in `copy_number` and `cpu_time`.
-_NUMBER_HINT = re.compile(r"(?!.* (of|per) ).*[^s] (no|nr|number)( \d+)?")
-_TIME_HINT = re.compile(r"(.* )?time")
+_CODE_HINT = re.compile(
+    r"(?!.* (of|per) )((.* )?(id|key|code|zip|zipcode|postcode|sku)|.*[^s] (no|nr|number))( \d+)?"
+)
+_DATE_HINT = re.compile(r"(.* )?((at|ts|timestamp|date|datetime|epoch)( [mun]?s)?|time)")
 _ANSWER_HINT = re.compile(r"(.* )?(label|target|class|truth|cluster)|y")
 
 # A short run of distinct numbers may be ages or years, unless it counts from 0 or 1.
@@ -26,8 +25,6 @@ _FEWEST_EXPECTED_TIES = 10  # for their absence to be no accident: its chance is
 _LARGEST_EXACT = 2**53  # a larger whole number is a hash or the like, and no measurement
 _EPOCH_SECONDS = (9.4e8, 2.3e9)  # the years 2000 to 2042
 _MIN_SHARE = 0.9  # of the values that must be times; the rest may stand for "never"
-_MAX_PAUSE = 0.05  # between events, as a share of the time since 1970: over two years
-_ONE_DECADE = 1.2  # the ratio of two times since 1970 that are about ten years apart
 _MAX_USUAL_COUNT = 20  # most cells of a term or a count are no larger
 
 
@@ -37,7 +34,7 @@ def words_of(name: str) -> list[str]:
 
 
 def is_named_like_a_code(name: str) -> bool:
-    return _hints(_CODE_HINT, name) or _hints(_NUMBER_HINT, name)
+    return _hints(_CODE_HINT, name)
 
 
 def may_be_the_answer(name: str, cells: Floats) -> bool:
@@ -60,7 +57,8 @@ def role_of(name: str, cells: Floats, follows: Flags, n_rows: int) -> str:
     if distinct.tolist() == [0, 1]:
         return FLAG
     as_months = 100 * values.clip(0, 1e6) + 1  # YYYYMM, on the first of the month
-    if any(map(_are_calendar_dates, (values, as_months))) or _are_timestamps(name, values):
+    are_timestamps = _hints(_DATE_HINT, name) and may_be_timestamps(values)
+    if are_timestamps or any(map(_are_calendar_dates, (values, as_months))):
         return DATE
     if not _are_whole(distinct):
         return CONSTANT if len(distinct) == 1 else QUANTITY
@@ -74,7 +72,7 @@ def role_of(name: str, cells: Floats, follows: Flags, n_rows: int) -> str:
             if len(distinct) == len(values) and _is_unique_by_design(distinct, n_rows):
                 return KEY
     # No values tell a code that repeats, such as a postcode, from a count.
-    if _hints(_CODE_HINT, name) or (_hints(_NUMBER_HINT, name) and not _has_one_peak(values)):
+    if is_named_like_a_code(name):
         return CODE
     return CONSTANT if len(distinct) == 1 else QUANTITY
 
@@ -82,22 +80,6 @@ def role_of(name: str, cells: Floats, follows: Flags, n_rows: int) -> str:
 def may_be_counts(values: Floats) -> bool:
     """Whether they are mostly small, unlike the numbers of invoices or of customers."""
     return bool(2 * np.count_nonzero(values > _MAX_USUAL_COUNT) < len(values))
-
-
-def _has_one_peak(values: Floats) -> bool:
-    """Whether they tail off as a count does, from 0 or from a peak. Codes are flat or ragged."""
-    distinct, counts = np.unique(values, return_counts=True)
-    falls, rises = 2 * counts[-1] < counts.max(), 2 * counts[0] < counts.max()
-    is_smooth = abs(np.diff(counts, prepend=0, append=0)).sum() * _MIN_SHARE < 2 * counts.max()
-    return bool(may_be_counts(values) and falls and (distinct[0] == 0 or (rises and is_smooth)))
-
-
-def _are_timestamps(name: str, values: Floats) -> bool:
-    if _hints(_TIME_HINT, name) and may_be_timestamps(values):
-        usual = np.sort(values)[len(values) // 10 : len(values) - len(values) // 10]
-        has_no_pause = (np.diff(usual) < _MAX_PAUSE * usual[1:]).all()
-        return bool(has_no_pause or usual[-1] < _ONE_DECADE * usual[0])  # else groups of durations
-    return _hints(_DATE_HINT, name) and may_be_timestamps(values)
 
 
 def may_be_timestamps(values: Floats) -> bool:

@@ -51,6 +51,7 @@ class Selection(NamedTuple):
     copies_rows: bool = False  # whether any column may be asked for later, as it is written
     found_keys: tuple[str, ...] = ()  # the counters and unique keys that a model's first input had
     counts: bool = False  # whether the features are declared to be counts, as of terms
+    sentinels: tuple[str, ...] = ()
 
     def keeps(self, column: Column) -> bool:
         if self.copies_rows or column.name in self.key:
@@ -102,7 +103,7 @@ def choose(parts: Sequence[Part], selection: Selection, memory_bytes: int) -> Ch
     profiled = {*profiled_features(names, {}), *categories}
     described = _described(parts, table, selection, profiled, memory_bytes)
     text = _text(parts, table, selection, features, memory_bytes)
-    survey = sample.survey([name for name in names if name not in categories])
+    survey = sample.survey([c for c in features if c.name not in categories], selection.sentinels)
     if any(column.kind not in SCALARS for column in features):
         survey = survey._replace(shares_unit=not categories and len(features) == 1)
     return ChosenColumns(

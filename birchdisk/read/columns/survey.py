@@ -1,5 +1,6 @@
 """One look at a sample of a table's numbers, which gives each column a role and a scale."""
 
+import shlex
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import accumulate, chain, product
 from typing import NamedTuple
@@ -21,7 +22,7 @@ from birchdisk.data.prepare.roles import (
     may_be_timestamps,
     role_of,
 )
-from birchdisk.data.prepare.sentinels import sentinels_and_tiers
+from birchdisk.data.prepare.sentinels import declared_sentinels, sentinels_and_tiers
 from birchdisk.data.prepare.units import is_very_skewed, share_a_unit
 from birchdisk.data.source import block_rows
 from birchdisk.read.blocks.staging import plan_part
@@ -44,7 +45,7 @@ class Survey(NamedTuple):
     shares_unit: bool = False
     notes: tuple[str, ...] = ()  # on features that the user may want to leave out
     skewed: tuple[str, ...] = ()  # those to take on a logarithmic scale
-    sentinels: Mapping[str, Sequence[float]] = {}  # filled up with NaN
+    sentinels: Mapping[str, Sequence[float]] = {}  # by column
     has_gaps: bool = False
 
 
@@ -91,16 +92,20 @@ class TableSample:
             has_fractions or self.roles[name] == FLAG or name in self._terms
         )
 
-    def survey(self, features: Sequence[str]) -> Survey:
-        """What it shows of these columns together."""
+    def survey(self, columns: Sequence[Column], declared: Sequence[str]) -> Survey:
+        """What it shows of these columns together, given the entries of `--sentinels`."""
+        features = [column.name for column in columns]
         cells = {name: self._cells[name] for name in features if name in self._cells}
-        clean, sentinels_of = {}, {}
-        sentinels, tiers = sentinels_and_tiers(np.array([*cells.values()], ndmin=2).T)
-        for (name, one), ends in zip(cells.items(), sentinels.tolist(), strict=False):
-            if not np.isnan(ends).all():
-                sentinels_of[name] = ends
-            if len(values := one[(np.abs(one) <= LARGEST_VALUE) & ~np.isin(one, ends)]):
-                clean[name] = values[~gross_errors(values)]
+        marks = dict(zip(cells, sentinels_and_tiers([*cells.values()]), strict=True))
+        for column in columns:
+            if (values := declared_sentinels(declared, column.name)) is not None:
+                with np.errstate(over="ignore"):  # a float32 cell holds -999.9 only roughly
+                    marks[column.name] = np.array(values, f"f{column.itemsize}"), np.empty(0)
+        sentinels = {name: own.tolist() for name, (own, _) in marks.items() if len(own)}
+        clean = {}
+        for name, one in cells.items():
+            if len(known := one[(np.abs(one) <= LARGEST_VALUE) & ~np.isin(one, marks[name][0])]):
+                clean[name] = known[~gross_errors(known)]
         are_degrees = 2 * len(coordinate_pairs(features)) == len(features)  # as their names declare
         skewed = tuple(name for name in clean if not are_degrees and is_very_skewed(clean[name]))
         # Amounts with long tails may spread alike, and a few of many pixels may be skewed.
@@ -109,17 +114,23 @@ class TableSample:
         return Survey(
             self.roles,
             shares_unit,
-            tuple(_notes(cells, self.roles, np.fmax.reduce(tiers, axis=1))),
+            tuple(_notes(cells, self.roles, {name: own for name, (_, own) in marks.items()})),
             () if shares_unit else skewed,
-            sentinels_of,
-            bool(sentinels_of) or not all(np.isfinite(one).all() for one in cells.values()),
+            sentinels,
+            bool(sentinels) or not all(np.isfinite(one).all() for one in cells.values()),
         )
 
 
-def _notes(cells: Mapping[str, Floats], roles: Mapping[str, str], tiers: Floats) -> Iterator[str]:
-    for name, tier in zip(cells, tiers.tolist(), strict=False):
-        if tier > 0:
-            yield f"{tier:.10g} in {name!r} counts as a number. If it means unknown, store a null."
+def _notes(
+    cells: Mapping[str, Floats], roles: Mapping[str, str], tiers: Mapping[str, Floats]
+) -> Iterator[str]:
+    for name, own in tiers.items():
+        if len(own):
+            option = shlex.quote(",".join(f"{name}={one:.10g}" for one in own))
+            yield (
+                f"{own[-1]:.10g} in {name!r} counts as a number. If it means unknown, give "
+                f"--sentinels {option}."
+            )
     doubts = {
         "looks like a known answer": [n for n, one in cells.items() if may_be_the_answer(n, one)],
         "is missing in most rows": [n for n, one in cells.items() if np.isnan(one).mean() > 0.5],
