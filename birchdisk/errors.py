@@ -1,8 +1,9 @@
 """The errors that users see. Each message gives the cause and the remedy."""
 
 import importlib
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from types import ModuleType
+from typing import NamedTuple
 
 
 class BirchdiskError(Exception):
@@ -27,6 +28,14 @@ class BudgetError(InputError):
     needed_bytes = 0
 
 
+class Misfit(NamedTuple):
+    partition: str
+    paths: list[str]  # one file, or several that are too small to tell alone
+    n_rows: int
+    causes: list[str]
+    features: list[str]
+
+
 class DriftError(BirchdiskError):
     """`update` held back new rows that do not fit the model.
 
@@ -35,15 +44,15 @@ class DriftError(BirchdiskError):
 
     exit_code = 3
 
-    def __init__(
-        self,
-        message: str,
-        partitions: dict[str, list[str]] | None = None,
-        files: dict[str, list[str]] | None = None,
-    ) -> None:
+    def __init__(self, message: str, misfits: Sequence[Misfit] = ()) -> None:
         super().__init__(message)
-        self.partitions = partitions or {}  # those that do not fit, each with its features
-        self.files = files or {}  # likewise, by path
+        self.misfits = misfits
+        # The files and the partitions that do not fit, each with its features.
+        self.files = {path: misfit.features for misfit in misfits for path in misfit.paths}
+        self.partitions: dict[str, list[str]] = {}
+        for misfit in misfits:
+            names = self.partitions.get(misfit.partition, []) + misfit.features
+            self.partitions[misfit.partition] = list(dict.fromkeys(names))
 
 
 class OpeningBudgetError(BudgetError):

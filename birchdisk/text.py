@@ -43,11 +43,11 @@ def numeral(value: float | None, spread: float | None = None, trimmed: bool = Fa
     return text.rstrip("0").rstrip(".") if trimmed and "." in text else text
 
 
-def date_text(days: float, spread: float | None = None, trimmed: bool = False) -> str:
-    """As `numeral`, for days since 1970: a date, with its time if the `spread` is a few days."""
-    if not -719_162 <= days < 2_932_896:  # the years 1 to 9999
-        return numeral(days, spread, trimmed)
-    moment = datetime(1970, 1, 1) + timedelta(days)
+def cell_text(value: float, is_date: bool, spread: float | None, trimmed: bool = True) -> str:
+    """A `numeral`, or days since 1970 as a date, with its time if the `spread` is a few days."""
+    if not (is_date and -719_162 <= value < 2_932_896):  # the years 1 to 9999
+        return numeral(value, spread, trimmed)
+    moment = datetime(1970, 1, 1) + timedelta(value)
     return moment.isoformat(" ", "minutes") if spread and spread < 3 else moment.date().isoformat()
 
 

@@ -8,9 +8,9 @@ import numpy as np
 
 from birchdisk import kernels
 from birchdisk.data.arrays import Floats, Ids, Indices
-from birchdisk.data.cf_table import SCATTER, WEIGHT
+from birchdisk.data.cf_table import WEIGHT
 from birchdisk.data.prepare.preparation import Prepared
-from birchdisk.model.tally import Tally
+from birchdisk.model.tally import Tally, as_features
 from birchdisk.search import two_nearest
 from birchdisk.system.threads import ThreadPool
 from birchdisk.text import MIB
@@ -87,8 +87,5 @@ class FileTallies:
     def features(self) -> Floats:
         """A line for each feature that has rows: its file's position, and then the feature."""
         files, lines = np.nonzero(self.sums[:, :, WEIGHT] > 0)
-        sums = self.sums[files, lines]
-        offsets, weights = sums[:, :WEIGHT] / sums[:, WEIGHT, None], sums[:, WEIGHT]
-        scatters = sums[:, SCATTER] - weights * np.einsum("ij,ij->i", offsets, offsets)
-        means = offsets + self.origins[lines // 2]
-        return np.column_stack([files, means, weights, np.maximum(scatters, 0)])
+        features = as_features(self.sums[files, lines], self.origins[lines // 2])
+        return np.column_stack([files, features])

@@ -7,14 +7,14 @@ import numpy as np
 
 from birchdisk import kernels
 from birchdisk.collectors.collector import Batch, Collector, ScanContext
-from birchdisk.collectors.row_sample import stratified
 from birchdisk.data.arrays import Flags, Floats, Rows
 from birchdisk.data.moments import Moments
 from birchdisk.data.prepare.filling import donors_from
 from birchdisk.data.prepare.gross_errors import gross_errors
 from birchdisk.data.prepare.preparation import FILLING_RULES, Preparation
 from birchdisk.data.prepare.steps import Logarithm, Standardization, Step, joined_rows, log_unit
-from birchdisk.data.source import block_rows
+from birchdisk.data.row_sample import RowSample
+from birchdisk.data.source import Block, block_rows
 from birchdisk.errors import InputError
 from birchdisk.scratch.checkpoints import Facts, SavedArrays, Snapshot
 
@@ -31,7 +31,7 @@ class Measures:
     """The moments of all rows, and a sample that shows whether gross errors have distorted them."""
 
     moments: Moments
-    sample: list[Floats]  # in pieces; each row is followed by its weight
+    sample: RowSample
     n_rows: int  # of the input
 
     def fitted(self, preparation: Preparation, logged: Flags, standardize: bool) -> Preparation:
@@ -42,9 +42,10 @@ class Measures:
                 f"{preparation.columns[np.argmin(has_values)]!r} has no value in any row. "
                 "Leave it out with --exclude."
             )
-        sample = np.concatenate(self.sample)
-        self.sample = [sample]
-        rows, weights = sample[:, :-1], sample[:, -1]
+        screened, usable, _ = preparation.screen(Block(self.sample.rows, self.sample.weights), 0)
+        usable &= self.sample.weights > 0
+        rows = donors = screened.rows[usable].astype(np.float64, copy=False)
+        weights = self.sample.weights[usable]
         steps: list[Step] = []
         mean = self.moments.mean.copy()
         if logged.any():
@@ -68,7 +69,7 @@ class Measures:
             is_single = is_plain and self.n_rows > _LONG_INPUT_ROWS and _are_singles(rows)
             steps.append(Standardization(origin.astype("f4" if is_single else "f8"), deviation))
         preparation = replace(preparation, steps=(*steps, *preparation.steps), mean=mean)
-        return with_donors(preparation, sample[:, :-1])
+        return with_donors(preparation, donors)
 
     def _scale(
         self, values: Floats, weights: Floats, of_all: tuple[float, float] | None
@@ -131,17 +132,14 @@ def _moments_of_complete(rows: Rows) -> Moments:
     return Moments(weight, anchor + sums / weight, np.maximum(squares - sums**2 / weight, 0))
 
 
-class MeasureCollector(Collector[Measures]):
+class MomentsCollector(Collector[Moments]):
     """It takes the rows as they were read, since it is to find out how to prepare them."""
 
-    def __init__(self, preparation: Preparation, n_rows: int) -> None:
-        self._preparation, self._n_rows = preparation, n_rows
-        self._positions = stratified([n_rows], block_rows(len(preparation.features)))[1]
+    def __init__(self, preparation: Preparation) -> None:
+        self._preparation = preparation
 
     def start(self, context: ScanContext) -> None:
-        width = len(self._preparation.features)
-        nothing = Moments(*np.zeros((3, width)))
-        self._total = Measures(nothing, [np.empty((0, width + 1))], self._n_rows)
+        self._total = Moments(*np.zeros((3, len(self._preparation.features))))
 
     def add(self, batch: Batch) -> None:
         block, first_row = batch.block, batch.first_row
@@ -151,29 +149,19 @@ class MeasureCollector(Collector[Measures]):
         if not is_complete:
             plain &= np.isfinite(rows).all(axis=1)
         if plain.any():
-            self._total.moments += _moments_of_complete(rows if plain.all() else rows[plain])
+            self._total += _moments_of_complete(rows if plain.all() else rows[plain])
         others, step = np.flatnonzero(usable & ~plain), _PIECE_CELLS // rows.shape[1] + 1
         for at in (others[start : start + step] for start in range(0, len(others), step)):
-            self._total.moments += Moments.of(rows[at], weights[at])
-        self._sample(rows, weights, first_row)
-
-    def _sample(self, rows: Rows, weights: Floats, first_row: int) -> None:
-        start, stop = np.searchsorted(self._positions, [first_row, first_row + len(rows)])
-        here = self._positions[start:stop] - first_row
-        if len(here := here[weights[here] > 0]):
-            self._total.sample.append(np.column_stack([rows[here], weights[here]]))
+            self._total += Moments.of(rows[at], weights[at])
 
     def snapshot(self) -> Snapshot:
-        moments = {name: [array] for name, array in vars(self._total.moments).items()}
-        return {}, moments | {"sample": [np.concatenate(self._total.sample)]}
+        return {}, {name: [array] for name, array in vars(self._total).items()}
 
     def restore(self, facts: Facts, arrays: SavedArrays) -> None:
-        moments = Moments(*(next(arrays[name]) for name in ("weight", "mean", "scatter")))
-        self._total = Measures(moments, list(arrays["sample"]), self._n_rows)
+        self._total = Moments(*(next(arrays[name]) for name in ("weight", "mean", "scatter")))
 
-    def merge(self, result: Measures) -> None:
-        self._total.moments += result.moments
-        self._total.sample += result.sample
+    def merge(self, result: Moments) -> None:
+        self._total += result
 
-    def result(self) -> Measures:
+    def result(self) -> Moments:
         return self._total

@@ -23,6 +23,7 @@ from birchdisk.data.profiles import (
     values_of,
 )
 from birchdisk.data.source import block_rows
+from birchdisk.model.calibration import flagged
 from birchdisk.model.model import Model
 from birchdisk.model.tally import Tally
 from birchdisk.options.settings import Settings
@@ -278,9 +279,10 @@ def _sampled_means(model: Model, axes: Indices, with_outliers: bool) -> Floats:
         return sums[0] + np.nan
     sample, block = model.sample.prepared(model.preparation)
     weights = sample.counts * sample.weights
-    labels = model.clusters.assign(block.rows, ONE_THREAD).position
+    found = model.clusters.assign(block.rows, ONE_THREAD)
     if not with_outliers:
-        weights = _without(weights, rule.is_high(rule.neighborhoods.scores(block.rows)))
+        weights = _without(weights, flagged(model, rule, block.rows, found).outlier)
+    labels = found.position
     cells = model.preparation.without_sentinels(sample.rows).take(axes, axis=1)
     kernels.profile.sum_cells(cells, axes[:0], weights, labels, *sums)
     sizes = np.bincount(labels, weights, model.n_clusters).astype(np.float64)

@@ -1,35 +1,30 @@
-"""Drawing the model's sample of rows during the first scan."""
+"""Drawing an evenly spread sample of the rows as they are read."""
 
 from collections.abc import Sequence
 
 import numpy as np
 
 from birchdisk.collectors.collector import Batch, Collector, ScanContext
-from birchdisk.data.arrays import Floats, Indices, Rows
+from birchdisk.data.arrays import Floats, Rows
 from birchdisk.data.row_sample import RowSample
 from birchdisk.scratch.checkpoints import Facts, SavedArrays, Snapshot
 
 Piece = tuple[Rows, Floats]  # rows as read, and their weights
 
 
-def stratified(spans: Sequence[int], n_each: int) -> tuple[Indices, Indices]:
-    """Cut each span into equal runs, and return their edges and the position of one row of each.
+class RowSampleCollector(Collector[list[Piece]]):
+    """Cuts each span of rows into `n_each` equal runs, and draws one row of each.
 
     Only the rows' numbers decide which, so no layout or partition changes a sample.
     """
-    starts, cuts = np.cumsum([0, *spans]), [np.zeros(1, np.int64)]
-    for start, n_rows in zip(starts, spans, strict=False):
-        n_runs = min(n_each, n_rows)
-        cuts.append(start + np.arange(1, n_runs + 1) * n_rows // max(n_runs, 1))
-    edges = np.concatenate(cuts)
-    return edges, np.random.default_rng(0).integers(edges[:-1], edges[1:])
-
-
-class RowSampleCollector(Collector[list[Piece]]):
-    """Draws `n_each` rows from each span of rows, or all of a shorter one."""
 
     def __init__(self, spans: Sequence[int], n_each: int) -> None:
-        self._edges, self._positions = stratified(spans, n_each)
+        starts, cuts = np.cumsum([0, *spans]), [np.zeros(1, np.int64)]
+        for start, n_rows in zip(starts, spans, strict=False):
+            n_runs = min(n_each, n_rows)
+            cuts.append(start + np.arange(1, n_runs + 1) * n_rows // max(n_runs, 1))
+        self._edges = edges = np.concatenate(cuts)
+        self._positions = np.random.default_rng(0).integers(edges[:-1], edges[1:])
 
     def start(self, context: ScanContext) -> None:
         self._pieces: list[Piece] = []
@@ -54,13 +49,9 @@ class RowSampleCollector(Collector[list[Piece]]):
     def restore(self, facts: Facts, arrays: SavedArrays) -> None:
         self._pieces = list(zip(arrays.get("rows", ()), arrays.get("weights", ()), strict=True))
 
-    def keep(self, result: list[Piece]) -> None:
-        """Take the result of the whole scan, which may have run elsewhere."""
-        self._pieces = result
-
-    def sample(self, file_rows: Sequence[int]) -> RowSample:
-        """Give up what is kept. A row's file is its position among these lengths."""
-        rows, weights = map(np.concatenate, zip(*self._pieces, strict=True))
-        self._pieces = []
+    def sample(self, result: list[Piece], file_rows: Sequence[int]) -> RowSample:
+        """The rows of a whole scan. A row's file is its position among these lengths."""
+        rows, weights = map(np.concatenate, zip(*result, strict=True))
+        result.clear()  # which frees the pieces
         files = np.searchsorted(np.cumsum(file_rows), self._positions, "right")
         return RowSample(rows, weights, np.diff(self._edges).astype(np.float64), files)

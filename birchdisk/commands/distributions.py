@@ -8,7 +8,7 @@ from birchdisk.data.arrays import Indices
 from birchdisk.data.prepare.categories import OTHER
 from birchdisk.data.prepare.globe import middle_longitude, nearest_turn
 from birchdisk.data.profiles import ColumnProfile, Profiles
-from birchdisk.text import date_text, numeral
+from birchdisk.text import cell_text
 
 MAX_CLUSTERS, _MAX_COLUMNS = 12, 24
 _MAX_VALUES = 8  # of a category; the rest join OTHER
@@ -66,19 +66,19 @@ def _number_panel(column: ColumnProfile, profiles: Profiles, listed: Indices) ->
     known = listed[np.isfinite(placed[listed, 0])]
     large = known[profiles.sizes[known] >= _AXIS_SHARE * profiles.sizes[known].sum()]
     low, high = (f(placed[large]) if len(large) else 0.0 for f in (np.min, np.max))
-    span, shown = float(high - low), date_text if column.is_date else numeral
+    span = float(high - low)
     boxes = []
     for at in listed:
         quantiles, mean = column.quantiles[at], column.means[at, 0]
         places = np.clip((placed[at] - low) / span if span else 0.5 + placed[at] - low, 0, 1)
         median_text, mean_text = (
-            shown(value, span / 3, trimmed=True) if np.isfinite(value) else ""
+            cell_text(value, column.is_date, span / 3) if np.isfinite(value) else ""
             for value in (quantiles[2], mean)
         )
         drawn = places.tolist() if at in known else []
         boxes.append(Box(profiles.ids[at], _missing(column, at), median_text, mean_text, drawn))
     low, high = (nearest_turn(end, 0) if column.is_longitude else end for end in (low, high))
-    ends = shown(low, span, trimmed=True), shown(high, span, trimmed=True)
+    ends = cell_text(low, column.is_date, span), cell_text(high, column.is_date, span)
     return Panel(column.name, boxes, ends, [], [])
 
 

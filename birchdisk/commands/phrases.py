@@ -9,14 +9,7 @@ from birchdisk.data.prepare.globe import KM_PER_DEGREE
 from birchdisk.data.report import PreparationFacts, RunReport, Segment, Trait
 from birchdisk.options.declaration import OPTIONS
 from birchdisk.options.methods import method_of, methods_with
-from birchdisk.text import (
-    count,
-    date_text,
-    format_size,
-    name_list,
-    numeral,
-    one_line,
-)
+from birchdisk.text import cell_text, count, format_size, name_list, numeral, one_line
 
 MAX_LINES = 3  # under one label
 NEXT_LINE = "\n" + 12 * " "
@@ -124,8 +117,8 @@ def trait_texts(trait: Trait) -> tuple[str, str, str]:
     if trait.get("is_flag"):
         return trait["column"], f"{mean:.0%}", f"{overall:.0%}"
     spread = min(trait["deviation"], 10 * abs(mean - overall))
-    shown = date_text if trait.get("is_date") else numeral
-    return trait["column"], shown(mean, spread, trimmed=True), shown(overall, spread, trimmed=True)
+    is_date = trait.get("is_date", False)
+    return trait["column"], cell_text(mean, is_date, spread), cell_text(overall, is_date, spread)
 
 
 def cost_lines(report: RunReport, output: str) -> dict[str, str]:

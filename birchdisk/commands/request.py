@@ -79,17 +79,19 @@ class Request:
         places += self._against if isinstance(self._against, list) else []
         self.is_remote = any(isinstance(place, str) and is_url(place) for place in places)
 
-    def files(self, inputs: Sequence[Location] | None = None) -> list[FoundFile]:
-        """Those of all the inputs, or of the ones given."""
+    def files(self, seen: Sequence[str] | None = None) -> list[FoundFile]:
+        """Those of the inputs. `seen` is as for `find_files`."""
         if self._object:
             raise InputError(
                 f"update takes only files, which it can know again, and not {self._object.name}. "
                 "Write the new rows to a Parquet file, and pass its path."
             )
-        return self._found(inputs or self.inputs)
+        return self._found(self.inputs, seen)
 
-    def _found(self, inputs: Sequence[Location]) -> list[FoundFile]:
-        files = find_files(inputs, opening_bytes(self.settings))
+    def _found(
+        self, inputs: Sequence[Location], seen: Sequence[str] | None = None
+    ) -> list[FoundFile]:
+        files = find_files(inputs, opening_bytes(self.settings), seen)
         for table in {file.table for file in files if file.table}:
             self.progress.count_memory(resident_bytes() + table.log_peak_bytes)
         return files

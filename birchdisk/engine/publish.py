@@ -78,16 +78,30 @@ def publish(
     report = build_report(job, runtime, model, labeled, facts, scores, explained, checksums)
     if keywords:
         add_keywords(report, model, keywords["keywords"], job.id_reference)
-    carried: dict[str, str] = {}
-    if ledger is not None:
-        held, earlier = workspace.held_files(), workspace.finished()
-        history, report["undo"] = after_update(held, ledger.files, earlier)
-        carried = ledger.files | history
-        report["label_checksums"], report["model"] = ledger.checksums, model_facts(model)
+    if ledger:
+        report["model"] = model_facts(model)
         if job.input_model:
             report["earlier_model"] = job.input_model.fingerprint
-    report = write_report(staging, with_folders(report, carried))
-    workspace.publish(carried)
+    return publish_report(workspace, with_folders(report, ()), {}, ledger)
+
+
+def publish_report(
+    workspace: Workspace,
+    report: Report,
+    kept: dict[str, str],
+    ledger: Ledger | None,
+    can_be_undone: bool = True,
+) -> Report:
+    """Publish what is staged, with this report, the `kept` files of OUT and those of `ledger`."""
+    if ledger:
+        kept = kept | ledger.files
+        if can_be_undone:
+            held, earlier = workspace.held_files(), workspace.finished()
+            history, report["undo"] = after_update(held, kept, earlier)
+            kept |= history
+        report = {**with_folders(report, kept), "label_checksums": ledger.checksums}
+    report = write_report(workspace.staging, report)
+    workspace.publish(kept)
     return report
 
 

@@ -10,14 +10,15 @@ import numpy as np
 
 from birchdisk.algorithms.tree import TreeFullError
 from birchdisk.collectors.collector import Collector, ScanContext
-from birchdisk.collectors.measures import MeasureCollector, with_donors
-from birchdisk.collectors.row_sample import RowSampleCollector
+from birchdisk.collectors.measures import Measures, MomentsCollector, with_donors
+from birchdisk.collectors.row_sample import Piece, RowSampleCollector
 from birchdisk.collectors.sample import SampleCollector, Sampler
 from birchdisk.collectors.scan import Scan
 from birchdisk.collectors.summary import SummaryCollector
 from birchdisk.data.components import Components
 from birchdisk.data.prepare.preparation import Preparation, SkippedRows
 from birchdisk.data.row_sample import RowSample, sample_size
+from birchdisk.data.source import block_rows
 from birchdisk.data.summary import Summary
 from birchdisk.engine.job import Job, Task
 from birchdisk.engine.plan import limit_of, outgrown
@@ -48,7 +49,7 @@ def summarize_input(job: Job, runtime: Runtime) -> Summarized:
     preparation, n_rows = measured_preparation(job, runtime), job.source.n_rows
     sampler = sampler_for(job, preparation)
     drawing = RowSampleCollector([n_rows], sample_size(len(job.source.features)))
-    summary, skipped, sample = scan_summary(
+    summary, skipped, sample, drawn = scan_summary(
         job, runtime, preparation, summary_collector(job), sampler, drawing=drawing
     )
     preparation.refuse_if_mostly_missing(n_rows, skipped, fitting=True)
@@ -61,7 +62,7 @@ def summarize_input(job: Job, runtime: Runtime) -> Summarized:
         init = job.source.transform.centers(job.init)
         start = np.ascontiguousarray(preparation.to_space(init), np.float64)
         problem = problem._replace(start=start, keeps_numbers=True, search_effort=0)
-    rows = drawing.sample([file.n_rows for file in job.source.files])
+    rows = drawing.sample(drawn, [file.n_rows for file in job.source.files])
     return Summarized(problem, facts, rows=rows, components=job.source.transform.components)
 
 
@@ -81,8 +82,10 @@ def measured_preparation(job: Job, runtime: Runtime) -> Preparation:
             reading, range(min(job.source.n_rows, _FIRST_DONORS, reading.block_rows))
         )
         return with_donors(preparation, first.rows)
-    collector = MeasureCollector(preparation, job.source.n_rows)
-    measures = runtime.scan(Scan("measure", [collector], saves_its_end=True), job).of(collector)
+    summing, n_rows = MomentsCollector(preparation), job.source.n_rows
+    drawing = RowSampleCollector([n_rows], block_rows(len(preparation.features)))
+    results = runtime.scan(Scan("measure", [summing, drawing], saves_its_end=True), job)
+    measures = Measures(results.of(summing), drawing.sample(results.of(drawing), [n_rows]), n_rows)
     return measures.fitted(preparation, logged_features(preparation, options.log), standardize)
 
 
@@ -110,7 +113,7 @@ def scan_summary(
     sampler: Sampler | None,
     stage: str = "summarize",
     drawing: RowSampleCollector | None = None,
-) -> tuple[Summary, SkippedRows, Sample | None]:
+) -> tuple[Summary, SkippedRows, Sample | None, list[Piece]]:
     """Summarize the rows, however few are complete, and take any sample on the way."""
     shared = runtime.workers_folder(task)
     folder = shared or str(runtime.checkpoints.folder)
@@ -118,9 +121,8 @@ def scan_summary(
     collectors: list[Collector[Any]] = [summarizing, *filter(None, [sampling, drawing])]
     with _advising_on_memory(task, task.source.n_rows):
         results = runtime.scan(Scan("summarize", collectors, preparation, stage), task)
-    if drawing:
-        drawing.keep(results.of(drawing))
-    return *results.of(summarizing), results.of(sampling) if sampling else None
+    sample = results.of(sampling) if sampling else None
+    return *results.of(summarizing), sample, results.of(drawing) if drawing else []
 
 
 def merged(

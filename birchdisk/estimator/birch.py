@@ -246,7 +246,7 @@ class Birch(Shell):
         summarizing = kind(len(task.source.features), task.plan.shape, settings, earlier)
         polishes = self._uses_engine_defaults and earlier is None
         sampler = sampler_for(task, self._preparation) if polishes else None
-        summary, _, sample = scan_summary(task, runtime, self._preparation, summarizing, sampler)
+        summary, _, sample, _ = scan_summary(task, runtime, self._preparation, summarizing, sampler)
         if not summary.n_rows:
             raise InputError("Every row of X is zero, so none has a direction for metric='cosine'.")
         allowed_sq = max(settings.tree.threshold**2, earlier.threshold_sq if earlier else 0)

@@ -215,7 +215,7 @@ reassignment_ratio
         settings, preparation = Settings(parse_options(options)), self._preparation
         with started(source, settings, Workload(source.n_rows)) as (task, runtime):
             collectors = summary_collector(task), sampler_for(task, preparation)
-            summary, _, sample = scan_summary(task, runtime, preparation, *collectors)
+            summary, _, sample, _ = scan_summary(task, runtime, preparation, *collectors)
             effort = self._search_effort(source.n_rows) if start is None else 0
             problem = Problem(summary, preparation, sample, start, start is not None, effort)
             return global_step(task, runtime, problem).clusters.as_features()

@@ -28,7 +28,7 @@ from birchdisk.methods.method import (
     prototype_bytes,
 )
 from birchdisk.model.calibration import covered
-from birchdisk.model.clusters import Clusters, ClusterTree, Prototypes
+from birchdisk.model.clusters import Clusters, ClusterTree, DensityClusters, Prototypes
 from birchdisk.model.stable_ids import with_matched_ids
 from birchdisk.options.declaration import ClusteringOptions
 from birchdisk.system.threads import ThreadPool
@@ -57,10 +57,9 @@ _LONG_ROWS, _MAX_QUICK_FEATURES, _LONG_WIDE_ROWS = 2**23, 5, 2**18
 
 class Density(Method):
     def needs(self, n_rows: int, n_to_summarize: int) -> Needs:
-        k = self.options.n_clusters if isinstance(self.options.n_clusters, int) else 0
         most_clusters = math.ceil(n_rows / _least_rows(self.options, n_rows))
         n_entries = _wanted_entries(self.options, n_rows, self.width)
-        return Needs(n_entries, 2 * k, most_clusters, labels_by_entries=True)
+        return Needs(n_entries, 2 * self.given_k, most_clusters, labels_by_entries=True)
 
     def peak_bytes(self, held: Footprint) -> int:
         # The outliers of a scan may be as many as its entries.
@@ -137,6 +136,7 @@ def _with_earlier_ones(
     earlier = update.model
     today = replace(earlier, summary=summary, clusters=found)
     found, before = with_matched_ids(today, earlier, threads).clusters, earlier.clusters
+    assert isinstance(found, DensityClusters)
 
     def within_earlier(features: CFTable) -> tuple[Ids, Floats]:
         """Each one's earlier cluster or -1, and the weight in each of those."""
@@ -177,8 +177,8 @@ def _with_earlier_ones(
         return found
     members = found.space.clusters_at(entries.points, entries.sizes, entries.radii)
     whole = Clusters.of(pooled(members, entries.owners, len(ids)), found.space)
-    tree = found.hierarchy and found.hierarchy._replace(owners=places[found.hierarchy.owners])
-    return replace(whole, ids=ids, hierarchy=tree).made_of(entries)
+    tree = found.hierarchy._replace(owners=places[found.hierarchy.owners])
+    return DensityClusters(**vars(replace(whole, ids=ids)), entries=entries, hierarchy=tree)
 
 
 def _least_rows(options: ClusteringOptions, n_rows: float) -> float:
@@ -245,7 +245,9 @@ def _clusters(
     tree = ClusterTree(
         hierarchy.parents, hierarchy.weights * unit, hierarchy.births, hierarchy.deaths, node_labels
     )
-    clusters = replace(Clusters.of(whole, space, unit), hierarchy=tree).made_of(entries)
+    clusters = DensityClusters(
+        **vars(Clusters.of(whole, space, unit)), entries=entries, hierarchy=tree
+    )
     return replace(clusters.in_order(largest_first(whole)), ids=clusters.ids)
 
 

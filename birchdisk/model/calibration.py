@@ -69,6 +69,16 @@ def widened_reach(model: Model, ratios: Floats, counts: Floats, threads: ThreadP
     return _reach(np.r_[own, ratios], np.r_[own_counts, counts], reach, reach)
 
 
+def flagged(model: Model, rule: OutlierRule, rows: Rows, labels: Labels) -> Labels:
+    """The labels of these rows with their scores and flags, as a labeling scan would set them."""
+    limits = rule.distance_limits(model.clusters, model.summary.row_weight)
+    labels.score = rule.neighborhoods.scores(rows)
+    labels.outlier = rule.is_high(labels.score) | (
+        labels.distance_sq > limits[labels.prototype] ** 2
+    )
+    return labels
+
+
 def rule_of(model: Model, share: float | None, threads: ThreadPool) -> OutlierRule:
     """The model's own rule, unless it has none or another `share` is asked for."""
     rule = model.outlier_rule

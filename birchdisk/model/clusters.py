@@ -67,12 +67,12 @@ class Clusters:
     sizes: Floats  # weights
     ids: Ids  # ascending, in a model
     polished: bool = False  # whether the centers were fitted to rows, and not only to a summary
-    hierarchy: ClusterTree | None = None
     parents: Ids | None = None  # (k, n_levels), ever coarser
     projection: Projection | None = None  # along which a row's nearest prototypes vote
 
     is_round: ClassVar[bool] = True
     has_probabilities: ClassVar[bool] = False
+    leaves_noise: ClassVar[bool] = False  # whether any number of rows may lie between them
 
     @classmethod
     def of(cls, features: CFTable, space: Space, unit: float = 1.0) -> "Clusters":
@@ -91,21 +91,13 @@ class Clusters:
     @property
     def cells(self) -> CFTable:
         """Round pieces that cover the clusters. New groups compete with these for their rows."""
-        if not self.leaves_noise:
-            return self.as_features()
-        points, radii, sizes, *_ = self.prototypes
-        return CFTable.of(points, sizes, sizes * radii**2)
+        return self.as_features()
 
     @property
     def parent_columns(self) -> dict[str, Ids]:
         """Each cluster's parent at each level, by the name of that level's column."""
         levels = () if self.parents is None else self.parents.T
         return dict(zip(parent_names(len(levels)), levels, strict=True))
-
-    @property
-    def leaves_noise(self) -> bool:
-        """Whether they are dense regions, between which any number of rows may lie."""
-        return self.hierarchy is not None
 
     def assign(self, rows: Rows, threads: ThreadPool) -> Labels:
         """Label prepared rows. Columns after the features, such as a weight, are ignored."""
@@ -133,15 +125,11 @@ class Clusters:
     def in_order(self, order: Indices) -> Self:
         """The same clusters, with their ids, at other positions."""
         moved: dict[str, Any] = {name: lines[order] for name, lines in self._by_cluster().items()}
-        return replace(self, **moved, hierarchy=self.hierarchy and _moved(self.hierarchy, order))
-
-    def made_of(self, entries: Prototypes) -> "EntryClusters":
-        return EntryClusters(**vars(self), entries=entries)
+        return replace(self, **moved)
 
     def arrays(self) -> dict[str, np.ndarray]:
         """What a model file holds of them."""
-        groups = _with_prefix("node", self.hierarchy) | _with_prefix("projection", self.projection)
-        return self._by_cluster() | groups
+        return self._by_cluster() | _with_prefix("projection", self.projection)
 
     def _by_cluster(self) -> dict[str, np.ndarray]:
         """The arrays with a line for each cluster."""
@@ -154,16 +142,16 @@ class Clusters:
             return kind(*parts) if parts else None
 
         own = {name: arrays[name] for name in _ARRAYS if name in arrays}
-        hierarchy, projection = group(ClusterTree, "node"), group(Projection, "projection")
-        clusters = Clusters(
-            space, **own, polished=polished, hierarchy=hierarchy, projection=projection
-        )
+        projection = group(Projection, "projection")
+        clusters = Clusters(space, **own, polished=polished, projection=projection)
         if gaussians := group(Gaussians, "gaussian"):
             return MixtureClusters(**vars(clusters), gaussians=gaussians)
         entries, links = group(Prototypes, "prototype"), group(Links, "link")
         if entries and links and (graph := group(EntryGraph, "graph")):
             return GraphClusters(**vars(clusters), entries=entries, links=links, graph=graph)
-        return clusters.made_of(entries) if entries else clusters
+        if entries and (hierarchy := group(ClusterTree, "node")):
+            return DensityClusters(**vars(clusters), entries=entries, hierarchy=hierarchy)
+        return clusters
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -178,6 +166,29 @@ class EntryClusters(Clusters):
     def prototypes(self) -> Prototypes:
         return self.entries
 
+    def owners_of(self, prototypes: Ids) -> Ids:
+        return self.entries.owners.take(prototypes)
+
+    def in_order(self, order: Indices) -> Self:
+        return replace(super().in_order(order), entries=_moved(self.entries, order))
+
+    def arrays(self) -> dict[str, np.ndarray]:
+        return super().arrays() | _with_prefix("prototype", self.entries)
+
+
+@dataclass(frozen=True, kw_only=True)
+class DensityClusters(EntryClusters):
+    """Dense regions."""
+
+    hierarchy: ClusterTree
+
+    leaves_noise: ClassVar[bool] = True
+
+    @property
+    def cells(self) -> CFTable:
+        points, radii, sizes, *_ = self.entries
+        return CFTable.of(points, sizes, sizes * radii**2)
+
     def labeler(
         self, n_rows: int, threads: ThreadPool, top: int = 0, approximate: bool = False
     ) -> Labeler:
@@ -187,14 +198,11 @@ class EntryClusters(Clusters):
         index = GroupIndex(self.entries.points, self.entries.owners, n_rows, threads)
         return Labeler(self, index, n_rows, threads, top)
 
-    def owners_of(self, prototypes: Ids) -> Ids:
-        return self.entries.owners.take(prototypes)
-
     def in_order(self, order: Indices) -> Self:
-        return replace(super().in_order(order), entries=_moved(self.entries, order))
+        return replace(super().in_order(order), hierarchy=_moved(self.hierarchy, order))
 
     def arrays(self) -> dict[str, np.ndarray]:
-        return super().arrays() | _with_prefix("prototype", self.entries)
+        return super().arrays() | _with_prefix("node", self.hierarchy)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -10,7 +10,7 @@ from birchdisk.data.arrays import Floats
 from birchdisk.data.cf_table import CFTable
 from birchdisk.data.summary import Summary
 from birchdisk.model.calibration import covered, sample_of
-from birchdisk.model.clusters import Clusters
+from birchdisk.model.clusters import Clusters, MixtureClusters
 from birchdisk.model.model import Model
 from birchdisk.model.outlier_rule import normal_reach, spreads
 from birchdisk.model.stable_ids import in_space_of
@@ -70,7 +70,7 @@ def emerging_groups(
 
     known, reach = in_rows(clusters.cells), normal_reach(clusters.centers.shape[1])
     # A mixture's pieces are narrower than its clusters, and closer together.
-    whole = clusters.as_features() if clusters.has_probabilities else None
+    whole = clusters.as_features() if isinstance(clusters, MixtureClusters) else None
     least_radius = known.radius.max() if whole else spreads(clusters).min()
     finder = GroupFinder(known, least_radius, reach, threads, clusters=whole)
     waiting = CFTable((earlier.emerging or known[:0]).table.copy())

@@ -9,7 +9,7 @@ from birchdisk.data.report import Reason
 from birchdisk.model.model import Model
 from birchdisk.model.outlier_rule import OutlierRule
 from birchdisk.search import index_for
-from birchdisk.text import date_text
+from birchdisk.text import cell_text
 
 
 def reasons(model: Model, rule: OutlierRule, outlier: Example) -> list[Reason]:
@@ -36,7 +36,8 @@ def reasons(model: Model, rule: OutlierRule, outlier: Example) -> list[Reason]:
             if value != usual_value:
                 found.append(Reason(column=name, value=value, usual=usual_value))
         elif np.isfinite(own[0]) and name in preparation.dates:
-            value, usual_value = (date_text(one[0], abs(own[0] - other[0])) for one in (own, other))
+            gap = abs(own[0] - other[0])
+            value, usual_value = (cell_text(one[0], True, gap) for one in (own, other))
             found.append(Reason(column=name, value=value, usual=usual_value))
         elif np.isfinite(own[0]):
             found.append(Reason(column=name, value=float(own[0]), usual=float(other[0])))

@@ -10,7 +10,7 @@ from birchdisk.data.arrays import Floats, Ids, Indices
 from birchdisk.data.cf_table import CFTable
 from birchdisk.model.calibration import covered
 from birchdisk.model.model import Model
-from birchdisk.search import two_nearest
+from birchdisk.search import index_for, two_nearest
 from birchdisk.system.threads import ThreadPool
 
 _PROTOTYPE_SHARE = 0.1
@@ -53,6 +53,25 @@ def _costs_by_overlap(model: Model, earlier: Model, threads: ThreadPool) -> Call
         return np.where(2 * shared > np.minimum(size, old_sizes), 1 - jaccard, _NO_MATCH)
 
     return costs
+
+
+def successors_of(earlier: Model, model: Model, keeps_ids: bool) -> dict[int, int]:
+    """The ids of `earlier` that change, each with the id of the cluster nearest to most of it.
+
+    If `model` `keeps_ids`, only those change that it lacks. The two must share a feature.
+    """
+    changing = np.setdiff1d(earlier.ids, model.ids) if keeps_ids else earlier.ids
+    prototypes = earlier.clusters.prototypes
+    old_ids = earlier.ids[prototypes.owners]
+    if not (chosen := np.isin(old_ids, changing)).any():
+        return {}
+    points = in_space_of(model, earlier, prototypes.points[chosen])
+    nearest = index_for(model.clusters.prototypes.points).assign(CFTable.of(points).table).best
+    pairs = np.column_stack([old_ids[chosen], model.ids[model.clusters.owners_of(nearest)]])
+    pairs, pair_of = np.unique(pairs, axis=0, return_inverse=True)
+    votes = np.bincount(pair_of, prototypes.sizes[chosen])
+    heaviest = dict(pairs[np.argsort(votes, kind="stable")].tolist())
+    return {old: new for old, new in heaviest.items() if old != new}
 
 
 def closest_numbering(centers: Floats, earlier: Floats) -> Indices:

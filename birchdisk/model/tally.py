@@ -68,10 +68,15 @@ class Tally:
     def clusters(self, centers: Floats, with_outliers: bool) -> CFTable:
         """The features of the rows as labeled. An empty cluster stays at its center."""
         sums = self.sums[::2] + self.sums[1::2] if with_outliers else self.sums[::2].copy()
-        weight, offset = sums[:, WEIGHT].copy(), sums[:, :WEIGHT]
-        offset /= np.where(weight > 0, weight, 1)[:, None]
-        scatter = sums[:, SCATTER] - weight * np.einsum("ij,ij->i", offset, offset)
-        sums[:, SCATTER] = np.maximum(scatter, 0)
-        offset += centers
         row_weight = self.sums[:, WEIGHT].sum() / self.n_weighted[0] if self.n_weighted[0] else 1.0
-        return CFTable(sums, row_weight)
+        return CFTable(as_features(sums, centers), row_weight)
+
+
+def as_features(sums: Floats, origins: Floats) -> Floats:
+    """Turn sums of offsets from the `origins` into clustering features, in place."""
+    weight, offset = sums[:, WEIGHT], sums[:, :WEIGHT]
+    offset /= np.where(weight > 0, weight, 1)[:, None]
+    scatter = sums[:, SCATTER] - weight * np.einsum("ij,ij->i", offset, offset)
+    sums[:, SCATTER] = np.maximum(scatter, 0)
+    offset += origins
+    return sums

@@ -10,13 +10,7 @@ from birchdisk.model.seen import SeenFile, partition_name
 from birchdisk.nightly.copies import find_copies, repetition_notes, sharing_rows
 from birchdisk.nightly.fates import Fate, find_fates
 from birchdisk.nightly.identities import Identities
-from birchdisk.nightly.recognition import (
-    Recognition,
-    grouped,
-    is_unchanged,
-    numbers_of,
-    recognize,
-)
+from birchdisk.nightly.recognition import Recognition, grouped, is_unchanged, numbers_of
 from birchdisk.nightly.returns import Return, find_returns, have_same_rows
 from birchdisk.options.settings import Settings
 from birchdisk.read import FoundFile
@@ -53,27 +47,15 @@ class _Replacement(NamedTuple):
 def find_changes(
     files: Sequence[FoundFile],
     seen: Sequence[SeenFile],
+    found: Recognition,
     settings: Settings,
     identities: Identities,
-    update: int,
     held: Container[str] = (),
 ) -> Changes:
     """Raises InputError where the input could mean two things.
 
     The new files at the `held` paths are not taken in, and what they would replace stays as it is.
     """
-    found = recognize(files, seen, settings, identities, update)
-    return _judged(files, seen, found, settings, identities, held)
-
-
-def _judged(
-    files: Sequence[FoundFile],
-    seen: Sequence[SeenFile],
-    found: Recognition,
-    settings: Settings,
-    identities: Identities,
-    held: Container[str],
-) -> Changes:
     options = settings.clustering
     copies = find_copies(_still_beside_new(files, found), found.new, identities)
     copied = numbers_of(copies)
@@ -113,7 +95,7 @@ def _judged(
     if needed := numbers_of(sharing_rows(former, leaving, identities)):
         # Those count from now on, as any new file does, and may hold rows of other gone files.
         found = replace(found, former_copies=found.former_copies - needed)
-        return _judged(files, seen, found, settings, identities, held)
+        return find_changes(files, seen, found, settings, identities, held)
     copies += [new.pop(file.number) for file in former]
 
     if waiting := numbers_of(file for file in new.values() if file.path in held):
@@ -131,16 +113,20 @@ def _judged(
     present = [old for old in changes.staying if old.has_rows and not old.gone]
     notes = changes.notes + found.notes
     notes += repetition_notes(copies, present, changes.taken, identities)
-    notes += [
-        f"--deleted keep keeps the rows of {old.path}, though {back.doubt}."
-        for old, back in fates[Fate.RETAINED].items()
-        if back.doubt and (old.number in found.vanished or not back.is_comparable)
-    ][:3]
+    notes += _doubt_notes(fates[Fate.RETAINED], found)
     if spared:
         names = _names(olds[number] for number in spared)
         notes.append(f"The rows of {names} are in other files now, and stay as they are.")
     staying = [*changes.staying, *(file.as_copy() for file in copies)]
     return changes._replace(staying=staying, notes=notes)
+
+
+def _doubt_notes(retained: dict[SeenFile, Return], found: Recognition) -> list[str]:
+    return [
+        f"--deleted keep keeps the rows of {old.path}, though {back.doubt}."
+        for old, back in retained.items()
+        if back.doubt and (old.number in found.vanished or not back.is_comparable)
+    ][:3]
 
 
 def _tied_to(

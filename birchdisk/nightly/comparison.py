@@ -15,7 +15,7 @@ from birchdisk.data.arrays import Flags, Floats, Ids, Indices, Rows
 from birchdisk.data.profiles import profiled_features
 from birchdisk.data.quantiles import quantile
 from birchdisk.data.row_sample import MADE_UP, RowSample
-from birchdisk.model.calibration import rule_of, sample_of
+from birchdisk.model.calibration import flagged, rule_of, sample_of
 from birchdisk.model.model import Model
 from birchdisk.nightly.sampling import N_RECENT_FILES
 from birchdisk.search import two_nearest
@@ -78,14 +78,11 @@ class Comparison:
     def judged(self, sample: RowSample) -> LabeledSample:
         preparation = self._model.preparation
         sample, block = sample.prepared(preparation)
-        labels = self._labeler.assign(block.rows)
-        scores = self._rule.neighborhoods.scores(block.rows)
-        is_outlier = self._rule.is_high(scores)
-        is_outlier |= labels.distance_sq > self._reaches[labels.prototype] ** 2
+        labels = flagged(self._model, self._rule, block.rows, self._labeler.assign(block.rows))
         cells = sample.rows if preparation.space.keeps_magnitudes else block.rows
-        values = np.column_stack([cells, sample.weights, scores])
+        values = np.column_stack([cells, sample.weights, labels.score])
         return LabeledSample(
-            block.rows, values, labels.position, is_outlier, sample.counts, sample.files
+            block.rows, values, labels.position, labels.outlier, sample.counts, sample.files
         )
 
     def outliers(self, rows: LabeledSample) -> tuple[Flags, float]:

@@ -21,8 +21,8 @@ from birchdisk.filesystem.result_files import (
 )
 from birchdisk.model.model import Model, load
 from birchdisk.model.seen import SeenFile
+from birchdisk.model.stable_ids import successors_of
 from birchdisk.nightly.labels import EarlierLabels
-from birchdisk.nightly.successors import successors_of
 from birchdisk.read.arrow import utf8
 from birchdisk.text import MIB, name_list
 from birchdisk.write import history

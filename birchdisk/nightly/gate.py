@@ -1,10 +1,9 @@
 """Whether new files fit the model, judged from a sample of each before they are taken in."""
 
 from collections import defaultdict
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping
 from functools import reduce
 from pathlib import PurePath
-from typing import NamedTuple
 
 import numpy as np
 
@@ -12,7 +11,7 @@ from birchdisk.algorithms.deviating_cells import MARGIN
 from birchdisk.algorithms.significance import MIN_SURPRISE, surprise
 from birchdisk.data.arrays import Floats, Indices
 from birchdisk.data.row_sample import MADE_UP, RowSample, sample_size
-from birchdisk.errors import DriftError
+from birchdisk.errors import Misfit
 from birchdisk.model.model import Model
 from birchdisk.nightly.changes import Replaced
 from birchdisk.nightly.comparison import (
@@ -24,13 +23,13 @@ from birchdisk.nightly.comparison import (
     with_gaps,
 )
 from birchdisk.system.threads import ThreadPool
-from birchdisk.text import date_text, name_list, numeral
+from birchdisk.text import cell_text
 
 _MIN_RATE = 0.02  # of rows that are off; those that a model was fitted to understate it
 _CELL_PART = 1 / 25  # of --max-drift, for broken cells, since 2% of the rows can earn a new id
 _LENGTH_ROUNDING = 0.01  # of a normalized vector, even if it was stored in 16 bits
 _SMALL = 255  # files with up to so many sampled rows are judged together too
-_MAX_FEATURES, _MAX_MISFITS = 5, 10  # in a message
+_MAX_FEATURES = 5  # in a message
 _FOREIGN = (
     "the rows' scores are unlike the model's: they may be of a new kind, or if they are "
     "embeddings, damaged or from another model"
@@ -39,14 +38,6 @@ _MISPLACED = "cells do not fit their rows, as after a sentinel, another unit or 
 _UNRELATED = "is far from what their other cells predict"
 
 Faults = tuple[list[str], dict[str, str]]  # of rows as a whole, and of each feature
-
-
-class Misfit(NamedTuple):
-    partition: str
-    paths: list[str]  # one file, or several that are too small to tell alone
-    n_rows: int
-    causes: list[str]
-    features: list[str]
 
 
 class Gate:
@@ -240,8 +231,8 @@ class Gate:
         """Where most of a feature's values lie, and where the model's do."""
         columns = (one.column(axis, False).values for one in (rows, self._comparison.usual))
         ends = np.array([np.quantile(values, (0.05, 0.95)) for values in columns])
-        gap, shown = np.abs(ends[0] - ends[1]).max(), date_text if axis in self._dates else numeral
-        new, old = (_span(low, high, gap, shown) for low, high in ends.tolist())
+        gap = np.abs(ends[0] - ends[1]).max()
+        new, old = (_span(low, high, gap, axis in self._dates) for low, high in ends.tolist())
         return f"is mostly {new}, where the model has {old}"
 
     def _related_files(self, rows: LabeledSample) -> list[list[int]]:
@@ -258,34 +249,6 @@ class Gate:
         """The share that has no label. Rows of weight 0 have one, but do not count."""
         total = sample.counts[sample.weights != 0].sum()
         return 1 - rows.counts.sum() / total if total else 0.0
-
-
-class MisfitError(Exception):
-    """Ends an attempt at an update. The command decides whether to go on without these files."""
-
-    def __init__(self, misfits: Sequence[Misfit]) -> None:
-        self.misfits = misfits
-
-
-def held_back(misfits: Sequence[Misfit], max_drift: float, took_others: bool = False) -> DriftError:
-    """The error that names the files that do not fit."""
-    outcome = "took in only the others" if took_others else "changed nothing"
-    lines = [f"Some new files do not fit the model, so update {outcome}."]
-    for misfit in misfits[:_MAX_MISFITS]:
-        lines.append(f"  {name_list(misfit.paths, 3)} ({misfit.n_rows:,} rows)")
-        lines += [f"    {cause}" for cause in misfit.causes]
-    if rest := [path for misfit in misfits[_MAX_MISFITS:] for path in misfit.paths]:
-        lines.append(f"  and also {name_list(rest)}")
-    lines.append("Correct them, or take them out of the input, and run update again.")
-    if not took_others:
-        lines.append("With --on-drift skip, update takes in any other files meanwhile.")
-    lines.append(f"To accept them, run it once with --max-drift 1; the limit is now {max_drift:g}.")
-    partitions: dict[str, list[str]] = {}
-    for misfit in misfits:
-        names = partitions.get(misfit.partition, []) + misfit.features
-        partitions[misfit.partition] = list(dict.fromkeys(names))
-    files = {path: misfit.features for misfit in misfits for path in misfit.paths}
-    return DriftError("\n".join(lines), partitions, files)
 
 
 def _exceeds(
@@ -308,10 +271,10 @@ def _missing(sample: RowSample) -> Floats:
     return np.einsum("i,ij->j", sample.counts, is_missing) / (sample.counts.sum() or 1)
 
 
-def _span(low: float, high: float, gap: float, shown: Callable[..., str]) -> str:
+def _span(low: float, high: float, gap: float, is_date: bool) -> str:
     """With enough digits to show its own width, and its `gap` from another."""
     spread = min(high - low, gap) or min(abs(low), gap)
-    ends = (shown(end, spread, trimmed=True).replace(",", "") for end in (low, high))
+    ends = (cell_text(end, is_date, spread).replace(",", "") for end in (low, high))
     return " to ".join(dict.fromkeys(ends))
 
 

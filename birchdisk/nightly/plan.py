@@ -13,14 +13,13 @@ from birchdisk.errors import BudgetError, InputError, NoRowsError
 from birchdisk.methods import method_for
 from birchdisk.model.model import Model
 from birchdisk.model.seen import SeenFile
-from birchdisk.nightly.changes import Replaced, find_changes
+from birchdisk.nightly.changes import Changes, find_changes
 from birchdisk.nightly.earlier import EarlierResult
 from birchdisk.nightly.identities import Identities
-from birchdisk.nightly.recognition import is_unchanged
+from birchdisk.nightly.recognition import is_unchanged, recognize
 from birchdisk.nightly.schedule import Schedule, make_schedule
 from birchdisk.options.settings import Settings
 from birchdisk.read import FoundFile, InputSource, empty_source
-from birchdisk.scratch.hash_join import RowMask
 from birchdisk.text import MIB, name_list
 
 # A partition's own summary has at least these entries, and as many for each cluster. The
@@ -36,9 +35,7 @@ class UpdatePlan:
     schedule: Schedule
     new: frozenset[str]  # the files whose rows are this update's own
     relabeled: frozenset[str]  # seen files whose labels are made again
-    thinned: dict[int, RowMask]  # as in `Changes`
-    replaced: dict[int, Replaced]  # likewise
-    fade: float  # what is left of the old weight
+    changes: Changes
     partition_entries: int | None  # the most in a partition's own summary
     changes_model: bool
     changes_labels: bool
@@ -82,7 +79,8 @@ def plan_update(
     held_bytes = model.n_bytes + OBJECT_STORAGE_BYTES * remote
     identities = Identities(files, open_files, earlier.labels, settings, work_folder, held_bytes)
     with closing(identities):
-        changes = find_changes(files, earlier.seen, settings, identities, number, held)
+        found = recognize(files, earlier.seen, settings, identities, number)
+        changes = find_changes(files, earlier.seen, found, settings, identities, held)
     order = settings.clustering.order
     schedule = make_schedule(
         changes, window, order, number, is_readable, may_return, earlier.summary
@@ -148,9 +146,8 @@ def plan_update(
     job = job_for(source, len(schedule.readings))
     job = replace(job, changes=repr((schedule.readings, changes.removed, sorted(relabeled))))
     return UpdatePlan(
-        job, earlier, schedule, new, relabeled, changes.thinned, changes.replaced, changes.fade,
-        partition_entries, changes_model, changes_labels, int(identities.has_scanned), notes,
-        relabeling,
+        job, earlier, schedule, new, relabeled, changes, partition_entries, changes_model,
+        changes_labels, int(identities.has_scanned), notes, relabeling,
     )  # fmt: skip
 
 

@@ -15,6 +15,7 @@ from birchdisk.nightly.copies import find_copies, repetition_notes
 from birchdisk.nightly.earlier import EarlierResult
 from birchdisk.nightly.identities import Identities
 from birchdisk.nightly.labels import EarlierLabels
+from birchdisk.nightly.recognition import recognize
 from birchdisk.options.settings import Settings
 from birchdisk.read import FoundFile, InputSource, PythonObject
 from birchdisk.scratch.hash_join import RowMask
@@ -58,7 +59,8 @@ def for_refit(
         )
     identities = _identities(job, files, earlier.labels, work_folder, earlier.model.n_bytes)
     with closing(identities):
-        changes = find_changes(files, earlier.seen, job.settings, identities, earlier.next_number)
+        found = recognize(files, earlier.seen, job.settings, identities, earlier.next_number)
+        changes = find_changes(files, earlier.seen, found, job.settings, identities)
     named, seen = {file.path: file.n_rows for file in job.source.files}, []
     for file in (*changes.staying, *changes.taken):
         file = file._replace(held_in=BASE, fade=1.0, is_stale=file.labeled_in is not None)

@@ -16,9 +16,9 @@ from birchdisk.filesystem import locations
 from birchdisk.filesystem.result_files import dataset_part, summaries_part
 from birchdisk.model.model import Model
 from birchdisk.model.seen import SeenFile
+from birchdisk.model.stable_ids import successors_of
 from birchdisk.nightly.earlier import EarlierResult
 from birchdisk.nightly.recognition import grouped
-from birchdisk.nightly.successors import successors_of
 from birchdisk.scratch.hash_join import RowMask
 from birchdisk.write.history import Ledger
 from birchdisk.write.labels import dataset

@@ -14,7 +14,7 @@ from birchdisk.algorithms.kmeans import pooled_all
 from birchdisk.algorithms.new_groups import reweighted
 from birchdisk.algorithms.subtraction import subtracted
 from birchdisk.data.cf_table import CFTable
-from birchdisk.data.prepare.preparation import Preparation, SkippedRows
+from birchdisk.data.prepare.preparation import SkippedRows
 from birchdisk.data.row_sample import RowSample
 from birchdisk.data.summary import History, Summary
 from birchdisk.engine.run_facts import RunFacts
@@ -27,11 +27,12 @@ from birchdisk.engine.summarize import (
     summary_collector,
     threshold_notes,
 )
-from birchdisk.errors import InputError
+from birchdisk.errors import DriftError, InputError
 from birchdisk.methods.method import Problem, Update
+from birchdisk.model.calibration import rule_of
 from birchdisk.model.model import Model
 from birchdisk.model.seen import BASE, SeenFile
-from birchdisk.nightly.gate import Gate, MisfitError
+from birchdisk.nightly.gate import Gate
 from birchdisk.nightly.plan import UpdatePlan
 from birchdisk.nightly.sampling import file_sampler, in_proportion, staying_sample, thinned
 from birchdisk.scratch.sample_file import Sample
@@ -82,12 +83,14 @@ class Summaries:
         return all(read_summary(location, one, model.preparation.width) for one in own)
 
     def update(self) -> Summarized:
-        """Summarize each partition that must be read, and all the rows. May raise `MisfitError`."""
+        """Summarize each partition that must be read, and all the rows. May raise `DriftError`."""
         model, job, schedule = self._model, self._plan.job, self._plan.schedule
         preparation = model.with_missing_rule(job.settings.input.missing).preparation
         (spool := self.path.with_name("readings")).unlink(missing_ok=True)
         self.path.unlink(missing_ok=True)
-        read = self._read_partitions(preparation, spool)
+        # New rows are judged by the default limits, even if the flags go by --outlier-share.
+        earlier = replace(model, outlier_rule=rule_of(model, None, self._runtime.threads))
+        read = self._read_partitions(replace(earlier, preparation=preparation), spool)
         summary, new = self._merge(read, spool)
         if not len(summary.entries):
             raise InputError(
@@ -96,10 +99,10 @@ class Summaries:
         start = model.clusters.centers if model.clusters.is_round else None
         given = job.settings.given
         is_as_before = all(given.get(n) in ("auto", model.settings.get(n)) for n in _GLOBAL_STEP)
-        fade = self._plan.fade if is_as_before and not schedule.merges_anew else None
+        fade = self._plan.changes.fade if is_as_before and not schedule.merges_anew else None
         may_add, k = self._plan.may_add, job.settings.clustering.n_clusters
         keeps_clusters = is_as_before and (may_add or k == model.n_clusters)
-        update = Update(model, new, fade, keeps_clusters, may_add, reports_drift=True)
+        update = Update(earlier, new, fade, keeps_clusters, may_add, reports_drift=True)
         notes = self._notes + threshold_notes(summary, job.settings)
         return Summarized(
             Problem(summary, preparation, read.sample, start, update=update),
@@ -134,7 +137,9 @@ class Summaries:
         # Partial summaries are coarser, so the whole is made from them only if rows have left it.
         earlier = self._earlier()
         if not schedule.merges_anew:
-            earlier = iter([replace(self._model.summary.faded(self._plan.fade), history=History())])
+            earlier = iter(
+                [replace(self._model.summary.faded(self._plan.changes.fade), history=History())]
+            )
         whole = merge(chain(earlier, read()))
         whole.history.count_in(partitions.history)
         n_new = sum(reading.is_new for reading in schedule.readings)
@@ -146,24 +151,23 @@ class Summaries:
             return None
         seen = self._plan.schedule.seen
         numbers = [file.number for file in seen if file.has_weight and file.held_in == BASE]
-        numbers = [number for number in numbers if number not in self._plan.thinned]
+        numbers = [number for number in numbers if number not in self._plan.changes.thinned]
         features = features[np.isin(features[:, 0], numbers)]
         return features if len(features) else None
 
-    def _read_partitions(self, preparation: Preparation, spool: Path) -> _Partitions:
+    def _read_partitions(self, model: Model, spool: Path) -> _Partitions:
         """Summarize each partition, and hold back the new ones that do not fit the model."""
         runtime, plan, readings = self._runtime, self._plan, self._plan.schedule.readings
-        max_drift = plan.job.settings.clustering.max_drift
+        preparation, max_drift = model.preparation, plan.job.settings.clustering.max_drift
         gate = None
         if max_drift < 1 and any(reading.is_new for reading in readings):
-            model = replace(self._model, preparation=preparation)
-            gate = Gate(model, max_drift, plan.replaced, runtime.threads)
+            gate = Gate(model, max_drift, plan.changes.replaced, runtime.threads)
         # A tree costs most while it fills, so many partitions share one tree's worth of entries.
         capacity = plan.partition_entries and max(
             plan.partition_entries, plan.job.plan.shape.capacity // max(len(readings), 1)
         )
         sampler = sampler_for(plan.job, preparation) if self._model.clusters.polished else None
-        found = _Partitions(staying_sample(self._model, plan.schedule, plan.fade))
+        found = _Partitions(staying_sample(self._model, plan.schedule, plan.changes.fade))
         numbers = {file.path: file.number for file in plan.schedule.seen if not file.gone}
         for index, reading in enumerate(readings):
             job, own_sampler = (
@@ -173,10 +177,10 @@ class Summaries:
             summarizing, stage = summary_collector(job, capacity), f"summarize-{index}"
             lengths = [file.n_rows for file in job.source.files]
             drawing = file_sampler(lengths, len(preparation.features), len(readings))
-            summary, skipped, sample = scan_summary(
+            summary, skipped, sample, drawn = scan_summary(
                 job, runtime, preparation, summarizing, own_sampler, stage, drawing
             )
-            rows = drawing.sample(lengths)
+            rows = drawing.sample(drawn, lengths)
             by_position = np.array([numbers[file.path] for file in job.source.files])
             rows = replace(rows, files=by_position[rows.files])
             if gate and reading.is_new:
@@ -185,12 +189,12 @@ class Summaries:
             found.rows = thinned(found.rows).joined(rows.faded(reading.fade))
             found.add(append_summary(spool, plan.number, summary), summary.history, skipped, sample)
         if gate and (misfits := gate.misfits()):
-            raise MisfitError(misfits)
+            raise DriftError("Some new files do not fit the model.", misfits)
         return found
 
     def _earlier(self) -> Iterator[Summary]:
         """Carry over the partial summaries that stay. Returns them, to be loaded one at a time."""
-        plan, fade = self._plan, self._plan.fade
+        plan, fade = self._plan, self._plan.changes.fade
         for name in sorted(plan.schedule.kept):
             stored = None if plan.schedule.lost else self._model.stored_summaries.get(name)
             leaving = plan.schedule.subtracted.get(name)
@@ -212,7 +216,7 @@ class Summaries:
     def _load(self, name: str) -> Summary | None:
         plan = self._plan
         summary = self._model.summary if plan.schedule.lost else plan.earlier.summary(name)
-        return summary and replace(summary.faded(plan.fade), history=History())
+        return summary and replace(summary.faded(plan.changes.fade), history=History())
 
     def _keep(self, name: str, summary: Summary) -> None:
         if self._plan.job.settings.clustering.window:
@@ -247,7 +251,7 @@ class Summaries:
     def _recorded_features(self, file: SeenFile) -> CFTable | None:
         if (features := self._model.file_features) is None or file.held_in != BASE:
             return None
-        if file.number in self._plan.thinned:  # they are of all its rows
+        if file.number in self._plan.changes.thinned:  # they are of all its rows
             return None
         own = features[features[:, 0] == file.number, 1:]
         return CFTable(np.ascontiguousarray(own)) if len(own) else None

@@ -24,6 +24,7 @@ from birchdisk.commands.report.profiles import MAX_COLUMNS, ProfileTables
 from birchdisk.data.report import Report
 from birchdisk.filesystem import locations
 from birchdisk.filesystem.result_files import PAGE_MARK
+from birchdisk.model.clusters import DensityClusters
 from birchdisk.options.declaration import flag
 from birchdisk.text import count, format_size, name_list, numeral
 
@@ -36,7 +37,8 @@ def render(findings: Findings) -> str:
     report, profiles = findings.report, ProfileTables(findings)
     choice, drift = report["k_choice"], report["drift"] or {}
     changes = sorted(drift.get("clusters", []), key=lambda change: -change["shift"])
-    plane, hierarchy = plane_of(findings), findings.model.clusters.hierarchy
+    plane, found = plane_of(findings), findings.model.clusters
+    hierarchy = found.hierarchy if isinstance(found, DensityClusters) else None
     ids = findings.model.ids.tolist()
     color_of = {ids[at]: color for at, color in zip(findings.shown, plane.colors, strict=True)}
     # The drift has the keywords of the clusters that vanished.

@@ -13,7 +13,7 @@ from birchdisk.data.prepare.globe import KM_PER_DEGREE
 from birchdisk.data.profiles import Places, values_of
 from birchdisk.data.report import Reason
 from birchdisk.model.feature_statistics import correlations, feature_spreads, separating_column
-from birchdisk.text import date_text, numeral
+from birchdisk.text import cell_text, numeral
 
 MAX_COLUMNS = 10
 _FULL_COLOR = 2.5  # in deviations
@@ -120,8 +120,7 @@ class ProfileTables:
         strength = float(np.clip(np.nan_to_num(score) / _FULL_COLOR, -1, 1))
         if column.values:
             return Cell(f"{column.values[place]} {means[place]:.0%}", strength)
-        shown = date_text if column.is_date else numeral
-        return Cell(shown(means[0], deviation, trimmed), strength)
+        return Cell(cell_text(means[0], column.is_date, deviation, trimmed), strength)
 
     def _example_cell(self, at: int, cells: Floats) -> Cell:
         name, categories = self.names[at], self._findings.model.preparation.categories

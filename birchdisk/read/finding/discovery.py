@@ -12,7 +12,7 @@ from urllib.parse import unquote
 
 from birchdisk.errors import InputError, NoRowsError
 from birchdisk.filesystem import locations
-from birchdisk.filesystem.locations import Entry, parent_of, real_path
+from birchdisk.filesystem.locations import Entry, names_below, parent_of, real_path
 from birchdisk.filesystem.result_files import ROWS
 from birchdisk.read.delta.deletion_vectors import DeletionVector
 from birchdisk.read.delta.files import DeltaFiles
@@ -72,9 +72,15 @@ class FoundFile(NamedTuple):
 
 
 def find_files(
-    inputs: Sequence[str | os.PathLike[str]], memory_bytes: int = sys.maxsize
+    inputs: Sequence[str | os.PathLike[str]],
+    memory_bytes: int = sys.maxsize,
+    seen: Sequence[str] | None = None,
 ) -> list[FoundFile]:
-    """The data files of each input in turn; those of a folder or a glob in natural order."""
+    """The data files of each input in turn; those of a folder or a glob in natural order.
+
+    Given the paths that an update has `seen`, a folder or a glob may be empty. So may a URL, but
+    only above one of those paths, since it could be mistyped.
+    """
     folders = Folders()
     delta = DeltaFiles(folders, memory_bytes)
     found: dict[str, Entry] = {}  # by real path
@@ -83,12 +89,14 @@ def find_files(
         wanted = _without_side_files(named) if len(named) > 1 else named
         _refuse_exports(wanted)  # a shell may have put them in place of a glob
         for location in wanted:
-            entries = list(delta.current(_files_at(location, folders)))
+            entries = list(delta.current(_files_at(location, folders, seen)))
             _refuse_exports([entry.location for entry in entries])
             entries.sort(key=lambda entry: _natural_order(entry, delta.written_ms(entry.location)))
             for entry in entries:
                 found.setdefault(real_path(entry.location), entry)
         delta.check_complete(bool(found))
+        if not found and wanted and seen is not None:
+            return []
         if not found:
             raise InputError("There is no input. Name a data file, or a folder of them.")
         files = list(found.values())
@@ -179,7 +187,7 @@ def _covers(location: str, path: str) -> bool:
     return root == other_root and all(n == p or fnmatchcase(n, p) for n, p in pairs)
 
 
-def _files_at(location: str, folders: Folders) -> list[Entry]:
+def _files_at(location: str, folders: Folders, seen: Sequence[str] | None) -> list[Entry]:
     entry = locations.look_up(location)
     if entry and not entry.is_folder:
         return [entry]
@@ -198,9 +206,12 @@ def _files_at(location: str, folders: Folders) -> list[Entry]:
     else:
         files, problem = [], "does not exist"
     if not files:
-        # An object store has no empty folders.
-        is_empty = "no data files" in problem or (not entry and locations.is_url(location))
-        raise (NoRowsError if is_empty else InputError)(
+        is_empty = "no data files" in problem
+        is_absent_url = not entry and locations.is_url(location)  # a store has no empty folders
+        is_known = is_absent_url and any(names_below(location, p) is not None for p in seen or ())
+        if seen is not None and (is_empty or is_known):
+            return []
+        raise (NoRowsError if is_empty or is_absent_url else InputError)(
             f"{location} {problem}. Name a data file, such as Parquet, or a folder of them."
         )
     return files
