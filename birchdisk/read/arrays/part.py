@@ -166,7 +166,8 @@ class ArrayPart(Part):
             for span in unit:
                 run = _Run(locate(span), span.width, span.position)
                 if merge and runs and _continues(runs[-1], run):
-                    run = runs[-1]._replace(width=runs.pop().width + run.width)
+                    last = runs.pop()
+                    run = _Run(last.address, last.width + run.width, last.position)
                 runs.append(run)
             bands.append(_Band(self._arrays[runs[0].address.array], runs))
         return bands
@@ -247,8 +248,8 @@ def _count_objects(dtype: np.dtype[Any]) -> int:
 
 
 def _continues(run: _Run, after: _Run) -> bool:
-    next_address = run.address._replace(offset=run.address.offset + run.width)
-    return (after.address, after.position) == (next_address, run.position + run.width)
+    (array, field, offset), width, position = run
+    return (after.address, after.position) == ((array, field, offset + width), position + width)
 
 
 def _band_columns(array: StoredArray) -> int:
