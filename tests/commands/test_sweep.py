@@ -29,6 +29,7 @@ from birchdisk.options.settings import Settings, parse_options
 from birchdisk.read import find_files
 from birchdisk.text import MIB
 from birchdisk.write.labels.reader import class_counts
+from tests.support.tables import write_vectors
 
 CONFIGS = Path(__file__).parents[2] / "configs"
 FORMULA = "=1+$x^$"
@@ -96,7 +97,7 @@ def test_a_budget_that_is_too_small_is_a_row_and_the_sweep_goes_on(swept):
 
 
 def test_the_memory_to_set_is_the_least_that_gives_the_same_tree(tmp_path):
-    np.save(path := tmp_path / "rows.npy", np.eye(6000, 400, dtype=np.int8))
+    path = write_vectors(tmp_path / "in", np.eye(6000, 400, dtype=np.float32))
     files, options = find_files([str(path)]), {"n_clusters": 3000}
 
     def shape(memory):

@@ -325,7 +325,7 @@ def test_the_command_cleans_a_corpus_and_its_page_shows_text_as_text(command, tm
     assert escape(texts[pair["match"]["row"]]) in page and "<b>text" not in page
 
 
-def test_copied_rows_of_a_csv_file_are_as_written(tmp_path):
+def test_copied_rows_of_a_csv_file_are_as_written(csv_in_process, tmp_path):
     (path := tmp_path / "in.csv").write_text("zip,name,x,y\n007,a,1.5,2\n010,b,1.5,2\n020,c,3,4\n")
     rows = birchdisk.dedup(path, within=0, columns="x,y", copy_rows=True).rows.to_pydict()
     assert rows == {"zip": ["007", "020"], "name": ["a", "c"], "x": [1.5, 3], "y": [2, 4]}

@@ -201,7 +201,7 @@ def test_a_model_fixes_which_features_are_dates():
             birchdisk.predict(birchdisk.cluster(first, k=2, include="seen"), later)
 
 
-def test_a_padded_key_in_a_csv_file_keeps_its_text(tmp_path):
+def test_a_padded_key_in_a_csv_file_keeps_its_text(csv_in_process, tmp_path):
     frame = people(300)[0].assign(account=[f"{at:07}" for at in range(300)])
     frame.to_csv(path := tmp_path / "in.csv", index=False)
     first = birchdisk.cluster(path, k=3)
@@ -229,7 +229,7 @@ def with_dates(form="timestamp"):
 
 @pytest.mark.parametrize("suffix", ["parquet", "csv"])
 @pytest.mark.parametrize("form", DATE_FORMS)
-def test_a_date_counts_as_days_and_shows_as_a_date(tmp_path, form, suffix):
+def test_a_date_counts_as_days_and_shows_as_a_date(csv_in_process, tmp_path, form, suffix):
     (frame, days, truth), path = with_dates(form), tmp_path / f"in.{suffix}"
     getattr(frame, f"to_{suffix}")(path, index=False)
     for option in ("describe", "include"):

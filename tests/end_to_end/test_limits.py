@@ -8,7 +8,7 @@ import pytest
 import birchdisk
 from birchdisk import BudgetError, InputError
 from birchdisk.algorithms.summarizer import Summarizer
-from tests.support.tables import clusters, labels, same_partition, write
+from tests.support.tables import clusters, labels, same_partition, write, write_vectors
 
 LIMITS = [{"max_diameter": 0.1}, {"k": "leaves", "threshold": 0.05}]
 
@@ -47,7 +47,7 @@ def test_a_threshold_for_leaves_never_rises_not_even_in_an_update(
 @pytest.mark.parametrize("limit", LIMITS)
 def test_a_limit_that_does_not_fit_stops_with_the_budget_that_would_do(tmp_path, limit):
     rows = np.random.default_rng(0).normal(size=(3000, 256))
-    arguments = write(tmp_path / "in", rows), tmp_path / "out"
+    arguments = write_vectors(tmp_path / "in", rows), tmp_path / "out"
     with pytest.raises(BudgetError, match=r"keeping about [23],\d+ groups within --") as refusal:
         birchdisk.cluster(*arguments, memory="330MiB", **limit)
     memory = re.search(r"needs --memory (\w+)", str(refusal.value))[1]

@@ -3,6 +3,8 @@
 tests/read/test_reading_memory.py holds each reader to its own estimate, which is far tighter.
 """
 
+import functools
+import io
 import itertools
 import json
 import re
@@ -92,10 +94,16 @@ def narrow(path, n_rows=400_000):
     write(path, values, id=np.arange(len(values)))
 
 
-def texts_and_vectors(path):
+@functools.cache
+def _corpus_file():
     table = corpus(30_000)[0]
     texts = [" ".join(f"w{row}x{word}" for word in range(20)) for row in range(len(table))]
-    pq.write_table(table.set_column(0, "text", pa.array(texts)), path, row_group_size=5000)
+    pq.write_table(table.set_column(0, "text", pa.array(texts)), file := io.BytesIO(), 5000)
+    return file.getvalue()
+
+
+def texts_and_vectors(path):
+    path.write_bytes(_corpus_file())
 
 
 def short_and_narrow(path):

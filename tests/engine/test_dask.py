@@ -26,6 +26,7 @@ from birchdisk.system.progress import Progress
 from birchdisk.text import MIB
 from birchdisk.write.workspace import Workspace
 from tests.support.corpus import WORDS, first_keywords, write_corpus
+from tests.support.counts import topic_counts, write_anndata
 from tests.support.embeddings import near, with_copies, write_embeddings
 from tests.support.shapes import rings
 from tests.support.tables import customers, same_partition
@@ -120,11 +121,24 @@ def test_shapes_are_found_though_each_partition_holds_only_a_part(on_dask, tmp_p
 
 
 def test_workers_give_a_mixtures_probabilities_and_keywords(on_dask, tmp_path):
-    truth = write_corpus(source := tmp_path / "in.parquet", 2 * GROUP_ROWS + 5000)
+    truth = write_corpus(source := tmp_path / "in.parquet", 1000)
+    on_dask = on_dask | {"partition_rows": 400}
     result = birchdisk.cluster(source, tmp_path / "out", method="mixture", k=6, **on_dask)
     names, labels = first_keywords(result), labels_of(tmp_path / "out")
     assert [names[one] for one in labels["cluster"].to_pylist()] == [WORDS[one] for one in truth]
     assert labels["probability"].to_numpy().min() > 0.99
+    assert result.report["dask"]["partitions"] == 3
+
+
+def test_workers_read_projected_rows_with_their_weights(on_dask, tmp_path):
+    counts, truth = topic_counts()
+    path = write_anndata(tmp_path / "a.h5ad", counts.tocsc(), truth)
+    options = {"k": 3, "counts": "lognorm", "project": 5, "keep": "kind", "weight": "age"}
+    result = birchdisk.cluster(
+        path, tmp_path / "out", **options, **on_dask | {"partition_rows": 100}
+    )
+    found = result.labels["cluster"].to_numpy()
+    assert found[1] == -1 and same_partition(found[2:], truth[2:])
 
 
 def test_other_readers_open_the_parts_in_input_order(undisturbed):

@@ -12,6 +12,7 @@ from birchdisk.engine.plan import Workload, make_plan
 from birchdisk.errors import BudgetError
 from birchdisk.options.settings import Settings
 from birchdisk.text import MIB
+from tests.support.tables import write_vectors
 
 
 def plan_of(width, **options):
@@ -48,10 +49,11 @@ def test_the_reader_makes_room_for_threads_before_any_is_given_up():
 
 def test_a_shrunk_tree_is_noted_with_a_budget_that_spares_it(tmp_path):
     rows = np.random.default_rng(0).normal(size=(2100, 1500)).astype(np.float32)
+    path = write_vectors(tmp_path / "in", rows)
 
     def report_of(memory):
         options = {"memory": memory, "refine": 0, "overwrite": True}
-        return birchdisk.cluster(rows, tmp_path / "out", n_clusters=200, **options).report
+        return birchdisk.cluster(path, tmp_path / "out", n_clusters=200, **options).report
 
     with pytest.raises(BudgetError) as refusal:
         report_of("200MiB")

@@ -71,7 +71,7 @@ def test_one_leaf_of_data_gives_exactly_what_scikit_learn_gives(n_clusters):
 
 
 def test_a_threshold_gives_about_as_many_subclusters_as_in_scikit_learn():
-    rows, _ = blobs(12_000)
+    rows, _ = blobs(4000)
     ours = Birch(threshold=0.3, n_clusters=None).fit(rows)
     theirs = sklearn.cluster.Birch(threshold=0.3, n_clusters=None).fit(rows)
     assert len(ours.subcluster_labels_) == pytest.approx(len(theirs.subcluster_labels_), rel=0.1)

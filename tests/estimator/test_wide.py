@@ -92,7 +92,7 @@ def test_sparse_batches_stay_sparse_and_a_far_one_takes_a_center():
 
 
 def test_a_sparse_fit_stays_within_the_memory_that_it_asks_for():
-    rows = sparse.random_array((2000, 40_000), density=2e-4, format="csr", random_state=0)
+    rows = sparse.random_array((2000, 40_000), density=2e-4, format="csr", rng=0)
     with pytest.raises(birchdisk.BudgetError, match=r"memory='\d+MiB'") as refusal:
         birchdisk.KMeans(40, memory="10MiB").fit(rows)
     mebibytes = int(re.search(r"(\d+)MiB", str(refusal.value))[1])

@@ -18,7 +18,7 @@ from birchdisk.model.clusters import Clusters
 from birchdisk.scratch.sample_file import RecordType, Sample
 from birchdisk.system.threads import ONE_THREAD
 from tests.support.interrupting import interrupted
-from tests.support.tables import blobs, labels, sse
+from tests.support.tables import blobs, labels, sse, write_vectors
 
 K = 30
 SMALL_TREE = {"k": K, "tree_memory": "400KiB", "overwrite": True}
@@ -32,11 +32,11 @@ def topics(n_rows, n_features=48, seed=0):
 @pytest.fixture
 def fit(tmp_path, monkeypatch):
     def fit(rows, polished=True, **options):
-        np.save(tmp_path / "rows.npy", rows)
+        write_vectors(tmp_path / "rows", rows)
         with monkeypatch.context() as patch:
             if not polished:
                 patch.setattr("birchdisk.methods.kmeans._MIN_SHARE_WITHIN", 2)
-            birchdisk.cluster(tmp_path / "rows.npy", tmp_path / "out", **SMALL_TREE | options)
+            birchdisk.cluster(tmp_path / "rows", tmp_path / "out", **SMALL_TREE | options)
         return birchdisk.load(tmp_path / "out"), labels(tmp_path / "out")
 
     return fit
@@ -198,7 +198,7 @@ def test_a_heavy_row_that_the_sample_misses_keeps_its_center(small_sample):
 def test_sizes_without_labels_are_those_that_labels_would_give(fit, tmp_path, outliers):
     model, found = fit(topics(6000), outliers=outliers)
     birchdisk.cluster(
-        tmp_path / "rows.npy", tmp_path / "unlabeled", refine=0, outliers=outliers, **SMALL_TREE
+        tmp_path / "rows", tmp_path / "unlabeled", refine=0, outliers=outliers, **SMALL_TREE
     )
     birchdisk.recluster(model, tmp_path / "again", k=K)
     for out in ("unlabeled", "again"):
@@ -211,7 +211,7 @@ def test_a_resumed_run_has_the_same_sample(fit, tmp_path, damage):
     rows = topics(5000, 256)
     options = SMALL_TREE | {"tree_memory": "2MiB"}
     expected = fit(rows, **options)[0].centers
-    arguments = tmp_path / "rows.npy", tmp_path / "again"
+    arguments = tmp_path / "rows", tmp_path / "again"
     with interrupted(SummaryCollector):
         birchdisk.cluster(*arguments, checkpoint_seconds=0, **options)
     (sample,) = tmp_path.glob(".again.birchdisk/checkpoints/*/sample-*")

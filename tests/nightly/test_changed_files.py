@@ -100,7 +100,7 @@ def test_a_rewritten_source_of_a_virtual_dataset_replaces_its_rows():
     assert weight() == 60 and update().reused
 
 
-def test_csv_partitions_are_replaced_too():
+def test_csv_partitions_are_replaced_too(csv_in_process):
     def put_csv(day, seed):
         Path(f"in/day={day}").mkdir(parents=True, exist_ok=True)
         rows = blobs(60, 2, 3)[0] + seed / 100

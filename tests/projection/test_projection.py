@@ -228,13 +228,10 @@ def test_starting_centers_are_in_the_columns_of_the_input(tmp_path):
     np.testing.assert_array_equal(labels_of(result), TRUTH)
 
 
-def test_the_command_needs_no_scipy_and_runs_on_dask(command, tmp_path):
+def test_the_command_needs_no_scipy(command, tmp_path):
     path = write_anndata(tmp_path / "a.h5ad", COUNTS.tocsc(), TRUTH)
     options = "-k", 3, "--counts", "lognorm", "--project", 5, "--keep", "kind", "--weight", "age"
     done = command("cluster", path, "-o", tmp_path / "out", *options, env={"PYTHONVERBOSE": "1"})
     assert "import 'scipy" not in done.stderr and "onto 5 principal components" in done.stdout
-    dask = "--scheduler", "local", "--workers", 1, "--partition-rows", 100
-    command("cluster", path, "-o", tmp_path / "dask", *options, *dask)
-    for out in ("out", "dask"):
-        labels = pq.read_table(tmp_path / out / "labels.parquet")["cluster"].to_numpy()
-        assert labels[1] == -1 and adjusted_rand_score(TRUTH[2:], labels[2:]) == 1
+    labels = pq.read_table(tmp_path / "out/labels.parquet")["cluster"].to_numpy()
+    assert labels[1] == -1 and adjusted_rand_score(TRUTH[2:], labels[2:]) == 1

@@ -8,6 +8,8 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from tests.support.corpus import vectors
+
 
 def blobs(n_rows, n_features, k, spread=20.0, seed=0):
     """Rows of unit normal clusters, and the cluster of each."""
@@ -30,6 +32,12 @@ def write(path, rows, row_group_size=None, **more_columns):
     columns = {f"x{axis}": values for axis, values in enumerate(np.asarray(rows).T)}
     path.parent.mkdir(parents=True, exist_ok=True)
     pq.write_table(pa.table(columns | more_columns), path, row_group_size=row_group_size)
+    return path
+
+
+def write_vectors(path, rows):
+    """One column of vectors, which opens far sooner than hundreds of columns."""
+    pq.write_table(pa.table({"v": vectors(rows)}), path, use_dictionary=False)
     return path
 
 

@@ -83,7 +83,7 @@ def test_the_command_names_clusters_parents_and_examples(command):
 
 
 @pytest.mark.parametrize("form", ["dictionary", "view", "nulls", "pandas", "csv", "stream"])
-def test_text_in_any_form_gives_the_same_keywords(form):
+def test_text_in_any_form_gives_the_same_keywords(csv_in_process, form):
     table, truth = corpus(400)
     texts, data = table["text"].to_pylist(), None
     if form == "csv":
