@@ -78,8 +78,7 @@ class InputSource(Source, Protocol):
         if paths := [p.file.path for p in self.parts if p.csv and p.csv["assumed_encoding"]]:
             notes.append(
                 f"The text in {name_list(paths)} is not UTF-8, and was read as Western European. "
-                "In any other language its letters are wrong: give --encoding, such as cp1250 "
-                "(Central European), cp1251 (Cyrillic), cp1254 (Turkish) or cp932 (Japanese)."
+                "If it is not, give --encoding: cp1250 is Central European, and cp1254 Turkish."
             )
         return notes
 

@@ -3,6 +3,7 @@
 import codecs
 import io
 import lzma
+import re
 from collections.abc import Iterator
 from itertools import chain
 from typing import Any
@@ -16,10 +17,13 @@ from birchdisk.text import MIB
 
 CHUNK_BYTES, LONGEST_ROW_BYTES = MIB, 2 * MIB
 CODECS = {b"\x1f\x8b": "gzip", b"\x28\xb5\x2f\xfd": "zstd", b"BZh": "bz2", b"\xfd7zXZ": "xz"}
-# A table has too few words to tell code pages apart: given a second one, a detector also takes
-# Western text such as "£5" or "Tromsø" for it. So Windows-1252 is assumed, and the run says so.
+_CODE_PAGES = (874, 932, 936, 949, 950, *range(1250, 1258))  # those in which Excel saves
+_ENCODINGS = ("utf-8", "utf-8-sig", "utf-16", *(f"cp{number}" for number in _CODE_PAGES))
 ASSUMED_ENCODING = "windows-1252"
-_ENCODINGS = ("utf-8", "utf-8-sig", "utf-16", ASSUMED_ENCODING)
+_LATIN = ("windows-1250", ASSUMED_ENCODING, "windows-1254", "windows-1257")
+# Latin words hardly have three accents in a row. Left out are €, £, spaces and punctuation.
+_OTHER_SCRIPT = re.compile(rb"[^\0-\x80\x85\x91-\x97\xa0\xa3]{3}")
+_CELL = re.compile(rb"[^\r\n\t,;]+")
 
 
 class LineWindow:
@@ -69,19 +73,30 @@ class LineWindow:
                 yield raw
                 continue
             if not self.encoding:
-                self.encoding = _encoding_of(raw)
+                self.encoding = self._encoding_of(raw)
             try:
                 yield from map(str.encode, codecs.iterdecode(chain([raw], chunks), self.encoding))
             except UnicodeDecodeError as error:
                 line = self.line + _count_lines(self.lines + error.object[: error.start])
                 raise self.error(line, f"is not {self.encoding} text. Give --encoding") from None
 
+    def _encoding_of(self, raw: bytes) -> str:
+        """Unicode or Windows-1252. A table has too few words to tell Latin code pages apart."""
+        import chardet  # it takes 0.1 s
 
-def _encoding_of(raw: bytes) -> str:
-    import chardet  # it takes 0.1 s
-
-    found = chardet.detect(raw, max_bytes=len(raw), include_encodings=_ENCODINGS)
-    return (found["encoding"] or "utf-8").lower()  # None means binary, which UTF-8 then refuses
+        # Numbers would drown the few words. In UTF-16, whose NULs show it, cells cannot be told.
+        cells = [cell for cell in dict.fromkeys(_CELL.findall(raw)) if not cell.isascii()]
+        words = raw if b"\0" in raw else b" ".join(cells)
+        found = chardet.detect(words, max_bytes=len(words), include_encodings=_ENCODINGS)
+        if (encoding := (found["encoding"] or "utf-8").lower()).startswith("utf"):
+            return encoding
+        for cell in filter(_OTHER_SCRIPT.search, cells) if encoding not in _LATIN else ():
+            raise self.error(
+                self.line + _count_lines(self.lines + raw[: raw.index(cell)]),
+                f"is not UTF-8, and may say {cell.decode(encoding, 'replace')[:40]!r}. Give "
+                f"--encoding {encoding}, or the one that it was saved in",
+            )
+        return ASSUMED_ENCODING
 
 
 def _without_footer(chunks: Iterator[bytes], n_lines: int) -> Iterator[bytes]:
