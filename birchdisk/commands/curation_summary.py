@@ -9,12 +9,7 @@ from birchdisk.commands.phrases import (
     preparation_lines,
     unread_lines,
 )
-from birchdisk.data.curation_facts import (
-    DedupFacts,
-    SampleFacts,
-    ShownRow,
-    Threshold,
-)
+from birchdisk.data.curation_facts import DedupFacts, SampleFacts, ShownRow, Threshold
 from birchdisk.data.report import CurationReport
 from birchdisk.text import format_size, one_line, printable, shortened, table_lines
 

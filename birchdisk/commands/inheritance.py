@@ -8,11 +8,7 @@ from birchdisk.model.model import Model
 from birchdisk.options.declaration import OPTIONS, flag
 from birchdisk.options.methods import finds_round_clusters
 from birchdisk.options.settings import Settings, overlay, parse_options
-from birchdisk.read import (
-    FoundFile,
-    PythonObject,
-    holds_datasets,
-)
+from birchdisk.read import FoundFile, PythonObject, holds_datasets
 
 
 def inherit_settings(

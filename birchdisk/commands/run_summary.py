@@ -22,14 +22,7 @@ from birchdisk.commands.phrases import (
 from birchdisk.data.prepare.roles import CATEGORY, CONSTANT, DATE, QUANTITY
 from birchdisk.data.report import ModelFacts, Report, Segment, Trait
 from birchdisk.options.methods import finds_round_clusters, method_of
-from birchdisk.text import (
-    count,
-    name_list,
-    numeral,
-    one_line,
-    printable,
-    table_lines,
-)
+from birchdisk.text import count, name_list, numeral, one_line, printable, table_lines
 
 _LINE_WIDTH = 100
 _VECTOR_FEATURES = 64  # from so many on, a single one tells a reader nothing

@@ -12,13 +12,7 @@ from birchdisk.commands.sweep.runs import FAILED, Outcome, Run
 from birchdisk.errors import InputError
 from birchdisk.filesystem.durable import replacing
 from birchdisk.options.declaration import OPTIONS
-from birchdisk.read.finding.earlier_results import (
-    PICTURE,
-    STATE,
-    SWEEP_FILES,
-    SWEEP_FORMAT,
-    TABLE,
-)
+from birchdisk.read.finding.earlier_results import PICTURE, STATE, SWEEP_FILES, SWEEP_FORMAT, TABLE
 
 _COUNTS = ("clusters", "entries", "threshold", "rebuilds", "spilled", "reabsorbed", "outlier_rows")
 _PHASES = ("start", "summarize", "cluster", "label", "write")

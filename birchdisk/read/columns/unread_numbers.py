@@ -4,7 +4,6 @@ import math
 import re
 from collections.abc import Sequence
 from itertools import groupby, islice
-from statistics import median
 
 import pyarrow as pa
 
@@ -61,7 +60,8 @@ def _count_printed(texts: list[bytes]) -> float:
     if all(map(_INTEGERS.fullmatch, texts)):
         lengths = {len(re.findall(rb"\d+", text)) for text in texts}
         return lengths.pop() if len(lengths) == 1 else 0
-    n_decimals = median(map(_count_decimals, texts))
+    counts, middle = sorted(map(_count_decimals, texts)), len(texts) // 2
+    n_decimals = (counts[middle] + counts[~middle]) / 2  # the median, without a slow import
     is_category = n_decimals == 1 and 2 * len(set(texts)) <= len(texts)  # such as a version
     return 0 if is_category else n_decimals
 

@@ -11,12 +11,12 @@ from birchdisk.read.finding.folders import Folders
 
 _UUID = r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}"
 # Table metadata as the catalogs name it, or a manifest list. Any `*.metadata.json` is too loose.
-_ICEBERG_METADATA = re.compile(
+_ICEBERG_METADATA = (
     rf"(v\d+|\d{{5}}(-.+)?|(\d+-)?{_UUID})(\.gz)?\.metadata\.json(\.gz)?|snap-\d+-.+\.avro"
 )
-_PAIMON_SCHEMA = re.compile(r"schema-\d+")
+_PAIMON_SCHEMA = r"schema-\d+"
 # DuckLake's catalog is a database that can be anywhere, so only names give its files away.
-_DUCKLAKE_FILE = re.compile(rf"ducklake-({_UUID}.*|.+-delete)\.parquet")
+_DUCKLAKE_FILE = rf"ducklake-({_UUID}.*|.+-delete)\.parquet"
 _DUCKLAKE_FOLDER_SUFFIX = ".ducklake.files"
 STREAM_REMEDY = (
     "Read it with a library for its format and pass the Arrow stream to birchdisk.cluster, "
@@ -39,9 +39,10 @@ class LakehouseTable(NamedTuple):
 def table_at(folder: str, folders: Folders) -> LakehouseTable | None:
     """The table whose root is `folder`."""
 
-    def holds(subfolder: str, pattern: re.Pattern[str]) -> bool:
+    def holds(subfolder: str, pattern: str) -> bool:
         location = folders.subfolder(folder, subfolder)
-        return bool(location and any(map(pattern.fullmatch, folders.visible_entries(location))))
+        names = folders.visible_entries(location) if location else ()
+        return any(re.fullmatch(pattern, name) for name in names)
 
     if folders.subfolder(folder, "_delta_log"):
         return LakehouseTable("Delta", folder)
@@ -63,6 +64,6 @@ def table_above(files: Collection[str], folders: Folders) -> LakehouseTable | No
         if table := table_at(folder, folders):
             return table
     for file in files:
-        if _DUCKLAKE_FILE.fullmatch(locations.name_of(file)):
+        if re.fullmatch(_DUCKLAKE_FILE, locations.name_of(file)):
             return LakehouseTable("DuckLake", parent_of(file))
     return None

@@ -13,13 +13,7 @@ from birchdisk.read.arrays.layout import Layout, UnusableError
 from birchdisk.read.hdf5.attributes import text_attribute
 from birchdisk.read.hdf5.netcdf import is_axis, is_time
 from birchdisk.read.hdf5.sparse import SparseLayout, sparse_shape
-from birchdisk.read.hdf5.tables import (
-    child_path,
-    find_layout,
-    is_sparse,
-    members,
-    shape_as_rows,
-)
+from birchdisk.read.hdf5.tables import child_path, find_layout, is_sparse, members, shape_as_rows
 from birchdisk.read.part import BOOLEAN, NUMBER, VECTOR, Candidate
 
 _MAX_IN_MESSAGE = 20

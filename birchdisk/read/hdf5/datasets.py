@@ -2,12 +2,7 @@
 
 import h5py
 
-from birchdisk.read.arrays.layout import (
-    COLUMN_RUN,
-    StoredArray,
-    UnusableError,
-    table_shape,
-)
+from birchdisk.read.arrays.layout import COLUMN_RUN, StoredArray, UnusableError, table_shape
 from birchdisk.read.hdf5.netcdf import packing_of
 from birchdisk.read.hdf5.storage import inspect_storage
 from birchdisk.text import KIB, MIB

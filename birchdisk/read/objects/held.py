@@ -12,12 +12,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from birchdisk.errors import InputError
-from birchdisk.read.arrays.layout import (
-    StoredArray,
-    UnusableError,
-    layout_of,
-    table_shape,
-)
+from birchdisk.read.arrays.layout import StoredArray, UnusableError, layout_of, table_shape
 from birchdisk.read.arrays.part import ArrayPart, Fetch
 from birchdisk.read.arrow.batches import READING_BYTES, UNIT_BYTES, BatchPart
 from birchdisk.read.arrow.sizes import decoded_bytes

@@ -14,7 +14,7 @@ import pyarrow.parquet as pq
 from birchdisk.read.ipc.flatbuffer import FlatBuffer
 
 # The key, the value's tag and length, and the value, which is Base64.
-_STORED_SCHEMA = re.compile(rb"\x0cARROW:schema\x18[\x80-\xff]*[\0-\x7f]([\w+/=]+)")
+_STORED_SCHEMA = rb"\x0cARROW:schema\x18[\x80-\xff]*[\0-\x7f]([\w+/=]+)"
 # Positions of fields in the tables of Arrow's Message.fbs and Schema.fbs.
 _MESSAGE_HEADER, _SCHEMA_FIELDS, _INT_BIT_WIDTH = 2, 1, 0
 _FIELD_TYPE_CODE, _FIELD_TYPE, _FIELD_CHILDREN = 2, 3, 5
@@ -23,7 +23,7 @@ _INT_CODE = 2
 
 def without_int128(footer: bytes) -> pq.FileMetaData:
     """Parse a footer, with any 128-bit integers declared as 64-bit."""
-    if stored := _STORED_SCHEMA.search(footer):
+    if stored := re.search(_STORED_SCHEMA, footer):
         message = FlatBuffer(base64.b64decode(stored[1]))
         root = message.follow(8)  # after a marker and a length
         schema = message.follow(message.field(root, _MESSAGE_HEADER))

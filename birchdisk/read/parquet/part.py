@@ -20,12 +20,7 @@ from birchdisk.read.finding.discovery import FoundFile
 from birchdisk.read.parquet import footer, int96
 from birchdisk.read.parquet.kept_rows import kept_sizes, measure_kept
 from birchdisk.read.parquet.pages import Header, decoder_bytes, read_pages
-from birchdisk.read.parquet.plain_floats import (
-    PlainChunk,
-    PlainColumns,
-    PlainVectors,
-    plain_form,
-)
+from birchdisk.read.parquet.plain_floats import PlainChunk, PlainColumns, PlainVectors, plain_form
 from birchdisk.read.parquet.row_sizes import piece_lengths
 from birchdisk.read.parquet.widths import with_width
 from birchdisk.read.part import (
