@@ -24,6 +24,7 @@ from birchdisk.system.threads import ThreadPool
 
 _MAX_UNSETTLED = 2 / 3  # of the earlier rows; beyond that, they come to count as settled
 _SPREADING_STEPS = 2
+_FINER = 4  # times the graph's resolution, at which two new topics would often share a community
 
 
 class EarlierGraph(NamedTuple):
@@ -130,7 +131,7 @@ def grown(
     far = np.flatnonzero(_are_far(model, entries, earlier.threads) & (earlier.sizes == 0))
     groups[far] = np.where(groups[far] < 0, groups.max() + 1 + np.arange(len(far)), groups[far])
     if (groups >= 0).any():
-        groups = _by_community(groups, communities.at(earlier.resolution), sizes, is_free)
+        groups = _by_community(groups, communities.at(_FINER * earlier.resolution), sizes, is_free)
         whole, drawn = (np.bincount(groups + 1, one)[1:] for one in (sizes, sizes - earlier.sizes))
         today = np.bincount(owners, sizes)
         moves = np.append(
