@@ -50,6 +50,7 @@ class CellTest:
     def __init__(self, known: Floats, present: Flags, centers: Floats, axes: list[int]) -> None:
         self.axes, self._origin = axes, known.mean(axis=0)
         self._factors = 1 / np.where(np.ptp(known, axis=0) > 0, known.std(axis=0), np.inf)
+        self._factors[axes] += self._factors[axes] == 0  # a tested column may be constant
         self._centers, standard = self._standard(centers).T, self._standard(known)
         self._range = standard.min(axis=1, keepdims=True), standard.max(axis=1, keepdims=True)
         strata, distances_sq = self._nearest(standard)
@@ -135,7 +136,7 @@ class _Fit:
         self._slopes = np.linalg.solve(products[1:, 1:], products[0, 1:])
         self._intercepts = means(values - self._slopes @ standard[self._predictors])
         errors = np.abs(values - (expected := self.expected(standard, strata)))
-        scales = means(errors) + errors.mean()
+        scales = means(errors) + errors.mean() + 1e-300
         # The known rows lie nearer to a fit that was made to them than the next ones will.
         inflation = len(values) / max(len(values) - n_strata - len(within), 1)
         self.bounds = scales * inflation * np.quantile(errors / scales[strata], 1 - _DEVIATING)
@@ -143,7 +144,9 @@ class _Fit:
         self.is_dependent = np.mean(shuffled > self.bounds[strata]) > _REMOTE / MARGIN
         self.shares, levels = sizes / sizes.sum(), np.unique(values)
         # The range takes in the next steps at either end, as of a count or a list of prices.
-        self.ends = levels[[0, -1]] + MARGIN * (levels[[0, -1]] - levels[[1, -2]])
+        self.ends = levels[[0, -1]] + MARGIN * (
+            levels[[0, -1]] - levels.take([1, len(levels) - 2], mode="clip")
+        )
 
     def expected(self, standard: Floats, strata: Indices) -> Floats:
         return self._intercepts[strata] + self._slopes @ standard[self._predictors]

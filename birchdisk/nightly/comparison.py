@@ -21,7 +21,7 @@ from birchdisk.nightly.sampling import N_RECENT_FILES
 from birchdisk.search import two_nearest
 from birchdisk.system.threads import ThreadPool
 
-WEIGHT, SCORE = -2, -1  # their places among a row's values
+LENGTH, WEIGHT, SCORE = -3, -2, -1  # their places among a row's values
 _RUN_ROWS = 100  # the sampled rows that earlier files need, to show that a new one is like them
 _MAX_ITEMS = 32  # of long vectors, that are ranked
 
@@ -30,7 +30,7 @@ class LabeledSample(NamedTuple):
     """Those rows of a sample that count, as the model sees them."""
 
     points: Rows  # in the prepared space
-    values: Rows  # in the input's units, and then the weight and the score
+    values: Rows  # in the input's units, and then the vectors' length, the weight and the score
     clusters: Ids
     is_outlier: Flags
     counts: Floats
@@ -66,21 +66,31 @@ class Comparison:
         self._rule = rule_of(model, None, threads)
         self._reaches = self._rule.reaches(model.clusters, model.summary.row_weight)
         self._labeler = model.clusters.labeler(len(self.sample), threads)
-        self.usual = self.judged(self.sample)
         spans = profiled_features(model.features, model.preparation.categories).values()
         self.columns = [at for span in spans for at in range(span.start, span.stop)]
-        self._numbers = [span.start for span in spans if span.stop == span.start + 1]
         self.items = np.setdiff1d(np.arange(len(model.features)), self.columns)
         owners, categories = model.preparation.columns, model.preparation.categories
         short = [at for at in self.columns if owners[at] not in (model.features[at], *categories)]
-        self.vector_items = [*short, *self.items]
+        # An embedding is a long or a normalized vector. Its length is tested in place of its cells.
+        is_normalized = not np.ptp(np.quantile(_lengths(self.sample.rows[:, short]), (0.05, 0.95)))
+        self._embedding = [*short, *self.items] if is_normalized else [*self.items]
+        self._tested = [at for at in self.columns if at not in self._embedding]
+        self._numbers = [span.start for span in spans if span.stop == span.start + 1]
+        self.dates = [model.features.index(name) for name in model.preparation.dates]
+        self.usual = self.judged(self.sample)
 
     def judged(self, sample: RowSample) -> LabeledSample:
         preparation = self._model.preparation
         sample, block = sample.prepared(preparation)
         labels = flagged(self._model, self._rule, block.rows, self._labeler.assign(block.rows))
         cells = sample.rows if preparation.space.keeps_magnitudes else block.rows
-        values = np.column_stack([cells, sample.weights, labels.score])
+        scores = labels.score
+        if self.dates:  # new rows have new dates, so all are ranked as if they had one
+            undated = block.rows.copy()
+            undated[:, self.dates] = self._model.clusters.centers[0, self.dates]
+            scores = self._rule.neighborhoods.scores(undated)
+        lengths = _lengths(cells[:, self._embedding])
+        values = np.column_stack([cells, lengths, sample.weights, scores])
         return LabeledSample(
             block.rows, values, labels.position, labels.outlier, sample.counts, sample.files
         )
@@ -99,12 +109,13 @@ class Comparison:
         """The columns to rank, and those items of long vectors that seem to have changed most."""
         is_weighted = any((one.values[:, WEIGHT] != 1).any() for one in (rows, self.usual))
         columns = [*self.columns, WEIGHT] if is_weighted else self.columns
+        columns = [*columns, LENGTH] if self._embedding else columns
         if not (len(self.items) and len(self.usual.counts)):
             return columns, []
         cuts, usual_shares = self._usual_cuts
         changes = np.abs(_shares_above(cuts, self._centered(rows)) - usual_shares).sum(axis=0)
         spreads = np.ptp(cuts[0], axis=0)
-        changes[spreads < 1e-9 * np.median(spreads)] = 0  # an embedding's dead items tell nothing
+        changes[spreads < 1e-5 * np.median(spreads)] = 0  # an embedding's dead items tell nothing
         return columns, self.items[np.argsort(-changes, kind="stable")[:_MAX_ITEMS]].tolist()
 
     def broken_cells(
@@ -113,12 +124,13 @@ class Comparison:
         """The rows less those of a new kind, if these are under `limit`; and their broken cells."""
         if not (test := self._cell_test):
             return rows, []
-        cells = test.cells(self._by_column(rows.points))
+        cells = test.cells(self._tested_cells(rows))
         is_kept = ~cells.is_novel | (rows.share(cells.is_novel) >= limit)
         found = []
         # The column to blame first has gross errors, or leaves most rows usual if it is left out.
         for at in np.argsort(cells.is_remote @ rows.counts - cells.is_gross @ rows.counts):
-            counts = rows.counts * (is_kept & np.isfinite(rows.values[:, axis := test.axes[at]]))
+            axis = [*self._tested, LENGTH][test.axes[at]]
+            counts = rows.counts * (is_kept & np.isfinite(rows.values[:, axis]))
             if counts.any():
                 own = test.deviations(cells, self._usual_cells, at, counts, least_share)
                 found += [(axis, deviation) for deviation in own]
@@ -126,23 +138,35 @@ class Comparison:
 
     @cached_property
     def _cell_test(self) -> CellTest | None:
-        """It covers each column of numbers that varies among the model's real rows."""
-        usual, places = self.usual, self._rule.neighborhoods
+        """It covers each column of numbers that varies among the real rows, and the length."""
+        usual, places, own = self.usual, self._rule.neighborhoods, [*self._tested, LENGTH]
         known = usual.where(~usual.is_outlier & (usual.files != MADE_UP))
-        points, present = self._by_column(known.points), np.isfinite(known.values)
-        axes = [at for at in self._numbers if len(np.unique(points[present[:, at], at])) > 1]
+        points, present = self._tested_cells(known), np.isfinite(known.values[:, own])
+        numbers = (at for at, axis in enumerate(own) if axis in self._numbers)
+        axes = [at for at in numbers if len(np.unique(points[present[:, at], at])) > 1]
+        if self._embedding and len(points):
+            axes.append(len(self._tested))
+        if not axes:
+            return None
         centers = self._by_column(places.features.mean * places.units)
-        return CellTest(points, present, centers, axes) if axes else None
+        # A mean is shorter than its vectors, so the length does not tell the strata apart.
+        centers = np.column_stack([centers, np.full(len(centers), points[:, -1].mean())])
+        return CellTest(points, present, centers, axes)
+
+    def _tested_cells(self, rows: LabeledSample) -> Floats:
+        """The columns, and then the length of any embedding."""
+        return np.column_stack([self._by_column(rows.points), rows.values[:, LENGTH]])
 
     def _by_column(self, rows: Rows) -> Floats:
         """Prepared points, or their coordinates on the globe, which has no axis for a column."""
         preparation, points = self._model.preparation, np.asarray(rows, np.float64)
-        return preparation.to_input_units(points).round(9) if preparation.globe else points
+        points = preparation.to_input_units(points).round(9) if preparation.globe else points
+        return points[:, self._tested]
 
     @cached_property
     def _usual_cells(self) -> Cells:
         assert self._cell_test
-        return self._cell_test.cells(self._by_column(self.usual.points))
+        return self._cell_test.cells(self._tested_cells(self.usual))
 
     def suspects(self, rows: LabeledSample, least_gap: float) -> list[int]:
         """The features in which these rows differ most from the model's, the worst first.
@@ -164,7 +188,7 @@ class Comparison:
         found = [axis for axis in gaps if widest > least_gap and gaps[axis].least > widest / 2]
         # A few rows are too few for ranks, but may all lie beyond a column's values.
         found = found or [axis for axis in columns if self._share_beyond(rows, axis) == 1]
-        return sorted(found, key=lambda axis: -gaps[axis].least)
+        return sorted(found, key=lambda axis: (axis != LENGTH, -gaps[axis].least))
 
     def _share_beyond(self, rows: LabeledSample, axis: int) -> float:
         new, known = (one.column(axis, False).values for one in (rows, self.usual))
@@ -261,6 +285,12 @@ class Reference:
 def with_gaps(sample: RowSample, model: Model) -> RowSample:
     """The sample with NaN for the sentinels that the model takes as missing cells."""
     return replace(sample, rows=model.preparation.without_sentinels(sample.rows))
+
+
+def _lengths(vectors: Rows) -> Floats:
+    """They are rounded to 7 bits, so that normalized vectors have one length in any precision."""
+    fractions, powers = np.frexp(np.linalg.norm(np.nan_to_num(vectors, posinf=0, neginf=0), axis=1))
+    return np.ldexp((128 * fractions).round() / 128, powers)
 
 
 def _varies(rows: LabeledSample, axis: int) -> bool:

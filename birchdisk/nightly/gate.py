@@ -15,6 +15,7 @@ from birchdisk.errors import Misfit
 from birchdisk.model.model import Model
 from birchdisk.nightly.changes import Replaced
 from birchdisk.nightly.comparison import (
+    LENGTH,
     SCORE,
     WEIGHT,
     Comparison,
@@ -27,7 +28,6 @@ from birchdisk.text import cell_text
 
 _MIN_RATE = 0.02  # of rows that are off; those that a model was fitted to understate it
 _CELL_PART = 1 / 25  # of --max-drift, for broken cells, since 2% of the rows can earn a new id
-_LENGTH_ROUNDING = 0.01  # of a normalized vector, even if it was stored in 16 bits
 _SMALL = 255  # files with up to so many sampled rows are judged together too
 _MAX_FEATURES = 5  # in a message
 _FOREIGN = (
@@ -50,8 +50,7 @@ class Gate:
         self, model: Model, max_drift: float, replaced: Mapping[int, Replaced], threads: ThreadPool
     ) -> None:
         self._model, self._max_drift, self._replaced = model, max_drift, replaced
-        self._names = (*model.features, "the weight", "the score")
-        self._dates = {model.features.index(name) for name in model.preparation.dates}
+        self._names = (*model.features, "the vectors' length", "the weight", "the score")
         self._comparison = comparison = Comparison(model, threads)
         sample, usual = comparison.sample, comparison.usual
         self._usually_skipped = max(model.skip_rate, self._skipped(sample, usual))
@@ -147,7 +146,9 @@ class Gate:
             causes.append(f"{_percent(skipped)} are skipped")
             is_missing = (4 * missing > missing.max()).tolist()
         return causes, {
-            self._names[at]: f"is missing in {_percent(missing[at])} of the rows"
+            (*self._model.features, "the weight")[
+                at
+            ]: f"is missing in {_percent(missing[at])} of the rows"
             for at in np.flatnonzero(is_missing)
         }
 
@@ -158,20 +159,18 @@ class Gate:
         related = self._related_files(rows)
         familiar, broken = self._broken_cells(rows, reference, limit, related)
         usual_share = reference.share(comparison.usual.is_outlier, related)
-        names = list[str]()
+        names, blameless = list[str](), list[int]()
         if _exceeds(share, usual_share, limit, rows.n_rows):
             cause, rows = f"{_percent(share)} are outliers", rows.where(unexplained)
         elif axes := self._axes_off(familiar, reference, limit, replaced, related):
-            names = [self._names[axis] for axis in axes if axis != SCORE]
+            names, blameless = [self._names[at] for at in axes if at != SCORE], comparison.dates
             cause = "the rows differ from those of their clusters" if names else _FOREIGN
-        elif lengths := self._lengths_off(rows, limit):
-            return lengths, broken
         else:
             return [_MISPLACED] if broken else [], broken
         suspects = comparison.suspects(rows, limit / 2 if broken else 0)
-        ranges = {self._names[at]: self._ranges(rows, at) for at in suspects}
+        ranges = {self._names[at]: self._ranges(rows, at) for at in suspects if at not in blameless}
         moved = dict.fromkeys(names, "has other values within the clusters")
-        return [cause, *self._lengths_off(rows, limit)], ranges or broken or moved
+        return [cause], ranges or broken or moved
 
     def _broken_cells(
         self, rows: LabeledSample, reference: Reference, limit: float, related: list[list[int]]
@@ -189,22 +188,6 @@ class Gate:
                 )
         return familiar, broken
 
-    def _lengths_off(self, rows: LabeledSample, limit: float) -> list[str]:
-        """A line on the vectors of another length, if the model's are normalized."""
-        usual = self._comparison.usual
-        both = (one.values[:, self._comparison.vector_items] for one in (rows, usual))
-        new, old = (np.linalg.norm(one, axis=1) for one in both)
-        if not (length := np.nanmedian(old) if np.isfinite(old).any() else 0):
-            return []
-        is_off, was_off = (np.abs(one / length - 1) > _LENGTH_ROUNDING for one in (new, old))
-        share, before, cell_limit = rows.share(is_off), usual.share(was_off), limit * _CELL_PART
-        if before > _MIN_RATE or not _exceeds(share, before, cell_limit, rows.n_rows):
-            return []
-        return [
-            f"{_percent(share)} of the vectors have a length of about "
-            f"{np.median(new[is_off]):.3g}, where the model's have {length:.3g}"
-        ]
-
     def _axes_off(
         self,
         rows: LabeledSample,
@@ -214,11 +197,11 @@ class Gate:
         related: list[list[int]],
     ) -> list[int]:
         usual, (columns, items) = self._comparison.usual, self._comparison.axes(rows)
-        columns = [at for at in columns if at not in self._dates]  # new rows have new dates
+        columns = [at for at in columns if at not in self._comparison.dates]  # which go on growing
         # Half, since about half of a broken column's values still fall among the usual ones.
-        limits = dict.fromkeys(columns, limit / 2)
-        if not self._dates:  # which move the scores too
-            limits[SCORE] = limit
+        limits = dict.fromkeys(columns, limit / 2) | {SCORE: limit}
+        if LENGTH in limits:  # a new topic may have its own, so leave a part of a file to the cells
+            limits[LENGTH] = limit
         if items:  # a new topic moves many of them, and a broken one stands out from those
             shared = float(np.median([reference.gap(rows, axis).least for axis in items]))
             limits |= dict.fromkeys(items, limit / 2 + shared)
@@ -232,7 +215,9 @@ class Gate:
         columns = (one.column(axis, False).values for one in (rows, self._comparison.usual))
         ends = np.array([np.quantile(values, (0.05, 0.95)) for values in columns])
         gap = np.abs(ends[0] - ends[1]).max()
-        new, old = (_span(low, high, gap, axis in self._dates) for low, high in ends.tolist())
+        new, old = (
+            _span(low, high, gap, axis in self._comparison.dates) for low, high in ends.tolist()
+        )
         return f"is mostly {new}, where the model has {old}"
 
     def _related_files(self, rows: LabeledSample) -> list[list[int]]:

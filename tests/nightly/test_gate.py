@@ -15,7 +15,7 @@ from birchdisk.data.row_sample import RowSample, sample_size
 from birchdisk.nightly.gate import Gate
 from birchdisk.nightly.sampling import thinned
 from birchdisk.system.threads import ONE_THREAD
-from tests.support.embeddings import topics
+from tests.support.embeddings import near, topics
 from tests.support.shop import in_cents, shop
 
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
@@ -290,6 +290,7 @@ def test_vectors_that_are_zero_shrunk_or_all_one_are_held():
     rows = centers[np.arange(1200) % 4] + np.random.default_rng(1).normal(size=(1200, 96))
     model, new = birchdisk.cluster(rows[:900], k=4, method="kmeans").model, rows[900:]
     assert blamed(model, new) is None
+    assert blamed(model, new * (np.arange(300) >= 30)[:, None]) == ["the vectors' length"]
     assert None not in [blamed(model, one) for one in (0 * new, new / 10, new[[0] * 300])]
 
 
@@ -302,6 +303,17 @@ def test_a_date_may_go_on_growing_but_not_jump(n_days):
     assert blamed(model, np.c_[new, np.linspace(0, 1, 500)]) == ["t"]
 
 
+def test_a_date_does_not_hide_vectors_of_another_model():
+    def frame(vectors, days):
+        return pd.DataFrame(vectors).add_prefix("x").assign(t=pd.to_datetime(days, unit="D"))
+
+    rows, days = topics(1500, width=96)[0], np.linspace(20_000, 20_000.3, 1500)
+    model = birchdisk.cluster(frame(rows[:1000], days[:1000]), k=4, include="t", scale="none").model
+    foreign = near(rows[1000:], 0.9)
+    assert blamed(model, np.c_[rows[1000:], days[1000:]]) is None
+    assert blamed(model, np.c_[foreign, days[1000:]]) == []
+
+
 @pytest.mark.parametrize("width", [32, 96])
 def test_normalized_vectors_are_held_if_some_have_another_length(width):
     rows = topics(1500, width=width)[0]
@@ -310,3 +322,4 @@ def test_normalized_vectors_are_held_if_some_have_another_length(width):
     halved = new * (np.arange(width) < width // 2)
     assert blamed(model, new.astype(np.float16).astype(np.float32)) is None
     assert None not in [blamed(model, np.where(is_broken, one, new)) for one in (0 * new, halved)]
+    assert blamed(model, np.where(is_broken, 3 * new, new)) == ["the vectors' length"]
