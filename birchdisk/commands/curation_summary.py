@@ -104,11 +104,8 @@ def _sample_parts(facts: SampleFacts, n_rows: int) -> tuple[str, list[str], dict
     heading = f"A {facts['strategy']} sample of {facts['rows']:,} of {n_rows:,} rows"
     each = " to ".join(f"{n:,}" for n in sorted({facts["fewest"], facts["most"]}))
     levels = ", ".join(f"{n:,}" for n in facts["levels"])
-    return (
-        heading,
-        [],
-        {"clusters": f"{facts['clusters']:,}, with {each} chosen from each", "levels": levels},
-    )
+    clusters = f"{facts['clusters']:,}, with {each} chosen from each"
+    return heading, [], {"clusters": clusters, "levels": levels}
 
 
 def _cut(text: str) -> str:

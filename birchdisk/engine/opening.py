@@ -53,9 +53,8 @@ def open_source(
     say: Callable[[str], None] | None = None,
 ) -> InputSource:
     """Open the input as `model` reads it, or else as the settings and any `match` have it."""
-    source = open_selected(
-        inputs, selection_for(settings, model, match), settings, work_folder, say
-    )
+    selection = selection_for(settings, model, match)
+    source = open_selected(inputs, selection, settings, work_folder, say)
     return projected(source, settings, work_folder, model, match)
 
 

@@ -28,7 +28,7 @@ _OTHER_FORMATS = {
     b"PARE": "is encrypted Parquet. Write a decrypted copy",
     b"CDF": "is netCDF-3, which is not HDF5. Convert it with: nccopy -k nc4 IN.nc OUT.nc",
     b"MATLAB 5": "is a MATLAB file older than 7.3. Save it again with: save(..., '-v7.3')",
-    b"PK\x03\x04": "is a zip archive, but no sparse .npz. Unzip it and name the data in it",
+    b"PK\x03\x04": "is a workbook or another zip archive. Save the sheet as CSV, or unzip it",
     b"\xd0\xcf\x11\xe0": "is an Office file, as .xls is. Save the sheet as CSV, and name that",
     b"FEA1": "is Feather version 1. Read it with pyarrow.feather, and write it again",
 }
@@ -70,24 +70,13 @@ def _is_text(head: bytes, stream: BinaryIO) -> bool:
     return b"\0" not in head or head.startswith(_PACKED_TEXT) or bool(_TEXT_WITH_NULS.match(head))
 
 
-def _zipped_names(head: bytes, stream: BinaryIO) -> list[str]:
+def _is_sparse_npz(head: bytes, stream: BinaryIO) -> bool:
     if head.startswith(b"PK"):
         import zipfile
 
         with suppress(zipfile.BadZipFile), zipfile.ZipFile(stream) as archive:
-            return archive.namelist()
-    return []
-
-
-def _is_workbook(head: bytes, stream: BinaryIO) -> bool:
-    """Whether it is the zip archive of a spreadsheet, in Excel's or the OpenDocument format."""
-    if b"application/vnd.oasis.opendocument.spreadsheet" in head:
-        return True
-    return any(name.startswith("xl/workbook.") for name in _zipped_names(head, stream))
-
-
-def _is_sparse_npz(head: bytes, stream: BinaryIO) -> bool:
-    return {"format.npy", "shape.npy", "data.npy"} <= set(_zipped_names(head, stream))
+            return {"format.npy", "shape.npy", "data.npy"} <= set(archive.namelist())
+    return False
 
 
 def _refuse_sparse_text(path: str, head: bytes) -> None:
@@ -149,8 +138,6 @@ def format_of(file: FoundFile) -> Format:
         for known in FORMATS:
             if known.matches(head, stream):
                 return known
-        if _is_workbook(head, stream):
-            raise InputError(f"{file.path} is a workbook. Save the sheet as CSV, and name that.")
     for signature, problem in _OTHER_FORMATS.items():
         if head.startswith(signature):
             raise InputError(f"{file.path} {problem}")

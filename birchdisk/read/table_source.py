@@ -4,7 +4,7 @@ from collections.abc import Container, Iterator, Mapping, Sequence
 from copy import copy
 from dataclasses import replace
 from functools import cached_property, partial
-from typing import NamedTuple, Self, cast
+from typing import NamedTuple, Self
 
 import numpy as np
 import pyarrow as pa
@@ -88,11 +88,9 @@ class TableSource(InputSource):
         self.csv = list(dialects.values())
         self.matrix_width = len(parts[0].columns) if parts and parts[0].is_matrix else None
 
-    def _all_names(self) -> tuple[str, ...]:
+    @cached_property  # only if asked for: the names of a sparse matrix's columns could fill memory
+    def features(self) -> tuple[str, ...]:  # type: ignore[override]
         return tuple(name for column in self._choice.features for name in self._names(column))
-
-    # Made only if asked for: the names of a sparse matrix's columns could fill the memory.
-    features = cast(tuple[str, ...], cached_property(_all_names))
 
     @property
     def kept_columns(self) -> kept.KeptColumns:

@@ -80,10 +80,8 @@ def _value_bytes(values: pa.Array) -> Floats:
 
 def write_sample(path: Path, source: InputSource, rows: Indices, columns: Mapping[str, Ids]) -> int:
     """Write these rows, which ascend, with their kept columns and origins. Returns the CRC."""
-    fields, layout = (
-        [pa.field(name, pa.int32()) for name in columns],
-        Layout(source, name_files=True),
-    )
+    fields = [pa.field(name, pa.int32()) for name in columns]
+    layout = Layout(source, name_files=True)
 
     def batches(batcher: Batcher) -> Iterator[pa.RecordBatch]:
         for start in range(0, source.n_rows, _PIECE_ROWS):

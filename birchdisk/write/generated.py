@@ -52,10 +52,9 @@ def write_generated(
             f"Cannot make the folder {path.parent}: {error.strerror}. Choose another place."
         ) from error
     vector = vector or write is _write_npy
+    tables = (_columns(rows, ids if truth else None, vector) for rows, ids in blocks)
     try:
-        write(
-            path, (_columns(rows, ids if truth else None, vector) for rows, ids in blocks), n_rows
-        )
+        write(path, tables, n_rows)
     except OSError as error:
         raise BirchdiskError(
             f"Cannot write {path}: {error}. Check the folder's free space and permissions."

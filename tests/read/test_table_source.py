@@ -186,16 +186,9 @@ def test_a_source_of_many_wide_files_pickles_small(tmp_path, write_parquet, open
     assert len(pickle.dumps(open_source(tmp_path / "t"))) < 100 * (260 + len(str(tmp_path)))
 
 
-@pytest.mark.parametrize(
-    ("member", "content", "advice"),
-    [
-        ("xl/workbook.xml", "", "Save the sheet as CSV"),
-        ("mimetype", "application/vnd.oasis.opendocument.spreadsheet", "Save the sheet as CSV"),
-        ("rows.npy", "", "Unzip it"),
-    ],
-)
-def test_a_workbook_is_told_from_other_archives(tmp_path, open_source, member, content, advice):
+@pytest.mark.parametrize("member", ["xl/workbook.xml", "rows.npy"])
+def test_a_zip_archive_that_is_no_sparse_matrix_gets_advice(tmp_path, open_source, member):
     with zipfile.ZipFile(tmp_path / "in", "w") as archive:
-        archive.writestr(member, content)
-    with pytest.raises(InputError, match=advice):
+        archive.writestr(member, "")
+    with pytest.raises(InputError, match="Save the sheet as CSV, or unzip it"):
         open_source(tmp_path / "in")

@@ -174,9 +174,8 @@ def _source(
         selection = selection._replace(columns=names, model_features=names, matrix_width=None)
     inputs = [InputFile(given.name, n_rows, 0, 0)]
     try:
-        source = TableSource(
-            parts, choose(parts, selection, memory_bytes), inputs, Origin(is_object=True)
-        )
+        choice = choose(parts, selection, memory_bytes)
+        source = TableSource(parts, choice, inputs, Origin(is_object=True))
         if features and len(source.features) != len(features):
             raise InputError(
                 f"The model takes rows of {len(features):,} features, but {given.name} has the "
