@@ -17,6 +17,16 @@ def write_dataset(path, name="X", attrs=None, **options):
     return path
 
 
+def touch(folder, *names):
+    for name in names:
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_text("x")
+
+
+def found_names(folder, *inputs):
+    return [file.path.removeprefix(f"{folder}/") for file in find_files(inputs)]
+
+
 @pytest.fixture
 def csv_in_process(monkeypatch):
     """Convert CSV without a child, in small chunks."""
