@@ -63,6 +63,11 @@ class EM:
                 break
         return fit
 
+    def sharpened(self, fitted: Gaussians) -> Gaussians:
+        """One last step with the faded prior. More would trade the groups for likelihood."""
+        sums = self._expect(fitted, is_steady=False)[0]
+        return self._of_sums(np.where(sums[:, :1] > 0, sums, fitted.sums))
+
     def best(self, k: int, seed: int, n_starts: int) -> Fit:
         """The best of short runs from several starts, run to its end (Biernacki's emEM)."""
         short = (self.converge(start, _SHORT_STEPS) for start in self._starts(k, seed, n_starts))
@@ -151,7 +156,7 @@ class EM:
         """Merge the neighbors that lose least likelihood (Runnalls), a part of the way to k."""
 
         def spread(sums: Floats) -> Floats:
-            covariances = self._of_sums(sums).normals()[1]
+            covariances = self._of_sums(sums).normals(is_steady=True)[1]
             return sums[:, 0] * (np.linalg.slogdet(covariances).logabsdet - 2 * np.log(sums[:, 0]))
 
         sums, means = gaussians.sums.copy(), gaussians.normals()[0].copy()
@@ -170,9 +175,9 @@ class EM:
             terms += variances[:, None] * self._unit_variance_terms
         return terms
 
-    def _expect(self, gaussians: Gaussians) -> tuple[Floats, float, float]:
+    def _expect(self, gaussians: Gaussians, is_steady: bool = True) -> tuple[Floats, float, float]:
         """Each component's sums of terms, the mean log-likelihood, and the mean entropy."""
-        coefficients, weights = gaussians.coefficients(), self._points.weights
+        coefficients, weights = gaussians.coefficients(is_steady), self._points.weights
         pieces = runs(len(weights), coefficients)
         sums, totals = np.zeros((_LANES, *gaussians.sums.shape)), np.zeros((_LANES, 2))
 

@@ -40,7 +40,7 @@ _SAMPLED_ROWS, _SAMPLED_EACH = 2**15, 400
 _N_STARTS, _POLISHING_STEPS = 6, 10
 _STARTS_EFFORT = 3e8  # multiplications for one step of every start. There are at least two.
 _PROPOSING_POINTS = 1024
-_FLOOR_SHARE, _N_CELLS = 0.001, 32  # each covariance gains this share of that within so many cells
+_FLOOR_SHARE, _N_CELLS = 1e-5, 32  # each covariance gains this share of that within so many cells
 _NOVEL_DEVIATIONS = 2.5  # added to the root of the mean squared Mahalanobis distance
 
 
@@ -81,8 +81,8 @@ class Mixture(Method):
             k, curve = len(found.sums), [{"k": k, "score": scores[k]} for k in sorted(scores)]
             k_choice = {"k": k, "structure": k > 1, "criterion": _CRITERION, "curve": curve}
         if few is not points:
-            found = EM(frame, points, threads).converge(found, _POLISHING_STEPS).gaussians
-        clusters = _ordered(found, rows, problem, threads)
+            found = (em := EM(frame, points, threads)).converge(found, _POLISHING_STEPS).gaussians
+        clusters = _ordered(em.sharpened(found), rows, problem, threads)
         notes = shortfall(clusters.as_features(), self.given_k, bool(points.variances.any()))
         return Clustering(clusters, notes, k_choice)
 
@@ -191,10 +191,9 @@ class _Rows:
 
     def _all(self) -> Iterator[CFTable]:
         if sample := self.sample:
-            for block in sample.blocks():
-                for _, records in pieces(block):
-                    weights = sample.record_type.weights(records) / (sample.share * self.unit)
-                    yield CFTable.of(records[:, : sample.record_type.n_features], weights)
+            for records, weights in sample.weighted_blocks():
+                for run, piece in pieces(records[:, : sample.record_type.n_features]):
+                    yield CFTable.of(piece, weights[run] / self.unit)
         else:
             for one in self.summary.entries, self.summary.outliers:
                 yield CFTable.of(one.mean, one.weight / self.unit, one.scatter / self.unit)
@@ -210,7 +209,8 @@ class _Rows:
 
 
 def _labels(gaussians: Gaussians, features: CFTable, threads: ThreadPool) -> Ids:
-    return likeliest(gaussians, gaussians.coefficients(), features.table, 1, threads).ranked.ravel()
+    coefficients = gaussians.coefficients(is_steady=True)
+    return likeliest(gaussians, coefficients, features.table, 1, threads).ranked.ravel()
 
 
 def _unit(summary: Summary) -> float:
@@ -275,7 +275,10 @@ def _thinned(points: Points, n_points: int) -> Points:
 def _fit_any(gaussians: Gaussians, features: CFTable) -> Flags:
     """Whether each lies as near to some component as nearly all of its rows do."""
     coordinates = gaussians.coordinates(features.table)
-    coefficients, found = gaussians.distance_coefficients(), np.empty(len(coordinates))
+    coefficients, found = (
+        gaussians.distance_coefficients(is_steady=True),
+        np.empty(len(coordinates)),
+    )
     for run in runs(len(found), coefficients):
         found[run] = (terms_of(coordinates[run]) @ coefficients).min(axis=1)
     return found <= (len(gaussians.floors) ** 0.5 + _NOVEL_DEVIATIONS) ** 2

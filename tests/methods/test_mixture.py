@@ -62,7 +62,7 @@ def test_a_components_sums_give_the_density_of_its_weighted_rows(seed, width):
         width
     )
     expected = multivariate_normal(np.average(rows, 0, weights), covariance).logpdf(rows)
-    assert np.allclose(fit.coefficients().T @ terms_of(rows).T, expected)
+    assert np.allclose(fit.coefficients(is_steady=True).T @ terms_of(rows).T, expected)
 
 
 def test_labels_and_probabilities_are_the_posteriors_whatever_the_threads():
@@ -74,8 +74,16 @@ def test_labels_and_probabilities_are_the_posteriors_whatever_the_threads():
     assert fitted(rows, k=4, top=2, threads=3).labels == result.labels
     reported = result.report["quality"]["log_likelihood"]
     assert reported == pytest.approx(logsumexp(logs, axis=1).mean(), abs=0.02)
-    peer = GaussianMixture(4, n_init=5, random_state=0).fit(rows).score(rows)
-    assert logsumexp(logs, axis=1).mean() > peer - 0.01 * abs(peer)
+
+
+def test_flat_groups_are_as_likely_as_in_scikit_learn():
+    random, truth = np.random.default_rng(0), np.arange(600) % 3
+    shapes = random.normal(size=(3, 6, 6)) * np.geomspace(0.02, 1, 6)
+    rows = 9 * np.eye(6)[truth] + np.einsum(
+        "nij,nj->ni", shapes[truth], random.normal(size=(600, 6))
+    )
+    peer = GaussianMixture(3, n_init=5, random_state=0).fit(rows).score(rows)
+    assert fitted(rows, k=3).report["quality"]["log_likelihood"] > peer - 0.05
 
 
 def test_the_command_counts_long_groups_and_the_report_shows_how(command):
