@@ -86,7 +86,7 @@ def may_be_timestamps(values: Floats) -> bool:
     """Whether they could count seconds, or ms, µs or ns, since 1970. So could any amount."""
     first, last = _EPOCH_SECONDS
     forms = ((first * unit < values) & (values < last * unit) for unit in (1, 1e3, 1e6, 1e9))
-    return any(form.mean() >= _MIN_SHARE for form in forms)
+    return bool((values > first).any()) and any(form.mean() >= _MIN_SHARE for form in forms)
 
 
 def _hints(hint: re.Pattern[str], name: str) -> bool:

@@ -36,13 +36,18 @@ def sentinels_and_tiers(columns: Sequence[Floats]) -> list[tuple[Floats, Floats]
     A tier is a true amount, as 999 can be, since another measurement tells its rows apart.
     """
     marks, found = list(map(_isolated_marks, columns)), []
-    rest = [np.where(np.isin(c, own), np.nan, c) for c, own in zip(columns, marks, strict=True)]
+    rest = list(map(without_marks, columns, marks))
     for cells, own in zip(columns, marks, strict=True):
         is_tier = np.array([_is_written(_MAYBE_AMOUNT, one) for one in own], bool)
-        has_it = np.isin(cells, own[is_tier])  # a group may have several
-        is_tier &= has_it.any() and any(_tells(other, has_it) for other in rest)
+        if is_tier.any():
+            has_it = np.isin(cells, own[is_tier])  # a group may have several
+            is_tier &= any(_tells(other, has_it) for other in rest)
         found.append((own[~is_tier], own[is_tier]))
     return found
+
+
+def without_marks(cells: Floats, marks: Floats) -> Floats:
+    return np.where(np.isin(cells, marks), np.nan, cells) if len(marks) else cells
 
 
 def _isolated_marks(cells: Floats) -> Floats:
@@ -52,7 +57,7 @@ def _isolated_marks(cells: Floats) -> Floats:
         len([*takewhile(partial(_is_written, _MARK), end[: _MAX_MARKS // 2])])
         for end in (distinct, distinct[::-1])
     )
-    if len(rest := distinct[low : len(distinct) - high]) < 2:
+    if not low + high or len(rest := distinct[low : len(distinct) - high]) < 2:
         return distinct[:0]
     reach, steps = _GAP * np.ptp(rest), np.diff(distinct)
     # A sign is a gap too. Next to 0, however, -1 may well be a true value.

@@ -22,7 +22,7 @@ from birchdisk.data.prepare.roles import (
     may_be_timestamps,
     role_of,
 )
-from birchdisk.data.prepare.sentinels import declared_sentinels, sentinels_and_tiers
+from birchdisk.data.prepare.sentinels import declared_sentinels, sentinels_and_tiers, without_marks
 from birchdisk.data.prepare.units import is_very_skewed, share_a_unit
 from birchdisk.data.source import block_rows
 from birchdisk.read.blocks.staging import plan_part
@@ -104,7 +104,7 @@ class TableSample:
         sentinels = {name: own.tolist() for name, (own, _) in marks.items() if len(own)}
         clean = {}
         for name, one in cells.items():
-            if len(known := one[(np.abs(one) <= LARGEST_VALUE) & ~np.isin(one, marks[name][0])]):
+            if len(known := one[np.abs(without_marks(one, marks[name][0])) <= LARGEST_VALUE]):
                 clean[name] = known[~gross_errors(known)]
         are_degrees = 2 * len(coordinate_pairs(features)) == len(features)  # as their names declare
         skewed = tuple(name for name in clean if not are_degrees and is_very_skewed(clean[name]))
