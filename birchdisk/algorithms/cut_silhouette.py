@@ -47,14 +47,17 @@ class CutSilhouette:
     """
 
     @one_blas_thread()
-    def __init__(self, features: CFTable, seed: int, threads: ThreadPool) -> None:
+    def __init__(
+        self, features: CFTable, seed: int, threads: ThreadPool, axes: Projection | None = None
+    ) -> None:
+        """`axes` are the features' `N_AXES` principal ones, if those are known already."""
         self.features = self.distinct = condensed(features, _MAX_POINTS)
         self._seed, self._threads = seed, threads
         self.dequantized = self.features
         if features.n_features <= _MAX_DEQUANTIZED:
             own = self.features = with_copies(self.distinct)
             self.dequantized = CFTable.of(dequantized(own.mean, seed), own.weight, own.scatter)
-        self._graph = _NeighborGraph(self.dequantized, seed, threads)
+        self._graph = _NeighborGraph(self.dequantized, seed, threads, axes)
         self._reference = self._graph.uniform_reference(seed, threads)
         self._chance = self._by_chance(int(np.clip(len(self.features) // 8, 2, _REFERENCE_PARTS)))
 
@@ -103,12 +106,16 @@ class CutSilhouette:
 
 
 class _NeighborGraph:
-    def __init__(self, features: CFTable, seed: int, threads: ThreadPool) -> None:
+    def __init__(
+        self, features: CFTable, seed: int, threads: ThreadPool, axes: Projection | None = None
+    ) -> None:
         self._known: dict[bytes, tuple[Floats, Floats]] = {}
         weights = _capped(features.weight)
         self._n_rows = weights.sum()
         shares = np.maximum(weights / self._n_rows, 1e-100)
-        means = Projection.principal(features.mean, shares, N_AXES, seed).apply(features.mean)
+        means = (axes or Projection.principal(features.mean, shares, N_AXES, seed)).apply(
+            features.mean
+        )
         means = means - shares @ means
         unit = np.abs(means).max() or 1  # in which single precision holds any squared length
         self.points = CFTable.of(means / unit, shares, shares * (features.radius / unit) ** 2)

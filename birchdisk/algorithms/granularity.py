@@ -16,6 +16,7 @@ _MANY_VALUES, _SOME_VALUES = 12, 5
 # A discrete column's value is that of so many features, and of one in so many.
 _MIN_REPEATS, _LEVEL_SHARES = 4, 500
 _MIN_SPREAD = 1024  # points; a few dozen would leave gaps by chance
+_MIN_MASS = 0.1  # of the features, that share one value of an amount, such as 0
 _MIN_DIP = 0.1  # of the weight of the commonest value on each side
 
 
@@ -89,29 +90,52 @@ def rounding_steps(features: CFTable, preparation: Preparation, least_weight: fl
 
 
 def with_copies(features: CFTable) -> CFTable:
-    """Split the few points of a grid, such as pairs of ratings, so that they can be spread out."""
-    if (n_copies := _MIN_SPREAD // len(features)) < 2 or not all(
-        Levels.of(column).are_discrete for column in features.mean.T
-    ):
+    """Split the heavy points of a grid, such as pairs of ratings, so that they can be spread."""
+    counts = features.weight * min(_MIN_SPREAD / features.weight.sum(), 1)
+    if counts.max() < 2:
         return features
-    counts = features.weight.clip(1, n_copies).astype(np.intp)
-    means, weights = features.mean.repeat(counts, 0), (features.weight / counts).repeat(counts)
-    return CFTable.of(means, weights)
+    is_on_grid = np.all([_reaches(one, Levels.of(one))[0] > 0 for one in features.mean.T], axis=0)
+    counts = np.where(is_on_grid, counts.clip(1), 1).astype(np.intp)
+    weights, scatters = (
+        (one / counts).repeat(counts) for one in (features.weight, features.scatter)
+    )
+    return CFTable.of(features.mean.repeat(counts, 0), weights, scatters)
 
 
 def dequantized(means: Floats, seed: int) -> Floats:
-    """Spread each value of a discrete column evenly, up to halfway to the next values.
+    """Spread each repeated value evenly, so that only columns that vary together leave gaps.
 
-    A flag or a rating then has no gaps of its own, and only columns that vary together leave any.
     A rounded column also gets normal noise of half a step, which merges neighboring values. Or
     else it would make a staircase with a column that it nearly copies.
     """
     means, random = means.copy(), np.random.default_rng([seed, 1])
     for column in means.T:
-        if (levels := Levels.of(column)).are_discrete:
-            steps, own = np.diff(levels.values), levels.places[is_on := levels.places >= 0]
-            below, above = np.r_[steps[0], steps] / 2, np.r_[steps, steps[-1]] / 2
-            column[is_on] += random.uniform(-below[own], above[own])
-            if len(levels.values) >= _SOME_VALUES:
-                column += random.normal(0, levels.step / 2, len(column))
+        below, above = _reaches(column, levels := Levels.of(column))
+        deviation = column.std()
+        column[below > 0] += random.uniform(-below[below > 0], above[below > 0])
+        if below.any() and not levels.are_discrete:  # or the long spread would outweigh the rest
+            column *= deviation / column.std()
+        if levels.are_discrete and len(levels.values) >= _SOME_VALUES:
+            column += random.normal(0, levels.step / 2, len(column))
     return means
+
+
+def _reaches(column: Floats, levels: Levels) -> Floats:
+    """How far each cell is spread down and up, or 0.
+
+    The values of a flag or a rating reach halfway to the next ones. The commonest value of an
+    amount, such as 0, reaches halfway to the typical other one, and so far the other way that its
+    cells are as dense as theirs.
+    """
+    reaches, is_on = np.zeros((2, len(column))), levels.places >= 0
+    if levels.are_discrete:
+        steps, own = np.diff(levels.values) / 2, levels.places[is_on]
+        reaches[:, is_on] = np.r_[steps[0], steps][own], np.r_[steps, steps[-1]][own]
+    elif is_on.any():
+        is_mode = levels.places == (mode := np.bincount(levels.places[is_on]).argmax())
+        if _MIN_MASS <= is_mode.mean() < 1:
+            offsets = column[~is_mode] - levels.values[mode]
+            typical, odds = np.median(abs(offsets)), is_mode.sum() / len(offsets)
+            away = int(np.median(offsets) < 0)
+            reaches[away, is_mode], reaches[1 - away, is_mode] = 2 * odds * typical, typical / 2
+    return reaches

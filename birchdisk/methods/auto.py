@@ -84,11 +84,13 @@ class Auto(Method):
         return found[best]._replace(method=best, notes=[*found[best].notes, note])
 
     def _with_automatic_k(self, problem: Problem, threads: ThreadPool) -> Clustering:
-        sample = problem.sample if self._is_wide else None
-        linked = self._graph.linked(problem._replace(sample=sample), threads)
-        # Entries that were polished on a sample follow the groups better than the tree's.
-        features = linked.entries if sample else clustered_features(problem.summary, self.options)
-        selection = self._kmeans.select_k(features.in_rows(), threads)
+        if self._is_wide:  # the graph has as many entries as the criterion takes, and better ones
+            linked = self._graph.linked(problem, threads)
+            selection = self._kmeans.select_k(linked.entries.in_rows(), threads, linked.projection)
+        else:
+            linked = self._graph.linked(problem._replace(sample=None), threads)
+            features = clustered_features(problem.summary, self.options)
+            selection = self._kmeans.select_k(features.in_rows(), threads)
         finish = partial(replace(self._kmeans, selection=selection).fit, problem, threads)
         criterion, proposals = selection.criterion, {"kmeans": Proposal(selection.choice, finish)}
         # Along a line, every shape is an interval. A score of 1 is for a few repeated rows.

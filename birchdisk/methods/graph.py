@@ -34,7 +34,7 @@ from birchdisk.methods.round import shortfall, without_far_groups
 from birchdisk.model.clusters import Clusters, EntryGraph, GraphClusters, Prototypes
 from birchdisk.model.scoring import clustered_features
 from birchdisk.scratch.sample_file import Sample
-from birchdisk.search import two_nearest
+from birchdisk.search import index_for
 from birchdisk.search.neighbors import N_NEIGHBORS, Neighbors
 from birchdisk.system.blas import one_blas_thread
 from birchdisk.system.threads import ThreadPool
@@ -54,6 +54,14 @@ class Linked(NamedTuple):
     links: Links
     communities: Communities
     earlier: EarlierGraph | None
+    threads: ThreadPool
+
+
+class _Quantizer(KMeansMethod):
+    @property
+    def _has_two_levels(self) -> bool:
+        """The usual entries take so few merges that one level is quicker at any width."""
+        return self.given_k > _USUAL_ENTRIES and super()._has_two_levels
 
 
 @dataclass(frozen=True)
@@ -63,9 +71,6 @@ class Graph(Method):
     @property
     def _n_entries(self) -> int:
         return max(self.usual_entries or _USUAL_ENTRIES, _ENTRIES_PER_CLUSTER * self.given_k)
-
-    def _kmeans(self, n_entries: int) -> KMeansMethod:
-        return KMeansMethod(replace(self.options, n_clusters=n_entries, effort="fast"), self.width)
 
     def needs(self, n_rows: int, n_to_summarize: int) -> Needs:
         n, least = self._n_entries, 2 * self.given_k
@@ -79,7 +84,7 @@ class Graph(Method):
         return max(super().peak_bytes(held), fitting, summary + held.labeling + 6 * table)
 
     def update(self, problem: Problem, update: Update, threads: ThreadPool) -> Clustering | None:
-        entries, _, links, communities, earlier = linked = self.linked(problem, threads)
+        entries, _, links, communities, earlier, _ = linked = self.linked(problem, threads)
         assert earlier
         cut, ids, first_sizes = grown(earlier, entries, links, communities)
         return Clustering(replace(_clusters(linked, cut, first_sizes, problem), ids=ids))
@@ -113,7 +118,11 @@ class Graph(Method):
             {"k": int(cut.labels.max()) + 1, "score": score, "resolution": cut.resolution}
             for score, cut in tried
         ]
-        score, cut = max(tried, key=lambda one: one[0])
+        tried.sort(key=lambda one: -one[0])
+        # A small group adds little to the score even if it is real, so one more wins a tie.
+        finer = [one for one in tried if one[1].labels.max() == tried[0][1].labels.max() + 1]
+        rivals = [*finer[:1], tried[0]]
+        score, cut = rivals[criterion.simplest([cut.labels[nearest] for _, cut in rivals])]
         k = int(cut.labels.max()) + 1
         labels = cut.labels[nearest]
         choice = Choice(k, score, criterion.beats_chance(labels), labels, curve)
@@ -145,7 +154,7 @@ class Graph(Method):
             links = joined_links(links, carried.links, carried.successors, carried.factors)
         entries = replace(entries, row_weight=summary.row_weight)
         communities = Communities(entries, links, self.options.seed, threads)
-        return Linked(entries, projection, links, communities, carried)
+        return Linked(entries, projection, links, communities, carried, threads)
 
     def _entries(
         self, problem: Problem, summary: Summary, sample: Sample | None, threads: ThreadPool
@@ -154,7 +163,8 @@ class Graph(Method):
         features = clustered_features(summary, self.options)
         if len(features) <= self._n_entries and not (sample and features.scatter.any()):
             return CFTable(features.table.copy())
-        kmeans = self._kmeans(min(self._n_entries, len(features)))
+        k = min(self._n_entries, len(features))
+        kmeans = _Quantizer(replace(self.options, n_clusters=k, effort="fast"), self.width)
         found = kmeans.fit(Problem(summary, problem.preparation, sample), threads)
         clusters = found.polish(problem.folder) if found.polish else found.clusters
         return clusters.as_features(np.flatnonzero(clusters.sizes > 0))
@@ -203,7 +213,7 @@ def _clusters(linked: Linked, cut: Cut, first_sizes: Floats, problem: Problem) -
     space, k = problem.preparation.space, int(cut.labels.max()) + 1
     points, radii = space.centers_and_radii(entries)
     # An entry of one row has no radius, but the next row will fall about a spacing from it.
-    spacings = np.linalg.norm(points - points[two_nearest(points, points).second], axis=1)
+    spacings = np.sqrt(index_for(points, top=2).ranked(points, 2, linked.threads)[1][:, -1])
     reaches = np.hypot(radii, spacings * np.minimum(problem.summary.row_weight / entries.weight, 1))
     whole = replace(Clusters.of(pooled(entries, cut.labels, k), space), projection=projection)
     return GraphClusters(

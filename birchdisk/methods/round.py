@@ -19,6 +19,7 @@ from birchdisk.algorithms.new_groups import FEW_ROWS
 from birchdisk.data.arrays import Floats
 from birchdisk.data.cf_table import CFTable, largest_first
 from birchdisk.data.prepare.space import Space
+from birchdisk.data.projection import Projection
 from birchdisk.data.summary import Summary
 from birchdisk.methods.effort import EFFORTS
 from birchdisk.methods.growth import grown, within_diameter
@@ -137,11 +138,14 @@ class RoundMethod(Method):
             clusters = self.k_clusters(rest, len(fewer), threads, search._replace(start=fewer.mean))
         return clusters.joined(groups[: k - len(clusters)]), groups[k - len(clusters) :]
 
-    def select_k(self, features: CFTable, threads: ThreadPool) -> KSelection:
-        """Choose k for these features, whose weights are in rows."""
+    def select_k(
+        self, features: CFTable, threads: ThreadPool, axes: Projection | None = None
+    ) -> KSelection:
+        """Choose k for these features, whose weights are in rows, and any `axes` their own."""
 
         def selection(rest: CFTable, groups: CFTable) -> KSelection:
-            criterion = CutSilhouette(rest, self.options.seed, threads)
+            own = None if len(groups) else axes  # far groups would have turned them
+            criterion = CutSilhouette(rest, self.options.seed, threads, own)
             return KSelection(rest, groups, criterion, choose_k(criterion, threads))
 
         rest, groups, members = without_far_groups(features, self.options, threads)
@@ -156,7 +160,8 @@ class RoundMethod(Method):
         if share <= (0 if found.choice.structure else _NOTABLE_SHARE):
             return found
         together = selection(rest.joined(members[is_large[own]]), groups[~is_large])
-        to_beat = found.choice.score if found.choice.structure else 0
+        # They would add their share to the score, so a smaller loss shows that they fit in.
+        to_beat = found.choice.score - share if found.choice.structure else 0
         return together if together.choice.structure and together.choice.score > to_beat else found
 
     def _with_automatic_k(
