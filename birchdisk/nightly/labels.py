@@ -1,4 +1,4 @@
-"""PartitionScan the labels that lie beside a model, once they are found whole."""
+"""Reading the labels that lie beside a model, once they are found whole."""
 
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence

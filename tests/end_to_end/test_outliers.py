@@ -130,6 +130,17 @@ def test_noise_between_many_clusters_is_flagged_though_its_score_is_usual(random
     assert flagged[12_000:].mean() > 0.95 and flagged[:12_000].mean() < 0.002
 
 
+def test_a_logged_columns_mean_leaves_out_the_same_rows_without_labels(random):
+    rows = random.uniform(10, 110, (40, 6))[np.arange(6000) % 40] + random.normal(size=(6000, 6))
+    rows = np.vstack([rows, random.uniform(10, 110, (200, 6))])
+    labeled = birchdisk.cluster(rows, k=40, log="x0", scale="standard", effort="fast")
+    exact, sampled = (
+        one.profiles.to_pandas().query("column == 'x0'")["mean"].to_numpy()
+        for one in (labeled, birchdisk.recluster(labeled))
+    )
+    assert np.median(np.abs(sampled - exact)) < 0.01
+
+
 def test_a_fence_ends_at_a_gap_and_follows_a_heavy_tail(random):
     fence, counts = Fence(tail=0.02, n_decades=1), np.ones(10_000)
     with_gap = np.r_[random.uniform(1, 2, 9000), random.uniform(10, 99, 1000)]
