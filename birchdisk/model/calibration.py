@@ -33,8 +33,8 @@ def new_rule(
     """A rule for the model's present clusters. With a `share`, it flags that many rows.
 
     Otherwise it flags the rows beyond a gap, or else the top 0.6%, but not a cluster's usual rows.
-    The searches for the gaps start from the rows that an `earlier` rule accepts. Broken rows,
-    however many were taken in, then widen no limit.
+    The searches for the gaps start from the rows that an `earlier` rule accepts, so broken rows
+    beyond a gap widen no limit, however many were taken in.
     """
     counts, block = _prepared_sample(model)
     neighborhoods = _neighborhoods(model, block, counts)
@@ -141,7 +141,8 @@ def _carried_limit(
 ) -> float:
     """The earlier limit on today's scale, if many rows exceed it, as after a file of junk.
 
-    The top share would then lie among the junk. A few more or fewer only correct the estimate.
+    The top share would then lie among the junk. A smaller excess may be drift or chance, and
+    carrying the limit over that too would flag more than 1% of clean rows.
     """
     before = earlier.neighborhoods.scores(rows, threads).astype(np.float64)
     is_usual = before <= earlier.score_limit
