@@ -8,6 +8,7 @@ import numpy as np
 from birchdisk.data.arrays import Floats
 
 SPARE_AXES, _POWER_STEPS = 16, 4
+_FORMED_WIDTH = 16  # up to this many features for each axis, forming the scatter matrix is quicker
 
 
 def principal_axes(
@@ -33,8 +34,10 @@ def axes_of(
 ) -> Floats:
     """The `principal_axes` of points that are centered already."""
     scaled = offsets * np.sqrt(weights / weights.sum())[:, None]
-    scaled /= np.abs(scaled).max() or 1
+    scaled /= max(scaled.max(), -scaled.min()) or 1
     width = offsets.shape[1]
+    if width < min(len(scaled), _FORMED_WIDTH * n_axes):
+        return principal_axes((scaled.T @ scaled).dot, width, n_axes, seed, n_steps)
     return principal_axes(lambda basis: scaled.T @ (scaled @ basis), width, n_axes, seed, n_steps)
 
 

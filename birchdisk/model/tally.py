@@ -54,16 +54,17 @@ class Tally:
         if clusters.is_round:
             return self
         prototypes, centers = clusters.prototypes, clusters.centers
-        shifts = (prototypes.points - centers[prototypes.owners]).repeat(2, axis=0)
-        moved, offsets, weights = self.sums.copy(), self.sums[:, :WEIGHT], self.sums[:, WEIGHT]
-        moved[:, :WEIGHT] += weights[:, None] * shifts
-        moved[:, SCATTER] += np.einsum("ij,ij->i", shifts, offsets + moved[:, :WEIGHT])
-        places = (2 * prototypes.owners[:, None] + np.arange(2)).ravel()
-        sums = np.zeros((2 * len(centers), moved.shape[1]))
-        counts = np.zeros(len(sums), np.int64)
-        np.add.at(sums, places, moved)
-        np.add.at(counts, places, self.counts)
-        return replace(self, sums=sums, counts=counts)
+        sums = np.zeros((len(centers), 2, self.sums.shape[1]))
+        counts = np.zeros((len(centers), 2), np.int64)
+        for cluster, center in enumerate(centers):
+            is_own = prototypes.owners == cluster
+            own = self.sums.reshape(len(is_own), 2, -1)[is_own]
+            shifts, weights = prototypes.points[is_own] - center, own[..., WEIGHT].T
+            sums[cluster], counts[cluster] = own.sum(0), self.counts.reshape(-1, 2)[is_own].sum(0)
+            sums[cluster, :, :WEIGHT] += weights @ shifts
+            sums[cluster, :, SCATTER] += 2 * np.einsum("ikj,ij->k", own[..., :WEIGHT], shifts)
+            sums[cluster, :, SCATTER] += weights @ np.einsum("ij,ij->i", shifts, shifts)
+        return replace(self, sums=np.concatenate(sums), counts=counts.ravel())
 
     def clusters(self, centers: Floats, with_outliers: bool) -> CFTable:
         """The features of the rows as labeled. An empty cluster stays at its center."""
