@@ -40,7 +40,7 @@ def open_centers(
         refusal = InputError(f"It has {len(centers.features):,}: {name_list(centers.features)}.")
     raise InputError(
         f"--init {location} must have a row for each center, with the input's "
-        f"{source.n_features:,} features ({name_list(source.columns)}). {refusal}"
+        f"{source.n_features:,} features, from {name_list(source.columns)}. {refusal}"
     )
 
 

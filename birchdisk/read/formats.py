@@ -28,7 +28,7 @@ _OTHER_FORMATS = {
     b"PARE": "is encrypted Parquet. Write a decrypted copy",
     b"CDF": "is netCDF-3, which is not HDF5. Convert it with: nccopy -k nc4 IN.nc OUT.nc",
     b"MATLAB 5": "is a MATLAB file older than 7.3. Save it again with: save(..., '-v7.3')",
-    b"PK\x03\x04": "is a workbook or another zip archive. Save the sheet as CSV, or unzip it",
+    b"PK\x03\x04": "is a zip archive, but no sparse .npz. Unzip it, or save a workbook as CSV",
     b"\xd0\xcf\x11\xe0": "is an Office file, as .xls is. Save the sheet as CSV, and name that",
     b"FEA1": "is Feather version 1. Read it with pyarrow.feather, and write it again",
 }

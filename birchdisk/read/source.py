@@ -77,8 +77,8 @@ class InputSource(Source, Protocol):
         notes = list(self.survey.notes)
         if paths := [p.file.path for p in self.parts if p.csv and p.csv["assumed_encoding"]]:
             notes.append(
-                f"The text in {name_list(paths)} is not UTF-8, and was read as Western European. "
-                "If it is not, give --encoding: cp1250 is Central European, and cp1254 Turkish."
+                f"The text of {name_list(paths)} is not UTF-8, so it was read as cp1252 (Western "
+                "European). Give --encoding to confirm that, or to name another, such as cp1250."
             )
         return notes
 

@@ -52,7 +52,7 @@ def test_a_retry_with_other_centers_is_another_run():
         (MEANS, {"k": 4}, "has 3 centers, but -k is 4"),
         (MEANS, {"method": "ward"}, "takes no --init"),
         (MEANS, {"match": "out"}, "--init takes the place of --match"),
-        (MEANS[["age"]], {}, r"input's 2 features \(age, income\). It has 1"),
+        (MEANS[["age"]], {}, r"input's 2 features, from age, income. It has 1"),
         (MEANS.rename(columns={"age": "years"}), {}, "It has 2: years, income"),
         (MEANS.assign(age=[1, np.nan, 3]), {}, "Row 1 of --init has nan in 'age'"),
     ],

@@ -190,5 +190,5 @@ def test_a_source_of_many_wide_files_pickles_small(tmp_path, write_parquet, open
 def test_a_zip_archive_that_is_no_sparse_matrix_gets_advice(tmp_path, open_source, member):
     with zipfile.ZipFile(tmp_path / "in", "w") as archive:
         archive.writestr(member, "")
-    with pytest.raises(InputError, match="Save the sheet as CSV, or unzip it"):
+    with pytest.raises(InputError, match="Unzip it, or save a workbook as CSV"):
         open_source(tmp_path / "in")

@@ -21,8 +21,8 @@ _CODE_PAGES = (874, 932, 936, 949, 950, *range(1250, 1258))  # those in which Ex
 _ENCODINGS = ("utf-8", "utf-8-sig", "utf-16", *(f"cp{number}" for number in _CODE_PAGES))
 ASSUMED_ENCODING = "windows-1252"
 _LATIN = ("windows-1250", ASSUMED_ENCODING, "windows-1254", "windows-1257")
-# Latin words hardly have three accents in a row. Left out are €, £, spaces and punctuation.
-_OTHER_SCRIPT = re.compile(rb"[^\0-\x80\x85\x91-\x97\xa0\xa3]{3}")
+# Latin text hardly has three bytes beyond ASCII in a row, unless one sign repeats, as in "£££".
+_OTHER_SCRIPT = re.compile(rb"([\x80-\xff])(?!\1\1)[\x80-\xff]{2}")
 _CELL = re.compile(rb"[^\r\n\t,;]+")
 
 
@@ -94,7 +94,7 @@ class LineWindow:
             raise self.error(
                 self.line + _count_lines(self.lines + raw[: raw.index(cell)]),
                 f"is not UTF-8, and may say {cell.decode(encoding, 'replace')[:40]!r}. Give "
-                f"--encoding {encoding}, or the one that it was saved in",
+                f"--encoding {encoding} if so, or else its own: cp1252 is Western European",
             )
         return ASSUMED_ENCODING
 
