@@ -19,7 +19,6 @@ USUAL_RECALL = 0.98  # the share of rows that should get their nearest center
 # The first calibration searches enough rows exactly to expect this many misses. From then on,
 # the number of cells follows the most recent of such trials.
 _FIRST_MISSES, _RECENT_TRIALS, _ROWS_PER_TRIAL = 10, 2048, 256
-_TRIALS_AT_ONCE = 64  # an audit of fewer rows takes nearly as long
 # A miss that adds more than this share of the mean error counts as several. Among separate
 # clusters, one miss can cost as much as dozens do among overlapping ones.
 USUAL_EXCESS = 0.1
@@ -50,7 +49,7 @@ class InvertedIndex(Index):
         self._index = (
             CellIndex(centers, itemsize, threads) if itemsize else _FlatCells(centers, threads)
         )
-        n_cells, self._n_unaudited = self._index.n_probes, 0
+        n_cells = self._index.n_probes
         self._recall, self._excess, self._choices = recall, excess, [_MIN_PROBES]
         while 2 * self._choices[-1] <= n_cells:
             self._choices.append(math.ceil(self._choices[-1] * _PROBES_GROWTH))
@@ -65,11 +64,8 @@ class InvertedIndex(Index):
         return self._choices[np.argmax(misses <= (1 - self._recall) * n_trials)]
 
     def top(self, rows: Rows, m: int, threads: ThreadPool = ONE_THREAD) -> Ids:
-        """Now and then it audits some rows first, as they may be unlike the earlier ones."""
-        self._n_unaudited += len(rows)
-        n_trials = self._n_unaudited // (_ROWS_PER_TRIAL * _TRIALS_AT_ONCE) * _TRIALS_AT_ONCE
-        self._n_unaudited -= n_trials * _ROWS_PER_TRIAL
-        index = self._calibrated(rows, n_trials, threads)
+        """It audits a few of the rows first, since they may be unlike the earlier ones."""
+        index = self._calibrated(rows, len(rows) // _ROWS_PER_TRIAL, threads)
         found, first_sq = index.estimated(rows, m, threads)
         if len(far := _far_rows(first_sq)):
             found[far] = self._exact().estimated(rows[far], m, threads)[0]

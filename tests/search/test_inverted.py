@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 
 from birchdisk.search.cells import cells_of, regrouped
+from birchdisk.search.flat import FlatIndex
 from birchdisk.search.inverted import InvertedIndex
 from birchdisk.system.threads import ONE_THREAD, ThreadPool
 from tests.support.reference import pair_distances_sq
@@ -85,8 +86,9 @@ def test_misses_that_no_trial_has_seen_are_found_by_their_distance(itemsize):
 
 def test_candidates_follow_rows_that_grow_harder_to_place():
     random = np.random.default_rng(0)
-    centers = 3 * random.normal(size=(600, 96))
-    index = InvertedIndex(centers, 1)
-    for labels in (np.zeros(3000, int), np.arange(6000) % 600):
-        found = index.top(centers[labels] + random.normal(size=(len(labels), 96)), 4)
-        assert (found[:, 0] == labels).mean() > 0.99
+    centers, recalls = random.normal(size=(1000, 96)), []
+    index, exact = InvertedIndex(centers, 1), FlatIndex(centers)
+    for noise in (0.05, *[2] * 7):
+        rows = centers[random.integers(1000, size=4096)] + noise * random.normal(size=(4096, 96))
+        recalls.append((index.top(rows, 4)[:, 0] == exact.assign(rows).best).mean())
+    assert recalls[1] < 0.9 < 0.95 < recalls[-1]
