@@ -5,7 +5,7 @@ import time
 from collections import deque
 from collections.abc import Callable, Generator, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, wait
-from contextlib import nullcontext
+from contextlib import nullcontext, suppress
 from functools import partial
 from queue import SimpleQueue
 from typing import Any, Generic, Self, TypeVar
@@ -21,7 +21,6 @@ _ALIGNMENT = 32  # of pieces: the most rows that a kernel takes at once
 # A reader that waits for its storage for more of the time than this would leave a core idle.
 # On a cached file, waits for the GIL and for a core come to less.
 _MAX_WAITING = 1 / 3
-_Offers = SimpleQueue[tuple[Future[Any], Callable[[], Any]] | None]
 _reading = threading.local()  # has the `offers` of the reader that this thread works for
 
 
@@ -102,6 +101,21 @@ class ThreadPool:
 ONE_THREAD = ThreadPool()
 
 
+class _Offer(Generic[Found]):
+    """A task that another thread may do. Unlike a Future, Ctrl-C cannot leave it locked."""
+
+    def __init__(self, call: Callable[[], Found]) -> None:
+        self._calls, self._lock, self.results = [call], threading.Lock(), list[Found]()
+
+    def accept(self) -> None:
+        with self._lock, suppress(Exception):  # its owner then tries, and meets the error itself
+            self.results += [call() for call in self._calls]
+
+    def withdraw(self) -> None:
+        with self._lock:
+            self._calls.clear()
+
+
 class Reader(Generic[Item]):
     """Keeps `depth` of `items` coming on a thread, and counts how long it waits for them."""
 
@@ -109,7 +123,7 @@ class Reader(Generic[Item]):
         self._items, self._depth, self._thread = items, depth, thread
         self._started, self._waiting_seconds = time.perf_counter(), 0.0
         self.coming: deque[Future[Item | None]] = deque()
-        self._offers: _Offers = SimpleQueue()
+        self._offers: SimpleQueue[_Offer[Any] | None] = SimpleQueue()
 
     @property
     def can_help(self) -> bool:
@@ -121,11 +135,17 @@ class Reader(Generic[Item]):
 
     def take(self) -> Item | None:
         """The next item. Until it is ready, the caller does any work that `shared_map` offers."""
-        item = self.coming.popleft()
-        item.add_done_callback(lambda _: self._offers.put(None))
+        item, is_ready = self.coming.popleft(), False
+
+        def end_waiting(_: object) -> None:
+            nonlocal is_ready
+            is_ready = True
+            self._offers.put(None)
+
+        item.add_done_callback(end_waiting)
         while offer := self._offers.get():
-            if not item.done():
-                _fulfill(*offer)
+            if not is_ready:
+                offer.accept()
         return item.result()
 
     def stop(self) -> None:
@@ -139,18 +159,6 @@ class Reader(Generic[Item]):
         item = next(self._items, None)
         self._waiting_seconds += time.perf_counter() - started - (time.thread_time() - worked)
         return item
-
-
-def _fulfill(offered: Future[Found], call: Callable[[], Found]) -> None:
-    """Do an offered task, unless its owner has taken it back."""
-    try:
-        if offered.set_running_or_notify_cancel():
-            offered.set_result(call())
-    except BaseException as error:  # Ctrl-C too, or the owner would wait for ever
-        if offered.running():
-            offered.set_exception(error)
-        if not isinstance(error, Exception):
-            raise
 
 
 def read_ahead(
@@ -181,20 +189,22 @@ def read_ahead(
 def shared_map(
     task: Callable[[Item], Found], items: Iterator[Item]
 ) -> Generator[Found, None, None]:
-    """As `map`. Under `read_ahead`, a caller that would only wait does every other task."""
+    """As `map`. Under `read_ahead`, a caller that would only wait does every other task.
+
+    A task that fails may be tried twice.
+    """
     for first in items:
         if (second := next(items, None)) is None:
             yield task(first)
             return
-        offered: Future[Found] = Future()
+        offer = _Offer(partial(task, second))
         if offers := getattr(_reading, "offers", None):
-            offers.put((offered, partial(task, second)))
+            offers.put(offer)
         try:
             yield task(first)
         finally:
-            if not offered.cancel():
-                wait([offered])
-        yield task(second) if offered.cancelled() else offered.result()
+            offer.withdraw()
+        yield offer.results.pop() if offer.results else task(second)
 
 
 class BackgroundWriter:

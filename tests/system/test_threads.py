@@ -137,8 +137,10 @@ def test_a_waiting_caller_takes_a_task_and_its_failure_ends_the_reading(error):
     def task(item):
         if threading.current_thread() is caller:
             has_helped.set()
+        if item:
             raise error
-        return has_helped.wait(20)
+        assert has_helped.wait(20)
+        return item
 
     with pytest.raises(error):
         list(read_ahead(shared_map(task, iter(range(2))), 1))
