@@ -188,4 +188,5 @@ def plan_cluster(
     job = with_room_for_rows(plan_job("cluster", settings, source, work, id_reference=id_reference))
     if not centers:
         return job
-    return replace(job, init=read_centers(centers, settings.space.of(source.features)))
+    space, are_counts = settings.space.of(source.features), bool(settings.input.counts)
+    return replace(job, init=read_centers(centers, space, are_counts))

@@ -71,7 +71,7 @@ def with_their_number(settings: Settings, centers: InputSource) -> Settings:
     return Settings({**settings.given, "n_clusters": centers.n_rows})
 
 
-def read_centers(centers: InputSource, space: Space) -> Floats:
+def read_centers(centers: InputSource, space: Space, are_counts: bool) -> Floats:
     blocks = centers.blocks(ReadingPlan(block_rows(len(centers.features))), range(centers.n_rows))
     rows = np.concatenate([block.rows for block in blocks], dtype=np.float64)
     if not (is_sound := np.abs(rows) <= LARGEST_VALUE).all():
@@ -79,6 +79,11 @@ def read_centers(centers: InputSource, space: Space) -> Floats:
         raise InputError(
             f"Row {row:,} of --init has {rows[row, axis]:g} in {centers.features[axis]!r}. "
             "Give every center a finite value for every feature."
+        )
+    if are_counts and (least := rows.min()) < 0:
+        raise InputError(
+            f"--init has the value {least:g}, but under --counts it takes raw counts, like the "
+            "input's rows. To keep a model's ids in a fresh fit, use --match."
         )
     try:
         space.refuse_out_of_range(rows, 0, centers.features)

@@ -63,11 +63,10 @@ class Projector(Transform):
         return np.concatenate([one.points for one in found])
 
     def check_earlier_centers(self, location: str) -> None:
-        if self.recipe.n_components:
-            raise InputError(
-                f"With --project, --init takes rows like the input's, and {location} may hold "
-                "components of its own. To keep a model's ids in a fresh fit, use --match."
-            )
+        raise InputError(
+            f"This input is weighted or projected, so --init takes rows like its own, which those "
+            f"of {location} may not be. To keep a model's ids in a fresh fit, use --match."
+        )
 
     def prepare(self, parts: Sequence[Part], threads: ThreadPool, progress: Progress) -> None:
         if not (parts := [part for part in parts if part.file.path not in self.paths]):

@@ -37,8 +37,8 @@ def _recipe(rows: WideRows, settings: Settings, match: Model | None) -> Recipe |
     is_wide = width > MAX_DENSE or (width > MAX_NARROW and bool(counts or rows.is_matrix))
     obstacle = _needing_columns(source, settings)
     if asked == "auto":
-        # Lengths and centers are given in the input's units, and gaps would cost whole rows.
-        in_units = settings.gives_a_length or settings.clustering.init or source.survey.has_gaps
+        # A length is given in the input's units, and gaps would cost whole rows.
+        in_units = settings.gives_a_length or source.survey.has_gaps
         projects = is_wide and (counts or width > MAX_COLUMNS or not (obstacle or in_units))
         asked = (_GENE_COMPONENTS if counts == "lognorm" else _COMPONENTS) if projects else "none"
     if asked == "none" and not counts:

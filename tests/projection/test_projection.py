@@ -235,3 +235,21 @@ def test_the_command_needs_no_scipy(command, tmp_path):
     assert "import 'scipy" not in done.stderr and "onto 5 principal components" in done.stdout
     labels = pq.read_table(tmp_path / "out/labels.parquet")["cluster"].to_numpy()
     assert labels[1] == -1 and adjusted_rand_score(TRUTH[2:], labels[2:]) == 1
+
+
+def test_starting_centers_change_neither_the_projection_nor_the_metric(tmp_path):
+    plain = birchdisk.cluster(COUNTS, n_clusters=len(set(TRUTH)))
+    np.save(tmp_path / "init.npy", means_by(TRUTH, DENSE))
+    started = birchdisk.cluster(COUNTS, init=tmp_path / "init.npy")
+    assert started.model.features == plain.model.features
+    assert started.report["settings"]["metric"] == plain.report["settings"]["metric"] == "cosine"
+
+
+def test_weighted_centers_are_refused_as_counts_before_any_scan(tmp_path, monkeypatch):
+    options = {"counts": "tfidf", "project": "none"}
+    birchdisk.cluster(COUNTS, tmp_path / "out", n_clusters=3, **options)
+    np.save(tmp_path / "init.npy", -DENSE[:3])
+    monkeypatch.delattr("birchdisk.projection.projector.Projector.learned")
+    for init in ("out/clusters.parquet", "init.npy"):
+        with pytest.raises(InputError, match="use --match"):
+            birchdisk.cluster(COUNTS, init=tmp_path / init, **options)
