@@ -109,9 +109,8 @@ def _input_lines(targets: list[Location], options: dict[str, Any]) -> list[str]:
 
 def _column_lines(columns: tuple[tuple[str, str], ...], roles: dict[str, str]) -> list[str]:
     rows = [[name, kind, roles.get(name, "")] for name, kind in columns]
-    return (
-        ["", *_table(["column", "type", "role" if roles else ""], rows, str.ljust)] if rows else []
-    )
+    header = ["column", "type", "role" if roles else ""]
+    return ["", *_table(header, rows, str.ljust)] if rows else []
 
 
 def _model_lines(target: str) -> list[str]:

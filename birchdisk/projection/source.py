@@ -38,10 +38,11 @@ class ProjectedSource(TableSource):
         if self.transform.learns and recipe.n_components:
             weighted = f"weighted by {recipe.counts} and " if recipe.counts else ""
             measure = ", and compared by their cosine" if recipe.by_direction else ""
+            advice = " (then add --metric cosine)" if recipe.by_direction else ""
             notes.append(
                 f"The rows were {weighted}projected from {recipe.width:,} columns onto "
                 f"{recipe.n_components:,} principal components{measure}. --project gives "
-                "another number, or none."
+                f"another number, or none{advice}."
             )
         elif self.transform.learns:
             notes.append(f"The rows were weighted by {recipe.counts}.")

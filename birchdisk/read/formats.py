@@ -26,7 +26,7 @@ _HEAD_BYTES = 512
 _HDF5_SIGNATURE = b"\x89HDF\r\n\x1a\n"
 _OTHER_FORMATS = {
     b"PARE": "is encrypted Parquet. Write a decrypted copy",
-    b"CDF": "is netCDF-3, which is not HDF5. Convert it with: nccopy -k nc4 IN.nc OUT.nc",
+    b"CDF": "is netCDF-3, which is not HDF5. Run nccopy -k nc4 IN.nc OUT.nc to convert it",
     b"MATLAB 5": "is a MATLAB file older than 7.3. Save it again with: save(..., '-v7.3')",
     b"PK\x03\x04": "is a zip archive, but no sparse .npz. Unzip it, or save a workbook as CSV",
     b"\xd0\xcf\x11\xe0": "is an Office file, as .xls is. Save the sheet as CSV, and name that",
@@ -140,7 +140,7 @@ def format_of(file: FoundFile) -> Format:
                 return known
     for signature, problem in _OTHER_FORMATS.items():
         if head.startswith(signature):
-            raise InputError(f"{file.path} {problem}")
+            raise InputError(f"{file.path} {problem}.")
     names = ", ".join(known.name for known in FORMATS)
     raise InputError(
         f"{file.path} is in no format that birchdisk reads. Convert it to one: {names}."
