@@ -7,7 +7,7 @@ from birchdisk import __version__
 from birchdisk.errors import InputError, suggestion
 from birchdisk.options.commands import ALL_COMMANDS
 from birchdisk.options.declaration import OPTIONS, flag
-from birchdisk.options.kinds import INPUTS, NAMES, SWITCH
+from birchdisk.options.kinds import INPUTS, NAMES, SENTINELS, SWITCH
 from birchdisk.system.streams import print_output
 
 
@@ -17,6 +17,14 @@ class _Parser(argparse.ArgumentParser):
 
     def _print_message(self, message: str, file: Any = None) -> None:
         print_output(message.rstrip("\n"))  # argparse would hide a failure to write the help
+
+
+class _Joining(argparse.Action):
+    """Adds to a list that is given again, where argparse would keep only the last."""
+
+    def __call__(self, parser: Any, namespace: Any, values: Any, option_string: Any = None) -> None:
+        earlier = getattr(namespace, self.dest)
+        setattr(namespace, self.dest, f"{earlier},{values}" if earlier else values)
 
 
 def parse_arguments(arguments: list[str]) -> tuple[str, dict[str, Any]]:
@@ -93,7 +101,7 @@ def _add_options(command: argparse.ArgumentParser, like: str, crossed: bool = Fa
         flags = [flag(name), "--n-clusters"] if name == "n_clusters" else [flag(name)]
         # A list of names is one value, so in a sweep each use of its flag gives a list in the list.
         each = kind.parse if kind is NAMES and crossed else str
-        action = "append" if crossed else "store"
+        action: Any = "append" if crossed else _Joining if kind in (NAMES, SENTINELS) else "store"
         add(*flags, dest=name, metavar=kind.metavar, help=about, action=action, type=each)
 
 

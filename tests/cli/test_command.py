@@ -124,3 +124,9 @@ def test_inspect_shows_an_input_a_model_and_an_out(command, tmp_path):
 def test_every_option_is_documented():
     page = (ROOT / "docs/options.md").read_text()
     assert [name for name in OPTIONS if f"`{flag(name)}" not in page] == []
+
+
+@pytest.mark.parametrize("name", ["columns", "exclude", "keep", "describe", "log", "sentinels"])
+def test_a_list_that_is_given_twice_keeps_both_parts(name):
+    _, options = parse_arguments(["cluster", f"--{name}", "1", "in.csv", f"--{name}", "2,3"])
+    assert options[name] == "1,2,3"
