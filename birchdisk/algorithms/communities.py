@@ -59,7 +59,9 @@ class Communities:
         if not (found := divided([(one, 0, 1) for one in _RESOLUTIONS.tolist()])):
             return [(0.0, Cut(np.zeros(len(self._entries), np.int32), 1.0))]
         for factor in _REFINING_FACTORS:
-            best = max(found, key=lambda one: one[0])[1].resolution
+            # Many resolutions may give the same few communities. Only beyond them is more to find.
+            last = max(found, key=lambda one: one[0])[1].labels.max()
+            best = max(cut.resolution for _, cut in found if cut.labels.max() == last)
             found += divided([(best / factor, 0, 1), (best * factor, 0, 1)])
         best = max(found, key=lambda one: one[0])[1].resolution
         return found + divided([(best, 1 + run, _THOROUGH_ITERATIONS) for run in range(_N_RUNS)])
