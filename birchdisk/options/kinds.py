@@ -81,22 +81,16 @@ def _text(value: Any) -> str:
     return os.fspath(value)
 
 
-def _cluster_count(value: Any) -> int | str:
-    if (word := str(value).strip().lower()) in ("auto", "leaves"):
-        return word
-    try:
-        return whole_number(1, MAX_CLUSTERS).parse(value)
-    except InputError as error:
-        raise InputError(f"{error}, or auto, or leaves") from None
+def _count_or(most: int, *words: str) -> Kind:
+    def parse(value: Any) -> int | str:
+        if (word := str(value).strip().lower()) in words:
+            return word
+        try:
+            return whole_number(1, most).parse(value)
+        except InputError as error:
+            raise InputError(", or ".join([str(error), *sorted(words)])) from None
 
-
-def _component_count(value: Any) -> int | str:
-    if (word := str(value).strip().lower()) in ("auto", "none"):
-        return word
-    try:
-        return whole_number(1, _MAX_COMPONENTS).parse(value)
-    except InputError as error:
-        raise InputError(f"{error}, or auto, or none") from None
+    return Kind("|".join(["N", *words]), f"int | Literal{list(words)}", parse)
 
 
 def _levels(value: Any) -> tuple[int, ...] | str:
@@ -153,11 +147,11 @@ def _switch(value: Any) -> bool:
     return one_of("true", "false", "on", "off").parse(value) in ("true", "on")
 
 
-CLUSTER_COUNT = Kind("N|auto|leaves", "int | Literal['auto', 'leaves']", _cluster_count)
+CLUSTER_COUNT = _count_or(MAX_CLUSTERS, "auto", "leaves")
 DECIMAL_MARK = one_of(".", ",")._replace(may_hold_commas=True)
 DELIMITER = Kind("CHARACTER", "str", _delimiter, repr, may_hold_commas=True)
 ENCODING = Kind("NAME", "str", _encoding)
-COMPONENT_COUNT = Kind("N|none|auto", "int | Literal['none', 'auto']", _component_count)
+COMPONENT_COUNT = _count_or(_MAX_COMPONENTS, "none", "auto")
 INPUTS = Kind("INPUT", "Any", lambda paths_or_object: paths_or_object)
 LEVELS = Kind(
     "N,N|auto",
