@@ -40,7 +40,7 @@ _SAMPLED_ROWS, _SAMPLED_EACH = 2**15, 400
 _N_STARTS, _POLISHING_STEPS = 6, 10
 _STARTS_EFFORT = 3e8  # multiplications for one step of every start. There are at least two.
 _PROPOSING_POINTS = 1024
-_FLOOR_SHARE, _N_CELLS = 1e-5, 32  # each covariance gains this share of that within so many cells
+_N_CELLS = 32  # the prior is the covariance within so many
 _NOVEL_DEVIATIONS = 2.5  # added to the root of the mean squared Mahalanobis distance
 
 
@@ -105,7 +105,8 @@ class Mixture(Method):
         others = features[np.arange(1, len(features), step)]
         whitening = np.linalg.inv(np.linalg.cholesky(rough.mean_covariance())).T
         whitened = CFTable.of(rough.coordinates(others.table) @ whitening, others.weight)
-        criterion, labels = CutSilhouette(whitened, seed, threads), _labels(rough, others, threads)
+        criterion, steady = CutSilhouette(whitened, seed, threads), rough.coefficients(True)
+        labels = likeliest(rough, steady, others.table, 1, threads).ranked.ravel()
         k, score = len(rough.sums), criterion.score(labels)
         choice = Choice(k, score, criterion.beats_chance(labels), labels)
 
@@ -208,11 +209,6 @@ class _Rows:
         return reduce(summed, parts)
 
 
-def _labels(gaussians: Gaussians, features: CFTable, threads: ThreadPool) -> Ids:
-    coefficients = gaussians.coefficients(is_steady=True)
-    return likeliest(gaussians, coefficients, features.table, 1, threads).ranked.ravel()
-
-
 def _unit(summary: Summary) -> float:
     """The weight that tells as much as one row of even weight."""
     return summary.row_weight * summary.design_effect
@@ -241,9 +237,8 @@ def _frame(
     least = _rounding(few) + 1e-12 * (few.coordinates**2).max() + 1e-9
     if not is_flat:  # or flat patches of a sphere would be likelier than whole clusters
         least += within.trace() / len(within)
-    floors = _FLOOR_SHARE * within + np.diag(least)
     # An inverse Wishart prior with the least weight that has a mean (Fraley and Raftery).
-    return frame._replace(floors=floors, priors=(len(none) + 2) * within), points
+    return frame._replace(floors=np.diag(least), priors=(len(none) + 2) * within), points
 
 
 def _covariance_in_cells(points: Points, k: int, seed: int, threads: ThreadPool) -> Floats:
