@@ -55,7 +55,7 @@ class EM:
         """Alternate the two steps. `earlier` has the sums of the components' other rows."""
         fit = Fit(start, -math.inf, 0, np.arange(len(start.sums)))
         for _ in range(steps):
-            sums, likelihood, entropy = self._expect(fit.gaussians)
+            sums, likelihood, entropy = self._expect(fit.gaussians, whole_prior=True)
             sums += 0 if earlier is None else earlier[fit.kept]
             is_alive, gain = sums[:, 0] > 1e-12 * sums[:, 0].sum(), likelihood - fit.likelihood
             fit = Fit(self._of_sums(sums[is_alive]), likelihood, entropy, fit.kept[is_alive])
@@ -65,7 +65,7 @@ class EM:
 
     def sharpened(self, fitted: Gaussians) -> Gaussians:
         """One last step with the faded prior. More would trade the groups for likelihood."""
-        sums = self._expect(fitted, is_steady=False)[0]
+        sums = self._expect(fitted, whole_prior=False)[0]
         return self._of_sums(np.where(sums[:, :1] > 0, sums, fitted.sums))
 
     def best(self, k: int, seed: int, n_starts: int) -> Fit:
@@ -156,7 +156,7 @@ class EM:
         """Merge the neighbors that lose least likelihood (Runnalls), a part of the way to k."""
 
         def spread(sums: Floats) -> Floats:
-            covariances = self._of_sums(sums).normals(is_steady=True)[1]
+            covariances = self._of_sums(sums).normals(whole_prior=True)[1]
             return sums[:, 0] * (np.linalg.slogdet(covariances).logabsdet - 2 * np.log(sums[:, 0]))
 
         sums, means = gaussians.sums.copy(), gaussians.normals()[0].copy()
@@ -175,9 +175,9 @@ class EM:
             terms += variances[:, None] * self._unit_variance_terms
         return terms
 
-    def _expect(self, gaussians: Gaussians, is_steady: bool = True) -> tuple[Floats, float, float]:
+    def _expect(self, gaussians: Gaussians, whole_prior: bool) -> tuple[Floats, float, float]:
         """Each component's sums of terms, the mean log-likelihood, and the mean entropy."""
-        coefficients, weights = gaussians.coefficients(is_steady), self._points.weights
+        coefficients, weights = gaussians.coefficients(whole_prior), self._points.weights
         pieces = runs(len(weights), coefficients)
         sums, totals = np.zeros((_LANES, *gaussians.sums.shape)), np.zeros((_LANES, 2))
 

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from birchdisk.data.arrays import Floats, Indices
+from birchdisk.data.arrays import Flags, Floats, Indices
 from birchdisk.data.cf_table import CFTable
 from birchdisk.data.prepare.preparation import Preparation
 
@@ -94,7 +94,7 @@ def with_copies(features: CFTable) -> CFTable:
     counts = features.weight * min(_MIN_SPREAD / features.weight.sum(), 1)
     if counts.max() < 2:
         return features
-    is_on_grid = np.all([_reaches(one, Levels.of(one))[0] > 0 for one in features.mean.T], axis=0)
+    is_on_grid = np.all([_spreads(one, Levels.of(one))[0] > 0 for one in features.mean.T], axis=0)
     counts = np.where(is_on_grid, counts.clip(1), 1).astype(np.intp)
     weights, scatters = (
         (one / counts).repeat(counts) for one in (features.weight, features.scatter)
@@ -110,7 +110,7 @@ def dequantized(means: Floats, seed: int) -> Floats:
     """
     means, random = means.copy(), np.random.default_rng([seed, 1])
     for column in means.T:
-        below, above = _reaches(column, levels := Levels.of(column))
+        below, above = _spreads(column, levels := Levels.of(column))
         deviation = column.std()
         column[below > 0] += random.uniform(-below[below > 0], above[below > 0])
         if below.any() and not levels.are_discrete:  # or the long spread would outweigh the rest
@@ -120,22 +120,32 @@ def dequantized(means: Floats, seed: int) -> Floats:
     return means
 
 
-def _reaches(column: Floats, levels: Levels) -> Floats:
-    """How far each cell is spread down and up, or 0.
+def least_step(column: Floats) -> float:
+    """That of a discrete column, or from an amount's zeros to the first quartile of the rest."""
+    if (levels := Levels.of(column)).are_discrete:
+        return float(np.diff(levels.values).min())
+    offsets = _point_mass(column, levels)[1]
+    return float(np.quantile(abs(offsets), 0.25)) if len(offsets) else 0.0
 
-    The values of a flag or a rating reach halfway to the next ones. The commonest value of an
-    amount, such as 0, reaches halfway to the typical other one, and so far the other way that its
-    cells are as dense as theirs.
-    """
-    reaches, is_on = np.zeros((2, len(column))), levels.places >= 0
-    if levels.are_discrete:
+
+def _point_mass(column: Floats, levels: Levels) -> tuple[Flags, Floats]:
+    """The cells with a value that many share, such as 0, and the others' offsets from it."""
+    mode = np.bincount(levels.places + 1, levels.places >= 0).argmax() - 1
+    if mode < 0 or (is_mode := levels.places == mode).mean() < _MIN_MASS:
+        return np.zeros(len(column), bool), column[:0]
+    return is_mode, column[~is_mode] - levels.values[mode]
+
+
+def _spreads(column: Floats, levels: Levels) -> Floats:
+    """How far each cell is spread down and up, or 0."""
+    spreads, is_on = np.zeros((2, len(column))), levels.places >= 0
+    is_mode, offsets = _point_mass(column, levels)
+    if levels.are_discrete:  # halfway to the next values
         steps, own = np.diff(levels.values) / 2, levels.places[is_on]
-        reaches[:, is_on] = np.r_[steps[0], steps][own], np.r_[steps, steps[-1]][own]
-    elif is_on.any():
-        is_mode = levels.places == (mode := np.bincount(levels.places[is_on]).argmax())
-        if _MIN_MASS <= is_mode.mean() < 1:
-            offsets = column[~is_mode] - levels.values[mode]
-            typical, odds = np.median(abs(offsets)), is_mode.sum() / len(offsets)
-            away = int(np.median(offsets) < 0)
-            reaches[away, is_mode], reaches[1 - away, is_mode] = 2 * odds * typical, typical / 2
-    return reaches
+        spreads[:, is_on] = np.r_[steps[0], steps][own], np.r_[steps, steps[-1]][own]
+    elif len(offsets):
+        # Zeros fill the gap up to the other values, and extend below until they are no denser.
+        first, median = np.quantile(abs(offsets), [0.1, 0.5])
+        sides = 2 * median * is_mode.sum() / len(offsets), max(first, median / 2)
+        spreads.T[is_mode] = sides if np.median(offsets) > 0 else sides[::-1]
+    return spreads

@@ -11,7 +11,7 @@ import numpy as np
 
 from birchdisk.data.arrays import Floats, Rows
 
-_MAX_STEADY_ROWS = 1000  # for each axis; beyond them, the prior falls no further
+_MAX_PRIOR_ROWS = 1000  # for each axis; beyond them, the prior falls no further
 _pairs = functools.cache(np.triu_indices)
 
 
@@ -33,33 +33,35 @@ class Gaussians(NamedTuple):
         """(n, d). Any columns after the features, such as a weight, are ignored."""
         return (rows[:, : len(self.origin)] - self.origin) @ self.axes
 
-    def normals(self, is_steady: bool = False) -> tuple[Floats, Floats]:
+    def normals(self, whole_prior: bool = False) -> tuple[Floats, Floats]:
         """The means and the covariances, in coordinates.
 
-        Steady ones have the whole prior, which keeps EM from poor optima. In the others it fades
-        once a component has more rows than axes, so that they are nearly the likeliest.
+        The whole prior keeps EM from poor optima. Otherwise it fades once a component has twice as
+        many rows as axes, so that the covariances are nearly the likeliest.
         """
         d, sizes = len(self.floors), self.sums[:, :1]
         products, (first, second) = np.empty((len(sizes), d + 1, d + 1)), _pairs(d + 1)
         products[:, first, second] = products[:, second, first] = self.sums / sizes
         means, n = products[:, 0, 1:], np.maximum(sizes, 1)[:, None]
-        shares = 1 / n.clip(max=_MAX_STEADY_ROWS * d) if is_steady else (d / n).clip(max=1) ** 2 / n
-        added = self.floors + shares * self.priors
+        shares = 1 / n.clip(max=_MAX_PRIOR_ROWS * d)
+        added = self.floors + self.priors * (
+            shares if whole_prior else np.fmin(2 * d / n, 1) ** 2 / n
+        )
         return means, products[:, 1:, 1:] - means[:, :, None] * means[:, None] + added
 
     def mean_covariance(self) -> Floats:
-        return np.tensordot(self.sizes / self.sizes.sum(), self.normals(is_steady=True)[1], 1)
+        return np.tensordot(self.sizes / self.sizes.sum(), self.normals(whole_prior=True)[1], 1)
 
-    def coefficients(self, is_steady: bool = False) -> Floats:
+    def coefficients(self, whole_prior: bool = False) -> Floats:
         """(n_terms, k): of the log of each density times its share."""
-        found = self.distance_coefficients(is_steady)
-        found[0] += np.linalg.slogdet(2 * np.pi * self.normals(is_steady)[1]).logabsdet
+        found = self.distance_coefficients(whole_prior)
+        found[0] += np.linalg.slogdet(2 * np.pi * self.normals(whole_prior)[1]).logabsdet
         found[0] -= 2 * np.log(self.sizes / self.sizes.sum())
         return found / -2
 
-    def distance_coefficients(self, is_steady: bool = False) -> Floats:
+    def distance_coefficients(self, whole_prior: bool = False) -> Floats:
         """(n_terms, k): of the squared Mahalanobis distances."""
-        (means, covariances), d = self.normals(is_steady), len(self.floors)
+        (means, covariances), d = self.normals(whole_prior), len(self.floors)
         offsets = np.concatenate(
             [-means[:, :, None], np.broadcast_to(np.eye(d), covariances.shape)], 2
         )

@@ -11,11 +11,11 @@ from birchdisk.algorithms.choose_k import MAX_AUTO_CLUSTERS, Choice
 from birchdisk.algorithms.cut_silhouette import CutSilhouette
 from birchdisk.algorithms.em import EM, Points
 from birchdisk.algorithms.far_groups import RARE_SHARE, Trim
-from birchdisk.algorithms.granularity import Levels
+from birchdisk.algorithms.granularity import least_step
 from birchdisk.algorithms.kmeans import KMeans, pooled, pooled_all
 from birchdisk.algorithms.new_groups import FEW_ROWS, summed
 from birchdisk.algorithms.outliers import systematic_sample
-from birchdisk.data.arrays import Flags, Floats, Ids
+from birchdisk.data.arrays import Flags, Floats
 from birchdisk.data.cf_table import CFTable, largest_first
 from birchdisk.data.gaussians import Gaussians
 from birchdisk.data.paging import pieces
@@ -105,8 +105,9 @@ class Mixture(Method):
         others = features[np.arange(1, len(features), step)]
         whitening = np.linalg.inv(np.linalg.cholesky(rough.mean_covariance())).T
         whitened = CFTable.of(rough.coordinates(others.table) @ whitening, others.weight)
-        criterion, steady = CutSilhouette(whitened, seed, threads), rough.coefficients(True)
-        labels = likeliest(rough, steady, others.table, 1, threads).ranked.ravel()
+        criterion = CutSilhouette(whitened, seed, threads)
+        coefficients = rough.coefficients(whole_prior=True)
+        labels = likeliest(rough, coefficients, others.table, 1, threads).ranked.ravel()
         k, score = len(rough.sums), criterion.score(labels)
         choice = Choice(k, score, criterion.beats_chance(labels), labels)
 
@@ -114,7 +115,7 @@ class Mixture(Method):
         def finish() -> Clustering:
             rows = self._rows(problem, self._round_groups(k, problem, threads), threads)
             em = EM(rough, _thinned(_points(rows, rough), self._n_sampled), threads)
-            found = em.converge(rough, _POLISHING_STEPS).gaussians
+            found = em.sharpened(em.converge(rough, _POLISHING_STEPS).gaussians)
             clusters = _ordered(found, rows, problem, threads)
             return Clustering(clusters, k_choice=choice.facts(len(clusters)))
 
@@ -233,8 +234,11 @@ def _frame(
     points = _points(rows, frame := Gaussians(origin, axes, none, none, np.empty((0, 0))))
     few = _thinned(points, _SEARCHED_ROWS)
     within = _covariance_in_cells(few, k, seed, threads)
+    # With less than half a step, such as Sheppard's twelfth of its square, halving every component
+    # by a random flag would pay.
+    least = np.array([least_step(column) for column in few.coordinates.T]) ** 2 / 4
     # A covariance is a difference of sums, so it is only as exact as the largest of them.
-    least = _rounding(few) + 1e-12 * (few.coordinates**2).max() + 1e-9
+    least += 1e-12 * (few.coordinates**2).max() + 1e-9
     if not is_flat:  # or flat patches of a sphere would be likelier than whole clusters
         least += within.trace() / len(within)
     # An inverse Wishart prior with the least weight that has a mean (Fraley and Raftery).
@@ -250,15 +254,6 @@ def _covariance_in_cells(points: Points, k: int, seed: int, threads: ThreadPool)
     return offsets.T * (points.weights / points.weights.sum()) @ offsets
 
 
-def _rounding(points: Points) -> Floats:
-    """The variance of half a step of each discrete feature.
-
-    With less, such as Sheppard's twelfth, halving every component by a random flag would pay.
-    """
-    columns = map(Levels.of, points.coordinates.T)
-    return np.array([np.diff(c.values).min() ** 2 / 4 if c.are_discrete else 0 for c in columns])
-
-
 def _thinned(points: Points, n_points: int) -> Points:
     """Draw at most `n_points` by weight, and reweight them to the same total."""
     if len(points.weights) <= n_points:
@@ -271,7 +266,7 @@ def _fit_any(gaussians: Gaussians, features: CFTable) -> Flags:
     """Whether each lies as near to some component as nearly all of its rows do."""
     coordinates = gaussians.coordinates(features.table)
     coefficients, found = (
-        gaussians.distance_coefficients(is_steady=True),
+        gaussians.distance_coefficients(whole_prior=True),
         np.empty(len(coordinates)),
     )
     for run in runs(len(found), coefficients):

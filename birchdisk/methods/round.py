@@ -141,7 +141,7 @@ class RoundMethod(Method):
     def select_k(
         self, features: CFTable, threads: ThreadPool, axes: Projection | None = None
     ) -> KSelection:
-        """Choose k for these features, whose weights are in rows, and any `axes` their own."""
+        """Choose k for these features, weighed in rows. `axes` are their principal ones."""
 
         def selection(rest: CFTable, groups: CFTable) -> KSelection:
             own = None if len(groups) else axes  # far groups would have turned them
@@ -160,7 +160,7 @@ class RoundMethod(Method):
         if share <= (0 if found.choice.structure else _NOTABLE_SHARE):
             return found
         together = selection(rest.joined(members[is_large[own]]), groups[~is_large])
-        # They would add their share to the score, so a smaller loss shows that they fit in.
+        # Rows that fit no cluster would cost about their share of the score.
         to_beat = found.choice.score - share if found.choice.structure else 0
         return together if together.choice.structure and together.choice.score > to_beat else found
 

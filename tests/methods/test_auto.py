@@ -57,6 +57,11 @@ def test_a_given_k_is_met_though_a_mixture_of_fewer_would_score_more():
     assert result.n_clusters == 2 and "cut silhouette" in result.report["notes"][0]
 
 
+def test_a_long_table_gets_the_method_of_a_short_one():
+    rows, truth = make_moons(210_000, noise=0.05, random_state=0)
+    assert outcome(rows, truth) == ("graph", 1)
+
+
 def test_the_summary_gives_each_methods_score(command, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     np.save("in.npy", MOONS)
@@ -98,11 +103,13 @@ def test_a_rounded_copy_of_a_column_is_no_structure():
     assert not birchdisk.cluster(np.c_[ages, ages // 1]).report["k_choice"]["structure"]
 
 
-@pytest.mark.parametrize("share", [0.15, 0.5])
-def test_an_independent_amount_that_is_often_zero_halves_no_group(share):
+@pytest.mark.parametrize("method", ["auto", "mixture"])
+@pytest.mark.parametrize(("share", "skew"), [(0.15, 1), (0.5, 0.1)])
+def test_an_independent_amount_that_is_often_zero_halves_no_group(share, skew, method):
     random, truth = np.random.default_rng(0), np.arange(1500) % 3
-    refunds = random.lognormal(4, 1, 1500) * (random.random(1500) < share)
-    assert outcome(np.c_[random.normal(8 * np.eye(3)[truth]), refunds], truth)[1] == 1
+    refunds = random.lognormal(4, skew, 1500) * (random.random(1500) < share)
+    rows = np.c_[random.normal(8 * np.eye(3)[truth]), refunds]
+    assert outcome(rows, truth, method=method)[1] == 1
 
 
 def test_a_code_under_a_plain_name_does_not_decide_the_clusters():

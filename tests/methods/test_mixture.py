@@ -62,7 +62,7 @@ def test_a_components_sums_give_the_density_of_its_weighted_rows(seed, width):
         width
     )
     expected = multivariate_normal(np.average(rows, 0, weights), covariance).logpdf(rows)
-    assert np.allclose(fit.coefficients(is_steady=True).T @ terms_of(rows).T, expected)
+    assert np.allclose(fit.coefficients(whole_prior=True).T @ terms_of(rows).T, expected)
 
 
 def test_labels_and_probabilities_are_the_posteriors_whatever_the_threads():
