@@ -164,6 +164,20 @@ def test_updates_keep_ids_add_a_new_group_and_drop_an_expired_one():
     assert last.sizes.sum() == pytest.approx(1800, rel=0.01)
 
 
+def test_new_rows_like_the_old_ones_shift_no_component():
+    def nested(seed):
+        random = np.random.default_rng(seed)
+        return (
+            random.normal(size=(2000, 2)) * np.tile([[1], [5]], (1000, 1)) + [[0, 0], [2, 0]] * 1000
+        )
+
+    fitted(write(Path("a.parquet"), nested(0)), "out", k=2)
+    shifts = birchdisk.update("out", write(Path("b.parquet"), nested(1)), "next").report["drift"][
+        "shifts"
+    ]
+    assert all(abs(shift["change"]) < 0.7 for shift in shifts)
+
+
 def test_the_estimator_takes_the_method():
     (rows, truth), (new, _) = tilted(2000), tilted(500, seed=1)
     birch = birchdisk.Birch(method="mixture", n_clusters="auto").fit(rows)
