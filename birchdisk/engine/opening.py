@@ -63,6 +63,7 @@ def selection_for(
 ) -> Selection:
     """The columns that the settings ask for. Either model fixes the categories."""
     options, saved = settings.input, model.settings if model else {}
+    finds_sentinels = settings.space.is_flat and options.missing not in ("skip", "error")
     selection = Selection(
         columns=options.columns,
         exclude=options.exclude,
@@ -75,7 +76,7 @@ def selection_for(
         describe=options.describe,
         text=options.text,
         counts=bool(options.counts),
-        sentinels=options.sentinels,
+        sentinels=options.sentinels if finds_sentinels else (*options.sentinels, "none"),
         csv=settings.csv,
         copies_rows=settings.curation.copy_rows,
         optional=(*saved.get("describe", ()), *filter(None, [saved.get("text")])),

@@ -21,7 +21,11 @@ def with_settled_scale(settings: Settings, source: InputSource, match: Model | N
     options, given = settings.input, dict(settings.given)
     if settled := source.transform.settled_options(options.scale):
         return Settings(given | settled)
-    logged = logged_features(unmeasured(settings, source), options.log)
+    preparation = unmeasured(settings, source)
+    logged = logged_features(preparation, options.log)
+    inherited = match.settings.get("sentinels") or () if match else ()
+    own = (entry for entry in options.sentinels if "=" in entry and entry not in inherited)
+    _require_numeric(preparation, (entry.rpartition("=")[0] for entry in own), "--sentinels")
     if settings.space.is_flat and "vector" not in source.roles.values():
         given.setdefault("missing", "partial")
     if options.scale != "auto":
@@ -44,8 +48,6 @@ def unmeasured(settings: Settings, source: InputSource) -> Preparation:
     preparation = Preparation.unmeasured(
         source.features, options.metric, options.missing, source.categories
     )
-    named = (entry.rpartition("=")[0] for entry in options.sentinels if "=" in entry)
-    _require_numeric(preparation, named, "--sentinels")
     found = {
         name: values
         for name, values in source.survey.sentinels.items()

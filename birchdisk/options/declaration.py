@@ -317,7 +317,7 @@ class InputOptions:
     )
     sentinels: tuple[str, ...] = _fixed_option(
         SENTINELS,
-        "values that are missing cells, as in age=999,fee=none (default: those found)",
+        "values that are missing cells, as in age=98,99,fee=none (default: those found)",
         (),
         commands=("cluster", "sample"),
     )

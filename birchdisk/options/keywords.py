@@ -142,7 +142,7 @@ class _ClusterSample(TypedDict, total=False):
     counts: Literal['tfidf', 'lognorm'] | None
     "weigh term counts; or scale each row's counts to 10,000 and take log(1 + x)"
     sentinels: float | str | Iterable[float | str] | None
-    'values that are missing cells, as in age=999,fee=none (default: those found)'
+    'values that are missing cells, as in age=98,99,fee=none (default: those found)'
 
 class _ClusterPredictUpdateDedupSample(TypedDict, total=False):
     keep: str | Iterable[str] | None

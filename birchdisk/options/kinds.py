@@ -120,12 +120,16 @@ def _names(value: Any) -> tuple[str, ...]:
 
 
 def _sentinels(value: Any) -> tuple[str, ...]:
-    entries = _names(str(value) if isinstance(value, numbers.Number | Mapping) else value)
-    parts = [entry.rpartition("=") for entry in entries or ["none"]]
-    with suppress(ValueError):
-        if all(mark.strip() == "none" or math.isfinite(float(mark)) for *_, mark in parts):
-            return tuple(f"{name.strip()}{sign}{mark.strip()}" for name, sign, mark in parts)
-    raise InputError("give numbers or none, for a column or for all, as in age=999,fee=none,-1")
+    """Each value with the last column named before it, so that `a=1,2` becomes `a=1,a=2`."""
+    entries, prefix = [], ""
+    for entry in _names(str(value) if isinstance(value, numbers.Number | Mapping) else value):
+        name, sign, mark = map(str.strip, entry.rpartition("="))
+        with suppress(ValueError):
+            if mark == "none" or math.isfinite(float(mark)):
+                entries.append((prefix := name + sign or prefix) + mark)
+                continue
+        raise InputError("give numbers or none, for all columns or for one: age=98,99,fee=none")
+    return tuple(entries or ["none"])
 
 
 def _delimiter(value: Any) -> str:

@@ -36,10 +36,11 @@ def test_a_price_in_rows_that_differ_is_a_number(price):
     amounts, by_chance = RANDOM.uniform(5, 20, N), np.arange(N) % 10 == 0
     assert not found(amounts, price, SEGMENT == 1)
     assert not found(amounts, price, by_chance, NOISE + 2 * np.outer(by_chance, [0, 1, 0]))
+    assert not found(amounts, price, by_chance, np.where(by_chance, 50, SCALES["ratings"]))
     assert found(amounts, -999, SEGMENT == 1) == [-999]
 
 
-@pytest.mark.parametrize("marks", [[98, 99], [-9, -8], [-1, 888, 998, 999]])
+@pytest.mark.parametrize("marks", [[98, 99], [-1, 888, 998, 999]])
 def test_several_marks_do_not_hide_one_another(marks):
     assert found(SCALES["ratings"], RANDOM.choice(marks, N), np.arange(N) < 300) == marks
 
@@ -64,8 +65,8 @@ def test_minus_one_is_a_sentinel_unless_it_may_be_the_next_step(least, is_sentin
     assert bool(found(RANDOM.integers(least, 90, N), -1, np.arange(N) < 2)) == is_sentinel
 
 
-@pytest.mark.parametrize(("own", "others"), [([96, 97, 98, 99], range(20)), ([-8, -7], [0, 1, 8])])
-def test_a_groups_own_values_are_no_sentinels_though_written_as_marks(own, others):
+def test_a_groups_own_values_are_no_sentinels_though_written_as_marks():
+    own, others = [96, 97, 98, 99], range(20)
     random, is_own = np.random.default_rng(0), np.arange(3000) % 3 == 0
     cells = np.where(is_own, random.choice(own, 3000), random.choice(others, 3000))
     rows = np.c_[cells, 9 * is_own + random.normal(size=3000)]

@@ -98,8 +98,10 @@ def test_a_sentinel_is_a_missing_cell_for_every_command(tmp_path, share):
         ages = profile(result, "age")
         np.testing.assert_allclose(sorted(ages["mean"]), [20, 35, 50], atol=0.2)
         assert ages["missing"] @ ages["rows"] == pytest.approx(share * len(frame), abs=3)
+    assert "--sentinels age=none" in " ".join(birchdisk.cluster(frame, k=3).report["notes"])
     assert "999 in age, -9999 in income" in birchdisk.inspect(out)
-    assert "sentinels" not in birchdisk.cluster(frame, k=3, missing="skip").report["preparation"]
+    report = birchdisk.cluster(frame, k=3, missing="skip").report
+    assert "sentinels" not in report["preparation"] and "sentinels" not in str(report["notes"])
 
 
 def test_a_true_price_of_999_is_a_segment():
@@ -113,10 +115,11 @@ def test_a_true_price_of_999_is_a_segment():
 def test_sentinels_are_named_or_denied_and_the_model_keeps_them(tmp_path, missing):
     frame = people()[0].astype({"income": "float32"})
     frame.loc[:20, "age"], frame.loc[30:39, "income"] = 999, np.float32(0.1)
-    options = {"k": 3, "missing": missing, "sentinels": "age=none, 0.1"}
+    options = {"k": 3, "missing": missing, "sentinels": "0.1, age=none, visits=5,6"}
     birchdisk.cluster(frame, out=(out := tmp_path / "out"), **options)
     for later in birchdisk.cluster(frame, k=3, match=out), birchdisk.predict(out, frame):
-        assert later.report["preparation"]["sentinels"].keys() == {"income", "share", "visits"}
+        kept = later.report["preparation"]["sentinels"]
+        assert kept == {"income": [0.1], "share": [0.1], "visits": [5, 6]}
     assert np.count_nonzero(found(later) < 0) == (10 if missing == "skip" else 0)
 
 

@@ -200,7 +200,7 @@ class Preparation:
             return rows
         result = rows
         for axis, end in np.argwhere(~np.isnan(self.sentinels)):
-            if (are_sentinels := rows[:, axis] == self.sentinels[axis, end]).any():
+            if (are_sentinels := has_value(rows[:, axis], self.sentinels[axis, end])).any():
                 result = rows.copy() if result is rows else result
                 result[are_sentinels, axis] = np.nan
         return result
@@ -326,6 +326,13 @@ class Preparation:
             f"{n_skipped:,} of {n_rows:,} rows have missing values, in {advice}, "
             "or accept the loss with --missing skip."
         )
+
+
+def has_value(cells: Rows, value: float) -> Flags:
+    """Compare to single precision if a type, such as float32, could hold the value only roughly."""
+    if value % 1 or abs(value) > 2**64:
+        return np.isclose(cells, np.float64(value), rtol=2**-23, atol=0)
+    return np.equal(cells, np.float64(value))
 
 
 def _is_in_range(block: Block) -> bool:

@@ -2,18 +2,18 @@
 
 import math
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from functools import partial
 from itertools import takewhile
 
 import numpy as np
 
 from birchdisk.data.arrays import Flags, Floats
-from birchdisk.data.prepare.preparation import LARGEST_VALUE
+from birchdisk.data.prepare.preparation import LARGEST_VALUE, has_value
 
 _MAX_MARKS = 8  # in a column, such as 97, 98 and 99 for three reasons to have no answer
 _GAP = 3  # times the range of the column's other values
-_MAYBE_AMOUNT = re.compile(r"9+[6-9](\.9+)?|77+|88+|-[78]")
+_MAYBE_AMOUNT = re.compile(r"9+[6-9](\.9+)?|77+|88+")
 # No amount is written so, or as the limit of an integer type, or as a huge float.
 _MARK = re.compile(
     rf"-[19]|-?({_MAYBE_AMOUNT.pattern}|3276[78]|65535|214748364[78]|4294967295|.*e\+(?!1)\d+)"
@@ -38,7 +38,7 @@ def sentinels_and_tiers(columns: Sequence[Floats]) -> list[tuple[Floats, Floats]
     marks, found = list(map(_isolated_marks, columns)), []
     rest = list(map(without_marks, columns, marks))
     for cells, own in zip(columns, marks, strict=True):
-        is_tier = np.array([_is_written(_MAYBE_AMOUNT, one) for one in own], bool)
+        is_tier = np.array([*map(may_be_amount, own)], bool)
         if is_tier.any():
             has_it = np.isin(cells, own[is_tier])  # a group may have several
             is_tier &= any(_tells(other, has_it) for other in rest)
@@ -46,8 +46,14 @@ def sentinels_and_tiers(columns: Sequence[Floats]) -> list[tuple[Floats, Floats]
     return found
 
 
-def without_marks(cells: Floats, marks: Floats) -> Floats:
-    return np.where(np.isin(cells, marks), np.nan, cells) if len(marks) else cells
+def without_marks(cells: Floats, marks: Iterable[float]) -> Floats:
+    for mark in marks:
+        cells = np.where(has_value(cells, mark), np.nan, cells)
+    return cells
+
+
+def may_be_amount(mark: float) -> bool:
+    return _is_written(_MAYBE_AMOUNT, mark)
 
 
 def _isolated_marks(cells: Floats) -> Floats:
@@ -76,10 +82,9 @@ def _is_written(form: re.Pattern[str], value: float) -> bool:
 def _tells(cells: Floats, has_it: Flags) -> bool:
     """Whether in some range of these cells most rows have the value, by a scan statistic.
 
-    One value, such as a flag, or the rows' order in time, may just tell when a cell is unknown.
+    A flag, a zero, or the rows' order in time may just tell when a cell is unknown.
     """
-    own = np.unique(cells[has_it], return_counts=True)[1]
-    if 2 * own.max() > own.sum() or (cells[1:] >= cells[:-1]).all():
+    if np.isin(cells[has_it], (0, 1)).mean() > 0.5 or (cells[1:] >= cells[:-1]).all():
         return False
     # Shuffled, so that the order of the file does not decide among equal cells.
     present = np.random.default_rng(0).permutation(np.flatnonzero(np.isfinite(cells)))

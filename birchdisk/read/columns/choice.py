@@ -103,7 +103,7 @@ def choose(parts: Sequence[Part], selection: Selection, memory_bytes: int) -> Ch
     profiled = {*profiled_features(names, {}), *categories}
     described = _described(parts, table, selection, profiled, memory_bytes)
     text = _text(parts, table, selection, features, memory_bytes)
-    survey = sample.survey([c for c in features if c.name not in categories], selection.sentinels)
+    survey = sample.survey([name for name in names if name not in categories], selection.sentinels)
     if any(column.kind not in SCALARS for column in features):
         survey = survey._replace(shares_unit=not categories and len(features) == 1)
     return ChosenColumns(

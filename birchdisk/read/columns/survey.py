@@ -22,7 +22,12 @@ from birchdisk.data.prepare.roles import (
     may_be_timestamps,
     role_of,
 )
-from birchdisk.data.prepare.sentinels import declared_sentinels, sentinels_and_tiers, without_marks
+from birchdisk.data.prepare.sentinels import (
+    declared_sentinels,
+    may_be_amount,
+    sentinels_and_tiers,
+    without_marks,
+)
 from birchdisk.data.prepare.units import is_very_skewed, share_a_unit
 from birchdisk.data.source import block_rows
 from birchdisk.read.blocks.staging import plan_part
@@ -92,19 +97,18 @@ class TableSample:
             has_fractions or self.roles[name] == FLAG or name in self._terms
         )
 
-    def survey(self, columns: Sequence[Column], declared: Sequence[str]) -> Survey:
+    def survey(self, features: Sequence[str], declared: Sequence[str]) -> Survey:
         """What it shows of these columns together, given the entries of `--sentinels`."""
-        features = [column.name for column in columns]
         cells = {name: self._cells[name] for name in features if name in self._cells}
-        marks = dict(zip(cells, sentinels_and_tiers([*cells.values()]), strict=True))
-        for column in columns:
-            if (values := declared_sentinels(declared, column.name)) is not None:
-                with np.errstate(over="ignore"):  # a float32 cell holds -999.9 only roughly
-                    marks[column.name] = np.array(values, f"f{column.itemsize}"), np.empty(0)
-        sentinels = {name: own.tolist() for name, (own, _) in marks.items() if len(own)}
+        found = dict(zip(cells, sentinels_and_tiers([*cells.values()]), strict=True))
+        sentinels = {name: own.tolist() for name, (own, _) in found.items()}
+        for name in features:
+            if (values := declared_sentinels(declared, name)) is not None:
+                sentinels[name] = values
+                found.pop(name, None)
         clean = {}
         for name, one in cells.items():
-            if len(known := one[np.abs(without_marks(one, marks[name][0])) <= LARGEST_VALUE]):
+            if len(known := one[np.abs(without_marks(one, sentinels[name])) <= LARGEST_VALUE]):
                 clean[name] = known[~gross_errors(known)]
         are_degrees = 2 * len(coordinate_pairs(features)) == len(features)  # as their names declare
         skewed = tuple(name for name in clean if not are_degrees and is_very_skewed(clean[name]))
@@ -114,22 +118,27 @@ class TableSample:
         return Survey(
             self.roles,
             shares_unit,
-            tuple(_notes(cells, self.roles, {name: own for name, (_, own) in marks.items()})),
+            tuple(_notes(cells, self.roles, found)),
             () if shares_unit else skewed,
-            sentinels,
-            bool(sentinels) or not all(np.isfinite(one).all() for one in cells.values()),
+            {name: own for name, own in sentinels.items() if own},
+            any(sentinels.values()) or not all(np.isfinite(one).all() for one in cells.values()),
         )
 
 
 def _notes(
-    cells: Mapping[str, Floats], roles: Mapping[str, str], tiers: Mapping[str, Floats]
+    cells: Mapping[str, Floats], roles: Mapping[str, str], marks: Mapping[str, Sequence[Floats]]
 ) -> Iterator[str]:
-    for name, own in tiers.items():
-        if len(own):
-            option = shlex.quote(",".join(f"{name}={one:.10g}" for one in own))
+    for name, (sentinels, tiers) in marks.items():
+        if doubted := [*filter(may_be_amount, [*sentinels, *tiers])]:
+            swapped = [*(one for one in sentinels if one not in doubted), *tiers]
+            option = f"{name}=" + (",".join(f"{one:.10g}" for one in swapped) or "none")
+            share, taken = (
+                np.isin(cells[name], doubted).mean(),
+                "a number" if len(tiers) else "missing",
+            )
             yield (
-                f"{own[-1]:.10g} in {name!r} counts as a number. If it means unknown, give "
-                f"--sentinels {option}."
+                f"{doubted[-1]:.10g} in {name!r} ({share:.1%} of the rows) counts as {taken}. "
+                f"If that is wrong, give --sentinels {shlex.quote(option)}."
             )
     doubts = {
         "looks like a known answer": [n for n, one in cells.items() if may_be_the_answer(n, one)],
