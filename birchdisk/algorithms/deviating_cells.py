@@ -49,8 +49,9 @@ class CellTest:
 
     def __init__(self, known: Floats, present: Flags, centers: Floats, axes: list[int]) -> None:
         self.axes, self._origin = axes, known.mean(axis=0)
-        self._factors = 1 / np.where(np.ptp(known, axis=0) > 0, known.std(axis=0), np.inf)
-        self._factors[axes] += self._factors[axes] == 0  # a tested column may be constant
+        deviations = np.where(np.ptp(known, axis=0) > 0, known.std(axis=0), np.inf)
+        deviations[axes] = np.nan_to_num(deviations[axes], posinf=1)  # these may be constant too
+        self._factors = 1 / deviations
         self._centers, standard = self._standard(centers).T, self._standard(known)
         self._range = standard.min(axis=1, keepdims=True), standard.max(axis=1, keepdims=True)
         strata, distances_sq = self._nearest(standard)
@@ -136,13 +137,17 @@ class _Fit:
         self._slopes = np.linalg.solve(products[1:, 1:], products[0, 1:])
         self._intercepts = means(values - self._slopes @ standard[self._predictors])
         errors = np.abs(values - (expected := self.expected(standard, strata)))
-        scales = means(errors) + errors.mean() + 1e-300
+        scales = means(errors) + (errors.mean() or 1)
         # The known rows lie nearer to a fit that was made to them than the next ones will.
         inflation = len(values) / max(len(values) - n_strata - len(within), 1)
         self.bounds = scales * inflation * np.quantile(errors / scales[strata], 1 - _DEVIATING)
         shuffled = np.abs(np.random.default_rng(0).permutation(values) - expected)
         self.is_dependent = np.mean(shuffled > self.bounds[strata]) > _REMOTE / MARGIN
         self.shares, levels = sizes / sizes.sum(), np.unique(values)
+        # Of many distinct values the outermost, if rare, may be sentinels that passed before.
+        n_outer, common = len(levels) // 500, np.quantile(values, (_DEVIATING, 1 - _DEVIATING))
+        low, high = min(levels[n_outer], common[0]), max(levels[-1 - n_outer], common[1])
+        levels = levels[(low <= levels) & (levels <= high)]
         # The range takes in the next steps at either end, as of a count or a list of prices.
         self.ends = levels[[0, -1]] + MARGIN * (
             levels[[0, -1]] - levels.take([1, len(levels) - 2], mode="clip")

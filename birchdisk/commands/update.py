@@ -21,6 +21,7 @@ from birchdisk.model.model import Model
 from birchdisk.nightly.plan import UpdatePlan, plan_update
 from birchdisk.nightly.summaries import Summaries
 from birchdisk.nightly.upkeep import left_in_place, stage_labels, with_files
+from birchdisk.options.declaration import ClusteringOptions
 from birchdisk.options.keywords import UpdateKeywords
 from birchdisk.options.signature import shows_options
 from birchdisk.text import name_list
@@ -49,11 +50,11 @@ def update(
             except DriftError as error:
                 misfits += error.misfits
                 if gate.on_drift == "stop":
-                    raise _held_back(misfits, gate.max_drift) from None
+                    raise _held_back(misfits, gate) from None
     if misfits:
         if not result.reused:
             request.progress.say(closing_summary(result.report, result.output))
-        raise _held_back(misfits, gate.max_drift, took_others=not result.reused)
+        raise _held_back(misfits, gate, took_others=not result.reused)
     return result
 
 
@@ -104,9 +105,11 @@ def _with_own_k(model: Model, earlier: Model) -> Model:
     return replace(model, settings=model.settings | {"n_clusters": model.n_clusters})
 
 
-def _held_back(misfits: list[Misfit], max_drift: float, took_others: bool = False) -> DriftError:
+def _held_back(
+    misfits: list[Misfit], gate: ClusteringOptions, took_others: bool = False
+) -> DriftError:
     """The error that names the files that do not fit."""
-    outcome = "took in only the others" if took_others else "changed nothing"
+    outcome, limit = "took in only the others" if took_others else "changed nothing", gate.max_drift
     lines = [f"Some new files do not fit the model, so update {outcome}."]
     for misfit in misfits[:_MAX_MISFITS]:
         lines.append(f"  {name_list(misfit.paths, 3)} ({misfit.n_rows:,} rows)")
@@ -114,7 +117,7 @@ def _held_back(misfits: list[Misfit], max_drift: float, took_others: bool = Fals
     if rest := [path for misfit in misfits[_MAX_MISFITS:] for path in misfit.paths]:
         lines.append(f"  and also {name_list(rest)}")
     lines.append("Correct them, or take them out of the input, and run update again.")
-    if not took_others:
+    if gate.on_drift == "stop":
         lines.append("With --on-drift skip, update takes in any other files meanwhile.")
-    lines.append(f"To accept them, run it once with --max-drift 1; the limit is now {max_drift:g}.")
+    lines.append(f"To accept them, run it once with --max-drift 1; the limit is now {limit:g}.")
     return DriftError("\n".join(lines), misfits)

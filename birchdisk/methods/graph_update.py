@@ -24,7 +24,7 @@ from birchdisk.system.threads import ThreadPool
 
 _MAX_UNSETTLED = 2 / 3  # of the earlier rows; beyond that, they come to count as settled
 _SPREADING_STEPS = 2
-_FINER = 4  # times the graph's resolution, at which two new topics would often share a community
+_FINER = 4  # times the graph's own resolution, which would often join two new topics
 
 
 class EarlierGraph(NamedTuple):

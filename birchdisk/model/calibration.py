@@ -49,7 +49,8 @@ def new_rule(
     if share is None:
         top = _conformal_limit(np.where(ratios <= reach, scores, np.inf), counts)
         if earlier and earlier.share is None:
-            top = min(top, _carried_limit(earlier, block.rows, scores, counts, threads))
+            others = counts * (labels.cluster < model.next_id)  # a new cluster's rows are no junk
+            top = min(top, _carried_limit(earlier, block.rows, scores, others, threads))
         edges = _edges(model.clusters, neighborhoods, block.rows, labels, counts)
         in_cluster = (scores <= fence) | (_TIGHT * edges.distances < scores)
         least = quantile(edges.scores[in_cluster], counts[in_cluster], 1 - _FLAGGED_SHARE)
@@ -146,7 +147,7 @@ def _carried_limit(
     """
     before = earlier.neighborhoods.scores(rows, threads).astype(np.float64)
     is_usual = before <= earlier.score_limit
-    if np.average(is_usual, weights=counts) < 0.5:  # then the data has moved
+    if 2 * counts @ is_usual <= counts.sum():  # then the data has moved
         return np.inf
     now, then = (
         quantile(one[is_usual], counts[is_usual], _SURELY_USUAL) for one in (scores, before)

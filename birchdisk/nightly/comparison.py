@@ -72,7 +72,7 @@ class Comparison:
         owners, categories = model.preparation.columns, model.preparation.categories
         short = [at for at in self.columns if owners[at] not in (model.features[at], *categories)]
         # An embedding is a long or a normalized vector. Its length is tested in place of its cells.
-        is_normalized = not np.ptp(np.quantile(_lengths(self.sample.rows[:, short]), (0.05, 0.95)))
+        is_normalized = not np.ptp(_usual_lengths(_lengths(self.sample.rows[:, short])))
         self._embedding = [*short, *self.items] if is_normalized else [*self.items]
         self._tested = [at for at in self.columns if at not in self._embedding]
         self._numbers = [span.start for span in spans if span.stop == span.start + 1]
@@ -144,7 +144,9 @@ class Comparison:
         points, present = self._tested_cells(known), np.isfinite(known.values[:, own])
         numbers = (at for at, axis in enumerate(own) if axis in self._numbers)
         axes = [at for at in numbers if len(np.unique(points[present[:, at], at])) > 1]
-        if self._embedding and len(points):
+        low, high = _usual_lengths(lengths := known.values[:, LENGTH])
+        present[:, -1] = np.abs(lengths - lengths.clip(low, high)) <= (high - low) / 2
+        if high:
             axes.append(len(self._tested))
         if not axes:
             return None
@@ -155,7 +157,9 @@ class Comparison:
 
     def _tested_cells(self, rows: LabeledSample) -> Floats:
         """The columns, and then the length of any embedding."""
-        return np.column_stack([self._by_column(rows.points), rows.values[:, LENGTH]])
+        lengths, usual = rows.values[:, LENGTH], _usual_lengths(self.usual.values[:, LENGTH]).mean()
+        filled = np.where(np.isfinite(lengths), lengths, usual)
+        return np.column_stack([self._by_column(rows.points), filled])
 
     def _by_column(self, rows: Rows) -> Floats:
         """Prepared points, or their coordinates on the globe, which has no axis for a column."""
@@ -288,9 +292,15 @@ def with_gaps(sample: RowSample, model: Model) -> RowSample:
 
 
 def _lengths(vectors: Rows) -> Floats:
-    """They are rounded to 7 bits, so that normalized vectors have one length in any precision."""
-    fractions, powers = np.frexp(np.linalg.norm(np.nan_to_num(vectors, posinf=0, neginf=0), axis=1))
-    return np.ldexp((128 * fractions).round() / 128, powers)
+    """Round them to steps of 2%, so that normalized vectors have one length. A gap gives NaN."""
+    with np.errstate(all="ignore"):
+        return np.exp((np.log(np.linalg.norm(vectors, axis=1), dtype=float) * 50).round() / 50)
+
+
+def _usual_lengths(lengths: Rows) -> Floats:
+    """Their 2nd and 98th percentiles, since a few failed vectors will have passed the gate."""
+    known = lengths[np.isfinite(lengths)]
+    return np.quantile(known, (0.02, 0.98), method="nearest") if len(known) else np.zeros(2)
 
 
 def _varies(rows: LabeledSample, axis: int) -> bool:

@@ -145,10 +145,9 @@ class Gate:
         if _exceeds(skipped, self._usually_skipped, limit, len(sample)):
             causes.append(f"{_percent(skipped)} are skipped")
             is_missing = (4 * missing > missing.max()).tolist()
+        names = (*self._model.features, self._names[WEIGHT])
         return causes, {
-            (*self._model.features, "the weight")[
-                at
-            ]: f"is missing in {_percent(missing[at])} of the rows"
+            names[at]: f"is missing in {_percent(missing[at])} of the rows"
             for at in np.flatnonzero(is_missing)
         }
 

@@ -2,6 +2,7 @@
 
 import json
 import zlib
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -15,6 +16,8 @@ import birchdisk
 from birchdisk.algorithms.fence import Fence
 from birchdisk.algorithms.neighborhoods import Neighborhoods
 from birchdisk.data.cf_table import CFTable
+from birchdisk.model.calibration import new_rule
+from birchdisk.system.threads import ONE_THREAD
 from tests.support.tables import labels, write
 
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
@@ -121,6 +124,9 @@ def test_junk_that_updates_take_in_goes_on_being_flagged(random, tmp_path):
         np.save(lake / f"{night}.npy", own)
         flagged = birchdisk.update(out, lake, out, overwrite=True, k=8).labels["outlier"].to_numpy()
     assert flagged[::5].mean() > 0.8 and np.delete(flagged, np.s_[::5]).mean() < 0.02
+    rule, all_new = birchdisk.load(out).outlier_rule, replace(birchdisk.load(out), next_id=0)
+    raised = new_rule(all_new, None, ONE_THREAD, rule).score_limit
+    assert raised > rule.score_limit, "the rows of new clusters are no junk"
 
 
 def test_noise_between_many_clusters_is_flagged_though_its_score_is_usual(random):

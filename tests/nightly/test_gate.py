@@ -117,6 +117,19 @@ def test_a_group_that_differs_in_one_column_passes(model, spread):
     assert blamed(model, rows) is None
 
 
+def test_a_sentinel_is_held_though_the_model_has_taken_in_a_few():
+    old, new = shop(3000, 0), shop(1000, 1)
+    old[:5, 0] = new[:200, 0] = old[:, 0].min() - 10
+    assert blamed(birchdisk.cluster(old, k=4, scale="standard").model, new) == ["x0"]
+
+
+def test_gaps_do_not_shorten_a_long_vector():
+    rows = 100 + topics(1500, width=100)[0]
+    model = birchdisk.cluster(rows[:1000], k=4, method="kmeans", missing="mean").model
+    rows[1000:1100, :5] = np.nan
+    assert blamed(model, rows[1000:]) is None
+
+
 def test_a_rare_flag_may_become_commoner():
     def rows(seed, share):
         return np.c_[shop(2000, seed), np.arange(2000) < 2000 * share]
@@ -317,9 +330,10 @@ def test_a_date_does_not_hide_vectors_of_another_model():
 @pytest.mark.parametrize("width", [32, 96])
 def test_normalized_vectors_are_held_if_some_have_another_length(width):
     rows = topics(1500, width=width)[0]
+    rows[:5] = 0
     model, new = birchdisk.cluster(pd.DataFrame({"e": [*rows[:1000]]}), k=4).model, rows[1000:]
     is_broken = np.arange(500)[:, None] < 50
     halved = new * (np.arange(width) < width // 2)
-    assert blamed(model, new.astype(np.float16).astype(np.float32)) is None
+    assert blamed(model, new.round(2)) is None
     assert None not in [blamed(model, np.where(is_broken, one, new)) for one in (0 * new, halved)]
     assert blamed(model, np.where(is_broken, 3 * new, new)) == ["the vectors' length"]
