@@ -108,7 +108,7 @@ def new_rows_drift(
     ]
     # A cluster is not alive for being the nearest to an outlier, or to an emerging group.
     is_covered = covered(model, new, threads)[1]
-    labels = clusters.labeler(len(new), threads).assign(new.table).cluster.copy()
+    labels = clusters.labeler(len(new), threads).assign(new.table).position.copy()
     labels[np.append(groups.is_sure, False)[groups.labels] | ~is_covered] = k
     drawn = pooled(new, labels, k + 1)[:k]
     # After many nights a center hardly moves, so the new rows' own means are what is compared.

@@ -115,7 +115,9 @@ def test_a_cluster_is_retired_with_its_last_rows_and_its_id_is_not_used_again():
     assert leaving not in labels["cluster"].to_pylist()
     assert labels["outlier"].to_numpy().sum() == pytest.approx(200, abs=30), "that same night"
     day(3, around(CORNERS[:4], 800, 3))
-    assert update().model.predict(CORNERS[:4]).tolist() == [*model.predict(CORNERS[:3]), 4]
+    result = update()
+    assert result.model.predict(CORNERS[:4]).tolist() == [*model.predict(CORNERS[:3]), 4]
+    assert result.report["drift"]["idle"] == [], "though the ids have a gap"
 
 
 def test_a_retired_clusters_rows_get_the_nearest_id_if_their_file_cannot_be_labeled_again():
