@@ -121,7 +121,8 @@ class Graph(Method):
         tried.sort(key=lambda one: -one[0])
         # A small group adds little to the score even if it is real, so one more wins a tie.
         finer = [one for one in tried if one[1].labels.max() == tried[0][1].labels.max() + 1]
-        rivals = [*finer[:1], tried[0]]
+        rivals = [one for one in finer[:1] if criterion.beats_chance(one[1].labels[nearest])]
+        rivals.append(tried[0])
         score, cut = rivals[criterion.simplest([cut.labels[nearest] for _, cut in rivals])]
         k = int(cut.labels.max()) + 1
         labels = cut.labels[nearest]
