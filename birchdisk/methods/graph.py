@@ -118,12 +118,7 @@ class Graph(Method):
             {"k": int(cut.labels.max()) + 1, "score": score, "resolution": cut.resolution}
             for score, cut in tried
         ]
-        tried.sort(key=lambda one: -one[0])
-        # A small group adds little to the score even if it is real, so one more wins a tie.
-        finer = [one for one in tried if one[1].labels.max() == tried[0][1].labels.max() + 1]
-        rivals = [one for one in finer[:1] if criterion.beats_chance(one[1].labels[nearest])]
-        rivals.append(tried[0])
-        score, cut = rivals[criterion.simplest([cut.labels[nearest] for _, cut in rivals])]
+        score, cut = max(tried, key=lambda one: one[0])
         k = int(cut.labels.max()) + 1
         labels = cut.labels[nearest]
         choice = Choice(k, score, criterion.beats_chance(labels), labels, curve)
