@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from birchdisk.data.arrays import Flags, Floats, Indices
+from birchdisk.data.arrays import Floats, Indices
 from birchdisk.data.cf_table import CFTable
 from birchdisk.data.prepare.preparation import Preparation
 
@@ -121,31 +121,23 @@ def dequantized(means: Floats, seed: int) -> Floats:
 
 
 def least_step(column: Floats) -> float:
-    """That of a discrete column, or from an amount's zeros to the first quartile of the rest."""
-    if (levels := Levels.of(column)).are_discrete:
-        return float(np.diff(levels.values).min())
-    offsets = _point_mass(column, levels)[1]
-    return float(np.quantile(abs(offsets), 0.25)) if len(offsets) else 0.0
-
-
-def _point_mass(column: Floats, levels: Levels) -> tuple[Flags, Floats]:
-    """The cells with a value that many share, such as 0, and the others' offsets from it."""
-    mode = np.bincount(levels.places + 1, levels.places >= 0).argmax() - 1
-    if mode < 0 or (is_mode := levels.places == mode).mean() < _MIN_MASS:
-        return np.zeros(len(column), bool), column[:0]
-    return is_mode, column[~is_mode] - levels.values[mode]
+    """The least gap between the values of a discrete column, or 0 for any other."""
+    levels = Levels.of(column)
+    return float(np.diff(levels.values).min()) if levels.are_discrete else 0.0
 
 
 def _spreads(column: Floats, levels: Levels) -> Floats:
     """How far each cell is spread down and up, or 0."""
     spreads, is_on = np.zeros((2, len(column))), levels.places >= 0
-    is_mode, offsets = _point_mass(column, levels)
     if levels.are_discrete:  # halfway to the next values
         steps, own = np.diff(levels.values) / 2, levels.places[is_on]
         spreads[:, is_on] = np.r_[steps[0], steps][own], np.r_[steps, steps[-1]][own]
-    elif len(offsets):
-        # Zeros fill the gap up to the other values, and extend below until they are no denser.
-        first, median = np.quantile(abs(offsets), [0.1, 0.5])
-        sides = 2 * median * is_mode.sum() / len(offsets), max(first, median / 2)
-        spreads.T[is_mode] = sides if np.median(offsets) > 0 else sides[::-1]
+    elif is_on.any():
+        is_mode = levels.places == (mode := np.bincount(levels.places[is_on]).argmax())
+        if _MIN_MASS <= is_mode.mean() < 1:
+            # An amount's zeros reach halfway to its median, and below 0 until they are no denser.
+            offsets = column[~is_mode] - levels.values[mode]
+            median = np.median(abs(offsets))
+            sides = 2 * median * is_mode.sum() / len(offsets), median / 2
+            spreads.T[is_mode] = sides if np.median(offsets) >= 0 else sides[::-1]
     return spreads

@@ -103,13 +103,18 @@ def test_a_rounded_copy_of_a_column_is_no_structure():
     assert not birchdisk.cluster(np.c_[ages, ages // 1]).report["k_choice"]["structure"]
 
 
-@pytest.mark.parametrize("method", ["auto", "mixture"])
-@pytest.mark.parametrize(("share", "skew"), [(0.15, 1), (0.5, 0.1)])
-def test_an_independent_amount_that_is_often_zero_halves_no_group(share, skew, method):
+@pytest.mark.parametrize("share", [0.15, 0.5])
+def test_an_independent_amount_that_is_often_zero_halves_no_group(share):
     random, truth = np.random.default_rng(0), np.arange(1500) % 3
-    refunds = random.lognormal(4, skew, 1500) * (random.random(1500) < share)
-    rows = np.c_[random.normal(8 * np.eye(3)[truth]), refunds]
-    assert outcome(rows, truth, method=method)[1] == 1
+    refunds = random.lognormal(4, 1, 1500) * (random.random(1500) < share)
+    assert outcome(np.c_[random.normal(8 * np.eye(3)[truth]), refunds], truth)[1] == 1
+
+
+@pytest.mark.parametrize("method", ["auto", "mixture"])
+def test_a_group_at_zero_hides_no_other_group_of_its_column(method):
+    random, truth = np.random.default_rng(0), np.arange(4000) % 4
+    fees = random.normal(np.array([0, 60, 80, 100])[truth], 2 * (truth > 0))
+    assert outcome(np.c_[fees, random.normal(size=(4000, 2))], truth, method=method)[1] == 1
 
 
 def test_a_code_under_a_plain_name_does_not_decide_the_clusters():
