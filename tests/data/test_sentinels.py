@@ -37,10 +37,11 @@ def test_a_price_in_rows_that_differ_is_a_number(price):
     assert not found(amounts, price, SEGMENT == 1)
     assert not found(amounts, price, by_chance, NOISE + 2 * np.outer(by_chance, [0, 1, 0]))
     assert not found(amounts, price, by_chance, np.where(by_chance, 50, SCALES["ratings"]))
+    assert found(amounts, price, by_chance, 1.0 + by_chance) == [price]  # a flag, as 1 and 2
     assert found(amounts, -999, SEGMENT == 1) == [-999]
 
 
-@pytest.mark.parametrize("marks", [[98, 99], [-1, 888, 998, 999]])
+@pytest.mark.parametrize("marks", [[98, 99], [-9, -8], [-1, 888, 998, 999]])
 def test_several_marks_do_not_hide_one_another(marks):
     assert found(SCALES["ratings"], RANDOM.choice(marks, N), np.arange(N) < 300) == marks
 
@@ -63,6 +64,11 @@ def test_a_far_value_that_is_written_as_no_mark_is_a_number():
 @pytest.mark.parametrize(("least", "is_sentinel"), [(18, True), (0, False), (-5, False)])
 def test_minus_one_is_a_sentinel_unless_it_may_be_the_next_step(least, is_sentinel):
     assert bool(found(RANDOM.integers(least, 90, N), -1, np.arange(N) < 2)) == is_sentinel
+
+
+def test_minus_eight_is_a_code_only_beside_minus_nine():
+    hours = RANDOM.choice([0, 1, 8], N)
+    assert not found(hours, RANDOM.choice([-8, -7], N), np.arange(N) < 300)
 
 
 def test_a_groups_own_values_are_no_sentinels_though_written_as_marks():

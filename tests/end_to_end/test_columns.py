@@ -318,3 +318,10 @@ def test_a_trait_is_the_column_that_divides_two_neighbors():
     result = birchdisk.cluster(frame, k=3, scale="none")
     assert all("spend" in [t["column"] for t in one["traits"]] for one in result.report["segments"])
     assert "high year (2008 vs" in birchdisk.inspect(result.output)
+
+
+def test_a_named_sentinel_is_found_where_float32_has_rounded_it():
+    frame = people()[0].astype({"income": "float32"})
+    frame.loc[:9, "income"] = np.float32(99_999_999)
+    result = birchdisk.cluster(frame, k=3, missing="skip", sentinels="income=99999999")
+    assert np.count_nonzero(found(result) < 0) == 10

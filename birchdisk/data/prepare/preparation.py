@@ -329,9 +329,11 @@ class Preparation:
 
 
 def has_value(cells: Rows, value: float) -> Flags:
-    """Compare to single precision if a type, such as float32, could hold the value only roughly."""
+    """Also as float32 would hold the value, or another type a fraction."""
     if value % 1 or abs(value) > 2**64:
         return np.isclose(cells, np.float64(value), rtol=2**-23, atol=0)
+    if (single := np.float32(value)) != np.float64(value):
+        return np.equal(cells, np.float64(value)) | np.equal(cells, single)
     return np.equal(cells, np.float64(value))
 
 

@@ -16,7 +16,7 @@ _GAP = 3  # times the range of the column's other values
 _MAYBE_AMOUNT = re.compile(r"9+[6-9](\.9+)?|77+|88+")
 # No amount is written so, or as the limit of an integer type, or as a huge float.
 _MARK = re.compile(
-    rf"-[19]|-?({_MAYBE_AMOUNT.pattern}|3276[78]|65535|214748364[78]|4294967295|.*e\+(?!1)\d+)"
+    rf"-[1789]|-?({_MAYBE_AMOUNT.pattern}|3276[78]|65535|214748364[78]|4294967295|.*e\+(?!1)\d+)"
 )
 # A window has a few rows at least. It must be far above chance, since very many are tried.
 _MIN_WINDOW, _STANDARD_ERRORS = 8, 5
@@ -68,6 +68,7 @@ def _isolated_marks(cells: Floats) -> Floats:
     reach, steps = _GAP * np.ptp(rest), np.diff(distinct)
     # A sign is a gap too. Next to 0, however, -1 may well be a true value.
     changes_sign = (distinct[:-1] < 0) & (distinct[1:] >= 0) & (steps > 1)
+    changes_sign &= not set(distinct[:low]) <= {-8, -7}  # which are codes only beside -9
     runs = np.cumsum(np.r_[0, (steps > reach) | changes_sign])
     ends = runs < runs[low], runs > runs[-1 - high]
     low_end, high_end = (end & (2 <= counts @ end <= counts.sum() / 2) for end in ends)
@@ -84,7 +85,8 @@ def _tells(cells: Floats, has_it: Flags) -> bool:
 
     A flag, a zero, or the rows' order in time may just tell when a cell is unknown.
     """
-    if np.isin(cells[has_it], (0, 1)).mean() > 0.5 or (cells[1:] >= cells[:-1]).all():
+    is_flag = len(np.unique(cells[np.isfinite(cells)])) <= 2
+    if is_flag or np.isin(cells[has_it], (0, 1)).mean() > 0.5 or (cells[1:] >= cells[:-1]).all():
         return False
     # Shuffled, so that the order of the file does not decide among equal cells.
     present = np.random.default_rng(0).permutation(np.flatnonzero(np.isfinite(cells)))
