@@ -22,7 +22,8 @@ _ENCODINGS = ("utf-8", "utf-8-sig", "utf-16", *(f"cp{number}" for number in _COD
 ASSUMED_ENCODING = "windows-1252"
 _LATIN = ("windows-1250", ASSUMED_ENCODING, "windows-1254", "windows-1257")
 # Latin text hardly has three bytes beyond ASCII in a row, unless one sign repeats, as in "£££".
-_OTHER_SCRIPT = re.compile(rb"([\x80-\xff])(?!\1\1)[\x80-\xff]{2}")
+_HIGH_BYTE = rb"[^\0-\x80\x85\x91-\x97\xa0]"  # but for €, spaces and punctuation
+_OTHER_SCRIPT = re.compile(rb"(%s)(?!\1\1)%s{2}" % (_HIGH_BYTE, _HIGH_BYTE))
 _CELL = re.compile(rb"[^\r\n\t,;]+")
 
 

@@ -27,9 +27,7 @@ from birchdisk.text import MIB
 _FLOATS = pa.float32(), pa.float64()
 _DTYPES: dict[str, np.dtype] = {"FLOAT": np.dtype("<f4"), "DOUBLE": np.dtype("<f8")}
 _CODECS = ("UNCOMPRESSED", "SNAPPY", "ZSTD")
-_MAX_PAGE_BYTES = (
-    4 * MIB
-)  # so that the pages of two threads fit in what is planned for Arrow's decoder
+_MAX_PAGE_BYTES = 4 * MIB  # so that two threads' pages fit in the plan for Arrow's decoder
 _MIN_PAGE_ROWS = 12_000  # of a column of single floats. Arrow takes less time over each page.
 # Two pages of each column are held, where the plan counts one as stored and one decompressed.
 _MIN_STORED_SHARE = 0.8

@@ -42,7 +42,7 @@ def test_a_code_page_is_noted_until_it_is_declared(write, open_source, kept_tabl
     assert not open_source(write(f"id,a\n{city},1\n")).notes()
 
 
-@pytest.mark.parametrize(("city", "encoding"), [("Москва", "cp1251"), ("京都", "cp932")])
+@pytest.mark.parametrize(("city", "encoding"), [("Москва", "cp1251"), ("東京都", "cp932")])
 def test_another_script_must_be_declared(write, kept_table, city, encoding):
     path = write(f"id,a\n{city},1\n{city},2\n".encode(encoding))
     with pytest.raises(InputError, match=f"line 2 is not UTF-8, and may say '{city}'.*cp1252"):
@@ -50,7 +50,9 @@ def test_another_script_must_be_declared(write, kept_table, city, encoding):
     assert kept_table(path, csv=CsvOptions(encoding=encoding))["id"].to_pylist() == [city] * 2
 
 
-@pytest.mark.parametrize("text", ["Umeå", "Muñoz", "Tromsø", "m²", "£££", "¡¡¡Sí!", "“q”", "Größe"])
+@pytest.mark.parametrize(
+    "text", ["Umeå", "Muñoz", "Tromsø", "m²", "£££", "¡¡¡Sí!", "“É”…", "Größe"]
+)
 def test_western_text_needs_no_option(write, kept_table, text):
     assert kept_table(write(f"id,a\n{text},1\n".encode("cp1252")))["id"].to_pylist() == [text]
 
