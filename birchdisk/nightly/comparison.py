@@ -72,7 +72,8 @@ class Comparison:
         owners, categories = model.preparation.columns, model.preparation.categories
         short = [at for at in self.columns if owners[at] not in (model.features[at], *categories)]
         # An embedding is a long or a normalized vector. Its length is tested in place of its cells.
-        is_normalized = not np.ptp(_usual_lengths(_lengths(self.sample.rows[:, short])))
+        low, high = _usual_lengths(_lengths(self.sample.rows[:, short]))
+        is_normalized = 0 < low == high
         self._embedding = [*short, *self.items] if is_normalized else [*self.items]
         self._tested = [at for at in self.columns if at not in self._embedding]
         self._numbers = [span.start for span in spans if span.stop == span.start + 1]
