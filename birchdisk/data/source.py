@@ -84,9 +84,6 @@ class Transform:
         """Transform starting centers, which are given in the input's columns."""
         return rows
 
-    def check_earlier_centers(self, location: str) -> None:
-        """Stop if the centers of an earlier result cannot be taken for rows of the input."""
-
 
 def block_rows(n_features: int) -> int:
     """Rows in a block. It depends on the width alone, so that file layout changes no result."""

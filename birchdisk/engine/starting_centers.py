@@ -54,7 +54,11 @@ def _refuse_other_results(location: str, source: InputSource) -> None:
     folder, _, name = location.rpartition("/")
     if name != CLUSTERS or not (report := read_report(folder or ".")):
         return
-    source.transform.check_earlier_centers(location)
+    if source.transform.changes_rows:
+        raise InputError(
+            "This input is weighted or projected, so --init takes rows like its own, which those "
+            f"of {location} may not be. To keep a model's ids in a fresh fit, use --match."
+        )
     if report["features"] != list(source.features):
         raise InputError(
             f"The centers in {location} are of {name_list(report['features'])}, but the input "

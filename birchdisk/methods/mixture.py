@@ -265,10 +265,8 @@ def _thinned(points: Points, n_points: int) -> Points:
 def _fit_any(gaussians: Gaussians, features: CFTable) -> Flags:
     """Whether each lies as near to some component as nearly all of its rows do."""
     coordinates = gaussians.coordinates(features.table)
-    coefficients, found = (
-        gaussians.distance_coefficients(whole_prior=True),
-        np.empty(len(coordinates)),
-    )
+    coefficients = gaussians.distance_coefficients(whole_prior=True)
+    found = np.empty(len(coordinates))
     for run in runs(len(found), coefficients):
         found[run] = (terms_of(coordinates[run]) @ coefficients).min(axis=1)
     return found <= (len(gaussians.floors) ** 0.5 + _NOVEL_DEVIATIONS) ** 2

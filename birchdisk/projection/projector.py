@@ -18,7 +18,6 @@ from birchdisk.data.arrays import Rows
 from birchdisk.data.components import MAX_COLUMNS, Components, Recipe
 from birchdisk.data.source import Transform
 from birchdisk.data.sparse_rows import SparseRows
-from birchdisk.errors import InputError
 from birchdisk.read.part import Part
 from birchdisk.read.sparse.wide_rows import WideRows
 from birchdisk.system.progress import Progress
@@ -61,12 +60,6 @@ class Projector(Transform):
         assert self.components
         found = project(SparseRows.of_dense(rows), self.components, "--init", ONE_THREAD)
         return np.concatenate([one.points for one in found])
-
-    def check_earlier_centers(self, location: str) -> None:
-        raise InputError(
-            f"This input is weighted or projected, so --init takes rows like its own, which those "
-            f"of {location} may not be. To keep a model's ids in a fresh fit, use --match."
-        )
 
     def prepare(self, parts: Sequence[Part], threads: ThreadPool, progress: Progress) -> None:
         if not (parts := [part for part in parts if part.file.path not in self.paths]):

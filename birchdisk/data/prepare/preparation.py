@@ -329,7 +329,7 @@ class Preparation:
 
 
 def has_value(cells: Rows, value: float) -> Flags:
-    """Also as float32 would hold the value, or another type a fraction."""
+    """Flag the cells that hold this value, also where their file's number type has rounded it."""
     if value % 1 or abs(value) > 2**64:
         return np.isclose(cells, np.float64(value), rtol=2**-23, atol=0)
     if (single := np.float32(value)) != np.float64(value):

@@ -132,10 +132,8 @@ def _notes(
         if doubted := [*filter(may_be_amount, [*sentinels, *tiers])]:
             swapped = [*(one for one in sentinels if one not in doubted), *tiers]
             option = f"{name}=" + (",".join(f"{one:.10g}" for one in swapped) or "none")
-            share, taken = (
-                np.isin(cells[name], doubted).mean(),
-                "a number" if len(tiers) else "missing",
-            )
+            share = np.isin(cells[name], doubted).mean()
+            taken = "a number" if len(tiers) else "missing"
             yield (
                 f"{doubted[-1]:.10g} in {name!r} ({share:.1%} of the rows) counts as {taken}. "
                 f"If that is wrong, give --sentinels {shlex.quote(option)}."
